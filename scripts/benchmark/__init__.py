@@ -1,0 +1,1 @@
+"""Benchmarks of tidejoin beside DuckDB. Run them with scripts/bench."""

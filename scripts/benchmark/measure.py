@@ -1,0 +1,124 @@
+"""Timed runs of each engine.
+
+tidejoin's time is that of its whole process, and DuckDB's that of the query alone. Each peak is that of
+a whole process, which for DuckDB includes Python and pyarrow.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmark.datasets import Dataset
+from benchmark.statements import SINK, duckdb_views, tidejoin_job
+from benchmark.workloads import Query
+
+THREADS = 2
+STOPWATCH = Path(__file__).with_name("stopwatch.py")
+DUCKDB_CHILD = Path(__file__).with_name("duckdb_child.py")
+
+
+class BenchmarkError(Exception):
+    """A run failed, or its answer cannot be trusted."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    rows: int
+    seconds: float
+    peak_mib: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    tidejoin: Measurement
+    duckdb: Measurement
+
+
+@dataclass(frozen=True)
+class FinishedProcess:
+    output: str
+    seconds: float
+    peak_mib: float
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs each query `repeat` times in the directory `scratch`, and reports medians."""
+
+    binary: Path
+    scratch: Path
+    repeat: int
+
+    def compare(self, dataset: Dataset, query: Query) -> Comparison:
+        """Measure both engines. They take turns, so that a busy spell on the machine slows both."""
+        announce(dataset, query)
+        ours, theirs = [], []
+        for _ in range(self.repeat):
+            ours.append(self._run_tidejoin(dataset, query))
+            theirs.append(self._run_duckdb(dataset, query))
+            if ours[-1].rows != theirs[-1].rows:
+                raise BenchmarkError(
+                    f"{query.name} join from {dataset.format.label}: "
+                    f"tidejoin gave {ours[-1].rows:,} rows, but DuckDB gave {theirs[-1].rows:,}"
+                )
+        return Comparison(median(ours), median(theirs))
+
+    def measure(self, dataset: Dataset, query: Query) -> Measurement:
+        """Measure tidejoin alone."""
+        announce(dataset, query)
+        return median([self._run_tidejoin(dataset, query) for _ in range(self.repeat)])
+
+    def _run_tidejoin(self, dataset: Dataset, query: Query) -> Measurement:
+        job = self.scratch / "job.sql"
+        job.write_text(tidejoin_job(dataset, query), encoding="utf-8")
+        stats = self.scratch / "stats.json"
+        stats.unlink(missing_ok=True)
+
+        command = [str(self.binary), "run", str(job), "--workers", str(THREADS), "--stats", str(stats)]
+        process = self._run_process("tidejoin", command)
+        if not stats.exists():
+            raise BenchmarkError(f"{self.binary} wrote no --stats file: is it tidejoin?")
+        rows = json.loads(stats.read_bytes())["sinks"][SINK]["written"]
+        return Measurement(rows, process.seconds, process.peak_mib)
+
+    def _run_duckdb(self, dataset: Dataset, query: Query) -> Measurement:
+        command = [sys.executable, "-I", str(DUCKDB_CHILD), str(THREADS), duckdb_views(dataset), query.sql]
+        process = self._run_process("DuckDB", command)
+        result = json.loads(process.output)
+        return Measurement(result["rows"], result["seconds"], process.peak_mib)
+
+    def _run_process(self, engine: str, command: list[str]) -> FinishedProcess:
+        report = self.scratch / "stopwatch.json"
+        stopwatch = subprocess.run(
+            [sys.executable, "-I", "-S", str(STOPWATCH), str(report), *command],
+            cwd=self.scratch,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if stopwatch.returncode != 0:
+            raise BenchmarkError(f"cannot run {engine}:\n{stopwatch.stderr}")
+
+        figures = json.loads(report.read_bytes())
+        if figures["status"] != 0:
+            raise BenchmarkError(f"{engine} ended with status {figures['status']}:\n{stopwatch.stderr}")
+        return FinishedProcess(stopwatch.stdout, figures["seconds"], figures["peak_bytes"] / 2**20)
+
+
+def announce(dataset: Dataset, query: Query) -> None:
+    print(f"running the {query.name} join from {dataset.format.label}", file=sys.stderr)
+
+
+def median(runs: list[Measurement]) -> Measurement:
+    """The median of each figure, over runs that must have given as many rows as each other."""
+    counts = sorted({run.rows for run in runs})
+    if len(counts) > 1:
+        raise BenchmarkError(f"runs of one query gave different numbers of rows: {counts}")
+    return Measurement(
+        rows=counts[0],
+        seconds=statistics.median(run.seconds for run in runs),
+        peak_mib=statistics.median(run.peak_mib for run in runs),
+    )

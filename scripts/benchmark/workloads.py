@@ -1,0 +1,97 @@
+"""The ads workload: its tables, and the queries over them.
+
+Every value is a hash of its row's number, so one version of DuckDB always writes the same rows.
+No row is further out of order than the watermark delay, so none is late and both engines must agree.
+"""
+
+from dataclasses import dataclass
+
+ROWS_PER_SECOND = 10_000
+DISORDER_MS = 2_000
+KEYS = 600_000
+WATERMARK_DELAY_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """As a tidejoin job spells it."""
+    generator: str
+    """A DuckDB expression of the row number `n`."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A stream whose event time is its column `ts`."""
+
+    name: str
+    columns: tuple[Column, ...]
+
+
+@dataclass(frozen=True)
+class Query:
+    """A SELECT that both engines run unchanged."""
+
+    name: str
+    result_columns: str
+    sql: str
+
+
+def uniform(limit: int, stream: int) -> str:
+    """SQL for a number from 0 to `limit` - 1. Streams 0 to 15 are independent of each other."""
+    return f"(hash(n * 16 + {stream}) % {limit})::BIGINT"
+
+
+def event_time(stream: int) -> str:
+    """SQL for a time that advances steadily with the row number, less a random lag."""
+    milliseconds = f"n * 1000 // {ROWS_PER_SECOND} - {uniform(DISORDER_MS, stream)}"
+    return f"(TIMESTAMP '2026-01-01' + to_milliseconds({milliseconds}))::TIMESTAMP_MS"
+
+
+IMPRESSIONS = Table(
+    "impressions",
+    (
+        Column("ad_id", "BIGINT", uniform(KEYS, stream=0)),
+        Column("ts", "TIMESTAMP(3)", event_time(stream=1)),
+        Column("campaign", "STRING", f"'campaign_' || {uniform(1_000, stream=2)}"),
+        Column("cost", "DOUBLE", f"{uniform(100_000, stream=3)} / 10000"),
+    ),
+)
+CLICKS = Table(
+    "clicks",
+    (
+        Column("ad_id", "BIGINT", uniform(KEYS, stream=4)),
+        Column("ts", "TIMESTAMP(3)", event_time(stream=5)),
+        Column("user_id", "BIGINT", uniform(100_000_000, stream=6)),
+    ),
+)
+ADS = (IMPRESSIONS, CLICKS)
+
+IMPRESSION = "i.ad_id, i.ts, i.campaign, i.cost"
+IMPRESSION_COLUMNS = "ad_id BIGINT, ts TIMESTAMP(3), campaign STRING, cost DOUBLE"
+PAIR = f"{IMPRESSION}, c.ts AS click_ts, c.user_id"
+PAIR_COLUMNS = f"{IMPRESSION_COLUMNS}, click_ts TIMESTAMP(3), user_id BIGINT"
+CLICK_FOLLOWS = "c.ad_id = i.ad_id AND c.ts BETWEEN i.ts AND i.ts + INTERVAL '60' SECOND"
+
+INNER = Query(
+    "inner",
+    PAIR_COLUMNS,
+    f"SELECT {PAIR} FROM impressions i JOIN clicks c ON {CLICK_FOLLOWS}",
+)
+LEFT = Query(
+    "left",
+    PAIR_COLUMNS,
+    f"SELECT {PAIR} FROM impressions i LEFT JOIN clicks c ON {CLICK_FOLLOWS}",
+)
+ANTI = Query(
+    "anti",
+    IMPRESSION_COLUMNS,
+    f"SELECT {IMPRESSION} FROM impressions i WHERE NOT EXISTS (SELECT 1 FROM clicks c WHERE {CLICK_FOLLOWS})",
+)
+ASOF = Query(
+    "ASOF",
+    PAIR_COLUMNS,
+    "SELECT c.ad_id, i.ts, i.campaign, i.cost, c.ts AS click_ts, c.user_id "
+    "FROM clicks c ASOF LEFT JOIN impressions i ON c.ad_id = i.ad_id AND c.ts >= i.ts",
+)
