@@ -1,0 +1,4 @@
+//! The solver against known answers and against brute force.
+
+mod cases;
+mod random;

@@ -1,0 +1,67 @@
+//! File formats and compression, as a file's name tells them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+/// A way to write rows as bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Separated values under a header. A reader finds the separator; a writer uses this one.
+    Csv(u8),
+    /// One JSON object a line.
+    Json,
+    /// Apache Parquet.
+    Parquet,
+    /// A table for people to read. It cannot be read back.
+    Table,
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+impl Format {
+    /// Comma-separated values.
+    pub const CSV: Self = Self::Csv(b',');
+
+    /// The format that the extension names, looking past that of a compression.
+    pub fn of(path: &Path) -> Option<Self> {
+        match extension(path).as_str() {
+            "csv" => Some(Self::CSV),
+            "tsv" => Some(Self::Csv(b'\t')),
+            "json" | "jsonl" | "ndjson" => Some(Self::Json),
+            "parquet" => Some(Self::Parquet),
+            "gz" | "zst" => Self::of(&path.with_extension("")),
+            _ => None,
+        }
+    }
+
+    /// Whether the extension names a compression.
+    pub fn is_compressed(path: &Path) -> bool {
+        matches!(extension(path).as_str(), "gz" | "zst")
+    }
+
+    /// The usual extension.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Csv(_) => "csv",
+            Self::Json => "json",
+            Self::Parquet => "parquet",
+            Self::Table => "txt",
+        }
+    }
+}
+
+/// A text file's contents as UTF-8.
+pub(crate) fn open_text(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+    let file = File::open(path)?;
+    let bytes: Box<dyn Read + Send> = match extension(path).as_str() {
+        "gz" => Box::new(flate2::read::MultiGzDecoder::new(file)),
+        "zst" => Box::new(zstd::Decoder::new(file)?),
+        _ => Box::new(file),
+    };
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+}

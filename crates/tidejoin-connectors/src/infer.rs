@@ -1,0 +1,328 @@
+//! Finds the columns of files, their types and their disorder, by reading them whole.
+//!
+//! So no later row can contradict a type. And no value changes: a column is read as whole numbers
+//! only if each prints as it was typed. Any other stays text, with a note of what its values are,
+//! for the output formats that have types.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use tidejoin_operators::{Error, EventTime, Result};
+
+use crate::source::{Contents, Disorder, Piece, locate, misfit, open_parquet};
+use crate::text::blocks::Blocks;
+use crate::text::header::read_header;
+use crate::text::{Span, json};
+use crate::{Format, Layout, TimeSpelling, find_name};
+
+/// Marks a text column whose values are JSON, to be written into JSON as they are.
+const HOLDS_JSON: &str = "tidejoin.json";
+/// Names the type that all the values of a text column fit without loss.
+const FITS: &str = "tidejoin.fits";
+const MOST_COLUMNS: usize = 10_000;
+
+pub(crate) fn holds_json(field: &Field) -> bool {
+    field.metadata().contains_key(HOLDS_JSON)
+}
+
+pub(crate) fn fitting_type(field: &Field) -> Option<DataType> {
+    field.metadata().get(FITS)?.parse().ok()
+}
+
+/// What inference found in one column.
+#[derive(Clone, Debug)]
+pub struct InferredColumn {
+    /// Its name, and how to read it without changing a value.
+    pub field: Field,
+    /// The type of its values: `Null` if it has none, `Utf8` if they have none in common.
+    pub value_type: DataType,
+    /// Whether any value is a whole number as it would be printed.
+    pub has_integers: bool,
+    /// Whether any value is a number spelled in another way, such as `007` or `7.0`.
+    pub has_other_numbers: bool,
+}
+
+/// What inference found in a table.
+#[derive(Clone, Debug)]
+pub struct Inferred {
+    /// The columns, in the order of the files.
+    pub columns: Vec<InferredColumn>,
+    /// The type that holds the event times exactly.
+    pub time_type: DataType,
+    /// The least delay with which no row is late, unless the format is not read for inference.
+    pub disorder: Option<i64>,
+}
+
+/// The kinds of value that a column has shown.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    integers: bool,
+    quoted_integers: bool,
+    /// Whole numbers that a double cannot hold.
+    wide_integers: bool,
+    doubles: bool,
+    /// JSON numbers that a double cannot hold.
+    long_numbers: bool,
+    /// Numbers that are not JSON, such as `007`.
+    odd_numbers: bool,
+    booleans: bool,
+    times: Times,
+    text: bool,
+    nested: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Times {
+    count: u64,
+    zoned: u64,
+    /// The finest unit that any needs, from 0 for milliseconds to 2 for nanoseconds.
+    fineness: usize,
+    outside_nanos: bool,
+}
+
+impl Times {
+    fn see(&mut self, time: crate::text::time::Time) {
+        self.count += 1;
+        self.zoned += u64::from(time.is_zoned);
+        let fineness = usize::from(!time.nanos.is_multiple_of(1_000_000))
+            + usize::from(!time.nanos.is_multiple_of(1_000));
+        self.fineness = self.fineness.max(fineness);
+        self.outside_nanos |= time.count(TimeUnit::Nanosecond).is_none();
+    }
+
+    fn data_type(self) -> DataType {
+        let unit =
+            [TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond][self.fineness];
+        DataType::Timestamp(unit, (self.zoned > 0).then(|| "UTC".into()))
+    }
+}
+
+/// A whole number that prints as it is written.
+fn plain_integer(value: &[u8]) -> Option<i64> {
+    let digits = value.strip_prefix(b"-").unwrap_or(value);
+    let is_plain = matches!(digits, [b'1'..=b'9', ..]) || value == b"0";
+    is_plain.then(|| lexical_core::parse(value).ok()).flatten()
+}
+
+impl Seen {
+    fn see_bare(&mut self, value: &[u8]) {
+        if let Some(integer) = plain_integer(value) {
+            self.integers = true;
+            self.wide_integers |= integer.unsigned_abs() > 1 << 53;
+        } else if matches!(value, b"true" | b"false") {
+            self.booleans = true;
+        } else if let Ok(double) = lexical_core::parse::<f64>(value.trim_ascii())
+            && value.iter().any(u8::is_ascii_digit)
+        {
+            let is_json = value == value.trim_ascii()
+                && serde_json::from_slice::<serde::de::IgnoredAny>(value).is_ok();
+            let is_short = value.len() <= 15
+                && (double.is_normal() || !value.iter().any(|byte| matches!(byte, b'1'..=b'9')));
+            let is_exact = is_short || double.to_string().as_bytes() == value;
+            self.doubles |= is_json && is_exact;
+            self.long_numbers |= is_json && !is_exact;
+            self.odd_numbers |= !is_json;
+        } else {
+            self.see_string(value);
+        }
+    }
+
+    fn see_string(&mut self, value: &[u8]) {
+        let could_be_time = !self.text && value.len() > 10 && value[0].is_ascii_digit();
+        match could_be_time.then(|| TimeSpelling::Plain.parse(value)).flatten() {
+            Some(time) => self.times.see(time),
+            None => self.text = true,
+        }
+    }
+
+    fn see_json(&mut self, value: &[u8]) {
+        match value {
+            [b'"', string @ .., b'"'] => {
+                self.quoted_integers |= plain_integer(string).is_some();
+                self.see_string(string);
+            }
+            [b'{' | b'[', ..] => self.nested = true,
+            _ => self.see_bare(value),
+        }
+    }
+
+    fn column(self, name: &str, is_json: bool) -> InferredColumn {
+        let fractions = self.doubles || self.long_numbers;
+        let numbers = self.integers || fractions;
+        let strings = self.text || self.odd_numbers || self.times.count > 0;
+        let times_fit = !(self.text || self.odd_numbers || self.times.outside_nanos)
+            && [0, self.times.count].contains(&self.times.zoned);
+        let value_type = match (numbers, self.booleans, strings, self.nested) {
+            (false, false, false, false) => DataType::Null,
+            (true, false, false, false) if !fractions => DataType::Int64,
+            (true, false, false, false) if !self.long_numbers && !self.wide_integers => {
+                DataType::Float64
+            }
+            (false, true, false, false) => DataType::Boolean,
+            (false, false, true, false) if times_fit => self.times.data_type(),
+            _ => DataType::Utf8,
+        };
+        let mut notes = HashMap::new();
+        let is_literal = if is_json {
+            numbers || self.booleans || self.nested
+        } else {
+            matches!(value_type, DataType::Float64)
+        };
+        let read_as = if matches!(value_type, DataType::Int64 | DataType::Boolean) {
+            value_type.clone()
+        } else {
+            notes.extend(is_literal.then(|| (HOLDS_JSON.to_owned(), String::new())));
+            let fits = !matches!(value_type, DataType::Null | DataType::Utf8);
+            notes.extend(fits.then(|| (FITS.to_owned(), value_type.to_string())));
+            DataType::Utf8
+        };
+        let field = Field::new(name, read_as, true).with_metadata(notes);
+        InferredColumn {
+            field,
+            value_type,
+            has_integers: self.integers || self.quoted_integers,
+            has_other_numbers: fractions || self.odd_numbers,
+        }
+    }
+}
+
+/// The names of a text file's columns.
+fn column_names(path: &Path, layout: &Layout) -> Result<Vec<String>> {
+    let mut blocks = Blocks::open(path)?;
+    if layout.format != Format::Json {
+        return read_header(&mut blocks, &layout.required, layout.separator);
+    }
+    let (mut names, mut known) = (Vec::new(), std::collections::HashSet::new());
+    while let Some(block) = blocks.next()? {
+        for (_, _, line) in json::lines(&block) {
+            // A line that is not an object is reported by the pass after this one.
+            let _ = json::members(line, |key, _| {
+                if !known.contains(key) && known.insert(key.to_owned()) {
+                    names.push(key.to_owned());
+                }
+            });
+        }
+        if names.len() > MOST_COLUMNS {
+            return Err(Error::failed(format!(
+                "there are more than {MOST_COLUMNS} different keys, the limit on columns"
+            )));
+        }
+    }
+    Ok(names)
+}
+
+/// What the files of a table have shown so far.
+struct Survey<'a> {
+    layout: &'a Layout,
+    names: Vec<String>,
+    seen: Vec<Seen>,
+    time_column: Option<usize>,
+    spelling: &'a TimeSpelling,
+    times: Times,
+    disorder: i64,
+}
+
+impl Survey<'_> {
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let is_json = self.layout.format == Format::Json;
+        let mut contents = Contents::open(path, self.layout, self.names.clone())
+            .map_err(|error| error.at(path.display()))?;
+        let mut disorder = Disorder::default();
+        while let Some(Piece::Text(block, splitter)) =
+            contents.next().map_err(|error| error.at(path.display()))?
+        {
+            let mut cells = splitter.split(block);
+            let fail = |row: usize, problem: &str| {
+                Error::failed(problem).at(format!("{}, line {}", path.display(), cells.lines[row]))
+            };
+            if let Some(fault) = cells.faults.first() {
+                return Err(fail(fault.row, &fault.problem));
+            }
+            for (seen, column) in self.seen.iter_mut().zip(&cells.columns) {
+                let values = column.iter().filter_map(|cell| cell.of(&cells.text));
+                values.for_each(
+                    |value| if is_json { seen.see_json(value) } else { seen.see_bare(value) },
+                );
+            }
+            let Some(column) = self.time_column else { continue };
+            let times: &mut [Span] = &mut cells.columns[column];
+            if is_json {
+                json::unquote(&mut cells.text, times);
+            }
+            for (row, cell) in times.iter().enumerate() {
+                let value = cell.of(&cells.text).unwrap_or_default().trim_ascii();
+                let Some(time) = self.spelling.parse(value) else {
+                    let field = Field::new(&self.names[column], self.times.data_type(), true);
+                    return Err(fail(row, &misfit(&field, value, self.layout.time_remedy)));
+                };
+                self.times.see(time);
+                time.count(TimeUnit::Nanosecond)
+                    .into_iter()
+                    .for_each(|nanos| disorder.see(EventTime(nanos)));
+            }
+        }
+        self.disorder = self.disorder.max(disorder.worst);
+        Ok(())
+    }
+}
+
+/// Infers a table whose event time is the column `time`.
+pub fn infer(
+    files: &[PathBuf],
+    layout: &Layout,
+    time: &str,
+    spelling: &TimeSpelling,
+) -> Result<Inferred> {
+    let Some(first) = files.first() else {
+        return Err(Error::invalid("there are no files, so the columns are not known"));
+    };
+    if layout.format == Format::Parquet {
+        return from_parquet(first, layout, time).map_err(|error| error.at(first.display()));
+    }
+    let mut names = Vec::new();
+    for path in files {
+        let found = column_names(path, layout).map_err(|error| error.at(path.display()))?;
+        let new: Vec<_> =
+            found.into_iter().filter(|name| find_name(&names, name).is_none()).collect();
+        names.extend(new);
+    }
+    let (seen, time_column) = (vec![Seen::default(); names.len()], find_name(&names, time));
+    let mut survey =
+        Survey { layout, names, seen, time_column, spelling, times: Times::default(), disorder: 0 };
+    files.iter().try_for_each(|path| survey.read(path))?;
+    if survey.names.is_empty() {
+        // An empty file has no rows, so it may as well have just the columns that the join needs.
+        survey.names.clone_from(&layout.required);
+        survey.seen.resize(survey.names.len(), Seen::default());
+    }
+    locate(&survey.names, &layout.required).map_err(|error| error.at(first.display()))?;
+    let columns = survey.seen.iter().zip(&survey.names);
+    let columns =
+        columns.map(|(seen, name)| seen.column(name, layout.format == Format::Json)).collect();
+    Ok(Inferred { columns, time_type: survey.times.data_type(), disorder: Some(survey.disorder) })
+}
+
+fn from_parquet(path: &Path, layout: &Layout, time: &str) -> Result<Inferred> {
+    let schema = open_parquet(path)?.schema().clone();
+    let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
+    locate(&names, &layout.required)?;
+    let column = |field: &Field| {
+        let value_type = match field.data_type() {
+            DataType::Dictionary(_, values) => values,
+            other => other,
+        };
+        let value_type = if value_type.is_string() { DataType::Utf8 } else { value_type.clone() };
+        let field = Field::new(field.name(), value_type.clone(), true);
+        InferredColumn { field, value_type, has_integers: false, has_other_numbers: false }
+    };
+    let time_type = match find_name(&names, time).map(|place| schema.field(place).data_type()) {
+        Some(timestamp @ DataType::Timestamp(..)) => timestamp.clone(),
+        _ => DataType::Timestamp(TimeUnit::Nanosecond, None),
+    };
+    Ok(Inferred {
+        columns: schema.fields().iter().map(|field| column(field)).collect(),
+        time_type,
+        disorder: None,
+    })
+}

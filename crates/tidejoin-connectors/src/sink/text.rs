@@ -1,0 +1,139 @@
+//! CSV and JSON lines.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::json::writer::{LineDelimited, NullableEncoder, make_encoder};
+use arrow::json::{Encoder, EncoderFactory, EncoderOptions};
+use parking_lot::Mutex;
+use tidejoin_operators::{Batch, Error, Result};
+use tidejoin_runtime::{Sink, SinkWriter};
+
+use super::staged::Target;
+use crate::infer::holds_json;
+use crate::{Columns, Format, batch_of};
+
+/// Any column as text. Nested values are written as JSON.
+pub(crate) fn as_text(array: &ArrayRef) -> Result<StringArray> {
+    if !array.data_type().is_nested() {
+        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        return Ok(cast_with_options(array, &DataType::Utf8, &strict)
+            .map_err(Error::failed)?
+            .as_string()
+            .clone());
+    }
+    let field = Arc::new(Field::new("", array.data_type().clone(), true));
+    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let mut encoder = make_encoder(&field, array, &options).map_err(Error::failed)?;
+    let values = (0..array.len()).map(|row| {
+        let mut json = Vec::new();
+        array.is_valid(row).then(|| {
+            encoder.encode(row, &mut json);
+            String::from_utf8_lossy(&json).into_owned()
+        })
+    });
+    Ok(values.collect())
+}
+
+/// A column as a format without JSON values takes it: JSON strings lose their quotes.
+pub(super) fn without_json(field: &Field, array: &ArrayRef) -> ArrayRef {
+    let Some(values) = array.as_string_opt::<i32>().filter(|_| holds_json(field)) else {
+        return Arc::clone(array);
+    };
+    if !values.value_data().contains(&b'"') {
+        return Arc::clone(array);
+    }
+    let plain =
+        |value: &str| serde_json::from_str::<String>(value).unwrap_or_else(|_| value.to_owned());
+    Arc::new(values.iter().map(|value| value.map(plain)).collect::<StringArray>())
+}
+
+/// The rows under the names of `schema`, with only such columns as fit in a cell.
+pub(super) fn flatten(schema: &Schema, rows: &RecordBatch) -> Result<RecordBatch> {
+    let (mut fields, mut columns) = (Vec::new(), Vec::new());
+    for (field, array) in schema.fields().iter().zip(rows.columns()) {
+        let flat = if array.data_type().is_nested() {
+            Arc::new(as_text(array)?)
+        } else {
+            without_json(field, array)
+        };
+        fields.push(Field::new(field.name(), flat.data_type().clone(), true));
+        columns.push(flat);
+    }
+    batch_of(&Schema::new(fields).into(), columns, rows.num_rows())
+}
+
+/// Writes the text columns that hold JSON as they are.
+#[derive(Debug)]
+struct Verbatim;
+
+impl EncoderFactory for Verbatim {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        array: &'a dyn Array,
+        _options: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        struct Values<'a>(&'a StringArray);
+        impl Encoder for Values<'_> {
+            fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+                out.extend_from_slice(self.0.value(row).as_bytes());
+            }
+        }
+        let values = array.as_string_opt().filter(|_| holds_json(field));
+        Ok(values
+            .map(|values| NullableEncoder::new(Box::new(Values(values)), array.nulls().cloned())))
+    }
+}
+
+pub(super) struct TextSink {
+    target: Mutex<Target>,
+    format: Format,
+    schema: SchemaRef,
+}
+
+impl TextSink {
+    pub fn open(target: Target, format: Format, schema: SchemaRef) -> Result<Self> {
+        let sink = Self { target: Mutex::new(target), format, schema };
+        sink.send(&RecordBatch::new_empty(Arc::clone(&sink.schema)), true)?;
+        Ok(sink)
+    }
+
+    fn send(&self, rows: &RecordBatch, with_header: bool) -> Result<()> {
+        let mut bytes = Vec::new();
+        let outcome = if let Format::Csv(separator) = self.format {
+            let writer =
+                arrow::csv::WriterBuilder::new().with_header(with_header).with_delimiter(separator);
+            writer.build(&mut bytes).write(&flatten(&self.schema, rows)?)
+        } else {
+            let writer = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
+            let mut writer = writer
+                .with_encoder_factory(Arc::new(Verbatim))
+                .build::<_, LineDelimited>(&mut bytes);
+            writer.write(rows).and_then(|()| writer.finish())
+        };
+        outcome.map_err(Error::failed)?;
+        self.target.lock().send(&bytes)
+    }
+}
+
+impl Sink for TextSink {
+    fn writer(self: Arc<Self>, _worker: usize) -> Result<Box<dyn SinkWriter>> {
+        Ok(Box::new(TextWriter(self)))
+    }
+
+    fn commit(&self) -> Result<()> {
+        self.target.lock().commit()
+    }
+}
+
+struct TextWriter(Arc<TextSink>);
+
+impl SinkWriter for TextWriter {
+    fn write(&mut self, batch: Batch) -> Result<()> {
+        self.0.send(&Columns::of(batch)?, false)
+    }
+}

@@ -1,0 +1,130 @@
+//! An open file of any format, as a sequence of pieces that any thread can decode.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use tidejoin_operators::{Error, Result};
+
+use crate::names::{find_name, suggestion};
+use crate::text::blocks::{Block, Blocks};
+use crate::text::csv::{self, Dialect};
+use crate::text::header::read_header;
+use crate::text::{Cells, json};
+use crate::{Format, Layout};
+
+const PARQUET_BATCH_ROWS: usize = 8_192;
+const PARQUET_BATCH_BYTES: i64 = 16 << 20;
+
+/// How to find the wanted columns in a block of text.
+pub(crate) enum Splitter {
+    Csv { dialect: Dialect, width: usize, picked: Vec<usize> },
+    Json { names: Vec<String> },
+}
+
+impl Splitter {
+    pub fn split(&self, block: Block) -> Cells {
+        match self {
+            Self::Csv { dialect, width, picked } => csv::split(block, *dialect, *width, picked),
+            Self::Json { names } => json::split(block, names),
+        }
+    }
+}
+
+pub(crate) enum Piece {
+    Text(Block, Arc<Splitter>),
+    /// The wanted columns as the file has them, and the number of the first row, counted from 1.
+    Arrow(RecordBatch, u64),
+}
+
+pub(crate) enum Contents {
+    Empty,
+    Text(Blocks, Arc<Splitter>),
+    Parquet { reader: ParquetRecordBatchReader, picked: Vec<usize>, row: u64 },
+}
+
+pub(crate) fn open_parquet(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
+    let file = File::open(path).map_err(Error::failed)?;
+    ParquetRecordBatchReaderBuilder::try_new(file).map_err(Error::failed)
+}
+
+/// The place of each of `wanted` among a file's columns.
+pub(crate) fn locate(columns: &[String], wanted: &[String]) -> Result<Vec<usize>> {
+    let missing = |name: &String| {
+        Error::invalid(format!("there is no column '{name}'. {}", suggestion(name, columns)))
+    };
+    wanted.iter().map(|name| find_name(columns, name).ok_or_else(|| missing(name))).collect()
+}
+
+impl Contents {
+    /// Opens a file to read the columns with these names.
+    pub fn open(path: &Path, layout: &Layout, names: Vec<String>) -> Result<Self> {
+        match layout.format {
+            Format::Json => Ok(Self::Text(Blocks::open(path)?, Arc::new(Splitter::Json { names }))),
+            Format::Csv(_) | Format::Table => {
+                let mut blocks = Blocks::open(path)?;
+                let header = read_header(&mut blocks, &layout.required, layout.separator)?;
+                let Some(dialect) = blocks.dialect else {
+                    return Ok(Self::Empty);
+                };
+                locate(&header, &layout.required)?;
+                let splitter = Splitter::Csv {
+                    dialect,
+                    width: header.len(),
+                    picked: locate(&header, &names)?,
+                };
+                Ok(Self::Text(blocks, Arc::new(splitter)))
+            }
+            Format::Parquet => {
+                let builder = open_parquet(path)?;
+                let columns: Vec<_> =
+                    builder.schema().fields().iter().map(|field| field.name().clone()).collect();
+                locate(&columns, &layout.required)?;
+                let places = locate(&columns, &names)?;
+                let roots =
+                    Vec::from_iter(std::collections::BTreeSet::from_iter(places.iter().copied()));
+                let picked =
+                    places.iter().map(|place| roots.partition_point(|root| root < place)).collect();
+                let groups = builder.metadata().row_groups().iter();
+                let widest = groups
+                    .map(|group| group.total_byte_size() / group.num_rows().max(1))
+                    .fold(1, Ord::max);
+                let rows = ((PARQUET_BATCH_BYTES / widest) as usize).clamp(1, PARQUET_BATCH_ROWS);
+                let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
+                let reader = builder.with_projection(mask).with_batch_size(rows).build();
+                Ok(Self::Parquet { reader: reader.map_err(Error::failed)?, picked, row: 1 })
+            }
+        }
+    }
+
+    /// The line or the row at which the next piece starts.
+    pub fn position(&self) -> u64 {
+        match self {
+            Self::Empty => 1,
+            Self::Text(blocks, _) => blocks.line,
+            Self::Parquet { row, .. } => *row,
+        }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Piece>> {
+        match self {
+            Self::Empty => Ok(None),
+            Self::Text(blocks, splitter) => {
+                Ok(blocks.next()?.map(|block| Piece::Text(block, Arc::clone(splitter))))
+            }
+            Self::Parquet { reader, picked, row } => {
+                let batch = reader.next().map(|batch| batch?.project(picked)).transpose();
+                let batch = batch.map_err(|error| {
+                    Error::failed(error).at(format_args!("after row {}", *row - 1))
+                })?;
+                Ok(batch.map(|batch| {
+                    *row += batch.num_rows() as u64;
+                    Piece::Arrow(batch.clone(), *row - batch.num_rows() as u64)
+                }))
+            }
+        }
+    }
+}

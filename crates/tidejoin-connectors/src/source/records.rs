@@ -1,0 +1,229 @@
+//! Gives decoded records their event times, and sorts them into accepted, late and rejected rows.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, NullArray, RecordBatch, StringArray, UInt64Array,
+};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
+use tidejoin_runtime::{Offset, Records, Sorted};
+
+use super::decode::Decoded;
+use super::{FileSource, OnError};
+use crate::text::Fault;
+use crate::{Columns, Format, batch_of, nanos_per};
+
+/// The times in a column of timestamps or dates, or of whole numbers of `scale` nanoseconds. One
+/// that does not fit becomes the start or the end of time, and a null becomes any time.
+pub fn event_times(column: &dyn Array, scale: i64) -> Result<Vec<EventTime>> {
+    let counts = cast(column, &DataType::Int64).map_err(Error::failed)?;
+    let counts = counts.as_primitive::<Int64Type>().values().iter();
+    Ok(counts.map(|count| EventTime(count.saturating_mul(scale))).collect())
+}
+
+/// A file in its table.
+pub(super) struct Place {
+    pub source: Arc<FileSource>,
+    pub name: String,
+    pub rank: u32,
+}
+
+impl Place {
+    fn describe(&self, offset: u64) -> String {
+        let unit = if self.source.layout.format == Format::Parquet { "row" } else { "line" };
+        format!("{}, {unit} {offset}", self.name)
+    }
+
+    /// Adds the four columns that say where rows came from.
+    fn label(&self, rows: RecordBatch, offsets: &[u64], with_origin: bool) -> Result<Batch> {
+        let unused: ArrayRef = Arc::new(NullArray::new(offsets.len()));
+        let mut more =
+            ["_partition", "_offset", "_file", "_place"].map(|name| (name, Arc::clone(&unused)));
+        if with_origin || self.source.with_origin {
+            more[0].1 = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(
+                &self.name,
+                offsets.len(),
+            )));
+            more[1].1 =
+                Arc::new(Int64Array::from_iter_values(offsets.iter().map(|offset| *offset as i64)));
+        }
+        if let Some(table) = self.source.position {
+            more[2].1 = Arc::new(UInt64Array::from_value(
+                u64::from(table) << 32 | u64::from(self.rank),
+                offsets.len(),
+            ));
+            more[3].1 = Arc::new(UInt64Array::from(offsets.to_vec()));
+        }
+        let (schema, mut columns, count) = rows.into_parts();
+        let fields = more
+            .iter()
+            .map(|(name, column)| Arc::new(Field::new(*name, column.data_type().clone(), true)));
+        let schema = Schema::new(schema.fields().iter().cloned().chain(fields).collect::<Vec<_>>());
+        columns.extend(more.into_iter().map(|(_, column)| column));
+        Ok(Batch::new(Columns(batch_of(&schema.into(), columns, count)?)))
+    }
+}
+
+struct Rejected {
+    offset: u64,
+    raw: String,
+    problem: String,
+}
+
+pub(super) struct FileRecords {
+    place: Arc<Place>,
+    rows: RecordBatch,
+    offsets: Vec<u64>,
+    times: Vec<EventTime>,
+    rejected: Vec<Rejected>,
+}
+
+/// The places below `count` that are not among the ascending `excluded`.
+fn others(count: usize, excluded: impl Iterator<Item = usize>) -> Vec<u32> {
+    let mut excluded = excluded.peekable();
+    (0..count).filter(|row| excluded.next_if_eq(row).is_none()).map(|row| row as u32).collect()
+}
+
+impl FileRecords {
+    pub fn new(place: Arc<Place>, decoded: Decoded) -> Result<Self> {
+        let Decoded { batch, offsets, faults, raw } = decoded;
+        let (source, all_offsets) = (Arc::clone(&place.source), offsets.clone());
+        let raw_at = |offset: u64| raw(all_offsets.partition_point(|other| *other < offset));
+        let mut records =
+            Self { place, rows: batch, offsets, times: Vec::new(), rejected: Vec::new() };
+        records.set_aside(faults, &raw_at)?;
+        records.rows = match (source.derive)(&records.rows) {
+            Ok(rows) => rows,
+            Err(_) => {
+                let mut faults = Vec::new();
+                source.find_underivable(&records.rows, 0, &mut faults);
+                records.set_aside(faults, &raw_at)?;
+                (source.derive)(&records.rows)?
+            }
+        };
+        let faults = records.read_times()?;
+        records.set_aside(faults, &raw_at)?;
+        records.rejected.sort_by_key(|record| record.offset);
+        match records.rejected.first().filter(|_| source.on_error == OnError::Fail) {
+            Some(bad) => Err(Error::failed(&bad.problem).at(records.place.describe(bad.offset))),
+            None => Ok(records),
+        }
+    }
+
+    fn set_aside(&mut self, mut faults: Vec<Fault>, raw_at: &dyn Fn(u64) -> String) -> Result<()> {
+        if faults.is_empty() {
+            return Ok(());
+        }
+        faults.sort_by_key(|fault| fault.row);
+        faults.dedup_by_key(|fault| fault.row);
+        let kept = others(self.offsets.len(), faults.iter().map(|fault| fault.row));
+        for Fault { row, problem } in faults {
+            self.rejected.push(Rejected {
+                offset: self.offsets[row],
+                raw: raw_at(self.offsets[row]),
+                problem,
+            });
+        }
+        self.rows = Columns(self.rows.clone()).take(&kept)?.0;
+        self.offsets = self.offsets.take(&kept)?;
+        self.times = kept.iter().filter_map(|row| self.times.get(*row as usize).copied()).collect();
+        Ok(())
+    }
+
+    fn read_times(&mut self) -> Result<Vec<Fault>> {
+        let Some(watermark) = &self.place.source.watermark else {
+            return Ok(Vec::new());
+        };
+        let column = self.rows.column(watermark.column);
+        let scale = if let DataType::Timestamp(unit, _) = column.data_type() {
+            nanos_per(*unit)
+        } else {
+            1
+        };
+        self.times = event_times(column, scale)?;
+        let now = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64);
+        let latest =
+            watermark.max_ahead.map_or(EventTime::END, |ahead| EventTime(now()).plus(ahead));
+        let name = self.place.source.schema.field(watermark.column).name();
+        let nulls = column.nulls();
+        let faults = self.times.iter().enumerate().filter_map(|(row, time)| {
+            let value = || arrow::util::display::array_value_to_string(column, row).unwrap_or_default();
+            let problem = if nulls.is_some_and(|nulls| nulls.is_null(row)) {
+                "the event time is missing. Give the row one, or remove it".to_owned()
+            } else if *time == EventTime::START || *time == EventTime::END {
+                format!("'{}' is outside the years 1677 to 2262 that an event time can have. Check its unit", value())
+            } else if *time > latest {
+                format!("'{}' is further in the future than 'scan.watermark.max-ahead' allows", value())
+            } else {
+                return None;
+            };
+            Some(Fault { row, problem: format!("column {name}: {problem}") })
+        });
+        Ok(faults.collect())
+    }
+}
+
+impl FileSource {
+    /// Finds by halving the rows whose computed columns fail. `first` is the place of the first.
+    fn find_underivable(&self, rows: &RecordBatch, first: usize, faults: &mut Vec<Fault>) {
+        let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
+        match (self.derive)(rows) {
+            Err(error) if count == 1 => {
+                faults.push(Fault { row: first, problem: error.to_string() })
+            }
+            Err(_) if count > 1 => {
+                self.find_underivable(&rows.slice(0, half), first, faults);
+                self.find_underivable(&rows.slice(half, count - half), first + half, faults);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Records for FileRecords {
+    fn times(&self) -> &[EventTime] {
+        &self.times
+    }
+
+    fn counts(&self) -> (usize, usize) {
+        (self.offsets.len(), self.rejected.len())
+    }
+
+    fn offset(&self, row: usize) -> Offset {
+        Offset(self.offsets[row])
+    }
+
+    fn describe(&self, offset: Offset) -> String {
+        self.place.describe(offset.0)
+    }
+
+    fn sort(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
+        let Self { place, rows, offsets, rejected, .. } = *self;
+        let mut sorted = Sorted::default();
+        if late.is_empty() {
+            sorted.accepted = Some(place.label(rows, &offsets, false)?);
+        } else {
+            let (rows, in_time) =
+                (Columns(rows), others(offsets.len(), late.iter().map(|row| *row as usize)));
+            sorted.accepted =
+                Some(place.label(rows.take(&in_time)?.0, &offsets.take(&in_time)?, false)?);
+            sorted.late = Some(place.label(rows.take(late)?.0, &offsets.take(late)?, true)?);
+        }
+        if !rejected.is_empty() {
+            let text = |get: fn(&Rejected) -> &String| {
+                Arc::new(StringArray::from_iter_values(rejected.iter().map(get)))
+            };
+            let columns = [
+                ("_raw", text(|bad| &bad.raw) as ArrayRef, true),
+                ("_error", text(|bad| &bad.problem), true),
+            ];
+            let rows = RecordBatch::try_from_iter_with_nullable(columns).map_err(Error::failed)?;
+            let offsets: Vec<_> = rejected.iter().map(|bad| bad.offset).collect();
+            sorted.rejected = Some(place.label(rows, &offsets, true)?);
+        }
+        Ok(sorted)
+    }
+}

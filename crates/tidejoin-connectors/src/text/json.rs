@@ -1,0 +1,136 @@
+//! Splits JSON lines into cells. A cell is a value's own text, so no digit is lost on the way.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::blocks::Block;
+use super::{Cells, Span};
+use crate::names::{excerpt, find_name};
+
+#[derive(serde::Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Members<F>(F);
+
+impl<'de, F: FnMut(&str, &'de str)> Visitor<'de> for Members<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        while let Some((key, value)) = map.next_entry::<Key<'de>, &'de RawValue>()? {
+            (self.0)(&key.0, value.get());
+        }
+        Ok(())
+    }
+}
+
+/// Calls `member` with each key of an object and the text of its value.
+pub(crate) fn members<'a>(
+    object: &'a [u8],
+    member: impl FnMut(&str, &'a str),
+) -> serde_json::Result<()> {
+    let mut parser = serde_json::Deserializer::from_slice(object);
+    parser.deserialize_map(Members(member))?;
+    parser.end()
+}
+
+/// The cell of a value that was found in `text`.
+pub(crate) fn span_in(text: &[u8], value: &str) -> Span {
+    let start = value.as_ptr().addr() - text.as_ptr().addr();
+    if value == "null" { Span::NULL } else { Span::new(start, start + value.len()) }
+}
+
+/// Finds the members of objects by name.
+pub(crate) struct Picker<'a> {
+    names: &'a [String],
+    /// The keys of the last object, each with the columns that take it.
+    seen: Vec<(String, Vec<usize>)>,
+    /// The cells of the last object.
+    pub cells: Vec<Span>,
+}
+
+impl<'a> Picker<'a> {
+    pub fn new(names: &'a [String]) -> Self {
+        Self { names, seen: Vec::new(), cells: vec![Span::NULL; names.len()] }
+    }
+
+    /// Reads an object that lies in `text`, and says whether any member has a value.
+    pub fn read(&mut self, text: &[u8], object: &[u8]) -> serde_json::Result<bool> {
+        let (mut place, mut has_value) = (0, false);
+        self.cells.fill(Span::NULL);
+        members(object, |key, value| {
+            if self.seen.get(place).is_none_or(|(seen, _)| seen != key) {
+                let name = find_name(self.names, key).map(|found| &self.names[found]);
+                let columns =
+                    (0..self.names.len()).filter(|column| Some(&self.names[*column]) == name);
+                self.seen.resize_with(self.seen.len().max(place + 1), Default::default);
+                self.seen[place] = (key.to_owned(), columns.collect());
+            }
+            self.seen[place].1.iter().for_each(|column| self.cells[*column] = span_in(text, value));
+            has_value |= !matches!(value, "null" | "\"\"");
+            place += 1;
+        })?;
+        Ok(has_value)
+    }
+}
+
+/// The lines of a block that are not blank, with their numbers.
+pub(crate) fn lines(block: &Block) -> impl Iterator<Item = (u64, Span, &[u8])> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', &block.text).chain([block.text.len()]);
+    (block.first_line..).zip(ends).filter_map(move |(number, end)| {
+        let start = std::mem::replace(&mut start, end + 1);
+        let line = block.text[start..end].trim_ascii_end();
+        (!line.is_empty()).then(|| (number, Span::new(start, start + line.len()), line))
+    })
+}
+
+/// The cells of the members with these names. They are JSON: see [`unquote`].
+pub(crate) fn split(block: Block, names: &[String]) -> Cells {
+    let (mut cells, mut picker) = (Cells::new(names.len(), block.newlines + 1), Picker::new(names));
+    for (number, span, line) in lines(&block) {
+        match picker.read(&block.text, line) {
+            Ok(true) => cells.push(span, number, |column| picker.cells[column]),
+            Ok(false) => {}
+            Err(error) => {
+                let cause = error.to_string();
+                let cause = cause.split(" at line ").next().unwrap_or_default();
+                let remedy = match str::from_utf8(line) {
+                    Ok(_) => "Write one object on each line",
+                    Err(_) => "Save the file as UTF-8",
+                };
+                let problem =
+                    format!("{} is not a JSON object ({cause:.100}). {remedy}", excerpt(line));
+                cells.push_fault(span, number, problem);
+            }
+        }
+    }
+    cells.text = block.text;
+    cells
+}
+
+/// Turns the cells that are JSON strings into the text that they stand for, adding to `text` if
+/// need be. Returns the places of those with an escape that stands for no character.
+pub(crate) fn unquote(text: &mut Vec<u8>, cells: &mut [Span]) -> Vec<usize> {
+    let mut broken = Vec::new();
+    for (row, cell) in cells.iter_mut().enumerate() {
+        let Some(quoted @ [b'"', inner @ .., b'"']) = cell.of(text) else {
+            continue;
+        };
+        if !inner.contains(&b'\\') {
+            *cell = Span { start: cell.start + 1, end: cell.end - 1 };
+        } else if let Ok(value) = serde_json::from_slice::<String>(quoted) {
+            *cell = Span::append(text, value.as_bytes());
+        } else {
+            broken.push(row);
+        }
+    }
+    broken
+}

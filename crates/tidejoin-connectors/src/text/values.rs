@@ -1,0 +1,170 @@
+//! Reads a column of cells as its type. A cell that does not fit becomes a null and is reported.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, BinaryArray, ListArray, NullBufferBuilder, PrimitiveArray,
+    StringArray, StructArray,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{
+    DataType, Date32Type, FieldRef, Fields, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
+};
+use serde_json::value::RawValue;
+use tidejoin_operators::{Error, Result};
+
+use super::Span;
+use super::json::{self, Picker};
+use super::time::TimeSpelling;
+
+/// The reading of one column.
+pub(crate) struct Values<'a> {
+    pub text: &'a mut Vec<u8>,
+    pub spelling: &'a TimeSpelling,
+    /// The rows whose cells do not fit.
+    pub misfits: Vec<usize>,
+}
+
+/// A whole number, which may be written with a fraction of zeros.
+#[inline]
+fn integer<T: TryFrom<i64>>(text: &[u8]) -> Option<T> {
+    let (value, length) = lexical_core::parse_partial::<i64>(text).ok()?;
+    let is_whole = match &text[length..] {
+        [] => true,
+        [b'.', zeros @ ..] => zeros.iter().all(|digit| *digit == b'0'),
+        _ => false,
+    };
+    (is_whole && text[..length].last()?.is_ascii_digit()).then(|| value.try_into().ok())?
+}
+
+impl Values<'_> {
+    /// Reads cells that are JSON values.
+    pub fn read_json(&mut self, cells: &[Span], data_type: &DataType) -> Result<ArrayRef> {
+        let mut cells = cells.to_vec();
+        self.misfits.extend(json::unquote(self.text, &mut cells));
+        self.read(&cells, data_type)
+    }
+
+    /// Reads cells that are plain text. Nested values are written as JSON.
+    pub fn read(&mut self, cells: &[Span], data_type: &DataType) -> Result<ArrayRef> {
+        let spelling = self.spelling;
+        Ok(match data_type {
+            DataType::Utf8 => Arc::new(self.strings(cells, |bytes| Some(bytes))?),
+            DataType::Int8 => Arc::new(self.numbers::<Int8Type>(cells, integer)),
+            DataType::Int16 => Arc::new(self.numbers::<Int16Type>(cells, integer)),
+            DataType::Int32 => Arc::new(self.numbers::<Int32Type>(cells, integer)),
+            DataType::Int64 => Arc::new(self.numbers::<Int64Type>(cells, integer)),
+            DataType::Float64 => {
+                Arc::new(self.numbers::<Float64Type>(cells, |text| lexical_core::parse(text).ok()))
+            }
+            DataType::Date32 => Arc::new(self.numbers::<Date32Type>(cells, |text| {
+                spelling.parse(text)?.seconds.div_euclid(86_400).try_into().ok()
+            })),
+            DataType::Timestamp(unit, _) => {
+                let counts =
+                    self.numbers::<Int64Type>(cells, |text| spelling.parse(text)?.count(*unit));
+                cast(&counts, data_type).map_err(Error::failed)?
+            }
+            DataType::Struct(fields) => self.structs(cells, fields)?,
+            DataType::List(item) => self.lists(cells, item)?,
+            _ => {
+                let strings = self.strings(cells, |bytes| {
+                    Some(bytes.trim_ascii()).filter(|bytes| !bytes.is_empty())
+                })?;
+                self.cast(&strings, data_type)?
+            }
+        })
+    }
+
+    /// Casts, and counts each value that the cast turns into a null as a misfit.
+    pub fn cast(&mut self, array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
+        let values = cast(array, data_type).map_err(Error::failed)?;
+        if values.logical_null_count() > array.logical_null_count() {
+            let given = array.logical_nulls();
+            let was_given = |row: usize| given.as_ref().is_none_or(|given| given.is_valid(row));
+            self.misfits
+                .extend((0..array.len()).filter(|row| values.is_null(*row) && was_given(*row)));
+        }
+        Ok(values)
+    }
+
+    #[inline]
+    fn numbers<T: ArrowPrimitiveType>(
+        &mut self,
+        cells: &[Span],
+        parse: impl Fn(&[u8]) -> Option<T::Native>,
+    ) -> PrimitiveArray<T> {
+        let (text, mut nulls) = (&self.text[..], NullBufferBuilder::new(cells.len()));
+        let values = cells.iter().enumerate().map(|(row, cell)| {
+            let bytes = cell.of(text).unwrap_or_default().trim_ascii();
+            let value = if bytes.is_empty() { None } else { parse(bytes) };
+            if value.is_none() && !bytes.is_empty() {
+                self.misfits.push(row);
+            }
+            nulls.append(value.is_some());
+            value.unwrap_or_default()
+        });
+        PrimitiveArray::new(values.collect::<Vec<_>>().into(), nulls.finish())
+    }
+
+    fn strings(
+        &mut self,
+        cells: &[Span],
+        prepare: impl Fn(&[u8]) -> Option<&[u8]>,
+    ) -> Result<StringArray> {
+        let size = cells.iter().map(|cell| cell.end.saturating_sub(cell.start) as usize).sum();
+        let mut builder = arrow::array::BinaryBuilder::with_capacity(cells.len(), size);
+        cells.iter().for_each(|cell| builder.append_option(cell.of(self.text).and_then(&prepare)));
+        let bytes: BinaryArray = builder.finish();
+        StringArray::try_from_binary(bytes.clone()).or_else(|_| {
+            Ok(arrow::array::AsArray::as_string(&self.cast(&bytes, &DataType::Utf8)?).clone())
+        })
+    }
+
+    fn structs(&mut self, cells: &[Span], fields: &Fields) -> Result<ArrayRef> {
+        let names: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
+        let (mut picker, mut members) = (Picker::new(&names), vec![Vec::new(); names.len()]);
+        let mut nulls = NullBufferBuilder::new(cells.len());
+        for (row, cell) in cells.iter().enumerate() {
+            let is_object = cell.of(self.text).map(|object| picker.read(self.text, object).is_ok());
+            self.misfits.extend((is_object == Some(false)).then_some(row));
+            nulls.append(is_object == Some(true));
+            for (member, cell) in members.iter_mut().zip(&picker.cells) {
+                member.push(if is_object == Some(true) { *cell } else { Span::NULL });
+            }
+        }
+        let columns = fields
+            .iter()
+            .zip(&members)
+            .map(|(field, cells)| self.read_json(cells, field.data_type()));
+        let array =
+            StructArray::try_new(fields.clone(), columns.collect::<Result<_>>()?, nulls.finish());
+        Ok(Arc::new(array.map_err(Error::failed)?))
+    }
+
+    fn lists(&mut self, cells: &[Span], item: &FieldRef) -> Result<ArrayRef> {
+        let (mut items, mut owners, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
+        let mut nulls = NullBufferBuilder::new(cells.len());
+        for (row, cell) in cells.iter().enumerate() {
+            let list =
+                cell.of(self.text).map(|list| serde_json::from_slice::<Vec<&RawValue>>(list).ok());
+            self.misfits.extend(matches!(list, Some(None)).then_some(row));
+            nulls.append(matches!(list, Some(Some(_))));
+            let list = list.flatten().unwrap_or_default();
+            items.extend(list.iter().map(|value| json::span_in(self.text, value.get())));
+            owners.resize(items.len(), row);
+            lengths.push(list.len());
+        }
+        let known = self.misfits.len();
+        let values = self.read_json(&items, item.data_type())?;
+        self.misfits[known..].iter_mut().for_each(|misfit| *misfit = owners[*misfit]);
+        let array = ListArray::try_new(
+            Arc::clone(item),
+            OffsetBuffer::from_lengths(lengths),
+            values,
+            nulls.finish(),
+        );
+        Ok(Arc::new(array.map_err(Error::failed)?))
+    }
+}

@@ -1,0 +1,142 @@
+//! One side's stored rows and their index.
+//!
+//! A row is live until it is settled, or the other side's watermark is past its reach. Every live
+//! row is in the index, and every live row that must come out if unmatched is in the queue.
+
+use std::cell::RefCell;
+
+use super::buckets::Buckets;
+use super::ordered::Ordered;
+use super::{Probe, Visitor};
+use crate::store::{Log, RowId, TimeQueue};
+use crate::{EventTime, Keyed, Progress, Range, Result, Rows};
+
+enum Index {
+    Buckets(Buckets),
+    Ordered(Ordered),
+}
+
+pub(super) struct Held<R> {
+    pub log: Log<R>,
+    /// The other side's time less this side's, in a match.
+    pub range: Range,
+    pub other_watermark: EventTime,
+    pub has_key_bytes: bool,
+    preserved: bool,
+    /// In a cell because it remembers how far a paused search has come.
+    index: RefCell<Index>,
+    expiring: TimeQueue,
+}
+
+impl<R: Rows> Held<R> {
+    pub fn new(range: Range, preserved: bool) -> Self {
+        let index = match range.width() {
+            Some(width) => Index::Buckets(Buckets::new(width)),
+            None => Index::Ordered(Ordered::default()),
+        };
+        Self {
+            log: Log::new(),
+            range,
+            other_watermark: EventTime::START,
+            has_key_bytes: false,
+            preserved,
+            index: RefCell::new(index),
+            expiring: TimeQueue::default(),
+        }
+    }
+
+    /// Shows `visitor` the candidates for `probes` until it is full, and says whether that was all.
+    /// If not, the next call must have the same probes.
+    pub fn search(&self, probes: &[Probe], visitor: &mut impl Visitor) -> bool {
+        match &mut *self.index.borrow_mut() {
+            _ if self.log.len() == 0 => true,
+            Index::Buckets(index) => index.search(&self.log, probes, visitor),
+            Index::Ordered(index) => index.search(&self.log, probes, visitor),
+        }
+    }
+
+    pub fn store(&mut self, rows: Keyed<R>, matched: impl Fn(usize) -> bool) -> Result<()> {
+        self.has_key_bytes |= !rows.body.key_bytes.is_blank();
+        let times = rows.times.iter().enumerate();
+        let expiry: Vec<_> =
+            times.map(|(i, time)| rows.body.reach(i, *time, self.range).1).collect();
+        let ids = self.log.append(rows, |i, _| expiry[i])?;
+        let expiring = expiry.iter().copied().zip(ids.clone());
+        if self.preserved {
+            ids.clone().enumerate().for_each(|(i, id)| self.log.entry(id).matched.set(matched(i)));
+        }
+        match self.index.get_mut() {
+            Index::Buckets(index) => {
+                index.insert(&self.log, ids);
+                if self.preserved {
+                    self.expiring
+                        .extend(expiring.filter(|(_, id)| !self.log.entry(*id).matched.get()));
+                }
+            }
+            Index::Ordered(index) => {
+                expiring
+                    .clone()
+                    .for_each(|(until, id)| index.insert(self.log.entry(id), until, id));
+                self.expiring.extend(expiring);
+            }
+        }
+        Ok(())
+    }
+
+    /// Retires a batch of expired rows, and returns those that must come out unmatched.
+    pub fn expire(&mut self) -> (Vec<RowId>, Progress) {
+        let limit = self.log.batch_rows();
+        let expired = self.expiring.pop(self.other_watermark, limit);
+        let progress = if expired.len() == limit { Progress::Busy } else { Progress::Idle };
+        let mut unmatched = Vec::new();
+        for (until, id) in expired {
+            let entry = self.log.entry(id);
+            if let Index::Ordered(index) = self.index.get_mut() {
+                index.remove(entry, until, id);
+            }
+            if self.preserved && !entry.matched.get() && !entry.settled.get() {
+                unmatched.push(id);
+            }
+        }
+        (unmatched, progress)
+    }
+
+    /// Gives back the memory of expired rows. `expire` must have retired them all.
+    pub fn free(&mut self) -> Result<()> {
+        self.log.free(self.other_watermark);
+        if self.log.is_audit_due() && self.log.audit(self.live().count()) {
+            let survivors = self.survivors()?;
+            *self = Self {
+                other_watermark: self.other_watermark,
+                ..Self::new(self.range, self.preserved)
+            };
+            for (matched, rows) in survivors {
+                self.store(rows, |_| matched)?;
+            }
+            self.log.skip_audit();
+        }
+        Ok(())
+    }
+
+    fn live(&self) -> impl Iterator<Item = RowId> {
+        let by_row = self.range.width().is_none();
+        self.log.ids().filter(move |id| {
+            let entry = self.log.entry(*id);
+            let (_, until) = if by_row {
+                let (body, row) = self.log.body(*id);
+                body.reach(row, entry.time, self.range)
+            } else {
+                self.range.around(entry.time)
+            };
+            !entry.settled.get() && !self.other_watermark.is_past(until)
+        })
+    }
+
+    /// Copies of the live rows, in batches that either all have a match or all have none.
+    pub fn survivors(&self) -> Result<Vec<(bool, Keyed<R>)>> {
+        let (with, without): (Vec<_>, Vec<_>) =
+            self.live().partition(|id| self.preserved && self.log.entry(*id).matched.get());
+        let with = self.log.copy(&with)?.into_iter().map(|rows| (true, rows));
+        Ok(self.log.copy(&without)?.into_iter().map(|rows| (false, rows)).chain(with).collect())
+    }
+}

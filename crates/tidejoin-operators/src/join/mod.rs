@@ -1,0 +1,319 @@
+//! The interval join: inner, outer, semi and anti.
+//!
+//! An arriving row is compared with the other side's stored rows, and its matches come out at
+//! once. It is then stored until the other side's watermark is past the latest time that could
+//! match it; only then may it come out unmatched.
+
+mod buckets;
+mod held;
+mod ordered;
+#[cfg(test)]
+mod tests;
+
+use held::Held;
+
+use crate::rows::BATCH_BYTES;
+use crate::store::RowId;
+use crate::{
+    Batch, Combine, EventTime, Keyed, Operator, Output, Part, Picks, Progress, Range, Reach,
+    Result, Rows, Share, Side,
+};
+
+/// Which rows a join gives, as in SQL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The matching pairs.
+    Inner,
+    /// The pairs, and the left rows with no match.
+    Left,
+    /// The pairs, and the right rows with no match.
+    Right,
+    /// The pairs, and the rows of either side with no match.
+    Full,
+    /// Each left row with a match, once.
+    Semi,
+    /// Each left row with no match.
+    Anti,
+}
+
+impl Kind {
+    /// Whether the rows of `side` that match nothing come out.
+    pub fn preserves(self, side: Side) -> bool {
+        match side {
+            Side::Left => matches!(self, Self::Left | Self::Full | Self::Anti),
+            Side::Right => matches!(self, Self::Right | Self::Full),
+        }
+    }
+
+    /// Whether the output has the right side's columns.
+    pub fn gives_pairs(self) -> bool {
+        !matches!(self, Self::Semi | Self::Anti)
+    }
+
+    /// Whether one match is all that a row of `side` needs.
+    fn settles(self, side: Side) -> bool {
+        side == Side::Left && !self.gives_pairs()
+    }
+}
+
+/// What an arriving row looks for.
+#[derive(Clone, Copy)]
+struct Probe {
+    hash: u64,
+    time: EventTime,
+    reach: Reach,
+}
+
+/// Takes the candidates that an index finds.
+trait Visitor {
+    /// Whether the arriving row still needs candidates.
+    fn wants(&self, row: u32) -> bool;
+    /// Takes a stored row with the arriving row's hash and a time in its reach.
+    fn visit(&mut self, row: u32, id: RowId);
+    /// Whether the search should pause.
+    fn is_full(&self) -> bool;
+}
+
+/// A batch whose search of the other side is under way.
+struct Arrival<R> {
+    side: Side,
+    rows: Keyed<R>,
+    probes: Vec<Probe>,
+    matched: Vec<bool>,
+}
+
+/// One call's share of a search.
+struct Round<'a, R> {
+    kind: Kind,
+    side: Side,
+    rows: &'a Keyed<R>,
+    matched: &'a mut [bool],
+    other: &'a Held<R>,
+    /// Whether to decide each candidate as it is found, so that a settled row is not found again.
+    eager: bool,
+    limit: usize,
+    pairs: Vec<(u32, RowId)>,
+}
+
+impl<R: Rows> Round<'_, R> {
+    fn has_same_key(&self, row: u32, id: RowId) -> bool {
+        self.rows.body.key_bytes.get(row as usize) == self.other.log.key_bytes(id)
+    }
+
+    /// Records a match, and says whether it gives a row of output.
+    #[inline]
+    fn confirm(&mut self, row: u32, id: RowId) -> bool {
+        let arrived_first = !std::mem::replace(&mut self.matched[row as usize], true);
+        let stored = self.other.log.entry(id);
+        match (self.kind, self.side) {
+            (Kind::Semi | Kind::Anti, Side::Left) => arrived_first,
+            (Kind::Semi | Kind::Anti, Side::Right) => !stored.settled.replace(true),
+            _ => {
+                stored.matched.set(true);
+                true
+            }
+        }
+    }
+
+    fn picks(&self) -> [Picks<'_, R>; 2] {
+        let arriving = Picks::of(&self.rows.body.rows, self.pairs.iter().map(|(row, _)| *row));
+        let stored = self.other.log.pick(self.pairs.iter().map(|(_, id)| Some(*id)));
+        side_by_side(self.side, arriving, stored)
+    }
+
+    /// Cuts the candidates down to the matches that give output.
+    fn decide(&mut self, residual: Option<&mut Combine<R, Vec<bool>>>) -> Result<()> {
+        let mut pairs = std::mem::take(&mut self.pairs);
+        if self.other.has_key_bytes || !self.rows.body.key_bytes.is_blank() {
+            pairs.retain(|(row, id)| self.has_same_key(*row, *id));
+        }
+        if let Some(residual) = residual.filter(|_| !pairs.is_empty()) {
+            self.pairs = pairs;
+            let mut holds = residual(&self.picks())?.into_iter();
+            pairs = std::mem::take(&mut self.pairs);
+            pairs.retain(|_| holds.next() == Some(true));
+        }
+        if self.kind != Kind::Inner {
+            pairs.retain(|(row, id)| self.confirm(*row, *id));
+        }
+        self.pairs = pairs;
+        Ok(())
+    }
+}
+
+impl<R: Rows> Visitor for Round<'_, R> {
+    #[inline]
+    fn wants(&self, row: u32) -> bool {
+        !(self.kind.settles(self.side) && self.matched[row as usize])
+    }
+
+    #[inline]
+    fn visit(&mut self, row: u32, id: RowId) {
+        if !self.eager || (self.has_same_key(row, id) && self.confirm(row, id)) {
+            self.pairs.push((row, id));
+        }
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.pairs.len() >= self.limit
+    }
+}
+
+fn side_by_side<T>(side: Side, own: T, other: T) -> [T; 2] {
+    if side == Side::Left { [own, other] } else { [other, own] }
+}
+
+/// The join of one worker's keys. Input port 0 is the left side and 1 the right; both take
+/// [`Keyed`] rows.
+pub struct Join<R> {
+    kind: Kind,
+    residual: Option<Combine<R, Vec<bool>>>,
+    assemble: Combine<R, Batch>,
+    sides: [Held<R>; 2],
+    arrival: Option<Arrival<R>>,
+}
+
+impl<R: Rows> Join<R> {
+    /// A join of rows with equal keys whose right time less left time is in `range`, and for which
+    /// `residual` holds. `assemble` makes output of the left and the right picks.
+    pub fn new(
+        kind: Kind,
+        range: Range,
+        residual: Option<Combine<R, Vec<bool>>>,
+        assemble: Combine<R, Batch>,
+    ) -> Self {
+        let left = Held::new(range, kind.preserves(Side::Left));
+        let right = Held::new(range.reversed(), kind.preserves(Side::Right));
+        Self { kind, residual, assemble, sides: [left, right], arrival: None }
+    }
+
+    /// Searches on, and says whether the search is over.
+    fn search(&mut self, arrival: &mut Arrival<R>, out: &mut Output) -> Result<bool> {
+        let other = &self.sides[arrival.side.other()];
+        let row_bytes = arrival.rows.body.rows.bytes() / arrival.probes.len().max(1);
+        let mut round = Round {
+            kind: self.kind,
+            side: arrival.side,
+            rows: &arrival.rows,
+            matched: &mut arrival.matched,
+            other,
+            eager: !self.kind.gives_pairs() && self.residual.is_none(),
+            limit: other.log.batch_rows().min(BATCH_BYTES / row_bytes.max(1)).max(1),
+            pairs: Vec::new(),
+        };
+        let is_over = other.search(&arrival.probes, &mut round);
+        if !round.eager {
+            round.decide(self.residual.as_mut())?;
+        }
+        if self.kind != Kind::Anti && !round.pairs.is_empty() {
+            out.emit(0, (self.assemble)(&round.picks())?);
+        }
+        Ok(is_over)
+    }
+
+    /// Stores the rows that can still match, and emits those that are already final.
+    fn finish(&mut self, arrival: Arrival<R>, out: &mut Output) -> Result<()> {
+        let Arrival { side, rows, probes, matched } = arrival;
+        let (mut kept, mut unmatched) = (Vec::with_capacity(probes.len()), Vec::new());
+        for (row, (probe, matched)) in (0..).zip(probes.iter().zip(&matched)) {
+            let (earliest, latest) = probe.reach;
+            let is_over = earliest > latest || self.sides[side].other_watermark.is_past(latest);
+            let is_settled = *matched && self.kind.settles(side);
+            if !is_over && !is_settled {
+                kept.push(row);
+            } else if !matched && self.kind.preserves(side) {
+                unmatched.push(row);
+            }
+        }
+        pad(&mut self.assemble, side, Picks::of(&rows.body.rows, unmatched.into_iter()), out)?;
+        if kept.is_empty() {
+            return Ok(());
+        }
+        self.sides[side].store(rows.select(&kept)?, |i| matched[kept[i] as usize])
+    }
+}
+
+fn pad<R>(
+    assemble: &mut Combine<R, Batch>,
+    side: Side,
+    rows: Picks<'_, R>,
+    out: &mut Output,
+) -> Result<()> {
+    if !rows.rows.is_empty() {
+        let nulls = Picks::nulls(rows.rows.len());
+        out.emit(0, assemble(&side_by_side(side, rows, nulls))?);
+    }
+    Ok(())
+}
+
+impl<R: Rows> Operator for Join<R> {
+    fn push(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        let (side, rows) = (Side::BOTH[port], batch.into_keyed::<R>()?);
+        if rows.matchable {
+            let range = self.sides[side].range;
+            let probes = rows.hashes.iter().zip(&rows.times).enumerate();
+            let probes = probes.map(|(row, (&hash, &time))| Probe {
+                hash,
+                time,
+                reach: rows.body.reach(row, time, range),
+            });
+            let (probes, matched) = (probes.collect(), vec![false; rows.count()]);
+            self.arrival = Some(Arrival { side, rows, probes, matched });
+        } else if self.kind.preserves(side) {
+            pad(&mut self.assemble, side, Picks::of(&rows.body.rows, 0..rows.count() as u32), out)?;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, watermarks: &[EventTime]) {
+        for side in Side::BOTH {
+            self.sides[side].other_watermark = watermarks[side.other() as usize];
+        }
+    }
+
+    fn work(&mut self, out: &mut Output) -> Result<Progress> {
+        if let Some(mut arrival) = self.arrival.take() {
+            if !self.search(&mut arrival, out)? {
+                self.arrival = Some(arrival);
+                return Ok(Progress::Busy);
+            }
+            self.finish(arrival, out)?;
+        }
+        for side in Side::BOTH {
+            let held = &mut self.sides[side];
+            let (unmatched, progress) = held.expire();
+            pad(&mut self.assemble, side, held.log.pick(unmatched.into_iter().map(Some)), out)?;
+            if progress == Progress::Busy {
+                return Ok(progress);
+            }
+            held.free()?;
+        }
+        Ok(Progress::Idle)
+    }
+
+    /// Slots 0 and 1 are the left rows without and with a match so far; 2 and 3 the right.
+    fn snapshot(&mut self) -> Result<Vec<Part>> {
+        let mut parts = Vec::new();
+        for side in Side::BOTH {
+            for (matched, rows) in self.sides[side].survivors()? {
+                let slot = 2 * side as usize + usize::from(matched);
+                parts.push(Part { slot, rows: Batch::keyed(rows) });
+            }
+        }
+        Ok(parts)
+    }
+
+    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
+        self.advance(watermarks);
+        for Part { slot, rows } in parts {
+            let side = if slot < 2 { Side::Left } else { Side::Right };
+            self.sides[side].store(Keyed::restored(rows, share)?, |_| slot % 2 == 1)?;
+        }
+        Ok(())
+    }
+
+    fn rows_held(&self) -> usize {
+        self.sides.iter().map(|side| side.log.len()).sum()
+    }
+}

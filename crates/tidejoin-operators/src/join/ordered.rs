@@ -1,0 +1,95 @@
+//! The index for a range that is open or depends on the row: a tree on (key, class, time).
+//!
+//! A row's class is the power of two that covers the way from its time to the end of its reach.
+//! Within a class, only rows that near to a probe's time can still reach it, so a search passes
+//! over few rows that it does not want, however many are stored.
+
+use std::collections::BTreeSet;
+
+use super::{Probe, Visitor};
+use crate::store::{Entry, Log, RowId};
+use crate::{EventTime, Rows};
+
+type Place = (u64, u32, EventTime, RowId);
+
+#[derive(Default)]
+pub(super) struct Ordered {
+    rows: BTreeSet<Place>,
+    next_probe: usize,
+    /// Where the search for the next probe was paused.
+    paused: Option<Place>,
+}
+
+fn place(entry: &Entry, until: EventTime, id: RowId) -> Place {
+    let extent = if until == EventTime::END {
+        u64::MAX
+    } else {
+        until.max(entry.time).0.abs_diff(entry.time.0)
+    };
+    (entry.hash, u64::BITS - extent.leading_zeros(), entry.time, id)
+}
+
+impl Ordered {
+    pub fn insert(&mut self, entry: &Entry, until: EventTime, id: RowId) {
+        self.rows.insert(place(entry, until, id));
+    }
+
+    pub fn remove(&mut self, entry: &Entry, until: EventTime, id: RowId) {
+        self.rows.remove(&place(entry, until, id));
+    }
+
+    pub fn search<R: Rows>(
+        &mut self,
+        log: &Log<R>,
+        probes: &[Probe],
+        visitor: &mut impl Visitor,
+    ) -> bool {
+        let mut settled = Vec::new();
+        while let Some(probe) = probes.get(self.next_probe) {
+            let from = self.paused.unwrap_or((probe.hash, 0, EventTime::START, 0));
+            self.paused = self.walk(log, probe, from, visitor, &mut settled);
+            for place in settled.drain(..) {
+                self.rows.remove(&place);
+            }
+            if self.paused.is_some() {
+                return false;
+            }
+            self.next_probe += 1;
+        }
+        self.next_probe = 0;
+        true
+    }
+
+    /// Visits one probe's candidates, and returns where to go on if the visitor fills up.
+    fn walk<R: Rows>(
+        &self,
+        log: &Log<R>,
+        probe: &Probe,
+        from: Place,
+        visitor: &mut impl Visitor,
+        settled: &mut Vec<Place>,
+    ) -> Option<Place> {
+        let row = self.next_probe as u32;
+        let mut rows = self.rows.range(from..);
+        while let Some(&place @ (hash, class, time, id)) = rows.next() {
+            if hash != probe.hash || !visitor.wants(row) {
+                break;
+            }
+            let extent = 1u64.checked_shl(class).unwrap_or(u64::MAX);
+            let earliest =
+                probe.reach.0.max(EventTime(probe.time.0.saturating_sub_unsigned(extent)));
+            if time < earliest {
+                rows = self.rows.range((hash, class, earliest, 0)..);
+            } else if time > probe.reach.1 {
+                rows = self.rows.range((hash, class + 1, EventTime::START, 0)..);
+            } else if visitor.is_full() {
+                return Some(place);
+            } else if log.entry(id).settled.get() {
+                settled.push(place);
+            } else {
+                visitor.visit(row, id);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,95 @@
+//! Keys, their hashes, and which worker has them.
+//!
+//! Stored state is laid out by these functions, so none of them may ever change its results.
+
+use crate::Ragged;
+
+/// One of the fixed parts into which keys fall. A worker has whole groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeyGroup(u16);
+
+impl KeyGroup {
+    /// The number of groups, and so the most workers that can share a join.
+    pub const COUNT: usize = 1_024;
+
+    /// The group of a key's hash. Hash tables use the bits on either side of these.
+    #[inline]
+    pub fn of(hash: u64) -> Self {
+        Self((hash >> 40) as u16 % Self::COUNT as u16)
+    }
+
+    /// Which of `workers` has this group.
+    #[inline]
+    pub fn worker(self, workers: usize) -> usize {
+        usize::from(self.0) * workers / Self::COUNT
+    }
+}
+
+/// The key groups of one worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    /// This worker's index.
+    pub worker: usize,
+    /// The number of workers.
+    pub workers: usize,
+}
+
+impl Share {
+    /// Whether the key with this hash is this worker's.
+    pub fn has(self, hash: u64) -> bool {
+        KeyGroup::of(hash).worker(self.workers) == self.worker
+    }
+}
+
+/// The finaliser of SplitMix64. No two words give the same hash.
+#[inline]
+pub(crate) fn mix(word: u64) -> u64 {
+    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ (word >> 31)
+}
+
+/// The key of each row in a batch. Two keys are equal if both their hashes and their bytes are.
+///
+/// A key that fits in a word is told from all others by its hash, so its bytes are not kept.
+#[derive(Clone, Debug, Default)]
+pub struct Keys {
+    pub(crate) hashes: Vec<u64>,
+    pub(crate) bytes: Ragged<u8>,
+}
+
+impl Keys {
+    /// Keys of one word each. They are comparable only with others made this way.
+    pub fn of_words(words: impl Iterator<Item = u64>) -> Self {
+        let hashes: Vec<_> = words.map(mix).collect();
+        Self { bytes: Ragged::empty(hashes.len()), hashes }
+    }
+
+    /// Adds a key, given in an encoding in which equal keys have equal bytes.
+    #[inline]
+    pub fn push(&mut self, key: &[u8]) {
+        if key.len() < 8 {
+            let word = key.iter().fold(1, |word, byte| word << 8 | u64::from(*byte));
+            self.hashes.push(mix(word));
+            self.bytes.push(&[]);
+        } else {
+            self.hashes.push(xxhash_rust::xxh3::xxh3_64(key));
+            self.bytes.push(key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hashes_and_groups_are_pinned() {
+        let mut keys = Keys::of_words([7].into_iter());
+        keys.push(b"JFK");
+        keys.push(b"a longer key");
+        let groups: Vec<_> = keys.hashes.iter().map(|hash| KeyGroup::of(*hash).0).collect();
+        assert_eq!(keys.hashes, [1346066267577507604, 4363642951368805784, 5489247971807720547]);
+        assert_eq!(groups, [560, 710, 441]);
+    }
+}

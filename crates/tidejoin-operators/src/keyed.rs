@@ -1,0 +1,182 @@
+//! Rows made ready for a keyed operator: each with its key, its time and its place in the input.
+
+use crate::{Batch, EventTime, KeyGroup, Keys, Ragged, Range, Result, Rows, Share};
+
+/// The earliest and the latest time, on the other side, that a row can match.
+pub type Reach = (EventTime, EventTime);
+
+/// What is stored of a batch, apart from the hashes and times that an index holds.
+#[derive(Clone)]
+pub(crate) struct Body<R> {
+    pub rows: R,
+    pub key_bytes: Ragged<u8>,
+    pub positions: Ragged<u64>,
+    /// The two ends of each row's [`Reach`], where its own columns limit it.
+    pub limits: Ragged<i64>,
+}
+
+impl<R> Body<R> {
+    /// The reach of the row at `row`, whose time is `time`, in a join over `range`.
+    #[inline]
+    pub fn reach(&self, row: usize, time: EventTime, range: Range) -> Reach {
+        let (low, high) = range.around(time);
+        match self.limits.get(row) {
+            [earliest, latest] => (low.max(EventTime(*earliest)), high.min(EventTime(*latest))),
+            _ => (low, high),
+        }
+    }
+}
+
+impl<R: Rows> Body<R> {
+    pub fn take(&self, rows: &[u32]) -> Result<Self> {
+        Ok(Self {
+            rows: self.rows.take(rows)?,
+            key_bytes: self.key_bytes.take(rows)?,
+            positions: self.positions.take(rows)?,
+            limits: self.limits.take(rows)?,
+        })
+    }
+
+    pub fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
+        fn field<R, F: Rows>(
+            parts: &[&Body<R>],
+            rows: &[(usize, usize)],
+            get: fn(&Body<R>) -> &F,
+        ) -> Result<F> {
+            F::gather(&parts.iter().map(|part| get(part)).collect::<Vec<_>>(), rows)
+        }
+        Ok(Self {
+            rows: field(parts, rows, |part| &part.rows)?,
+            key_bytes: field(parts, rows, |part| &part.key_bytes)?,
+            positions: field(parts, rows, |part| &part.positions)?,
+            limits: field(parts, rows, |part| &part.limits)?,
+        })
+    }
+
+    pub fn split_off(&mut self, at: usize) -> Self {
+        Self {
+            rows: self.rows.split_off(at),
+            key_bytes: self.key_bytes.split_off(at),
+            positions: self.positions.split_off(at),
+            limits: self.limits.split_off(at),
+        }
+    }
+
+    pub fn concat(parts: impl Iterator<Item = Self>) -> Result<Self> {
+        let fields = parts.map(|part| (part.rows, part.key_bytes, part.positions, part.limits));
+        let (rows, key_bytes, positions, limits) = fields.collect();
+        Ok(Self {
+            rows: R::concat(rows)?,
+            key_bytes: Rows::concat(key_bytes)?,
+            positions: Rows::concat(positions)?,
+            limits: Rows::concat(limits)?,
+        })
+    }
+}
+
+/// The input of a keyed operator. As a [`Batch`], it can be exchanged by key group.
+#[derive(Clone)]
+pub struct Keyed<R> {
+    pub(crate) hashes: Vec<u64>,
+    pub(crate) times: Vec<EventTime>,
+    pub(crate) body: Body<R>,
+    pub(crate) matchable: bool,
+}
+
+impl<R: Rows> Keyed<R> {
+    /// Rows with a key and a time each.
+    pub fn new(rows: R, keys: Keys, times: Vec<EventTime>) -> Self {
+        let (positions, limits) = (Ragged::empty(times.len()), Ragged::empty(times.len()));
+        let body = Body { rows, key_bytes: keys.bytes, positions, limits };
+        Self { hashes: keys.hashes, times, body, matchable: true }
+    }
+
+    /// Rows that are known to match nothing, such as those with a null key. They stay on the
+    /// worker that has them, and are never stored.
+    pub fn unmatchable(rows: R) -> Self {
+        let count = rows.count();
+        let keys = Keys::of_words(std::iter::repeat_n(0, count));
+        Self { matchable: false, ..Self::new(rows, keys, vec![EventTime::START; count]) }
+    }
+
+    /// Adds each row's position in the input. Of rows with equal times, the lesser comes first.
+    #[must_use]
+    pub fn with_positions(mut self, positions: Ragged<u64>) -> Self {
+        self.body.positions = positions;
+        self
+    }
+
+    /// Narrows each row's reach, beyond what its time does.
+    #[must_use]
+    pub fn with_limits(mut self, limits: &[Reach]) -> Self {
+        self.body.limits = Ragged::empty(0);
+        limits.iter().for_each(|(low, high)| self.body.limits.push(&[low.0, high.0]));
+        self
+    }
+
+    /// The same keys and times on other rows.
+    pub fn map_rows<S>(self, change: impl FnOnce(R) -> S) -> Keyed<S> {
+        let Body { rows, key_bytes, positions, limits } = self.body;
+        let body = Body { rows: change(rows), key_bytes, positions, limits };
+        Keyed { hashes: self.hashes, times: self.times, body, matchable: self.matchable }
+    }
+
+    /// The rows alone.
+    pub fn into_rows(self) -> R {
+        self.body.rows
+    }
+
+    /// Only the rows at the given places, which must be in ascending order.
+    pub fn select(self, rows: &[u32]) -> Result<Self> {
+        if rows.len() == self.count() { Ok(self) } else { self.take(rows) }
+    }
+
+    /// The rows of `batch` that belong to `share`.
+    pub fn restored(batch: Batch, share: Share) -> Result<Self> {
+        let all: Self = batch.into_keyed()?;
+        let own: Vec<_> = (0..).zip(&all.hashes).filter(|(_, hash)| share.has(**hash)).collect();
+        let own: Vec<_> = own.into_iter().map(|(row, _)| row).collect();
+        all.select(&own)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.times.len()
+    }
+
+    fn take(&self, rows: &[u32]) -> Result<Self> {
+        let times = rows.iter().map(|row| self.times[*row as usize]).collect();
+        let (hashes, body) = (self.hashes.take(rows)?, self.body.take(rows)?);
+        Ok(Self { hashes, times, body, matchable: self.matchable })
+    }
+
+    /// The rows for each worker that gets any.
+    pub(crate) fn exchange(self, from: Share) -> Result<Vec<(usize, Self)>> {
+        if from.workers == 1 || !self.matchable {
+            return Ok(vec![(from.worker, self)]);
+        }
+        let room = self.count() * 5 / 4 / from.workers;
+        let mut rows: Vec<_> = (0..from.workers).map(|_| Vec::with_capacity(room)).collect();
+        for (row, hash) in (0..).zip(&self.hashes) {
+            rows[KeyGroup::of(*hash).worker(from.workers)].push(row);
+        }
+        if let Some(worker) = rows.iter().position(|rows| rows.len() == self.count()) {
+            return Ok(vec![(worker, self)]);
+        }
+        let shares = rows.iter().enumerate().filter(|(_, rows)| !rows.is_empty());
+        shares.map(|(worker, rows)| Ok((worker, self.take(rows)?))).collect()
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
+        let times: Vec<_> = self.times.iter().map(|time| time.0).collect();
+        let Body { rows, key_bytes, positions, limits } = &self.body;
+        crate::encode(&(&self.hashes, times, self.matchable, key_bytes, positions, limits), out)?;
+        rows.encode(out)
+    }
+
+    pub(crate) fn decode(bytes: &mut &[u8]) -> Result<Self> {
+        let (hashes, times, matchable, key_bytes, positions, limits): (_, Vec<i64>, _, _, _, _) =
+            crate::decode(bytes)?;
+        let body = Body { rows: R::decode(bytes)?, key_bytes, positions, limits };
+        Ok(Self { hashes, times: times.into_iter().map(EventTime).collect(), body, matchable })
+    }
+}

@@ -1,0 +1,27 @@
+//! The state machines of tidejoin, and the one contract that they all keep: [`Operator`].
+//!
+//! Nothing here has a thread, a clock or a file, so a seed replays any run. This crate is internal
+//! to tidejoin and has no stable API.
+
+mod batch;
+mod error;
+pub mod interval;
+pub mod join;
+mod key;
+mod keyed;
+mod operator;
+mod prefetch;
+mod ragged;
+mod rows;
+mod store;
+#[cfg(test)]
+mod testing;
+
+pub use batch::Batch;
+pub use error::{Error, ErrorKind, Result};
+pub use key::{KeyGroup, Keys, Share};
+pub use keyed::{Keyed, Reach};
+pub use operator::{Operator, Output, Part, Progress, Stateless};
+pub use ragged::Ragged;
+pub use rows::{Combine, Data, Picks, Rows, decode, encode};
+pub use tidejoin_bounds::{EventTime, Range, Side};

@@ -1,0 +1,86 @@
+//! The operator contract: rows in, watermarks advanced, snapshot, restore.
+//!
+//! After each `push` and each `advance`, the driver calls `work` until it reports
+//! [`Progress::Idle`], and calls nothing else meanwhile. Only then does it let the watermarks pass
+//! downstream. So an operator may take as many calls as it needs, and must keep each one short.
+
+use crate::{Batch, EventTime, Result, Share};
+
+/// Whether an operator has more to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Everything that follows from its rows and watermarks has been emitted.
+    Idle,
+    /// It must be called again.
+    Busy,
+}
+
+/// What one call emitted, in order.
+#[derive(Default)]
+pub struct Output(Vec<(usize, Batch)>);
+
+impl Output {
+    /// Sends a batch out of `port`. An empty one is dropped.
+    pub fn emit(&mut self, port: usize, batch: Batch) {
+        if batch.count() > 0 {
+            self.0.push((port, batch));
+        }
+    }
+
+    /// Takes the batches, each with its port.
+    pub fn drain(&mut self) -> impl Iterator<Item = (usize, Batch)> {
+        self.0.drain(..)
+    }
+}
+
+/// A piece of an operator's state.
+#[derive(Clone)]
+pub struct Part {
+    /// What the rows are to the operator, in its own numbering.
+    pub slot: usize,
+    /// The rows. Keyed rows can be restored on any number of workers.
+    pub rows: Batch,
+}
+
+/// A step of a dataflow, on one worker.
+pub trait Operator {
+    /// Takes rows at input `port`. None of them is behind that port's watermark.
+    fn push(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()>;
+
+    /// Takes the watermark of every input port, when any has moved.
+    fn advance(&mut self, _watermarks: &[EventTime]) {}
+
+    /// Does a bounded part of the work that is waiting.
+    fn work(&mut self, _out: &mut Output) -> Result<Progress> {
+        Ok(Progress::Idle)
+    }
+
+    /// The state at the end of an epoch.
+    fn snapshot(&mut self) -> Result<Vec<Part>>;
+
+    /// Gives a new operator the watermarks and the parts that all workers had at the end of an
+    /// epoch. It keeps the keys in `share`.
+    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()>;
+
+    /// The number of rows in its state.
+    fn rows_held(&self) -> usize {
+        0
+    }
+}
+
+/// An operator that is a function of each batch.
+pub struct Stateless<F>(pub F);
+
+impl<F: FnMut(Batch, &mut Output) -> Result<()>> Operator for Stateless<F> {
+    fn push(&mut self, _port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        (self.0)(batch, out)
+    }
+
+    fn snapshot(&mut self) -> Result<Vec<Part>> {
+        Ok(Vec::new())
+    }
+
+    fn restore(&mut self, _: &[EventTime], _: Vec<Part>, _: Share) -> Result<()> {
+        Ok(())
+    }
+}

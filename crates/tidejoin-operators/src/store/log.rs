@@ -1,0 +1,217 @@
+//! The rows of one input, in the order of their arrival.
+//!
+//! A row keeps its id for as long as the log lives. Rows are freed a page at a time, from the
+//! front, once all in the page have expired. One long-lived row can pin every page behind it, so
+//! the owner audits the log now and then, and moves the survivors to a new one if they are few.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops;
+
+use crate::keyed::Body;
+use crate::rows::{BATCH_BYTES, BATCH_ROWS};
+use crate::{EventTime, Keyed, Picks, Result, Rows};
+
+const PAGE_ROWS: u64 = if cfg!(test) { 4 } else { 4_096 };
+/// A log smaller than this is not worth an audit.
+const AUDIT_ROWS: usize = 4 * PAGE_ROWS as usize;
+/// Ids start just short of where their low half wraps, so that every sizeable run crosses it.
+const FIRST_ID: RowId = (1 << 32) - 4 * PAGE_ROWS;
+
+/// A row's place in a log.
+pub type RowId = u64;
+
+/// What an index needs of a row.
+pub(crate) struct Entry {
+    pub hash: u64,
+    pub time: EventTime,
+    /// How far back the next row of its hash chain is, or 0.
+    pub link: Cell<u32>,
+    pub matched: Cell<bool>,
+    /// The row has given all its output, and waits only to be freed.
+    pub settled: Cell<bool>,
+}
+
+struct Page<R> {
+    entries: Vec<Entry>,
+    /// Batches with the place of their first row. They are merged when the page fills.
+    pieces: Vec<(usize, Body<R>)>,
+    expiry: EventTime,
+}
+
+pub(crate) struct Log<R> {
+    pages: VecDeque<Page<R>>,
+    ids: ops::Range<RowId>,
+    next_audit: RowId,
+    widest_row: usize,
+    /// Scratch space of `locate`: for each page, which part it is. All `None` between calls.
+    part_of_page: RefCell<Vec<Option<usize>>>,
+}
+
+impl<R: Rows> Log<R> {
+    pub fn new() -> Self {
+        Self {
+            pages: VecDeque::new(),
+            ids: FIRST_ID..FIRST_ID,
+            next_audit: FIRST_ID + AUDIT_ROWS as u64,
+            widest_row: 1,
+            part_of_page: RefCell::default(),
+        }
+    }
+
+    /// The ids of the rows not yet freed.
+    #[inline]
+    pub fn ids(&self) -> ops::Range<RowId> {
+        self.ids.clone()
+    }
+
+    pub fn len(&self) -> usize {
+        (self.ids.end - self.ids.start) as usize
+    }
+
+    /// How many of these rows may go into one batch.
+    pub fn batch_rows(&self) -> usize {
+        (BATCH_BYTES / self.widest_row).clamp(1, BATCH_ROWS)
+    }
+
+    #[inline]
+    fn place(&self, id: RowId) -> (usize, usize) {
+        ((id / PAGE_ROWS - self.ids.start / PAGE_ROWS) as usize, (id % PAGE_ROWS) as usize)
+    }
+
+    #[inline]
+    pub fn entry(&self, id: RowId) -> &Entry {
+        let (page, row) = self.place(id);
+        &self.pages[page].entries[row]
+    }
+
+    /// The batch that holds a row, and the row's place in it.
+    #[inline]
+    pub fn body(&self, id: RowId) -> (&Body<R>, usize) {
+        let (page, row) = self.place(id);
+        let pieces = &self.pages[page].pieces;
+        let (first, body) = &pieces[pieces.partition_point(|(first, _)| *first <= row) - 1];
+        (body, row - first)
+    }
+
+    #[inline]
+    pub fn key_bytes(&self, id: RowId) -> &[u8] {
+        let (body, row) = self.body(id);
+        body.key_bytes.get(row)
+    }
+
+    /// Adds rows, given the time that a watermark must pass before each can be freed.
+    pub fn append(
+        &mut self,
+        batch: Keyed<R>,
+        expiry: impl Fn(usize, EventTime) -> EventTime,
+    ) -> Result<ops::Range<RowId>> {
+        let Keyed { hashes, times, body: mut rest, .. } = batch;
+        self.widest_row = self.widest_row.max(rest.rows.bytes() / times.len().max(1));
+        let (first_id, mut start) = (self.ids.end, 0);
+        while start < times.len() {
+            let filled = (self.ids.end % PAGE_ROWS) as usize;
+            let end = times.len().min(start + PAGE_ROWS as usize - filled);
+            let after = rest.split_off(end - start);
+            let mut page = self.pages.pop_back_if(|_| filled > 0).unwrap_or_else(|| Page {
+                entries: Vec::with_capacity(PAGE_ROWS as usize),
+                pieces: Vec::new(),
+                expiry: EventTime::START,
+            });
+            page.pieces.push((filled, std::mem::replace(&mut rest, after)));
+            page.expiry = (start..end).map(|i| expiry(i, times[i])).fold(page.expiry, Ord::max);
+            page.entries.extend((start..end).map(|i| Entry {
+                hash: hashes[i],
+                time: times[i],
+                link: Cell::new(0),
+                matched: Cell::new(false),
+                settled: Cell::new(false),
+            }));
+            let is_full = page.entries.len() == PAGE_ROWS as usize;
+            if is_full && page.pieces.len() > 1 && self.batch_rows() >= PAGE_ROWS as usize {
+                let merged = Body::concat(page.pieces.drain(..).map(|(_, piece)| piece))?;
+                page.pieces = vec![(0, merged)];
+            }
+            self.pages.push_back(page);
+            self.ids.end += (end - start) as u64;
+            start = end;
+        }
+        Ok(first_id..self.ids.end)
+    }
+
+    /// Frees the pages at the front whose rows have all expired.
+    pub fn free(&mut self, watermark: EventTime) {
+        while self.pages.pop_front_if(|page| watermark.is_past(page.expiry)).is_some() {
+            self.ids.start += PAGE_ROWS;
+            self.ids.end = self.ids.end.max(self.ids.start);
+        }
+    }
+
+    /// Whether enough rows have come since the last audit to pay for another.
+    pub fn is_audit_due(&self) -> bool {
+        self.ids.end >= self.next_audit
+    }
+
+    /// Records that `live` rows are still needed, and says whether to move them to a new log.
+    pub fn audit(&mut self, live: usize) -> bool {
+        self.next_audit = self.ids.end + live.max(AUDIT_ROWS) as u64;
+        self.len() > live + live * 3 / 4 + AUDIT_ROWS
+    }
+
+    fn locate(&self, ids: impl Iterator<Item = Option<RowId>>) -> Picks<'_, Body<R>> {
+        let mut part_of_page = self.part_of_page.borrow_mut();
+        part_of_page.resize(self.pages.len(), None);
+        let mut parts: Vec<&Body<R>> = Vec::new();
+        let (mut touched, mut has_nulls) = (Vec::new(), false);
+        let mut find = |id| {
+            let (page, row) = self.place(id);
+            let pieces = &self.pages[page].pieces;
+            if pieces.len() > 1 {
+                let (body, row) = self.body(id);
+                // A page in many pieces is the newest, so rows from it are few or in runs.
+                let recent = parts.len().saturating_sub(64);
+                let known = parts[recent..].iter().rposition(|part| std::ptr::eq(*part, body));
+                let part = known.map_or(parts.len(), |at| recent + at);
+                parts.extend(known.is_none().then_some(body));
+                return (part, row);
+            }
+            let part = *part_of_page[page].get_or_insert_with(|| {
+                touched.push(page);
+                parts.push(&pieces[0].1);
+                parts.len() - 1
+            });
+            (part, row)
+        };
+        let mut rows: Vec<_> = ids
+            .inspect(|id| has_nulls |= id.is_none())
+            .map(|id| id.map_or((usize::MAX, 0), &mut find))
+            .collect();
+        if has_nulls {
+            rows.iter_mut().for_each(|(part, _)| *part = parts.len().min(*part));
+        }
+        touched.into_iter().for_each(|page| part_of_page[page] = None);
+        Picks { parts, rows }
+    }
+
+    /// The rows with these ids, and nulls for the `None`s.
+    pub fn pick(&self, ids: impl Iterator<Item = Option<RowId>>) -> Picks<'_, R> {
+        let Picks { parts, rows } = self.locate(ids);
+        Picks { parts: parts.into_iter().map(|body| &body.rows).collect(), rows }
+    }
+
+    /// Copies the rows with these ids, in their order.
+    pub fn copy(&self, ids: &[RowId]) -> Result<Vec<Keyed<R>>> {
+        let batches = ids.chunks(self.batch_rows().min(PAGE_ROWS as usize)).map(|ids| {
+            let Picks { parts, rows } = self.locate(ids.iter().copied().map(Some));
+            let entries = ids.iter().map(|id| self.entry(*id));
+            let (hashes, times) = entries.map(|entry| (entry.hash, entry.time)).unzip();
+            Ok(Keyed { hashes, times, body: Body::gather(&parts, &rows)?, matchable: true })
+        });
+        batches.collect()
+    }
+
+    /// Puts off the first audit of a log that was just filled with live rows.
+    pub fn skip_audit(&mut self) {
+        self.audit(self.len());
+    }
+}

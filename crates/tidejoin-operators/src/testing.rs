@@ -1,0 +1,173 @@
+//! Seeded inputs, and a driver that deals them to several copies of an operator.
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Batch, Combine, EventTime, Keyed, Keys, Operator, Output, Part, Progress, Ragged, Reach, Share,
+};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub id: u64,
+    pub key: Option<u8>,
+    pub time: i64,
+    pub value: i64,
+}
+
+/// The reach that a row's own columns give it.
+pub type Limit = fn(&Event) -> Reach;
+
+/// The ids in a row of output.
+pub type Ids = Vec<Option<u64>>;
+
+pub fn ids() -> Combine<Vec<Event>, Batch> {
+    Box::new(|inputs| {
+        let row =
+            |i| inputs.iter().map(|picks| picks.get(i).map(|(rows, at)| rows[at].id)).collect();
+        Ok(Batch::new((0..inputs[0].rows.len()).map(row).collect::<Vec<Ids>>()))
+    })
+}
+
+/// Events in arrival order, with ties, nulls, disorder and a few far in the future.
+pub fn events(rng: &mut Rng, keys: u8) -> Vec<Event> {
+    let (count, disorder) = (rng.i64(0..120), rng.i64(1..12));
+    let mut ids: Vec<_> = (0..count as u64).collect();
+    rng.shuffle(&mut ids);
+    let event = |(i, id): (i64, u64)| Event {
+        id,
+        key: (rng.u8(..20) > 0).then(|| rng.u8(..keys)),
+        time: i * 80 / count - 30 - rng.i64(0..disorder) + if rng.u8(..30) == 0 { 500 } else { 0 },
+        value: rng.i64(0..10),
+    };
+    (0..).zip(ids).map(event).collect()
+}
+
+/// Keys of which some are short, and the rest long and with hashes that collide.
+pub fn keyed(events: &[Event], limit: Option<Limit>) -> [Batch; 2] {
+    let (events, keyless): (Vec<Event>, Vec<_>) =
+        events.iter().partition(|event| event.key.is_some());
+    let (mut keys, mut positions) = (Keys::default(), Ragged::empty(0));
+    for (row, event) in events.iter().enumerate() {
+        let key = event.key.unwrap_or_default();
+        keys.push(&[key; 9][..if key % 2 == 0 { 1 } else { 9 }]);
+        keys.hashes[row] = crate::key::mix(u64::from(key / 4 * 4 + key % 2));
+        if key % 4 == 2 {
+            keys.hashes[row] += 1;
+        }
+        positions.push(&[event.id]);
+    }
+    let times = events.iter().map(|event| EventTime(event.time)).collect();
+    let mut rows = Keyed::new(events.clone(), keys, times).with_positions(positions);
+    if let Some(limit) = limit {
+        rows = rows.with_limits(&events.iter().map(limit).collect::<Vec<_>>());
+    }
+    [Batch::keyed(rows), Batch::keyed(Keyed::unmatchable(keyless))]
+}
+
+pub struct Cluster<'a> {
+    build: &'a dyn Fn() -> Box<dyn Operator>,
+    workers: Vec<Box<dyn Operator>>,
+    pub watermarks: Vec<EventTime>,
+    pub output: Vec<Ids>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(build: &'a dyn Fn() -> Box<dyn Operator>, inputs: usize) -> Self {
+        let watermarks = vec![EventTime::START; inputs];
+        Self { build, workers: vec![build()], watermarks, output: Vec::new() }
+    }
+
+    fn settle(&mut self, worker: usize, mut out: Output) {
+        let mut progress = Progress::Busy;
+        while progress == Progress::Busy {
+            progress = self.workers[worker].work(&mut out).unwrap();
+        }
+        for (_, batch) in out.drain() {
+            self.output.extend(batch.into_rows::<Vec<Ids>>().unwrap());
+        }
+    }
+
+    pub fn push(&mut self, port: usize, batches: [Batch; 2]) {
+        let from = Share { worker: 0, workers: self.workers.len() };
+        for (worker, batch) in batches.into_iter().flat_map(|batch| batch.exchange(from).unwrap()) {
+            let mut out = Output::default();
+            self.workers[worker].push(port, batch, &mut out).unwrap();
+            self.settle(worker, out);
+        }
+    }
+
+    pub fn advance(&mut self, port: usize, watermark: EventTime) {
+        self.watermarks[port] = watermark;
+        for worker in 0..self.workers.len() {
+            self.workers[worker].advance(&self.watermarks);
+            self.settle(worker, Output::default());
+        }
+    }
+
+    /// Snapshots, goes through bytes, and restores on `workers` new operators.
+    pub fn rescale(&mut self, workers: usize) {
+        let parts = self.workers.iter_mut().flat_map(|worker| worker.snapshot().unwrap());
+        let stored = |part: Part| Part {
+            rows: Batch::encoded(part.rows.count(), part.rows.encode().unwrap()),
+            ..part
+        };
+        let parts: Vec<_> = parts.map(stored).collect();
+        self.workers = (0..workers).map(|_| (self.build)()).collect();
+        for (worker, operator) in self.workers.iter_mut().enumerate() {
+            operator.restore(&self.watermarks, parts.clone(), Share { worker, workers }).unwrap();
+        }
+    }
+
+    pub fn rows_held(&self) -> usize {
+        self.workers.iter().map(|worker| worker.rows_held()).sum()
+    }
+
+    /// Deals the inputs in random batches, with the tightest watermarks and some rescaling. After
+    /// each step, `check` gets the events that have arrived.
+    pub fn run(
+        &mut self,
+        rng: &mut Rng,
+        inputs: &[Vec<Event>],
+        limits: &[Option<Limit>],
+        check: impl Fn(&Self, &[&[Event]]),
+    ) {
+        let (batch, restores) = (rng.usize(1..30), rng.bool());
+        let mut sent = vec![0; inputs.len()];
+        self.rescale(rng.usize(1..4));
+        while self.watermarks.iter().any(|watermark| *watermark < EventTime::END) {
+            let port = rng.usize(..inputs.len());
+            let rest = &inputs[port][sent[port]..];
+            let (now, later) = rest.split_at(rng.usize(..=batch).min(rest.len()));
+            sent[port] += now.len();
+            self.push(port, keyed(now, limits.get(port).copied().flatten()));
+            let least = later.iter().map(|event| EventTime(event.time)).min();
+            self.advance(port, least.unwrap_or(EventTime::END));
+            if restores && rng.u8(..6) == 0 {
+                self.rescale(rng.usize(1..4));
+            }
+            self.output.sort();
+            check(
+                self,
+                &inputs.iter().zip(&sent).map(|(all, sent)| &all[..*sent]).collect::<Vec<_>>(),
+            );
+        }
+        assert_eq!(self.rows_held(), 0, "the state did not drain");
+    }
+
+    /// The most rows held while each input delivers a row a tick, and now and then one that
+    /// outlives the run.
+    pub fn peak(&mut self, ticks: i64, keys: u8) -> usize {
+        let mut peak = 0;
+        for tick in 0..ticks {
+            for port in 0..self.watermarks.len() {
+                let time = if tick % 500 == 0 { 1 << 40 } else { tick };
+                let key = Some((tick % i64::from(keys)) as u8);
+                self.push(port, keyed(&[Event { id: tick as u64, key, time, value: 0 }], None));
+                self.advance(port, EventTime(tick));
+            }
+            peak = peak.max(self.rows_held());
+        }
+        peak
+    }
+}

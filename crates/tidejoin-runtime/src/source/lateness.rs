@@ -1,0 +1,71 @@
+//! One partition's watermark, and the only place where a row is ever judged late.
+//!
+//! The watermark is the greatest time so far less the delay, and a row is late if it is strictly
+//! below that when it is read. So the verdict depends on nothing but the order of the partition.
+
+use tidejoin_operators::{Error, EventTime, Result};
+
+use super::{Offset, Records};
+use crate::{Lateness, SourceStats};
+
+pub(super) struct Judge {
+    delay: Option<i64>,
+    pub watermark: EventTime,
+    /// The greatest time so far, and where it was.
+    newest: (EventTime, Offset),
+}
+
+impl Judge {
+    pub fn new(delay: Option<i64>, first_time: Option<EventTime>) -> Self {
+        let watermark =
+            first_time.zip(delay).map_or(EventTime::START, |(time, delay)| time.trailing(delay));
+        Self { delay, watermark, newest: (EventTime::START, Offset::default()) }
+    }
+
+    /// Counts the records, and returns the places of the late ones.
+    pub fn judge(&mut self, records: &dyn Records, stats: &mut SourceStats) -> Vec<u32> {
+        let (good, bad) = records.counts();
+        stats.read += (good + bad) as u64;
+        stats.rejected += bad as u64;
+        let Some(delay) = self.delay else {
+            return Vec::new();
+        };
+        let (mut late, mut newest, mut newest_row) = (Vec::new(), self.newest.0, None);
+        let mut worst = (stats.latest.as_ref().map_or(0, |late| late.delay_needed), None);
+        for (row, &time) in records.times().iter().enumerate() {
+            if time < self.watermark {
+                late.push(row as u32);
+                let behind = newest.max(self.watermark).0.abs_diff(time.0);
+                if behind > worst.0 {
+                    worst = (behind, Some((newest, newest_row)));
+                }
+            } else if time > newest {
+                (newest, newest_row) = (time, Some(row));
+                self.watermark = self.watermark.max(time.minus(delay).min(EventTime::END.minus(1)));
+            }
+        }
+        let before = self.newest.1;
+        let offset = |row: Option<usize>| row.map_or(before, |row| records.offset(row));
+        if let (delay_needed, Some((set_at, row))) = worst {
+            stats.latest =
+                Some(Lateness { delay_needed, set_by: records.describe(offset(row)), set_at });
+        }
+        stats.late += late.len() as u64;
+        self.newest = (newest, offset(newest_row));
+        late
+    }
+}
+
+impl SourceStats {
+    /// Fails if more than `limit` of the rows were late.
+    pub(crate) fn check_late(&self, name: &str, limit: Option<f64>) -> Result<()> {
+        match limit.filter(|limit| self.late as f64 > limit * self.read as f64) {
+            None => Ok(()),
+            Some(limit) => Err(Error::failed(format!(
+                "{} of the {} rows of {name} were late, more than its 'scan.late.max-fraction' of \
+                 {limit}. Lengthen the delay of its WATERMARK, or raise the fraction",
+                self.late, self.read
+            ))),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! A live reader on a thread of its own, so that waiting for data never holds up a worker.
+
+use std::panic::AssertUnwindSafe;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, TryRecvError};
+use tidejoin_operators::{Error, Result};
+use timely::scheduling::SyncActivator;
+
+use super::{Next, PartitionReader};
+use crate::execute::catch_panic;
+
+/// How long one read may wait. It bounds how stale a clock's watermark gets, and how long the
+/// thread outlives its job.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+pub(super) struct Threaded(Receiver<Result<Next>>);
+
+impl Threaded {
+    pub fn spawn(
+        open: Box<dyn FnOnce() -> Result<Box<dyn PartitionReader>> + Send>,
+        activator: SyncActivator,
+    ) -> Result<Self> {
+        let (sender, receiver) = crossbeam_channel::bounded(2);
+        let read = move || {
+            let deliver = |next| sender.send(next).is_ok() && activator.activate().is_ok();
+            let outcome = catch_panic(AssertUnwindSafe(|| {
+                // After records the reader is asked without waiting, to learn at once if it is quiet.
+                let (mut reader, mut timeout) = (open()?, Duration::ZERO);
+                loop {
+                    let next = reader.next_with_timeout(Instant::now(), timeout)?;
+                    let is_last = matches!(next, Next::Finished);
+                    timeout =
+                        if matches!(next, Next::Quiet(_)) { PATIENCE } else { Duration::ZERO };
+                    if !deliver(Ok(next)) || is_last {
+                        return Ok(());
+                    }
+                }
+            }));
+            if let Err(error) = outcome {
+                deliver(Err(error));
+            }
+        };
+        std::thread::Builder::new().name("reader".into()).spawn(read).map_err(Error::failed)?;
+        Ok(Self(receiver))
+    }
+
+    /// What the thread has read, if anything.
+    pub fn poll(&mut self) -> Result<Option<Next>> {
+        match self.0.try_recv() {
+            Ok(next) => next.map(Some),
+            Err(TryRecvError::Empty) => Ok(None),
+            Err(TryRecvError::Disconnected) => {
+                Err(Error::failed("a reader stopped before its end"))
+            }
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The join on the runtime against a nested loop, and the promises of the readers.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tidejoin_operators::join::{Join, Kind};
+use tidejoin_operators::{
+    Batch, Error, EventTime, Keyed, Keys, Output, Range, Result, Side, Stateless,
+};
+use tidejoin_runtime::{
+    Graph, Next, Offset, Options, Partition, PartitionReader, Records, Sink, SinkWriter, Sorted,
+    Source, Stream,
+};
+
+/// An id, a key and a time.
+type Event = (u32, u64, i64);
+type Pair = [Option<u32>; 2];
+
+struct Events(Vec<Event>, Vec<EventTime>);
+
+impl Records for Events {
+    fn times(&self) -> &[EventTime] {
+        &self.1
+    }
+
+    fn counts(&self) -> (usize, usize) {
+        (self.0.len(), 0)
+    }
+
+    fn offset(&self, row: usize) -> Offset {
+        Offset(self.0[row].0.into())
+    }
+
+    fn describe(&self, offset: Offset) -> String {
+        format!("event {}", offset.0)
+    }
+
+    fn sort(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
+        let rows = (0..).zip(self.0).filter(|(row, _)| !late.contains(row));
+        let accepted = Batch::new(rows.map(|(_, event)| event).collect::<Vec<_>>());
+        Ok(Sorted { accepted: Some(accepted), ..Sorted::default() })
+    }
+}
+
+struct Reader<F>(VecDeque<Vec<Event>>, F);
+
+impl<F: FnMut(&[Event]) + Send> PartitionReader for Reader<F> {
+    fn offset(&self) -> Offset {
+        Offset(self.0.front().map_or(u64::MAX, |events| events[0].0.into()))
+    }
+
+    fn next_with_timeout(&mut self, _: Instant, _: Duration) -> Result<Next> {
+        Ok(self.0.pop_front().map_or(Next::Finished, |events| {
+            (self.1)(&events);
+            let times = events.iter().map(|event| EventTime(event.2)).collect();
+            Next::Records(Box::new(Events(events, times)))
+        }))
+    }
+}
+
+fn partition(
+    events: &[Event],
+    batch: usize,
+    delay: i64,
+    on_read: impl FnMut(&[Event]) + Send + 'static,
+) -> Partition {
+    let reader = Reader(events.chunks(batch).map(<[_]>::to_vec).collect(), on_read);
+    let first_time = events.first().map(|event| EventTime(event.2));
+    Partition {
+        delay: Some(delay),
+        first_time,
+        is_live: false,
+        open: Box::new(|| Ok(Box::new(reader))),
+    }
+}
+
+fn source(graph: &mut Graph, partitions: Vec<Partition>) -> Stream {
+    graph.source(Source { name: "events".into(), partitions, max_late_fraction: None }).accepted
+}
+
+struct Call<F>(F);
+
+impl<F: Fn(Batch) -> Result<()> + Send + Sync + 'static> Sink for Call<F> {
+    fn writer(self: Arc<Self>, _: usize) -> Result<Box<dyn SinkWriter>> {
+        Ok(Box::new(Caller(self)))
+    }
+}
+
+struct Caller<F>(Arc<Call<F>>);
+
+impl<F: Fn(Batch) -> Result<()>> SinkWriter for Caller<F> {
+    fn write(&mut self, batch: Batch) -> Result<()> {
+        (self.0.0)(batch)
+    }
+}
+
+fn join(graph: &mut Graph, sides: [Stream; 2], kind: Kind, range: Range) -> Stream {
+    let key = |batch: Batch, out: &mut Output| {
+        let events: Vec<Event> = batch.into_rows()?;
+        let keys = Keys::of_words(events.iter().map(|event| event.1));
+        let times = events.iter().map(|event| EventTime(event.2)).collect();
+        out.emit(0, Batch::keyed(Keyed::new(events, keys, times)));
+        Ok(())
+    };
+    let keyed =
+        sides.map(|side| graph.operator("key", vec![side.local()], move |_| Ok(Stateless(key))));
+    graph.operator("join", keyed.map(|side| side.by_key(Some(0))).to_vec(), move |_| {
+        Ok(Join::<Vec<Event>>::new(
+            kind,
+            range,
+            None,
+            Box::new(|sides| {
+                let pair = |i| [0, 1].map(|side| sides[side].get(i).map(|(rows, at)| rows[at].0));
+                Ok(Batch::new((0..sides[0].rows.len()).map(pair).collect::<Vec<Pair>>()))
+            }),
+        ))
+    })
+}
+
+fn nested_loop(sides: &[Vec<Event>; 2], kind: Kind, min: i64, max: i64) -> Vec<Pair> {
+    let matches = |a: &Event, b: &Event| a.1 == b.1 && (min..=max).contains(&(b.2 - a.2));
+    let mut pairs = Vec::new();
+    for a in &sides[0] {
+        pairs.extend(sides[1].iter().filter(|b| matches(a, b)).map(|b| [Some(a.0), Some(b.0)]));
+    }
+    for side in Side::BOTH.into_iter().filter(|side| kind.preserves(*side)) {
+        let lone =
+            sides[side].iter().filter(|event| pairs.iter().all(|pair| pair[side] != Some(event.0)));
+        let padded: Vec<_> =
+            lone.map(|event| Side::BOTH.map(|s| (s == side).then_some(event.0))).collect();
+        pairs.extend(padded);
+    }
+    pairs.sort_unstable();
+    pairs
+}
+
+#[test]
+fn the_join_equals_a_nested_loop_on_the_rows_that_were_not_late() {
+    for seed in 0..120 {
+        let mut rng = Rng::with_seed(seed);
+        let (mut graph, mut accepted, mut ids) = (Graph::default(), [vec![], vec![]], 0..);
+        let (delay, batch, mut late) = (rng.i64(0..6), rng.usize(1..40), 0);
+        let sides = Side::BOTH.map(|side| {
+            let partitions = (0..rng.u8(..4)).map(|_| {
+                let start = rng.i64(-40..40);
+                let event = |(i, id)| (id, rng.u64(..5), start + i - rng.i64(0..8));
+                let events: Vec<Event> = (0..80).zip(&mut ids).map(event).collect();
+                for (i, event) in events.iter().enumerate() {
+                    match events[..i].iter().any(|before| event.2 < before.2 - delay) {
+                        true => late += 1,
+                        false => accepted[side].push(*event),
+                    }
+                }
+                Partition { is_live: rng.u8(..4) == 0, ..partition(&events, batch, delay, |_| {}) }
+            });
+            source(&mut graph, partitions.collect())
+        });
+        let kind = [Kind::Inner, Kind::Left, Kind::Right, Kind::Full][seed as usize % 4];
+        let (min, width) = (rng.i64(-9..5), rng.i64(0..9));
+        let joined = join(&mut graph, sides, kind, Range::new(min, min + width));
+        let output = Arc::new(Mutex::new(Vec::<Pair>::new()));
+        let rows = Arc::clone(&output);
+        let collect =
+            move |batch: Batch| batch.into_rows().map(|mut pairs| rows.lock().append(&mut pairs));
+        graph.sink("pairs", &[joined], Arc::new(Call(collect)));
+        let restore_every = rng.bool().then(|| rng.u64(1..6));
+        let stats = graph
+            .run(&Options { workers: rng.usize(1..5), serialize: rng.bool(), restore_every })
+            .unwrap();
+        output.lock().sort_unstable();
+        assert_eq!(*output.lock(), nested_loop(&accepted, kind, min, min + width), "seed {seed}");
+        assert_eq!(
+            stats.sources.iter().map(|(_, counts)| counts.late).sum::<u64>(),
+            late,
+            "seed {seed}"
+        );
+        assert_eq!(stats.sinks[0].1.written, output.lock().len() as u64);
+    }
+}
+
+fn ticks(range: std::ops::Range<i64>) -> Vec<Event> {
+    range.map(|time| (time as u32, 0, time)).collect()
+}
+
+#[test]
+fn no_source_runs_far_ahead_and_a_file_is_opened_in_its_turn() {
+    for workers in [1, 3] {
+        let (mut graph, slow_at) = (Graph::default(), Arc::new(AtomicI64::new(0)));
+        let at = Arc::clone(&slow_at);
+        source(
+            &mut graph,
+            vec![partition(&ticks(0..2_000), 1, 0, move |events| {
+                at.store(events[0].2, Ordering::SeqCst)
+            })],
+        );
+        let files = [0..1_000, 1_000..2_000].map(|times| {
+            let (at, start) = (Arc::clone(&slow_at), times.start);
+            partition(&ticks(times), 20, 0, move |events| {
+                let allowed = if events[0].2 == start { 0 } else { 120 };
+                assert!(
+                    events[0].2 <= at.load(Ordering::SeqCst) + allowed,
+                    "{} is read early",
+                    events[0].2
+                );
+            })
+        });
+        source(&mut graph, files.into());
+        let stats = graph.run(&Options::new(Some(workers))).unwrap();
+        assert_eq!(stats.sources[1].1.read, 2_000);
+    }
+}
+
+#[test]
+fn a_slow_sink_holds_back_the_reader() {
+    let (mut graph, written) = (Graph::default(), Arc::new(AtomicUsize::new(0)));
+    let seen = Arc::clone(&written);
+    let on_read =
+        move |events: &[Event]| assert!(events[0].0 as usize <= seen.load(Ordering::SeqCst) + 60);
+    let left = source(&mut graph, vec![partition(&ticks(0..400), 1, 0, on_read)]);
+    let right = source(&mut graph, vec![]);
+    let joined = join(&mut graph, [left, right], Kind::Left, Range::new(0, 0));
+    let slow = move |batch: Batch| {
+        std::thread::sleep(Duration::from_micros(200));
+        written.fetch_add(batch.count(), Ordering::SeqCst);
+        Ok(())
+    };
+    graph.sink("slow", &[joined], Arc::new(Call(slow)));
+    assert_eq!(graph.run(&Options::new(Some(2))).unwrap().sinks[0].1.written, 400);
+}
+
+#[test]
+fn the_worst_late_row_is_explained() {
+    let mut graph = Graph::default();
+    let events =
+        [(0, 0, 10), (1, 0, 50), (2, 0, 48), (3, 0, 47), (4, 0, 20), (5, 0, 60), (6, 0, 55)];
+    source(&mut graph, vec![partition(&events, 2, 2, |_| {})]);
+    let (_, counts) = graph.run(&Options::new(Some(1))).unwrap().sources.remove(0);
+    let worst = counts.latest.unwrap();
+    assert_eq!((counts.late, worst.delay_needed, &*worst.set_by), (3, 30, "event 1"));
+}
+
+#[test]
+fn an_error_on_one_worker_stops_all() {
+    let mut graph = Graph::default();
+    let events = source(&mut graph, vec![partition(&ticks(0..100), 1, 0, |_| {})]);
+    graph.sink("full", &[events], Arc::new(Call(|_| Err(Error::failed("the disk is full")))));
+    assert_eq!(graph.run(&Options::new(Some(3))).unwrap_err().to_string(), "the disk is full");
+}
