@@ -106,7 +106,7 @@ impl Shared {
         self.failure.get().cloned().map_or(Ok(()), Err)?;
         let joins = self.joins.iter().map(|(name, counters)| counters.read(name)).collect();
         let mut stats = Stats { joins, ..Stats::default() };
-        for source in &self.sources {
+        for source in self.sources.iter().filter(|source| !source.name.is_empty()) {
             let counts = source.stats.lock().clone();
             counts.check_late(&source.name, source.max_late_fraction)?;
             stats.sources.push((source.name.clone(), counts));

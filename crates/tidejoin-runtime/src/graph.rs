@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidejoin_operators::{Operator, Result, Share};
+use tidejoin_operators::{Batch, Operator, Result, Share};
 
 use crate::{JoinCounters, Partition, Sink, Source};
 
@@ -98,6 +98,12 @@ impl Graph {
         let accepted = Stream { producer: Producer::Source(self.sources.len()), port: 0 };
         self.sources.push(source);
         SourceStreams { accepted, late: accepted.sibling(1), rejected: accepted.sibling(2) }
+    }
+
+    /// Adds a static source of one batch, which is left out of the counts.
+    pub fn constant(&mut self, batch: Batch) -> Stream {
+        let partitions = vec![crate::source::constant(batch)];
+        self.source(Source { name: String::new(), partitions, max_late_fraction: None }).accepted
     }
 
     /// Gives a source its partitions, for a caller that learns only from the consumers how to read.

@@ -1,5 +1,6 @@
 //! Where rows enter the dataflow: the traits that a connector implements.
 
+mod constant;
 mod lateness;
 mod reading;
 mod threaded;
@@ -7,12 +8,13 @@ mod threaded;
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
+pub(crate) use constant::constant;
 pub(crate) use reading::{Reading, Table};
 use tidejoin_operators::{Batch, EventTime, Result};
 
 /// A table or a stream: some partitions, each with its own watermark.
 pub struct Source {
-    /// Its name in counts and messages.
+    /// Its name in counts and messages. With an empty one it is left out of the counts.
     pub name: String,
     /// Its partitions, in the order that settles ties in time.
     pub partitions: Vec<Partition>,

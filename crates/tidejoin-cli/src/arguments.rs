@@ -1,0 +1,231 @@
+//! The command line.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tidejoin_operators::interval;
+use tidejoin_operators::join::Kind;
+use tidejoin_sql::{Format, JoinCommand, JoinMode, parse_duration};
+
+/// Joins event streams by time, with the batch answer and bounded state
+#[derive(Parser)]
+#[command(name = "tidejoin", version, after_help = "Start with: tidejoin example flights")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Log each step of planning to standard error
+    #[arg(long, short, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Join files on equal keys and nearby times
+    #[command(
+        after_help = "Example:\n  tidejoin join orders.csv payments.csv --on order_id --time ts --after 15m --mode left"
+    )]
+    Join {
+        #[command(flatten)]
+        join: Box<Join>,
+        #[command(flatten)]
+        running: Running,
+    },
+    /// Run a job written in SQL
+    #[command(after_help = "Example:\n  tidejoin run job.sql --var DAY=2026-03-04 --workers 2")]
+    Run {
+        #[command(flatten)]
+        job: JobFile,
+        #[command(flatten)]
+        running: Running,
+    },
+    /// Show a job's plan and how long each join keeps its rows, without reading any data
+    #[command(after_help = "Example:\n  tidejoin explain job.sql --json")]
+    Explain {
+        #[command(flatten)]
+        job: JobFile,
+        /// Print the state of each join as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the examples that this program carries, or run one
+    #[command(after_help = "Example:\n  tidejoin example flights")]
+    Example {
+        /// The example to run
+        name: Option<String>,
+        #[command(flatten)]
+        running: Running,
+    },
+}
+
+#[derive(Args)]
+pub struct JobFile {
+    /// The job file
+    #[arg(value_name = "JOB.sql")]
+    pub path: PathBuf,
+    /// The value of ${NAME} in the job; without it the environment is asked
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
+    pub variables: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+pub struct Running {
+    /// The format of standard output [default: table on a terminal, csv in a pipe]
+    #[arg(long)]
+    format: Option<Printed>,
+    /// The number of threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub workers: Option<u16>,
+    /// Write the final counts to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Printed {
+    Csv,
+    Json,
+    Table,
+}
+
+impl Running {
+    pub fn format(&self) -> Format {
+        match self.format {
+            None if std::io::stdout().is_terminal() => Format::Table,
+            None | Some(Printed::Csv) => Format::CSV,
+            Some(Printed::Json) => Format::Json,
+            Some(Printed::Table) => Format::Table,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Join {
+    /// The left input: a .csv, .tsv, .json, .jsonl, .ndjson or .parquet file, or a directory of them
+    left: PathBuf,
+    /// The right inputs
+    #[arg(required = true)]
+    right: Vec<PathBuf>,
+    /// The column with each row's time
+    #[arg(long, value_name = "COL[=RIGHT_COL]", value_parser = column_pair)]
+    time: [String; 2],
+    /// The columns that must be equal
+    #[arg(long, value_name = "COL[=RIGHT_COL],...", value_delimiter = ',', value_parser = column_pair)]
+    on: Vec<[String; 2]>,
+    /// How long before a left row a right row can be, such as 90s or 1h30m
+    #[arg(long, value_name = "D", default_value = "0s", allow_hyphen_values = true, value_parser = parse_duration)]
+    before: i64,
+    /// How long after a left row a right row can be
+    #[arg(long, value_name = "D", default_value = "0s", allow_hyphen_values = true, value_parser = parse_duration)]
+    after: i64,
+    /// What comes out for each left row
+    #[arg(long, default_value = "inner", ignore_case = true)]
+    mode: Mode,
+    /// How far out of order a row can be without being late [default: measured, so that none is]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    delay: Option<i64>,
+    /// The unit of times that are numbers since 1970
+    #[arg(long, value_name = "UNIT", value_parser = ["s", "ms", "us", "ns"])]
+    time_unit: Option<String>,
+    /// The strftime pattern of the times; ISO 8601 is always understood too
+    #[arg(long, value_name = "F")]
+    time_format: Option<String>,
+    /// Write the result to this file, in the format of its extension
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write the late rows of every input to this file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    late: Option<PathBuf>,
+    /// Write the right rows that fell in no interval to this file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    unpaired: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    /// Each matching pair
+    Inner,
+    /// Each pair, and the left rows with no match
+    Left,
+    /// Each pair, and the right rows with no match
+    Right,
+    /// Each pair, and the rows of either side with no match
+    Full,
+    /// The left rows with a match
+    Semi,
+    /// The left rows with no match
+    Anti,
+    /// One row, with the first match of each right input
+    First,
+    /// One row, with the last match of each right input
+    Final,
+    /// One row, with the nearest match of each right input
+    Nearest,
+    /// Every combination of the right inputs' matches
+    Product,
+    /// The left row, then a row for each match, with each input's latest so far
+    Running,
+    /// A row each time that every right input has had a new match
+    Complete,
+}
+
+impl From<Box<Join>> for JoinCommand {
+    fn from(join: Box<Join>) -> Self {
+        let Join {
+            left,
+            right,
+            time,
+            on,
+            before,
+            after,
+            mode,
+            delay,
+            time_unit,
+            time_format,
+            output,
+            late,
+            unpaired,
+        } = *join;
+        let mode = match mode {
+            Mode::Inner => JoinMode::Sql(Kind::Inner),
+            Mode::Left => JoinMode::Sql(Kind::Left),
+            Mode::Right => JoinMode::Sql(Kind::Right),
+            Mode::Full => JoinMode::Sql(Kind::Full),
+            Mode::Semi => JoinMode::Sql(Kind::Semi),
+            Mode::Anti => JoinMode::Sql(Kind::Anti),
+            Mode::First => JoinMode::Interval(interval::Mode::First),
+            Mode::Final => JoinMode::Interval(interval::Mode::Final),
+            Mode::Nearest => JoinMode::Interval(interval::Mode::Nearest),
+            Mode::Product => JoinMode::Interval(interval::Mode::Product),
+            Mode::Running => JoinMode::Interval(interval::Mode::Running),
+            Mode::Complete => JoinMode::Interval(interval::Mode::Complete),
+        };
+        let inputs = [vec![left], right].concat();
+        Self {
+            inputs,
+            time,
+            on,
+            before,
+            after,
+            mode,
+            delay,
+            time_unit,
+            time_format,
+            output,
+            late,
+            unpaired,
+        }
+    }
+}
+
+fn column_pair(text: &str) -> Result<[String; 2], &'static str> {
+    let (left, right) = text.split_once('=').unwrap_or((text, text));
+    let names = [left, right].map(|name| name.trim().to_owned());
+    if names.contains(&String::new()) { Err("a column's name is missing") } else { Ok(names) }
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}

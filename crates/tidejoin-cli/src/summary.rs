@@ -1,0 +1,52 @@
+//! What a job says when it ends.
+
+use chrono::{DateTime, SecondsFormat};
+use tidejoin_runtime::Stats;
+use tidejoin_sql::format_duration;
+use tracing::{info, warn};
+
+fn rows(count: u64) -> String {
+    format!("{count} row{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn print(stats: &Stats) {
+    for (name, source) in &stats.sources {
+        info!(
+            "{name}: {} read, {} late, {} rejected",
+            rows(source.read),
+            source.late,
+            source.rejected
+        );
+    }
+    for join in &stats.joins {
+        info!("{}: {} matched, {} unmatched", join.name, rows(join.matched), join.unmatched);
+    }
+    for (name, sink) in &stats.sinks {
+        info!("{name}: {} written", rows(sink.written));
+    }
+}
+
+/// Rows that were left out are reported even where there is no summary.
+pub fn warn(stats: &Stats) {
+    for (name, source) in &stats.sources {
+        if let Some(worst) = &source.latest {
+            let time = DateTime::from_timestamp_nanos(worst.set_at.0)
+                .to_rfc3339_opts(SecondsFormat::AutoSi, true);
+            warn!(
+                "{name}: {} of {} came late and stayed out of the result. The watermark that left one furthest \
+                 behind was set by {} ({time}). A delay of {} would have kept them all",
+                source.late,
+                rows(source.read),
+                worst.set_by,
+                format_duration(worst.delay_needed.into()),
+            );
+        }
+        if source.rejected > 0 {
+            warn!(
+                "{name}: {} of {} rejected. SELECT * FROM rejected({name}) shows why",
+                source.rejected,
+                rows(source.read)
+            );
+        }
+    }
+}

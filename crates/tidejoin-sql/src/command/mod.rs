@@ -1,0 +1,260 @@
+//! The plan of `tidejoin join`, made of the same nodes as that of a job file.
+
+mod inputs;
+mod keys;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, Schema};
+use datafusion_common::ScalarValue;
+use datafusion_expr::{Expr, cast, lit, when};
+use datafusion_sql::sqlparser::tokenizer::Span;
+use inputs::Input;
+use tidejoin_connectors::{Destination, Format, find_name};
+use tidejoin_operators::interval::Mode;
+use tidejoin_operators::join::Kind;
+use tidejoin_operators::{Error, Range, Result};
+
+use crate::format_duration;
+use crate::plan::{Column, Node, Op, Plan, SinkInput, SinkPlan, column_at};
+use crate::table::{Fate, Table};
+
+/// What `tidejoin join` gives for each left row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinMode {
+    /// What an SQL join does.
+    Sql(Kind),
+    /// What a mode of the interval machine does.
+    Interval(Mode),
+}
+
+/// The arguments of `tidejoin join`. Lengths of time are in nanoseconds.
+#[derive(Clone, Debug)]
+pub struct JoinCommand {
+    /// The left input, then the right ones.
+    pub inputs: Vec<PathBuf>,
+    /// The time column on the left and on the right.
+    pub time: [String; 2],
+    /// The key columns, each on the left and on the right.
+    pub on: Vec<[String; 2]>,
+    /// How long before a left row a right row can be.
+    pub before: i64,
+    /// How long after it.
+    pub after: i64,
+    /// What to give for each left row.
+    pub mode: JoinMode,
+    /// The watermarks' delay. Without one it is measured.
+    pub delay: Option<i64>,
+    /// The unit of times that are numbers: `s`, `ms`, `us` or `ns`.
+    pub time_unit: Option<String>,
+    /// The strftime pattern of the times.
+    pub time_format: Option<String>,
+    /// Where the result goes, if not to standard output.
+    pub output: Option<PathBuf>,
+    /// Where the late rows go.
+    pub late: Option<PathBuf>,
+    /// Where the right rows go that fell in no interval.
+    pub unpaired: Option<PathBuf>,
+}
+
+/// Columns of output, each with its value.
+type Outputs = Vec<(Expr, Field)>;
+
+fn sink_input(node: Node, outputs: Outputs) -> SinkInput {
+    let column =
+        |field: &Field| Column { name: field.name().clone(), data_type: field.data_type().clone() };
+    let schema =
+        Arc::new(Schema::new(outputs.iter().map(|(_, field)| field.clone()).collect::<Vec<_>>()));
+    let node =
+        node.project(outputs.iter().map(|(value, field)| (value.clone(), column(field))).collect());
+    SinkInput { node, schema, span: Span::empty() }
+}
+
+/// Adds a column, with `suffix` on its name as often as that is taken.
+fn add(outputs: &mut Outputs, value: Expr, field: &Field, suffix: &str) {
+    let mut name = field.name().clone();
+    while find_name(&outputs.iter().map(|(_, field)| field.name()).collect::<Vec<_>>(), &name)
+        .is_some()
+    {
+        name.push_str(suffix);
+    }
+    outputs.push((value, field.clone().with_name(name)));
+}
+
+impl JoinCommand {
+    pub(crate) fn plan(&self) -> Result<Plan> {
+        self.check()?;
+        let inputs = self.read_inputs()?;
+        let tables: Vec<_> = inputs.iter().map(|input| input.table.clone()).collect();
+        let (destination, format) =
+            match self.output.as_deref().filter(|path| *path != Path::new("-")) {
+                Some(path) => (Destination::File(path.into()), Format::of(path)),
+                None => (Destination::Stdout, None),
+            };
+        let mut sinks = vec![SinkPlan {
+            name: "output".into(),
+            destination,
+            format,
+            inputs: vec![self.result(&inputs, &tables)],
+        }];
+        if let Some(path) = &self.late {
+            let rows = (0..inputs.len())
+                .map(|table| (&inputs[table], Node::scan(&tables, table, Fate::Late)));
+            sinks.push(set_aside("late", path, rows)?);
+        }
+        if let Some(path) = &self.unpaired {
+            let rows = (1..inputs.len()).map(|right| {
+                (&inputs[right], self.pairs(&inputs, &tables, [right, 0], Kind::Anti))
+            });
+            sinks.push(set_aside("unpaired", path, rows)?);
+        }
+        Ok(Plan { tables, sinks })
+    }
+
+    fn check(&self) -> Result<()> {
+        if matches!(self.mode, JoinMode::Sql(_)) && self.inputs.len() > 2 {
+            return Err(Error::invalid(
+                "this mode takes one right input. With more, use --mode first, final, nearest, product, running or complete",
+            ));
+        }
+        if self.delay.is_some_and(|delay| delay < 0) {
+            return Err(Error::invalid("--delay cannot be negative"));
+        }
+        if self
+            .output
+            .as_ref()
+            .is_some_and(|path| path.extension().is_some() && Format::of(path).is_none())
+        {
+            return Err(Error::invalid(
+                "the extension of --output gives its format. Use .csv, .tsv, .json, .jsonl, .ndjson or .parquet",
+            ));
+        }
+        if self.after < self.before.saturating_neg() {
+            let [start, end] = [-i128::from(self.before), self.after.into()].map(format_duration);
+            tracing::warn!(
+                "no row can match: --before starts the interval at {start}, after its end at {end}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The SQL join of the left input and a right one, in the order of `sides`.
+    fn pairs(&self, inputs: &[Input], tables: &[Table], sides: [usize; 2], kind: Kind) -> Node {
+        let scans = sides.map(|table| Node::scan(tables, table, Fate::Accepted));
+        let column = |table: usize, place: usize| {
+            column_at(place + if table == sides[0] { 0 } else { scans[0].columns.len() })
+        };
+        let right = sides[0].max(sides[1]);
+        let keys = inputs[0].keys.iter().zip(&inputs[right].keys);
+        let mut conditions: Vec<_> = keys
+            .map(|(left_key, right_key)| {
+                column(0, left_key.compared).eq(column(right, right_key.compared))
+            })
+            .collect();
+        let nanos = DataType::Timestamp(arrow::datatypes::TimeUnit::Nanosecond, None);
+        let [left_time, right_time] =
+            [0, right].map(|table| cast(column(table, inputs[table].time), nanos.clone()));
+        let moved = |by: i64| {
+            left_time.clone()
+                + lit(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(0, 0, by))))
+        };
+        conditions.extend([
+            right_time.clone().gt_eq(moved(-self.before)),
+            right_time.lt_eq(moved(self.after)),
+        ]);
+        Node::join(scans, kind, conditions, None)
+    }
+
+    fn result(&self, inputs: &[Input], tables: &[Table]) -> SinkInput {
+        let scans: Vec<_> =
+            (0..inputs.len()).map(|table| Node::scan(tables, table, Fate::Accepted)).collect();
+        let first =
+            |input: usize| scans[..input].iter().map(|scan| scan.columns.len()).sum::<usize>();
+        let (node, kind) = match self.mode {
+            JoinMode::Sql(kind) => (self.pairs(inputs, tables, [0, 1], kind), kind),
+            JoinMode::Interval(mode) => {
+                let keys = inputs.iter().enumerate().map(|(index, input)| {
+                    input.keys.iter().map(|key| first(index) + key.compared).collect()
+                });
+                let times =
+                    inputs.iter().enumerate().map(|(index, input)| first(index) + input.time);
+                let op = Op::Modes {
+                    mode,
+                    range: Range::new(-self.before, self.after),
+                    keys: keys.collect(),
+                    times: times.collect(),
+                };
+                (
+                    Node::new(
+                        op,
+                        scans.clone(),
+                        scans.iter().flat_map(|scan| scan.columns.clone()).collect(),
+                    ),
+                    Kind::Left,
+                )
+            }
+        };
+        let mut outputs: Outputs =
+            inputs[0].shown().map(|(place, field)| (column_at(place), field.clone())).collect();
+        if matches!(kind, Kind::Right | Kind::Full) {
+            for (left, right) in inputs[0].keys.iter().zip(&inputs[1].keys) {
+                let (own, field) = outputs[left.shown].clone();
+                let other = cast(column_at(first(1) + right.shown), field.data_type().clone());
+                outputs[left.shown].0 = when(own.clone().is_null(), other)
+                    .otherwise(own)
+                    .expect("a CASE with one branch is whole");
+            }
+        }
+        for (index, input) in inputs.iter().enumerate().skip(1).filter(|_| kind.gives_pairs()) {
+            for (place, field) in
+                input.shown().filter(|(place, _)| input.keys.iter().all(|key| key.shown != *place))
+            {
+                add(
+                    &mut outputs,
+                    column_at(first(index) + place),
+                    field,
+                    &format!("_{}", input.table.name),
+                );
+            }
+        }
+        sink_input(node, outputs)
+    }
+}
+
+/// The sink of the flag `--name`, for rows of these inputs with where they came from.
+fn set_aside<'a>(
+    name: &str,
+    path: &Path,
+    rows: impl Iterator<Item = (&'a Input, Node)>,
+) -> Result<SinkPlan> {
+    let inputs = rows.map(|(input, node)| {
+        let mut outputs: Outputs =
+            input.shown().map(|(place, field)| (column_at(place), field.clone())).collect();
+        add(
+            &mut outputs,
+            lit(&input.table.name),
+            &Field::new("_source", DataType::Utf8, true),
+            "_",
+        );
+        for (place, field) in
+            input.table.fields(Fate::Late).iter().enumerate().skip(input.table.columns.len())
+        {
+            add(&mut outputs, column_at(place), field, "_");
+        }
+        sink_input(node, outputs)
+    });
+    let (inputs, format): (Vec<_>, _) =
+        (inputs.collect(), Format::of(path).unwrap_or(Format::Json));
+    if format != Format::Json && inputs.len() > 1 {
+        return Err(Error::invalid(format!(
+            "--{name} takes the rows of several inputs, so it writes JSON lines. Name its file {name}.jsonl"
+        )));
+    }
+    Ok(SinkPlan {
+        name: name.into(),
+        destination: Destination::File(path.into()),
+        format: Some(format),
+        inputs,
+    })
+}

@@ -1,0 +1,103 @@
+//! Encodes key columns of any type and number, so that equal keys have equal bytes.
+//!
+//! Stored state is laid out by the hashes of these bytes, so the encoding may never change.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use tidejoin_operators::{Error, Keys, Result};
+
+use super::compiled::conform;
+
+type Encoder = Box<dyn Fn(usize, &mut Vec<u8>)>;
+
+/// The keys of `rows` rows. Nulls get keys too, which are sound only if `has_null_keys`.
+pub(super) fn keys(columns: &[ArrayRef], rows: usize, has_null_keys: bool) -> Result<Keys> {
+    let mut keys = Keys::default();
+    match columns {
+        [] => keys = Keys::of_words(std::iter::repeat_n(0, rows)),
+        [column]
+            if !has_null_keys
+                && matches!(
+                    column.data_type(),
+                    DataType::Int32 | DataType::Int64 | DataType::Timestamp(..)
+                ) =>
+        {
+            let words = conform(column, &DataType::Int64)?;
+            keys = Keys::of_words(
+                words.as_primitive::<Int64Type>().values().iter().map(|word| *word as u64),
+            );
+        }
+        [column] if !has_null_keys && let Some(strings) = column.as_string_opt::<i32>() => {
+            (0..rows).for_each(|row| keys.push(strings.value(row).as_bytes()));
+        }
+        _ => {
+            let (encoders, mut bytes) =
+                (columns.iter().map(encoder).collect::<Result<Vec<_>>>()?, Vec::new());
+            for row in 0..rows {
+                bytes.clear();
+                encoders.iter().for_each(|encode| encode(row, &mut bytes));
+                keys.push(&bytes);
+            }
+        }
+    }
+    Ok(keys)
+}
+
+fn encoder(column: &ArrayRef) -> Result<Encoder> {
+    let (nulls, value) = (column.logical_nulls(), value_encoder(column)?);
+    Ok(Box::new(move |row, out| {
+        let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+        out.push(is_valid.into());
+        if is_valid {
+            value(row, out);
+        }
+    }))
+}
+
+fn value_encoder(column: &ArrayRef) -> Result<Encoder> {
+    let length = |length: usize, out: &mut Vec<u8>| out.extend((length as u32).to_le_bytes());
+    Ok(match column.data_type() {
+        DataType::Null => Box::new(|_, _| {}),
+        DataType::Boolean => value_encoder(&conform(column, &DataType::Int8)?)?,
+        DataType::Dictionary(_, values) => value_encoder(&conform(column, values)?)?,
+        float if float.is_floating() => {
+            let values = conform(column, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
+            // Adding zero makes the two zeros one.
+            let canonical = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
+            Box::new(move |row, out| out.extend(canonical(values.value(row)).to_le_bytes()))
+        }
+        fixed if let Some(width) = fixed.primitive_width() => {
+            let data = column.to_data();
+            let bytes: Buffer = data.buffers()[0].slice(data.offset() * width);
+            Box::new(move |row, out| out.extend_from_slice(&bytes[row * width..][..width]))
+        }
+        DataType::Struct(_) => {
+            let fields =
+                column.as_struct().columns().iter().map(encoder).collect::<Result<Vec<_>>>()?;
+            Box::new(move |row, out| fields.iter().for_each(|encode| encode(row, out)))
+        }
+        DataType::List(_) => {
+            let (offsets, item) = (
+                column.as_list::<i32>().offsets().clone(),
+                encoder(column.as_list::<i32>().values())?,
+            );
+            Box::new(move |row, out| {
+                let items = offsets[row] as usize..offsets[row + 1] as usize;
+                length(items.len(), out);
+                items.for_each(|at| item(at, out));
+            })
+        }
+        other => {
+            let unfit = |_| {
+                Error::invalid(format!("a key cannot have the type {other}. Cast it to a STRING"))
+            };
+            let values =
+                conform(column, &DataType::Binary).map_err(unfit)?.as_binary::<i32>().clone();
+            Box::new(move |row, out| {
+                length(values.value(row).len(), out);
+                out.extend_from_slice(values.value(row));
+            })
+        }
+    })
+}

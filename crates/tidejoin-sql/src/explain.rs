@@ -1,0 +1,193 @@
+//! A plan for people, and the state of its joins as JSON.
+
+use std::fmt::Write;
+
+use datafusion_common::ScalarValue;
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_expr::{Expr, ident};
+use serde_json::json;
+use tidejoin_operators::Side;
+
+use crate::format_duration;
+use crate::plan::{Column, Join, Node, Op, Plan, place_of};
+use crate::table::Table;
+use crate::timing::Keep;
+
+/// An expression much as it was written.
+pub(crate) fn show(expr: &Expr, columns: &[Column]) -> String {
+    let spelled = expr.clone().transform_up(|part| {
+        let text = match &part {
+            Expr::Column(_) => place_of(&part).map(|place| columns[place].name.clone()),
+            Expr::Cast(cast) if cast.field.data_type().is_temporal() => Some(cast.expr.to_string()),
+            Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _) => {
+                let months = (length.months != 0).then(|| format!("{} months", length.months));
+                let rest = (length.nanoseconds != 0 || length.months == 0)
+                    .then(|| format_duration(length.nanoseconds.into()));
+                Some(format!(
+                    "INTERVAL '{}'",
+                    months.into_iter().chain(rest).collect::<Vec<_>>().join(" ")
+                ))
+            }
+            Expr::Literal(value, _) => {
+                let text = value
+                    .to_array()
+                    .ok()
+                    .and_then(|array| arrow::util::display::array_value_to_string(&array, 0).ok());
+                let is_quoted = value.data_type().is_string() || value.data_type().is_temporal();
+                text.map(|text| {
+                    if value.is_null() {
+                        "NULL".into()
+                    } else if is_quoted {
+                        format!("'{text}'")
+                    } else {
+                        text
+                    }
+                })
+            }
+            _ => None,
+        };
+        Ok(text.map_or(Transformed::no(part), |text| Transformed::yes(ident(text))))
+    });
+    spelled.map_or_else(|_| expr.to_string(), |spelled| spelled.data.to_string())
+}
+
+fn show_all<'a>(exprs: impl IntoIterator<Item = &'a Expr>, columns: &[Column]) -> String {
+    let shown = exprs.into_iter().map(|expr| match expr {
+        Expr::BinaryExpr(either) if either.op == datafusion_expr::Operator::Or => {
+            format!("({})", show(expr, columns))
+        }
+        _ => show(expr, columns),
+    });
+    shown.collect::<Vec<_>>().join(" AND ")
+}
+
+/// One sentence on how long a side's rows are kept.
+fn sentence(keep: &Keep, other: &str) -> String {
+    match keep {
+        Keep::Nothing => "no row is kept, because no pair can meet the condition".into(),
+        Keep::Whole => "every row is kept, because the table is static".into(),
+        Keep::UntilLoaded => format!("no row is kept, once {other} is loaded"),
+        Keep::Until { own, keep, against, because, .. } => {
+            let offset = match keep {
+                0 => String::new(),
+                _ => format!(
+                    " {} {}",
+                    if *keep < 0 { '-' } else { '+' },
+                    format_duration(i128::from(*keep).abs())
+                ),
+            };
+            let because = if because.is_empty() {
+                "of conditions elsewhere in the query".into()
+            } else {
+                because.join(" AND ")
+            };
+            format!(
+                "a row is kept until the watermark of {against} passes its {own}{offset}, because {because}"
+            )
+        }
+        Keep::Newest { against } => {
+            format!(
+                "a row is kept until the watermark of {against} passes a newer row of its key, so one row a key stays"
+            )
+        }
+        Keep::Unbounded { why, mend, .. } => {
+            format!("UNBOUNDED: every row is kept until {other} ends, because {why}. {mend}")
+        }
+    }
+}
+
+fn describe_table(table: &Table) -> String {
+    let Some((time, delay)) = table.watermark else {
+        return "static".into();
+    };
+    let measured = if table.options.measure { ", or more if measured" } else { "" };
+    let ending = if table.options.is_endless { "; may never end" } else { "" };
+    format!(
+        "watermark {} - {}{measured}{ending}",
+        table.columns[time].field.name(),
+        format_duration(delay.into())
+    )
+}
+
+fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> std::fmt::Result {
+    let (indent, columns) = ("  ".repeat(depth), node.input_columns());
+    match &node.op {
+        Op::Project(values) if values.iter().all(|value| place_of(value).is_some()) => {
+            return write_node(out, &node.inputs[0], tables, depth);
+        }
+        Op::Project(values) => {
+            let computed = values
+                .iter()
+                .filter(|value| place_of(value).is_none())
+                .map(|value| show(value, &columns));
+            writeln!(out, "{indent}compute {}", computed.collect::<Vec<_>>().join(", "))?;
+        }
+        Op::Scan { table, .. } => {
+            writeln!(out, "{indent}read {} ({})", node.label, describe_table(&tables[*table]))?
+        }
+        Op::Values(rows) => writeln!(out, "{indent}{} given rows", rows.num_rows())?,
+        Op::Filter(predicate) => writeln!(out, "{indent}filter {}", show(predicate, &columns))?,
+        Op::Union => writeln!(out, "{indent}union all")?,
+        Op::Modes { mode, .. } => writeln!(out, "{indent}{mode:?} of each interval")?,
+        Op::Join(join) => {
+            let conditions = show_all(
+                join.asof.iter().map(|asof| &asof.order).chain(&join.conditions),
+                &columns,
+            );
+            writeln!(
+                out,
+                "{indent}{} join on {}",
+                join.kind_name(),
+                if conditions.is_empty() { "true" } else { &conditions }
+            )?;
+            for side in Side::BOTH {
+                let [own, other] =
+                    [side, side.other()].map(|side| &node.inputs[side as usize].label);
+                writeln!(
+                    out,
+                    "{indent}  * {own}: {}.",
+                    sentence(&join.strategy.sides[side].keep, other)
+                )?;
+            }
+        }
+    }
+    node.inputs.iter().try_for_each(|input| write_node(out, input, tables, depth + 1))
+}
+
+impl Plan {
+    pub fn explain(&self) -> String {
+        let mut out = String::new();
+        for sink in &self.sinks {
+            for input in &sink.inputs {
+                let names: Vec<_> =
+                    input.schema.fields().iter().map(|field| field.name().as_str()).collect();
+                let written = writeln!(out, "write {} to {}", names.join(", "), sink.name);
+                written
+                    .and_then(|()| write_node(&mut out, &input.node, &self.tables, 1))
+                    .expect("a string takes any text");
+            }
+        }
+        out
+    }
+
+    pub fn explain_json(&self) -> String {
+        let describe = |node: &Node, join: &Join| {
+            let sides = Side::BOTH.map(|side| {
+                let (keep, input) = (&join.strategy.sides[side].keep, &node.inputs[side as usize].label);
+                let keep_ns = if let Keep::Until { keep, by_row: false, .. } = keep { Some(*keep) } else { None };
+                let reason = sentence(keep, &node.inputs[side.other() as usize].label);
+                json!({"input": input, "bounded": !matches!(keep, Keep::Unbounded { .. }), "keep_ns": keep_ns, "reason": reason})
+            });
+            json!({"kind": join.kind_name(), "sides": sides})
+        };
+        let mut joins = Vec::new();
+        for input in self.sinks.iter().flat_map(|sink| &sink.inputs) {
+            input.node.walk(&mut |node| {
+                if let Op::Join(join) = &node.op {
+                    joins.push(describe(node, join));
+                }
+            });
+        }
+        format!("{:#}\n", json!({ "joins": joins }))
+    }
+}

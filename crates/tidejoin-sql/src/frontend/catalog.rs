@@ -1,0 +1,281 @@
+//! The tables, views and functions of a job, as DataFusion's planner asks for them.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion_common::config::ConfigOptions;
+use datafusion_common::tree_node::TreeNodeRecursion;
+use datafusion_common::{
+    DataFusionError, SchemaError, TableReference, plan_datafusion_err, plan_err,
+};
+use datafusion_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion_expr::{
+    AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+};
+use datafusion_sql::planner::SqlToRel;
+use datafusion_sql::sqlparser::ast::{self, Ident, Query};
+use datafusion_sql::sqlparser::tokenizer::{Location, Span};
+use tidejoin_connectors::suggestion;
+
+use super::{asof, functions, rewrite};
+use crate::parse::types::scalar_type;
+use crate::parse::{Checked, Mistake, Spellings};
+use crate::table::{Fate, Table};
+
+/// The limit on the size of a plan, in which a view counts each time that it is used.
+const MAX_NODES: usize = 2_000;
+
+pub(super) enum Relation {
+    Rows { table: usize, fate: Fate, schema: SchemaRef },
+    View(LogicalPlan),
+}
+
+/// A source that takes no filter, so that DataFusion leaves every filter in the plan.
+impl TableSource for Relation {
+    fn schema(&self) -> SchemaRef {
+        match self {
+            Self::Rows { schema, .. } => Arc::clone(schema),
+            Self::View(plan) => Arc::clone(plan.schema().inner()),
+        }
+    }
+
+    fn get_logical_plan(&self) -> Option<Cow<'_, LogicalPlan>> {
+        if let Self::View(plan) = self { Some(Cow::Borrowed(plan)) } else { None }
+    }
+}
+
+pub(super) struct Catalog {
+    pub tables: Vec<Table>,
+    pub spellings: Spellings,
+    pub config: Arc<ConfigOptions>,
+    relations: HashMap<String, Arc<Relation>>,
+    /// For the name of a column in lower case, how it was last declared.
+    column_spellings: HashMap<String, String>,
+    functions: HashMap<String, Arc<ScalarUDF>>,
+    planners: Vec<Arc<dyn ExprPlanner>>,
+}
+
+impl Catalog {
+    pub fn new(spellings: Spellings) -> Self {
+        let mut config = ConfigOptions::default();
+        config.sql_parser.collect_spans = true;
+        config.sql_parser.enable_ident_normalization = false;
+        config.sql_parser.map_string_types_to_utf8view = false;
+        config.sql_parser.parse_float_as_decimal = true;
+        Self {
+            tables: Vec::new(),
+            spellings,
+            config: Arc::new(config),
+            relations: HashMap::new(),
+            column_spellings: HashMap::new(),
+            functions: functions::all(),
+            planners: functions::planners(),
+        }
+    }
+
+    pub fn note_spelling(&mut self, column: &Ident) {
+        self.remember(self.spellings.of(column));
+    }
+
+    pub fn remember(&mut self, spelling: String) {
+        self.column_spellings.insert(spelling.to_lowercase(), spelling);
+    }
+
+    pub fn spelling(&self, column: &str) -> String {
+        self.column_spellings.get(column).map_or(column, String::as_str).to_owned()
+    }
+
+    pub fn add(&mut self, name: &Ident, relation: Relation) -> Checked<()> {
+        match self.relations.insert(name.value.clone(), Arc::new(relation)) {
+            Some(_) => Err(Mistake::new(
+                name.span,
+                format!("there is already a table or a view named {}", name.value),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn add_table(&mut self, name: &Ident, table: Table) -> Checked<()> {
+        for (fate, function) in
+            [(Fate::Accepted, ""), (Fate::Late, "late"), (Fate::Rejected, "rejected")]
+        {
+            let mut fields = table.fields(fate);
+            let own = fields.len() - 2;
+            // Where rows came from shows only for those that were set aside, and under free names.
+            let is_taken = |name: &String| {
+                fields[..own].iter().any(|field| field.name().eq_ignore_ascii_case(name))
+            };
+            if fate == Fate::Accepted || fields[own..].iter().any(|field| is_taken(field.name())) {
+                fields.truncate(own);
+            }
+            let lower = |field: Field| {
+                Field::new(field.name().to_lowercase(), field.data_type().clone(), true)
+            };
+            let schema = Arc::new(Schema::new(fields.into_iter().map(lower).collect::<Vec<_>>()));
+            let value = if fate == Fate::Accepted {
+                name.value.clone()
+            } else {
+                format!("{function}({})", name.value)
+            };
+            self.add(
+                &Ident { value, ..name.clone() },
+                Relation::Rows { table: self.tables.len(), fate, schema },
+            )?;
+        }
+        self.tables.push(table);
+        Ok(())
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        let mut names: Vec<_> = self.relations.keys().filter(|name| !name.ends_with(')')).collect();
+        names.sort();
+        format!("there is no table '{name}'. {}", suggestion(name, &names))
+    }
+
+    pub fn table_named(&self, name: &Ident) -> Checked<usize> {
+        match self.relations.get(&name.value).map(Arc::as_ref) {
+            Some(Relation::Rows { table, .. }) => Ok(*table),
+            Some(Relation::View(_)) => Err(Mistake::new(
+                name.span,
+                format!("{} is a view, and a table is needed here", name.value),
+            )),
+            None => Err(Mistake::new(name.span, self.unknown(&name.value))),
+        }
+    }
+
+    pub fn function(&self, name: &str) -> Option<&Arc<ScalarUDF>> {
+        self.functions.get(name)
+    }
+
+    pub fn logical_plan(&mut self, mut query: Query) -> Checked<LogicalPlan> {
+        rewrite::query(&mut query, self)?;
+        let plan =
+            SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
+        let mut nodes = 0;
+        plan.apply_with_subqueries(|_| {
+            nodes += 1;
+            if nodes > MAX_NODES {
+                return plan_err!("with its views written out, this query is past the limit of {MAX_NODES} steps. Split it");
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(asof::protect(plan)?)
+    }
+}
+
+#[derive(Debug)]
+struct FlinkTypes;
+
+impl TypePlanner for FlinkTypes {
+    fn plan_type_field(
+        &self,
+        sql_type: &ast::DataType,
+    ) -> datafusion_common::Result<Option<FieldRef>> {
+        Ok(scalar_type(sql_type).map(|data_type| Arc::new(Field::new("", data_type, true))))
+    }
+}
+
+impl ContextProvider for Catalog {
+    fn get_table_source(
+        &self,
+        name: TableReference,
+    ) -> datafusion_common::Result<Arc<dyn TableSource>> {
+        let relation = self.relations.get(name.table()).filter(|_| name.schema().is_none());
+        let relation =
+            relation.ok_or_else(|| plan_datafusion_err!("{}", self.unknown(&name.to_string())))?;
+        if let Relation::Rows { table, .. } = **relation
+            && !self.tables[table].options.is_readable
+        {
+            return plan_err!("{name} can only be written to");
+        }
+        Ok(Arc::clone(relation) as _)
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.planners
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(FlinkTypes))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.function(name).cloned()
+    }
+
+    fn get_higher_order_meta(&self, _name: &str) -> Option<Arc<HigherOrderUDF>> {
+        None
+    }
+
+    fn get_aggregate_meta(&self, _name: &str) -> Option<Arc<AggregateUDF>> {
+        None
+    }
+
+    fn get_window_meta(&self, _name: &str) -> Option<Arc<WindowUDF>> {
+        None
+    }
+
+    fn get_variable_type(&self, _names: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &self.config
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        let mut names: Vec<_> =
+            self.functions.keys().filter(|name| !name.starts_with('_')).cloned().collect();
+        names.sort();
+        names
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+impl From<DataFusionError> for Mistake {
+    fn from(error: DataFusionError) -> Self {
+        let error = error.iter().next().unwrap_or(&error);
+        let location = |at: datafusion_common::Location| Location::new(at.line, at.column);
+        let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
+        let span =
+            span.map_or(Span::empty(), |span| Span::new(location(span.start), location(span.end)));
+        let message = match error.find_root() {
+            DataFusionError::SchemaError(error, _) => match &**error {
+                SchemaError::FieldNotFound { field, valid_fields } => {
+                    let qualified = field.relation.is_some();
+                    let names = valid_fields.iter().map(|valid| {
+                        if qualified { valid.flat_name() } else { valid.name.clone() }
+                    });
+                    format!(
+                        "there is no column '{}'. {}",
+                        field.flat_name(),
+                        suggestion(&field.flat_name(), &names.collect::<Vec<_>>())
+                    )
+                }
+                SchemaError::AmbiguousReference { field } => {
+                    format!(
+                        "more than one input has a column '{}'. Put the input's name before it",
+                        field.name
+                    )
+                }
+                other => other.to_string(),
+            },
+            DataFusionError::NotImplemented(what) => format!("this is not supported: {what:.200}"),
+            other => other.message().into_owned(),
+        };
+        Self::new(span, message)
+    }
+}

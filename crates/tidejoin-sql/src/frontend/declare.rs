@@ -1,0 +1,153 @@
+//! From `CREATE TABLE` to a [`Table`].
+
+use std::path::Path;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion_common::DFSchema;
+use datafusion_expr::simplify::SimplifyContext;
+use datafusion_expr::{Expr, ExprSchemable};
+use datafusion_optimizer::simplify_expressions::ExprSimplifier;
+use datafusion_sql::planner::{PlannerContext, SqlToRel};
+use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
+use tidejoin_connectors::{SourceColumn, TimeSpelling, find_name, suggestion};
+
+use super::catalog::Catalog;
+use super::{interval, lower, rewrite};
+use crate::options::TableOptions;
+use crate::parse::types::rename_fields;
+use crate::parse::{Checked, ColumnKind, CreateTable, Mistake};
+use crate::plan::column_at;
+use crate::table::{Table, TableColumn};
+
+const TIME_REMEDY: &str = "Write it as 2026-03-04 10:00:00, or declare the column as a STRING or a BIGINT and compute \
+                           the time with TO_TIMESTAMP(text, 'dd/MM/yyyy HH:mm') or TO_TIMESTAMP_LTZ(number, 3)";
+
+impl Catalog {
+    pub fn declare(&mut self, table: CreateTable, base: &Path) -> Checked<()> {
+        let CreateTable { name, columns: declared, watermark, primary_key, options } = table;
+        let options = TableOptions::parse(&options, name.span, base)?;
+        let names: Vec<_> = declared.iter().map(|(column, _)| column.value.clone()).collect();
+        let mut stored = Vec::new();
+        for (place, (column, kind)) in declared.iter().enumerate() {
+            if names[..place].contains(&column.value) {
+                return Err(Mistake::new(
+                    column.span,
+                    format!("the column {} is declared twice", column.value),
+                ));
+            }
+            self.note_spelling(column);
+            if let ColumnKind::Stored { data_type, is_metadata, .. } = kind {
+                if *is_metadata && options.path.is_some() {
+                    return Err(Mistake::new(column.span, "files have no METADATA columns"));
+                }
+                let field = Field::new(self.spellings.of(column), self.lower_case(data_type), true);
+                stored.push(SourceColumn { field, spelling: TimeSpelling::Plain });
+            }
+        }
+        let (mut columns, mut places) = (Vec::new(), 0..stored.len());
+        for (column, kind) in declared {
+            columns.push(match kind {
+                ColumnKind::Stored { not_null, .. } => {
+                    let place = places.next().unwrap_or_default();
+                    TableColumn {
+                        field: stored[place].field.clone(),
+                        value: column_at(place),
+                        not_null,
+                    }
+                }
+                ColumnKind::Computed(expr) => {
+                    let (value, data_type) = self
+                        .computed(*expr, &stored)
+                        .map_err(|mistake| mistake.or_at(column.span))?;
+                    TableColumn {
+                        field: Field::new(self.spellings.of(&column), data_type, true),
+                        value,
+                        not_null: false,
+                    }
+                }
+            });
+        }
+        let place = |column: &Ident| {
+            let problem = || {
+                format!(
+                    "there is no column '{}'. {}",
+                    column.value,
+                    suggestion(&column.value, &names)
+                )
+            };
+            find_name(&names, &column.value).ok_or_else(|| Mistake::new(column.span, problem()))
+        };
+        let watermark = watermark.map(|(column, expr)| {
+            let place = place(&column)?;
+            Ok::<_, Mistake>((place, delay(&column, &columns[place], &expr)?))
+        });
+        let table = Table {
+            name: self.spellings.of(&name),
+            required: stored.iter().map(|column| column.field.name().clone()).collect(),
+            watermark: watermark.transpose()?,
+            primary_key: primary_key.iter().map(place).collect::<Checked<_>>()?,
+            stored,
+            columns,
+            options,
+            time_remedy: TIME_REMEDY,
+        };
+        self.add_table(&name, table)
+    }
+
+    /// The type with its fields' names as queries have them.
+    fn lower_case(&mut self, data_type: &DataType) -> DataType {
+        let spelled = std::cell::RefCell::new(Vec::new());
+        let lower = rename_fields(data_type, &|name| {
+            spelled.borrow_mut().push(name.to_owned());
+            name.to_lowercase()
+        });
+        spelled.into_inner().into_iter().for_each(|name| self.remember(name));
+        lower
+    }
+
+    fn computed(
+        &mut self,
+        mut expr: ast::Expr,
+        stored: &[SourceColumn],
+    ) -> Checked<(Expr, DataType)> {
+        rewrite::expression(&mut expr, self)?;
+        let fields = stored
+            .iter()
+            .map(|column| column.field.clone().with_name(column.field.name().to_lowercase()));
+        let schema =
+            std::sync::Arc::new(DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?);
+        let expr = SqlToRel::new(self).sql_to_expr(expr, &schema, &mut PlannerContext::new())?;
+        let simplifier =
+            ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+        let expr = simplifier.simplify(simplifier.coerce(expr, &schema)?)?;
+        Ok((lower::by_place(&expr, &schema)?, expr.get_type(&*schema)?))
+    }
+}
+
+/// The delay in `WATERMARK FOR name AS expr`.
+fn delay(name: &Ident, column: &TableColumn, expr: &ast::Expr) -> Checked<i64> {
+    if !matches!(column.field.data_type(), DataType::Timestamp(..)) {
+        let problem = format!(
+            "an event time must be a TIMESTAMP, and {name} is {}. Add a computed column, such as ts AS TO_TIMESTAMP_LTZ({name}, 3)",
+            column.field.data_type()
+        );
+        return Err(Mistake::new(name.span, problem));
+    }
+    let is_column = |expr: &ast::Expr| matches!(expr, ast::Expr::Identifier(found) if found.value == name.value);
+    match expr {
+        ast::Expr::Nested(inner) => return delay(name, column, inner),
+        ast::Expr::BinaryOp { left, op: BinaryOperator::Minus, right } if is_column(left) => {
+            if let ast::Expr::Interval(literal) = &**right
+                && let (0, nanos @ 0..) = interval::length(literal)?
+            {
+                return Ok(nanos);
+            }
+        }
+        _ if is_column(expr) => return Ok(0),
+        _ => {}
+    }
+    Err(Mistake::new(
+        expr.span(),
+        format!("a watermark is its column less a fixed delay, as in {name} - INTERVAL '5' SECOND"),
+    ))
+}

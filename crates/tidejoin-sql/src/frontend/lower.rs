@@ -1,0 +1,258 @@
+//! From DataFusion's plan to ours.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema};
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{
+    DFSchema, JoinType, NullEquality, Result, ScalarValue, not_impl_err, plan_datafusion_err,
+    plan_err,
+};
+use datafusion_expr::utils::split_conjunction_owned;
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
+use datafusion_optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
+use datafusion_optimizer::eliminate_outer_join::EliminateOuterJoin;
+use datafusion_optimizer::optimize_unions::OptimizeUnions;
+use datafusion_optimizer::push_down_filter::PushDownFilter;
+use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
+use tidejoin_connectors::batch_of;
+use tidejoin_operators::join::Kind;
+
+use super::asof::AsofNode;
+use super::catalog::{Catalog, Relation};
+use crate::dataflow::Compiled;
+use crate::parse::Checked;
+use crate::plan::{Asof, Column, Node, Op, column_at, place_of, schema_of};
+
+/// The expression with each column named by its place in `schema`.
+pub(super) fn by_place(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
+    let placed = expr.clone().unalias_nested().data.transform_up(|part| match &part {
+        Expr::Column(column) => Ok(Transformed::yes(column_at(schema.index_of_column(column)?))),
+        Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_) | Expr::OuterReferenceColumn(..) => {
+            plan_err!("a subquery is supported only as [NOT] EXISTS or IN, joined to the rest of a WHERE by AND, and with its conditions in its own WHERE")
+        }
+        Expr::Placeholder(placeholder) => plan_err!("{} has no value. Variables are written ${{NAME}}", placeholder.id),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.supports_propagation() && !op.is_numerical_operators() && (has_months(left) || has_months(right)) => {
+            plan_err!("months have no fixed length to compare with. Add the interval to one of the times instead")
+        }
+        _ => Ok(Transformed::no(part)),
+    });
+    Ok(placed?.data)
+}
+
+fn has_months(expr: &Expr) -> bool {
+    matches!(expr, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _) if length.months != 0)
+}
+
+/// Fails on arithmetic of constants that overflows, which DataFusion would fold by wrapping.
+fn check_constants(plan: &LogicalPlan) -> Result<()> {
+    let check = |expr: &Expr| {
+        let is_arithmetic = matches!(
+            expr,
+            Expr::BinaryExpr(BinaryExpr {
+                op: Operator::Plus | Operator::Minus | Operator::Multiply,
+                ..
+            })
+        );
+        let is_plain = |part: &Expr| {
+            Ok(!matches!(
+                part,
+                Expr::BinaryExpr(_) | Expr::Literal(..) | Expr::Cast(_) | Expr::Negative(_)
+            ))
+        };
+        if !is_arithmetic || expr.exists(is_plain)? {
+            return Ok(datafusion_common::tree_node::TreeNodeRecursion::Continue);
+        }
+        constant(expr).map(|_| datafusion_common::tree_node::TreeNodeRecursion::Jump)
+    };
+    plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(check))).map(drop)
+}
+
+fn constant(expr: &Expr) -> Result<ScalarValue> {
+    let value = || {
+        Compiled::new(expr, &[], &[])?.evaluate(&batch_of(
+            &Arc::new(Schema::empty()),
+            Vec::new(),
+            1,
+        )?)
+    };
+    ScalarValue::try_from_array(&value().map_err(|error| plan_datafusion_err!("{error}"))?, 0)
+}
+
+impl Catalog {
+    /// Settles the types, turns subqueries into joins and moves filters down. Joins keep the order
+    /// in which they were written.
+    pub fn lower(&self, plan: LogicalPlan) -> Checked<Node> {
+        let plan = Analyzer::new().execute_and_check(plan, &self.config, |_, _| {})?;
+        check_constants(&plan)?;
+        let optimizer = Optimizer::with_rules(vec![
+            Arc::new(OptimizeUnions::new()),
+            Arc::new(SimplifyExpressions::new()),
+            Arc::new(DecorrelatePredicateSubquery::new()),
+            Arc::new(EliminateOuterJoin::new()),
+            Arc::new(PushDownFilter::new()),
+        ]);
+        let context = OptimizerContext::new_with_config_options(Arc::clone(&self.config));
+        Ok(self.node(&optimizer.optimize(plan, &context, |_, _| {})?)?)
+    }
+
+    fn columns(&self, schema: &DFSchema) -> Vec<Column> {
+        let column =
+            |(qualifier, field): (Option<&datafusion_common::TableReference>, &Arc<Field>)| {
+                let name = self.spelling(field.name());
+                let name = qualifier.map_or_else(
+                    || name.clone(),
+                    |qualifier| format!("{}.{name}", qualifier.table()),
+                );
+                Column { name, data_type: field.data_type().clone() }
+            };
+        schema.iter().map(column).collect()
+    }
+
+    fn node(&self, plan: &LogicalPlan) -> Result<Node> {
+        let mut columns = self.columns(plan.schema());
+        match plan {
+            LogicalPlan::TableScan(scan) => {
+                let source: &dyn Any = &*scan.source;
+                let Some(&Relation::Rows { table, fate, .. }) = source.downcast_ref() else {
+                    return not_impl_err!("reading {} in this way", scan.table_name);
+                };
+                let node = Node::scan(&self.tables, table, fate);
+                let places =
+                    scan.projection.clone().unwrap_or_else(|| (0..columns.len()).collect());
+                let kept = places
+                    .into_iter()
+                    .map(|place| (column_at(place), node.columns[place].clone()))
+                    .collect();
+                Ok(node.project(kept))
+            }
+            LogicalPlan::SubqueryAlias(alias) => {
+                let input = self.node(&alias.input)?;
+                let is_made_up = alias.alias.table().starts_with("__");
+                Ok(if is_made_up {
+                    input
+                } else {
+                    Node { label: alias.alias.table().into(), columns, ..input }
+                })
+            }
+            LogicalPlan::Projection(projection) => {
+                let input = self.node(&projection.input)?;
+                let values =
+                    projection.expr.iter().map(|expr| by_place(expr, projection.input.schema()));
+                let values: Vec<_> = values.collect::<Result<_>>()?;
+                let schema = schema_of(&input.columns, 0..input.columns.len());
+                for (column, value) in columns.iter_mut().zip(&values) {
+                    column.data_type = value.get_type(&schema)?;
+                }
+                Ok(input.project(values.into_iter().zip(columns).collect()))
+            }
+            LogicalPlan::Filter(filter) => {
+                let (input, predicate) = (
+                    self.node(&filter.input)?,
+                    by_place(&filter.predicate, filter.input.schema())?,
+                );
+                let columns = input.columns.clone();
+                Ok(Node::new(Op::Filter(predicate), vec![input], columns))
+            }
+            LogicalPlan::Union(union) => {
+                let inputs =
+                    union.inputs.iter().map(|input| self.node(input)).collect::<Result<_>>()?;
+                Ok(Node::new(Op::Union, inputs, columns))
+            }
+            LogicalPlan::Join(join) if !join.null_aware => {
+                let equal = if join.null_equality == NullEquality::NullEqualsNull {
+                    Operator::IsNotDistinctFrom
+                } else {
+                    Operator::Eq
+                };
+                let keys = join
+                    .on
+                    .iter()
+                    .map(|(left, right)| binary_expr(left.clone(), equal, right.clone()));
+                let conditions: Vec<_> = keys.chain(join.filter.clone()).collect();
+                self.join([&join.left, &join.right], join.join_type, &conditions, None)
+            }
+            LogicalPlan::Extension(extension)
+                if let Some(asof) = extension.node.as_any().downcast_ref::<AsofNode>() =>
+            {
+                let order = (&asof.exprs[0], &asof.exprs[2..]);
+                self.join(
+                    [&asof.sides[0], &asof.sides[1]],
+                    asof.join_type,
+                    &asof.exprs[1..2],
+                    Some(order),
+                )
+            }
+            LogicalPlan::Values(values) => literal_rows(&values.values, columns),
+            LogicalPlan::EmptyRelation(empty) => {
+                literal_rows(&vec![Vec::new(); usize::from(empty.produce_one_row)], columns)
+            }
+            other => not_impl_err!(
+                "{}",
+                other.display().to_string().split(':').next().unwrap_or_default()
+            ),
+        }
+    }
+
+    fn join(
+        &self,
+        sides: [&LogicalPlan; 2],
+        join_type: JoinType,
+        conditions: &[Expr],
+        asof: Option<(&Expr, &[Expr])>,
+    ) -> Result<Node> {
+        let kind = match join_type {
+            JoinType::Inner => Kind::Inner,
+            JoinType::Left => Kind::Left,
+            JoinType::Right => Kind::Right,
+            JoinType::Full => Kind::Full,
+            JoinType::LeftSemi => Kind::Semi,
+            JoinType::LeftAnti => Kind::Anti,
+            _ => {
+                return plan_err!(
+                    "EXISTS or IN under OR, or as a value, is not supported. Join it to the rest of the WHERE by AND"
+                );
+            }
+        };
+        let schema = sides[0].schema().join(sides[1].schema())?;
+        let mut placed = Vec::new();
+        for condition in conditions {
+            placed.extend(
+                split_conjunction_owned(by_place(condition, &schema)?)
+                    .into_iter()
+                    .filter(|part| *part != lit(true)),
+            );
+        }
+        let asof = asof.map(|(order, key)| {
+            let key: Vec<_> =
+                key.iter().map(|column| by_place(column, &schema)).collect::<Result<_>>()?;
+            by_place(order, &schema)
+                .map(|order| Asof { order, primary_key: key.iter().filter_map(place_of).collect() })
+        });
+        Ok(Node::join(
+            [self.node(sides[0])?, self.node(sides[1])?],
+            kind,
+            placed,
+            asof.transpose()?,
+        ))
+    }
+}
+
+fn literal_rows(rows: &[Vec<Expr>], columns: Vec<Column>) -> Result<Node> {
+    let schema = Arc::clone(schema_of(&columns, 0..columns.len()).inner());
+    let mut batch = RecordBatch::new_empty(Arc::clone(&schema));
+    if !rows.is_empty() {
+        let arrays = columns.iter().enumerate().map(|(place, column)| {
+            let values = rows.iter().map(|row| {
+                constant(&by_place(&row[place], &DFSchema::empty())?)?.cast_to(&column.data_type)
+            });
+            ScalarValue::iter_to_array(values.collect::<Result<Vec<_>>>()?)
+        });
+        batch = batch_of(&schema, arrays.collect::<Result<_>>()?, rows.len())
+            .map_err(|error| plan_datafusion_err!("{error}"))?;
+    }
+    Ok(Node { label: "values".into(), ..Node::new(Op::Values(batch), Vec::new(), columns) })
+}

@@ -1,0 +1,241 @@
+//! Plans the statements of a job, with DataFusion for names, types and subqueries.
+//!
+//! A query's syntax tree is first cleared of what we do not run and of Flink's own spellings. The
+//! plan that comes back is then lowered to ours, and any node without a counterpart is refused.
+
+mod asof;
+mod catalog;
+mod declare;
+mod flink;
+mod functions;
+mod interval;
+mod lower;
+mod refuse;
+mod rewrite;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::compute::can_cast_types;
+use arrow::datatypes::{DataType, Field, Schema};
+pub(crate) use asof::ASOF_MARKER;
+use catalog::{Catalog, Relation};
+use datafusion_common::ScalarValue;
+use datafusion_expr::{LogicalPlanBuilder, lit};
+use datafusion_sql::sqlparser::ast::{Ident, Query};
+use datafusion_sql::sqlparser::tokenizer::Span;
+pub(crate) use functions::TIMESTAMP_DIFF;
+use tidejoin_connectors::{Destination, find_name, suggestion};
+
+use crate::parse::types::rename_fields;
+use crate::parse::{Checked, Mistake, Setting, Spellings, Statement};
+use crate::plan::{Column, Plan, SinkInput, SinkPlan, column_at, place_of};
+
+/// The name in the counts of the sink that a bare `SELECT` prints to.
+const PRINTED: &str = "stdout";
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub allows_unbounded_state: bool,
+}
+
+impl Settings {
+    fn apply(&mut self, setting: &Setting) -> Checked<()> {
+        match setting.key.as_str() {
+            "state.unbounded" => {
+                self.allows_unbounded_state = setting.choice(&["refuse", "allow"])? == 1
+            }
+            "state.max-bytes" => {
+                return Err(Mistake::new(setting.key_span, "'state.max-bytes' is not supported"));
+            }
+            key => {
+                let problem = format!(
+                    "there is no setting '{key}'. {}",
+                    suggestion(key, &["state.unbounded"])
+                );
+                return Err(Mistake::new(setting.key_span, problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Plans a job whose relative paths start at `base`.
+pub(crate) fn plan(
+    statements: Vec<(Span, Statement)>,
+    spellings: Spellings,
+    base: &Path,
+) -> Checked<(Plan, Settings)> {
+    let mut planner = Planner { catalog: Catalog::new(spellings), sinks: Vec::new() };
+    let mut settings = Settings::default();
+    for (span, statement) in statements {
+        let outcome = match statement {
+            Statement::CreateTable(table) => planner.catalog.declare(*table, base),
+            Statement::CreateView { name, columns, query } => planner.view(&name, &columns, *query),
+            Statement::Set(setting) => settings.apply(&setting),
+            Statement::Insert { table, columns, query } => {
+                planner.insert(&table, &columns, *query, span)
+            }
+            Statement::Select(query) => planner.select(*query, span),
+        };
+        outcome.map_err(|mistake| mistake.or_at(span))?;
+    }
+    if planner.sinks.is_empty() {
+        return Err(Mistake::new(
+            Span::empty(),
+            "the job has nothing to do. Add a SELECT or an INSERT INTO",
+        ));
+    }
+    Ok((Plan { tables: planner.catalog.tables, sinks: planner.sinks }, settings))
+}
+
+struct Planner {
+    catalog: Catalog,
+    sinks: Vec<SinkPlan>,
+}
+
+impl Planner {
+    fn view(&mut self, name: &Ident, columns: &[Ident], query: Query) -> Checked<()> {
+        let mut plan = self.catalog.logical_plan(query)?;
+        let given = plan.schema().columns();
+        if !columns.is_empty() && columns.len() != given.len() {
+            let problem = format!(
+                "the view names {} columns, but its query gives {}",
+                columns.len(),
+                given.len()
+            );
+            return Err(Mistake::new(name.span, problem));
+        } else if !columns.is_empty() {
+            columns.iter().for_each(|column| self.catalog.note_spelling(column));
+            let renamed = given
+                .into_iter()
+                .zip(columns)
+                .map(|(given, name)| datafusion_expr::Expr::from(given).alias(&name.value));
+            plan = LogicalPlanBuilder::from(plan).project(renamed)?.build()?;
+        }
+        self.catalog.add(name, Relation::View(plan))
+    }
+
+    fn select(&mut self, query: Query, span: Span) -> Checked<()> {
+        if self.sinks.iter().any(|sink| sink.name == PRINTED) {
+            return Err(Mistake::new(
+                span,
+                "a job can print only one SELECT. Send the others to tables with INSERT INTO",
+            ));
+        }
+        let plan = self.catalog.logical_plan(query)?;
+        let names: Vec<_> = plan
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| self.catalog.spelling(field.name()))
+            .collect();
+        let node = self.catalog.lower(plan)?;
+        let mut fields = Vec::<Field>::new();
+        for (name, column) in names.into_iter().zip(&node.columns) {
+            let mut candidates =
+                [name.clone()].into_iter().chain((1..).map(|number| format!("{name}_{number}")));
+            let free = candidates
+                .find(|name| fields.iter().all(|field| field.name() != name))
+                .unwrap_or_default();
+            fields.push(Field::new(
+                free,
+                rename_fields(&column.data_type, &|name| self.catalog.spelling(name)),
+                true,
+            ));
+        }
+        let inputs = vec![SinkInput { node, schema: Arc::new(Schema::new(fields)), span }];
+        self.sinks.push(SinkPlan {
+            name: PRINTED.into(),
+            destination: Destination::Stdout,
+            format: None,
+            inputs,
+        });
+        Ok(())
+    }
+
+    fn insert(&mut self, name: &Ident, columns: &[Ident], query: Query, span: Span) -> Checked<()> {
+        let table = self.catalog.tables[self.catalog.table_named(name)?].clone();
+        if let Some(option) =
+            table.options.unsupported.as_ref().filter(|option| option.key == "connector")
+        {
+            return Err(Mistake::new(
+                option.value_span,
+                format!("writing to {} is not supported", option.value),
+            ));
+        }
+        let stored = table.columns.iter().filter(|column| place_of(&column.value).is_some());
+        let declared = |column: &crate::table::TableColumn| {
+            let data_type =
+                rename_fields(column.field.data_type(), &|name| self.catalog.spelling(name));
+            Field::new(column.field.name(), data_type, !column.not_null)
+        };
+        let fields: Vec<_> = stored.map(declared).collect();
+        let names: Vec<_> = fields.iter().map(Field::name).collect();
+        let place = |column: &Ident| {
+            let problem = || {
+                format!(
+                    "{} has no column '{}'. {}",
+                    table.name,
+                    column.value,
+                    suggestion(&column.value, &names)
+                )
+            };
+            find_name(&names, &column.value).ok_or_else(|| Mistake::new(column.span, problem()))
+        };
+        let targets: Vec<_> = if columns.is_empty() {
+            (0..fields.len()).collect()
+        } else {
+            columns.iter().map(place).collect::<Checked<_>>()?
+        };
+        let plan = self.catalog.logical_plan(query)?;
+        let node = self.catalog.lower(plan)?;
+        if node.columns.len() != targets.len() {
+            let problem = format!(
+                "{} takes {} columns, but the query gives {}",
+                table.name,
+                targets.len(),
+                node.columns.len()
+            );
+            return Err(Mistake::new(name.span, problem));
+        }
+        let mut values = Vec::new();
+        for (place, field) in fields.iter().enumerate() {
+            let given = targets.iter().position(|target| *target == place);
+            let nothing = Column { name: "NULL".into(), data_type: DataType::Null };
+            let (value, column) = given.map_or((lit(ScalarValue::Null), nothing), |at| {
+                (column_at(at), node.columns[at].clone())
+            });
+            let (from, to) = (&column.data_type, field.data_type());
+            if !can_cast_types(from, to)
+                || (from.is_numeric() && !from.is_integer() && to.is_integer())
+                || (from.is_temporal() != to.is_temporal()
+                    && (from.is_numeric() || to.is_numeric()))
+            {
+                let problem = format!(
+                    "{} is {from}, which does not go into {}.{} ({to}). Reorder the columns, or add a CAST",
+                    column.name,
+                    table.name,
+                    field.name()
+                );
+                return Err(Mistake::new(name.span, problem));
+            }
+            values.push((value, column));
+        }
+        let input =
+            SinkInput { node: node.project(values), schema: Arc::new(Schema::new(fields)), span };
+        match self.sinks.iter_mut().find(|sink| sink.name == table.name) {
+            Some(sink) => sink.inputs.push(input),
+            None => {
+                let (destination, format) = (table.options.destination, table.options.format);
+                self.sinks.push(SinkPlan {
+                    name: table.name,
+                    destination,
+                    format,
+                    inputs: vec![input],
+                });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! Syntax that we do not run. It is refused here, by name and at its place, because the planner
+//! would ignore some of it.
+
+use datafusion_expr::Volatility;
+use datafusion_sql::sqlparser::ast::{
+    Expr, GroupByExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
+};
+use datafusion_sql::sqlparser::tokenizer::Span;
+
+use super::catalog::Catalog;
+use crate::parse::{Checked, Mistake};
+
+const AGGREGATES: [&str; 12] = [
+    "count",
+    "sum",
+    "avg",
+    "min",
+    "max",
+    "array_agg",
+    "listagg",
+    "string_agg",
+    "stddev",
+    "median",
+    "first_value",
+    "last_value",
+];
+const CLOCKS: [&str; 7] = [
+    "proctime",
+    "localtime",
+    "localtimestamp",
+    "current_row_timestamp",
+    "current_watermark",
+    "current_timestamp",
+    "rand",
+];
+
+fn refuse(span: Span, what: &str, advice: &str) -> Checked<()> {
+    Err(Mistake::new(
+        span,
+        format!("{what} is not supported{}{advice}", if advice.is_empty() { "" } else { ". " }),
+    ))
+}
+
+pub(super) fn query(query: &Query) -> Checked<()> {
+    if let Some(order) = &query.order_by {
+        return refuse(
+            order.span(),
+            "ORDER BY",
+            "Rows come out as they become known; sort the output afterwards",
+        );
+    }
+    if let Some(span) =
+        query.limit_clause.as_ref().map(Spanned::span).or(query.fetch.as_ref().map(Spanned::span))
+    {
+        return refuse(span, "LIMIT", "Pipe the output through head");
+    }
+    if let Some(with) = query.with.as_ref().filter(|with| with.recursive) {
+        return refuse(with.with_token.0.span, "WITH RECURSIVE", "");
+    }
+    body(&query.body)
+}
+
+fn body(body_of_query: &SetExpr) -> Checked<()> {
+    match body_of_query {
+        SetExpr::Select(select) => clauses(select),
+        SetExpr::SetOperation {
+            op: SetOperator::Union,
+            set_quantifier: SetQuantifier::All | SetQuantifier::AllByName,
+            left,
+            right,
+        } => body(left).and_then(|()| body(right)),
+        SetExpr::SetOperation { op: SetOperator::Union, right, .. } => refuse(
+            right.span(),
+            "UNION without ALL",
+            "It would have to remember every row; write UNION ALL",
+        ),
+        SetExpr::SetOperation { op, right, .. } => {
+            refuse(right.span(), &op.to_string(), "Write it with [NOT] EXISTS and a bound on time")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn clauses(select: &Select) -> Checked<()> {
+    let start = select.select_token.0.span;
+    match &select.group_by {
+        GroupByExpr::Expressions(keys, _) if keys.is_empty() => {}
+        keys => return refuse(keys.span(), "GROUP BY", "").map_err(|mistake| mistake.or_at(start)),
+    }
+    for (name, clause) in
+        [("HAVING", &select.having), ("QUALIFY", &select.qualify), ("PREWHERE", &select.prewhere)]
+    {
+        clause.as_ref().map_or(Ok(()), |clause| refuse(clause.span(), name, ""))?;
+    }
+    if select.distinct.as_ref().is_some_and(|distinct| distinct.to_string() != "ALL") {
+        return refuse(start, "SELECT DISTINCT", "It would have to remember every row");
+    }
+    let others = [
+        ("TOP", select.top.is_some()),
+        ("INTO", select.into.is_some()),
+        ("SORT BY", !select.sort_by.is_empty()),
+    ];
+    others
+        .into_iter()
+        .find(|(_, is_used)| *is_used)
+        .map_or(Ok(()), |(name, _)| refuse(start, name, ""))
+}
+
+pub(super) fn relation(relation: &TableFactor) -> Checked<()> {
+    let what = match relation {
+        TableFactor::Table { version: Some(version), name, .. } => {
+            let advice =
+                "Only the right side of an inner or a left join can be read FOR SYSTEM_TIME AS OF";
+            return refuse(name.span(), &format!("{} here", version.to_string().trim()), advice);
+        }
+        TableFactor::Table { sample: Some(_), .. }
+        | TableFactor::Derived { sample: Some(_), .. } => "TABLESAMPLE",
+        TableFactor::Table { with_hints, partitions, .. }
+            if !with_hints.is_empty() || !partitions.is_empty() =>
+        {
+            "a table hint"
+        }
+        TableFactor::Table { args: None, .. }
+        | TableFactor::Derived { lateral: false, .. }
+        | TableFactor::NestedJoin { .. } => return Ok(()),
+        TableFactor::Table { name, .. } => {
+            return refuse(
+                name.span(),
+                &format!("the table function {name}"),
+                "There are late(t) and rejected(t)",
+            );
+        }
+        TableFactor::TableFunction { expr: Expr::Function(function), .. } => {
+            return refuse(
+                function.name.span(),
+                &format!("the table function {}", function.name),
+                "",
+            );
+        }
+        TableFactor::Derived { .. } | TableFactor::Function { .. } => "LATERAL",
+        TableFactor::UNNEST { .. } => "UNNEST",
+        TableFactor::MatchRecognize { .. } => "MATCH_RECOGNIZE",
+        TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => "PIVOT",
+        _ => "this kind of table",
+    };
+    refuse(relation.span(), what, "")
+}
+
+pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
+    match expr {
+        Expr::Subquery(_) => refuse(expr.span(), "a subquery as a value", "Write it as a join"),
+        Expr::InSubquery { negated: true, .. } => {
+            refuse(expr.span(), "NOT IN with a subquery", "Write NOT EXISTS")
+        }
+        Expr::Function(function) => {
+            let (name, span) = (function.name.to_string(), function.name.span());
+            let is_changing = catalog
+                .function(&name)
+                .is_some_and(|known| known.signature().volatility != Volatility::Immutable);
+            if function.over.is_some() {
+                refuse(span, "a window function (OVER)", "")
+            } else if AGGREGATES.contains(&name.as_str()) {
+                refuse(span, &format!("the aggregate {name}"), "")
+            } else if name == "unnest" {
+                refuse(span, "UNNEST", "")
+            } else if is_changing
+                || CLOCKS.contains(&name.as_str())
+                || expr.to_string() == "unix_timestamp()"
+            {
+                refuse(
+                    span,
+                    &format!("{name}()"),
+                    "The result would differ from run to run; pass a value with --var",
+                )
+            } else {
+                Ok(())
+            }
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,270 @@
+//! One pass over a query's syntax tree, which leaves only what DataFusion plans as we mean it.
+
+use std::ops::ControlFlow;
+
+use datafusion_sql::sqlparser::ast::{
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, Join, JoinConstraint, JoinOperator,
+    ObjectName, Query, Select, SelectItem, Spanned, TableAlias, TableFactor, TableVersion,
+    VisitMut, VisitorMut,
+};
+
+use super::catalog::Catalog;
+use super::flink::{template, translate};
+use super::{ASOF_MARKER, interval, refuse};
+use crate::parse::{Checked, Mistake};
+
+/// Expressions are planned and evaluated by recursion.
+const MAX_DEPTH: usize = 128;
+
+pub(super) fn query(query: &mut Query, catalog: &mut Catalog) -> Checked<()> {
+    query.visit(&mut Rewrite { catalog, depth: 0 }).break_value().map_or(Ok(()), Err)
+}
+
+pub(super) fn expression(expr: &mut Expr, catalog: &mut Catalog) -> Checked<()> {
+    expr.visit(&mut Rewrite { catalog, depth: 0 }).break_value().map_or(Ok(()), Err)
+}
+
+struct Rewrite<'a> {
+    catalog: &'a mut Catalog,
+    depth: usize,
+}
+
+fn flow(outcome: Checked<()>) -> ControlFlow<Mistake> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+impl VisitorMut for Rewrite<'_> {
+    type Break = Mistake;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Mistake> {
+        flow(refuse::query(query))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
+        for (item, number) in select.projection.iter_mut().zip(1..) {
+            match item {
+                SelectItem::ExprWithAlias { alias, .. } => self.catalog.note_spelling(alias),
+                SelectItem::UnnamedExpr(Expr::Identifier(_)) => {}
+                SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) if parts.len() < 3 => {}
+                SelectItem::UnnamedExpr(expr) => {
+                    let expr = std::mem::replace(expr, Expr::Tuple(Vec::new()));
+                    let name = match &expr {
+                        Expr::CompoundIdentifier(parts) => parts[parts.len() - 1].value.clone(),
+                        Expr::Function(function) => format!("{}_{number}", function.name),
+                        _ => format!("column_{number}"),
+                    };
+                    *item = SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', name) };
+                }
+                _ => {}
+            }
+        }
+        flow(
+            select
+                .from
+                .iter_mut()
+                .flat_map(|from| &mut from.joins)
+                .try_for_each(|join| self.join(join)),
+        )
+    }
+
+    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Mistake> {
+        if let TableFactor::NestedJoin { table_with_joins, .. } = relation {
+            flow(table_with_joins.joins.iter_mut().try_for_each(|join| self.join(join)))?;
+        }
+        flow(self.set_aside_rows(relation).and_then(|()| refuse::relation(relation)))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            let problem = format!(
+                "an expression here is more than {MAX_DEPTH} operators deep. Compute a part of it in a view"
+            );
+            return ControlFlow::Break(Mistake::new(
+                datafusion_sql::sqlparser::tokenizer::Span::empty(),
+                problem,
+            ));
+        }
+        balance(expr);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
+        self.depth -= 1;
+        let replacement = refuse::expression(expr, self.catalog).and_then(|()| match &*expr {
+            Expr::Interval(literal) => {
+                let (months, nanos) = interval::length(literal)?;
+                template(&format!("INTERVAL '{months} months {nanos} nanoseconds'"), &[]).map(Some)
+            }
+            other => translate(other),
+        });
+        flow(replacement.map(|replacement| replacement.into_iter().for_each(|new| *expr = new)))
+    }
+}
+
+/// Regroups a long chain of `AND` or of `OR`, so that its depth is the logarithm of its length.
+fn balance(expr: &mut Expr) {
+    const LONG: usize = 16;
+    let Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr else {
+        return;
+    };
+    let op = op.clone();
+    let links = std::iter::successors(Some(&*expr), |link| match link {
+        Expr::BinaryOp { left, op: inner, .. } if *inner == op => Some(&**left),
+        _ => None,
+    });
+    if links.take(LONG + 1).count() <= LONG {
+        return;
+    }
+    let (mut rest, mut parts) = (std::mem::replace(expr, Expr::Tuple(Vec::new())), Vec::new());
+    loop {
+        match rest {
+            Expr::BinaryOp { left, op: inner, right } if inner == op => {
+                parts.push(*right);
+                rest = *left;
+            }
+            first => break parts.push(first),
+        }
+    }
+    parts.reverse();
+    while parts.len() > 1 {
+        let mut singles = std::mem::take(&mut parts).into_iter();
+        while let Some(left) = singles.next() {
+            parts.push(match singles.next() {
+                Some(right) => {
+                    Expr::BinaryOp { left: Box::new(left), op: op.clone(), right: Box::new(right) }
+                }
+                None => left,
+            });
+        }
+    }
+    *expr = parts.remove(0);
+}
+
+impl Rewrite<'_> {
+    /// Turns `late(t)` and `rejected(t)` into the names under which the catalog has them.
+    fn set_aside_rows(&self, relation: &mut TableFactor) -> Checked<()> {
+        let TableFactor::Table { name, args: args @ Some(_), alias, .. } = relation else {
+            return Ok(());
+        };
+        let function = name.to_string();
+        if function != "late" && function != "rejected" {
+            return Ok(());
+        }
+        let arguments = args.take().map(|arguments| arguments.args).unwrap_or_default();
+        let [FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(table)))] = &arguments[..]
+        else {
+            return Err(Mistake::new(
+                name.span(),
+                format!("{function} takes the name of a table, as in {function}(orders)"),
+            ));
+        };
+        self.catalog.table_named(table)?;
+        *name = ObjectName::from(vec![Ident::with_quote_and_span(
+            '"',
+            table.span,
+            format!("{function}({})", table.value),
+        )]);
+        alias.get_or_insert_with(|| TableAlias {
+            explicit: true,
+            name: table.clone(),
+            columns: Vec::new(),
+            at: None,
+        });
+        Ok(())
+    }
+
+    /// Puts a marker into the condition of an ASOF join or of one `FOR SYSTEM_TIME AS OF`.
+    fn join(&self, join: &mut Join) -> Checked<()> {
+        let span = join.relation.span();
+        let (what, marker) = if std::mem::take(&mut join.global) {
+            ("an ASOF join", Some(template(&format!("{ASOF_MARKER}(true)"), &[])?))
+        } else if let TableFactor::Table {
+            name,
+            alias,
+            version: version @ Some(TableVersion::ForSystemTimeAsOf(_)),
+            ..
+        } = &mut join.relation
+            && let Some(TableVersion::ForSystemTimeAsOf(time)) = version.take()
+        {
+            ("a join FOR SYSTEM_TIME AS OF", self.version_marker(name, alias.as_ref(), &time)?)
+        } else {
+            return plain_join(join);
+        };
+        let (JoinOperator::Join(constraint)
+        | JoinOperator::Inner(constraint)
+        | JoinOperator::Left(constraint)
+        | JoinOperator::LeftOuter(constraint)) = &mut join.join_operator
+        else {
+            return Err(Mistake::new(span, format!("{what} must be an inner or a left join")));
+        };
+        let JoinConstraint::On(condition) = constraint else {
+            return Err(Mistake::new(
+                span,
+                format!("{what} needs its condition written out after ON"),
+            ));
+        };
+        if let Some(marker) = marker {
+            let left = Box::new(std::mem::replace(condition, Expr::Tuple(Vec::new())));
+            *condition = Expr::BinaryOp { left, op: BinaryOperator::And, right: Box::new(marker) };
+        }
+        Ok(())
+    }
+
+    /// There is none for a static table, whose only version holds at all times.
+    fn version_marker(
+        &self,
+        name: &ObjectName,
+        alias: Option<&TableAlias>,
+        time: &Expr,
+    ) -> Checked<Option<Expr>> {
+        let name = name
+            .0
+            .last()
+            .and_then(|part| part.as_ident())
+            .cloned()
+            .unwrap_or_else(|| Ident::new(name.to_string()));
+        let table = &self.catalog.tables[self.catalog.table_named(&name)?];
+        if table.primary_key.is_empty() {
+            let problem = format!(
+                "FOR SYSTEM_TIME AS OF needs to know what a version of {name} is a version of. Add PRIMARY KEY (...) NOT ENFORCED to the table"
+            );
+            return Err(Mistake::new(name.span, problem));
+        }
+        let Some((event_time, _)) = table.watermark else {
+            return Ok(None);
+        };
+        let qualifier = alias.map_or(&name, |alias| &alias.name);
+        let places = [event_time].into_iter().chain(table.primary_key.iter().copied());
+        let column = |place: usize| {
+            Expr::CompoundIdentifier(vec![
+                qualifier.clone(),
+                Ident::new(table.columns[place].field.name().to_lowercase()),
+            ])
+        };
+        let arguments: Vec<_> = [time.clone()].into_iter().chain(places.map(column)).collect();
+        let key: String = (3..=arguments.len()).map(|number| format!(", ${number}")).collect();
+        template(&format!("{ASOF_MARKER}($1 >= $2{key})"), &arguments.iter().collect::<Vec<_>>())
+            .map(Some)
+    }
+}
+
+fn plain_join(join: &mut Join) -> Checked<()> {
+    let refused = |problem: &str| Err(Mistake::new(join.relation.span(), problem));
+    match &join.join_operator {
+        JoinOperator::Semi(constraint) => {
+            join.join_operator = JoinOperator::LeftSemi(constraint.clone())
+        }
+        JoinOperator::Anti(constraint) => {
+            join.join_operator = JoinOperator::LeftAnti(constraint.clone())
+        }
+        JoinOperator::RightSemi(_) | JoinOperator::RightAnti(_) => {
+            return refused("RIGHT SEMI and RIGHT ANTI joins are not supported. Swap the sides");
+        }
+        JoinOperator::CrossApply | JoinOperator::OuterApply => {
+            return refused("APPLY is not supported");
+        }
+        _ => {}
+    }
+    Ok(())
+}

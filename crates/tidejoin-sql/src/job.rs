@@ -1,0 +1,157 @@
+//! A planned job: it can be explained, or checked and run.
+
+use std::path::Path;
+
+use tidejoin_connectors::Format;
+use tidejoin_operators::{Error, Result, Side};
+use tidejoin_runtime::{Options, Stats};
+
+use crate::frontend::{self, Settings};
+use crate::parse::{self, Checked, Mistake};
+use crate::plan::{Node, Op, Plan};
+use crate::timing::{self, Keep};
+use crate::{JoinCommand, dataflow};
+
+/// Planning recurses on the depth of a query, in code that is built without optimisation.
+const PLANNING_STACK_BYTES: usize = 128 << 20;
+
+fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(PLANNING_STACK_BYTES).spawn_scoped(scope, work);
+        thread
+            .map_err(Error::failed)?
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// A job, planned. No data has been read for a job file.
+pub struct Job {
+    plan: Plan,
+    settings: Settings,
+    /// The name and the text of its file, for messages.
+    file: (String, String),
+}
+
+impl Job {
+    /// Plans the text of the job file at `path`, where its relative paths start. `variables` gives
+    /// the value of each `${NAME}`.
+    pub fn from_sql(
+        path: &Path,
+        text: &str,
+        variables: &(dyn Fn(&str) -> Option<String> + Sync),
+    ) -> Result<Self> {
+        let file = (path.display().to_string(), text.trim_start_matches('\u{feff}').to_owned());
+        let plan = || {
+            let (statements, spellings) = parse::parse(&file.1, variables)?;
+            let (mut plan, settings) =
+                frontend::plan(statements, spellings, path.parent().unwrap_or(Path::new("")))?;
+            analyse(&mut plan).map(|()| (plan, settings))
+        };
+        let (plan, settings) =
+            on_deep_stack(|| plan().map_err(|mistake| mistake.render(&file.0, &file.1)))?;
+        Ok(Self { plan, settings, file })
+    }
+
+    /// Plans `tidejoin join`. This reads the inputs, to infer their columns and their disorder.
+    pub fn from_command(command: &JoinCommand) -> Result<Self> {
+        let mut plan = command.plan()?;
+        analyse(&mut plan).map_err(|mistake| Error::invalid(mistake.message))?;
+        Ok(Self { plan, settings: Settings::default(), file: ("join".into(), String::new()) })
+    }
+
+    /// The plan, with how long each side of each join keeps its rows.
+    pub fn explain(&self) -> String {
+        self.plan.explain()
+    }
+
+    /// How long each side of each join keeps its rows, as JSON.
+    pub fn explain_json(&self) -> String {
+        self.plan.explain_json()
+    }
+
+    /// Runs to the end of the input. Rows for standard output are written as `printed`.
+    pub fn run(&self, options: &Options, printed: Format) -> Result<Stats> {
+        let graph = on_deep_stack(|| {
+            self.check().map_err(|mistake| mistake.render(&self.file.0, &self.file.1))?;
+            dataflow::build(&self.plan, printed)
+        })?;
+        graph.run(options)
+    }
+
+    /// Refuses what can be explained but not run.
+    fn check(&self) -> Checked<()> {
+        let mut nodes = Vec::new();
+        for input in self.plan.sinks.iter().flat_map(|sink| &sink.inputs) {
+            input.node.walk(&mut |node| nodes.push((node, input.span)));
+        }
+        for (node, span) in &nodes {
+            self.check_state(node).map_err(|problem| Mistake::new(*span, problem))?;
+        }
+        for (node, _) in nodes {
+            if let Op::Scan { table, .. } = node.op
+                && let Some(option) = &self.plan.tables[table].options.unsupported
+            {
+                let problem = format!(
+                    "'{}' = '{}' can be explained, but running it is not supported",
+                    option.key, option.value
+                );
+                return Err(Mistake::new(option.key_span, problem));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_state(&self, node: &Node) -> Result<(), String> {
+        let Op::Join(join) = &node.op else {
+            return Ok(());
+        };
+        for side in Side::BOTH {
+            let [own, other] = [side, side.other()].map(|side| &node.inputs[side as usize]);
+            let name = &own.label;
+            match (&join.strategy.sides[side].keep, &node.timing.endless) {
+                (Keep::Whole, _) if let Some(table) = &own.timing.endless => {
+                    return Err(format!(
+                        "{table} may never end, so it cannot be loaded as a static table. Give it a WATERMARK"
+                    ));
+                }
+                (Keep::Whole, Some(table)) if join.kind.preserves(side) => {
+                    return Err(format!(
+                        "the unmatched rows of the static {name} could come out only when {table} ends, and it may never. \
+                         Use an inner join, or one that preserves only {}",
+                        other.label
+                    ));
+                }
+                (Keep::Unbounded { why, mend, has_lost_watermark }, endless) => {
+                    let problem = format!("the join's state for {name} has no bound: {why}");
+                    let ending = endless
+                        .as_ref()
+                        .map(|table| format!(", and {table} may never end"))
+                        .unwrap_or_default();
+                    if !self.settings.allows_unbounded_state
+                        && (*has_lost_watermark || endless.is_some())
+                    {
+                        return Err(format!(
+                            "{problem}{ending}. {mend}, or SET 'state.unbounded' = 'allow'"
+                        ));
+                    }
+                    tracing::warn!(
+                        "{problem}, so all its rows stay in memory until {} ends. {mend}",
+                        other.label
+                    );
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn analyse(plan: &mut Plan) -> Checked<()> {
+    let mut inputs = plan.sinks.iter_mut().flat_map(|sink| &mut sink.inputs);
+    inputs.try_for_each(|input| {
+        timing::analyse(&mut input.node, &plan.tables)
+            .map_err(|error| Mistake::new(input.span, error))
+    })
+}

@@ -1,0 +1,20 @@
+//! From a job file or the flags of `tidejoin join` to a plan, and from a plan to a dataflow.
+//!
+//! This is the only crate that sees DataFusion. It is internal to tidejoin and has no stable API.
+
+mod command;
+mod dataflow;
+mod duration;
+mod explain;
+mod frontend;
+mod job;
+mod options;
+mod parse;
+mod plan;
+mod table;
+mod timing;
+
+pub use command::{JoinCommand, JoinMode};
+pub use duration::{format_duration, parse_duration};
+pub use job::Job;
+pub use tidejoin_connectors::Format;

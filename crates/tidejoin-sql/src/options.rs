@@ -1,0 +1,244 @@
+//! A table's `WITH` options, checked once and turned into a struct.
+
+use std::path::{Path, PathBuf};
+
+use datafusion_sql::sqlparser::tokenizer::Span;
+use tidejoin_connectors::{Destination, Format, OnError, is_endless, suggestion};
+
+use crate::parse::{Checked, Mistake, Setting};
+use crate::parse_duration;
+
+const ANY_SOURCE: &[&str] = &[
+    "format",
+    "on-error",
+    "scan.late.max-fraction",
+    "scan.rows-per-second",
+    "scan.watermark.idle-timeout",
+    "scan.watermark.max-ahead",
+    "csv.field-delimiter",
+    "csv.null-literal",
+];
+const FILESYSTEM: &[&str] =
+    &["path", "scan.watermark.measure", "source.follow", "source.monitor-interval"];
+const KAFKA: &[&str] = &[
+    "topic",
+    "key.fields",
+    "key.format",
+    "value.format",
+    "scan.bounded.mode",
+    "scan.startup.mode",
+    "sink.delivery-guarantee",
+    "sink.transactional-id-prefix",
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct TableOptions {
+    /// Where the files are, if it has files.
+    pub path: Option<PathBuf>,
+    /// Where rows inserted into it go.
+    pub destination: Destination,
+    /// `None` for the format of standard output.
+    pub format: Option<Format>,
+    pub is_readable: bool,
+    pub is_endless: bool,
+    pub separator: Option<u8>,
+    pub null_literal: Option<String>,
+    pub on_error: OnError,
+    pub measure: bool,
+    pub max_ahead: Option<i64>,
+    pub max_late_fraction: Option<f64>,
+    /// An option that can be planned and explained, but not run.
+    pub unsupported: Option<Setting>,
+}
+
+impl Setting {
+    fn wrong(&self, problem: impl std::fmt::Display) -> Mistake {
+        Mistake::new(self.value_span, format!("'{}': {problem}", self.key))
+    }
+
+    /// The place of the value among `choices`.
+    pub fn choice(&self, choices: &[&str]) -> Checked<usize> {
+        let found = choices.iter().position(|choice| choice.eq_ignore_ascii_case(&self.value));
+        found.ok_or_else(|| {
+            self.wrong(format_args!(
+                "'{}' is not known. {}",
+                self.value,
+                suggestion(&self.value, choices)
+            ))
+        })
+    }
+
+    fn flag(&self) -> Checked<bool> {
+        Ok(self.choice(&["false", "true"])? == 1)
+    }
+
+    fn duration(&self) -> Checked<i64> {
+        let nanos = parse_duration(&self.value).map_err(|error| self.wrong(error))?;
+        if nanos < 0 { Err(self.wrong("it cannot be negative")) } else { Ok(nanos) }
+    }
+
+    fn fraction(&self) -> Checked<f64> {
+        let fraction =
+            self.value.trim().parse().ok().filter(|fraction| (0.0..=1.0).contains(fraction));
+        fraction.ok_or_else(|| self.wrong("give a number from 0 to 1, such as 0.01"))
+    }
+
+    fn separator(&self) -> Checked<u8> {
+        match self.value.as_bytes() {
+            br"\t" => Ok(b'\t'),
+            [byte] if !b"\"\r\n ".contains(byte) => Ok(*byte),
+            _ => Err(self.wrong("give one ASCII character that is not a quote or a space")),
+        }
+    }
+}
+
+impl TableOptions {
+    /// Those of a table of files with no other option.
+    pub fn files(path: PathBuf, format: Format) -> Self {
+        let destination = match Format::of(&path) {
+            _ if path == Path::new("-") => Destination::Stdout,
+            Some(_) => Destination::File(path.clone()),
+            None => Destination::Directory(path.clone()),
+        };
+        Self {
+            destination,
+            format: Some(format),
+            is_readable: true,
+            is_endless: is_endless(&path),
+            path: Some(path),
+            separator: None,
+            null_literal: None,
+            on_error: OnError::Fail,
+            measure: false,
+            max_ahead: None,
+            max_late_fraction: None,
+            unsupported: None,
+        }
+    }
+
+    /// Reads the options of the table whose name is at `table`. Relative paths start at `base`.
+    pub fn parse(settings: &[Setting], table: Span, base: &Path) -> Checked<Self> {
+        let get = |key: &str| settings.iter().find(|setting| setting.key == key);
+        let connectors = ["filesystem", "kafka", "print", "blackhole"];
+        let connector = get("connector")
+            .map(|setting| setting.choice(&connectors))
+            .transpose()?
+            .map(|at| connectors[at]);
+        check_keys(settings, connector)?;
+        let need = |key: &str| {
+            get(key)
+                .ok_or_else(|| Mistake::new(table, format!("this table needs the option '{key}'")))
+        };
+        let no_files = Self { path: None, ..Self::files(PathBuf::new(), Format::CSV) };
+        let mut options = match connector {
+            Some("print") => {
+                return Ok(Self {
+                    destination: Destination::Stdout,
+                    format: None,
+                    is_readable: false,
+                    ..no_files
+                });
+            }
+            Some("blackhole") => {
+                return Ok(Self {
+                    destination: Destination::Blackhole,
+                    is_readable: false,
+                    ..no_files
+                });
+            }
+            Some("kafka") => {
+                need("topic")?;
+                let is_endless = get("scan.bounded.mode")
+                    .is_none_or(|mode| mode.value.eq_ignore_ascii_case("unbounded"));
+                Self { is_endless, unsupported: get("connector").cloned(), ..no_files }
+            }
+            _ => {
+                need("connector")?;
+                let path = &need("path")?.value;
+                let path = if path == "-" {
+                    path.into()
+                } else {
+                    base.join(path.strip_prefix("file://").unwrap_or(path))
+                };
+                if need("path")?.value.trim_start_matches("file://").contains("://") {
+                    return Err(need("path")?.wrong("only local paths are supported"));
+                }
+                let format =
+                    Format::of(&path).map_or_else(|| need("format").map(|_| Format::CSV), Ok)?;
+                Self::files(path, format)
+            }
+        };
+        settings.iter().try_for_each(|setting| options.apply(setting))?;
+        if let (Some(Format::Csv(separator)), Some(chosen)) =
+            (&mut options.format, options.separator)
+        {
+            *separator = chosen;
+        }
+        Ok(options)
+    }
+
+    fn apply(&mut self, setting: &Setting) -> Checked<()> {
+        let mut can_run = true;
+        match setting.key.as_str() {
+            "format" | "value.format" => {
+                let csv = self
+                    .format
+                    .filter(|format| matches!(format, Format::Csv(_)))
+                    .unwrap_or(Format::CSV);
+                let choice = setting.choice(&["csv", "json", "parquet", "debezium-json"])?;
+                self.format = Some([csv, Format::Json, Format::Parquet, Format::Json][choice]);
+                if choice == 3 {
+                    return Err(setting.wrong("changelogs are not supported"));
+                }
+            }
+            "csv.field-delimiter" => self.separator = Some(setting.separator()?),
+            "csv.null-literal" => self.null_literal = Some(setting.value.clone()),
+            "on-error" => {
+                self.on_error =
+                    [OnError::Fail, OnError::Reject][setting.choice(&["fail", "reject"])?]
+            }
+            "scan.late.max-fraction" => self.max_late_fraction = Some(setting.fraction()?),
+            "scan.watermark.max-ahead" => self.max_ahead = Some(setting.duration()?),
+            "scan.watermark.measure" => self.measure = setting.flag()?,
+            "scan.rows-per-second" | "scan.watermark.idle-timeout" => can_run = false,
+            "source.follow" | "source.monitor-interval" => {
+                let is_on = if setting.key == "source.follow" {
+                    setting.flag()?
+                } else {
+                    setting.duration().map(|_| true)?
+                };
+                self.is_endless |= is_on;
+                can_run = !is_on;
+            }
+            _ => {}
+        }
+        if !can_run {
+            self.unsupported.get_or_insert_with(|| setting.clone());
+        }
+        Ok(())
+    }
+}
+
+fn check_keys(settings: &[Setting], connector: Option<&str>) -> Checked<()> {
+    let known = match connector {
+        Some("kafka") => [&["connector"], KAFKA, ANY_SOURCE].concat(),
+        Some("print" | "blackhole") => vec!["connector"],
+        _ => [&["connector"], FILESYSTEM, ANY_SOURCE].concat(),
+    };
+    for (index, Setting { key, key_span, .. }) in settings.iter().enumerate() {
+        let is_open_ended = connector == Some("kafka")
+            && (key.starts_with("properties.")
+                || key.starts_with("scan.startup.")
+                || key.starts_with("scan.bounded."));
+        if !known.contains(&key.as_str()) && !is_open_ended {
+            return Err(Mistake::new(
+                *key_span,
+                format!("there is no option '{key}'. {}", suggestion(key, &known)),
+            ));
+        }
+        if settings[..index].iter().any(|earlier| earlier.key == *key) {
+            return Err(Mistake::new(*key_span, format!("the option '{key}' is given twice")));
+        }
+    }
+    Ok(())
+}

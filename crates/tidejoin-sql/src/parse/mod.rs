@@ -1,0 +1,99 @@
+//! The text of a job file, as statements. Queries stay in sqlparser's syntax tree.
+//!
+//! Every name is put in lower case, which is how names come to match in any case.
+
+mod dialect;
+mod statements;
+mod tokens;
+pub(crate) mod types;
+
+use std::collections::HashMap;
+
+use datafusion_sql::sqlparser::ast::Ident;
+use datafusion_sql::sqlparser::parser::ParserError;
+use datafusion_sql::sqlparser::tokenizer::{Location, Span};
+pub(crate) use dialect::JobDialect;
+pub(crate) use statements::{ColumnKind, CreateTable, Setting, Statement, parse};
+use tidejoin_operators::Error;
+
+/// A mistake in a job file, and where it is.
+#[derive(Debug)]
+pub(crate) struct Mistake {
+    pub span: Span,
+    pub message: String,
+}
+
+pub(crate) type Checked<T> = Result<T, Mistake>;
+
+impl Mistake {
+    pub fn new(span: Span, message: impl ToString) -> Self {
+        Self { span, message: message.to_string() }
+    }
+
+    /// Gives it `span` if it has none.
+    pub fn or_at(self, span: Span) -> Self {
+        Self { span: if self.span == Span::empty() { span } else { self.span }, ..self }
+    }
+
+    /// As an error that shows the line and points at the place.
+    pub fn render(&self, file: &str, text: &str) -> Error {
+        const WIDTH: usize = 100;
+        let Span { start, end } = self.span;
+        let Some(line) =
+            (start.line as usize).checked_sub(1).and_then(|line| text.lines().nth(line))
+        else {
+            return Error::invalid(&self.message).at(file);
+        };
+        let column = (start.column as usize).saturating_sub(1);
+        let skipped = if line.len() > WIDTH { column.saturating_sub(WIDTH / 2) } else { 0 };
+        let shown: String = line
+            .chars()
+            .skip(skipped)
+            .take(WIDTH)
+            .map(|c| if c.is_control() { ' ' } else { c })
+            .collect();
+        let length = if end.line == start.line {
+            end.column.saturating_sub(start.column) as usize
+        } else {
+            WIDTH
+        };
+        let marks =
+            "^".repeat(length.min(shown.chars().count().saturating_sub(column - skipped)).max(1));
+        let (message, indent) = (&self.message, " ".repeat(column - skipped));
+        Error::invalid(format!(
+            "{file}:{}:{}: {message}\n    {shown}\n    {indent}{marks}",
+            start.line, start.column
+        ))
+    }
+}
+
+impl From<ParserError> for Mistake {
+    fn from(error: ParserError) -> Self {
+        let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
+            return Self::new(
+                Span::empty(),
+                "this is nested too deeply. Move a part of it into a view",
+            );
+        };
+        // The parser gives the place only as the end of its message.
+        let place = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
+            let (line, column) = place.split_once(", Column: ")?;
+            Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
+        });
+        let (message, at) = place.unwrap_or((&text, Location::empty()));
+        Self::new(
+            Span::new(at, at),
+            message.replacen("Expected: ", "expected ", 1).replacen("found: ", "found ", 1),
+        )
+    }
+}
+
+/// How the names in a job were written.
+#[derive(Default)]
+pub(crate) struct Spellings(HashMap<Location, String>);
+
+impl Spellings {
+    pub fn of(&self, name: &Ident) -> String {
+        self.0.get(&name.span.start).unwrap_or(&name.value).clone()
+    }
+}

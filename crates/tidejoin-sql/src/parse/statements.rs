@@ -1,0 +1,234 @@
+//! The statements of a job. The DDL is Flink's, which sqlparser does not know, so it is read here.
+
+use arrow::datatypes::DataType;
+use datafusion_sql::sqlparser::ast::{Expr, Ident, Query};
+use datafusion_sql::sqlparser::keywords::Keyword;
+use datafusion_sql::sqlparser::parser::{IsOptional, Parser};
+use datafusion_sql::sqlparser::tokenizer::{Span, Token};
+
+use super::tokens::{Variables, keyword, tokenize};
+use super::types::parse_type;
+use super::{Checked, JobDialect, Mistake, Spellings};
+
+pub(crate) enum Statement {
+    CreateTable(Box<CreateTable>),
+    CreateView { name: Ident, columns: Vec<Ident>, query: Box<Query> },
+    Set(Setting),
+    Insert { table: Ident, columns: Vec<Ident>, query: Box<Query> },
+    Select(Box<Query>),
+}
+
+/// `'key' = 'value'`
+#[derive(Clone, Debug)]
+pub(crate) struct Setting {
+    pub key: String,
+    pub value: String,
+    pub key_span: Span,
+    pub value_span: Span,
+}
+
+pub(crate) struct CreateTable {
+    pub name: Ident,
+    pub columns: Vec<(Ident, ColumnKind)>,
+    pub watermark: Option<(Ident, Expr)>,
+    pub primary_key: Vec<Ident>,
+    pub options: Vec<Setting>,
+}
+
+pub(crate) enum ColumnKind {
+    Stored { data_type: DataType, not_null: bool, is_metadata: bool },
+    Computed(Box<Expr>),
+}
+
+/// Each statement, with the span of its first word.
+pub(crate) fn parse(
+    text: &str,
+    variables: Variables<'_>,
+) -> Checked<(Vec<(Span, Statement)>, Spellings)> {
+    let (statements, spellings) = tokenize(text, variables)?;
+    let mut parsed = Vec::new();
+    for tokens in statements {
+        let (start, end) = (tokens[0].span, tokens[tokens.len() - 1].span);
+        let parser =
+            Parser::new(&JobDialect).with_recursion_limit(128).with_tokens_with_locations(tokens);
+        let mut reader = Reader { parser, spellings: &spellings };
+        parsed.extend(
+            reader
+                .statement()
+                .map_err(|mistake| mistake.or_at(end))?
+                .map(|statement| (start, statement)),
+        );
+    }
+    Ok((parsed, spellings))
+}
+
+struct Reader<'a> {
+    parser: Parser<'static>,
+    spellings: &'a Spellings,
+}
+
+impl Reader<'_> {
+    /// Takes these words, if they are next. They need not be keywords of sqlparser.
+    fn words(&mut self, words: &[&str]) -> bool {
+        let is_next = |(ahead, expected): (usize, &&str)| matches!(&self.parser.peek_nth_token_ref(ahead).token, Token::Word(word) if word.quote_style.is_none() && word.value == *expected);
+        let found = words.iter().enumerate().all(is_next);
+        (0..if found { words.len() } else { 0 }).for_each(|_| self.parser.advance_token());
+        found
+    }
+
+    fn expected<T>(&self, what: &str) -> Checked<T> {
+        Ok(self.parser.expected(what, self.parser.peek_token())?)
+    }
+
+    fn statement(&mut self) -> Checked<Option<Statement>> {
+        // All inserts run as one dataflow, so Flink's way of asking for that changes nothing.
+        let _ = self.words(&["execute", "statement", "set", "begin"])
+            || self.words(&["begin", "statement", "set"])
+            || self.words(&["end"]);
+        let next = self.parser.peek_token().token;
+        let statement = if next == Token::EOF {
+            return Ok(None);
+        } else if self.words(&["create"]) {
+            self.create()?
+        } else if self.words(&["set"]) {
+            Statement::Set(self.setting()?)
+        } else if self.words(&["insert", "into"]) {
+            let table = self.parser.parse_identifier()?;
+            let has_columns = !matches!(
+                keyword(&self.parser.peek_nth_token(1).token),
+                Keyword::SELECT | Keyword::WITH
+            );
+            let columns = if has_columns { self.column_list()? } else { Vec::new() };
+            Statement::Insert { table, columns, query: self.parser.parse_query()? }
+        } else if next == Token::LParen
+            || matches!(keyword(&next), Keyword::SELECT | Keyword::WITH | Keyword::VALUES)
+        {
+            Statement::Select(self.parser.parse_query()?)
+        } else {
+            return self.expected("CREATE TABLE, CREATE VIEW, SET, INSERT INTO or SELECT");
+        };
+        if self.parser.peek_token().token == Token::EOF {
+            Ok(Some(statement))
+        } else {
+            self.expected("; at the end of the statement")
+        }
+    }
+
+    fn column_list(&mut self) -> Checked<Vec<Ident>> {
+        Ok(self.parser.parse_parenthesized_column_list(IsOptional::Optional, false)?)
+    }
+
+    fn comment(&mut self) -> Checked<()> {
+        if self.words(&["comment"]) {
+            self.parser.parse_literal_string()?;
+        }
+        Ok(())
+    }
+
+    fn create(&mut self) -> Checked<Statement> {
+        self.words(&["temporary"]);
+        let span = self.parser.peek_token().span;
+        if self.words(&["operator"]) {
+            return Err(Mistake::new(span, "CREATE OPERATOR is not supported"));
+        }
+        let is_table = self.words(&["table"]);
+        if !is_table && !self.words(&["view"]) {
+            return self.expected("TABLE or VIEW");
+        }
+        self.words(&["if", "not", "exists"]);
+        let name = self.parser.parse_identifier()?;
+        if is_table {
+            return self.table(name);
+        }
+        let columns = self.column_list()?;
+        self.comment()?;
+        self.parser.expect_keyword_is(Keyword::AS)?;
+        Ok(Statement::CreateView { name, columns, query: self.parser.parse_query()? })
+    }
+
+    fn table(&mut self, name: Ident) -> Checked<Statement> {
+        let mut table = CreateTable {
+            name,
+            columns: Vec::new(),
+            watermark: None,
+            primary_key: Vec::new(),
+            options: Vec::new(),
+        };
+        self.list(|reader| reader.element(&mut table))?;
+        self.comment()?;
+        if !self.words(&["with"]) {
+            return self.expected("WITH ('connector' = ...)");
+        }
+        self.list(|reader| reader.setting().map(|option| table.options.push(option)))?;
+        Ok(Statement::CreateTable(Box::new(table)))
+    }
+
+    /// Items between parentheses, with a comma after each but perhaps the last.
+    fn list(&mut self, mut item: impl FnMut(&mut Self) -> Checked<()>) -> Checked<()> {
+        self.parser.expect_token(&Token::LParen)?;
+        loop {
+            item(self)?;
+            let has_comma = self.parser.consume_token(&Token::Comma);
+            if self.parser.consume_token(&Token::RParen) {
+                return Ok(());
+            } else if !has_comma {
+                return self.expected(", or )");
+            }
+        }
+    }
+
+    fn element(&mut self, table: &mut CreateTable) -> Checked<()> {
+        if self.words(&["watermark", "for"]) {
+            let column = self.parser.parse_identifier()?;
+            if table.watermark.is_some() {
+                return Err(Mistake::new(column.span, "a table can have only one WATERMARK"));
+            }
+            self.parser.expect_keyword_is(Keyword::AS)?;
+            table.watermark = Some((column, self.parser.parse_expr()?));
+            return Ok(());
+        }
+        if self.words(&["constraint"]) {
+            self.parser.parse_identifier()?;
+        }
+        if self.words(&["primary", "key"]) {
+            table.primary_key = self.column_list()?;
+            self.words(&["not", "enforced"]);
+            return Ok(());
+        }
+        let name = self.parser.parse_identifier()?;
+        let kind = if self.words(&["as"]) {
+            ColumnKind::Computed(Box::new(self.parser.parse_expr()?))
+        } else {
+            let data_type = parse_type(&mut self.parser, self.spellings, 0)?;
+            let not_null = !self.words(&["null"]) && self.words(&["not", "null"]);
+            let is_metadata = self.words(&["metadata"]);
+            if is_metadata && self.words(&["from"]) {
+                self.parser.parse_literal_string()?;
+            }
+            self.words(&["virtual"]);
+            if self.words(&["primary", "key"]) {
+                table.primary_key = vec![name.clone()];
+                self.words(&["not", "enforced"]);
+            }
+            ColumnKind::Stored { data_type, not_null, is_metadata }
+        };
+        table.columns.push((name, kind));
+        self.comment()
+    }
+
+    fn setting(&mut self) -> Checked<Setting> {
+        let (key_span, key) = self.quoted()?;
+        self.parser.expect_token(&Token::Eq)?;
+        let (value_span, value) = self.quoted()?;
+        Ok(Setting { key: key.to_lowercase(), value, key_span, value_span })
+    }
+
+    fn quoted(&mut self) -> Checked<(Span, String)> {
+        let next = self.parser.peek_token();
+        let Token::SingleQuotedString(text) = next.token else {
+            return self.expected("a text in single quotes, as in 'format' = 'csv'");
+        };
+        self.parser.advance_token();
+        Ok((next.span, text))
+    }
+}

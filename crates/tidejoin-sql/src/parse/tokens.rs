@@ -1,0 +1,159 @@
+//! Makes the tokens that the parser reads: with variables filled in, names in lower case, and ASOF
+//! joins in a spelling that it knows.
+
+use datafusion_sql::sqlparser::keywords::Keyword;
+use datafusion_sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
+
+use super::{Checked, JobDialect, Mistake, Spellings};
+use crate::frontend::ASOF_MARKER;
+
+const MAX_BYTES: usize = 1 << 20;
+const MAX_STATEMENT_TOKENS: usize = 100_000;
+/// The limit on the joins and unions of a statement.
+const MAX_COMBINATIONS: usize = 256;
+
+pub(crate) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(super) fn keyword(token: &Token) -> Keyword {
+    if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
+}
+
+/// The tokens of each statement.
+pub(super) fn tokenize(
+    text: &str,
+    variables: Variables<'_>,
+) -> Checked<(Vec<Vec<TokenWithSpan>>, Spellings)> {
+    if text.len() > MAX_BYTES {
+        return Err(Mistake::new(
+            Span::empty(),
+            "the job is longer than the limit of 1 MiB. Put its data in a table",
+        ));
+    }
+    let tokens = Tokenizer::new(&JobDialect, text).tokenize_with_location();
+    let mut tokens = tokens
+        .map_err(|error| Mistake::new(Span::new(error.location, error.location), error.message))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let (mut tokens, mut spellings) = (fill_variables(&tokens, variables)?, Spellings::default());
+    for TokenWithSpan { token, span } in &mut tokens {
+        if let Token::Word(word) = token {
+            let lower = word.value.to_lowercase();
+            spellings.0.insert(span.start, std::mem::replace(&mut word.value, lower));
+        }
+    }
+    let statements =
+        tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
+    Ok((statements.map(respell).collect::<Checked<_>>()?, spellings))
+}
+
+/// A value goes into one token, so it can never change the shape of a statement.
+fn fill_variables(
+    mut rest: &[TokenWithSpan],
+    variables: Variables<'_>,
+) -> Checked<Vec<TokenWithSpan>> {
+    let mut filled = Vec::new();
+    while let [first, after @ ..] = rest {
+        let (span, mut token) = (first.span, first.token.clone());
+        rest = after;
+        let value = |name: &str| {
+            let missing = || {
+                format!(
+                    "${{{name}}} has no value. Pass --var {name}=VALUE, or set it in the environment"
+                )
+            };
+            variables(name).ok_or_else(|| Mistake::new(span, missing()))
+        };
+        match (&mut token, after) {
+            (Token::SingleQuotedString(text), _) => *text = fill_text(text, value)?,
+            (Token::Word(word), _) if word.quote_style.is_some() => {
+                word.value = fill_text(&word.value, value)?
+            }
+            (Token::Placeholder(dollar), [open, name, close, after @ ..])
+                if dollar == "$" && open.token == Token::LBrace && close.token == Token::RBrace =>
+            {
+                let name = name.token.to_string();
+                let tokens = Tokenizer::new(&JobDialect, value(&name)?.trim())
+                    .tokenize()
+                    .unwrap_or_default();
+                let ([Token::Number(..) | Token::Word(_)] | [Token::Minus, Token::Number(..)]) =
+                    &tokens[..]
+                else {
+                    let problem = format!(
+                        "outside quotes, ${{{name}}} must be a number or a name. Write '${{{name}}}' for text"
+                    );
+                    return Err(Mistake::new(span.union(&close.span), problem));
+                };
+                filled.extend(
+                    tokens
+                        .into_iter()
+                        .map(|token| TokenWithSpan::new(token, span.union(&close.span))),
+                );
+                rest = after;
+                continue;
+            }
+            _ => {}
+        }
+        filled.push(TokenWithSpan::new(token, span));
+    }
+    Ok(filled)
+}
+
+fn fill_text(mut rest: &str, value: impl Fn(&str) -> Checked<String>) -> Checked<String> {
+    let mut filled = String::new();
+    while let Some((before, after)) = rest.split_once("${")
+        && let Some((name, after)) = after.split_once('}')
+    {
+        filled.push_str(before);
+        filled.push_str(&value(name)?);
+        rest = after;
+    }
+    Ok(filled + rest)
+}
+
+/// An ASOF join becomes a `GLOBAL` one, which the parser records as a flag on a plain join, and
+/// `MATCH_CONDITION (c) ON k` becomes `ON marker(c) AND k`. `>>` becomes the two brackets that it is
+/// at the end of a nested type, and a `LOCAL TIME ZONE` a plain one.
+fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
+    use Keyword::{
+        ASOF, FULL, GLOBAL, INNER, JOIN, LEFT, MATCH_CONDITION, ON, OUTER, RIGHT, UNION,
+    };
+    let keywords: Vec<_> = tokens.iter().map(|token| keyword(&token.token)).collect();
+    let combinations = keywords
+        .iter()
+        .filter(|word| matches!(word, JOIN | UNION | Keyword::EXCEPT | Keyword::INTERSECT));
+    if tokens.len() > MAX_STATEMENT_TOKENS || combinations.count() > MAX_COMBINATIONS {
+        let problem = format!(
+            "this statement is past the limit of {MAX_STATEMENT_TOKENS} tokens or {MAX_COMBINATIONS} joins and unions. Split it"
+        );
+        return Err(Mistake::new(tokens[0].span, problem));
+    }
+    let (mut respelled, mut depth, mut condition_depth) = (Vec::<TokenWithSpan>::new(), 0, None);
+    for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
+        let word = |text| TokenWithSpan::new(Token::make_keyword(text), *span);
+        depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+        let follows_condition =
+            *token != Token::RParen && condition_depth.take_if(|at| *at == depth).is_some();
+        match &keywords[index..] {
+            [ASOF, JOIN | LEFT | INNER | RIGHT | FULL, ..] => {
+                let kind = keywords[..index]
+                    .iter()
+                    .rev()
+                    .take_while(|word| matches!(word, LEFT | RIGHT | FULL | INNER | OUTER));
+                respelled.insert(respelled.len() - kind.count(), word("GLOBAL"));
+            }
+            [GLOBAL, JOIN | LEFT | INNER | RIGHT | FULL, ..] => {
+                return Err(Mistake::new(*span, "GLOBAL joins are not supported"));
+            }
+            [MATCH_CONDITION, ..] => {
+                respelled.extend([word("ON"), word(ASOF_MARKER)]);
+                condition_depth = Some(depth);
+            }
+            [Keyword::LOCAL, Keyword::TIME, Keyword::ZONE, ..] => {}
+            [ON, ..] if follows_condition => respelled.push(word("AND")),
+            _ if *token == Token::ShiftRight => {
+                respelled.extend([(); 2].map(|()| TokenWithSpan::new(Token::Gt, *span)))
+            }
+            _ => respelled.push(TokenWithSpan::new(token.clone(), *span)),
+        }
+    }
+    Ok(respelled)
+}

@@ -1,0 +1,133 @@
+//! SQL types, as Flink names them, and the Arrow types that hold them.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use datafusion_sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
+use datafusion_sql::sqlparser::keywords::Keyword;
+use datafusion_sql::sqlparser::parser::Parser;
+use datafusion_sql::sqlparser::tokenizer::Token;
+
+use super::{Checked, Mistake, Spellings};
+
+const MAX_NESTING: usize = 32;
+
+/// Reads a column's type. The fields of a `ROW` keep their spelling.
+pub(super) fn parse_type(
+    parser: &mut Parser<'_>,
+    spellings: &Spellings,
+    depth: usize,
+) -> Checked<DataType> {
+    let span = parser.peek_token().span;
+    if depth > MAX_NESTING {
+        return Err(Mistake::new(span, format!("types can be nested {MAX_NESTING} deep at most")));
+    }
+    let inner = |parser: &mut Parser<'_>| {
+        let inner = parse_type(parser, spellings, depth + 1);
+        let _ = parser.parse_keywords(&[Keyword::NOT, Keyword::NULL]);
+        inner
+    };
+    let list = |item| DataType::List(Arc::new(Field::new_list_field(item, true)));
+    if parser.parse_keyword(Keyword::ARRAY) {
+        parser.expect_token(&Token::Lt)?;
+        let item = inner(parser)?;
+        parser.expect_token(&Token::Gt)?;
+        return Ok(list(item));
+    }
+    if parser.parse_one_of_keywords(&[Keyword::ROW, Keyword::STRUCT]).is_some() {
+        let close = if parser.consume_token(&Token::LParen) {
+            Token::RParen
+        } else {
+            parser.expect_token(&Token::Lt).map(|_| Token::Gt)?
+        };
+        let mut fields = Vec::new();
+        while fields.is_empty() || parser.consume_token(&Token::Comma) {
+            let name = spellings.of(&parser.parse_identifier()?);
+            fields.push(Field::new(name, inner(parser)?, true));
+        }
+        parser.expect_token(&close)?;
+        return Ok(DataType::Struct(fields.into()));
+    }
+    if parser.parse_one_of_keywords(&[Keyword::MAP, Keyword::MULTISET]).is_some() {
+        return Err(Mistake::new(
+            span,
+            "MAP and MULTISET are not supported. Declare a ROW with the keys you need, or a STRING",
+        ));
+    }
+    let parsed = parser.parse_data_type()?;
+    let known = "BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p, s), STRING, BYTES, DATE, TIME, \
+                 TIMESTAMP(p), TIMESTAMP_LTZ(p), ARRAY<t> and ROW<name t, ...>";
+    let mut data_type = scalar_type(&parsed).ok_or_else(|| {
+        Mistake::new(span, format!("the type {parsed} is not supported. There are {known}"))
+    })?;
+    for _ in depth..MAX_NESTING {
+        if parser.parse_keyword(Keyword::ARRAY) {
+            data_type = list(data_type);
+        }
+    }
+    Ok(data_type)
+}
+
+fn timestamp(precision: Option<u64>, is_zoned: bool) -> Option<DataType> {
+    let units =
+        [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond];
+    let unit = units.get(usize::try_from(precision.unwrap_or(6).div_ceil(3)).ok()?)?;
+    Some(DataType::Timestamp(*unit, is_zoned.then(|| "UTC".into())))
+}
+
+/// The Arrow type of a type that is not nested.
+pub(crate) fn scalar_type(sql: &ast::DataType) -> Option<DataType> {
+    use ast::DataType as Sql;
+    Some(match sql {
+        Sql::Boolean | Sql::Bool => DataType::Boolean,
+        Sql::TinyInt(_) => DataType::Int8,
+        Sql::SmallInt(_) => DataType::Int16,
+        Sql::Int(_) | Sql::Integer(_) => DataType::Int32,
+        Sql::BigInt(_) => DataType::Int64,
+        Sql::Float(_) | Sql::Real => DataType::Float32,
+        Sql::Double(_) | Sql::DoublePrecision => DataType::Float64,
+        Sql::Decimal(digits) | Sql::Numeric(digits) | Sql::Dec(digits) => {
+            let (precision, scale) = match *digits {
+                ExactNumberInfo::None => (10, 0),
+                ExactNumberInfo::Precision(precision) => (precision, 0),
+                ExactNumberInfo::PrecisionAndScale(precision, scale) => {
+                    (precision, u64::try_from(scale).ok()?)
+                }
+            };
+            ((1..=38).contains(&precision) && scale <= precision)
+                .then_some(DataType::Decimal128(precision as u8, scale as i8))?
+        }
+        Sql::String(_) | Sql::Text | Sql::Varchar(_) | Sql::Char(_) | Sql::CharacterVarying(_) => {
+            DataType::Utf8
+        }
+        Sql::Bytes(_) | Sql::Binary(_) | Sql::Varbinary(_) => DataType::Binary,
+        Sql::Date => DataType::Date32,
+        Sql::Time(_, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+            DataType::Time64(TimeUnit::Nanosecond)
+        }
+        Sql::Timestamp(precision, zone) => {
+            timestamp(*precision, matches!(zone, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone))?
+        }
+        Sql::Datetime(precision) => timestamp(*precision, false)?,
+        Sql::Custom(name, digits) if name.to_string() == "timestamp_ltz" => {
+            timestamp(digits.first().map(|digits| digits.parse()).transpose().ok()?, true)?
+        }
+        _ => return None,
+    })
+}
+
+/// The type with the fields of its `ROW`s renamed.
+pub(crate) fn rename_fields(data_type: &DataType, rename: &dyn Fn(&str) -> String) -> DataType {
+    let inner =
+        |field: &Field| field.clone().with_data_type(rename_fields(field.data_type(), rename));
+    match data_type {
+        DataType::Struct(fields) => DataType::Struct(
+            fields
+                .iter()
+                .map(|field| inner(field).with_name(rename(field.name())))
+                .collect::<Fields>(),
+        ),
+        DataType::List(item) => DataType::List(Arc::new(inner(item))),
+        other => other.clone(),
+    }
+}

@@ -1,0 +1,229 @@
+//! The plan of a job, the same for SQL and for `tidejoin join`.
+//!
+//! Expressions are DataFusion's, with their types settled. They name a column by its place among
+//! the columns of their node's inputs, left to right.
+
+use std::collections::BTreeSet;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion_common::DFSchema;
+use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
+use datafusion_sql::sqlparser::tokenizer::Span;
+use tidejoin_connectors::{Destination, Format};
+use tidejoin_operators::interval::Mode;
+use tidejoin_operators::join::Kind;
+use tidejoin_operators::{Range, Side};
+
+use crate::table::{Fate, Table};
+use crate::timing::{Fact, Strategy, Timing};
+
+pub(crate) struct Plan {
+    pub tables: Vec<Table>,
+    pub sinks: Vec<SinkPlan>,
+}
+
+pub(crate) struct SinkPlan {
+    pub name: String,
+    pub destination: Destination,
+    /// `None` for the format of standard output.
+    pub format: Option<Format>,
+    pub inputs: Vec<SinkInput>,
+}
+
+pub(crate) struct SinkInput {
+    pub node: Node,
+    /// The names and the types that the node's columns are written with.
+    pub schema: SchemaRef,
+    /// The statement that it comes from.
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Column {
+    /// Its name for people, such as `o.ts`.
+    pub name: String,
+    pub data_type: DataType,
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub inputs: Vec<Node>,
+    pub columns: Vec<Column>,
+    /// What people call its rows: a table, an alias, or a join of such.
+    pub label: String,
+    /// Filled in by `timing::analyse`.
+    pub timing: Timing,
+}
+
+#[derive(Clone)]
+pub(crate) enum Op {
+    Scan {
+        table: usize,
+        fate: Fate,
+    },
+    Values(RecordBatch),
+    Filter(Expr),
+    Project(Vec<Expr>),
+    Union,
+    Join(Box<Join>),
+    /// One interval for each row of the first input, over all the others. Each input is a scan.
+    Modes {
+        mode: Mode,
+        range: Range,
+        keys: Vec<Vec<usize>>,
+        times: Vec<usize>,
+    },
+}
+
+#[derive(Clone)]
+pub(crate) struct Join {
+    pub kind: Kind,
+    /// The conditions, all of which must hold.
+    pub conditions: Vec<Expr>,
+    pub asof: Option<Asof>,
+    /// What later joins and filters demand of this one's output.
+    pub demands: Vec<Fact>,
+    /// Filled in by `timing::analyse`.
+    pub strategy: Strategy,
+}
+
+/// Makes a join keep only the nearest match of each left row.
+#[derive(Clone)]
+pub(crate) struct Asof {
+    /// The comparison of times that says which match is the nearest.
+    pub order: Expr,
+    /// For `FOR SYSTEM_TIME AS OF`, the key of the right table's versions. Other conditions then
+    /// test the version that was found, and play no part in finding it.
+    pub primary_key: Vec<usize>,
+}
+
+impl Join {
+    pub fn kind_name(&self) -> &'static str {
+        match (self.kind, self.asof.as_ref().map(|asof| asof.primary_key.is_empty())) {
+            (Kind::Inner, Some(true)) => "asof",
+            (_, Some(true)) => "asof left",
+            (Kind::Inner, Some(false)) => "temporal",
+            (_, Some(false)) => "temporal left",
+            (Kind::Inner, None) => "inner",
+            (Kind::Left, None) => "left",
+            (Kind::Right, None) => "right",
+            (Kind::Full, None) => "full",
+            (Kind::Semi, None) => "semi",
+            (Kind::Anti, None) => "anti",
+        }
+    }
+}
+
+impl Node {
+    pub fn new(op: Op, inputs: Vec<Node>, columns: Vec<Column>) -> Self {
+        let separator = if matches!(op, Op::Union) { " union " } else { " join " };
+        let label =
+            inputs.iter().map(|input| input.label.as_str()).collect::<Vec<_>>().join(separator);
+        let label = if inputs.len() > 1 { format!("({label})") } else { label };
+        Self { op, inputs, columns, label, timing: Timing::default() }
+    }
+
+    pub fn scan(tables: &[Table], table: usize, fate: Fate) -> Self {
+        let name = &tables[table].name;
+        let column = |field: Field| Column {
+            name: format!("{name}.{}", field.name()),
+            data_type: field.data_type().clone(),
+        };
+        let columns = tables[table].fields(fate).into_iter().map(column).collect();
+        let label = match fate {
+            Fate::Accepted => name.clone(),
+            Fate::Late => format!("late({name})"),
+            Fate::Rejected => format!("rejected({name})"),
+        };
+        Self { label, ..Self::new(Op::Scan { table, fate }, Vec::new(), columns) }
+    }
+
+    pub fn project(self, columns: Vec<(Expr, Column)>) -> Self {
+        let (values, columns) = columns.into_iter().unzip();
+        Self::new(Op::Project(values), vec![self], columns)
+    }
+
+    pub fn join(sides: [Node; 2], kind: Kind, conditions: Vec<Expr>, asof: Option<Asof>) -> Self {
+        let given = if kind.gives_pairs() { &sides[..] } else { &sides[..1] };
+        let columns = given.iter().flat_map(|side| side.columns.clone()).collect();
+        let join =
+            Join { kind, conditions, asof, demands: Vec::new(), strategy: Strategy::default() };
+        Self::new(Op::Join(Box::new(join)), sides.into(), columns)
+    }
+
+    /// The columns that its expressions can name.
+    pub fn input_columns(&self) -> Vec<Column> {
+        self.inputs.iter().flat_map(|input| input.columns.clone()).collect()
+    }
+
+    /// Calls `visit` with every node, each after its inputs.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Node)) {
+        self.inputs.iter().for_each(|input| input.walk(visit));
+        visit(self);
+    }
+}
+
+/// The expression for the column at `place`.
+pub(crate) fn column_at(place: usize) -> Expr {
+    ident(place.to_string())
+}
+
+/// The place of the column, if the expression is just a column.
+pub(crate) fn place_of(expr: &Expr) -> Option<usize> {
+    expr.try_as_col()?.name.parse().ok()
+}
+
+pub(crate) fn places_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<usize> {
+    let columns = exprs.into_iter().flat_map(Expr::column_refs);
+    columns.filter_map(|column| column.name.parse().ok()).collect()
+}
+
+/// A schema in which expressions find the columns at these places.
+pub(crate) fn schema_of(columns: &[Column], places: impl IntoIterator<Item = usize>) -> DFSchema {
+    let field =
+        |place: usize| Field::new(place.to_string(), columns[place].data_type.clone(), true);
+    let schema = Schema::new(places.into_iter().map(field).collect::<Vec<_>>());
+    DFSchema::try_from(schema).expect("a plain schema is always taken")
+}
+
+/// The one side whose columns the expression names, where the right side's start at `split`.
+pub(crate) fn side_of(expr: &Expr, split: usize) -> Option<Side> {
+    let places = places_in([expr]);
+    match (*places.first()? < split, *places.last()? < split) {
+        (true, true) => Some(Side::Left),
+        (false, false) => Some(Side::Right),
+        _ => None,
+    }
+}
+
+/// Two values that must be equal, the left side's first.
+#[derive(Clone)]
+pub(crate) struct Key {
+    pub values: [Expr; 2],
+    /// Whether a null equals a null.
+    pub is_null_safe: bool,
+}
+
+impl Key {
+    pub fn of(condition: &Expr, split: usize) -> Option<Self> {
+        let Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Operator::Eq | Operator::IsNotDistinctFrom),
+            right,
+        }) = condition
+        else {
+            return None;
+        };
+        let values = match (side_of(left, split)?, side_of(right, split)?) {
+            (Side::Left, Side::Right) => [left, right],
+            (Side::Right, Side::Left) => [right, left],
+            _ => return None,
+        };
+        Some(Self {
+            values: values.map(|value| Expr::clone(value)),
+            is_null_safe: *op != Operator::Eq,
+        })
+    }
+}

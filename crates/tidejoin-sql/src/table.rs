@@ -1,0 +1,51 @@
+//! A table that a job reads or writes, whether it was declared or inferred.
+
+use arrow::datatypes::{DataType, Field};
+use datafusion_expr::Expr;
+use tidejoin_connectors::SourceColumn;
+
+use crate::options::TableOptions;
+
+/// What became of the rows that a scan gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Accepted,
+    Late,
+    Rejected,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TableColumn {
+    /// Its name as it was written, and its type.
+    pub field: Field,
+    /// Its value, from the table's stored columns.
+    pub value: Expr,
+    pub not_null: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Table {
+    pub name: String,
+    /// The columns that its files have.
+    pub stored: Vec<SourceColumn>,
+    /// The names by which to know a CSV file's header.
+    pub required: Vec<String>,
+    pub columns: Vec<TableColumn>,
+    /// The column with the event time, and its delay. Without one the table is static.
+    pub watermark: Option<(usize, i64)>,
+    pub primary_key: Vec<usize>,
+    pub options: TableOptions,
+    pub time_remedy: &'static str,
+}
+
+impl Table {
+    /// The columns of its rows with this fate. The last two say where each row came from.
+    pub fn fields(&self, fate: Fate) -> Vec<Field> {
+        let text = |name| Field::new(name, DataType::Utf8, true);
+        let own = match fate {
+            Fate::Rejected => vec![text("_raw"), text("_error")],
+            _ => self.columns.iter().map(|column| column.field.clone()).collect(),
+        };
+        [own, vec![text("_partition"), Field::new("_offset", DataType::Int64, true)]].concat()
+    }
+}

@@ -1,0 +1,206 @@
+//! What is known of the times in each node's output, and so how each join runs and what it keeps.
+//!
+//! Facts flow up from the scans. What a join demands of its inputs then flows down, to wherever
+//! dropping the rows that fail it cannot change the result, and the facts flow up once more.
+
+mod asof;
+mod join;
+mod projection;
+mod scope;
+mod terms;
+
+use arrow::datatypes::DataType;
+pub(crate) use join::{Keep, Strategy};
+use scope::Scope;
+pub(crate) use scope::TimeValue;
+use tidejoin_connectors::nanos_per;
+use tidejoin_operators::join::Kind;
+use tidejoin_operators::{Range, Result, Side};
+
+use crate::plan::{Node, Op, place_of};
+use crate::table::Table;
+
+/// `to - from` is in `range` wherever neither is null. As a demand: and neither is null.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fact {
+    from: usize,
+    to: usize,
+    range: Range,
+}
+
+impl Fact {
+    /// The same fact on other places, if both of its own have one.
+    fn moved(self, place: impl Fn(usize) -> Option<usize>) -> Option<Self> {
+        Some(Self { from: place(self.from)?, to: place(self.to)?, ..self })
+    }
+}
+
+/// A column's watermark.
+#[derive(Clone, Debug)]
+enum Mark {
+    /// It trails the frontier of the node's output by this much.
+    Lag(i64),
+    /// It never had one.
+    Never,
+    /// It had one, until the place that this names.
+    Lost(String),
+}
+
+impl Mark {
+    fn lag(&self) -> Option<i64> {
+        if let Self::Lag(lag) = self { Some(*lag) } else { None }
+    }
+
+    /// That of a column whose values come from either of two.
+    fn either(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Lag(a), Self::Lag(b)) => Self::Lag(a.max(b)),
+            (Self::Lost(place), _) | (_, Self::Lost(place)) => Self::Lost(place),
+            _ => Self::Never,
+        }
+    }
+}
+
+/// A column that holds times.
+#[derive(Clone, Debug)]
+struct Time {
+    /// The nanoseconds in one of its units.
+    scale: i64,
+    mark: Mark,
+    never_null: bool,
+}
+
+impl Time {
+    fn of(data_type: &DataType) -> Option<Self> {
+        let scale = match data_type {
+            DataType::Timestamp(unit, _) => nanos_per(*unit),
+            DataType::Date32 => terms::DAY,
+            _ => return None,
+        };
+        Some(Self { scale, mark: Mark::Never, never_null: false })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Timing {
+    times: Vec<Option<Time>>,
+    facts: Vec<Fact>,
+    /// Whether all its rows are out before its frontier first moves.
+    pub is_static: bool,
+    /// A table that it reads and that may never end.
+    pub endless: Option<String>,
+}
+
+/// Fills in every node's timing and every join's strategy.
+pub(crate) fn analyse(node: &mut Node, tables: &[Table]) -> Result<()> {
+    infer(node, tables)?;
+    demand(node, Vec::new());
+    infer(node, tables)
+}
+
+fn infer(node: &mut Node, tables: &[Table]) -> Result<()> {
+    node.inputs.iter_mut().try_for_each(|input| infer(input, tables))?;
+    let mut timing = Timing {
+        times: node.columns.iter().map(|column| Time::of(&column.data_type)).collect(),
+        facts: Vec::new(),
+        is_static: node.inputs.iter().all(|input| input.timing.is_static),
+        endless: node.inputs.iter().find_map(|input| input.timing.endless.clone()),
+    };
+    match &mut node.op {
+        Op::Scan { table, fate } => projection::scan(&tables[*table], *fate, &mut timing),
+        Op::Project(values) => projection::project(
+            &node.inputs[0].columns,
+            &node.inputs[0].timing,
+            values,
+            &mut timing,
+        ),
+        Op::Filter(predicate) => {
+            let mut scope = Scope::new(&node.inputs);
+            let bounds = scope.solve([&*predicate], &[]);
+            timing.times = scope.times(&bounds);
+            timing.facts = scope.facts(&bounds, |_| true);
+        }
+        Op::Union => unite(&node.inputs, &mut timing),
+        Op::Join(join) => join::infer(join, &node.inputs, &mut timing)?,
+        Op::Values(_) | Op::Modes { .. } => {}
+    }
+    node.timing = timing;
+    Ok(())
+}
+
+fn unite(inputs: &[Node], timing: &mut Timing) {
+    for (place, time) in timing.times.iter_mut().enumerate() {
+        let times = inputs.iter().map(|input| {
+            let time = input.timing.times[place].clone()?;
+            Some(if input.timing.is_static { Time { mark: Mark::Lag(0), ..time } } else { time })
+        });
+        let united = times.reduce(|a, b| {
+            let (a, b) = a.zip(b).filter(|(a, b)| a.scale == b.scale)?;
+            Some(Time {
+                mark: a.mark.either(b.mark),
+                never_null: a.never_null && b.never_null,
+                ..a
+            })
+        });
+        if !timing.is_static {
+            *time = united.flatten().or(time.take());
+        }
+    }
+    let in_all = |first: &Fact| {
+        inputs.iter().try_fold(*first, |hull, input| {
+            let Range { min, max } = input
+                .timing
+                .facts
+                .iter()
+                .find(|fact| (fact.from, fact.to) == (first.from, first.to))?
+                .range;
+            let min = hull.range.min.zip(min).map(|(a, b)| a.min(b));
+            Some(Fact {
+                range: Range { min, max: hull.range.max.zip(max).map(|(a, b)| a.max(b)) },
+                ..hull
+            })
+        })
+    };
+    timing.facts = inputs[0].timing.facts.iter().filter_map(in_all).collect();
+}
+
+/// Passes on that only the rows of `node` that meet `demands` matter.
+fn demand(node: &mut Node, demands: Vec<Fact>) {
+    let split = node.inputs.first().map_or(0, |input| input.columns.len());
+    let of_side = |side: Side, facts: &[Fact]| -> Vec<_> {
+        let place = |place: usize| {
+            if side == Side::Left {
+                Some(place).filter(|place| *place < split)
+            } else {
+                place.checked_sub(split)
+            }
+        };
+        facts.iter().filter_map(|fact| fact.moved(place)).collect()
+    };
+    let passed = match &mut node.op {
+        Op::Project(values) => vec![
+            demands
+                .iter()
+                .filter_map(|fact| fact.moved(|place| place_of(&values[place])))
+                .collect(),
+        ],
+        Op::Filter(predicate) => vec![Scope::new(&node.inputs).demands([&*predicate], &demands)],
+        Op::Union => vec![demands; node.inputs.len()],
+        Op::Join(join) if join.asof.is_none() => {
+            if matches!(join.kind, Kind::Inner | Kind::Semi) {
+                join.demands.clone_from(&demands);
+            }
+            let of_matches = Scope::new(&node.inputs).demands(&join.conditions, &join.demands);
+            let passed = Side::BOTH.map(|side| {
+                match (join.kind.preserves(side), join.kind.preserves(side.other())) {
+                    (false, _) => of_side(side, &of_matches),
+                    (true, false) => of_side(side, &demands),
+                    (true, true) => Vec::new(),
+                }
+            });
+            passed.into()
+        }
+        _ => vec![Vec::new(); node.inputs.len()],
+    };
+    node.inputs.iter_mut().zip(passed).for_each(|(input, demands)| demand(input, demands));
+}

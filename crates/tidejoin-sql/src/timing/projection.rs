@@ -1,0 +1,149 @@
+//! The times of computed columns. One keeps a watermark if it stays near a column that has one.
+
+use datafusion_expr::Expr;
+use tidejoin_bounds::{Predicate, Range, Term};
+
+use super::scope::Scope;
+use super::terms::epoch_scale;
+use super::{Fact, Mark, Time, Timing};
+use crate::plan::{Column, place_of, places_in};
+use crate::table::{Fate, Table};
+
+pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
+    timing.is_static = table.watermark.is_none();
+    timing.endless = table.options.is_endless.then(|| table.name.clone());
+    let Some((event_time, _)) = table.watermark.filter(|_| fate != Fate::Rejected) else {
+        return;
+    };
+    let mark =
+        if fate == Fate::Late { Mark::Lost(format!("late({})", table.name)) } else { Mark::Lag(0) };
+    let marked = |scale| Some(Time { scale, mark: mark.clone(), never_null: true });
+    let column = |stored: &tidejoin_connectors::SourceColumn| Column {
+        name: stored.field.name().clone(),
+        data_type: stored.field.data_type().clone(),
+    };
+    let columns: Vec<_> = table.stored.iter().map(column).collect();
+    let mut stored = Timing {
+        times: columns.iter().map(|column| Time::of(&column.data_type)).collect(),
+        ..Timing::default()
+    };
+    // The stored column that the event time is, or is the epoch count of, shares its watermark.
+    let value = &table.columns[event_time].value;
+    if let Some(place) = place_of(value) {
+        stored.times[place] = stored.times[place].as_ref().and_then(|time| marked(time.scale));
+    } else if let Some((place, scale)) =
+        epoch_count(value).filter(|(place, _)| columns[*place].data_type.is_integer())
+    {
+        stored.times[place] = marked(scale);
+    }
+    let values: Vec<_> = table.columns.iter().map(|column| column.value.clone()).collect();
+    project(&columns, &stored, &values, timing);
+    timing.times[event_time] =
+        timing.times[event_time].as_ref().and_then(|time| marked(time.scale));
+}
+
+/// The place and the scale of the column, if the expression just makes a time of it.
+fn epoch_count(value: &Expr) -> Option<(usize, i64)> {
+    let scale_of = |cast: &datafusion_expr::Cast| Some(Time::of(cast.field.data_type())?.scale);
+    match value {
+        Expr::Cast(cast) if cast.field.data_type().is_integer() => None,
+        Expr::Cast(cast) => epoch_count(&cast.expr)
+            .filter(|(_, scale)| scale_of(cast).is_some_and(|own| own <= *scale)),
+        Expr::ScalarFunction(call) if call.args.len() == 1 => {
+            Some((place_of(&call.args[0])?, epoch_scale(call.name())?))
+        }
+        _ => None,
+    }
+}
+
+/// Fills in `timing` for the first columns, which have these values.
+pub(super) fn project(columns: &[Column], input: &Timing, values: &[Expr], timing: &mut Timing) {
+    let mut scope = Scope::over([(columns, input)]);
+    let mut bases = Vec::new();
+    for (place, value) in values.iter().enumerate() {
+        if let Some(base) = place_of(value) {
+            timing.times[place].clone_from(&input.times[base]);
+        }
+        let Some(time) = &mut timing.times[place] else { continue };
+        if let Some((base, offsets)) = base_of(&mut scope, value) {
+            let base_time = input.times[base].as_ref();
+            time.never_null = base_time.is_some_and(|time| time.never_null);
+            bases.push((place, base, offsets));
+        }
+        time.mark = mark_of(&mut scope, value);
+    }
+    let between = |from: usize, to: usize| {
+        let forward = input
+            .facts
+            .iter()
+            .find(|fact| (fact.from, fact.to) == (from, to))
+            .map(|fact| fact.range);
+        let backward = || {
+            input
+                .facts
+                .iter()
+                .find(|fact| (fact.from, fact.to) == (to, from))
+                .map(|fact| fact.range.reversed())
+        };
+        if from == to { Some(Range::new(0, 0)) } else { forward.or_else(backward) }
+    };
+    for (index, (from, from_base, from_offsets)) in bases.iter().enumerate() {
+        for (to, to_base, to_offsets) in &bases[index + 1..] {
+            let range = between(*from_base, *to_base)
+                .map(|range| sum(sum(range, *to_offsets), from_offsets.reversed()));
+            timing.facts.extend(range.map(|range| Fact { from: *from, to: *to, range }));
+        }
+    }
+}
+
+fn sum(a: Range, b: Range) -> Range {
+    let add = |a: Option<i64>, b: Option<i64>| a?.checked_add(b?);
+    Range { min: add(a.min, b.min), max: add(a.max, b.max) }
+}
+
+/// The one column that a time is computed from, and how far from it the time can be.
+fn base_of(scope: &mut Scope, value: &Expr) -> Option<(usize, Range)> {
+    if let Some(place) = place_of(value) {
+        return Some((place, Range::new(0, 0)));
+    }
+    let [base] = Vec::from_iter(places_in([value]))[..] else {
+        return None;
+    };
+    let (column, term) = (scope.column(base)?, scope.understood(value)?);
+    let mut solver = scope.solver.clone();
+    let result = solver.column("the result", None);
+    let range =
+        solver.solve(&Predicate::all([Term::from(result).equals(term)])).range(column, result);
+    range.width().map(|_| (base, range))
+}
+
+fn mark_of(scope: &mut Scope, value: &Expr) -> Mark {
+    let choices: Vec<&Expr> = match value {
+        Expr::Case(case) => case
+            .when_then_expr
+            .iter()
+            .map(|(_, then)| &**then)
+            .chain(case.else_expr.as_deref())
+            .collect(),
+        Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "least" | "greatest") => {
+            call.args.iter().collect()
+        }
+        Expr::Literal(null, _) if null.is_null() => return Mark::Lag(0),
+        _ => {
+            let Some((base, offsets)) = base_of(scope, value) else {
+                return Mark::Never;
+            };
+            return match scope.given[base].as_ref().map_or(Mark::Never, |time| time.mark.clone()) {
+                Mark::Lag(lag) => {
+                    offsets.min.and_then(|min| lag.checked_sub(min)).map_or(Mark::Never, Mark::Lag)
+                }
+                other => other,
+            };
+        }
+    };
+    choices
+        .into_iter()
+        .map(|choice| mark_of(scope, choice))
+        .reduce(Mark::either)
+        .unwrap_or(Mark::Never)
+}

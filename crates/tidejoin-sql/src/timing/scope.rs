@@ -1,0 +1,166 @@
+//! The times that one node's expressions can name, as columns of the solver.
+
+use datafusion_common::DFSchema;
+use datafusion_expr::Expr;
+use tidejoin_bounds::{Bounds, Column, Predicate, Range, Side, Solver, Term};
+
+use super::{Fact, Time, Timing};
+use crate::explain::show;
+use crate::plan::{self, Node, column_at, place_of, schema_of, side_of};
+
+/// A time that can be computed from one input's row.
+#[derive(Clone, Debug)]
+pub(crate) struct TimeValue {
+    pub value: Expr,
+    /// The nanoseconds in one of its units.
+    pub scale: i64,
+}
+
+#[derive(Clone)]
+pub(super) struct Scope {
+    pub solver: Solver,
+    pub schema: DFSchema,
+    /// Where the right input's columns start.
+    pub split: usize,
+    pub columns: Vec<plan::Column>,
+    /// The inputs' times, by place.
+    pub given: Vec<Option<Time>>,
+    declared: Vec<(Column, TimeValue)>,
+}
+
+impl Scope {
+    pub fn new(inputs: &[Node]) -> Self {
+        Self::over(inputs.iter().map(|input| (&input.columns[..], &input.timing)))
+    }
+
+    pub fn over<'a>(inputs: impl IntoIterator<Item = (&'a [plan::Column], &'a Timing)>) -> Self {
+        let (mut columns, mut given, mut facts, mut split) =
+            (Vec::new(), Vec::new(), Vec::new(), None);
+        for (more, timing) in inputs {
+            facts.extend(
+                timing
+                    .facts
+                    .iter()
+                    .filter_map(|fact| fact.moved(|place| Some(place + columns.len()))),
+            );
+            columns.extend_from_slice(more);
+            given.extend_from_slice(&timing.times);
+            split.get_or_insert(columns.len());
+        }
+        let (schema, split) = (schema_of(&columns, 0..columns.len()), split.unwrap_or_default());
+        let mut scope =
+            Self { solver: Solver::new(), schema, split, columns, given, declared: Vec::new() };
+        // The solver takes a limited number of columns, so the others wait until they are named.
+        for place in 0..scope.given.len() {
+            if scope.given[place].as_ref().is_some_and(|time| time.mark.lag().is_some()) {
+                scope.column(place);
+            }
+        }
+        for Fact { from, to, range } in facts {
+            if let Some((from, to)) = scope.column(from).zip(scope.column(to)) {
+                scope.solver.assume(from, to, range);
+            }
+        }
+        scope
+    }
+
+    /// The solver's column for the input column at `place`, if that holds times.
+    pub fn column(&mut self, place: usize) -> Option<Column> {
+        let time = self.given[place].clone()?;
+        self.declare(column_at(place), &time)
+    }
+
+    /// The solver's column for an expression on one side's columns.
+    pub fn declare(&mut self, value: Expr, time: &Time) -> Option<Column> {
+        if let Some((column, _)) = self.declared.iter().find(|(_, known)| known.value == value) {
+            return Some(*column);
+        }
+        let column = self.solver.column(show(&value, &self.columns), side_of(&value, self.split)?);
+        self.solver.resolution(column, time.scale);
+        time.mark.lag().into_iter().for_each(|lag| self.solver.watermark(column, lag));
+        if time.never_null {
+            self.solver.never_null(column);
+        }
+        self.declared.push((column, TimeValue { value, scale: time.scale }));
+        Some(column)
+    }
+
+    pub fn value(&self, column: Column) -> &TimeValue {
+        let found = self.declared.iter().find(|(declared, _)| *declared == column);
+        &found.expect("the solver answers only with columns declared to it").1
+    }
+
+    /// What is known of a column, unless it is computed.
+    pub fn time(&self, column: Column) -> Option<&Time> {
+        self.given[place_of(&self.value(column).value)?].as_ref()
+    }
+
+    pub fn side(&self, place: usize) -> Side {
+        if place < self.split { Side::Left } else { Side::Right }
+    }
+
+    /// The input columns that the solver knows, with their places, in order.
+    pub fn known(&self) -> Vec<(usize, Column)> {
+        let known = self
+            .declared
+            .iter()
+            .filter_map(|(column, time)| Some((place_of(&time.value)?, *column)));
+        let mut known: Vec<_> = known.collect();
+        known.sort_unstable();
+        known
+    }
+
+    pub fn solve<'a>(
+        &mut self,
+        conditions: impl IntoIterator<Item = &'a Expr>,
+        demands: &[Fact],
+    ) -> Bounds {
+        let mut parts: Vec<_> =
+            conditions.into_iter().map(|condition| self.predicate(condition)).collect();
+        for Fact { from, to, range } in demands {
+            if let Some((from, to)) = self.column(*from).zip(self.column(*to)) {
+                let difference = Term::from(to) - from;
+                parts.extend(range.min.map(|min| difference.clone().at_least(min)));
+                parts.extend(range.max.map(|max| difference.at_most(max)));
+            }
+        }
+        self.solver.solve(&Predicate::all(parts))
+    }
+
+    /// The inputs' times, in the rows within `bounds`.
+    pub fn times(&self, bounds: &Bounds) -> Vec<Option<Time>> {
+        let mut times = self.given.clone();
+        for (place, column) in self.known() {
+            times[place].iter_mut().for_each(|time| time.never_null = bounds.is_never_null(column));
+        }
+        times
+    }
+
+    /// What `bounds` says of each pair of input columns whose places pass `is_wanted`.
+    pub fn facts(&self, bounds: &Bounds, is_wanted: impl Fn([usize; 2]) -> bool) -> Vec<Fact> {
+        let known = self.known();
+        let pairs = known
+            .iter()
+            .enumerate()
+            .flat_map(|(index, from)| known[index + 1..].iter().map(move |to| (from, to)));
+        let facts = pairs.map(|(from, to)| Fact {
+            from: from.0,
+            to: to.0,
+            range: bounds.range(from.1, to.1),
+        });
+        facts.filter(|fact| fact.range != Range::ANY && is_wanted([fact.from, fact.to])).collect()
+    }
+
+    /// What the input rows must meet to pass the conditions and meet the demands.
+    pub fn demands<'a>(
+        mut self,
+        conditions: impl IntoIterator<Item = &'a Expr>,
+        demands: &[Fact],
+    ) -> Vec<Fact> {
+        let bounds = self.solve(conditions, demands);
+        let times = self.times(&bounds);
+        self.facts(&bounds, |places| {
+            places.iter().all(|place| times[*place].as_ref().is_some_and(|time| time.never_null))
+        })
+    }
+}
