@@ -16,7 +16,7 @@ use arguments::{Arguments, Command, JobFile, Running};
 use clap::Parser;
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_runtime::Options;
-use tidejoin_sql::Job;
+use tidejoin_sql::{Destination, Job};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -71,7 +71,10 @@ fn plan(job: &JobFile) -> Result<Job> {
 }
 
 fn run(job: &Job, running: &Running, with_summary: bool) -> Result<()> {
-    let stats = job.run(&Options::new(running.workers.map(usize::from)), running.format())?;
+    let stats = job.run(
+        &Options::new(running.workers.map(usize::from)),
+        &(Destination::Stdout, running.format()),
+    )?;
     if with_summary {
         summary::print(&stats);
     }

@@ -189,7 +189,7 @@ impl Seen {
 
 /// The names of a text file's columns.
 fn column_names(path: &Path, layout: &Layout) -> Result<Vec<String>> {
-    let mut blocks = Blocks::open(path)?;
+    let mut blocks = Blocks::open(path, layout.block_bytes)?;
     if layout.format != Format::Json {
         return read_header(&mut blocks, &layout.required, layout.separator);
     }

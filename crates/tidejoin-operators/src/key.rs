@@ -49,6 +49,13 @@ pub(crate) fn mix(word: u64) -> u64 {
     word ^ (word >> 31)
 }
 
+/// Whether the kept bytes of two keys with one hash are equal.
+#[inline]
+pub(crate) fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    // Mostly both are empty, and `memcmp` is very slow on a pointer to nothing.
+    a.len() == b.len() && (a.is_empty() || a == b)
+}
+
 /// The key of each row in a batch. Two keys are equal if both their hashes and their bytes are.
 ///
 /// A key that fits in a word is told from all others by its hash, so its bytes are not kept.

@@ -133,15 +133,30 @@ pub struct Picks<'a, R> {
     pub parts: Vec<&'a R>,
     /// Each row's part and place. The part just past the last stands for a row of nulls.
     pub rows: Vec<(usize, usize)>,
+    /// Whether any row may be null.
+    pub has_nulls: bool,
 }
 
 impl<'a, R> Picks<'a, R> {
     pub(crate) fn nulls(count: usize) -> Self {
-        Self { parts: Vec::new(), rows: vec![(0, 0); count] }
+        Self { parts: Vec::new(), rows: vec![(0, 0); count], has_nulls: true }
     }
 
     pub(crate) fn of(part: &'a R, rows: impl Iterator<Item = u32>) -> Self {
-        Self { parts: vec![part], rows: rows.map(|row| (0, row as usize)).collect() }
+        Self {
+            parts: vec![part],
+            rows: rows.map(|row| (0, row as usize)).collect(),
+            has_nulls: false,
+        }
+    }
+
+    /// How many of the rows are null.
+    pub fn count_nulls(&self) -> usize {
+        if self.has_nulls {
+            self.rows.iter().filter(|(part, _)| *part == self.parts.len()).count()
+        } else {
+            0
+        }
     }
 
     /// The part and the place of the row picked at `index`, unless it is null.

@@ -26,13 +26,20 @@ pub struct Options {
     /// For tests: end an epoch after this many reads, and there replace each operator by a new one
     /// that is restored from its snapshot.
     pub restore_every: Option<u64>,
+    /// For tests: have text files read in blocks of about this size.
+    pub block_bytes: Option<usize>,
 }
 
 impl Options {
     /// With `workers` threads, or one for each core.
     pub fn new(workers: Option<usize>) -> Self {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        Self { workers: workers.unwrap_or_else(cores), serialize: false, restore_every: None }
+        Self {
+            workers: workers.unwrap_or_else(cores),
+            serialize: false,
+            restore_every: None,
+            block_bytes: None,
+        }
     }
 }
 

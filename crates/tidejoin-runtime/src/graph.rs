@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidejoin_operators::{Batch, Operator, Result, Share};
+use tidejoin_operators::{Batch, Operator, Output, Result, Share, Stateless};
 
 use crate::{JoinCounters, Partition, Sink, Source};
 
@@ -122,15 +122,38 @@ impl Graph {
 
     /// Adds an operator and returns its output port 0. The frontier of its outputs is the least of
     /// its inputs'.
-    pub fn operator<O: Operator + 'static>(
+    pub fn operator(
         &mut self,
         name: impl Into<String>,
         inputs: Vec<Input>,
-        build: impl Fn(Share) -> Result<O> + Send + Sync + 'static,
+        build: impl Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
     ) -> Stream {
-        let role = Role::Operator(Box::new(move |share| Ok(Box::new(build(share)?))));
+        let role = Role::Operator(Box::new(build));
         self.nodes.push(Node { name: name.into(), inputs, role });
         Stream { producer: Producer::Node(self.nodes.len() - 1), port: 0 }
+    }
+
+    /// Adds an operator that is a function of each batch of `streams`, on the worker that has it.
+    pub fn stateless(
+        &mut self,
+        name: impl Into<String>,
+        streams: &[Stream],
+        apply: impl Fn(Batch, &mut Output) -> Result<()> + Send + Sync + 'static,
+    ) -> Stream {
+        let (inputs, apply) =
+            (streams.iter().map(|stream| stream.local()).collect(), Arc::new(apply));
+        self.operator(name, inputs, move |_| {
+            let apply = Arc::clone(&apply);
+            Ok(Box::new(Stateless(move |batch, out: &mut Output| apply(batch, out))))
+        })
+    }
+
+    /// Adds an operator that passes on the batches of all of `streams`.
+    pub fn union(&mut self, streams: &[Stream]) -> Stream {
+        self.stateless("union", streams, |batch, out| {
+            out.emit(0, batch);
+            Ok(())
+        })
     }
 
     /// Adds a sink that takes the rows of all of `streams`.

@@ -8,9 +8,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tidejoin_operators::join::{Join, Kind};
-use tidejoin_operators::{
-    Batch, Error, EventTime, Keyed, Keys, Output, Range, Result, Side, Stateless,
-};
+use tidejoin_operators::{Batch, Error, EventTime, Keyed, Keys, Output, Range, Result, Side};
 use tidejoin_runtime::{
     Graph, Next, Offset, Options, Partition, PartitionReader, Records, Sink, SinkWriter, Sorted,
     Source, Stream,
@@ -106,10 +104,9 @@ fn join(graph: &mut Graph, sides: [Stream; 2], kind: Kind, range: Range) -> Stre
         out.emit(0, Batch::keyed(Keyed::new(events, keys, times)));
         Ok(())
     };
-    let keyed =
-        sides.map(|side| graph.operator("key", vec![side.local()], move |_| Ok(Stateless(key))));
+    let keyed = sides.map(|side| graph.stateless("key", &[side], key));
     graph.operator("join", keyed.map(|side| side.by_key(Some(0))).to_vec(), move |_| {
-        Ok(Join::<Vec<Event>>::new(
+        let join = Join::<Vec<Event>>::new(
             kind,
             range,
             None,
@@ -117,7 +114,8 @@ fn join(graph: &mut Graph, sides: [Stream; 2], kind: Kind, range: Range) -> Stre
                 let pair = |i| [0, 1].map(|side| sides[side].get(i).map(|(rows, at)| rows[at].0));
                 Ok(Batch::new((0..sides[0].rows.len()).map(pair).collect::<Vec<Pair>>()))
             }),
-        ))
+        );
+        Ok(Box::new(join))
     })
 }
 
@@ -169,7 +167,12 @@ fn the_join_equals_a_nested_loop_on_the_rows_that_were_not_late() {
         graph.sink("pairs", &[joined], Arc::new(Call(collect)));
         let restore_every = rng.bool().then(|| rng.u64(1..6));
         let stats = graph
-            .run(&Options { workers: rng.usize(1..5), serialize: rng.bool(), restore_every })
+            .run(&Options {
+                workers: rng.usize(1..5),
+                serialize: rng.bool(),
+                restore_every,
+                block_bytes: None,
+            })
             .unwrap();
         output.lock().sort_unstable();
         assert_eq!(*output.lock(), nested_loop(&accepted, kind, min, min + width), "seed {seed}");

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_expr::{Expr, ident};
@@ -9,6 +10,7 @@ use serde_json::json;
 use tidejoin_operators::Side;
 
 use crate::format_duration;
+use crate::frontend::INTERVAL_TIMES;
 use crate::plan::{Column, Join, Node, Op, Plan, place_of};
 use crate::table::Table;
 use crate::timing::Keep;
@@ -18,7 +20,17 @@ pub(crate) fn show(expr: &Expr, columns: &[Column]) -> String {
     let spelled = expr.clone().transform_up(|part| {
         let text = match &part {
             Expr::Column(_) => place_of(&part).map(|place| columns[place].name.clone()),
-            Expr::Cast(cast) if cast.field.data_type().is_temporal() => Some(cast.expr.to_string()),
+            Expr::Cast(cast)
+                if matches!(
+                    cast.field.data_type(),
+                    DataType::Timestamp(..) | DataType::Float64 | DataType::Interval(_)
+                ) =>
+            {
+                return Ok(Transformed::yes(*cast.expr.clone()));
+            }
+            Expr::ScalarFunction(call) if call.name() == INTERVAL_TIMES => {
+                return Ok(Transformed::yes(call.args[1].clone() * call.args[0].clone()));
+            }
             Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _) => {
                 let months = (length.months != 0).then(|| format!("{} months", length.months));
                 let rest = (length.nanoseconds != 0 || length.months == 0)
@@ -128,12 +140,9 @@ fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> 
         Op::Values(rows) => writeln!(out, "{indent}{} given rows", rows.num_rows())?,
         Op::Filter(predicate) => writeln!(out, "{indent}filter {}", show(predicate, &columns))?,
         Op::Union => writeln!(out, "{indent}union all")?,
-        Op::Modes { mode, .. } => writeln!(out, "{indent}{mode:?} of each interval")?,
+        Op::Modes(modes) => writeln!(out, "{indent}{:?} of each interval", modes.mode)?,
         Op::Join(join) => {
-            let conditions = show_all(
-                join.asof.iter().map(|asof| &asof.order).chain(&join.conditions),
-                &columns,
-            );
+            let conditions = show_all(join.all_conditions(), &columns);
             writeln!(
                 out,
                 "{indent}{} join on {}",

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use tidejoin_connectors::Format;
+use tidejoin_connectors::{Destination, Format};
 use tidejoin_operators::{Error, Result, Side};
 use tidejoin_runtime::{Options, Stats};
 
 use crate::frontend::{self, Settings};
 use crate::parse::{self, Checked, Mistake};
-use crate::plan::{Node, Op, Plan};
+use crate::plan::{Join, Node, Op, Plan, span_of};
 use crate::timing::{self, Keep};
 use crate::{JoinCommand, dataflow};
 
@@ -71,11 +71,11 @@ impl Job {
         self.plan.explain_json()
     }
 
-    /// Runs to the end of the input. Rows for standard output are written as `printed`.
-    pub fn run(&self, options: &Options, printed: Format) -> Result<Stats> {
+    /// Runs to the end of the input. Rows for standard output go to `printed`.
+    pub fn run(&self, options: &Options, printed: &(Destination, Format)) -> Result<Stats> {
         let graph = on_deep_stack(|| {
             self.check().map_err(|mistake| mistake.render(&self.file.0, &self.file.1))?;
-            dataflow::build(&self.plan, printed)
+            dataflow::build(&self.plan, printed, options.block_bytes)
         })?;
         graph.run(options)
     }
@@ -87,7 +87,11 @@ impl Job {
             input.node.walk(&mut |node| nodes.push((node, input.span)));
         }
         for (node, span) in &nodes {
-            self.check_state(node).map_err(|problem| Mistake::new(*span, problem))?;
+            if let Op::Join(join) = &node.op {
+                let refusal =
+                    |problem| Mistake::new(span_of(join.all_conditions()), problem).or_at(*span);
+                self.check_state(node, join).map_err(refusal)?;
+            }
         }
         for (node, _) in nodes {
             if let Op::Scan { table, .. } = node.op
@@ -103,10 +107,7 @@ impl Job {
         Ok(())
     }
 
-    fn check_state(&self, node: &Node) -> Result<(), String> {
-        let Op::Join(join) = &node.op else {
-            return Ok(());
-        };
+    fn check_state(&self, node: &Node, join: &Join) -> Result<(), String> {
         for side in Side::BOTH {
             let [own, other] = [side, side.other()].map(|side| &node.inputs[side as usize]);
             let name = &own.label;
@@ -151,7 +152,6 @@ impl Job {
 fn analyse(plan: &mut Plan) -> Checked<()> {
     let mut inputs = plan.sinks.iter_mut().flat_map(|sink| &mut sink.inputs);
     inputs.try_for_each(|input| {
-        timing::analyse(&mut input.node, &plan.tables)
-            .map_err(|error| Mistake::new(input.span, error))
+        timing::analyse(&mut input.node, &plan.tables).map_err(|mistake| mistake.or_at(input.span))
     })
 }

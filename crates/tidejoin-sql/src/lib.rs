@@ -17,4 +17,4 @@ mod timing;
 pub use command::{JoinCommand, JoinMode};
 pub use duration::{format_duration, parse_duration};
 pub use job::Job;
-pub use tidejoin_connectors::Format;
+pub use tidejoin_connectors::{Destination, Format};

@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_common::DFSchema;
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
-use datafusion_sql::sqlparser::tokenizer::Span;
+use datafusion_sql::sqlparser::tokenizer::{Location, Span};
 use tidejoin_connectors::{Destination, Format};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
@@ -59,22 +60,23 @@ pub(crate) struct Node {
 
 #[derive(Clone)]
 pub(crate) enum Op {
-    Scan {
-        table: usize,
-        fate: Fate,
-    },
+    Scan { table: usize, fate: Fate },
     Values(RecordBatch),
     Filter(Expr),
     Project(Vec<Expr>),
     Union,
     Join(Box<Join>),
-    /// One interval for each row of the first input, over all the others. Each input is a scan.
-    Modes {
-        mode: Mode,
-        range: Range,
-        keys: Vec<Vec<usize>>,
-        times: Vec<usize>,
-    },
+    Modes(Modes),
+}
+
+/// One interval for each row of the first input, over all the others. Each input is a scan.
+#[derive(Clone)]
+pub(crate) struct Modes {
+    pub mode: Mode,
+    pub range: Range,
+    /// For each input, the places of its keys and of its time.
+    pub keys: Vec<Vec<usize>>,
+    pub times: Vec<usize>,
 }
 
 #[derive(Clone)]
@@ -100,6 +102,11 @@ pub(crate) struct Asof {
 }
 
 impl Join {
+    /// All of its conditions.
+    pub fn all_conditions(&self) -> impl Iterator<Item = &Expr> {
+        self.asof.iter().map(|asof| &asof.order).chain(&self.conditions)
+    }
+
     pub fn kind_name(&self) -> &'static str {
         match (self.kind, self.asof.as_ref().map(|asof| asof.primary_key.is_empty())) {
             (Kind::Inner, Some(true)) => "asof",
@@ -178,6 +185,26 @@ pub(crate) fn place_of(expr: &Expr) -> Option<usize> {
 pub(crate) fn places_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<usize> {
     let columns = exprs.into_iter().flat_map(Expr::column_refs);
     columns.filter_map(|column| column.name.parse().ok()).collect()
+}
+
+/// A span of DataFusion's as one of the parser's.
+pub(crate) fn place_in_text(span: datafusion_common::Span) -> Span {
+    let [start, end] = [span.start, span.end].map(|at| Location::new(at.line, at.column));
+    Span::new(start, end)
+}
+
+/// From the first column that the expressions name to the last, in the job's text.
+pub(crate) fn span_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Span {
+    let mut spans = Vec::new();
+    for expr in exprs {
+        let _ = expr.apply(|part| {
+            spans.extend(
+                part.try_as_col().and_then(|column| column.spans.first()).map(place_in_text),
+            );
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    Span::union_iter(spans)
 }
 
 /// A schema in which expressions find the columns at these places.

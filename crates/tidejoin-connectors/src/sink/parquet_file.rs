@@ -12,15 +12,16 @@ use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
+use tidejoin_columnar::Columns;
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Sink, SinkWriter};
 
 use super::staged::Target;
 use super::text::without_json;
+use crate::TimeSpelling;
 use crate::infer::fitting_type;
 use crate::text::Span;
 use crate::text::values::Values;
-use crate::{Columns, TimeSpelling};
 
 const GROUP_ROWS: usize = 128 << 10;
 const GROUP_BYTES: usize = 32 << 20;

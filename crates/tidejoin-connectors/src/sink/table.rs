@@ -6,13 +6,13 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::pretty::pretty_format_batches_with_schema;
 use parking_lot::Mutex;
+use tidejoin_columnar::{Columns, batch_of};
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Sink, SinkWriter};
 
 use super::staged::Target;
 use super::text::{as_text, flatten};
 use crate::names::printable;
-use crate::{Columns, batch_of};
 
 const PAGE_ROWS: usize = 1_000;
 

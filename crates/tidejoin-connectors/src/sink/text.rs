@@ -3,27 +3,23 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::{LineDelimited, NullableEncoder, make_encoder};
 use arrow::json::{Encoder, EncoderFactory, EncoderOptions};
 use parking_lot::Mutex;
+use tidejoin_columnar::{Columns, batch_of, conform};
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Sink, SinkWriter};
 
 use super::staged::Target;
+use crate::Format;
 use crate::infer::holds_json;
-use crate::{Columns, Format, batch_of};
 
 /// Any column as text. Nested values are written as JSON.
 pub(crate) fn as_text(array: &ArrayRef) -> Result<StringArray> {
     if !array.data_type().is_nested() {
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
-        return Ok(cast_with_options(array, &DataType::Utf8, &strict)
-            .map_err(Error::failed)?
-            .as_string()
-            .clone());
+        return Ok(conform(array, &DataType::Utf8)?.as_string().clone());
     }
     let field = Arc::new(Field::new("", array.data_type().clone(), true));
     let options = EncoderOptions::default().with_explicit_nulls(true);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
+use tidejoin_columnar::batch_of;
 use tidejoin_operators::Result;
 
 use super::file::{Piece, Splitter};
@@ -12,7 +13,7 @@ use crate::names::excerpt;
 use crate::sink::as_text;
 use crate::text::values::Values;
 use crate::text::{Cells, Fault, Span};
-use crate::{TimeSpelling, batch_of, infer};
+use crate::{TimeSpelling, infer};
 
 /// A piece's records, the faulty ones too.
 pub(super) struct Decoded {

@@ -63,9 +63,12 @@ impl Contents {
     /// Opens a file to read the columns with these names.
     pub fn open(path: &Path, layout: &Layout, names: Vec<String>) -> Result<Self> {
         match layout.format {
-            Format::Json => Ok(Self::Text(Blocks::open(path)?, Arc::new(Splitter::Json { names }))),
+            Format::Json => Ok(Self::Text(
+                Blocks::open(path, layout.block_bytes)?,
+                Arc::new(Splitter::Json { names }),
+            )),
             Format::Csv(_) | Format::Table => {
-                let mut blocks = Blocks::open(path)?;
+                let mut blocks = Blocks::open(path, layout.block_bytes)?;
                 let header = read_header(&mut blocks, &layout.required, layout.separator)?;
                 let Some(dialect) = blocks.dialect else {
                     return Ok(Self::Empty);

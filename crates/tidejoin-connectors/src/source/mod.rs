@@ -14,7 +14,6 @@ use arrow::datatypes::{Field, SchemaRef};
 pub(crate) use decode::misfit;
 pub(crate) use file::{Contents, Piece, locate, open_parquet};
 use reader::FileReader;
-pub use records::event_times;
 use tidejoin_operators::{EventTime, Result};
 use tidejoin_runtime::{Next, Partition, PartitionReader};
 
@@ -42,6 +41,8 @@ pub struct Layout {
     pub null_literal: Option<String>,
     /// What to tell someone whose times cannot be read.
     pub time_remedy: &'static str,
+    /// The size of a block of text, if not the usual one.
+    pub block_bytes: Option<usize>,
 }
 
 /// A column that is read from the files.

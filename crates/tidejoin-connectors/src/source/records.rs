@@ -3,26 +3,16 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, NullArray, RecordBatch, StringArray, UInt64Array,
-};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use arrow::array::{Array, ArrayRef, Int64Array, NullArray, RecordBatch, StringArray, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema};
+use tidejoin_columnar::{Columns, batch_of, event_times, nanos_per};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
 use tidejoin_runtime::{Offset, Records, Sorted};
 
 use super::decode::Decoded;
 use super::{FileSource, OnError};
+use crate::Format;
 use crate::text::Fault;
-use crate::{Columns, Format, batch_of, nanos_per};
-
-/// The times in a column of timestamps or dates, or of whole numbers of `scale` nanoseconds. One
-/// that does not fit becomes the start or the end of time, and a null becomes any time.
-pub fn event_times(column: &dyn Array, scale: i64) -> Result<Vec<EventTime>> {
-    let counts = cast(column, &DataType::Int64).map_err(Error::failed)?;
-    let counts = counts.as_primitive::<Int64Type>().values().iter();
-    Ok(counts.map(|count| EventTime(count.saturating_mul(scale))).collect())
-}
 
 /// A file in its table.
 pub(super) struct Place {

@@ -28,19 +28,23 @@ pub(crate) struct Blocks {
     pub line: u64,
     /// Set for CSV, in which a quoted line break does not end a record.
     pub dialect: Option<Dialect>,
+    /// The size of the next block, and the size that they grow to.
     size: usize,
+    full_size: usize,
 }
 
 impl Blocks {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, block_bytes: Option<usize>) -> Result<Self> {
         let reader = open_text(path).map_err(Error::failed)?;
+        let full_size = block_bytes.unwrap_or(BLOCK_BYTES);
         Ok(Self {
             reader,
             pending: Vec::new(),
             has_ended: false,
             line: 1,
             dialect: None,
-            size: FIRST_BLOCK_BYTES,
+            size: FIRST_BLOCK_BYTES.min(full_size),
+            full_size,
         })
     }
 
@@ -73,15 +77,16 @@ impl Blocks {
 
     pub fn next(&mut self) -> Result<Option<Block>> {
         let mut size = self.size;
-        self.size = BLOCK_BYTES.min(4 * size);
+        self.size = self.full_size.min(4 * size);
         loop {
             self.fill(size)?;
-            if self.has_ended {
+            if self.has_ended && self.pending.len() <= size {
                 return Ok((!self.pending.is_empty()).then(|| self.cut(self.pending.len())));
             }
+            let text = &self.pending[..size.min(self.pending.len())];
             let last_break = match self.dialect {
-                Some(dialect) => dialect.last_break(&self.pending),
-                None => memchr::memrchr(b'\n', &self.pending),
+                Some(dialect) => dialect.last_break(text),
+                None => memchr::memrchr(b'\n', text),
             };
             if let Some(at) = last_break {
                 return Ok(Some(self.cut(at + 1)));

@@ -3,17 +3,8 @@
 use arrow::datatypes::TimeUnit;
 use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{NaiveDate, NaiveTime};
+use tidejoin_columnar::nanos_per;
 use tidejoin_operators::{Error, Result};
-
-/// The nanoseconds in a unit.
-pub fn nanos_per(unit: TimeUnit) -> i64 {
-    match unit {
-        TimeUnit::Second => 1_000_000_000,
-        TimeUnit::Millisecond => 1_000_000,
-        TimeUnit::Microsecond => 1_000,
-        TimeUnit::Nanosecond => 1,
-    }
-}
 
 /// How a column writes its times. ISO 8601 is always understood too.
 #[derive(Clone, Debug, Default)]

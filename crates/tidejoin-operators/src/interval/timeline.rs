@@ -9,6 +9,7 @@ use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::Match;
+use crate::key::same_bytes;
 use crate::store::{Log, RowId, TimeQueue};
 use crate::{EventTime, Keyed, Result, Rows};
 
@@ -31,6 +32,18 @@ struct History {
 }
 
 impl History {
+    #[inline]
+    fn is(&self, hash: u64, key_bytes: &[u8]) -> bool {
+        self.hash == hash && same_bytes(&self.key_bytes, key_bytes)
+    }
+
+    #[inline]
+    fn drop_first(&mut self, count: usize) {
+        if count > 0 {
+            self.rows.drain(..count);
+        }
+    }
+
     fn useless(&self, horizon: Horizon) -> usize {
         let before = |time: EventTime| self.rows.partition_point(|row| time.is_past(row.time));
         before(horizon.expired).max(before(horizon.superseded).saturating_sub(1))
@@ -57,7 +70,7 @@ impl<R: Rows> Timeline<R> {
     /// A key's sealed rows.
     #[inline]
     pub fn history(&self, hash: u64, key_bytes: &[u8]) -> &[Match] {
-        let found = self.keys.find(hash, |key| key.hash == hash && *key.key_bytes == *key_bytes);
+        let found = self.keys.find(hash, |key| key.is(hash, key_bytes));
         found.map_or(&[], |key| &key.rows)
     }
 
@@ -79,15 +92,19 @@ impl<R: Rows> Timeline<R> {
             group.iter().for_each(|(_, id)| self.warm(self.log.entry(*id).hash));
             for &(time, id) in group {
                 let (hash, key_bytes) = (self.log.entry(id).hash, self.log.key_bytes(id));
-                let is_key = |key: &History| key.hash == hash && *key.key_bytes == *key_bytes;
-                let new = || History { hash, key_bytes: key_bytes.into(), rows: SmallVec::new() };
+                let is_key = |key: &History| key.is(hash, key_bytes);
+                let new = || History {
+                    hash,
+                    key_bytes: key_bytes.iter().copied().collect(),
+                    rows: SmallVec::new(),
+                };
                 let key =
                     self.keys.entry(hash, is_key, |key| key.hash).or_insert_with(new).into_mut();
                 if key.rows.len() == key.rows.capacity() {
                     // Dropping fewer than half would move the rest too often.
                     let useless = key.useless(horizon);
                     if 2 * useless >= key.rows.len() {
-                        key.rows.drain(..useless);
+                        key.drop_first(useless);
                     }
                 }
                 if key.rows.last().is_some_and(|last| last.time == time) {
@@ -99,7 +116,7 @@ impl<R: Rows> Timeline<R> {
         tied.sort_unstable();
         tied.dedup();
         for (hash, key_bytes, time) in tied {
-            let is_key = |key: &History| key.hash == hash && *key.key_bytes == *key_bytes;
+            let is_key = |key: &History| key.is(hash, key_bytes);
             if let Some(History { rows, .. }) = self.keys.find_mut(hash, is_key) {
                 let ties = rows.partition_point(|row| row.time < time)
                     ..rows.partition_point(|row| row.time <= time);
@@ -112,10 +129,10 @@ impl<R: Rows> Timeline<R> {
         sealed
     }
 
-    /// Forgets the useless rows, and returns the ids of the others, the sealed ones first.
+    /// Forgets the useless rows, and returns the ids of the others in ascending order.
     fn prune(&mut self, horizon: Horizon) -> Vec<RowId> {
         self.keys.retain(|key| {
-            key.rows.drain(..key.useless(horizon));
+            key.drop_first(key.useless(horizon));
             if key.rows.len() <= key.rows.capacity() / 4 {
                 key.rows.shrink_to_fit();
             }
@@ -125,7 +142,11 @@ impl<R: Rows> Timeline<R> {
             self.keys.shrink_to_fit(|key| key.hash);
         }
         let sealed = self.keys.iter().flat_map(|key| key.rows.iter().map(|row| row.id));
-        sealed.chain(self.unsealed.ids()).collect()
+        let mut is_live = vec![false; self.log.len()];
+        sealed
+            .chain(self.unsealed.ids())
+            .for_each(|id| is_live[(id - self.log.ids().start) as usize] = true);
+        self.log.ids().zip(is_live).filter_map(|(id, is_live)| is_live.then_some(id)).collect()
     }
 
     pub fn survivors(&mut self, horizon: Horizon) -> Result<Vec<Keyed<R>>> {
@@ -140,15 +161,22 @@ impl<R: Rows> Timeline<R> {
         }
         let ids = self.prune(horizon);
         if self.log.audit(ids.len()) {
-            let survivors = self.log.copy(&ids)?;
-            (self.log, self.unsealed) = (Log::new(), TimeQueue::default());
-            for rows in survivors {
-                self.log.append(rows, |_, time| time)?;
+            let old = std::mem::replace(&mut self.log, Log::new());
+            let mut places = vec![0; old.len()];
+            (0..)
+                .zip(&ids)
+                .for_each(|(place, id): (u32, _)| places[(id - old.ids().start) as usize] = place);
+            let (first_old, first_new) = (old.ids().start, self.log.ids().start);
+            let moved = |id: RowId| first_new + RowId::from(places[(id - first_old) as usize]);
+            for rows in old.into_copies(&ids) {
+                self.log.append(rows?, |_, time| time)?;
             }
-            let mut moved = self.log.ids();
-            let sealed = self.keys.iter_mut().flat_map(|key| &mut key.rows);
-            sealed.zip(&mut moved).for_each(|(row, id)| row.id = id);
-            self.unsealed.extend(moved.map(|id| (self.log.entry(id).time, id)));
+            self.keys
+                .iter_mut()
+                .flat_map(|key| &mut key.rows)
+                .for_each(|row| row.id = moved(row.id));
+            let unsealed: Vec<_> = std::mem::take(&mut self.unsealed).ids().map(moved).collect();
+            self.unsealed.extend(unsealed.into_iter().map(|id| (self.log.entry(id).time, id)));
             self.log.skip_audit();
         }
         Ok(())

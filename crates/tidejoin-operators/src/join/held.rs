@@ -104,7 +104,7 @@ impl<R: Rows> Held<R> {
     /// Gives back the memory of expired rows. `expire` must have retired them all.
     pub fn free(&mut self) -> Result<()> {
         self.log.free(self.other_watermark);
-        if self.log.is_audit_due() && self.log.audit(self.live().count()) {
+        if self.log.has_grown() && self.log.is_audit_due() && self.log.audit(self.live().count()) {
             let survivors = self.survivors()?;
             *self = Self {
                 other_watermark: self.other_watermark,

@@ -12,6 +12,7 @@ mod tests;
 
 use held::Held;
 
+use crate::key::same_bytes;
 use crate::rows::BATCH_BYTES;
 use crate::store::RowId;
 use crate::{
@@ -97,7 +98,7 @@ struct Round<'a, R> {
 
 impl<R: Rows> Round<'_, R> {
     fn has_same_key(&self, row: u32, id: RowId) -> bool {
-        self.rows.body.key_bytes.get(row as usize) == self.other.log.key_bytes(id)
+        same_bytes(self.rows.body.key_bytes.get(row as usize), self.other.log.key_bytes(id))
     }
 
     /// Records a match, and says whether it gives a row of output.

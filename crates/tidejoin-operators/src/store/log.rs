@@ -43,6 +43,8 @@ pub(crate) struct Log<R> {
     pages: VecDeque<Page<R>>,
     ids: ops::Range<RowId>,
     next_audit: RowId,
+    /// How many rows the last audit found live, or fewer if fewer are left.
+    live: usize,
     widest_row: usize,
     /// Scratch space of `locate`: for each page, which part it is. All `None` between calls.
     part_of_page: RefCell<Vec<Option<usize>>>,
@@ -54,6 +56,7 @@ impl<R: Rows> Log<R> {
             pages: VecDeque::new(),
             ids: FIRST_ID..FIRST_ID,
             next_audit: FIRST_ID + AUDIT_ROWS as u64,
+            live: 0,
             widest_row: 1,
             part_of_page: RefCell::default(),
         }
@@ -144,6 +147,7 @@ impl<R: Rows> Log<R> {
         while self.pages.pop_front_if(|page| watermark.is_past(page.expiry)).is_some() {
             self.ids.start += PAGE_ROWS;
             self.ids.end = self.ids.end.max(self.ids.start);
+            self.live = self.live.min(self.len());
         }
     }
 
@@ -155,7 +159,13 @@ impl<R: Rows> Log<R> {
     /// Records that `live` rows are still needed, and says whether to move them to a new log.
     pub fn audit(&mut self, live: usize) -> bool {
         self.next_audit = self.ids.end + live.max(AUDIT_ROWS) as u64;
-        self.len() > live + live * 3 / 4 + AUDIT_ROWS
+        self.live = live;
+        self.has_grown()
+    }
+
+    /// Whether the log holds far more rows than were live at the last audit.
+    pub fn has_grown(&self) -> bool {
+        self.len() > self.live + self.live * 3 / 4 + AUDIT_ROWS
     }
 
     fn locate(&self, ids: impl Iterator<Item = Option<RowId>>) -> Picks<'_, Body<R>> {
@@ -190,24 +200,38 @@ impl<R: Rows> Log<R> {
             rows.iter_mut().for_each(|(part, _)| *part = parts.len().min(*part));
         }
         touched.into_iter().for_each(|page| part_of_page[page] = None);
-        Picks { parts, rows }
+        Picks { parts, rows, has_nulls }
     }
 
     /// The rows with these ids, and nulls for the `None`s.
     pub fn pick(&self, ids: impl Iterator<Item = Option<RowId>>) -> Picks<'_, R> {
-        let Picks { parts, rows } = self.locate(ids);
-        Picks { parts: parts.into_iter().map(|body| &body.rows).collect(), rows }
+        let Picks { parts, rows, has_nulls } = self.locate(ids);
+        Picks { parts: parts.into_iter().map(|body| &body.rows).collect(), rows, has_nulls }
+    }
+
+    fn copy_batch(&self, ids: &[RowId]) -> Result<Keyed<R>> {
+        let Picks { parts, rows, .. } = self.locate(ids.iter().copied().map(Some));
+        let entries = ids.iter().map(|id| self.entry(*id));
+        let (hashes, times) = entries.map(|entry| (entry.hash, entry.time)).unzip();
+        Ok(Keyed { hashes, times, body: Body::gather(&parts, &rows)?, matchable: true })
     }
 
     /// Copies the rows with these ids, in their order.
     pub fn copy(&self, ids: &[RowId]) -> Result<Vec<Keyed<R>>> {
-        let batches = ids.chunks(self.batch_rows().min(PAGE_ROWS as usize)).map(|ids| {
-            let Picks { parts, rows } = self.locate(ids.iter().copied().map(Some));
-            let entries = ids.iter().map(|id| self.entry(*id));
-            let (hashes, times) = entries.map(|entry| (entry.hash, entry.time)).unzip();
-            Ok(Keyed { hashes, times, body: Body::gather(&parts, &rows)?, matchable: true })
-        });
-        batches.collect()
+        ids.chunks(self.batch_rows().min(PAGE_ROWS as usize))
+            .map(|ids| self.copy_batch(ids))
+            .collect()
+    }
+
+    /// Copies the rows with these ascending ids, and frees each page as soon as it is passed.
+    pub fn into_copies(mut self, ids: &[RowId]) -> impl Iterator<Item = Result<Keyed<R>>> {
+        ids.chunks(self.batch_rows().min(PAGE_ROWS as usize)).map(move |ids| {
+            while self.ids.start + PAGE_ROWS <= ids[0] {
+                self.pages.pop_front();
+                self.ids.start += PAGE_ROWS;
+            }
+            self.copy_batch(ids)
+        })
     }
 
     /// Puts off the first audit of a log that was just filled with live rows.

@@ -17,7 +17,7 @@ use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Range, Result};
 
 use crate::format_duration;
-use crate::plan::{Column, Node, Op, Plan, SinkInput, SinkPlan, column_at};
+use crate::plan::{Column, Modes, Node, Op, Plan, SinkInput, SinkPlan, column_at};
 use crate::table::{Fate, Table};
 
 /// What `tidejoin join` gives for each left row.
@@ -179,7 +179,7 @@ impl JoinCommand {
                 });
                 let times =
                     inputs.iter().enumerate().map(|(index, input)| first(index) + input.time);
-                let op = Op::Modes {
+                let modes = Modes {
                     mode,
                     range: Range::new(-self.before, self.after),
                     keys: keys.collect(),
@@ -187,7 +187,7 @@ impl JoinCommand {
                 };
                 (
                     Node::new(
-                        op,
+                        Op::Modes(modes),
                         scans.clone(),
                         scans.iter().flat_map(|scan| scan.columns.clone()).collect(),
                     ),

@@ -1,35 +1,60 @@
-//! The joins of a plan, on the machines of the operators crate.
+//! The joins of a plan: what each input computes and stores, and which machine they feed.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::DataType;
 use datafusion_expr::Expr;
-use tidejoin_connectors::{Columns, batch_of, gather_column, nanos_per};
-use tidejoin_operators::interval::{Interval, Mode, Modes};
-use tidejoin_operators::join::{self, Kind};
-use tidejoin_operators::{Batch, Combine, Picks, Range, Result, Side};
-use tidejoin_runtime::{Input, JoinCounters};
+use datafusion_expr::utils::conjunction;
+use tidejoin_columnar::{Assembly, Gather, Keying, Test, TimeExpression, nanos_per};
+use tidejoin_operators::interval::Mode;
+use tidejoin_operators::{Operator, Result, Side};
+use tidejoin_runtime::Input;
 
-use super::keying::{Keying, Recipe};
-use super::{Builder, Compiled, Pipe, Wanted, schema};
-use crate::plan::{Column, Join, Node, column_at, places_in};
-use crate::timing::TimeValue;
+use super::{Builder, Pipe, Wanted, compile, schema};
+use crate::plan::{Column, Join, Modes, Node, column_at, places_in};
+use crate::timing::{SideStrategy, TimeValue};
 
-/// Which columns to copy from a join's stored rows: for each, its input and its place there.
-struct Gather {
-    sources: Vec<(usize, usize)>,
-    schema: SchemaRef,
+/// What to work out of each row of one input. Expressions are on the columns of all the inputs.
+struct Recipe {
+    /// Each key, and whether a null is a key like any other.
+    keys: Vec<(Expr, bool)>,
+    side: SideStrategy,
+    /// Whether ties in time matter.
+    is_ordered: bool,
+    /// Whether rows that can match nothing still give output.
+    is_preserved: bool,
 }
 
-impl Gather {
-    fn apply(&self, inputs: &[Picks<'_, Columns>]) -> Result<RecordBatch> {
-        let columns = self.sources.iter().zip(self.schema.fields());
-        let columns = columns.map(|((input, column), field)| {
-            gather_column(&inputs[*input], *column, field.data_type())
-        });
-        batch_of(&self.schema, columns.collect::<Result<_>>()?, inputs[0].rows.len())
+impl Recipe {
+    fn places(&self) -> BTreeSet<usize> {
+        let times = self.side.time.iter().chain(self.side.limits.iter().map(|(limit, _)| limit));
+        let keys = self.keys.iter().map(|(key, _)| key);
+        places_in(keys.chain(&self.side.filters).chain(times.map(|time| &time.value)))
+    }
+
+    /// For batches of the `columns` at `places`, and then `positions` more.
+    fn keying(
+        &self,
+        columns: &[Column],
+        places: &[usize],
+        positions: usize,
+        carried: Vec<usize>,
+    ) -> Result<Keying> {
+        let compile = |expr: &Expr| compile(expr, columns, places);
+        let time = |time: &TimeValue| {
+            compile(&time.value).map(|value| TimeExpression { value, scale: time.scale })
+        };
+        let keys = self.keys.iter().map(|(key, is_null_safe)| Ok((compile(key)?, *is_null_safe)));
+        let limits = self.side.limits.iter().map(|(limit, range)| Ok((time(limit)?, *range)));
+        Ok(Keying {
+            keys: keys.collect::<Result<_>>()?,
+            filters: self.side.filters.iter().map(compile).collect::<Result<_>>()?,
+            time: self.side.time.as_ref().map(time).transpose()?,
+            limits: limits.collect::<Result<_>>()?,
+            positions: places.len()..places.len() + if self.is_ordered { positions } else { 0 },
+            carried,
+            is_preserved: self.is_preserved,
+        })
     }
 }
 
@@ -43,91 +68,23 @@ struct Inputs {
 }
 
 impl Inputs {
-    /// Copies the columns at `places`, and then the positions of the first `positioned` inputs.
-    fn gather(&self, places: &[usize], positioned: usize) -> Gather {
+    /// Copies the columns at `places`, and then perhaps all the stored positions.
+    fn gather(&self, places: &[usize], with_positions: bool) -> Gather {
         let inputs = || self.stored.iter().enumerate();
         let source = |place: &usize| {
             inputs()
                 .find_map(|(input, (stored, _))| Some((input, stored.binary_search(place).ok()?)))
         };
         let mut sources: Vec<_> = places.iter().filter_map(source).collect();
-        for (input, (stored, positions)) in inputs().take(positioned) {
+        for (input, (stored, positions)) in inputs().filter(|_| with_positions) {
             sources.extend((0..*positions).map(|at| (input, stored.len() + at)));
         }
         Gather { schema: schema(&self.columns, places, sources.len() - places.len()), sources }
     }
-}
 
-/// Conditions, and the columns that they need.
-struct Test(Gather, Compiled);
-
-impl Test {
-    fn new(conditions: &[Expr], inputs: &Inputs) -> Result<Option<Arc<Self>>> {
-        let Some(condition) = datafusion_expr::utils::conjunction(conditions.iter().cloned())
-        else {
-            return Ok(None);
-        };
+    fn test(&self, condition: Expr) -> Result<Test> {
         let places = Vec::from_iter(places_in([&condition]));
-        Ok(Some(Arc::new(Self(
-            inputs.gather(&places, 0),
-            Compiled::new(&condition, &inputs.columns, &places)?,
-        ))))
-    }
-
-    fn apply(&self, inputs: &[Picks<'_, Columns>]) -> Result<Vec<bool>> {
-        Ok(self.1.test(&self.0.apply(inputs)?)?.values().iter().collect())
-    }
-}
-
-/// Makes a join's output, and counts it.
-struct Assembly {
-    gather: Gather,
-    counters: Arc<JoinCounters>,
-}
-
-impl Assembly {
-    fn apply(&self, inputs: &[Picks<'_, Columns>]) -> Result<Batch> {
-        let rows = inputs[0].rows.len();
-        let is_matched = |row: &usize| {
-            inputs[0].get(*row).is_some()
-                && inputs[1..].iter().any(|picks| picks.get(*row).is_some())
-        };
-        let matched = (0..rows).filter(is_matched).count();
-        self.counters.add(matched, rows - matched);
-        Ok(Batch::new(Columns(self.gather.apply(inputs)?)))
-    }
-
-    fn combine(self: &Arc<Self>) -> Combine<Columns, Batch> {
-        let assembly = Arc::clone(self);
-        Box::new(move |inputs| assembly.apply(inputs))
-    }
-
-    /// For an ASOF join: a chosen row that fails `test` is no match, and a left row without a match
-    /// comes out only if `is_outer`.
-    fn apply_to_chosen(
-        &self,
-        inputs: &[Picks<'_, Columns>],
-        test: Option<&Test>,
-        is_outer: bool,
-    ) -> Result<Batch> {
-        let only = |rows: &[usize]| {
-            let picks = |all: &Picks<'_, Columns>| rows.iter().map(|row| all.rows[*row]).collect();
-            [0, 1]
-                .map(|side| Picks { parts: inputs[side].parts.clone(), rows: picks(&inputs[side]) })
-        };
-        let mut matched: Vec<_> =
-            (0..inputs[1].rows.len()).filter(|row| inputs[1].get(*row).is_some()).collect();
-        if let Some(test) = test {
-            let mut passes = test.apply(&only(&matched))?.into_iter();
-            matched.retain(|_| passes.next() == Some(true));
-        }
-        if !is_outer {
-            return self.apply(&only(&matched));
-        }
-        let mut rows = vec![(inputs[1].parts.len(), 0); inputs[1].rows.len()];
-        matched.iter().for_each(|row| rows[*row] = inputs[1].rows[*row]);
-        let left = Picks { parts: inputs[0].parts.clone(), rows: inputs[0].rows.clone() };
-        self.apply(&[left, Picks { parts: inputs[1].parts.clone(), rows }])
+        Ok(Test(self.gather(&places, false), compile(&condition, &self.columns, &places)?))
     }
 }
 
@@ -137,21 +94,17 @@ impl Builder<'_> {
     fn inputs(
         &mut self,
         node: &Node,
-        recipes: &[(Recipe<'_>, Option<i64>)],
+        recipes: &[Recipe],
         stored: &BTreeSet<usize>,
         positioned: usize,
     ) -> Result<Inputs> {
         let mut inputs =
             Inputs { edges: Vec::new(), columns: node.input_columns(), stored: Vec::new() };
         let mut first = 0;
-        for (index, (input, (recipe, lag))) in node.inputs.iter().zip(recipes).enumerate() {
+        for (index, (input, recipe)) in node.inputs.iter().zip(recipes).enumerate() {
             let own: Vec<_> = stored.range(first..first + input.columns.len()).copied().collect();
-            let places = own
-                .iter()
-                .copied()
-                .chain(places_in(recipe.exprs()))
-                .map(|place| place - first)
-                .collect();
+            let places =
+                own.iter().copied().chain(recipe.places()).map(|place| place - first).collect();
             let pipe = self.pipe(
                 input,
                 &Wanted { places, positions: index < positioned || recipe.is_ordered },
@@ -160,51 +113,47 @@ impl Builder<'_> {
             let positions = if index < positioned { pipe.positions } else { 0 };
             let carried = own.iter().filter_map(|place| present.binary_search(place).ok());
             let carried = carried.chain(present.len()..present.len() + positions).collect();
-            let keying = Keying::new(recipe, &inputs.columns, &present, pipe.positions, carried)?;
-            inputs.edges.push(
-                pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out)).by_key(*lag),
-            );
+            let keying = recipe.keying(&inputs.columns, &present, pipe.positions, carried)?;
+            let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
+            inputs.edges.push(keyed.by_key(recipe.side.lag));
             inputs.stored.push((own, positions));
             first += input.columns.len();
         }
         Ok(inputs)
     }
 
-    /// The assembly of a join's output, the places of its columns and how many of position follow.
-    fn assembly(
+    /// Adds the machine that `build` makes, with the wanted columns as its output.
+    fn machine(
         &mut self,
         node: &Node,
-        name: &str,
-        inputs: &Inputs,
+        kind: &str,
+        inputs: Inputs,
         wanted: &Wanted,
-    ) -> (Arc<Assembly>, Vec<usize>, usize) {
-        let places = Vec::from_iter(wanted.places.iter().copied());
-        let gather = inputs.gather(&places, inputs.stored.len());
+        build: impl Fn(Assembly) -> Box<dyn Operator> + Send + Sync + 'static,
+    ) -> Pipe {
         let labels: Vec<_> = node.inputs.iter().map(|input| input.label.as_str()).collect();
-        let counters = self.graph.join_counters(format!("{name} join of {}", labels.join(" and ")));
-        let positions = gather.sources.len() - places.len();
-        (Arc::new(Assembly { gather, counters }), places, positions)
+        let name = format!("{kind} join of {}", labels.join(" and "));
+        let places = Vec::from_iter(wanted.places.iter().copied());
+        let assembly = Assembly {
+            gather: inputs.gather(&places, true),
+            counters: self.graph.join_counters(&name),
+        };
+        let positions = assembly.gather.sources.len() - places.len();
+        let stream = self.graph.operator(name, inputs.edges, move |_| Ok(build(assembly.clone())));
+        Pipe { stream, steps: Vec::new(), places, positions }
     }
 
     pub(super) fn join(&mut self, node: &Node, join: &Join, wanted: &Wanted) -> Result<Pipe> {
         let (strategy, kind) = (&join.strategy, join.kind);
-        let recipes = Side::BOTH.map(|side| {
-            let own = &strategy.sides[side];
-            let keys =
-                strategy.keys.iter().map(|key| (&key.values[side], key.is_null_safe)).collect();
-            let (is_ordered, is_preserved) =
-                (join.asof.is_some() && side == Side::Right, kind.preserves(side));
-            (
-                Recipe {
-                    keys,
-                    filters: &own.filters,
-                    time: own.time.as_ref(),
-                    limits: &own.limits,
-                    is_ordered,
-                    is_preserved,
-                },
-                own.lag,
-            )
+        let recipes = Side::BOTH.map(|side| Recipe {
+            keys: strategy
+                .keys
+                .iter()
+                .map(|key| (key.values[side].clone(), key.is_null_safe))
+                .collect(),
+            side: strategy.sides[side].clone(),
+            is_ordered: join.asof.is_some() && side == Side::Right,
+            is_preserved: kind.preserves(side),
         });
         let positioned = if wanted.positions { 1 + usize::from(kind.gives_pairs()) } else { 0 };
         let inputs = self.inputs(
@@ -213,75 +162,42 @@ impl Builder<'_> {
             &(&wanted.places | &places_in(&strategy.residual)),
             positioned,
         )?;
-        let (assembly, places, positions) = self.assembly(node, join.kind_name(), &inputs, wanted);
-        let (test, range) = (Test::new(&strategy.residual, &inputs)?, strategy.range);
-        let stream = if join.asof.is_some() {
-            let mode = if strategy.looks_forward { Mode::Next } else { Mode::Final };
-            self.graph.operator("asof join", inputs.edges, move |_| {
-                let (assembly, test) = (Arc::clone(&assembly), test.clone());
-                let assemble: Combine<_, _> = Box::new(move |inputs| {
-                    assembly.apply_to_chosen(inputs, test.as_deref(), kind == Kind::Left)
-                });
-                Ok(Interval::new(range, 1, Modes::new(mode, 1, assemble)))
-            })
-        } else {
-            self.graph.operator("join", inputs.edges, move |_| {
-                let residual = test
-                    .clone()
-                    .map(|test| -> Combine<_, _> { Box::new(move |inputs| test.apply(inputs)) });
-                Ok(join::Join::new(kind, range, residual, assembly.combine()))
-            })
-        };
-        Ok(Pipe { stream, steps: Vec::new(), places, positions })
+        let test = conjunction(strategy.residual.clone())
+            .map(|condition| inputs.test(condition))
+            .transpose()?;
+        let mode = join
+            .asof
+            .as_ref()
+            .map(|_| if strategy.looks_forward { Mode::Next } else { Mode::Final });
+        let range = strategy.range;
+        Ok(self.machine(node, join.kind_name(), inputs, wanted, move |assembly| match mode {
+            Some(mode) => assembly.asof(kind, mode, range, test.clone()),
+            None => assembly.join(kind, range, test.clone()),
+        }))
     }
 
-    pub(super) fn modes(
-        &mut self,
-        node: &Node,
-        mode: Mode,
-        range: Range,
-        keys: &[Vec<usize>],
-        times: &[usize],
-        wanted: &Wanted,
-    ) -> Result<Pipe> {
+    pub(super) fn modes(&mut self, node: &Node, modes: &Modes, wanted: &Wanted) -> Result<Pipe> {
         let columns = node.input_columns();
-        let keys: Vec<Vec<_>> =
-            keys.iter().map(|keys| keys.iter().copied().map(column_at).collect()).collect();
-        let time = |place: &usize| {
-            let scale =
-                if let arrow::datatypes::DataType::Timestamp(unit, _) = columns[*place].data_type {
+        let recipes =
+            modes.keys.iter().zip(&modes.times).enumerate().map(|(input, (keys, time))| {
+                let scale = if let DataType::Timestamp(unit, _) = columns[*time].data_type {
                     nanos_per(unit)
                 } else {
                     1
                 };
-            TimeValue { value: column_at(*place), scale }
-        };
-        let times: Vec<_> = times.iter().map(time).collect();
-        let recipes = keys.iter().zip(&times).enumerate().map(|(input, (keys, time))| {
-            let keys = keys.iter().map(|key| (key, false)).collect();
-            (
+                let time = Some(TimeValue { value: column_at(*time), scale });
                 Recipe {
-                    keys,
-                    filters: &[],
-                    time: Some(time),
-                    limits: &[],
+                    keys: keys.iter().map(|key| (column_at(*key), false)).collect(),
+                    side: SideStrategy { time, lag: Some(0), ..SideStrategy::default() },
                     is_ordered: input > 0,
                     is_preserved: input == 0,
-                },
-                Some(0),
-            )
-        });
+                }
+            });
         let inputs = self.inputs(node, &recipes.collect::<Vec<_>>(), &wanted.places, 0)?;
-        let (assembly, places, positions) =
-            self.assembly(node, &format!("{mode:?}").to_lowercase(), &inputs, wanted);
-        let rights = node.inputs.len() - 1;
-        let build =
-            move |_| Ok(Interval::new(range, rights, Modes::new(mode, rights, assembly.combine())));
-        Ok(Pipe {
-            stream: self.graph.operator("intervals", inputs.edges, build),
-            steps: Vec::new(),
-            places,
-            positions,
-        })
+        let (mode, range, rights) = (modes.mode, modes.range, node.inputs.len() - 1);
+        let kind = format!("{mode:?}").to_lowercase();
+        Ok(self.machine(node, &kind, inputs, wanted, move |assembly| {
+            assembly.intervals(mode, range, rights)
+        }))
     }
 }

@@ -3,10 +3,8 @@
 //! Each node is built for the columns that its consumer wants, so no other column is decoded,
 //! exchanged or stored. Steps that work row by row are fused into one operator.
 
-mod compiled;
+mod compile;
 mod join;
-mod keying;
-mod keys;
 mod output;
 mod sources;
 
@@ -15,11 +13,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-pub(crate) use compiled::Compiled;
+pub(crate) use compile::compile;
 use datafusion_expr::Expr;
 use sources::Sources;
-use tidejoin_connectors::{Columns, Format, batch_of};
-use tidejoin_operators::{Batch, Error, Output, Result, Stateless};
+use tidejoin_columnar::{Columns, batch_of};
+use tidejoin_connectors::{Destination, Format};
+use tidejoin_operators::{Batch, Error, Output, Result};
 use tidejoin_runtime::{Graph, Stream};
 
 use crate::plan::{Column, Node, Op, Plan, places_in};
@@ -73,7 +72,7 @@ impl Pipe {
     ) -> Result<Self> {
         let values = values
             .iter()
-            .map(|value| Compiled::new(value, inputs, &self.places))
+            .map(|value| compile(value, inputs, &self.places))
             .collect::<Result<Vec<_>>>()?;
         let (schema, first_position) =
             (schema(&node.columns, &places, positions), self.places.len());
@@ -81,7 +80,7 @@ impl Pipe {
             let mut columns =
                 values.iter().map(|value| value.evaluate(&rows)).collect::<Result<Vec<_>>>()?;
             for (column, field) in columns.iter_mut().zip(schema.fields()) {
-                *column = compiled::conform(column, field.data_type())?;
+                *column = tidejoin_columnar::conform(column, field.data_type())?;
             }
             let padding = || Arc::new(UInt64Array::from_value(0, rows.num_rows())) as ArrayRef;
             columns.extend((0..positions).map(|at| {
@@ -99,12 +98,8 @@ impl Pipe {
         last: impl Fn(RecordBatch, &mut Output) -> Result<()> + Send + Sync + 'static,
     ) -> Stream {
         let steps = self.steps;
-        let run = Arc::new(move |batch: Batch, out: &mut Output| {
+        graph.stateless("rows", &[self.stream], move |batch, out| {
             last(steps.iter().try_fold(Columns::of(batch)?, |rows, step| step(rows))?, out)
-        });
-        graph.operator("rows", vec![self.stream.local()], move |_| {
-            let run = Arc::clone(&run);
-            Ok(Stateless(move |batch, out: &mut Output| run(batch, out)))
         })
     }
 
@@ -122,7 +117,11 @@ struct Builder<'a> {
 }
 
 /// The graph of a plan, with its inputs surveyed and its outputs opened.
-pub(crate) fn build(plan: &Plan, printed: Format) -> Result<Graph> {
+pub(crate) fn build(
+    plan: &Plan,
+    printed: &(Destination, Format),
+    block_bytes: Option<usize>,
+) -> Result<Graph> {
     let mut graph = Graph::default();
     let mut builder = Builder { sources: Sources::new(plan, &mut graph), graph };
     let mut streams = Vec::new();
@@ -137,7 +136,7 @@ pub(crate) fn build(plan: &Plan, printed: Format) -> Result<Graph> {
         streams.push(inputs.collect::<Result<Vec<_>>>()?);
     }
     let Builder { mut graph, sources } = builder;
-    let inputs = sources.open(&mut graph)?;
+    let inputs = sources.open(&mut graph, block_bytes)?;
     output::check_paths(&plan.sinks, &inputs)?;
     for (sink, streams) in plan.sinks.iter().zip(streams) {
         graph.sink(&sink.name, &streams, output::open(sink, printed)?);
@@ -155,7 +154,7 @@ impl Builder<'_> {
             Op::Filter(predicate) => {
                 let needed = Wanted { places: &wanted.places | &places_in([predicate]), ..*wanted };
                 let pipe = self.pipe(&node.inputs[0], &needed)?;
-                let predicate = Compiled::new(predicate, &node.inputs[0].columns, &pipe.places)?;
+                let predicate = compile(predicate, &node.inputs[0].columns, &pipe.places)?;
                 Ok(pipe.then(move |rows| {
                     arrow::compute::filter_record_batch(&rows, &predicate.test(&rows)?)
                         .map_err(Error::failed)
@@ -187,19 +186,13 @@ impl Builder<'_> {
                         places.clone(),
                         positions,
                     )?;
-                    inputs.push(alike.into_stream(&mut self.graph).local());
+                    inputs.push(alike.into_stream(&mut self.graph));
                 }
-                let forward = |batch, out: &mut Output| {
-                    out.emit(0, batch);
-                    Ok(())
-                };
-                let stream = self.graph.operator("union", inputs, move |_| Ok(Stateless(forward)));
+                let stream = self.graph.union(&inputs);
                 Ok(Pipe { stream, steps: Vec::new(), places, positions })
             }
             Op::Join(join) => self.join(node, join, wanted),
-            Op::Modes { mode, range, keys, times } => {
-                self.modes(node, *mode, *range, keys, times, wanted)
-            }
+            Op::Modes(modes) => self.modes(node, modes, wanted),
         }
     }
 }

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use tidejoin_connectors::{Destination, Format, batch_of, open_sink};
+use tidejoin_columnar::batch_of;
+use tidejoin_connectors::{Destination, Format, open_sink};
 use tidejoin_operators::{Error, Result};
 use tidejoin_runtime::Sink;
 
-use super::compiled::conform;
 use crate::plan::{SinkInput, SinkPlan};
+use tidejoin_columnar::conform;
 
 pub(super) fn step(
     sink: &SinkPlan,
@@ -28,8 +29,10 @@ pub(super) fn step(
     }
 }
 
-pub(super) fn open(sink: &SinkPlan, printed: Format) -> Result<Arc<dyn Sink>> {
-    open_sink(&sink.destination, sink.format.unwrap_or(printed), Arc::clone(&sink.inputs[0].schema))
+pub(super) fn open(sink: &SinkPlan, printed: &(Destination, Format)) -> Result<Arc<dyn Sink>> {
+    let destination =
+        if sink.destination == Destination::Stdout { &printed.0 } else { &sink.destination };
+    open_sink(destination, sink.format.unwrap_or(printed.1), Arc::clone(&sink.inputs[0].schema))
 }
 
 /// Refuses to write over an input, or to one file twice.

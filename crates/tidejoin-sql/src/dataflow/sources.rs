@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema};
-use tidejoin_connectors::{
-    Columns, Derive, FileSource, Format, Layout, OnError, Watermark, batch_of, list_files,
-};
+use tidejoin_columnar::{Columns, batch_of};
+use tidejoin_connectors::{Derive, FileSource, Format, Layout, OnError, Watermark, list_files};
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Graph, Source, SourceStreams};
 
-use super::compiled::conform;
-use super::{Compiled, Pipe, Wanted};
+use super::{Pipe, Wanted, compile};
 use crate::plan::{Column, Op, Plan, places_in};
 use crate::table::{Fate, Table};
+use tidejoin_columnar::conform;
 
 struct Reading {
     streams: SourceStreams,
@@ -80,16 +79,15 @@ impl<'a> Sources<'a> {
     }
 
     /// Gives each source its files. Returns all the paths that the job reads.
-    pub fn open(self, graph: &mut Graph) -> Result<Vec<PathBuf>> {
+    pub fn open(self, graph: &mut Graph, block_bytes: Option<usize>) -> Result<Vec<PathBuf>> {
         let mut inputs = Vec::new();
         for (number, (table, reading)) in (0..).zip(self.tables.iter().zip(self.readings)) {
             if let Some((reading, path)) = reading.zip(table.options.path.as_ref()) {
                 let files = list_files(path)?;
                 inputs.extend(files.iter().chain([path]).cloned());
-                graph.set_partitions(
-                    reading.streams,
-                    file_source(table, number, &reading)?.partitions(files)?,
-                );
+                let mut source = file_source(table, number, &reading)?;
+                source.layout.block_bytes = block_bytes;
+                graph.set_partitions(reading.streams, source.partitions(files)?);
             }
         }
         Ok(inputs)
@@ -104,6 +102,7 @@ impl Table {
             separator: self.options.separator,
             null_literal: self.options.null_literal.clone(),
             time_remedy: self.time_remedy,
+            block_bytes: None,
         }
     }
 }
@@ -127,8 +126,7 @@ fn file_source(table: &Table, number: u32, reading: &Reading) -> Result<FileSour
         let data_type =
             if is_needed(place) { column.field.data_type().clone() } else { DataType::Null };
         fields.push(Field::new(column.field.name(), data_type, true));
-        let value =
-            is_needed(place).then(|| Compiled::new(&column.value, &stored_columns, &stored));
+        let value = is_needed(place).then(|| compile(&column.value, &stored_columns, &stored));
         values.push((value.transpose()?, column.not_null));
     }
     let schema = Arc::new(Schema::new(fields));

@@ -16,12 +16,13 @@ use datafusion_expr::{
 };
 use datafusion_sql::planner::SqlToRel;
 use datafusion_sql::sqlparser::ast::{self, Ident, Query};
-use datafusion_sql::sqlparser::tokenizer::{Location, Span};
+use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_connectors::suggestion;
 
 use super::{asof, functions, rewrite};
 use crate::parse::types::scalar_type;
 use crate::parse::{Checked, Mistake, Spellings};
+use crate::plan::place_in_text;
 use crate::table::{Fate, Table};
 
 /// The limit on the size of a plan, in which a view counts each time that it is used.
@@ -248,10 +249,10 @@ impl ContextProvider for Catalog {
 impl From<DataFusionError> for Mistake {
     fn from(error: DataFusionError) -> Self {
         let error = error.iter().next().unwrap_or(&error);
-        let location = |at: datafusion_common::Location| Location::new(at.line, at.column);
-        let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
-        let span =
-            span.map_or(Span::empty(), |span| Span::new(location(span.start), location(span.end)));
+        let span = error
+            .diagnostic()
+            .and_then(|diagnostic| diagnostic.span)
+            .map_or(Span::empty(), place_in_text);
         let message = match error.find_root() {
             DataFusionError::SchemaError(error, _) => match &**error {
                 SchemaError::FieldNotFound { field, valid_fields } => {
@@ -274,7 +275,7 @@ impl From<DataFusionError> for Mistake {
                 other => other.to_string(),
             },
             DataFusionError::NotImplemented(what) => format!("this is not supported: {what:.200}"),
-            other => other.message().into_owned(),
+            other => other.message().replace('\n', " "),
         };
         Self::new(span, message)
     }

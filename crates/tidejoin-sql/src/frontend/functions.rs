@@ -19,12 +19,14 @@ use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 use datafusion_sql::sqlparser::ast::BinaryOperator;
-use tidejoin_connectors::nanos_per;
+use tidejoin_columnar::nanos_per;
 
 use super::asof;
 
 /// `(unit, from, to)`: how many whole units lie between two times.
 pub(crate) const TIMESTAMP_DIFF: &str = "timestamp_diff";
+/// `(interval, number)`: their product.
+pub(crate) const INTERVAL_TIMES: &str = "interval_times";
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 pub(super) fn all() -> HashMap<String, Arc<ScalarUDF>> {
@@ -108,7 +110,7 @@ fn interval_times() -> ScalarUDF {
             Some(f64::from(interval.months) * by).filter(|months| months.fract() == 0.0)?;
         Some(IntervalMonthDayNano::new((months as i64).try_into().ok()?, 0, nanos.try_into().ok()?))
     }
-    function("interval_times", vec![INTERVAL, DataType::Float64], INTERVAL, |arrays| {
+    function(INTERVAL_TIMES, vec![INTERVAL, DataType::Float64], INTERVAL, |arrays| {
         let pairs = arrays[0]
             .as_primitive::<IntervalMonthDayNanoType>()
             .iter()

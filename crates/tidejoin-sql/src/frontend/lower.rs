@@ -18,19 +18,23 @@ use datafusion_optimizer::optimize_unions::OptimizeUnions;
 use datafusion_optimizer::push_down_filter::PushDownFilter;
 use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
-use tidejoin_connectors::batch_of;
+use tidejoin_columnar::batch_of;
 use tidejoin_operators::join::Kind;
 
+use super::arithmetic::{check_constants, prefer_floats_in};
 use super::asof::AsofNode;
 use super::catalog::{Catalog, Relation};
-use crate::dataflow::Compiled;
+use crate::dataflow::compile;
 use crate::parse::Checked;
 use crate::plan::{Asof, Column, Node, Op, column_at, place_of, schema_of};
 
 /// The expression with each column named by its place in `schema`.
 pub(super) fn by_place(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
     let placed = expr.clone().unalias_nested().data.transform_up(|part| match &part {
-        Expr::Column(column) => Ok(Transformed::yes(column_at(schema.index_of_column(column)?))),
+        Expr::Column(column) => {
+            let placed = datafusion_common::Column::new_unqualified(schema.index_of_column(column)?.to_string());
+            Ok(Transformed::yes(placed.with_spans(column.spans.clone()).into()))
+        }
         Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_) | Expr::OuterReferenceColumn(..) => {
             plan_err!("a subquery is supported only as [NOT] EXISTS or IN, joined to the rest of a WHERE by AND, and with its conditions in its own WHERE")
         }
@@ -47,38 +51,10 @@ fn has_months(expr: &Expr) -> bool {
     matches!(expr, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _) if length.months != 0)
 }
 
-/// Fails on arithmetic of constants that overflows, which DataFusion would fold by wrapping.
-fn check_constants(plan: &LogicalPlan) -> Result<()> {
-    let check = |expr: &Expr| {
-        let is_arithmetic = matches!(
-            expr,
-            Expr::BinaryExpr(BinaryExpr {
-                op: Operator::Plus | Operator::Minus | Operator::Multiply,
-                ..
-            })
-        );
-        let is_plain = |part: &Expr| {
-            Ok(!matches!(
-                part,
-                Expr::BinaryExpr(_) | Expr::Literal(..) | Expr::Cast(_) | Expr::Negative(_)
-            ))
-        };
-        if !is_arithmetic || expr.exists(is_plain)? {
-            return Ok(datafusion_common::tree_node::TreeNodeRecursion::Continue);
-        }
-        constant(expr).map(|_| datafusion_common::tree_node::TreeNodeRecursion::Jump)
-    };
-    plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(check))).map(drop)
-}
-
-fn constant(expr: &Expr) -> Result<ScalarValue> {
-    let value = || {
-        Compiled::new(expr, &[], &[])?.evaluate(&batch_of(
-            &Arc::new(Schema::empty()),
-            Vec::new(),
-            1,
-        )?)
-    };
+/// The value of an expression that names no column.
+pub(super) fn constant(expr: &Expr) -> Result<ScalarValue> {
+    let value =
+        || compile(expr, &[], &[])?.evaluate(&batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?);
     ScalarValue::try_from_array(&value().map_err(|error| plan_datafusion_err!("{error}"))?, 0)
 }
 
@@ -86,7 +62,8 @@ impl Catalog {
     /// Settles the types, turns subqueries into joins and moves filters down. Joins keep the order
     /// in which they were written.
     pub fn lower(&self, plan: LogicalPlan) -> Checked<Node> {
-        let plan = Analyzer::new().execute_and_check(plan, &self.config, |_, _| {})?;
+        let plan =
+            Analyzer::new().execute_and_check(prefer_floats_in(plan)?, &self.config, |_, _| {})?;
         check_constants(&plan)?;
         let optimizer = Optimizer::with_rules(vec![
             Arc::new(OptimizeUnions::new()),

@@ -3,6 +3,7 @@
 //! A query's syntax tree is first cleared of what we do not run and of Flink's own spellings. The
 //! plan that comes back is then lowered to ours, and any node without a counterpart is refused.
 
+mod arithmetic;
 mod asof;
 mod catalog;
 mod declare;
@@ -24,7 +25,7 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::{LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
-pub(crate) use functions::TIMESTAMP_DIFF;
+pub(crate) use functions::{INTERVAL_TIMES, TIMESTAMP_DIFF};
 use tidejoin_connectors::{Destination, find_name, suggestion};
 
 use crate::parse::types::rename_fields;
@@ -124,12 +125,19 @@ impl Planner {
             ));
         }
         let plan = self.catalog.logical_plan(query)?;
-        let names: Vec<_> = plan
+        // DataFusion names the field of a row `t.row[field]`.
+        let last_part = |name: &str| {
+            name.strip_suffix(']')
+                .and_then(|name| name.rsplit('[').next())
+                .unwrap_or(name)
+                .to_owned()
+        };
+        let names = plan
             .schema()
             .fields()
             .iter()
-            .map(|field| self.catalog.spelling(field.name()))
-            .collect();
+            .map(|field| self.catalog.spelling(&last_part(field.name())));
+        let names: Vec<_> = names.collect();
         let node = self.catalog.lower(plan)?;
         let mut fields = Vec::<Field>::new();
         for (name, column) in names.into_iter().zip(&node.columns) {

@@ -261,6 +261,16 @@ fn plain_join(join: &mut Join) -> Checked<()> {
         JoinOperator::RightSemi(_) | JoinOperator::RightAnti(_) => {
             return refused("RIGHT SEMI and RIGHT ANTI joins are not supported. Swap the sides");
         }
+        JoinOperator::Right(shared)
+        | JoinOperator::RightOuter(shared)
+        | JoinOperator::FullOuter(shared)
+            if matches!(shared, JoinConstraint::Using(_) | JoinConstraint::Natural) =>
+        {
+            // DataFusion would take the shared column from the left side even where that is null.
+            return refused(
+                "USING and NATURAL are not supported in a right or a full join. Write ON a.k = b.k, and select COALESCE(a.k, b.k)",
+            );
+        }
         JoinOperator::CrossApply | JoinOperator::OuterApply => {
             return refused("APPLY is not supported");
         }

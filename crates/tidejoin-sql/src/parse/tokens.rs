@@ -109,6 +109,14 @@ fn fill_text(mut rest: &str, value: impl Fn(&str) -> Checked<String>) -> Checked
     Ok(filled + rest)
 }
 
+/// Whether the tokens start with the likes of `TUMBLE(TABLE`, which the parser cannot read.
+fn is_window(tokens: &[TokenWithSpan]) -> bool {
+    let is_name = |name: &Token| {
+        ["tumble", "hop", "session", "cumulate"].contains(&name.to_string().as_str())
+    };
+    matches!(tokens, [name, open, table, ..] if open.token == Token::LParen && keyword(&table.token) == Keyword::TABLE && is_name(&name.token))
+}
+
 /// An ASOF join becomes a `GLOBAL` one, which the parser records as a flag on a plain join, and
 /// `MATCH_CONDITION (c) ON k` becomes `ON marker(c) AND k`. `>>` becomes the two brackets that it is
 /// at the end of a nested type, and a `LOCAL TIME ZONE` a plain one.
@@ -142,6 +150,12 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
             }
             [GLOBAL, JOIN | LEFT | INNER | RIGHT | FULL, ..] => {
                 return Err(Mistake::new(*span, "GLOBAL joins are not supported"));
+            }
+            _ if is_window(&tokens[index..]) => {
+                return Err(Mistake::new(
+                    *span,
+                    format!("the window function {token} is not supported"),
+                ));
             }
             [MATCH_CONDITION, ..] => {
                 respelled.extend([word("ON"), word(ASOF_MARKER)]);

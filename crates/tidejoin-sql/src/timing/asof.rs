@@ -5,13 +5,14 @@
 
 use datafusion_expr::{BinaryExpr, Expr, Operator, lit};
 use tidejoin_bounds::Column;
-use tidejoin_operators::{Error, Range, Result, Side};
+use tidejoin_operators::{Range, Side};
 
 use super::Timing;
 use super::join::{Keep, Solved, Strategy};
 use super::scope::Scope;
 use crate::explain::show;
-use crate::plan::{Asof, Join, Key, Node, place_of, places_in, side_of};
+use crate::parse::{Checked, Mistake};
+use crate::plan::{Asof, Join, Key, Node, place_of, places_in, side_of, span_of};
 
 /// The column that an expression is, looking through casts.
 fn bare_place(expr: &Expr) -> Option<usize> {
@@ -23,7 +24,7 @@ pub(super) fn infer(
     asof: &Asof,
     inputs: &[Node],
     timing: &mut Timing,
-) -> Result<()> {
+) -> Checked<()> {
     // Facts about other columns must not make the solver prefer another pair of times.
     let timings: Vec<_> =
         inputs.iter().map(|input| Timing { facts: Vec::new(), ..input.timing.clone() }).collect();
@@ -35,10 +36,13 @@ pub(super) fn infer(
         range.width().is_none() && solved.range_proves(*times, *range, &asof.order)
     };
     let Some((times, direction)) = order.filter(is_exact) else {
-        return Err(Error::invalid(format!(
-            "{} cannot order an ASOF join. Compare a time of each side, as in a.ts >= b.ts, with at most a fixed interval added",
-            show(&asof.order, &solved.scope.columns)
-        )));
+        return Err(Mistake::new(
+            span_of([&asof.order]),
+            format!(
+                "{} cannot order an ASOF join. Compare a time of each side, as in a.ts >= b.ts, with at most a fixed interval added",
+                show(&asof.order, &solved.scope.columns)
+            ),
+        ));
     };
     let mut strategy = Strategy { looks_forward: direction.max.is_none(), ..Strategy::default() };
     if asof.primary_key.is_empty() {
@@ -101,7 +105,7 @@ fn sort_conditions(
     solved: &mut Solved<'_>,
     times: [Column; 2],
     strategy: &mut Strategy,
-) -> Result<()> {
+) -> Checked<()> {
     let split = solved.scope.split;
     for condition in &join.conditions {
         if let Some(key) = Key::of(condition, split) {
@@ -116,11 +120,14 @@ fn sort_conditions(
         let range = solved.scope.solve([condition], &[]).range(times[0], times[1]);
         if !solved.range_proves(times, range, condition) {
             if !is_tolerance(condition, solved, times[1], range, strategy.looks_forward) {
-                return Err(Error::invalid(format!(
-                    "an ASOF join cannot have the condition {}. It takes equal keys, conditions on one side, one \
+                return Err(Mistake::new(
+                    span_of([condition]),
+                    format!(
+                        "an ASOF join cannot have the condition {}. It takes equal keys, conditions on one side, one \
                      comparison of times and a tolerance. Test anything else in WHERE",
-                    show(condition, &solved.scope.columns)
-                )));
+                        show(condition, &solved.scope.columns)
+                    ),
+                ));
             }
             strategy.residual.push(condition.clone());
         }
@@ -165,7 +172,7 @@ fn sort_version_conditions(
     asof: &Asof,
     solved: &Solved<'_>,
     strategy: &mut Strategy,
-) -> Result<()> {
+) -> Checked<()> {
     let mut missing = asof.primary_key.clone();
     for condition in &join.conditions {
         let key = Key::of(condition, solved.scope.split);
@@ -184,6 +191,6 @@ fn sort_version_conditions(
     }
     missing.first().map_or(Ok(()), |place| {
         let name = &solved.scope.columns[*place].name;
-        Err(Error::invalid(format!("a join FOR SYSTEM_TIME AS OF must match the whole primary key. Add an equality on {name}")))
+        Err(Mistake::new(span_of(&join.conditions), format!("a join FOR SYSTEM_TIME AS OF must match the whole primary key. Add an equality on {name}")))
     })
 }

@@ -2,11 +2,12 @@
 
 use datafusion_expr::{Expr, lit};
 use tidejoin_bounds::{Bounds, Column, Retention, Unbounded};
-use tidejoin_operators::{Range, Result, Side};
+use tidejoin_operators::{Range, Side};
 
 use super::scope::{Scope, TimeValue};
 use super::{Mark, Timing, asof};
 use crate::explain::show;
+use crate::parse::Checked;
 use crate::plan::{Join, Key, Node, side_of};
 
 /// With more conditions than this, `explain` does not look for the ones that give a bound.
@@ -190,7 +191,7 @@ impl Solved<'_> {
         let why = format!("{} has no watermark, having lost it in {place}", self.name(column));
         Some(Keep::Unbounded {
             why,
-            mend: "Join on a time that still has one, or bound it there".into(),
+            mend: "Join on a time that still has one".into(),
             has_lost_watermark: true,
         })
     }
@@ -245,7 +246,7 @@ impl Solved<'_> {
     }
 }
 
-pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Result<()> {
+pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Checked<()> {
     if let Some(order) = join.asof.clone() {
         return asof::infer(join, &order, inputs, timing);
     }

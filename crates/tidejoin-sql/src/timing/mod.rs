@@ -10,13 +10,14 @@ mod scope;
 mod terms;
 
 use arrow::datatypes::DataType;
-pub(crate) use join::{Keep, Strategy};
+pub(crate) use join::{Keep, SideStrategy, Strategy};
 use scope::Scope;
 pub(crate) use scope::TimeValue;
-use tidejoin_connectors::nanos_per;
+use tidejoin_columnar::nanos_per;
 use tidejoin_operators::join::Kind;
-use tidejoin_operators::{Range, Result, Side};
+use tidejoin_operators::{Range, Side};
 
+use crate::parse::Checked;
 use crate::plan::{Node, Op, place_of};
 use crate::table::Table;
 
@@ -92,13 +93,13 @@ pub(crate) struct Timing {
 }
 
 /// Fills in every node's timing and every join's strategy.
-pub(crate) fn analyse(node: &mut Node, tables: &[Table]) -> Result<()> {
+pub(crate) fn analyse(node: &mut Node, tables: &[Table]) -> Checked<()> {
     infer(node, tables)?;
     demand(node, Vec::new());
     infer(node, tables)
 }
 
-fn infer(node: &mut Node, tables: &[Table]) -> Result<()> {
+fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
     node.inputs.iter_mut().try_for_each(|input| infer(input, tables))?;
     let mut timing = Timing {
         times: node.columns.iter().map(|column| Time::of(&column.data_type)).collect(),
@@ -122,7 +123,7 @@ fn infer(node: &mut Node, tables: &[Table]) -> Result<()> {
         }
         Op::Union => unite(&node.inputs, &mut timing),
         Op::Join(join) => join::infer(join, &node.inputs, &mut timing)?,
-        Op::Values(_) | Op::Modes { .. } => {}
+        Op::Values(_) | Op::Modes(_) => {}
     }
     node.timing = timing;
     Ok(())

@@ -8,7 +8,7 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Between, BinaryExpr, Expr, ExprSchemable, Operator};
 use tidejoin_bounds::{Predicate, Term};
-use tidejoin_connectors::nanos_per;
+use tidejoin_columnar::nanos_per;
 
 use super::Time;
 use super::scope::Scope;
@@ -104,6 +104,7 @@ impl Scope {
     pub fn predicate(&mut self, condition: &Expr) -> Predicate {
         match condition {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+                let is_whole = self.data_type(left).is_some_and(|of| of.is_integer());
                 let compare: fn(Term, Term) -> Predicate = match op {
                     Operator::And => {
                         return Predicate::all([self.predicate(left), self.predicate(right)]);
@@ -113,6 +114,8 @@ impl Scope {
                     }
                     Operator::Eq => |a, b| a.equals(b),
                     Operator::NotEq => |a, b| !a.equals(b),
+                    Operator::Lt if is_whole => |a, b| a.at_most(b - 1),
+                    Operator::Gt if is_whole => |a, b| a.at_least(b + 1),
                     Operator::Lt => |a, b| a.less_than(b),
                     Operator::LtEq => |a, b| a.at_most(b),
                     Operator::Gt => |a, b| a.greater_than(b),
@@ -233,15 +236,6 @@ impl Scope {
                 Some(term)
             }
             _ if from == DataType::Float64 && to.is_integer() => Some(term.truncate()),
-            (None, None)
-                if from == DataType::Float64
-                    && let DataType::Decimal128(_, scale @ 0..) = to =>
-            {
-                Some(
-                    term + Term::from(0).near(-1, 1)
-                        / 10i64.pow(u32::from(scale.unsigned_abs()).min(12)),
-                )
-            }
             _ => None,
         }
     }

@@ -7,7 +7,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use tidejoin_operators::{Error, Keys, Result};
 
-use super::compiled::conform;
+use crate::conform;
 
 type Encoder = Box<dyn Fn(usize, &mut Vec<u8>)>;
 

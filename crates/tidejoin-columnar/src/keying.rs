@@ -1,84 +1,33 @@
 //! Makes one input's rows ready for a join: key, time, reach and position are worked out once, and
 //! only the columns that the join still needs go with them.
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::UInt64Type;
-use datafusion_expr::Expr;
-use tidejoin_connectors::{Columns, event_times};
 use tidejoin_operators::{Batch, Error, EventTime, Keyed, Output, Ragged, Range, Result, Rows};
 
-use super::Compiled;
-use super::keys::keys;
-use crate::plan::Column;
-use crate::timing::TimeValue;
+use crate::keys::keys;
+use crate::{Columns, Expression, TimeExpression, event_times};
 
-/// What to work out of each row. Expressions are on the columns of all the join's inputs.
-pub(super) struct Recipe<'a> {
+/// What to work out of each row of one input. A row with a null in any of it matches nothing.
+pub struct Keying {
     /// Each key, and whether a null is a key like any other.
-    pub keys: Vec<(&'a Expr, bool)>,
-    pub filters: &'a [Expr],
-    pub time: Option<&'a TimeValue>,
-    pub limits: &'a [(TimeValue, Range)],
-    /// Whether ties in time matter.
-    pub is_ordered: bool,
+    pub keys: Vec<(Expression, bool)>,
+    /// A row that fails one of these matches nothing.
+    pub filters: Vec<Expression>,
+    /// With none, all rows count as simultaneous.
+    pub time: Option<TimeExpression>,
+    /// Other values of the row that the other side's time must be within a range of.
+    pub limits: Vec<(TimeExpression, Range)>,
+    /// The columns that give the position, if ties in time matter.
+    pub positions: std::ops::Range<usize>,
+    /// The columns that go into the join.
+    pub carried: Vec<usize>,
     /// Whether rows that can match nothing still give output.
     pub is_preserved: bool,
 }
 
-impl Recipe<'_> {
-    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
-        let times = self.time.into_iter().chain(self.limits.iter().map(|(limit, _)| limit));
-        self.keys
-            .iter()
-            .map(|(key, _)| *key)
-            .chain(self.filters)
-            .chain(times.map(|time| &time.value))
-    }
-}
-
-pub(super) struct Keying {
-    keys: Vec<(Compiled, bool)>,
-    filters: Vec<Compiled>,
-    time: Option<(Compiled, i64)>,
-    limits: Vec<(Compiled, i64, Range)>,
-    /// The columns of a batch that give the position, if ties matter.
-    positions: std::ops::Range<usize>,
-    carried: Vec<usize>,
-    is_preserved: bool,
-}
-
 impl Keying {
-    /// For batches of the `columns` at `places` and `positions` more, of which those at `carried`
-    /// go into the join.
-    pub fn new(
-        recipe: &Recipe<'_>,
-        columns: &[Column],
-        places: &[usize],
-        positions: usize,
-        carried: Vec<usize>,
-    ) -> Result<Self> {
-        let compile = |expr: &Expr| Compiled::new(expr, columns, places);
-        let limit =
-            |(limit, range): &(TimeValue, Range)| Ok((compile(&limit.value)?, limit.scale, *range));
-        Ok(Self {
-            keys: recipe
-                .keys
-                .iter()
-                .map(|(key, is_null_safe)| Ok((compile(key)?, *is_null_safe)))
-                .collect::<Result<_>>()?,
-            filters: recipe.filters.iter().map(compile).collect::<Result<_>>()?,
-            time: recipe
-                .time
-                .map(|time| compile(&time.value).map(|value| (value, time.scale)))
-                .transpose()?,
-            limits: recipe.limits.iter().map(limit).collect::<Result<_>>()?,
-            positions: places.len()..places.len() + if recipe.is_ordered { positions } else { 0 },
-            carried,
-            is_preserved: recipe.is_preserved,
-        })
-    }
-
     fn carry(&self, rows: &RecordBatch) -> Result<Columns> {
         rows.project(&self.carried).map(Columns).map_err(Error::failed)
     }
@@ -97,6 +46,7 @@ impl Keying {
         Ok(matchable.set_indices_u32().collect())
     }
 
+    /// Emits the rows, keyed.
     pub fn apply(&self, mut rows: RecordBatch, out: &mut Output) -> Result<()> {
         for filter in &self.filters {
             let kept = self.set_aside(&rows, filter.test(&rows)?.values(), out)?;
@@ -104,7 +54,7 @@ impl Keying {
         }
         let count = rows.num_rows();
         let mut matchable = BooleanBuffer::new_set(count);
-        let mut evaluate = |value: &Compiled, may_be_null: bool| -> Result<ArrayRef> {
+        let mut evaluate = |value: &Expression, may_be_null: bool| -> Result<ArrayRef> {
             let array = value.evaluate(&rows)?;
             if let Some(nulls) = array.logical_nulls().filter(|_| !may_be_null) {
                 matchable = &matchable & nulls.inner();
@@ -117,16 +67,16 @@ impl Keying {
             .map(|(key, is_null_safe)| evaluate(key, *is_null_safe))
             .collect::<Result<_>>()?;
         let times = match &self.time {
-            Some((time, scale)) => event_times(&evaluate(time, false)?, *scale)?,
+            Some(time) => event_times(&evaluate(&time.value, false)?, time.scale)?,
             None => vec![EventTime(0); count],
         };
         let mut reaches = vec![
             (EventTime::START, EventTime::END);
             if self.limits.is_empty() { 0 } else { count }
         ];
-        for (limit, scale, range) in &self.limits {
+        for (limit, range) in &self.limits {
             for (reach, limit) in
-                reaches.iter_mut().zip(event_times(&evaluate(limit, false)?, *scale)?)
+                reaches.iter_mut().zip(event_times(&evaluate(&limit.value, false)?, limit.scale)?)
             {
                 let (earliest, latest) = range.around(limit);
                 *reach = (reach.0.max(earliest), reach.1.min(latest));
@@ -151,7 +101,6 @@ impl Keying {
 
 /// A null, for a side of a join that had no match, comes first.
 fn positions(columns: &[ArrayRef], rows: usize) -> Ragged<u64> {
-    use arrow::array::Array;
     let columns: Vec<_> =
         columns.iter().map(|column| column.as_primitive::<UInt64Type>()).collect();
     let (mut positions, mut position) = (Ragged::empty(0), vec![0; columns.len()]);

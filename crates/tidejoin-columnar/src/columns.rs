@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
-use arrow::compute::{concat_batches, interleave, take};
+use arrow::compute::{CastOptions, cast_with_options, concat_batches, interleave, take};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -19,8 +19,17 @@ pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Resu
     RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options).map_err(Error::failed)
 }
 
+/// The array as exactly `data_type`. A value that does not fit is an error.
+pub fn conform(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    if array.data_type() == data_type {
+        return Ok(Arc::clone(array));
+    }
+    cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })
+        .map_err(Error::failed)
+}
+
 /// Copies one column of the picked rows.
-pub fn gather_column(
+pub(crate) fn gather_column(
     picks: &Picks<'_, Columns>,
     column: usize,
     data_type: &DataType,
@@ -30,12 +39,11 @@ pub fn gather_column(
     }
     let mut arrays: Vec<&dyn Array> =
         picks.parts.iter().map(|part| part.0.column(column).as_ref()).collect();
-    let has_nulls = picks.rows.iter().any(|(part, _)| *part == arrays.len());
-    if let ([array], false) = (&arrays[..], has_nulls) {
+    if let ([array], false) = (&arrays[..], picks.has_nulls) {
         let rows = UInt32Array::from_iter_values(picks.rows.iter().map(|(_, row)| *row as u32));
         return take(*array, &rows, None).map_err(Error::failed);
     }
-    let null = has_nulls.then(|| new_null_array(data_type, 1));
+    let null = picks.has_nulls.then(|| new_null_array(data_type, 1));
     arrays.extend(null.as_deref());
     interleave(&arrays, &picks.rows).map_err(Error::failed)
 }
@@ -58,8 +66,10 @@ impl Rows for Columns {
     }
 
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
-        let (schema, picks) =
-            (parts[0].0.schema(), Picks { parts: parts.to_vec(), rows: rows.to_vec() });
+        let (schema, picks) = (
+            parts[0].0.schema(),
+            Picks { parts: parts.to_vec(), rows: rows.to_vec(), has_nulls: false },
+        );
         let fields = schema.fields().iter().enumerate();
         let columns =
             fields.map(|(column, field)| gather_column(&picks, column, field.data_type()));

@@ -1,0 +1,126 @@
+//! Files in and out.
+
+use crate::{Folder, sorted};
+
+const ORDERS: &str = "k,who,ts\n1,\"Li, Zoë\",2026-03-04 10:00:00\n2,Ana,2026-03-04 11:00:00\n";
+const SEMI: &str = "--on k --time ts --mode semi";
+
+#[test]
+fn files_as_people_save_them_give_the_same_rows() {
+    let folder = Folder::with(&[("clean.csv", ORDERS)]);
+    let expected = folder.output(&format!("tidejoin join clean.csv clean.csv {SEMI}"));
+    let utf16: Vec<u8> =
+        format!("\u{feff}{ORDERS}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let variants = [
+        format!("\u{feff}{}", ORDERS.replace('\n', "\r\n")).into(),
+        ORDERS.replace('\n', "\r").into(),
+        ORDERS.replace(',', ";").replace("Li;", "Li,").into(),
+        format!("Orders, March\n\n{},,\n\n", ORDERS.replace('\n', ",\n")).into(),
+        ORDERS.replace("2026-03-04", "2026/3/4").trim_end().into(),
+        utf16,
+    ];
+    for variant in variants {
+        folder.write("saved.csv", &variant);
+        let printed = folder
+            .output(&format!("gzip -kf saved.csv; tidejoin join saved.csv.gz saved.csv {SEMI}"));
+        assert_eq!(sorted(&printed), sorted(&expected), "{}", String::from_utf8_lossy(&variant));
+    }
+    folder.write("latin.csv", b"k,who,ts\n1,Zo\xeb,2026-03-04\n");
+    folder.assert_fails(
+        &format!("tidejoin join latin.csv clean.csv {SEMI}"),
+        1,
+        &["line 2", "column who", "UTF-8"],
+    );
+}
+
+#[test]
+fn inference_changes_no_value() {
+    let rows = "k,ts,code,price,big,flag,seen\n1,2026-01-01T00:00:00,007,1.50,12345678901234567890,true,2026-01-01 10:00\n\
+                1,2026-01-01T00:00:00.000000001,5,2,1,false,\n";
+    let folder = Folder::with(&[("a.csv", rows)]);
+    assert_eq!(sorted(&folder.output(&format!("tidejoin join a.csv a.csv {SEMI}"))), sorted(rows));
+    let json = folder.output(&format!("tidejoin join a.csv a.csv {SEMI} --format json"));
+    assert!(
+        json.contains(r#""code":"007","price":1.50,"big":"12345678901234567890","flag":true"#),
+        "{json}"
+    );
+    let typed = folder.output(&format!(
+        "tidejoin join a.csv a.csv {SEMI} -o a.parquet; tidejoin join a.parquet a.csv {SEMI}"
+    ));
+    assert!(typed.contains(",007,1.5,12345678901234567890,true,2026-01-01T10:00:00\n"), "{typed}");
+}
+
+#[test]
+fn json_values_pass_through_as_they_are() {
+    let lines = [
+        r#"{"k":1,"ts":"2026-01-01T00:00:00Z","mixed":"a\"b","tags":[1, {"x": 2.50}],"later":null}"#,
+        r#"{"k":1,"ts":"2026-01-01T00:00:01Z","mixed":1e400,"tags":null,"later":true}"#,
+    ];
+    let folder = Folder::with(&[("a.json", &lines.join("\n").replace(",\"later\":null", ""))]);
+    let printed = folder.output(&format!("echo; tidejoin join a.json a.json {SEMI} --format json"));
+    assert_eq!(sorted(&printed)[1..], lines);
+}
+
+#[test]
+fn keys_of_different_spellings_meet_or_are_refused() {
+    let file = |keys: [&str; 2]| format!("k,ts\n{},2026-01-01\n{},2026-01-01\n", keys[0], keys[1]);
+    let folder = Folder::with(&[("whole.csv", &file(["7", "8"])), ("empty.csv", "k,ts\n")]);
+    for (keys, matches) in [(["7.0", "8.5"], 1), (["8", "A-1"], 1)] {
+        folder.write("other.csv", file(keys));
+        let printed =
+            folder.output("tidejoin join whole.csv other.csv --on k --time ts --mode full");
+        assert_eq!(printed.lines().count(), 1 + 4 - matches, "{printed}");
+    }
+    assert_eq!(
+        folder
+            .output("tidejoin join empty.csv whole.csv --on k --time ts --mode right")
+            .lines()
+            .count(),
+        3
+    );
+    folder.write("other.csv", file(["007", "8"]));
+    folder.assert_fails("tidejoin join whole.csv other.csv --on k --time ts", 2, &["--on", "007"]);
+}
+
+fn copy_job(source: &str, sink: &str) -> String {
+    format!(
+        "CREATE TABLE a (k INT, ts TIMESTAMP, WATERMARK FOR ts AS ts) WITH ('connector' = 'filesystem', 'path' = '{source}', 'format' = 'csv');
+         CREATE TABLE b (k BIGINT) WITH ('connector' = 'filesystem', 'path' = '{sink}', 'format' = 'csv');
+         INSERT INTO b SELECT k FROM a"
+    )
+}
+
+#[test]
+fn a_directory_is_read_a_few_files_at_a_time_and_written_as_parts() {
+    let folder = Folder::with(&[("job.sql", &copy_job("in", "out")), ("in/_SUCCESS", "not data")]);
+    (0..300).for_each(|n| {
+        folder
+            .write(&format!("in/day={}/{n}.csv", n % 3), format!("k,ts\n{n},{}-01-01\n", 1900 + n))
+    });
+    let printed = folder.output("ulimit -n 40; tidejoin run job.sql --workers 2; tail -qn +2 out/part-*.csv; ls -A out | grep -v ^part- || true");
+    let mut keys: Vec<u32> = printed.lines().map(|line| line.parse().unwrap()).collect();
+    keys.sort_unstable();
+    assert_eq!(keys, Vec::from_iter(0..300));
+}
+
+#[test]
+fn a_failed_job_leaves_its_output_as_it_was() {
+    let rows = format!("k,ts\n{}x,2026-01-01\n", "1,2026-01-01\n".repeat(20_000));
+    let folder = Folder::with(&[
+        ("job.sql", &copy_job("a.csv", "out/b.csv")),
+        ("a.csv", &rows),
+        ("out/b.csv", "before"),
+    ]);
+    folder.assert_fails("tidejoin run job.sql", 1, &["a.csv, line 20002", "column k", "'x'"]);
+    assert_eq!(
+        (folder.read("out/b.csv"), folder.output("ls -A out")),
+        ("before".into(), "b.csv\n".into())
+    );
+}
+
+#[test]
+fn a_record_past_the_limit_is_refused() {
+    let folder = Folder::with(&[("job.sql", &copy_job("a.csv.gz", "b.csv"))]);
+    folder.output("{ printf 'k,ts\\n\"'; head -c 70000000 /dev/zero; } | gzip -1 > a.csv.gz");
+    folder.assert_fails("tidejoin run job.sql", 1, &["line 2", "64 MiB"]);
+}

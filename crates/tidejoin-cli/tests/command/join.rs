@@ -1,0 +1,94 @@
+//! The modes and the flags of `tidejoin join`.
+
+use crate::{Folder, sorted};
+
+const JOIN: &str = "tidejoin join l.csv r.csv --on k --time t --time-unit s --before 2s --after 5s";
+
+fn inputs() -> Folder {
+    Folder::with(&[
+        ("l.csv", "id,k,t\n1,a,10\n2,b,20\n3,,20\n"),
+        ("r.csv", "id,k,t\n11,a,8\n12,a,12\n13,a,15\n14,a,16\n15,c,9\n"),
+        ("s.jsonl", "{\"id\": 21, \"k\": \"a\", \"t\": 12}\n"),
+    ])
+}
+
+#[test]
+fn each_mode_gives_its_rows() {
+    let cases = [
+        ("inner", "1,a,11 1,a,12 1,a,13"),
+        ("left", "1,a,11 1,a,12 1,a,13 2,b, 3,,"),
+        ("right", ",a,14 ,c,15 1,a,11 1,a,12 1,a,13"),
+        ("full", ",a,14 ,c,15 1,a,11 1,a,12 1,a,13 2,b, 3,,"),
+        ("semi", "1,a"),
+        ("anti", "2,b 3,"),
+        ("first s.jsonl", "1,a,11,21 2,b,, 3,,,"),
+        ("final", "1,a,13 2,b, 3,,"),
+        ("nearest", "1,a,11 2,b, 3,,"),
+        ("product s.jsonl", "1,a,11,21 1,a,12,21 1,a,13,21 2,b,, 3,,,"),
+        ("running s.jsonl", "1,a,, 1,a,11, 1,a,12, 1,a,12,21 1,a,13,21 2,b,, 3,,,"),
+        ("complete s.jsonl", "1,a,12,21"),
+    ];
+    for (mode, expected) in cases {
+        let printed =
+            inputs().output(&format!("{JOIN} --workers 3 --mode {mode} | cut -d, -f1,2,4,6"));
+        assert_eq!(sorted(&printed)[1..].join(" "), expected, "{mode}");
+    }
+    let header = inputs().output(&format!("{JOIN} --mode final s.jsonl"));
+    assert_eq!(sorted(&header)[0], "id,k,t,id_right,t_right,id_right2,t_right2");
+}
+
+#[test]
+fn every_row_is_accounted_for() {
+    let folder = inputs();
+    let outcome = folder.shell(&format!(
+        "{JOIN} --delay 1s --late late.jsonl --unpaired unpaired.csv --stats stats.json"
+    ));
+    assert!(
+        ["r.csv, line 5", "A delay of 7s"].iter().all(|words| outcome.stderr.contains(words)),
+        "{}",
+        outcome.stderr
+    );
+    let late = r#"{"id":15,"k":"c","t":9,"_source":"right","_partition":"r.csv","_offset":6}"#;
+    assert_eq!(folder.read("late.jsonl").trim_end(), late);
+    assert_eq!(
+        folder.read("unpaired.csv"),
+        "id,k,t,_source,_partition,_offset\n14,a,16,right,r.csv,5\n"
+    );
+    let stats: serde_json::Value = serde_json::from_str(&folder.read("stats.json")).unwrap();
+    assert_eq!(stats["sources"]["right"], serde_json::json!({"read": 5, "late": 1, "rejected": 0}));
+    assert_eq!(stats["sinks"]["output"]["written"], 3);
+}
+
+#[test]
+fn mistakes_say_how_to_mend_them() {
+    let folder = inputs();
+    folder.assert_fails("tidejoin join l.csv r.csv --time tt", 2, &["l.csv", "Did you mean 't'"]);
+    folder.assert_fails(
+        "tidejoin join l.csv r.csv --time t",
+        1,
+        &["l.csv, line 2", "'10'", "--time-unit"],
+    );
+    folder.assert_fails("tidejoin join l.csv none.csv --time t --time-unit s", 2, &["none.csv"]);
+    folder.assert_fails(
+        "tidejoin join l.csv r.csv --time t --time-unit s --on id=k",
+        2,
+        &["--on", "whole numbers", "text"],
+    );
+    folder.assert_fails(&format!("{JOIN} s.jsonl"), 2, &["--mode"]);
+    folder.assert_fails(&format!("{JOIN} --delay 5"), 2, &["500ms"]);
+    folder.assert_fails(&format!("{JOIN} --output ./r.csv"), 2, &["also an input"]);
+}
+
+#[test]
+fn a_closed_pipe_ends_the_job_quietly() {
+    let folder = Folder::with(&[("many.csv", &format!("t\n{}", "2026-01-01\n".repeat(3_000)))]);
+    let outcome = folder.shell("tidejoin join many.csv many.csv --time t | head -1");
+    assert_eq!((outcome.status, &*outcome.stdout, &*outcome.stderr), (0, "t,t_right\n", ""));
+}
+
+#[test]
+fn a_table_shows_control_characters_and_obeys_none() {
+    let folder = Folder::with(&[("a.csv", "t,note\n2026-01-01,\u{1b}[2Jgone\n")]);
+    let table = folder.output("tidejoin join a.csv a.csv --time t --mode semi --format table");
+    assert!(table.contains("| \\u{1b}[2Jgone |"), "{table}");
+}

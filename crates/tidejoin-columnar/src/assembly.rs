@@ -1,0 +1,136 @@
+//! The join and the interval machine over Arrow batches. Columns are copied once, at the output.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use tidejoin_operators::interval::{Interval, Mode, Modes};
+use tidejoin_operators::join::{Join, Kind};
+use tidejoin_operators::{Batch, Combine, Operator, Picks, Range, Result};
+use tidejoin_runtime::JoinCounters;
+
+use crate::columns::gather_column;
+use crate::{Columns, Expression, batch_of};
+
+/// Which columns to copy from a join's stored rows.
+#[derive(Clone)]
+pub struct Gather {
+    /// For each column, its input and its place there.
+    pub sources: Vec<(usize, usize)>,
+    /// Their types.
+    pub schema: SchemaRef,
+}
+
+impl Gather {
+    fn apply(&self, inputs: &[Picks<'_, Columns>]) -> Result<RecordBatch> {
+        let columns = self.sources.iter().zip(self.schema.fields());
+        let columns = columns.map(|((input, column), field)| {
+            gather_column(&inputs[*input], *column, field.data_type())
+        });
+        batch_of(&self.schema, columns.collect::<Result<_>>()?, inputs[0].rows.len())
+    }
+}
+
+/// A condition on pairs of rows, and the columns that it is evaluated on.
+#[derive(Clone)]
+pub struct Test(pub Gather, pub Expression);
+
+impl Test {
+    fn apply(&self, inputs: &[Picks<'_, Columns>]) -> Result<Vec<bool>> {
+        Ok(self.1.test(&self.0.apply(inputs)?)?.values().iter().collect())
+    }
+}
+
+/// How to make a join's output.
+#[derive(Clone)]
+pub struct Assembly {
+    /// The columns of the output.
+    pub gather: Gather,
+    /// Where its rows are counted.
+    pub counters: Arc<JoinCounters>,
+}
+
+impl Assembly {
+    /// An interval join whose pairs must also pass `residual`.
+    pub fn join(self, kind: Kind, range: Range, residual: Option<Test>) -> Box<dyn Operator> {
+        let residual =
+            residual.map(|test| -> Combine<_, _> { Box::new(move |inputs| test.apply(inputs)) });
+        Box::new(Join::new(kind, range, residual, Box::new(move |inputs| self.apply(inputs))))
+    }
+
+    /// The interval machine in a stock mode.
+    pub fn intervals(self, mode: Mode, range: Range, rights: usize) -> Box<dyn Operator> {
+        Box::new(Interval::new(
+            range,
+            rights,
+            Modes::new(mode, rights, Box::new(move |inputs| self.apply(inputs))),
+        ))
+    }
+
+    /// An inner or a left ASOF join. A row that `mode` chooses is no match if it fails `test`.
+    pub fn asof(
+        self,
+        kind: Kind,
+        mode: Mode,
+        range: Range,
+        test: Option<Test>,
+    ) -> Box<dyn Operator> {
+        if kind == Kind::Left && test.is_none() {
+            return self.intervals(mode, range, 1);
+        }
+        let assemble: Combine<_, _> =
+            Box::new(move |inputs| self.apply_to_chosen(inputs, test.as_ref(), kind));
+        Box::new(Interval::new(range, 1, Modes::new(mode, 1, assemble)))
+    }
+
+    fn apply(&self, inputs: &[Picks<'_, Columns>]) -> Result<Batch> {
+        let rows = inputs[0].rows.len();
+        let matched = match inputs {
+            [left, right] => {
+                if left.has_nulls {
+                    0
+                } else {
+                    rows - right.count_nulls()
+                }
+            }
+            _ => (0..rows)
+                .filter(|row| inputs[1..].iter().any(|picks| picks.get(*row).is_some()))
+                .count(),
+        };
+        self.counters.add(matched, rows - matched);
+        Ok(Batch::new(Columns(self.gather.apply(inputs)?)))
+    }
+
+    fn apply_to_chosen(
+        &self,
+        inputs: &[Picks<'_, Columns>],
+        test: Option<&Test>,
+        kind: Kind,
+    ) -> Result<Batch> {
+        let only = |rows: &[usize]| {
+            let picks = |all: &Picks<'_, Columns>| rows.iter().map(|row| all.rows[*row]).collect();
+            [0, 1].map(|side| Picks {
+                parts: inputs[side].parts.clone(),
+                rows: picks(&inputs[side]),
+                has_nulls: false,
+            })
+        };
+        let mut matched: Vec<_> =
+            (0..inputs[1].rows.len()).filter(|row| inputs[1].get(*row).is_some()).collect();
+        if let Some(test) = test {
+            let mut passes = test.apply(&only(&matched))?.into_iter();
+            matched.retain(|_| passes.next() == Some(true));
+        }
+        if kind == Kind::Inner {
+            return self.apply(&only(&matched));
+        }
+        let mut rows = vec![(inputs[1].parts.len(), 0); inputs[1].rows.len()];
+        matched.iter().for_each(|row| rows[*row] = inputs[1].rows[*row]);
+        let left = Picks {
+            parts: inputs[0].parts.clone(),
+            rows: inputs[0].rows.clone(),
+            has_nulls: false,
+        };
+        self.apply(&[left, Picks { parts: inputs[1].parts.clone(), rows, has_nulls: true }])
+    }
+}

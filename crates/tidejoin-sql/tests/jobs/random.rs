@@ -1,0 +1,106 @@
+//! Random chains of joins, against the same query on static tables.
+//!
+//! Static tables have no watermark, so that run prunes nothing, indexes no time and evaluates every
+//! condition in full. A bound or a lag that is too tight shows as a difference.
+
+use fastrand::Rng;
+
+use crate::{configurations, plan, rows};
+
+const DELAY: i64 = 4;
+
+fn file(rng: &mut Rng) -> String {
+    let time = |seconds: i64| format!("2026-01-01 00:{:02}:{:02}", seconds / 60, seconds % 60);
+    let row = |id: i64| {
+        let (at, key) =
+            (10 + id * 2 - rng.i64(0..=DELAY), ["0", "1", "0", "1", ""][rng.usize(..5)]);
+        let until = if rng.u8(..8) == 0 { String::new() } else { time(at + rng.i64(-2..12)) };
+        format!("{id},{key},{},{until}\n", time(at))
+    };
+    format!("id,k,ts,until\n{}", (0..40).map(row).collect::<String>())
+}
+
+fn condition(rng: &mut Rng, old: &str, new: &str) -> String {
+    let (low, width) = (rng.i64(-6..3), rng.i64(0..7));
+    let at = |seconds: i64| format!("{old}.ts + INTERVAL '{seconds}' SECOND");
+    let between = |low: i64| format!("{new}.ts BETWEEN {} AND {}", at(low), at(low + width));
+    let time = match rng.u8(..9) {
+        0 => format!("{new}.ts > {} AND {new}.ts < {}", at(low), at(low + width + 2)),
+        1 => format!("({} OR {})", between(low), between(low + 9)),
+        2 => format!("{new}.ts BETWEEN {old}.ts AND {old}.until"),
+        3 => format!("{new}.ts <= {old}.until AND {old}.ts <= {new}.until"),
+        4 => format!(
+            "date_bin(INTERVAL '5' SECOND, {old}.ts) = date_bin(INTERVAL '5' SECOND, {new}.ts)"
+        ),
+        5 => format!("abs(timestampdiff(SECOND, {old}.ts, {new}.ts)) <= {width}"),
+        _ => between(low),
+    };
+    format!("{old}.k = {new}.k AND {time}")
+}
+
+fn query(rng: &mut Rng) -> String {
+    let (mut visible, mut from) = (vec!["a"], "a".to_owned());
+    for new in ["b", "c", "d"].into_iter().take(rng.usize(2..4)) {
+        let old = visible[rng.usize(..visible.len())];
+        let kinds =
+            ["", "", "LEFT", "RIGHT", "FULL", "LEFT SEMI", "LEFT ANTI", "ASOF", "ASOF LEFT"];
+        let kind = kinds[rng.usize(..kinds.len())];
+        let (order, tolerance) = [(">=", "-"), (">", "-"), ("<=", "+"), ("<", "+")][rng.usize(..4)];
+        let mut on = match kind.starts_with("ASOF") {
+            true => format!(
+                "{old}.k = {new}.k AND {old}.ts {order} {new}.ts AND {new}.ts {order} {old}.ts {tolerance} INTERVAL '6' SECOND"
+            ),
+            false => condition(rng, old, new),
+        };
+        if !kind.starts_with("ASOF") && rng.u8(..3) == 0 {
+            on += &format!(" AND {new}.ts <= {}.ts + INTERVAL '3' SECOND", visible[0]);
+        }
+        from += &format!(" {kind} JOIN {new} ON {on}");
+        visible.extend((!kind.starts_with("LEFT ")).then_some(new));
+    }
+    let ids: Vec<_> = visible.iter().map(|table| format!("{table}.id AS {table}")).collect();
+    format!("SELECT {} FROM {from}", ids.join(", "))
+}
+
+#[test]
+fn pruning_never_changes_the_answer() {
+    let (folder, mut total) = (tempfile::tempdir().unwrap(), 0);
+    let seeds = std::env::var("SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        let mut rng = Rng::with_seed(seed);
+        let names = ["a", "b", "c", "d"];
+        names.iter().for_each(|name| {
+            std::fs::write(folder.path().join(format!("{name}.csv")), file(&mut rng)).unwrap()
+        });
+        let query = query(&mut rng);
+        let job = |watermark: &str| {
+            let table = |name| {
+                let columns =
+                    format!("id INT, k INT, ts TIMESTAMP(3), until TIMESTAMP(0) {watermark}");
+                format!(
+                    "CREATE TABLE {name} ({columns}) WITH ('connector' = 'filesystem', 'path' = '{name}.csv');"
+                )
+            };
+            plan(
+                folder.path(),
+                &format!("SET 'state.unbounded' = 'allow'; {} {query}", names.map(table).concat()),
+            )
+            .unwrap()
+        };
+        let [batch, tiny, small] = configurations();
+        let expected = rows(folder.path(), &job(""), &batch).unwrap();
+        let streaming = job(&format!(", WATERMARK FOR ts AS ts - INTERVAL '{DELAY}' SECOND"));
+        let options = if seed % 2 == 0 {
+            tidejoin_runtime::Options { restore_every: Some(40), ..tiny }
+        } else {
+            small
+        };
+        assert_eq!(
+            rows(folder.path(), &streaming, &options).unwrap(),
+            expected,
+            "seed {seed}: {query}"
+        );
+        total += expected.lines().count() as u64 - 1;
+    }
+    assert!(total > 10 * seeds, "the queries select too little to prove anything");
+}
