@@ -27,7 +27,7 @@ pub enum Command {
     )]
     Join {
         #[command(flatten)]
-        join: Box<Join>,
+        join: Box<JoinFlags>,
         #[command(flatten)]
         running: Running,
     },
@@ -101,7 +101,7 @@ impl Running {
 }
 
 #[derive(Args)]
-pub struct Join {
+pub struct JoinFlags {
     /// The left input: a .csv, .tsv, .json, .jsonl, .ndjson or .parquet file, or a directory of them
     left: PathBuf,
     /// The right inputs
@@ -170,9 +170,9 @@ enum Mode {
     Complete,
 }
 
-impl From<Box<Join>> for JoinCommand {
-    fn from(join: Box<Join>) -> Self {
-        let Join {
+impl From<Box<JoinFlags>> for JoinCommand {
+    fn from(join: Box<JoinFlags>) -> Self {
+        let JoinFlags {
             left,
             right,
             time,
