@@ -5,8 +5,6 @@
 //! reported with its line and its text, and an unclosed quote must not swallow the rows after it
 //! in silence.
 
-use wide::u8x16;
-
 use super::blocks::Block;
 use super::{Cells, Span};
 
@@ -90,11 +88,17 @@ impl<'a> Records<'a> {
             .first_chunk::<64>()
             .copied()
             .unwrap_or_else(|| std::array::from_fn(|i| rest.get(i).copied().unwrap_or(b' ')));
-        let [a, b, c] = [self.dialect.separator, self.dialect.newline, b'"'].map(u8x16::splat);
-        let lanes = window.as_chunks::<16>().0.iter().map(|lane| u8x16::from_array(*lane));
-        let masks =
-            lanes.map(|lane| (lane.simd_eq(a) | lane.simd_eq(b) | lane.simd_eq(c)).to_bitmask());
-        self.marks = masks.rev().fold(0, |marks, mask| marks << 16 | u64::from(mask));
+        let Dialect { separator, newline } = self.dialect;
+        // The compiler makes vector code of this. The product then gathers eight flags into a byte.
+        let flags: [u8; 64] = std::array::from_fn(|i| {
+            u8::from((window[i] == separator) | (window[i] == newline) | (window[i] == b'"'))
+        });
+        let bytes = flags
+            .as_chunks::<8>()
+            .0
+            .iter()
+            .map(|flags| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56);
+        self.marks = bytes.rev().fold(0, |marks, byte| marks << 8 | byte);
         self.base = base;
     }
 
