@@ -58,7 +58,7 @@ class Runner:
         ours, theirs = [], []
         for _ in range(self.repeat):
             ours.append(self._run_tidejoin(dataset, query))
-            theirs.append(self._run_duckdb(dataset, query))
+            theirs.append(self.run_duckdb(duckdb_views(dataset), query))
             if ours[-1].rows != theirs[-1].rows:
                 raise BenchmarkError(
                     f"{query.name} join from {dataset.format.label}: "
@@ -84,9 +84,14 @@ class Runner:
         rows = json.loads(stats.read_bytes())["sinks"][SINK]["written"]
         return Measurement(rows, process.seconds, process.peak_mib)
 
-    def _run_duckdb(self, dataset: Dataset, query: Query) -> Measurement:
-        command = [sys.executable, "-I", str(DUCKDB_CHILD), str(THREADS), duckdb_views(dataset), query.sql]
-        process = self._run_process("DuckDB", command)
+    def run_duckdb(self, setup: str, query: Query) -> Measurement:
+        """Measure a query, after the untimed statements of `setup`."""
+        command = [sys.executable, "-I", str(DUCKDB_CHILD), str(THREADS), setup, query.sql]
+        return self.run_self_timed("DuckDB", command)
+
+    def run_self_timed(self, engine: str, command: list[str]) -> Measurement:
+        """Measure a program that prints its own rows and seconds as JSON."""
+        process = self._run_process(engine, command)
         result = json.loads(process.output)
         return Measurement(result["rows"], result["seconds"], process.peak_mib)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmark.datasets import Format, generate
 from benchmark.measure import Runner
 from benchmark.report import Report
+from benchmark.typed import compare_in_memory
 from benchmark.workloads import ADS, ANTI, ASOF, INNER, LEFT
 
 SPEED_ROWS = 5_000_000
@@ -84,8 +85,24 @@ def memory(context: Context) -> Report:
     return Report("Peak memory of tidejoin from Parquet, MiB", lines)
 
 
+def typed(context: Context) -> Report:
+    """The library's inner join of rows in memory, beside DuckDB's."""
+    rows = context.rows or SPEED_ROWS
+    result = compare_in_memory(context.runner, generate(ADS, rows, Format.PARQUET, context.cache))
+    lines = [
+        {
+            "engine": engine,
+            "s": f"{measured.seconds:.2f}",
+            "input rows/s": f"{round(len(ADS) * rows / measured.seconds, -3):,.0f}",
+        }
+        for engine, measured in [("tidejoin", result.tidejoin), ("DuckDB", result.duckdb)]
+    ]
+    return Report(f"Typed inner join in memory, {rows:,} rows a side", lines)
+
+
 SECTIONS: dict[str, Callable[[Context], Report]] = {
     "ads": ads,
     "kinds": kinds,
     "memory": memory,
+    "typed": typed,
 }

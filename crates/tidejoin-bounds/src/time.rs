@@ -2,6 +2,7 @@
 
 /// Nanoseconds since 1970 UTC. As a watermark: no row still to come is earlier than this.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(transparent))]
 pub struct EventTime(pub i64);
 
 impl EventTime {
@@ -9,6 +10,16 @@ impl EventTime {
     pub const START: Self = Self(i64::MIN);
     /// The watermark of an input that has ended.
     pub const END: Self = Self(i64::MAX);
+
+    /// The time `seconds` after the start of 1970.
+    pub const fn from_secs(seconds: i64) -> Self {
+        Self(seconds.saturating_mul(1_000_000_000))
+    }
+
+    /// The time `millis` milliseconds after the start of 1970.
+    pub const fn from_millis(millis: i64) -> Self {
+        Self(millis.saturating_mul(1_000_000))
+    }
 
     /// This time moved later by `nanos`.
     #[inline]

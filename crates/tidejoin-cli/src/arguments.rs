@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tidejoin_operators::interval;
 use tidejoin_operators::join::Kind;
+use tidejoin_runtime::Options;
 use tidejoin_sql::{Format, JoinCommand, JoinMode, parse_duration};
 
 /// Joins event streams by time, with the batch answer and bounded state
@@ -74,12 +75,8 @@ pub struct Running {
     /// The format of standard output [default: table on a terminal, csv in a pipe]
     #[arg(long)]
     format: Option<Printed>,
-    /// The number of threads [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
-    pub workers: Option<u16>,
-    /// Write the final counts to this file, as JSON
-    #[arg(long, value_name = "FILE")]
-    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub options: Options,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -9,13 +9,12 @@ mod logging;
 mod summary;
 
 use std::io::{IsTerminal, Read, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command, JobFile, Running};
 use clap::Parser;
 use tidejoin_operators::{Error, ErrorKind, Result};
-use tidejoin_runtime::Options;
+use tidejoin_runtime::Run;
 use tidejoin_sql::{Destination, Job};
 
 #[global_allocator]
@@ -71,20 +70,13 @@ fn plan(job: &JobFile) -> Result<Job> {
 }
 
 fn run(job: &Job, running: &Running, with_summary: bool) -> Result<()> {
-    let stats = job.run(
-        &Options::new(running.workers.map(usize::from)),
-        &(Destination::Stdout, running.format()),
-    )?;
+    let stats =
+        job.run(&Run::new(running.options.clone()), &(Destination::Stdout, running.format()))?;
     if with_summary {
         summary::print(&stats);
     }
     summary::warn(&stats);
-    running.stats.as_deref().map_or(Ok(()), |path| write_json(path, &serde_json::json!(stats)))
-}
-
-fn write_json(path: &Path, value: &serde_json::Value) -> Result<()> {
-    std::fs::write(path, format!("{value:#}\n"))
-        .map_err(|error| Error::failed(error).at(format_args!("cannot write {}", path.display())))
+    Ok(())
 }
 
 fn print(text: &str) -> Result<()> {

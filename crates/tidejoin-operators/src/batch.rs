@@ -4,6 +4,7 @@
 
 use std::any::{Any, type_name};
 
+use crate::wire::on_wire;
 use crate::{Error, Keyed, Result, Rows, Share};
 
 trait Contents: Any + Send {
@@ -39,15 +40,19 @@ impl<R: Rows> Contents for Keyed<R> {
     }
 }
 
-struct Encoded(Vec<u8>);
+#[derive(Clone)]
+struct Encoded {
+    bytes: Vec<u8>,
+    is_from_wire: bool,
+}
 
 impl Contents for Encoded {
     fn duplicate(&self) -> Box<dyn Contents> {
-        Box::new(Encoded(self.0.clone()))
+        Box::new(self.clone())
     }
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
-        out.extend_from_slice(&self.0);
+        out.extend_from_slice(&self.bytes);
         Ok(())
     }
 }
@@ -71,7 +76,17 @@ impl Batch {
 
     /// Wraps what [`encode`](Self::encode) gave. It is decoded when it is unwrapped.
     pub fn encoded(count: usize, bytes: Vec<u8>) -> Self {
-        Self { count, contents: Box::new(Encoded(bytes)) }
+        Self { count, contents: Box::new(Encoded { bytes, is_from_wire: false }) }
+    }
+
+    /// Wraps what [`to_wire`](Self::to_wire) gave in another process of this run.
+    pub fn from_wire(count: usize, bytes: Vec<u8>) -> Self {
+        Self { count, contents: Box::new(Encoded { bytes, is_from_wire: true }) }
+    }
+
+    /// The bytes for another process of this run.
+    pub fn to_wire(&self) -> Result<Vec<u8>> {
+        on_wire(|| self.encode())
     }
 
     /// The number of rows.
@@ -79,7 +94,7 @@ impl Batch {
         self.count
     }
 
-    /// The bytes for another process or a checkpoint.
+    /// The bytes to store.
     pub fn encode(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.contents.encode(&mut bytes)?;
@@ -105,7 +120,8 @@ impl Batch {
         let contents: Box<dyn Any> = self.contents;
         match contents.downcast::<T>().map_err(|other| other.downcast::<Encoded>()) {
             Ok(rows) => Ok(*rows),
-            Err(Ok(encoded)) => decode(&mut &encoded.0[..]),
+            Err(Ok(encoded)) if encoded.is_from_wire => on_wire(|| decode(&mut &encoded.bytes[..])),
+            Err(Ok(encoded)) => decode(&mut &encoded.bytes[..]),
             Err(Err(_)) => Err(Error::failed(format!("internal error: not {}", type_name::<T>()))),
         }
     }

@@ -72,6 +72,12 @@ impl Keys {
         Self { bytes: Ragged::empty(hashes.len()), hashes }
     }
 
+    /// Adds a key that belongs to `share`, and that is comparable with no other.
+    pub fn push_for(&mut self, share: Share) {
+        self.hashes.push(((share.worker * KeyGroup::COUNT).div_ceil(share.workers) as u64) << 40);
+        self.bytes.push(&[]);
+    }
+
     /// Adds a key, given in an encoding in which equal keys have equal bytes.
     #[inline]
     pub fn push(&mut self, key: &[u8]) {

@@ -28,15 +28,6 @@ impl<R> Body<R> {
 }
 
 impl<R: Rows> Body<R> {
-    pub fn take(&self, rows: &[u32]) -> Result<Self> {
-        Ok(Self {
-            rows: self.rows.take(rows)?,
-            key_bytes: self.key_bytes.take(rows)?,
-            positions: self.positions.take(rows)?,
-            limits: self.limits.take(rows)?,
-        })
-    }
-
     pub fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
         fn field<R, F: Rows>(
             parts: &[&Body<R>],
@@ -128,7 +119,7 @@ impl<R: Rows> Keyed<R> {
 
     /// Only the rows at the given places, which must be in ascending order.
     pub fn select(self, rows: &[u32]) -> Result<Self> {
-        if rows.len() == self.count() { Ok(self) } else { self.take(rows) }
+        if rows.len() == self.count() { Ok(self) } else { Ok(self.deal(&[rows])?.remove(0)) }
     }
 
     /// The rows of `batch` that belong to `share`.
@@ -143,10 +134,20 @@ impl<R: Rows> Keyed<R> {
         self.times.len()
     }
 
-    fn take(&self, rows: &[u32]) -> Result<Self> {
-        let times = rows.iter().map(|row| self.times[*row as usize]).collect();
-        let (hashes, body) = (self.hashes.take(rows)?, self.body.take(rows)?);
-        Ok(Self { hashes, times, body, matchable: self.matchable })
+    /// A batch for each of some lists of places, no two of which have one in common.
+    fn deal(self, lists: &[&[u32]]) -> Result<Vec<Self>> {
+        let Self { hashes, times, body: Body { rows, key_bytes, positions, limits }, matchable } =
+            self;
+        let batches = rows.deal(lists)?.into_iter().zip(lists).map(|(rows, list)| {
+            let body = Body {
+                rows,
+                key_bytes: key_bytes.take(list)?,
+                positions: positions.take(list)?,
+                limits: limits.take(list)?,
+            };
+            Ok(Self { hashes: hashes.take(list)?, times: times.take(list)?, body, matchable })
+        });
+        batches.collect()
     }
 
     /// The rows for each worker that gets any.
@@ -162,21 +163,24 @@ impl<R: Rows> Keyed<R> {
         if let Some(worker) = rows.iter().position(|rows| rows.len() == self.count()) {
             return Ok(vec![(worker, self)]);
         }
-        let shares = rows.iter().enumerate().filter(|(_, rows)| !rows.is_empty());
-        shares.map(|(worker, rows)| Ok((worker, self.take(rows)?))).collect()
+        let shares =
+            rows.iter().map(Vec::as_slice).enumerate().filter(|(_, rows)| !rows.is_empty());
+        let (workers, lists): (Vec<_>, Vec<_>) = shares.unzip();
+        Ok(workers.into_iter().zip(self.deal(&lists)?).collect())
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
-        let times: Vec<_> = self.times.iter().map(|time| time.0).collect();
         let Body { rows, key_bytes, positions, limits } = &self.body;
-        crate::encode(&(&self.hashes, times, self.matchable, key_bytes, positions, limits), out)?;
+        crate::encode(
+            &(&self.hashes, &self.times, self.matchable, key_bytes, positions, limits),
+            out,
+        )?;
         rows.encode(out)
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Result<Self> {
-        let (hashes, times, matchable, key_bytes, positions, limits): (_, Vec<i64>, _, _, _, _) =
-            crate::decode(bytes)?;
+        let (hashes, times, matchable, key_bytes, positions, limits) = crate::decode(bytes)?;
         let body = Body { rows: R::decode(bytes)?, key_bytes, positions, limits };
-        Ok(Self { hashes, times: times.into_iter().map(EventTime).collect(), body, matchable })
+        Ok(Self { hashes, times, body, matchable })
     }
 }

@@ -16,6 +16,8 @@ mod rows;
 mod store;
 #[cfg(test)]
 mod testing;
+pub mod window;
+mod wire;
 
 pub use batch::Batch;
 pub use error::{Error, ErrorKind, Result};
@@ -25,3 +27,4 @@ pub use operator::{Operator, Output, Part, Progress, Stateless};
 pub use ragged::Ragged;
 pub use rows::{Combine, Data, Picks, Rows, decode, encode};
 pub use tidejoin_bounds::{EventTime, Range, Side};
+pub use wire::is_on_wire;

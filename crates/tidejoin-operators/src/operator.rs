@@ -55,6 +55,12 @@ pub trait Operator {
         Ok(Progress::Idle)
     }
 
+    /// The furthest that its output frontier may move, for an operator that cannot say in advance
+    /// how long it holds rows back. It is asked only when idle, and the frontier never goes back.
+    fn hold(&self) -> EventTime {
+        EventTime::END
+    }
+
     /// The state at the end of an epoch.
     fn snapshot(&mut self) -> Result<Vec<Part>>;
 

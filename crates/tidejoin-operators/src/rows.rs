@@ -24,6 +24,11 @@ pub trait Rows: Clone + Send + 'static {
     /// Copies the given rows.
     fn take(&self, rows: &[u32]) -> Result<Self>;
 
+    /// Gives up its rows to a batch for each list of places. No place is listed twice.
+    fn deal(self, lists: &[&[u32]]) -> Result<Vec<Self>> {
+        lists.iter().map(|rows| self.take(rows)).collect()
+    }
+
     /// Keeps the rows before `at` and returns the rest.
     fn split_off(&mut self, at: usize) -> Self;
 
@@ -68,6 +73,16 @@ impl<T: Data> Rows for Vec<T> {
 
     fn take(&self, rows: &[u32]) -> Result<Self> {
         Ok(rows.iter().map(|row| self[*row as usize].clone()).collect())
+    }
+
+    fn deal(self, lists: &[&[u32]]) -> Result<Vec<Self>> {
+        let mut rows: Vec<_> = self.into_iter().map(Some).collect();
+        let mut batch = |list: &[u32]| {
+            let mut batch = Vec::with_capacity(list.len());
+            batch.extend(list.iter().filter_map(|row| rows[*row as usize].take()));
+            batch
+        };
+        Ok(lists.iter().map(|list| batch(list)).collect())
     }
 
     fn split_off(&mut self, at: usize) -> Self {

@@ -48,7 +48,7 @@ impl<'scope> Assembly<'_, 'scope> {
         for (consumer, (node, _)) in self.shared.nodes.iter().enumerate() {
             let inputs = node.inputs.iter().enumerate();
             for (port, input) in inputs.filter(|(_, input)| input.stream.producer == producer) {
-                let serialize = self.shared.options.serialize;
+                let serialize = self.shared.run.serialize;
                 let (outlet, loose) =
                     Outlet::new(self.scope, builder, input.stream.port, input.route, serialize);
                 self.loose.insert((consumer, port), loose);
@@ -117,8 +117,7 @@ impl<'scope> Assembly<'_, 'scope> {
             builder.set_notify_for(port, FrontierInterest::Always);
         }
         let outlets = self.outlets(&mut builder, Producer::Node(index));
-        let restores =
-            shared.options.restore_every.is_some() && matches!(node.role, Role::Operator(_));
+        let restores = shared.run.restore_every.is_some() && matches!(node.role, Role::Operator(_));
         let build = move || -> Result<Box<dyn Operator>> {
             let (node, written) = &shared.nodes[index];
             match &node.role {

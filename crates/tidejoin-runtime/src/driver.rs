@@ -97,6 +97,7 @@ impl Driver {
         {
             self.end_epoch()?;
         }
+        least.time = least.time.min(self.operator.hold());
         self.outlets.iter_mut().for_each(|outlet| outlet.advance(least));
         let has_batches = self.inlets.iter().any(|(inlet, _)| inlet.waiting().is_some());
         Ok(has_batches || self.progress == Progress::Busy)

@@ -142,7 +142,7 @@ impl Outlet {
         for (to, batch) in shares {
             let (from, count) = (self.share.worker, batch.count());
             let (bytes, batch) =
-                if self.serialize { (batch.encode()?, None) } else { (Vec::new(), Some(batch)) };
+                if self.serialize { (batch.to_wire()?, None) } else { (Vec::new(), Some(batch)) };
             session.give(capability, &mut Parcel { from, to, count, batch, bytes });
             self.in_flight[to] += 1;
         }
@@ -216,6 +216,6 @@ impl Inlet {
         let (_, Parcel { from, count, batch, bytes, .. }) = self.queue.pop_front()?;
         self.credits[from].send(self.worker.into());
         self.credits[from].done();
-        Some(batch.unwrap_or_else(|| Batch::encoded(count, bytes)))
+        Some(batch.unwrap_or_else(|| Batch::from_wire(count, bytes)))
     }
 }

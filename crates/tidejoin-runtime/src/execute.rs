@@ -8,40 +8,15 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::thread::Thread;
 
 use parking_lot::Mutex;
-use tidejoin_operators::{Error, KeyGroup, Result};
+use tidejoin_operators::{Error, Result};
 use timely::worker::Worker;
 use timely::{CommunicationConfig, WorkerConfig};
 
 use crate::assembly::assemble;
 use crate::graph::{Node, Role};
-use crate::{Graph, JoinCounters, Partition, ReadAhead, SinkStats, SourceStats, Stats};
+use crate::{Graph, JoinCounters, Partition, ReadAhead, Run, SinkStats, SourceStats, Stats};
 
-/// How to run a graph.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The number of threads.
-    pub workers: usize,
-    /// For tests: exchange rows as bytes, as if each worker were a process.
-    pub serialize: bool,
-    /// For tests: end an epoch after this many reads, and there replace each operator by a new one
-    /// that is restored from its snapshot.
-    pub restore_every: Option<u64>,
-    /// For tests: have text files read in blocks of about this size.
-    pub block_bytes: Option<usize>,
-}
-
-impl Options {
-    /// With `workers` threads, or one for each core.
-    pub fn new(workers: Option<usize>) -> Self {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        Self {
-            workers: workers.unwrap_or_else(cores),
-            serialize: false,
-            restore_every: None,
-            block_bytes: None,
-        }
-    }
-}
+pub(crate) const MAX_WORKERS: usize = 256;
 
 pub(crate) struct SharedSource {
     pub name: String,
@@ -53,7 +28,8 @@ pub(crate) struct SharedSource {
 
 /// What the workers of one process have in common.
 pub(crate) struct Shared {
-    pub options: Options,
+    pub run: Run,
+    pub workers: usize,
     pub sources: Vec<SharedSource>,
     /// Each node, with the rows that it wrote if it is a sink.
     pub nodes: Vec<(Node, Arc<AtomicU64>)>,
@@ -64,10 +40,11 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    fn new(graph: Graph, options: Options) -> Self {
-        let mut turns = (0..options.workers).cycle();
+    fn new(graph: Graph, run: Run) -> Self {
+        let workers = run.workers();
+        let mut turns = (0..workers).cycle();
         let sources = graph.sources.into_iter().map(|source| {
-            let mut dealt: Vec<_> = (0..options.workers).map(|_| Vec::new()).collect();
+            let mut dealt: Vec<_> = (0..workers).map(|_| Vec::new()).collect();
             for (partition, worker) in source.partitions.into_iter().zip(&mut turns) {
                 dealt[worker].push(partition);
             }
@@ -83,7 +60,8 @@ impl Shared {
             sources: sources.collect(),
             nodes: graph.nodes.into_iter().map(|node| (node, Arc::default())).collect(),
             joins: graph.joins,
-            options,
+            run,
+            workers,
             read_ahead: Mutex::default(),
             threads: Mutex::default(),
             failure: OnceLock::new(),
@@ -99,7 +77,7 @@ impl Shared {
     pub fn offer_help(&self, reader: Option<Weak<dyn ReadAhead>>) {
         let mut readers = self.read_ahead.lock();
         readers.retain(|reader| reader.strong_count() > 0);
-        if readers.len() < 2 * self.options.workers {
+        if readers.len() < 2 * self.workers {
             readers.extend(reader);
         }
     }
@@ -127,6 +105,7 @@ impl Shared {
                 ));
             }
         }
+        self.run.options.stats.iter().try_for_each(|path| stats.write(path))?;
         Ok(stats)
     }
 }
@@ -142,21 +121,20 @@ pub(crate) fn catch_panic(run: impl FnOnce() -> Result<()> + UnwindSafe) -> Resu
 
 impl Graph {
     /// Runs until every source has ended, then commits the sinks.
-    pub fn run(self, options: &Options) -> Result<Stats> {
-        let workers = options.workers;
-        if !(1..=KeyGroup::COUNT).contains(&workers) {
-            let most = KeyGroup::COUNT;
+    pub fn run(self, run: &Run) -> Result<Stats> {
+        let workers = run.workers();
+        if !(1..=MAX_WORKERS).contains(&workers) {
             return Err(Error::invalid(format!(
-                "--workers must be from 1 to {most}, not {workers}"
+                "--workers must be from 1 to {MAX_WORKERS}, not {workers}"
             )));
         }
-        let config = if options.serialize {
+        let config = if run.serialize {
             CommunicationConfig::ProcessBinary
         } else {
             CommunicationConfig::Process
         };
         let (allocators, others) = config(workers).try_build().map_err(Error::failed)?;
-        let shared = Arc::new(Shared::new(self, options.clone()));
+        let shared = Arc::new(Shared::new(self, run.clone()));
         let workers = timely::execute::execute_from(allocators, others, WorkerConfig::default(), {
             let shared = Arc::clone(&shared);
             move |worker| {

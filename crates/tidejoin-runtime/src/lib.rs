@@ -8,13 +8,16 @@ mod driver;
 mod edge;
 mod execute;
 mod graph;
+mod options;
+mod shared_windows;
 mod sink;
 mod source;
 mod stats;
 mod timestamp;
 
-pub use execute::Options;
 pub use graph::{Graph, Input, Route, SourceStreams, Stream};
+pub use options::{Options, Run};
+pub use shared_windows::SharedWindows;
 pub use sink::{Sink, SinkWriter};
 pub use source::{Next, Offset, Partition, PartitionReader, ReadAhead, Records, Sorted, Source};
 pub use stats::{JoinCounters, JoinStats, Lateness, SinkStats, SourceStats, Stats};

@@ -1,9 +1,10 @@
 //! The counts of a run. Every row read is accepted, late or rejected.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Serialize, Serializer};
-use tidejoin_operators::EventTime;
+use tidejoin_operators::{Error, EventTime};
 
 /// The counts of a whole job. As JSON, the sources and the sinks are maps by name.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -17,6 +18,15 @@ pub struct Stats {
     /// Each sink's name and counts.
     #[serde(serialize_with = "by_name")]
     pub sinks: Vec<(String, SinkStats)>,
+}
+
+impl Stats {
+    pub(crate) fn write(&self, path: &Path) -> tidejoin_operators::Result<()> {
+        let written = std::fs::write(path, format!("{:#}\n", serde_json::json!(self)));
+        written.map_err(|error| {
+            Error::failed(error).at(format_args!("cannot write {}", path.display()))
+        })
+    }
 }
 
 fn by_name<S: Serializer>(entries: &[(String, impl Serialize)], out: S) -> Result<S::Ok, S::Error> {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tidejoin_operators::join::{Join, Kind};
 use tidejoin_operators::{Batch, Error, EventTime, Keyed, Keys, Output, Range, Result, Side};
 use tidejoin_runtime::{
-    Graph, Next, Offset, Options, Partition, PartitionReader, Records, Sink, SinkWriter, Sorted,
+    Graph, Next, Offset, Partition, PartitionReader, Records, Run, Sink, SinkWriter, Sorted,
     Source, Stream,
 };
 
@@ -167,12 +167,7 @@ fn the_join_equals_a_nested_loop_on_the_rows_that_were_not_late() {
         graph.sink("pairs", &[joined], Arc::new(Call(collect)));
         let restore_every = rng.bool().then(|| rng.u64(1..6));
         let stats = graph
-            .run(&Options {
-                workers: rng.usize(1..5),
-                serialize: rng.bool(),
-                restore_every,
-                block_bytes: None,
-            })
+            .run(&Run { serialize: rng.bool(), restore_every, ..Run::on(rng.usize(1..5)) })
             .unwrap();
         output.lock().sort_unstable();
         assert_eq!(*output.lock(), nested_loop(&accepted, kind, min, min + width), "seed {seed}");
@@ -212,7 +207,7 @@ fn no_source_runs_far_ahead_and_a_file_is_opened_in_its_turn() {
             })
         });
         source(&mut graph, files.into());
-        let stats = graph.run(&Options::new(Some(workers))).unwrap();
+        let stats = graph.run(&Run::on(workers)).unwrap();
         assert_eq!(stats.sources[1].1.read, 2_000);
     }
 }
@@ -232,7 +227,7 @@ fn a_slow_sink_holds_back_the_reader() {
         Ok(())
     };
     graph.sink("slow", &[joined], Arc::new(Call(slow)));
-    assert_eq!(graph.run(&Options::new(Some(2))).unwrap().sinks[0].1.written, 400);
+    assert_eq!(graph.run(&Run::on(2)).unwrap().sinks[0].1.written, 400);
 }
 
 #[test]
@@ -241,7 +236,7 @@ fn the_worst_late_row_is_explained() {
     let events =
         [(0, 0, 10), (1, 0, 50), (2, 0, 48), (3, 0, 47), (4, 0, 20), (5, 0, 60), (6, 0, 55)];
     source(&mut graph, vec![partition(&events, 2, 2, |_| {})]);
-    let (_, counts) = graph.run(&Options::new(Some(1))).unwrap().sources.remove(0);
+    let (_, counts) = graph.run(&Run::on(1)).unwrap().sources.remove(0);
     let worst = counts.latest.unwrap();
     assert_eq!((counts.late, worst.delay_needed, &*worst.set_by), (3, 30, "event 1"));
 }
@@ -251,5 +246,5 @@ fn an_error_on_one_worker_stops_all() {
     let mut graph = Graph::default();
     let events = source(&mut graph, vec![partition(&ticks(0..100), 1, 0, |_| {})]);
     graph.sink("full", &[events], Arc::new(Call(|_| Err(Error::failed("the disk is full")))));
-    assert_eq!(graph.run(&Options::new(Some(3))).unwrap_err().to_string(), "the disk is full");
+    assert_eq!(graph.run(&Run::on(3)).unwrap_err().to_string(), "the disk is full");
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tidejoin_connectors::{Destination, Format};
 use tidejoin_operators::{Error, Result, Side};
-use tidejoin_runtime::{Options, Stats};
+use tidejoin_runtime::{Run, Stats};
 
 use crate::frontend::{self, Settings};
 use crate::parse::{self, Checked, Mistake};
@@ -72,12 +72,12 @@ impl Job {
     }
 
     /// Runs to the end of the input. Rows for standard output go to `printed`.
-    pub fn run(&self, options: &Options, printed: &(Destination, Format)) -> Result<Stats> {
+    pub fn run(&self, run: &Run, printed: &(Destination, Format)) -> Result<Stats> {
         let graph = on_deep_stack(|| {
             self.check().map_err(|mistake| mistake.render(&self.file.0, &self.file.1))?;
-            dataflow::build(&self.plan, printed, options.block_bytes)
+            dataflow::build(&self.plan, printed, run.batch_size)
         })?;
-        graph.run(options)
+        graph.run(run)
     }
 
     /// Refuses what can be explained but not run.

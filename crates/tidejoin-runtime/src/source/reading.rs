@@ -194,7 +194,7 @@ impl Reading {
             epoch: Epoch::default(),
             has_finished: false,
         };
-        let statuses = (0..shared.options.workers).map(start).collect();
+        let statuses = (0..shared.workers).map(start).collect();
         Self { shared, tables, channel, worker, statuses, reads: 0 }
     }
 
@@ -215,7 +215,7 @@ impl Reading {
             if self.tables[index].read(others, &self.shared)? {
                 progress = Progress::Busy;
                 self.reads += 1;
-                let every = self.shared.options.restore_every;
+                let every = self.shared.run.restore_every;
                 epoch.0 += u64::from(every.is_some_and(|every| self.reads.is_multiple_of(every)));
             }
         }

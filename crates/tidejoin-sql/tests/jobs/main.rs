@@ -7,7 +7,7 @@ mod random;
 use std::path::Path;
 
 use tidejoin_operators::Result;
-use tidejoin_runtime::Options;
+use tidejoin_runtime::Run;
 use tidejoin_sql::{Destination, Format, Job};
 
 fn plan(folder: &Path, sql: &str) -> Result<Job> {
@@ -18,7 +18,7 @@ fn plan(folder: &Path, sql: &str) -> Result<Job> {
 }
 
 /// The header of a job's printed rows, and then the rows, sorted.
-fn rows(folder: &Path, job: &Job, options: &Options) -> Result<String> {
+fn rows(folder: &Path, job: &Job, options: &Run) -> Result<String> {
     let path = folder.join("printed.csv");
     job.run(options, &(Destination::File(path.clone()), Format::CSV))?;
     let printed = std::fs::read_to_string(path).expect("the job printed");
@@ -28,10 +28,10 @@ fn rows(folder: &Path, job: &Job, options: &Options) -> Result<String> {
 }
 
 /// The ways in which a job must give the same rows.
-fn configurations() -> [Options; 3] {
+fn configurations() -> [Run; 3] {
     [
-        Options::new(Some(1)),
-        Options { block_bytes: Some(1), restore_every: Some(2), ..Options::new(Some(2)) },
-        Options { block_bytes: Some(100), serialize: true, ..Options::new(Some(3)) },
+        Run::on(1),
+        Run { batch_size: Some(1), restore_every: Some(2), ..Run::on(2) },
+        Run { batch_size: Some(100), serialize: true, ..Run::on(3) },
     ]
 }

@@ -1,0 +1,41 @@
+//! Jobs written in SQL.
+
+use std::path::Path;
+
+use tidejoin_runtime::Run;
+use tidejoin_sql::{Destination, Format};
+
+use crate::{Options, Result, Stats};
+
+/// A job file, planned. It needs the `sql` feature, which is on by default.
+///
+/// ```
+/// use tidejoin::{Job, Options};
+///
+/// let job = Job::new("job.sql", "SELECT '${WHO}' AS who", &[("WHO", "Ana")])?;
+/// assert!(job.explain().starts_with("write who"));
+/// assert_eq!(job.run(&Options::default())?.sinks[0].1.written, 1);
+/// # Ok::<(), tidejoin::Error>(())
+/// ```
+pub struct Job(tidejoin_sql::Job);
+
+impl Job {
+    /// Plans `text`, as if it were the file at `path`, where its relative paths start. Each `${NAME}`
+    /// comes from `variables`. No data is read.
+    pub fn new(path: impl AsRef<Path>, text: &str, variables: &[(&str, &str)]) -> Result<Self> {
+        let variable = |name: &str| {
+            variables.iter().find(|(given, _)| *given == name).map(|(_, value)| value.to_string())
+        };
+        tidejoin_sql::Job::from_sql(path.as_ref(), text, &variable).map(Self)
+    }
+
+    /// The plan, for people, with how long each side of each join keeps its rows.
+    pub fn explain(&self) -> String {
+        self.0.explain()
+    }
+
+    /// Runs to the end of the input. A bare `SELECT` prints CSV.
+    pub fn run(&self, options: &Options) -> Result<Stats> {
+        self.0.run(&Run::new(options.clone()), &(Destination::Stdout, Format::CSV))
+    }
+}

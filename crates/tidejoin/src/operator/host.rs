@@ -1,0 +1,135 @@
+//! Runs a user's operator under the runtime's operator contract.
+
+use std::rc::Rc;
+
+use tidejoin_operators::{self as contract, Batch, Output, Part, Progress, Share};
+use tidejoin_runtime::Route;
+
+use super::context::Inner;
+use crate::item::{Element, Stamp, emit};
+use crate::{Context, Error, EventTime, Operator, Punctuation, Result};
+
+pub(super) struct Host<O: Operator> {
+    operator: O,
+    context: Rc<Inner<O::Output>>,
+    routes: Vec<Route>,
+    /// Each port's watermark, and the last that the operator was told.
+    watermarks: Vec<(EventTime, EventTime)>,
+    has_shut_down: bool,
+}
+
+impl<O: Operator> Host<O> {
+    pub fn new(
+        context: Context<O::Output>,
+        parameters: &O::Parameters,
+        routes: Vec<Route>,
+    ) -> Result<Self> {
+        let inner = Rc::clone(&context.0);
+        let operator = O::new(context, parameters).map_err(|error| error.at(&inner.name))?;
+        let watermarks = vec![(EventTime::START, EventTime::START); routes.len()];
+        Ok(Self { operator, context: inner, routes, watermarks, has_shut_down: false })
+    }
+
+    /// Calls a handler because of the tuple with this stamp, or of none.
+    fn call(
+        &mut self,
+        cause: Option<Stamp>,
+        handler: impl FnOnce(&mut O) -> Result<()>,
+    ) -> Result<()> {
+        let own = Stamp(self.context.watermark.get(), [self.context.share.worker as u64, 0]);
+        self.context.cause.set(cause.unwrap_or(own));
+        self.context.effects.set(0);
+        handler(&mut self.operator).map_err(|error| error.at(&self.context.name))
+    }
+
+    fn flush(&self, out: &mut Output) {
+        let mut ports = self.context.submitted.borrow_mut();
+        ports
+            .iter_mut()
+            .enumerate()
+            .for_each(|(port, elements)| emit(out, port, std::mem::take(elements)));
+    }
+
+    fn least_told(&self) -> EventTime {
+        self.watermarks.iter().map(|(_, told)| *told).fold(EventTime::END, Ord::min)
+    }
+}
+
+impl<O: Operator> contract::Operator for Host<O> {
+    fn push(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        let elements: Vec<_> = if self.routes[port] == Route::ByKey {
+            batch.into_keyed()?.into_rows()
+        } else {
+            batch.into_rows()?
+        };
+        for element in elements {
+            match element {
+                Element::Item(stamp, tuple) => {
+                    self.call(Some(stamp), |operator| operator.process_tuple(tuple, port))?
+                }
+                Element::Window => self.call(None, |operator| {
+                    operator.process_punctuation(Punctuation::Window, port)
+                })?,
+            }
+        }
+        self.flush(out);
+        Ok(())
+    }
+
+    fn advance(&mut self, watermarks: &[EventTime]) {
+        self.watermarks.iter_mut().zip(watermarks).for_each(|((own, _), given)| *own = *given);
+    }
+
+    /// The driver calls this before anything is pushed, so it is where the ports become ready.
+    fn work(&mut self, out: &mut Output) -> Result<Progress> {
+        if self.has_shut_down {
+            return Ok(Progress::Idle);
+        }
+        if !self.context.is_open.replace(true) {
+            self.call(None, O::all_ports_ready)?;
+        }
+        for port in 0..self.watermarks.len() {
+            let (watermark, told) = &mut self.watermarks[port];
+            if std::mem::replace(told, *watermark) < *watermark {
+                let punctuation = if *watermark == EventTime::END {
+                    Punctuation::Final
+                } else {
+                    Punctuation::Watermark(*watermark)
+                };
+                self.call(None, |operator| operator.process_punctuation(punctuation, port))?;
+            }
+        }
+        if self.least_told() == EventTime::END {
+            self.call(None, O::shutdown)?;
+            self.context.is_open.set(false);
+            self.has_shut_down = true;
+        }
+        self.context.watermark.set(self.least_told());
+        self.flush(out);
+        Ok(Progress::Idle)
+    }
+
+    /// The state belongs to the worker, whose index is the slot.
+    fn snapshot(&mut self) -> Result<Vec<Part>> {
+        Ok(vec![Part {
+            slot: self.context.share.worker,
+            rows: Batch::new(vec![self.operator.snapshot()]),
+        }])
+    }
+
+    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
+        self.watermarks = watermarks.iter().map(|watermark| (*watermark, *watermark)).collect();
+        self.context.watermark.set(self.least_told());
+        let own = parts.into_iter().find(|part| part.slot == share.worker);
+        let missing = || {
+            Error::invalid("its state belongs to its workers, so their number cannot change")
+                .at(&self.context.name)
+        };
+        own.ok_or_else(missing)?
+            .rows
+            .into_rows::<Vec<O::Snapshot>>()?
+            .into_iter()
+            .for_each(|snapshot| self.operator.restore(snapshot));
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! Puts a typed [`Reader`] behind the runtime's partition reader, which deals in batches.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tidejoin_operators::Batch;
+use tidejoin_runtime::{Next, Offset, PartitionReader, Records, Sorted};
+
+use crate::item::{Element, Stamp};
+use crate::{Clock, Data, Error, EventTime, Polled, Reader, Result, WallClock};
+
+/// A position has the number of its partition in the flow above this many bits of offset.
+const OFFSET_BITS: u32 = 48;
+pub(crate) const MAX_PARTITIONS: usize = 1 << (u64::BITS - OFFSET_BITS);
+
+/// Reads an iterator, which never waits.
+pub(crate) struct IterReader<I> {
+    pub items: I,
+    pub offset: u64,
+    /// Whether anything looks at when an item arrived.
+    pub is_timed: bool,
+}
+
+impl<I: Iterator<Item: Data> + Send + 'static> Reader for IterReader<I> {
+    type Item = I::Item;
+
+    fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    #[inline]
+    fn next_with_timeout(
+        &mut self,
+        clock: &dyn WallClock,
+        start: EventTime,
+        _: Duration,
+    ) -> Result<Polled<I::Item>> {
+        Ok(self.items.next().map_or(Polled::Finished, |item| {
+            self.offset += 1;
+            Polled::Record { item, arrived: if self.is_timed { clock.now() } else { start } }
+        }))
+    }
+}
+
+pub(crate) struct Batching<R: Reader> {
+    /// `None` once it has finished.
+    pub reader: Option<R>,
+    pub clock: Clock<R::Item>,
+    pub name: Arc<str>,
+    pub number: u64,
+    pub batch_items: usize,
+    /// By the system clock, no item still to come is earlier than this.
+    pub floor: EventTime,
+}
+
+impl<R: Reader> PartitionReader for Batching<R> {
+    fn offset(&self) -> Offset {
+        Offset(self.reader.as_ref().map_or(u64::MAX, Reader::offset))
+    }
+
+    fn next_with_timeout(&mut self, _start: Instant, mut timeout: Duration) -> Result<Next> {
+        let (start, mut batch) = (
+            self.clock.wall.now(),
+            Read { name: Arc::clone(&self.name), elements: Vec::new(), times: Vec::new() },
+        );
+        while let Some(reader) =
+            self.reader.as_mut().filter(|_| batch.times.len() < self.batch_items)
+        {
+            let offset = reader.offset();
+            let polled =
+                reader.next_with_timeout(&*self.clock.wall, start, std::mem::take(&mut timeout));
+            match polled.map_err(|error| error.at(batch.describe(Offset(offset))))? {
+                Polled::Record { item, arrived } => {
+                    self.floor = self.floor.max(arrived);
+                    let time =
+                        self.clock.time_of.as_ref().map_or(self.floor, |time_of| time_of(&item));
+                    if time == EventTime::START || time == EventTime::END {
+                        let problem = "its time is outside the years 1677 to 2262. Check the unit";
+                        return Err(Error::failed(problem).at(batch.describe(Offset(offset))));
+                    }
+                    let position = self.number << OFFSET_BITS | offset % (1 << OFFSET_BITS);
+                    batch.elements.push(Element::Item(Stamp(time, [position, 0]), item));
+                    batch.times.push(time);
+                }
+                Polled::TimedOut => break,
+                Polled::Finished => self.reader = None,
+            }
+        }
+        Ok(if !batch.times.is_empty() {
+            Next::Records(Box::new(batch))
+        } else if self.reader.is_none() {
+            Next::Finished
+        } else if self.clock.time_of.is_some() {
+            Next::Quiet(EventTime::START)
+        } else {
+            self.floor = self.floor.max(self.clock.wall.now());
+            Next::Quiet(self.floor)
+        })
+    }
+}
+
+struct Read<T> {
+    name: Arc<str>,
+    elements: Vec<Element<T>>,
+    times: Vec<EventTime>,
+}
+
+impl<T: Data> Records for Read<T> {
+    fn times(&self) -> &[EventTime] {
+        &self.times
+    }
+
+    fn counts(&self) -> (usize, usize) {
+        (self.times.len(), 0)
+    }
+
+    fn offset(&self, row: usize) -> Offset {
+        match &self.elements[row] {
+            Element::Item(stamp, _) => Offset(stamp.1[0] % (1 << OFFSET_BITS)),
+            Element::Window => Offset::default(),
+        }
+    }
+
+    fn describe(&self, offset: Offset) -> String {
+        format!("{}, offset {}", self.name, offset.0)
+    }
+
+    fn sort(mut self: Box<Self>, late: &[u32]) -> Result<Sorted> {
+        let (mut rows, mut late) = (0.., late.iter().copied().peekable());
+        let first = late.peek().map_or(self.elements.len(), |row| *row as usize);
+        rows.start = first as u32;
+        let is_late = |_: &mut _| rows.next().is_some_and(|row| late.next_if_eq(&row).is_some());
+        let late: Vec<_> = self.elements.extract_if(first.., is_late).collect();
+        Ok(Sorted {
+            accepted: Some(Batch::new(self.elements)),
+            late: Some(Batch::new(late)),
+            rejected: None,
+        })
+    }
+}

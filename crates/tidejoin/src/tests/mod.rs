@@ -1,0 +1,153 @@
+//! Each step of a typed flow against a plain model, on 1 and 3 workers, with rows as bytes and with
+//! every operator restored from its snapshot again and again.
+
+mod joins;
+mod operators;
+mod readers;
+mod side_inputs;
+
+use std::fmt::Debug;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use tidejoin_runtime::Run;
+
+use crate::{Clock, Data, EventTime, Flow, Stream};
+
+const DELAY: i64 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Event {
+    time: i64,
+    id: u32,
+    key: u8,
+}
+
+fn nanos(count: i64) -> Duration {
+    Duration::from_nanos(count as u64)
+}
+
+/// One partition, with ties, negative times and late events. Ids rise in the order of arrival.
+struct Input {
+    all: Vec<Event>,
+    /// In order of time, then of arrival.
+    accepted: Vec<Event>,
+    late: Vec<Event>,
+}
+
+impl Input {
+    fn random(rng: &mut Rng, first_id: u32) -> Self {
+        let event = |i: u32| Event {
+            time: i64::from(i) - 20 - rng.i64(0..DELAY + 3),
+            id: first_id + i,
+            key: rng.u8(..3),
+        };
+        let all: Vec<_> = (0..60).map(event).collect();
+        let is_late = |event: &Event| {
+            all.iter().any(|before| before.id < event.id && event.time < before.time - DELAY)
+        };
+        let (late, mut accepted): (Vec<_>, Vec<_>) = all.iter().partition(|event| is_late(event));
+        accepted.sort_unstable();
+        Self { all, accepted, late }
+    }
+
+    fn stream(&self, flow: &Flow) -> Stream<Event> {
+        let clock = Clock::event(|event: &Event| EventTime(event.time), nanos(DELAY));
+        flow.iter(&format!("from {}", self.all[0].id), self.all.clone(), clock)
+    }
+
+    /// The ids, by key.
+    fn keyed(&self, flow: &Flow) -> Stream<(u8, u32)> {
+        self.stream(flow).key_by(|event| event.key).map(|(key, event)| (key, event.id))
+    }
+
+    /// The ids of the events with the key of `left`, from `min` to `max` after it, in order.
+    fn near(&self, left: &Event, min: i64, max: i64) -> Vec<u32> {
+        let near = self.accepted.iter().filter(|right| {
+            right.key == left.key && (min..=max).contains(&(right.time - left.time))
+        });
+        near.map(|right| right.id).collect()
+    }
+}
+
+fn runs() -> [Run; 3] {
+    [
+        Run { batch_size: Some(7), ..Run::on(1) },
+        Run { batch_size: Some(3), serialize: true, ..Run::on(3) },
+        Run { batch_size: Some(2), restore_every: Some(5), ..Run::on(3) },
+    ]
+}
+
+fn collect<T: Data>(stream: &Stream<T>, name: &str) -> Receiver<T> {
+    let (sender, receiver) = channel();
+    stream.send_to(name, sender);
+    receiver
+}
+
+/// Checks, for each seed and each way of running, that the stream that `case` builds has the items
+/// that it gives beside it.
+fn check<T: Data + Ord + Debug>(seeds: u64, case: impl Fn(&mut Rng, &Flow) -> (Stream<T>, Vec<T>)) {
+    let mut total = 0;
+    for (seed, run) in (0..seeds).flat_map(|seed| runs().map(|run| (seed, run))) {
+        let flow = Flow::new();
+        let (stream, mut expected) = case(&mut Rng::with_seed(seed), &flow);
+        let receiver = collect(&stream, "checked");
+        flow.run_as(&run).unwrap();
+        let mut found = Vec::from_iter(receiver.try_iter());
+        found.sort();
+        expected.sort();
+        assert_eq!(found, expected, "seed {seed}: {run:?}");
+        total += found.len();
+    }
+    assert!(total > 0, "the case gives nothing, so it proves nothing");
+}
+
+#[test]
+fn steps_on_items_apply_to_the_late_ones_apart() {
+    let shown = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
+    let accepted = std::cell::Cell::new(0);
+    check(4, |rng, flow| {
+        let ([a, b], shown) = ([0, 100].map(|first| Input::random(rng, first)), shown.clone());
+        accepted.set(accepted.get() + a.accepted.len() + b.accepted.len());
+        let merged = a.stream(flow).merge(&b.stream(flow)).inspect(move |_| {
+            shown.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        });
+        let ids =
+            merged.filter(|event| event.key > 0).flat_map(|event| vec![event.id; event.key.into()]);
+        let model = |events: Vec<Event>, is_late| {
+            events.into_iter().flat_map(move |event| vec![(is_late, event.id); event.key.into()])
+        };
+        let expected = model([a.accepted, b.accepted].concat(), false)
+            .chain(model([a.late, b.late].concat(), true));
+        (ids.map(|id| (false, id)).merge(&ids.late().map(|id| (true, id))), expected.collect())
+    });
+    assert_eq!(shown.load(std::sync::atomic::Ordering::Relaxed), accepted.get());
+}
+
+#[test]
+fn a_flow_that_makes_no_sense_is_refused_and_a_panic_is_an_error() {
+    let error = |build: fn(&Flow, Stream<(u8, u32)>)| {
+        let flow = Flow::new();
+        build(&flow, Input::random(&mut Rng::with_seed(0), 0).keyed(&flow));
+        flow.run_as(&Run::on(2)).unwrap_err().to_string()
+    };
+    assert!(
+        error(|_, ids| drop(ids.inner_join(&ids.late(), crate::Gaps::from_nanos(0, 0))))
+            .contains("needs a watermark")
+    );
+    assert!(
+        error(|_, ids| drop(ids.merge(&Flow::new().iter("other", [], Clock::system()))))
+            .contains("different flows")
+    );
+    assert!(
+        error(|flow, _| drop(flow.iter("from 0", [1], Clock::system())))
+            .contains("name of its own")
+    );
+    assert!(
+        error(|_, ids| drop(ids.fold_windows(crate::Windows::fixed(nanos(0)), || 0, |_, _| ())))
+            .contains("size above zero")
+    );
+    assert!(error(|_, ids| ids.for_each("out", |_| panic!("on purpose"))).contains("on purpose"));
+}
