@@ -37,10 +37,12 @@ pub struct InferredColumn {
     pub field: Field,
     /// The type of its values: `Null` if it has none, `Utf8` if they have none in common.
     pub value_type: DataType,
-    /// Whether any value is a whole number as it would be printed.
+    /// Whether any value may be a whole number as it would be printed.
     pub has_integers: bool,
     /// Whether any value is a number spelled in another way, such as `007` or `7.0`.
     pub has_other_numbers: bool,
+    /// Whether any value is a whole number that a double cannot hold.
+    pub has_wide_integers: bool,
 }
 
 /// What inference found in a table.
@@ -182,7 +184,8 @@ impl Seen {
             field,
             value_type,
             has_integers: self.integers || self.quoted_integers,
-            has_other_numbers: fractions || self.odd_numbers,
+            has_other_numbers: self.doubles || self.odd_numbers,
+            has_wide_integers: self.wide_integers,
         }
     }
 }
@@ -278,7 +281,26 @@ pub fn infer(
         return Err(Error::invalid("there are no files, so the columns are not known"));
     };
     if layout.format == Format::Parquet {
-        return from_parquet(first, layout, time).map_err(|error| error.at(first.display()));
+        let read = |path: &PathBuf| {
+            from_parquet(path, layout, time).map_err(|error| error.at(path.display()))
+        };
+        let inferred = read(first)?;
+        for path in &files[1..] {
+            let other = read(path)?;
+            let is_alike = |own: &&InferredColumn| {
+                other.columns.iter().any(|column| column.field == own.field)
+            };
+            if let Some(InferredColumn { field, .. }) =
+                inferred.columns.iter().find(|own| !is_alike(own))
+            {
+                let (name, first) = (field.name(), first.display());
+                let problem = format!(
+                    "column {name} is not as in {first}. Write a job that declares its type"
+                );
+                return Err(Error::invalid(problem).at(path.display()));
+            }
+        }
+        return Ok(inferred);
     }
     let mut names = Vec::new();
     for path in files {
@@ -310,11 +332,18 @@ fn from_parquet(path: &Path, layout: &Layout, time: &str) -> Result<Inferred> {
     let column = |field: &Field| {
         let value_type = match field.data_type() {
             DataType::Dictionary(_, values) => values,
+            DataType::Date64 => &DataType::Date32,
             other => other,
         };
         let value_type = if value_type.is_string() { DataType::Utf8 } else { value_type.clone() };
         let field = Field::new(field.name(), value_type.clone(), true);
-        InferredColumn { field, value_type, has_integers: false, has_other_numbers: false }
+        InferredColumn {
+            field,
+            value_type,
+            has_integers: true,
+            has_other_numbers: false,
+            has_wide_integers: false,
+        }
     };
     let time_type = match find_name(&names, time).map(|place| schema.field(place).data_type()) {
         Some(timestamp @ DataType::Timestamp(..)) => timestamp.clone(),

@@ -24,6 +24,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use key::{KeyGroup, Keys, Share};
 pub use keyed::{Keyed, Reach};
 pub use operator::{Operator, Output, Part, Progress, Stateless};
+pub use prefetch::prefetch;
 pub use ragged::Ragged;
 pub use rows::{Combine, Data, Picks, Rows, decode, encode};
 pub use tidejoin_bounds::{EventTime, Range, Side};

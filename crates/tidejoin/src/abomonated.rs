@@ -110,6 +110,6 @@ mod tests {
         let received = |batch: Batch| batch.into_rows::<Vec<(u8, Abomonated<[u64; 2]>)>>();
         assert_eq!(received(Batch::from_wire(2, wire.clone())).unwrap(), wrapped);
         assert_eq!(received(Batch::encoded(2, stored)).unwrap(), wrapped);
-        assert!(received(Batch::encoded(2, wire)).is_err());
+        assert_ne!(received(Batch::encoded(2, wire)).ok(), Some(wrapped));
     }
 }

@@ -7,12 +7,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::{Join, Kind};
-use tidejoin_operators::{Batch, Combine, Picks, Range};
+use tidejoin_operators::{Batch, Combine, Picks, Range, prefetch};
 
 use crate::clock::nanos;
 use crate::flow::Lazy;
 use crate::item::{Element, Item, keyed};
 use crate::{Data, Side, Stream};
+
+/// How many pairs ahead of the one being cloned are fetched into the cache.
+const AHEAD: usize = 12;
 
 /// A value from the left or from the right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -127,6 +130,14 @@ pub(crate) fn join_rows<K: Data, L: Data, R: Data, O: Data>(
                     counters.add(count - padded, padded);
                     let mut elements = Vec::with_capacity(count);
                     elements.extend((0..count).filter_map(|index| {
+                        if index + AHEAD < count {
+                            sides.iter().filter_map(|side| picked(side, index + AHEAD)).for_each(
+                                |(stamp, (_, value))| {
+                                    prefetch(stamp);
+                                    prefetch(value);
+                                },
+                            );
+                        }
                         let items = [0, 1].map(|side| picked(&sides[side], index));
                         let (stamp, (key, _)) = items[0].or(items[1])?;
                         let value =

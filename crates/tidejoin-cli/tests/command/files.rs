@@ -82,6 +82,16 @@ fn keys_of_different_spellings_meet_or_are_refused() {
     folder.assert_fails("tidejoin join whole.csv other.csv --on k --time ts", 2, &["--on", "007"]);
 }
 
+#[test]
+fn parquet_files_of_differing_types_are_not_rounded_to_the_first() {
+    let folder = Folder::with(&[
+        ("a.csv", "ts\n2026-01-01 00:00:00\n"),
+        ("b.csv", "ts\n2026-01-01 00:00:00.0005\n"),
+    ]);
+    folder.output("for n in a b; do tidejoin join $n.csv $n.csv --time ts --mode semi -o both/$n.parquet; done");
+    folder.assert_fails("tidejoin join both a.csv --time ts", 2, &["b.parquet", "column ts"]);
+}
+
 fn copy_job(source: &str, sink: &str) -> String {
     format!(
         "CREATE TABLE a (k INT, ts TIMESTAMP, WATERMARK FOR ts AS ts) WITH ('connector' = 'filesystem', 'path' = '{source}', 'format' = 'csv');

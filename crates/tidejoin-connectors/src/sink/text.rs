@@ -62,6 +62,20 @@ pub(super) fn flatten(schema: &Schema, rows: &RecordBatch) -> Result<RecordBatch
     batch_of(&Schema::new(fields).into(), columns, rows.num_rows())
 }
 
+/// The JSON writer would print an error in place of a time that it cannot format.
+fn times_as_text(rows: &RecordBatch) -> Result<RecordBatch> {
+    let (mut fields, mut columns) = (rows.schema().fields().to_vec(), rows.columns().to_vec());
+    for (field, column) in
+        fields.iter_mut().zip(&mut columns).filter(|(field, _)| field.data_type().is_temporal())
+    {
+        *column = Arc::new(
+            as_text(column).map_err(|error| error.at(format_args!("column {}", field.name())))?,
+        );
+        *field = Arc::new(Field::new(field.name(), DataType::Utf8, true));
+    }
+    batch_of(&Schema::new(fields).into(), columns, rows.num_rows())
+}
+
 /// Writes the text columns that hold JSON as they are.
 #[derive(Debug)]
 struct Verbatim;
@@ -109,7 +123,7 @@ impl TextSink {
             let mut writer = writer
                 .with_encoder_factory(Arc::new(Verbatim))
                 .build::<_, LineDelimited>(&mut bytes);
-            writer.write(rows).and_then(|()| writer.finish())
+            writer.write(&times_as_text(rows)?).and_then(|()| writer.finish())
         };
         outcome.map_err(Error::failed)?;
         self.target.lock().send(&bytes)

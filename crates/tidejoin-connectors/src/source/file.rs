@@ -5,8 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type;
+use parquet::schema::types::TypePtr;
 use tidejoin_operators::{Error, Result};
 
 use crate::names::{find_name, suggestion};
@@ -48,7 +54,25 @@ pub(crate) enum Contents {
 
 pub(crate) fn open_parquet(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
     let file = File::open(path).map_err(Error::failed)?;
-    ParquetRecordBatchReaderBuilder::try_new(file).map_err(Error::failed)
+    let mut metadata =
+        ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(Error::failed)?;
+    let roots = metadata.parquet_schema().root_schema().get_fields();
+    let is_int96 = |root: &TypePtr| root.is_primitive() && root.get_physical_type() == Type::INT96;
+    if roots.iter().any(is_int96) {
+        // Read as nanoseconds, the times of Spark and Hive would wrap around outside 1677 to 2262.
+        let fields = metadata.schema().fields().iter().zip(roots).map(|(field, root)| match field
+            .data_type()
+        {
+            DataType::Timestamp(_, zone) if is_int96(root) => Field::clone(field)
+                .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())),
+            _ => Field::clone(field),
+        });
+        let options =
+            ArrowReaderOptions::new().with_schema(Schema::new(fields.collect::<Vec<_>>()).into());
+        metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)
+            .map_err(Error::failed)?;
+    }
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
 }
 
 /// The place of each of `wanted` among a file's columns.
@@ -87,6 +111,13 @@ impl Contents {
                     builder.schema().fields().iter().map(|field| field.name().clone()).collect();
                 locate(&columns, &layout.required)?;
                 let places = locate(&columns, &names)?;
+                let is_interval = |place: &&usize| {
+                    matches!(builder.schema().field(**place).data_type(), DataType::Interval(_))
+                };
+                if let Some(place) = places.iter().find(is_interval) {
+                    let problem = "is an INTERVAL, whose months would be lost. Save it as a number or as text";
+                    return Err(Error::invalid(format!("column {} {problem}", columns[*place])));
+                }
                 let roots =
                     Vec::from_iter(std::collections::BTreeSet::from_iter(places.iter().copied()));
                 let picked =

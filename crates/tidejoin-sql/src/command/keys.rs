@@ -38,6 +38,11 @@ pub(super) fn common_reading(columns: &[(&Path, &InferredColumn)]) -> Result<Key
     let compared = if filled.is_empty() {
         DataType::Utf8
     } else if all(&|column| column.value_type == first.value_type) {
+        if first.value_type == DataType::Utf8
+            && filled.iter().any(|(_, column)| column.has_integers && column.has_other_numbers)
+        {
+            tracing::warn!("the keys of --on are compared as text, because {}", described());
+        }
         first.value_type.clone()
     } else if all(&|column| column.value_type.is_integer()) {
         DataType::Int64
@@ -46,11 +51,13 @@ pub(super) fn common_reading(columns: &[(&Path, &InferredColumn)]) -> Result<Key
             if let DataType::Decimal128(_, scale) = column.value_type { scale } else { 0 }
         };
         DataType::Decimal128(38, filled.iter().map(scale).fold(0, Ord::max))
-    } else if all(&|column| column.value_type.is_numeric()) {
+    } else if all(&|column| column.value_type.is_numeric() && !column.has_wide_integers) {
         DataType::Float64
     } else if all(&|column| matches!(column.value_type, DataType::Timestamp(..) | DataType::Date32))
     {
         DataType::Timestamp(TimeUnit::Nanosecond, None)
+    } else if all(&|column| matches!(column.value_type, DataType::Date32 | DataType::Utf8)) {
+        DataType::Date32
     } else if all(&|column| column.value_type.is_integer() || is_plain_text(column)) {
         tracing::warn!("the keys of --on are compared as text, because {}", described());
         DataType::Utf8

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use datafusion_common::DataFusionError;
+use datafusion_common::cast::as_boolean_array;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_expr::execution_props::ExecutionProps;
-use datafusion_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion_expr::{Expr, ExprSchemable, Operator, cast, lit};
 use datafusion_physical_expr::expressions::BinaryExpr;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use tidejoin_columnar::Expression;
@@ -34,9 +38,36 @@ pub(crate) fn compile(expr: &Expr, columns: &[Column], places: &[usize]) -> Resu
     });
     let physical = physical.map_err(|error| Error::invalid(error.message()).at(&text))?.data;
     Ok(Expression::new(move |rows| {
-        let values = physical.evaluate(rows).and_then(|values| values.into_array(rows.num_rows()));
-        values.map_err(|error| {
+        evaluate(&physical, rows).map_err(|error| {
             Error::failed(error.find_root().message()).at(format_args!("cannot compute {text}"))
         })
     }))
+}
+
+/// In `a AND b` and `a OR b`, `b` may fail on the rows that `a` has decided, as in `n <> 0 AND 1 / n`.
+fn evaluate(
+    expr: &Arc<dyn PhysicalExpr>,
+    rows: &RecordBatch,
+) -> datafusion_common::Result<ArrayRef> {
+    let at_once = expr.evaluate(rows).and_then(|values| values.into_array(rows.num_rows()));
+    let Some(logic) = expr
+        .downcast_ref::<BinaryExpr>()
+        .filter(|binary| at_once.is_err() && binary.op().is_logic_operator())
+    else {
+        return at_once;
+    };
+    let truth =
+        |part, rows| Ok::<_, DataFusionError>(as_boolean_array(&evaluate(part, rows)?)?.clone());
+    let (left, decisive) = (truth(logic.left(), rows)?, Some(*logic.op() == Operator::Or));
+    let undecided =
+        filter_record_batch(rows, &left.iter().map(|value| Some(value != decisive)).collect())?;
+    let right = truth(logic.right(), &undecided)?;
+    let mut right = right.iter();
+    let values = left.iter().map(|left| {
+        match if left == decisive { left } else { right.next().flatten() } {
+            right if right == decisive => right,
+            right => left.and(right),
+        }
+    });
+    Ok(Arc::new(values.collect::<BooleanArray>()))
 }

@@ -11,7 +11,7 @@ use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
 use tidejoin_connectors::{SourceColumn, TimeSpelling, find_name, suggestion};
 
-use super::arithmetic::prefer_floats;
+use super::arithmetic::mend;
 use super::catalog::Catalog;
 use super::{interval, lower, rewrite};
 use crate::options::TableOptions;
@@ -120,8 +120,7 @@ impl Catalog {
         let expr = SqlToRel::new(self).sql_to_expr(expr, &schema, &mut PlannerContext::new())?;
         let simplifier =
             ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-        let expr =
-            simplifier.simplify(simplifier.coerce(prefer_floats(expr, &schema)?.data, &schema)?)?;
+        let expr = simplifier.simplify(simplifier.coerce(mend(expr, &schema)?.data, &schema)?)?;
         Ok((lower::by_place(&expr, &schema)?, expr.get_type(&*schema)?))
     }
 }

@@ -161,6 +161,8 @@ fn call(name: &str, arguments: &[&Expr]) -> Checked<Option<Expr>> {
         ("dayofmonth", [_]) => "date_part('day', $1)".into(),
         ("dayofyear", [_]) => "date_part('doy', $1)".into(),
         ("dayofweek", [_]) => "date_part('dow', $1) + 1".into(),
+        ("epoch", [_]) => "date_part('epoch', $1)".into(),
+        ("sign", [_]) => "signum($1)".into(),
         ("if", [_, _, _]) => "CASE WHEN $1 THEN $2 ELSE $3 END".into(),
         ("timestampadd", [name, _, _]) => {
             format!("$3 + $2 * {}", one(unit(&name.to_string(), name)?))

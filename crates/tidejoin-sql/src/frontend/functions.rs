@@ -169,9 +169,11 @@ impl ExprPlanner for TimeArithmetic {
         }
         let (left_type, right_type) = (expr.left.get_type(schema)?, expr.right.get_type(schema)?);
         let RawBinaryExpr { op, mut left, mut right } = expr;
-        let times =
-            |interval, by| Ok(PlannerResult::Planned(interval_times().call(vec![interval, by])));
-        match (&op, left_type == INTERVAL, right_type == INTERVAL) {
+        let times = |length, by| {
+            Ok(PlannerResult::Planned(interval_times().call(vec![cast(length, INTERVAL), by])))
+        };
+        let is_length = |of: &DataType| *of == INTERVAL || matches!(of, DataType::Duration(_));
+        match (&op, is_length(&left_type), is_length(&right_type)) {
             (Multiply, true, false) => return times(left, cast(right, DataType::Float64)),
             (Multiply, false, true) => return times(right, cast(left, DataType::Float64)),
             (Divide, true, false) => return times(left, lit(1.0) / cast(right, DataType::Float64)),

@@ -4,7 +4,10 @@
 //! of hours when it compares two intervals.
 
 use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
-use datafusion_sql::sqlparser::ast::{Expr, Interval, Spanned, UnaryOperator, Value};
+use datafusion_sql::sqlparser::ast::{
+    DateTimeField, Expr, Interval, Spanned, UnaryOperator, Value,
+};
+use datafusion_sql::sqlparser::tokenizer::Span;
 
 use crate::parse::{Checked, Mistake};
 
@@ -36,6 +39,18 @@ pub(super) fn length(literal: &Interval) -> Checked<(i32, i64)> {
         .checked_mul(DAY)
         .and_then(|days| days.checked_add(parsed.nanoseconds));
     Ok((parsed.months, nanos.ok_or_else(wrong)?))
+}
+
+/// The months and the nanoseconds of one `unit`.
+pub(super) fn unit_length(unit: &DateTimeField, span: Span) -> Checked<(i32, i64)> {
+    let value = Box::new(Expr::Value(Value::Number("1".into(), false).with_span(span)));
+    length(&Interval {
+        value,
+        leading_field: Some(unit.clone()),
+        leading_precision: None,
+        last_field: None,
+        fractional_seconds_precision: None,
+    })
 }
 
 /// The text of a string or a number.

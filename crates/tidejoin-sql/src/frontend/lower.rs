@@ -21,7 +21,7 @@ use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
 use tidejoin_columnar::batch_of;
 use tidejoin_operators::join::Kind;
 
-use super::arithmetic::{check_constants, prefer_floats_in};
+use super::arithmetic::{check_constants, mend_plan};
 use super::asof::AsofNode;
 use super::catalog::{Catalog, Relation};
 use crate::dataflow::compile;
@@ -62,8 +62,7 @@ impl Catalog {
     /// Settles the types, turns subqueries into joins and moves filters down. Joins keep the order
     /// in which they were written.
     pub fn lower(&self, plan: LogicalPlan) -> Checked<Node> {
-        let plan =
-            Analyzer::new().execute_and_check(prefer_floats_in(plan)?, &self.config, |_, _| {})?;
+        let plan = Analyzer::new().execute_and_check(mend_plan(plan)?, &self.config, |_, _| {})?;
         check_constants(&plan)?;
         let optimizer = Optimizer::with_rules(vec![
             Arc::new(OptimizeUnions::new()),
@@ -139,7 +138,10 @@ impl Catalog {
                     union.inputs.iter().map(|input| self.node(input)).collect::<Result<_>>()?;
                 Ok(Node::new(Op::Union, inputs, columns))
             }
-            LogicalPlan::Join(join) if !join.null_aware => {
+            LogicalPlan::Join(join) if join.null_aware => {
+                plan_err!("NOT IN with a subquery is not supported. Write NOT EXISTS")
+            }
+            LogicalPlan::Join(join) => {
                 let equal = if join.null_equality == NullEquality::NullEqualsNull {
                     Operator::IsNotDistinctFrom
                 } else {

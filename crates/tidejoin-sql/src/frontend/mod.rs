@@ -13,6 +13,7 @@ mod interval;
 mod lower;
 mod refuse;
 mod rewrite;
+mod using;
 
 use std::path::Path;
 use std::sync::Arc;

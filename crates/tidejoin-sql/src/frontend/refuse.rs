@@ -3,7 +3,8 @@
 
 use datafusion_expr::Volatility;
 use datafusion_sql::sqlparser::ast::{
-    Expr, GroupByExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
+    BinaryOperator, Expr, GroupByExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned,
+    TableFactor,
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
 
@@ -151,6 +152,9 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
         Expr::Subquery(_) => refuse(expr.span(), "a subquery as a value", "Write it as a join"),
         Expr::InSubquery { negated: true, .. } => {
             refuse(expr.span(), "NOT IN with a subquery", "Write NOT EXISTS")
+        }
+        Expr::BinaryOp { op: BinaryOperator::BitwiseXor, left, .. } => {
+            refuse(left.span(), "^", "Write power(a, b)")
         }
         Expr::Function(function) => {
             let (name, span) = (function.name.to_string(), function.name.span());

@@ -3,13 +3,14 @@
 use std::ops::ControlFlow;
 
 use datafusion_sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, Join, JoinConstraint, JoinOperator,
-    ObjectName, Query, Select, SelectItem, Spanned, TableAlias, TableFactor, TableVersion,
-    VisitMut, VisitorMut,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, Interval, Join, JoinConstraint,
+    JoinOperator, ObjectName, Query, Select, SelectItem, Spanned, TableAlias, TableFactor,
+    TableVersion, VisitMut, VisitorMut,
 };
 
 use super::catalog::Catalog;
 use super::flink::{template, translate};
+use super::using::spell_out_star;
 use super::{ASOF_MARKER, interval, refuse};
 use crate::parse::{Checked, Mistake};
 
@@ -41,14 +42,21 @@ impl VisitorMut for Rewrite<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
+        flow(spell_out_star(select))?;
+        let mut named = Vec::new();
         for (item, number) in select.projection.iter_mut().zip(1..) {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => self.catalog.note_spelling(alias),
-                SelectItem::UnnamedExpr(Expr::Identifier(_)) => {}
-                SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) if parts.len() < 3 => {}
+                SelectItem::UnnamedExpr(column) if is_column(column) && !named.contains(column) => {
+                    named.push(column.clone())
+                }
                 SelectItem::UnnamedExpr(expr) => {
                     let expr = std::mem::replace(expr, Expr::Tuple(Vec::new()));
                     let name = match &expr {
+                        column if is_column(column) => format!(
+                            "{}_{number}",
+                            column.to_string().rsplit('.').next().unwrap_or_default()
+                        ),
                         Expr::CompoundIdentifier(parts) => parts[parts.len() - 1].value.clone(),
                         Expr::Function(function) => format!("{}_{number}", function.name),
                         _ => format!("column_{number}"),
@@ -92,6 +100,13 @@ impl VisitorMut for Rewrite<'_> {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
         self.depth -= 1;
         let replacement = refuse::expression(expr, self.catalog).and_then(|()| match &*expr {
+            Expr::Interval(Interval {
+                value, leading_field: Some(unit), last_field: None, ..
+            }) if interval::text_of(value).is_none() => {
+                let (months, nanos) = interval::unit_length(unit, value.span())?;
+                template(&format!("$1 * INTERVAL '{months} months {nanos} nanoseconds'"), &[value])
+                    .map(Some)
+            }
             Expr::Interval(literal) => {
                 let (months, nanos) = interval::length(literal)?;
                 template(&format!("INTERVAL '{months} months {nanos} nanoseconds'"), &[]).map(Some)
@@ -100,6 +115,11 @@ impl VisitorMut for Rewrite<'_> {
         });
         flow(replacement.map(|replacement| replacement.into_iter().for_each(|new| *expr = new)))
     }
+}
+
+fn is_column(expr: &Expr) -> bool {
+    matches!(expr, Expr::Identifier(_))
+        || matches!(expr, Expr::CompoundIdentifier(parts) if parts.len() < 3)
 }
 
 /// Regroups a long chain of `AND` or of `OR`, so that its depth is the logarithm of its length.
@@ -176,6 +196,7 @@ impl Rewrite<'_> {
 
     /// Puts a marker into the condition of an ASOF join or of one `FOR SYSTEM_TIME AS OF`.
     fn join(&self, join: &mut Join) -> Checked<()> {
+        super::using::check(join)?;
         let span = join.relation.span();
         let (what, marker) = if std::mem::take(&mut join.global) {
             ("an ASOF join", Some(template(&format!("{ASOF_MARKER}(true)"), &[])?))
@@ -260,16 +281,6 @@ fn plain_join(join: &mut Join) -> Checked<()> {
         }
         JoinOperator::RightSemi(_) | JoinOperator::RightAnti(_) => {
             return refused("RIGHT SEMI and RIGHT ANTI joins are not supported. Swap the sides");
-        }
-        JoinOperator::Right(shared)
-        | JoinOperator::RightOuter(shared)
-        | JoinOperator::FullOuter(shared)
-            if matches!(shared, JoinConstraint::Using(_) | JoinConstraint::Natural) =>
-        {
-            // DataFusion would take the shared column from the left side even where that is null.
-            return refused(
-                "USING and NATURAL are not supported in a right or a full join. Write ON a.k = b.k, and select COALESCE(a.k, b.k)",
-            );
         }
         JoinOperator::CrossApply | JoinOperator::OuterApply => {
             return refused("APPLY is not supported");

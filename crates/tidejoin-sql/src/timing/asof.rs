@@ -90,6 +90,9 @@ pub(super) fn infer(
 fn keep(solved: &Solved<'_>, join: &Join, times: [Column; 2], range: Range, side: Side) -> Keep {
     let is_newest_enough = side == Side::Right && range.min.is_none();
     match solved.keep(side, join) {
+        Keep::UntilLoaded if side == Side::Right && range.max.is_some() => {
+            Keep::Newest { against: solved.name(times[1]) }
+        }
         Keep::Unbounded { .. }
             if is_newest_enough && times.iter().all(|time| solved.lag(*time).is_some()) =>
         {

@@ -219,7 +219,7 @@ impl Solved<'_> {
             let side = scope.side(place);
             if let Some(Some(time)) = timing.times.get_mut(place)
                 && time.mark.lag().is_some()
-                && !self.is_static(side.other())
+                && (!self.is_static(side.other()) || (join.asof.is_some() && side == Side::Right))
             {
                 let lost = || {
                     Mark::Lost(format!(

@@ -73,8 +73,10 @@ fn pruning_never_changes_the_answer() {
             std::fs::write(folder.path().join(format!("{name}.csv")), file(&mut rng)).unwrap()
         });
         let query = query(&mut rng);
+        let also_static = rng.choice(["a", "b", "c", "", ""]);
         let job = |watermark: &str| {
             let table = |name| {
+                let watermark = if Some(name) == also_static { "" } else { watermark };
                 let columns =
                     format!("id INT, k INT, ts TIMESTAMP(3), until TIMESTAMP(0) {watermark}");
                 format!(

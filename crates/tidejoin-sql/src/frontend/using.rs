@@ -1,0 +1,101 @@
+//! `USING` and `NATURAL`. DataFusion takes a shared column from one side, even where an outer join
+//! has made that one null, and for `*` it takes the side whose name sorts first.
+
+use datafusion_sql::sqlparser::ast::{
+    ExcludeSelectItem, Join, JoinConstraint, JoinOperator, ObjectName, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, Spanned, TableFactor, WildcardAdditionalOptions,
+};
+
+use crate::parse::{Checked, Mistake};
+
+/// Refuses the joins whose shared columns could come out wrong.
+pub(super) fn check(join: &Join) -> Checked<()> {
+    use JoinConstraint::{Natural, Using};
+    use JoinOperator::{FullOuter, Left, LeftOuter, Right, RightOuter};
+    let problem = match &join.join_operator {
+        Right(Using(_)) | RightOuter(Using(_)) | FullOuter(Using(_)) => {
+            "USING is not supported in a right or a full join. Write ON a.k = b.k, and select COALESCE(a.k, b.k)"
+        }
+        Left(Natural) | LeftOuter(Natural) | Right(Natural) | RightOuter(Natural)
+        | FullOuter(Natural) => "NATURAL is not supported in an outer join. Name the keys after ON",
+        _ => return Ok(()),
+    };
+    Err(Mistake::new(join.relation.span(), problem))
+}
+
+fn shared_columns(join: &Join) -> Option<&[ObjectName]> {
+    use JoinOperator::{Inner, Join, Left, LeftOuter};
+    let (Join(constraint) | Inner(constraint) | Left(constraint) | LeftOuter(constraint)) =
+        &join.join_operator
+    else {
+        return None;
+    };
+    if let JoinConstraint::Using(columns) = constraint { Some(columns) } else { None }
+}
+
+fn has_using(relation: &TableFactor) -> bool {
+    let TableFactor::NestedJoin { table_with_joins: inner, .. } = relation else {
+        return false;
+    };
+    has_using(&inner.relation)
+        || inner
+            .joins
+            .iter()
+            .any(|join| shared_columns(join).is_some() || has_using(&join.relation))
+}
+
+/// Writes `*` over a join with `USING` as the columns of each input, less those that it shares with
+/// the ones before it.
+pub(super) fn spell_out_star(select: &mut Select) -> Checked<()> {
+    let mut inputs = Vec::new();
+    for from in &select.from {
+        let gives_columns = |join: &&Join| {
+            !matches!(
+                join.join_operator,
+                JoinOperator::Semi(_)
+                    | JoinOperator::LeftSemi(_)
+                    | JoinOperator::Anti(_)
+                    | JoinOperator::LeftAnti(_)
+            )
+        };
+        inputs.push((&from.relation, None));
+        inputs.extend(
+            from.joins
+                .iter()
+                .filter(gives_columns)
+                .map(|join| (&join.relation, shared_columns(join))),
+        );
+    }
+    if inputs.iter().all(|(relation, shared)| shared.is_none() && !has_using(relation)) {
+        return Ok(());
+    }
+    let mut items = Vec::new();
+    for item in std::mem::take(&mut select.projection) {
+        let SelectItem::Wildcard(options) = item else {
+            items.push(item);
+            continue;
+        };
+        for (relation, shared) in &inputs {
+            let name = match relation {
+                TableFactor::Table { alias: Some(alias), .. }
+                | TableFactor::Derived { alias: Some(alias), .. } => {
+                    Some(vec![alias.name.clone()].into())
+                }
+                TableFactor::Table { name, args: None, .. } => Some(name.clone()),
+                _ => None,
+            };
+            let problem = "with USING, * must stand alone, and each input needs a name. List the columns, or join with ON";
+            let name = name
+                .filter(|_| options.to_string().is_empty())
+                .ok_or_else(|| Mistake::new(options.wildcard_token.0.span, problem))?;
+            let opt_exclude = shared.map(|columns| ExcludeSelectItem::Multiple(columns.to_vec()));
+            let options = WildcardAdditionalOptions { opt_exclude, ..options.clone() };
+            items.push(SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(name),
+                options,
+            ));
+        }
+    }
+    select.projection = items;
+    Ok(())
+}
