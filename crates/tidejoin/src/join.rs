@@ -114,7 +114,7 @@ pub(crate) fn join_rows<K: Data, L: Data, R: Data, O: Data>(
     sides: [(Lazy, i64); 2],
     kind: Kind,
     range: Range,
-    make: fn([Option<Either<L, R>>; 2]) -> Option<O>,
+    make: impl Fn([Option<Either<L, R>>; 2]) -> Option<O> + Copy + Send + Sync + 'static,
 ) -> Lazy {
     let lags = [sides[0].1, sides[1].1];
     like.builder.lazy(sides.map(|(rows, _)| rows).into(), move |graph, inputs| {
@@ -131,12 +131,10 @@ pub(crate) fn join_rows<K: Data, L: Data, R: Data, O: Data>(
                     let mut elements = Vec::with_capacity(count);
                     elements.extend((0..count).filter_map(|index| {
                         if index + AHEAD < count {
-                            sides.iter().filter_map(|side| picked(side, index + AHEAD)).for_each(
-                                |(stamp, (_, value))| {
-                                    prefetch(stamp);
-                                    prefetch(value);
-                                },
-                            );
+                            sides
+                                .iter()
+                                .filter_map(|side| picked(side, index + AHEAD))
+                                .for_each(prefetch);
                         }
                         let items = [0, 1].map(|side| picked(&sides[side], index));
                         let (stamp, (key, _)) = items[0].or(items[1])?;
@@ -157,9 +155,13 @@ pub(crate) fn join_rows<K: Data, L: Data, R: Data, O: Data>(
 
 impl<K: Data, V: Data> Stream<(K, V)> {
     /// Its items as keyed rows, with `wrap` applied to their values.
-    pub(crate) fn keyed<W: Data>(&self, is_ordered: bool, wrap: fn(V) -> W) -> Lazy {
+    pub(crate) fn keyed<W: Data>(
+        &self,
+        is_ordered: bool,
+        wrap: impl Fn(V) -> W + Send + Sync + 'static,
+    ) -> Lazy {
         self.stateless(&Rc::clone(&self.rows), move |batch, out| {
-            keyed::<K, V, W>(batch, is_ordered, wrap).map(|rows| out.emit(0, rows))
+            keyed::<K, V, W>(batch, is_ordered, &wrap).map(|rows| out.emit(0, rows))
         })
     }
 
@@ -168,7 +170,7 @@ impl<K: Data, V: Data> Stream<(K, V)> {
         right: &Stream<(K, R)>,
         gaps: Gaps,
         kind: Kind,
-        make: fn([Option<Either<V, R>>; 2]) -> Option<O>,
+        make: impl Fn([Option<Either<V, R>>; 2]) -> Option<O> + Copy + Send + Sync + 'static,
     ) -> Stream<(K, O)> {
         let lags = [
             self.required_lag(&self.builder, "a join"),

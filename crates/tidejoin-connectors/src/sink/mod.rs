@@ -3,6 +3,7 @@
 //! Workers encode rows on their own, and take turns only to write. A file appears under its name
 //! only when it is whole.
 
+mod csv;
 mod parquet_file;
 mod staged;
 mod table;

@@ -114,18 +114,18 @@ impl TextSink {
 
     fn send(&self, rows: &RecordBatch, with_header: bool) -> Result<()> {
         let mut bytes = Vec::new();
-        let outcome = if let Format::Csv(separator) = self.format {
-            let writer =
-                arrow::csv::WriterBuilder::new().with_header(with_header).with_delimiter(separator);
-            writer.build(&mut bytes).write(&flatten(&self.schema, rows)?)
+        if let Format::Csv(separator) = self.format {
+            super::csv::write(&flatten(&self.schema, rows)?, separator, with_header, &mut bytes)?;
         } else {
             let writer = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
             let mut writer = writer
                 .with_encoder_factory(Arc::new(Verbatim))
                 .build::<_, LineDelimited>(&mut bytes);
-            writer.write(&times_as_text(rows)?).and_then(|()| writer.finish())
-        };
-        outcome.map_err(Error::failed)?;
+            writer
+                .write(&times_as_text(rows)?)
+                .and_then(|()| writer.finish())
+                .map_err(Error::failed)?;
+        }
         self.target.lock().send(&bytes)
     }
 }

@@ -3,8 +3,6 @@
 //! The order is by time, then by position in the input. A key's list may still name rows that the
 //! log has freed, but only rows too early for any interval.
 
-use std::hint::black_box;
-
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
@@ -78,8 +76,7 @@ impl<R: Rows> Timeline<R> {
     #[inline]
     pub fn warm(&self, hash: u64) {
         if let Some(key) = self.keys.find(hash, |_| true) {
-            crate::prefetch::prefetch(black_box(key));
-            crate::prefetch::prefetch(&key.hash);
+            crate::prefetch(key);
         }
     }
 

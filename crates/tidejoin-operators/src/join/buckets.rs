@@ -52,7 +52,7 @@ impl Buckets {
     #[inline]
     fn widen(head: u32, ids: &ops::Range<RowId>) -> Option<RowId> {
         let back = u64::from((ids.end as u32).wrapping_sub(head));
-        (back > 0 && back <= ids.end - ids.start).then(|| ids.end - back)
+        (back.wrapping_sub(1) < ids.end - ids.start).then_some(ids.end.wrapping_sub(back))
     }
 
     pub fn insert<R: Rows>(&mut self, log: &Log<R>, mut new: ops::Range<RowId>) {
@@ -103,18 +103,44 @@ impl Buckets {
                 earliest = latest.plus(1);
             }
         }
-        let mut kept = opened;
+        // Half the chains are empty, so a branch here or in `step` would be mispredicted all the time.
+        let (mut kept, ids) = (opened, log.ids());
         for index in opened..self.cursors.len() {
             let cursor = self.cursors[index];
-            if let Some(at) = Self::widen(self.heads[cursor.at as usize], &log.ids()) {
-                prefetch(log.entry(at));
-                self.cursors[kept] = Cursor { at, ..cursor };
-                kept += 1;
-            }
+            let head = Self::widen(self.heads[cursor.at as usize], &ids);
+            let at = head.unwrap_or(ids.start);
+            prefetch(log.entry(at));
+            self.cursors[kept] = Cursor { at, ..cursor };
+            kept += usize::from(head.is_some());
         }
         self.cursors.truncate(kept);
     }
 
+    /// Takes each cursor one link down its chain, until the visitor is full.
+    fn step<R: Rows>(&mut self, log: &Log<R>, visitor: &mut impl Visitor) {
+        let (mut index, mut kept) = (0, 0);
+        while index < self.cursors.len() && !visitor.is_full() {
+            let cursor = self.cursors[index];
+            let entry = log.entry(cursor.at);
+            if entry.settled.get() {
+                bypass_settled(log, cursor.at, entry);
+            } else if (entry.hash == cursor.hash)
+                & (cursor.earliest <= entry.time)
+                & (entry.time <= cursor.latest)
+            {
+                visitor.visit(cursor.row, cursor.at);
+            }
+            let next = older(log, cursor.at, entry);
+            let at = next.unwrap_or(cursor.at);
+            prefetch(log.entry(at));
+            self.cursors[kept] = Cursor { at, ..cursor };
+            kept += usize::from(next.is_some() & visitor.wants(cursor.row));
+            index += 1;
+        }
+        self.cursors.drain(kept..index);
+    }
+
+    /// The log must not be empty.
     pub fn search<R: Rows>(
         &mut self,
         log: &Log<R>,
@@ -128,25 +154,7 @@ impl Buckets {
                 self.next_probe = 0;
                 return true;
             }
-            self.cursors.retain_mut(|cursor| {
-                if visitor.is_full() {
-                    return true;
-                }
-                let entry = log.entry(cursor.at);
-                if entry.settled.get() {
-                    bypass_settled(log, cursor.at, entry);
-                } else if entry.hash == cursor.hash
-                    && (cursor.earliest..=cursor.latest).contains(&entry.time)
-                {
-                    visitor.visit(cursor.row, cursor.at);
-                }
-                let next = older(log, cursor.at, entry).filter(|_| visitor.wants(cursor.row));
-                next.inspect(|next| {
-                    prefetch(log.entry(*next));
-                    cursor.at = *next;
-                })
-                .is_some()
-            });
+            self.step(log, visitor);
         }
         false
     }
@@ -155,7 +163,7 @@ impl Buckets {
 #[inline]
 fn older<R: Rows>(log: &Log<R>, id: RowId, entry: &Entry) -> Option<RowId> {
     let back = u64::from(entry.link.get());
-    (back > 0 && back <= id - log.ids().start).then(|| id - back)
+    (back.wrapping_sub(1) < id - log.ids().start).then_some(id - back)
 }
 
 /// Links a settled row past the settled rows behind it, so that no later probe walks them.

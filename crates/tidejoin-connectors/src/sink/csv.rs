@@ -1,0 +1,192 @@
+//! Writes CSV. The commonest types are written directly, since Arrow's writer takes several times as
+//! long over them as the join does; the bytes are the same.
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+use chrono::{Datelike, NaiveDate};
+use tidejoin_columnar::nanos_per;
+use tidejoin_operators::{Error, Result};
+
+use super::as_text;
+
+/// Writes a value that is not null.
+type Cell = Box<dyn Fn(usize, &mut Vec<u8>)>;
+
+fn write_text(text: &[u8], separator: u8, out: &mut Vec<u8>) {
+    if !text.iter().any(|byte| *byte == separator || matches!(byte, b'"' | b'\n' | b'\r')) {
+        return out.extend_from_slice(text);
+    }
+    out.push(b'"');
+    for byte in text {
+        out.extend(std::iter::repeat_n(*byte, 1 + usize::from(*byte == b'"')));
+    }
+    out.push(b'"');
+}
+
+fn write_digits<const N: usize>(before: &[u8], mut value: u32, out: &mut Vec<u8>) {
+    let mut digits = [b'0'; N];
+    for digit in digits.iter_mut().rev() {
+        *digit += (value % 10) as u8;
+        value /= 10;
+    }
+    out.extend_from_slice(before);
+    out.extend(digits);
+}
+
+/// Writes a time in the years 0 to 9999, given in units of which a second has `per_second`.
+fn write_time(count: i64, per_second: i64, out: &mut Vec<u8>) {
+    let (seconds, nanos) = (
+        count.div_euclid(per_second),
+        (count.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32,
+    );
+    let (date, clock) = (
+        NaiveDate::from_epoch_days(seconds.div_euclid(86_400) as i32).unwrap_or_default(),
+        seconds.rem_euclid(86_400) as u32,
+    );
+    write_digits::<4>(b"", date.year() as u32, out);
+    for (before, value) in [
+        (b"-", date.month()),
+        (b"-", date.day()),
+        (b"T", clock / 3_600),
+        (b":", clock / 60 % 60),
+        (b":", clock % 60),
+    ] {
+        write_digits::<2>(before, value, out);
+    }
+    match nanos {
+        0 => {}
+        _ if nanos.is_multiple_of(1_000_000) => write_digits::<3>(b".", nanos / 1_000_000, out),
+        _ if nanos.is_multiple_of(1_000) => write_digits::<6>(b".", nanos / 1_000, out),
+        _ => write_digits::<9>(b".", nanos, out),
+    }
+}
+
+fn cell(column: &ArrayRef, separator: u8) -> Result<Cell> {
+    const FOUR_DIGIT_YEARS: std::ops::Range<i64> = -62_167_219_200..253_402_300_800;
+    let counts = || {
+        cast(column, &DataType::Int64)
+            .map(|counts| counts.as_primitive::<Int64Type>().values().clone())
+            .map_err(Error::failed)
+    };
+    // With any other separator, a number or a time might need quotes.
+    let is_plain = b",;\t|".contains(&separator);
+    match column.data_type() {
+        DataType::Int32 | DataType::Int64 if is_plain => {
+            let values = counts()?;
+            return Ok(Box::new(move |row, out| {
+                out.extend_from_slice(lexical_core::write(values[row], &mut [0; 24]))
+            }));
+        }
+        DataType::Timestamp(unit, zone)
+            if is_plain && zone.as_deref().is_none_or(|zone| zone == "UTC") =>
+        {
+            let (values, per_second, is_zoned) =
+                (counts()?, 1_000_000_000 / nanos_per(*unit), zone.is_some());
+            if values.iter().all(|count| FOUR_DIGIT_YEARS.contains(&count.div_euclid(per_second))) {
+                return Ok(Box::new(move |row, out| {
+                    write_time(values[row], per_second, out);
+                    out.extend(is_zoned.then_some(b'Z'));
+                }));
+            }
+        }
+        _ => {}
+    }
+    let values = as_text(column)?;
+    Ok(Box::new(move |row, out| write_text(values.value(row).as_bytes(), separator, out)))
+}
+
+/// Appends the rows, whose columns must not be nested, and before them perhaps the header.
+pub(super) fn write(
+    rows: &RecordBatch,
+    separator: u8,
+    with_header: bool,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let (fields, mut cells) = (rows.schema_ref().fields(), Vec::new());
+    for (field, column) in fields.iter().zip(rows.columns()) {
+        let cell = cell(column, separator)
+            .map_err(|error| error.at(format_args!("column {}", field.name())))?;
+        cells.push((column.logical_nulls(), cell));
+    }
+    let mut line = |write_cell: &dyn Fn(usize, &mut Vec<u8>)| {
+        let start = out.len();
+        for column in 0..fields.len() {
+            out.extend((column > 0).then_some(separator));
+            write_cell(column, out);
+        }
+        // Most readers would skip a line with nothing on it.
+        out.extend_from_slice(if out.len() == start { b"\"\"\n" } else { b"\n" });
+    };
+    if with_header {
+        line(&|column, out| write_text(fields[column].name().as_bytes(), separator, out));
+    }
+    for row in 0..rows.num_rows() {
+        line(&|column, out| {
+            let (nulls, cell) = &cells[column];
+            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                cell(row, out);
+            }
+        });
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Int64Array, StringArray};
+    use arrow::datatypes::TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
+
+    use super::*;
+
+    #[test]
+    fn the_bytes_are_those_of_arrows_writer() {
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (unit, zone) = (
+                [Second, Millisecond, Microsecond, Nanosecond][rng.usize(..4)],
+                [None, Some("UTC"), Some("Asia/Tokyo")][rng.usize(..3)],
+            );
+            let mut numbers =
+                |most: i64| {
+                    Int64Array::from_iter((0..9).map(|_| {
+                        rng.bool().then(|| rng.i64(-most..most) * [1, 1_000][rng.usize(..2)])
+                    }))
+                };
+            let most = (3_000_000_000_000_000_000 / nanos_per(unit) / 1_000)
+                * if seed % 9 == 0 && unit == Second { 100 } else { 1 };
+            let (whole, times, floats) = (numbers(i64::MAX / 1_000), numbers(most), numbers(99));
+            let text = |rng: &mut fastrand::Rng| {
+                (0..rng.usize(..4))
+                    .map(|_| ['a', 'é', ',', '"', '\n', '\r', ' '][rng.usize(..7)])
+                    .collect::<String>()
+            };
+            let columns: [(&str, ArrayRef); 4] = [
+                (
+                    "a,b",
+                    Arc::new(StringArray::from_iter(
+                        (0..9).map(|_| rng.bool().then(|| text(&mut rng))),
+                    )),
+                ),
+                ("whole", Arc::new(whole)),
+                ("time", cast(&times, &DataType::Timestamp(unit, zone.map(Into::into))).unwrap()),
+                ("float", cast(&floats, &DataType::Float64).unwrap()),
+            ];
+            let rows = RecordBatch::try_from_iter(
+                columns.into_iter().take(1 + 3 * usize::from(seed % 5 > 0)),
+            )
+            .unwrap();
+            let (separator, mut ours, mut theirs) =
+                (b",\t:"[rng.usize(..3)], Vec::new(), Vec::new());
+            write(&rows, separator, true, &mut ours).unwrap();
+            arrow::csv::WriterBuilder::new()
+                .with_delimiter(separator)
+                .build(&mut theirs)
+                .write(&rows)
+                .unwrap();
+            assert_eq!(String::from_utf8(ours), String::from_utf8(theirs), "seed {seed}");
+        }
+    }
+}
