@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tidejoin_operators::join::{Join, Kind};
-use tidejoin_operators::{Batch, Error, EventTime, Keyed, Keys, Output, Range, Result, Side};
+use tidejoin_operators::{
+    Batch, Error, EventTime, Keyed, Keys, Output, Range, Result, Side, Stateless,
+};
 use tidejoin_runtime::{
     Graph, Next, Offset, Partition, PartitionReader, Records, Run, Sink, SinkWriter, Sorted,
     Source, Stream,
@@ -96,15 +98,18 @@ impl<F: Fn(Batch) -> Result<()>> SinkWriter for Caller<F> {
     }
 }
 
-fn join(graph: &mut Graph, sides: [Stream; 2], kind: Kind, range: Range) -> Stream {
-    let key = |batch: Batch, out: &mut Output| {
+fn keyed(graph: &mut Graph, events: Stream) -> Stream {
+    graph.stateless("key", &[events], |batch: Batch, out: &mut Output| {
         let events: Vec<Event> = batch.into_rows()?;
         let keys = Keys::of_words(events.iter().map(|event| event.1));
         let times = events.iter().map(|event| EventTime(event.2)).collect();
         out.emit(0, Batch::keyed(Keyed::new(events, keys, times)));
         Ok(())
-    };
-    let keyed = sides.map(|side| graph.stateless("key", &[side], key));
+    })
+}
+
+fn join(graph: &mut Graph, sides: [Stream; 2], kind: Kind, range: Range) -> Stream {
+    let keyed = sides.map(|side| keyed(graph, side));
     graph.operator("join", keyed.map(|side| side.by_key(Some(0))).to_vec(), move |_| {
         let join = Join::<Vec<Event>>::new(
             kind,
@@ -219,14 +224,19 @@ fn a_slow_sink_holds_back_the_reader() {
     let on_read =
         move |events: &[Event]| assert!(events[0].0 as usize <= seen.load(Ordering::SeqCst) + 60);
     let left = source(&mut graph, vec![partition(&ticks(0..400), 1, 0, on_read)]);
-    let right = source(&mut graph, vec![]);
-    let joined = join(&mut graph, [left, right], Kind::Left, Range::new(0, 0));
+    let keyed = keyed(&mut graph, left);
+    let exchanged = graph.operator("exchange", vec![keyed.by_key(Some(0))], |_| {
+        Ok(Box::new(Stateless(|batch, out: &mut Output| {
+            out.emit(0, batch);
+            Ok(())
+        })))
+    });
     let slow = move |batch: Batch| {
         std::thread::sleep(Duration::from_micros(200));
         written.fetch_add(batch.count(), Ordering::SeqCst);
         Ok(())
     };
-    graph.sink("slow", &[joined], Arc::new(Call(slow)));
+    graph.sink("slow", &[exchanged], Arc::new(Call(slow)));
     assert_eq!(graph.run(&Run::on(2)).unwrap().sinks[0].1.written, 400);
 }
 

@@ -234,6 +234,7 @@ impl<K: Data, V: Data> Stream<(K, V)> {
     /// assert_eq!(pairs, [('a', (None, Some(6))), ('a', (Some(0), Some(5))), ('b', (Some(1), None))]);
     /// # Ok::<(), tidejoin::Error>(())
     /// ```
+    #[allow(clippy::type_complexity)]
     pub fn full_join<R: Data>(
         &self,
         right: &Stream<(K, R)>,

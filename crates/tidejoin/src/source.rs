@@ -59,10 +59,11 @@ impl<R: Reader> PartitionReader for Batching<R> {
     }
 
     fn next_with_timeout(&mut self, _start: Instant, mut timeout: Duration) -> Result<Next> {
-        let (start, mut batch) = (
-            self.clock.wall.now(),
-            Read { name: Arc::clone(&self.name), elements: Vec::new(), times: Vec::new() },
-        );
+        let mut batch =
+            Read { name: Arc::clone(&self.name), elements: Vec::new(), times: Vec::new() };
+        // On the system clock a wait counts from the last watermark, so that no step of it is missed.
+        let is_following = self.clock.time_of.is_none() && !timeout.is_zero();
+        let start = if is_following { self.floor } else { self.clock.wall.now() };
         while let Some(reader) =
             self.reader.as_mut().filter(|_| batch.times.len() < self.batch_items)
         {
@@ -78,7 +79,7 @@ impl<R: Reader> PartitionReader for Batching<R> {
                         let problem = "its time is outside the years 1677 to 2262. Check the unit";
                         return Err(Error::failed(problem).at(batch.describe(Offset(offset))));
                     }
-                    let position = self.number << OFFSET_BITS | offset % (1 << OFFSET_BITS);
+                    let position = (self.number << OFFSET_BITS) | (offset % (1 << OFFSET_BITS));
                     batch.elements.push(Element::Item(Stamp(time, [position, 0]), item));
                     batch.times.push(time);
                 }
