@@ -99,7 +99,7 @@ impl Running {
 
 #[derive(Args)]
 pub struct JoinFlags {
-    /// The left input: a .csv, .tsv, .json, .jsonl, .ndjson or .parquet file, or a directory of them
+    /// The left input: a .csv, .tsv, .json, .jsonl, .ndjson or .parquet file, a directory of them, or - for standard input
     left: PathBuf,
     /// The right inputs
     #[arg(required = true)]
@@ -212,6 +212,7 @@ impl From<Box<JoinFlags>> for JoinCommand {
             output,
             late,
             unpaired,
+            is_clustered: false,
         }
     }
 }

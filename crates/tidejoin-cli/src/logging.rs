@@ -30,7 +30,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, F: for<'a> FormatFields<'a> + 'stat
 }
 
 pub fn start(is_verbose: bool) {
-    let level = if is_verbose { Level::DEBUG } else { Level::INFO };
+    let level = if is_verbose {
+        Level::DEBUG
+    } else if tidejoin_runtime::is_child() {
+        // Its parent says the same.
+        Level::ERROR
+    } else {
+        Level::INFO
+    };
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(level)

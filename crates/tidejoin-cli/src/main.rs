@@ -1,7 +1,7 @@
 //! The `tidejoin` command: flags in, library call out.
 //!
 //! Results go to standard output and everything else to standard error. The exit status is 0 when
-//! the job is done, 1 when it failed, and 2 when the command or the job file is wrong.
+//! the job is done or was stopped by a signal, 1 when it failed, and 2 when the command or the job file is wrong.
 
 mod arguments;
 mod examples;
@@ -14,8 +14,8 @@ use std::process::ExitCode;
 use arguments::{Arguments, Command, JobFile, Running};
 use clap::Parser;
 use tidejoin_operators::{Error, ErrorKind, Result};
-use tidejoin_runtime::Run;
-use tidejoin_sql::{Destination, Job};
+use tidejoin_runtime::{Run, is_child};
+use tidejoin_sql::{Destination, Job, JoinCommand};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -36,7 +36,13 @@ fn execute(command: Command) -> Result<()> {
     let is_watched = std::io::stderr().is_terminal();
     match command {
         Command::Join { join, running } => {
-            run(&Job::from_command(&join.into())?, &running, is_watched)
+            let is_clustered =
+                running.options.cluster.is_some() || running.options.processes > Some(1);
+            run(
+                &Job::from_command(&JoinCommand { is_clustered, ..join.into() })?,
+                &running,
+                is_watched,
+            )
         }
         Command::Run { job, running } => run(&plan(&job)?, &running, is_watched),
         Command::Explain { job, json: false } => print(&plan(&job)?.explain()),
@@ -70,8 +76,11 @@ fn plan(job: &JobFile) -> Result<Job> {
 }
 
 fn run(job: &Job, running: &Running, with_summary: bool) -> Result<()> {
-    let stats =
-        job.run(&Run::new(running.options.clone()), &(Destination::Stdout, running.format()))?;
+    let run = Run { takes_signals: true, ..Run::new(running.options.clone()) };
+    let stats = job.run(&run, &(Destination::Stdout, running.format()))?;
+    if is_child() {
+        return Ok(());
+    }
     if with_summary {
         summary::print(&stats);
     }

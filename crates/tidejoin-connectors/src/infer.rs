@@ -11,10 +11,11 @@ use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_operators::{Error, EventTime, Result};
 
 use crate::source::{Contents, Disorder, Piece, locate, misfit, open_parquet};
-use crate::text::blocks::Blocks;
+use crate::text::blocks::{Blocks, last_break};
+use crate::text::csv::Dialect;
 use crate::text::header::read_header;
 use crate::text::{Span, json};
-use crate::{Format, Layout, TimeSpelling, find_name};
+use crate::{Format, Layout, Pipe, TimeSpelling, find_name};
 
 /// Marks a text column whose values are JSON, to be written into JSON as they are.
 const HOLDS_JSON: &str = "tidejoin.json";
@@ -192,9 +193,9 @@ impl Seen {
 
 /// The names of a text file's columns.
 fn column_names(path: &Path, layout: &Layout) -> Result<Vec<String>> {
-    let mut blocks = Blocks::open(path, layout.block_bytes)?;
+    let mut blocks = Blocks::open(path, layout)?;
     if layout.format != Format::Json {
-        return read_header(&mut blocks, &layout.required, layout.separator);
+        return read_header(&mut blocks, layout);
     }
     let (mut names, mut known) = (Vec::new(), std::collections::HashSet::new());
     while let Some(block) = blocks.next()? {
@@ -229,7 +230,7 @@ struct Survey<'a> {
 impl Survey<'_> {
     fn read(&mut self, path: &Path) -> Result<()> {
         let is_json = self.layout.format == Format::Json;
-        let mut contents = Contents::open(path, self.layout, self.names.clone())
+        let mut contents = Contents::open(path, self.layout, self.names.clone(), None)
             .map_err(|error| error.at(path.display()))?;
         let mut disorder = Disorder::default();
         while let Some(Piece::Text(block, splitter)) =
@@ -323,6 +324,45 @@ pub fn infer(
     let columns =
         columns.map(|(seen, name)| seen.column(name, layout.format == Format::Json)).collect();
     Ok(Inferred { columns, time_type: survey.times.data_type(), disorder: Some(survey.disorder) })
+}
+
+/// Infers a table from the first rows of a pipe. Unless those are all, a later row may have any
+/// value, so only the columns that the layout requires get a type.
+pub fn infer_sample(
+    pipe: &Pipe,
+    name: &Path,
+    layout: &Layout,
+    time: &str,
+    spelling: &TimeSpelling,
+) -> Result<Inferred> {
+    let length = if pipe.has_ended {
+        pipe.sample.len()
+    } else {
+        let dialect =
+            (layout.format != Format::Json).then_some(Dialect { separator: b',', newline: b'\n' });
+        last_break(dialect, &pipe.sample).map_or(0, |at| at + 1)
+    };
+    let file = tempfile::NamedTempFile::new().map_err(Error::failed)?;
+    std::fs::write(&file, &pipe.sample[..length]).map_err(Error::failed)?;
+    let mut inferred = infer(&[file.path().into()], layout, time, spelling).map_err(|error| {
+        let message = error
+            .to_string()
+            .replace(&file.path().display().to_string(), &name.display().to_string());
+        Error::new(error.kind(), message)
+    })?;
+    if let (DataType::Timestamp(unit, _), false) = (&mut inferred.time_type, pipe.has_ended) {
+        *unit = TimeUnit::Nanosecond;
+        let is_json = layout.format == Format::Json;
+        for column in inferred
+            .columns
+            .iter_mut()
+            .filter(|column| find_name(&layout.required, column.field.name()).is_none())
+        {
+            *column = Seen { text: true, nested: is_json, ..Seen::default() }
+                .column(column.field.name(), is_json);
+        }
+    }
+    Ok(inferred)
 }
 
 fn from_parquet(path: &Path, layout: &Layout, time: &str) -> Result<Inferred> {

@@ -1,10 +1,14 @@
-//! Bytes to Arrow batches and back: formats, files and standard output.
+//! Bytes to Arrow batches and back: formats, files, pipes and Kafka.
 //!
 //! Every record that a source reads is delivered, either as a row or as a bad record with its
 //! place and its fault. This crate is internal to tidejoin and has no stable API.
 
+// Without Kafka, the parts of the formats that only messages need are left unused.
+#![cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports))]
+
 mod format;
 mod infer;
+mod kafka;
 mod names;
 mod paths;
 mod sink;
@@ -12,9 +16,10 @@ mod source;
 mod text;
 
 pub use format::Format;
-pub use infer::{Inferred, InferredColumn, infer};
+pub use infer::{Inferred, InferredColumn, infer, infer_sample};
+pub use kafka::{Kafka, KeyFormat, Metadata, Position, Properties};
 pub use names::{find_name, suggestion};
 pub use paths::{is_endless, list_files};
-pub use sink::{Destination, open_sink};
-pub use source::{Derive, FileSource, Layout, OnError, SourceColumn, Watermark};
+pub use sink::{Destination, Written, make_sink};
+pub use source::{Decoder, Derive, Files, Layout, OnError, Pipe, SourceColumn, Watermark};
 pub use text::time::TimeSpelling;

@@ -1,7 +1,7 @@
 //! The one error type. Its message gives the place and the remedy.
 
 /// Whose fault an error is, which decides the exit status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The command, the job or the flow is wrong, whatever the data.

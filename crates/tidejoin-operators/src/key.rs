@@ -12,6 +12,10 @@ impl KeyGroup {
     /// The number of groups, and so the most workers that can share a join.
     pub const COUNT: usize = 1_024;
 
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT as u16).map(Self)
+    }
+
     /// The group of a key's hash. Hash tables use the bits on either side of these.
     #[inline]
     pub fn of(hash: u64) -> Self {

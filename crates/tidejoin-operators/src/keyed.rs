@@ -1,5 +1,6 @@
 //! Rows made ready for a keyed operator: each with its key, its time and its place in the input.
 
+use crate::words::{put_words, take_words};
 use crate::{Batch, EventTime, KeyGroup, Keys, Ragged, Range, Result, Rows, Share};
 
 /// The earliest and the latest time, on the other side, that a row can match.
@@ -122,12 +123,17 @@ impl<R: Rows> Keyed<R> {
         if rows.len() == self.count() { Ok(self) } else { Ok(self.deal(&[rows])?.remove(0)) }
     }
 
-    /// The rows of `batch` that belong to `share`.
-    pub fn restored(batch: Batch, share: Share) -> Result<Self> {
+    /// The rows of `batch` that belong to `share` and are still needed, and their places in it.
+    pub(crate) fn restored(
+        batch: Batch,
+        share: Share,
+        is_needed: impl Fn(&Self, usize) -> bool,
+    ) -> Result<(Self, Vec<u32>)> {
         let all: Self = batch.into_keyed()?;
-        let own: Vec<_> = (0..).zip(&all.hashes).filter(|(_, hash)| share.has(**hash)).collect();
-        let own: Vec<_> = own.into_iter().map(|(row, _)| row).collect();
-        all.select(&own)
+        let own =
+            (0..all.count()).filter(|row| share.has(all.hashes[*row]) && is_needed(&all, *row));
+        let own: Vec<_> = own.map(|row| row as u32).collect();
+        Ok((all.select(&own)?, own))
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -171,15 +177,21 @@ impl<R: Rows> Keyed<R> {
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         let Body { rows, key_bytes, positions, limits } = &self.body;
-        crate::encode(
-            &(&self.hashes, &self.times, self.matchable, key_bytes, positions, limits),
-            out,
-        )?;
+        crate::encode(&(self.count(), self.matchable), out)?;
+        put_words(self.hashes.iter().copied(), out);
+        put_words(self.times.iter().map(|time| time.0 as u64), out);
+        key_bytes.encode(out)?;
+        positions.encode(out)?;
+        limits.encode(out)?;
         rows.encode(out)
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Result<Self> {
-        let (hashes, times, matchable, key_bytes, positions, limits) = crate::decode(bytes)?;
+        let (count, matchable) = crate::decode(bytes)?;
+        let hashes = take_words(bytes, count)?;
+        let times = take_words::<i64>(bytes, count)?.into_iter().map(EventTime).collect();
+        let (key_bytes, positions, limits) =
+            (Rows::decode(bytes)?, Rows::decode(bytes)?, Rows::decode(bytes)?);
         let body = Body { rows: R::decode(bytes)?, key_bytes, positions, limits };
         Ok(Self { hashes, times, body, matchable })
     }

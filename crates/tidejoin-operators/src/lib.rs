@@ -13,19 +13,22 @@ mod operator;
 mod prefetch;
 mod ragged;
 mod rows;
+mod state;
 mod store;
 #[cfg(test)]
 mod testing;
 pub mod window;
 mod wire;
+mod words;
 
 pub use batch::Batch;
 pub use error::{Error, ErrorKind, Result};
 pub use key::{KeyGroup, Keys, Share};
 pub use keyed::{Keyed, Reach};
-pub use operator::{Operator, Output, Part, Progress, Stateless};
+pub use operator::{Operator, Output, Progress, Stateless};
 pub use prefetch::prefetch;
 pub use ragged::Ragged;
 pub use rows::{Combine, Data, Picks, Rows, decode, encode};
+pub use state::{Contents, Heir, Part, Saved, Size};
 pub use tidejoin_bounds::{EventTime, Range, Side};
 pub use wire::is_on_wire;

@@ -4,7 +4,7 @@
 //! [`Progress::Idle`], and calls nothing else meanwhile. Only then does it let the watermarks pass
 //! downstream. So an operator may take as many calls as it needs, and must keep each one short.
 
-use crate::{Batch, EventTime, Result, Share};
+use crate::{Batch, EventTime, Part, Result, Saved, Share, Size};
 
 /// Whether an operator has more to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,15 +33,6 @@ impl Output {
     }
 }
 
-/// A piece of an operator's state.
-#[derive(Clone)]
-pub struct Part {
-    /// What the rows are to the operator, in its own numbering.
-    pub slot: usize,
-    /// The rows. Keyed rows can be restored on any number of workers.
-    pub rows: Batch,
-}
-
 /// A step of a dataflow, on one worker.
 pub trait Operator {
     /// Takes rows at input `port`. None of them is behind that port's watermark.
@@ -61,16 +52,21 @@ pub trait Operator {
         EventTime::END
     }
 
-    /// The state at the end of an epoch.
-    fn snapshot(&mut self) -> Result<Vec<Part>>;
+    /// The state at the end of an epoch. The whole job waits for it.
+    fn snapshot(&mut self) -> Result<Vec<Saved>>;
 
-    /// Gives a new operator the watermarks and the parts that all workers had at the end of an
-    /// epoch. It keeps the keys in `share`.
+    /// Gives a new operator the watermarks at the end of an epoch, and the parts that it is heir to.
+    /// It keeps the keys in `share`.
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()>;
 
-    /// The number of rows in its state.
-    fn rows_held(&self) -> usize {
-        0
+    /// What it holds of the rows that came in at `port`.
+    fn size(&self, _port: usize) -> Size {
+        Size::default()
+    }
+
+    /// Whether any output may be waiting for a watermark.
+    fn is_waiting(&self) -> bool {
+        false
     }
 }
 
@@ -82,7 +78,7 @@ impl<F: FnMut(Batch, &mut Output) -> Result<()>> Operator for Stateless<F> {
         (self.0)(batch, out)
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Part>> {
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
         Ok(Vec::new())
     }
 

@@ -1,11 +1,10 @@
 //! A short list for each row, which costs nothing while every list is empty.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Data, Result, Rows};
+use crate::words::{Word, put_words, take_words};
+use crate::{Result, Rows};
 
 /// A list of values for each row.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Ragged<T> {
     count: usize,
     /// Where each row's values end. Empty as long as `values` is.
@@ -57,13 +56,13 @@ impl<T: Copy> Ragged<T> {
     }
 }
 
-impl<T: Data + Copy> Rows for Ragged<T> {
+impl<T: Word> Rows for Ragged<T> {
     fn count(&self) -> usize {
         self.count
     }
 
     fn bytes(&self) -> usize {
-        self.ends.bytes() + self.values.bytes()
+        size_of_val(&self.ends[..]) + size_of_val(&self.values[..])
     }
 
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
@@ -94,10 +93,18 @@ impl<T: Data + Copy> Rows for Ragged<T> {
     }
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
-        crate::encode(self, out)
+        crate::encode(&(self.count, self.values.len()), out)?;
+        if !self.is_blank() {
+            put_words(self.ends.iter().map(|end| *end as u32), out);
+            put_words(self.values.iter().copied(), out);
+        }
+        Ok(())
     }
 
     fn decode(bytes: &mut &[u8]) -> Result<Self> {
-        crate::decode(bytes)
+        let (count, length) = crate::decode(bytes)?;
+        let ends = take_words::<u32>(bytes, if length == 0 { 0 } else { count })?;
+        let ends = ends.into_iter().map(|end| end as usize).collect();
+        Ok(Self { count, ends, values: take_words(bytes, length)? })
     }
 }

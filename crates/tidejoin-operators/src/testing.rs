@@ -1,10 +1,13 @@
 //! Seeded inputs, and a driver that deals them to several copies of an operator.
 
+use std::collections::HashMap;
+
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Batch, Combine, EventTime, Keyed, Keys, Operator, Output, Part, Progress, Ragged, Reach, Share,
+    Batch, Combine, Contents, EventTime, Heir, Keyed, Keys, Operator, Output, Part, Progress,
+    Ragged, Reach, Saved, Share,
 };
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -68,6 +71,8 @@ pub fn keyed(events: &[Event], limit: Option<Limit>) -> [Batch; 2] {
 pub struct Cluster<'a> {
     build: &'a dyn Fn() -> Box<dyn Operator>,
     workers: Vec<Box<dyn Operator>>,
+    /// The pages of the last checkpoint, by worker, slot and number.
+    pages: HashMap<(usize, usize, u64), Batch>,
     pub watermarks: Vec<EventTime>,
     pub output: Vec<Ids>,
 }
@@ -75,7 +80,13 @@ pub struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     pub fn new(build: &'a dyn Fn() -> Box<dyn Operator>, inputs: usize) -> Self {
         let watermarks = vec![EventTime::START; inputs];
-        Self { build, workers: vec![build()], watermarks, output: Vec::new() }
+        Self {
+            build,
+            workers: vec![build()],
+            pages: HashMap::new(),
+            watermarks,
+            output: Vec::new(),
+        }
     }
 
     fn settle(&mut self, worker: usize, mut out: Output) {
@@ -105,22 +116,47 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Snapshots, goes through bytes, and restores on `workers` new operators.
+    /// Each worker's snapshot, through bytes.
+    fn checkpoint(&mut self) -> Vec<(usize, Heir, Part)> {
+        let (known, mut parts) = (std::mem::take(&mut self.pages), Vec::new());
+        let stored = |rows: Batch| Batch::encoded(rows.count(), rows.encode().unwrap());
+        for (worker, operator) in self.workers.iter_mut().enumerate() {
+            for Saved { slot, heir, contents, marks } in operator.snapshot().unwrap() {
+                let (page, rows) = match contents {
+                    Contents::Once(rows) => (None, stored(rows)),
+                    Contents::Page(page, rows) => (Some(page), stored(rows)),
+                    Contents::Known(page) => (Some(page), known[&(worker, slot, page)].clone()),
+                };
+                self.pages.extend(page.map(|page| ((worker, slot, page), rows.clone())));
+                parts.push((worker, heir, Part { slot, rows, marks }));
+            }
+        }
+        parts
+    }
+
+    /// Restores a checkpoint on `workers` new operators.
     pub fn rescale(&mut self, workers: usize) {
-        let parts = self.workers.iter_mut().flat_map(|worker| worker.snapshot().unwrap());
-        let stored = |part: Part| Part {
-            rows: Batch::encoded(part.rows.count(), part.rows.encode().unwrap()),
-            ..part
-        };
-        let parts: Vec<_> = parts.map(stored).collect();
+        let (parts, before) = (self.checkpoint(), self.workers.len());
+        self.pages.clear();
         self.workers = (0..workers).map(|_| (self.build)()).collect();
         for (worker, operator) in self.workers.iter_mut().enumerate() {
-            operator.restore(&self.watermarks, parts.clone(), Share { worker, workers }).unwrap();
+            let share = Share { worker, workers };
+            let own = parts.iter().filter(|(worker, heir, _)| {
+                heir.includes(Share { worker: *worker, workers: before }, share)
+            });
+            operator
+                .restore(&self.watermarks, own.map(|(_, _, part)| part.clone()).collect(), share)
+                .unwrap();
         }
+        (0..workers).for_each(|worker| self.settle(worker, Output::default()));
     }
 
     pub fn rows_held(&self) -> usize {
-        self.workers.iter().map(|worker| worker.rows_held()).sum()
+        let sizes = self
+            .workers
+            .iter()
+            .flat_map(|worker| (0..self.watermarks.len()).map(|port| worker.size(port)));
+        sizes.map(|size| size.rows).sum()
     }
 
     /// Deals the inputs in random batches, with the tightest watermarks and some rescaling. After
@@ -145,6 +181,8 @@ impl<'a> Cluster<'a> {
             self.advance(port, least.unwrap_or(EventTime::END));
             if restores && rng.u8(..6) == 0 {
                 self.rescale(rng.usize(1..4));
+            } else if restores && rng.bool() {
+                self.checkpoint();
             }
             self.output.sort();
             check(

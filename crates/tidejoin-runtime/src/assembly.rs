@@ -1,39 +1,33 @@
 //! Turns the graph into one worker's timely operators: one for all sources, and one for each node.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tidejoin_operators::{Error, Operator, Progress, Result, Share};
+use tidejoin_operators::{Error, EventTime, Progress, Result};
 use timely::dataflow::Scope;
 use timely::dataflow::operators::Capability;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::progress::operate::FrontierInterest;
 
-use crate::driver::Driver;
+use crate::driver::{Driver, Machine};
 use crate::edge::{Inlet, Loose, Outlet};
-use crate::execute::Shared;
-use crate::graph::{Producer, Role};
-use crate::sink::Writing;
+use crate::execute::Local;
+use crate::graph::{Node, Producer, Role};
 use crate::source::{Reading, Table};
-use crate::timestamp::Timestamp;
+use crate::timestamp::{Epoch, Timestamp};
 
-/// Builds the dataflow. Every turn of an operator sets `was_called`.
-pub(crate) fn assemble(
-    scope: Scope<'_, Timestamp>,
-    shared: &Arc<Shared>,
-    was_called: &Rc<Cell<bool>>,
-) -> Result<()> {
-    let mut assembly = Assembly { scope, shared, was_called, loose: HashMap::new() };
-    assembly.sources()?;
-    (0..shared.nodes.len()).try_for_each(|index| assembly.node(index))
+/// Builds the dataflow, with each operator as the checkpoint has it.
+pub(crate) fn assemble(scope: Scope<'_, Timestamp>, local: &Rc<Local>) -> Result<()> {
+    let mut assembly = Assembly { scope, local, loose: HashMap::new() };
+    assembly.sources();
+    let mut nodes = local.shared.job.graph.nodes.iter().enumerate();
+    nodes.try_for_each(|(index, node)| assembly.node(index, node))
 }
 
 struct Assembly<'a, 'scope> {
     scope: Scope<'scope, Timestamp>,
-    shared: &'a Arc<Shared>,
-    was_called: &'a Rc<Cell<bool>>,
+    local: &'a Rc<Local>,
     /// The edges that have a sender, by the node and the port of their receiver.
     loose: HashMap<(usize, usize), Loose<'scope>>,
 }
@@ -44,13 +38,11 @@ impl<'scope> Assembly<'_, 'scope> {
         builder: &mut OperatorBuilder<'scope, Timestamp>,
         producer: Producer,
     ) -> Vec<Outlet> {
-        let mut outlets = Vec::new();
-        for (consumer, (node, _)) in self.shared.nodes.iter().enumerate() {
+        let (job, mut outlets) = (&self.local.shared.job, Vec::new());
+        for (consumer, node) in job.graph.nodes.iter().enumerate() {
             let inputs = node.inputs.iter().enumerate();
             for (port, input) in inputs.filter(|(_, input)| input.stream.producer == producer) {
-                let serialize = self.shared.run.serialize;
-                let (outlet, loose) =
-                    Outlet::new(self.scope, builder, input.stream.port, input.route, serialize);
+                let (outlet, loose) = Outlet::new(self.scope, builder, input, job);
                 self.loose.insert((consumer, port), loose);
                 outlets.push(outlet);
             }
@@ -60,82 +52,104 @@ impl<'scope> Assembly<'_, 'scope> {
 
     /// What ends each turn of the operator at `address`: another turn, a rest, or the job.
     fn after_turn(&self, address: Rc<[usize]>) -> impl Fn(Result<Progress>) + use<> {
-        let (shared, was_called) = (Arc::clone(self.shared), Rc::clone(self.was_called));
-        let activator = self.scope.activator_for(address);
+        let (local, activator) = (Rc::clone(self.local), self.scope.activator_for(address));
         move |outcome| {
-            was_called.set(true);
+            local.was_called.set(true);
             match outcome {
                 Ok(Progress::Busy) => activator.activate(),
                 Ok(Progress::Idle) => {}
-                Err(error) => shared.fail(error),
+                Err(error) => local.shared.fail(error),
             }
         }
     }
 
-    fn sources(&mut self) -> Result<()> {
+    fn sources(&mut self) {
         let mut builder = OperatorBuilder::new("sources".into(), self.scope);
-        let (worker, address) = (self.scope.worker(), builder.operator_info().address);
-        let sources = 0..self.shared.sources.len();
+        let (worker, address, local) =
+            (self.scope.worker(), builder.operator_info().address, self.local);
+        let sources = 0..local.shared.job.graph.sources.len();
         let outlets: Vec<_> =
             sources.map(|index| self.outlets(&mut builder, Producer::Source(index))).collect();
         let channel = worker.broadcast(worker.new_identifier(), Rc::clone(&address));
         let wake = worker.sync_activator_for(address.to_vec());
-        let (after_turn, shared, index) =
-            (self.after_turn(address), Arc::clone(self.shared), worker.index());
-        let mut outcome = Ok(());
+        local.shared.add_reader(wake.clone());
+        local.sources.get_or_init(|| self.scope.activator_for(Rc::clone(&address)));
+        let after_turn = self.after_turn(address);
         builder.build_reschedule(|capabilities| {
             let mut capabilities = capabilities.into_iter();
             let tables = outlets.into_iter().enumerate().map(|(source, outlets)| {
-                let partitions =
-                    std::mem::take(&mut shared.sources[source].partitions.lock()[index]);
-                Table::new(source, equip(outlets, &mut capabilities), partitions, &wake)
+                Table::new(Arc::clone(&local.shared), source, equip(outlets, &mut capabilities))
             });
-            let tables = tables.collect::<Result<_>>().map_err(|error| outcome = Err(error));
-            let mut reading =
-                Reading::new(Arc::clone(&shared), tables.unwrap_or_default(), channel, index);
+            let mut reading = Reading::new(Rc::clone(local), tables.collect(), channel, wake);
             move |_| {
                 after_turn(reading.turn());
-                !reading.is_over()
+                true
             }
         });
-        outcome
     }
 
-    fn node(&mut self, index: usize) -> Result<()> {
-        let (shared, share) = (
-            Arc::clone(self.shared),
-            Share { worker: self.scope.index(), workers: self.scope.peers() },
-        );
-        let (node, _) = &self.shared.nodes[index];
-        let mut builder = OperatorBuilder::new(node.name.clone(), self.scope);
-        let mut inlets = Vec::new();
-        for (port, input) in node.inputs.iter().enumerate() {
-            let edge = self.loose.remove(&(index, port));
-            let edge =
-                edge.ok_or_else(|| Error::invalid("a stream is used outside its own dataflow"))?;
+    /// A node's machine, and the watermarks that it has been given.
+    fn machine(&self, node: &Node) -> Result<(Machine, Vec<EventTime>)> {
+        let (shared, share) = (&self.local.shared, self.local.share);
+        let mut watermarks = vec![EventTime::START; node.inputs.len()];
+        let machine = match &node.role {
+            Role::Sink(_, sink) if !shared.job.has(&**sink) => Machine::Sink(None),
+            Role::Sink(_, sink) => Machine::Sink(Some(Arc::clone(sink).writer(share.worker)?)),
+            Role::Operator(number, build) => {
+                let (mut operator, manifest) = (build(share)?, &shared.manifest);
+                let stored = number.and_then(|number| manifest.snapshot.operators.get(number));
+                if let Some((stored, store)) = stored.zip(shared.job.store.as_ref()) {
+                    watermarks.clone_from(&stored.watermarks);
+                    let parts = stored.read(store, manifest.workers, share)?;
+                    let restored = operator.restore(&watermarks, parts, share);
+                    restored.map_err(|error| {
+                        error.at(format_args!(
+                            "cannot restore the {} from the checkpoint",
+                            node.name
+                        ))
+                    })?;
+                }
+                Machine::Operator(operator)
+            }
+        };
+        Ok((machine, watermarks))
+    }
+
+    fn node(&mut self, index: usize, node: &Node) -> Result<()> {
+        // All that can fail comes first: timely panics if an operator is begun and not built.
+        let (machine, watermarks) = self.machine(node)?;
+        let edges: Option<Vec<_>> =
+            (0..node.inputs.len()).map(|port| self.loose.remove(&(index, port))).collect();
+        let edges =
+            edges.ok_or_else(|| Error::invalid("a stream is used outside its own dataflow"))?;
+        let (mut builder, mut inlets) =
+            (OperatorBuilder::new(node.name.clone(), self.scope), Vec::new());
+        for (port, (input, edge)) in node.inputs.iter().zip(edges).enumerate() {
             inlets.push((Inlet::new(&mut builder, edge), input.lag));
             builder.set_notify_for(port, FrontierInterest::Always);
         }
         let outlets = self.outlets(&mut builder, Producer::Node(index));
-        let restores = shared.run.restore_every.is_some() && matches!(node.role, Role::Operator(_));
-        let build = move || -> Result<Box<dyn Operator>> {
-            let (node, written) = &shared.nodes[index];
-            match &node.role {
-                Role::Operator(build) => build(share),
-                Role::Sink(sink) => {
-                    let writer = Arc::clone(sink).writer(share.worker)?;
-                    Ok(Box::new(Writing::new(writer, Arc::clone(written))))
-                }
-            }
-        };
-        let (operator, after_turn) = (build()?, self.after_turn(builder.operator_info().address));
+        let (after_turn, local) =
+            (self.after_turn(builder.operator_info().address), Rc::clone(self.local));
         builder.build_reschedule(|capabilities| {
             let outlets = equip(outlets, &mut capabilities.into_iter());
-            let rebuild = restores.then(|| Box::new(build) as _);
-            let mut driver = Driver::new(operator, rebuild, share, inlets, outlets);
+            let (epoch, progress) = (Epoch::default(), Progress::Busy);
+            let mut driver = Driver {
+                local,
+                node: index,
+                machine,
+                inlets,
+                outlets,
+                watermarks,
+                epoch,
+                progress,
+            };
             move |frontiers| {
-                after_turn(driver.turn(frontiers));
-                !driver.is_over()
+                // An operator that has failed must not be called again.
+                if !driver.local.shared.is_halted() {
+                    after_turn(driver.turn(frontiers));
+                }
+                true
             }
         });
         Ok(())

@@ -1,56 +1,53 @@
 //! The one driver, which holds the capabilities for every operator.
 //!
 //! An operator's outputs stay at the least of its input frontiers, counting batches that it has not
-//! yet taken, and move only when it has done all the work that those frontiers allow.
+//! yet taken, and move only when it has done all the work that those frontiers allow. Sources pause
+//! between epochs, so when its frontiers reach the next one, its state is that of the checkpoint.
 
-use tidejoin_operators::{Batch, EventTime, Operator, Output, Part, Progress, Result, Share};
+use std::rc::Rc;
+
+use tidejoin_operators::{Batch, EventTime, Operator, Output, Progress, Result};
 use timely::progress::frontier::MutableAntichain;
 
+use crate::SinkWriter;
 use crate::edge::{self, Inlet, Outlet};
+use crate::execute::Local;
 use crate::timestamp::{Epoch, Floor, Timestamp};
 
 /// How many calls an operator gets before the others have their turn.
 const CALLS_PER_TURN: usize = 64;
 
-type Rebuild = Box<dyn Fn() -> Result<Box<dyn Operator>>>;
+/// What a node is on one worker.
+pub(crate) enum Machine {
+    Operator(Box<dyn Operator>),
+    /// It has no writer where it gets no rows.
+    Sink(Option<Box<dyn SinkWriter>>),
+}
 
 pub(crate) struct Driver {
-    operator: Box<dyn Operator>,
-    /// If set, each epoch ends with the operator's state being restored into a new one.
-    rebuild: Option<Rebuild>,
-    share: Share,
-    inlets: Vec<(Inlet, Option<i64>)>,
-    outlets: Vec<Outlet>,
-    watermarks: Vec<EventTime>,
-    epoch: Epoch,
-    progress: Progress,
+    pub local: Rc<Local>,
+    pub node: usize,
+    pub machine: Machine,
+    /// Each with the lag of its watermark.
+    pub inlets: Vec<(Inlet, Option<i64>)>,
+    pub outlets: Vec<Outlet>,
+    pub watermarks: Vec<EventTime>,
+    pub epoch: Epoch,
+    pub progress: Progress,
 }
 
 impl Driver {
-    /// `inlets` come with the lags of their watermarks.
-    pub fn new(
-        operator: Box<dyn Operator>,
-        rebuild: Option<Rebuild>,
-        share: Share,
-        inlets: Vec<(Inlet, Option<i64>)>,
-        outlets: Vec<Outlet>,
-    ) -> Self {
-        let (watermarks, epoch) = (vec![EventTime::START; inlets.len()], Epoch::default());
-        Self {
-            operator,
-            rebuild,
-            share,
-            inlets,
-            outlets,
-            watermarks,
-            epoch,
-            progress: Progress::Busy,
-        }
-    }
-
     /// Takes a turn. It is `Busy` if it wants another without waiting for anything.
     pub fn turn(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<Progress> {
         self.inlets.iter_mut().for_each(|(inlet, _)| inlet.receive());
+        let progress = self.call(frontiers)?;
+        if let Machine::Operator(operator) = &self.machine {
+            self.local.measure(self.node, &**operator);
+        }
+        Ok(progress)
+    }
+
+    fn call(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<Progress> {
         let mut out = Output::default();
         for _ in 0..CALLS_PER_TURN {
             if self.progress == Progress::Idle && !self.catch_up(frontiers)? {
@@ -59,48 +56,55 @@ impl Driver {
             if !self.outlets.iter_mut().all(Outlet::has_credit) {
                 return Ok(Progress::Idle);
             }
-            if self.progress == Progress::Busy {
-                self.progress = self.operator.work(&mut out)?;
-            } else if let Some((port, batch)) = self.next_batch() {
-                self.operator.push(port, batch, &mut out)?;
-                self.progress = Progress::Busy;
-            }
+            let next = if self.progress == Progress::Idle { self.next_batch() } else { None };
+            self.progress = match (&mut self.machine, next) {
+                (Machine::Operator(operator), None) => operator.work(&mut out)?,
+                (Machine::Operator(operator), Some((port, batch))) => {
+                    operator.push(port, batch, &mut out)?;
+                    Progress::Busy
+                }
+                (Machine::Sink(Some(writer)), Some((_, batch))) => {
+                    self.local.count_written(self.node, batch.count());
+                    writer.write(batch)?;
+                    if writer.is_full() {
+                        self.local.ask_for_checkpoint();
+                    }
+                    Progress::Idle
+                }
+                (Machine::Sink(_), _) => Progress::Idle,
+            };
             out.drain().try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch))?;
         }
         Ok(Progress::Busy)
     }
 
-    /// Whether its inputs have closed and all its work is done.
-    pub fn is_over(&self) -> bool {
-        self.epoch == Floor::CLOSED.epoch
-    }
-
     /// Passes the frontiers on, to the operator or else beyond it. Says whether there is work.
     fn catch_up(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<bool> {
-        let mut least = Floor::CLOSED;
+        let (mut least, mut has_moved) = (Floor::CLOSED, false);
         for (port, ((inlet, lag), frontier)) in self.inlets.iter().zip(frontiers).enumerate() {
             let floor =
                 Floor::of(&*frontier.frontier()).meet(inlet.waiting().unwrap_or(Floor::CLOSED));
             least = least.meet(floor);
             let ended = if floor.time == EventTime::END { floor.time } else { EventTime::START };
             let watermark = lag.map_or(ended, |lag| floor.time.trailing(lag));
-            if std::mem::replace(&mut self.watermarks[port], watermark) != watermark {
-                self.progress = Progress::Busy;
+            // After a restore the frontiers start over, and the watermarks must not.
+            if watermark > self.watermarks[port] {
+                (self.watermarks[port], has_moved) = (watermark, true);
             }
         }
-        if self.progress == Progress::Busy {
-            self.operator.advance(&self.watermarks);
-            return Ok(true);
+        if let Machine::Operator(operator) = &mut self.machine {
+            if has_moved {
+                operator.advance(&self.watermarks);
+                self.progress = Progress::Busy;
+                return Ok(true);
+            }
+            least.time = least.time.min(operator.hold());
         }
-        if std::mem::replace(&mut self.epoch, least.epoch) < least.epoch
-            && least.time < EventTime::END
-        {
-            self.end_epoch()?;
+        if std::mem::replace(&mut self.epoch, least.epoch) < least.epoch {
+            self.local.end_epoch(self.node, &mut self.machine, &self.watermarks)?;
         }
-        least.time = least.time.min(self.operator.hold());
         self.outlets.iter_mut().for_each(|outlet| outlet.advance(least));
-        let has_batches = self.inlets.iter().any(|(inlet, _)| inlet.waiting().is_some());
-        Ok(has_batches || self.progress == Progress::Busy)
+        Ok(self.inlets.iter().any(|(inlet, _)| inlet.waiting().is_some()))
     }
 
     /// The next batch of the input that is furthest behind.
@@ -109,19 +113,5 @@ impl Driver {
         let (_, port) =
             waiting.filter_map(|(port, (inlet, _))| Some((inlet.waiting()?.time, port))).min()?;
         Some((port, self.inlets[port].0.take()?))
-    }
-
-    fn end_epoch(&mut self) -> Result<()> {
-        let Some(rebuild) = &self.rebuild else {
-            return Ok(());
-        };
-        let stored = |Part { slot, rows }| {
-            Ok(Part { slot, rows: Batch::encoded(rows.count(), rows.encode()?) })
-        };
-        let parts = self.operator.snapshot()?.into_iter().map(stored).collect::<Result<_>>()?;
-        self.operator = rebuild()?;
-        self.operator.restore(&self.watermarks, parts, self.share)?;
-        self.progress = Progress::Busy;
-        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::rc::Rc;
 
-use tidejoin_operators::{Batch, Result, Share};
+use tidejoin_operators::{Batch, EventTime, Result, Share};
 use timely::bytes::arc::Bytes;
 use timely::communication::{Pull, Push};
 use timely::dataflow::channels::pact::{DistributorPact, ParallelizationContract, Pipeline};
@@ -18,8 +18,10 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::{Scope, Stream};
 use timely::{Accountable, Bincode};
 
-use crate::Route;
+use crate::cluster::Shape;
+use crate::coordinate::Job;
 use crate::timestamp::{Floor, Timestamp};
+use crate::{Input, Route};
 
 /// How many batches may be on their way to one worker.
 const CREDITS: usize = 4;
@@ -87,9 +89,11 @@ pub(crate) struct Outlet {
     pub port: usize,
     route: Route,
     share: Share,
+    shape: Shape,
+    /// Whether rows go as bytes even to the threads of this process.
     serialize: bool,
     output: Output<Timestamp, Parcel>,
-    /// Set once the operator is built, and dropped when it closes.
+    /// Set once the operator is built.
     pub capability: Option<Capability<Timestamp>>,
     in_flight: Vec<usize>,
     credits: Box<dyn Pull<Credit>>,
@@ -106,17 +110,32 @@ impl Outlet {
     pub fn new<'scope>(
         scope: Scope<'scope, Timestamp>,
         builder: &mut OperatorBuilder<'scope, Timestamp>,
-        port: usize,
-        route: Route,
-        serialize: bool,
+        input: &Input,
+        job: &Job,
     ) -> (Self, Loose<'scope>) {
+        let (port, shape) = (input.stream.port, job.shape);
+        let route = if input.route == Route::Central && shape.processes == 1 {
+            Route::Local
+        } else {
+            input.route
+        };
         let (output, stream) = builder.new_output();
         let (worker, address) = (scope.worker(), Rc::clone(&builder.operator_info().address));
         let (senders, credits) = worker.allocate(worker.new_identifier(), address);
         let share = Share { worker: scope.index(), workers: scope.peers() };
-        let (serialize, in_flight) = (serialize && route != Route::Local, vec![0; share.workers]);
-        let outlet =
-            Self { port, route, share, serialize, output, capability: None, in_flight, credits };
+        let (serialize, in_flight) =
+            (job.run.serialize && route != Route::Local, vec![0; share.workers]);
+        let outlet = Self {
+            port,
+            route,
+            share,
+            shape,
+            serialize,
+            output,
+            capability: None,
+            in_flight,
+            credits,
+        };
         (outlet, Loose { route, stream, credits: senders })
     }
 
@@ -133,6 +152,7 @@ impl Outlet {
         };
         let shares = match self.route {
             Route::Local => vec![(self.share.worker, batch)],
+            Route::Central => vec![(self.share.worker % self.shape.threads, batch)],
             Route::ByKey => batch.exchange(self.share)?,
             Route::Broadcast => {
                 std::iter::repeat_n(batch, self.share.workers).enumerate().collect()
@@ -141,8 +161,11 @@ impl Outlet {
         let mut session = self.output.activate();
         for (to, batch) in shares {
             let (from, count) = (self.share.worker, batch.count());
-            let (bytes, batch) =
-                if self.serialize { (batch.to_wire()?, None) } else { (Vec::new(), Some(batch)) };
+            let (bytes, batch) = if self.serialize || !self.shape.has(to) {
+                (batch.to_wire()?, None)
+            } else {
+                (Vec::new(), Some(batch))
+            };
             session.give(capability, &mut Parcel { from, to, count, batch, bytes });
             self.in_flight[to] += 1;
         }
@@ -151,10 +174,9 @@ impl Outlet {
 
     /// Promises that nothing more will be sent below `floor`.
     pub fn advance(&mut self, floor: Floor) {
-        if floor == Floor::CLOSED {
-            self.capability = None;
-        } else if let Some(capability) = &mut self.capability {
-            capability.downgrade(&floor.timestamp());
+        if let Some(capability) = &mut self.capability {
+            let time = floor.time.max(EventTime(capability.time().inner));
+            capability.downgrade(&Floor { time, ..floor }.timestamp());
         }
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use tidejoin_operators::{Batch, Operator, Output, Result, Share, Stateless};
 
-use crate::{JoinCounters, Partition, Sink, Source};
+use crate::source::Constant;
+use crate::{Connector, Fingerprint, JoinCounters, Sink, Source};
 
 /// An output port of a source or an operator. Any number of inputs may read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub enum Route {
     ByKey,
     /// All of them.
     Broadcast,
+    /// One in process 0.
+    Central,
 }
 
 /// An input port of an operator.
@@ -74,19 +77,27 @@ pub struct SourceStreams {
 type Factory = Box<dyn Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync>;
 
 pub(crate) enum Role {
-    Operator(Factory),
-    Sink(Arc<dyn Sink>),
+    /// With its number among those whose state goes into checkpoints.
+    Operator(Option<usize>, Factory),
+    /// With its number among the sinks.
+    Sink(usize, Arc<dyn Sink>),
 }
 
 pub(crate) struct Node {
     pub name: String,
     pub inputs: Vec<Input>,
     pub role: Role,
+    /// Whether all its rows come from sources that each start reads afresh.
+    is_afresh: bool,
 }
 
 /// Sources, operators and sinks, each added after those that it reads.
 #[derive(Default)]
 pub struct Graph {
+    /// What the job means.
+    pub fingerprint: Fingerprint,
+    /// The size of all state at which the inputs that lead are paused.
+    pub max_state_bytes: Option<usize>,
     pub(crate) sources: Vec<Source>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) joins: Vec<(String, Arc<JoinCounters>)>,
@@ -100,16 +111,22 @@ impl Graph {
         SourceStreams { accepted, late: accepted.sibling(1), rejected: accepted.sibling(2) }
     }
 
-    /// Adds a static source of one batch, which is left out of the counts.
-    pub fn constant(&mut self, batch: Batch) -> Stream {
-        let partitions = vec![crate::source::constant(batch)];
-        self.source(Source { name: String::new(), partitions, max_late_fraction: None }).accepted
+    /// Adds a static source of one batch or none, which is left out of the counts.
+    pub fn constant(&mut self, batch: Option<Batch>, is_read_afresh: bool) -> Stream {
+        let source = Source::new("", Arc::new(Constant(batch.into())), None);
+        self.source(Source { is_read_afresh, ..source }).accepted
     }
 
-    /// Gives a source its partitions, for a caller that learns only from the consumers how to read.
-    pub fn set_partitions(&mut self, source: SourceStreams, partitions: Vec<Partition>) {
+    /// Stands in until [`connect`](Self::connect), for a caller that learns only from the consumers
+    /// what to read.
+    pub fn unconnected() -> Arc<dyn Connector> {
+        Arc::new(Constant(None.into()))
+    }
+
+    /// Gives a source its connector.
+    pub fn connect(&mut self, source: SourceStreams, connector: Arc<dyn Connector>) {
         if let Producer::Source(index) = source.accepted.producer {
-            self.sources[index].partitions = partitions;
+            self.sources[index].connector = connector;
         }
     }
 
@@ -120,17 +137,40 @@ impl Graph {
         counters
     }
 
+    fn is_afresh(&self, input: &Input) -> bool {
+        match input.stream.producer {
+            Producer::Source(index) => {
+                self.sources.get(index).is_some_and(|source| source.is_read_afresh)
+            }
+            Producer::Node(index) => self.nodes.get(index).is_some_and(|node| node.is_afresh),
+        }
+    }
+
+    fn add(&mut self, name: String, mut inputs: Vec<Input>, role: Role) -> Stream {
+        if inputs.is_empty() {
+            // Epochs reach a node through its inputs.
+            inputs.push(self.constant(None, false).local());
+        }
+        let is_afresh = inputs.iter().all(|input| self.is_afresh(input));
+        self.nodes.push(Node { name, inputs, role, is_afresh });
+        Stream { producer: Producer::Node(self.nodes.len() - 1), port: 0 }
+    }
+
     /// Adds an operator and returns its output port 0. The frontier of its outputs is the least of
-    /// its inputs'.
+    /// its inputs'. A checkpoint knows these operators by the order in which they are added.
     pub fn operator(
         &mut self,
         name: impl Into<String>,
         inputs: Vec<Input>,
         build: impl Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
     ) -> Stream {
-        let role = Role::Operator(Box::new(build));
-        self.nodes.push(Node { name: name.into(), inputs, role });
-        Stream { producer: Producer::Node(self.nodes.len() - 1), port: 0 }
+        let number = self
+            .nodes
+            .iter()
+            .filter(|node| matches!(node.role, Role::Operator(Some(_), _)))
+            .count();
+        let is_stored = !inputs.iter().any(|input| self.is_afresh(input));
+        self.add(name.into(), inputs, Role::Operator(is_stored.then_some(number), Box::new(build)))
     }
 
     /// Adds an operator that is a function of each batch of `streams`, on the worker that has it.
@@ -142,10 +182,11 @@ impl Graph {
     ) -> Stream {
         let (inputs, apply) =
             (streams.iter().map(|stream| stream.local()).collect(), Arc::new(apply));
-        self.operator(name, inputs, move |_| {
+        let build: Factory = Box::new(move |_| {
             let apply = Arc::clone(&apply);
             Ok(Box::new(Stateless(move |batch, out: &mut Output| apply(batch, out))))
-        })
+        });
+        self.add(name.into(), inputs, Role::Operator(None, build))
     }
 
     /// Adds an operator that passes on the batches of all of `streams`.
@@ -158,7 +199,33 @@ impl Graph {
 
     /// Adds a sink that takes the rows of all of `streams`.
     pub fn sink(&mut self, name: impl Into<String>, streams: &[Stream], sink: Arc<dyn Sink>) {
-        let inputs = streams.iter().map(|stream| stream.local()).collect();
-        self.nodes.push(Node { name: name.into(), inputs, role: Role::Sink(sink) });
+        let route = if sink.is_central() { Route::Central } else { Route::Local };
+        let inputs = streams.iter().map(|stream| Input { route, ..stream.local() }).collect();
+        self.add(name.into(), inputs, Role::Sink(self.sinks().count(), sink));
+    }
+
+    /// Makes the fingerprint from the names of the sources, the operators with state and the sinks.
+    pub fn describe_by_names(&mut self) {
+        for (number, source) in (1..).zip(&self.sources) {
+            self.fingerprint.add(format!("source {number}"), &source.name);
+        }
+        for node in &self.nodes {
+            match node.role {
+                Role::Operator(Some(number), _) => {
+                    self.fingerprint.add(format!("step {}", number + 1), &node.name)
+                }
+                Role::Sink(number, _) => {
+                    self.fingerprint.add(format!("sink {}", number + 1), &node.name)
+                }
+                Role::Operator(None, _) => {}
+            }
+        }
+    }
+
+    pub(crate) fn sinks(&self) -> impl Iterator<Item = (&str, &dyn Sink)> {
+        self.nodes.iter().filter_map(|node| match &node.role {
+            Role::Sink(_, sink) => Some((node.name.as_str(), &**sink)),
+            Role::Operator(..) => None,
+        })
     }
 }

@@ -1,23 +1,37 @@
-//! Runs a [`Graph`] of sources, operators and sinks on timely dataflow.
+//! Runs a [`Graph`] of sources, operators and sinks on timely dataflow, with checkpoints, in one
+//! process or in several.
 //!
 //! The timestamp is (epoch, event time), and the least event time in a frontier is the watermark.
 //! This is the only crate that sees timely. It is internal to tidejoin and has no stable API.
 
 mod assembly;
+mod checkpoint;
+mod cluster;
+mod coordinate;
 mod driver;
+mod duration;
 mod edge;
 mod execute;
 mod graph;
 mod options;
 mod shared_windows;
+mod signals;
 mod sink;
 mod source;
 mod stats;
 mod timestamp;
 
+pub use checkpoint::Fingerprint;
+pub use cluster::is_child;
+pub use duration::{format_duration, parse_duration};
 pub use graph::{Graph, Input, Route, SourceStreams, Stream};
-pub use options::{Options, Run};
+pub use options::{AtEnd, Options, Run};
 pub use shared_windows::SharedWindows;
-pub use sink::{Sink, SinkWriter};
-pub use source::{Next, Offset, Partition, PartitionReader, ReadAhead, Records, Sorted, Source};
-pub use stats::{JoinCounters, JoinStats, Lateness, SinkStats, SourceStats, Stats};
+pub use sink::{Opening, Receipt, Seal, Sink, SinkWriter};
+pub use source::{
+    Connector, Cursor, Next, Offset, Partition, PartitionReader, ReadAhead, Records, Sorted,
+    Source, Start, wall_time,
+};
+pub use stats::{
+    CheckpointStats, JoinCounters, JoinStats, Lateness, SinkStats, SourceStats, Stats,
+};

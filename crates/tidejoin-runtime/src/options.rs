@@ -1,8 +1,11 @@
 //! How to run a graph.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use crate::execute::MAX_WORKERS;
+use tidejoin_operators::{Error, Result};
+
+use crate::parse_duration;
 
 /// How to run a job or a flow. Flatten it into a clap parser to give a program these flags.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -10,12 +13,46 @@ use crate::execute::MAX_WORKERS;
 #[command(about = None, long_about = None)]
 #[non_exhaustive]
 pub struct Options {
-    /// The number of threads, from 1 to 256; by default one for each core
-    #[arg(long, value_name = "N", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=MAX_WORKERS as u64))]
+    /// The number of threads in each process, from 1 to 256; by default one for each core
+    #[arg(long, value_name = "N")]
     pub workers: Option<usize>,
+    /// Run as a cluster of this many processes on this machine
+    #[arg(long, value_name = "N")]
+    pub processes: Option<usize>,
+    /// Be one process of the cluster that this file describes
+    #[arg(long, value_name = "FILE")]
+    pub cluster: Option<PathBuf>,
+    /// Which of the cluster's hosts this is, counted from 0
+    #[arg(long, value_name = "I")]
+    pub process: Option<usize>,
+    /// Keep checkpoints in this directory or under this s3:// URL, and resume from them
+    #[arg(long, value_name = "DIR|URL")]
+    pub state: Option<String>,
+    /// The time from one checkpoint to the next; 10s by default
+    #[arg(long, value_name = "D", value_parser = interval)]
+    pub checkpoint_interval: Option<Duration>,
+    /// What to do when the input runs out
+    #[arg(long, value_name = "WHAT", default_value = "flush")]
+    pub at_end: AtEnd,
     /// Write the final counts to this file, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
+}
+
+/// What a run does when its input runs out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum AtEnd {
+    /// Let out every row that waits for a watermark, and finish the job
+    #[default]
+    Flush,
+    /// Keep those rows in a checkpoint, for a later run with more input
+    Suspend,
+}
+
+fn interval(text: &str) -> Result<Duration> {
+    let nanos = u64::try_from(parse_duration(text)?).ok().filter(|nanos| *nanos > 0);
+    nanos.map(Duration::from_nanos).ok_or_else(|| Error::invalid("it must be above zero"))
 }
 
 impl Options {
@@ -24,6 +61,12 @@ impl Options {
     pub fn with_workers(self, workers: usize) -> Self {
         Self { workers: Some(workers), ..self }
     }
+
+    /// The same options, with checkpoints in this directory or under this `s3://` URL.
+    #[must_use]
+    pub fn with_state(self, state: impl Into<String>) -> Self {
+        Self { state: Some(state.into()), ..self }
+    }
 }
 
 /// The options of a run, and the ways in which a test can make it harder.
@@ -31,11 +74,14 @@ impl Options {
 pub struct Run {
     /// What the user chose.
     pub options: Options,
+    /// Whether SIGINT and SIGTERM stop it cleanly even if it keeps no checkpoints.
+    pub takes_signals: bool,
     /// Exchange rows as bytes, as if each worker were a process.
     pub serialize: bool,
-    /// End an epoch after this many reads, and there replace each operator by a new one that is
-    /// restored from its snapshot.
-    pub restore_every: Option<u64>,
+    /// Stop as for a signal, once this many batches of streams have been read.
+    pub stop_after: Option<u64>,
+    /// Fail in place of the step of the commit protocol with this number.
+    pub crash_at: Option<u64>,
     /// Read in small batches: about this many bytes of text, or this many items.
     pub batch_size: Option<usize>,
 }
@@ -51,9 +97,7 @@ impl Run {
         Self::new(Options::default().with_workers(workers))
     }
 
-    pub(crate) fn workers(&self) -> usize {
-        self.options.workers.unwrap_or_else(|| {
-            std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS)
-        })
+    pub(crate) fn checkpoint_interval(&self) -> Duration {
+        self.options.checkpoint_interval.unwrap_or(Duration::from_secs(10))
     }
 }

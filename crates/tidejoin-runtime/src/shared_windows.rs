@@ -91,15 +91,6 @@ impl<V: 'static> SharedWindows<V> {
         })
     }
 
-    /// Forgets all windows, before a restore.
-    pub fn clear(&mut self) {
-        let old = std::mem::replace(self, Self::new(self.consumers.len()));
-        old.consumers
-            .iter()
-            .enumerate()
-            .for_each(|(consumer, (_, from))| self.release(consumer, *from));
-    }
-
     /// Adds windows that have become final since those before, in order.
     pub fn publish(&mut self, views: Vec<(Window, V)>) {
         let Some(upper) = views.iter().map(|(window, _)| tick(window.last()) + 2).max() else {

@@ -1,18 +1,55 @@
 //! Where rows leave the dataflow.
+//!
+//! A sink that commits holds each epoch's rows back. Its writers seal them and give a receipt, which
+//! goes into the checkpoint. Once that is committed, the sink publishes what the receipts name, and
+//! after a crash it gets the same receipts again.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use tidejoin_operators::{Batch, EventTime, Operator, Output, Part, Progress, Result, Share};
+use tidejoin_operators::{Batch, Result};
 
-/// A destination that all workers write to.
+/// What a sink needs to publish the rows that one writer took in one epoch.
+pub type Receipt = Vec<u8>;
+
+/// Makes an epoch's rows durable, away from the workers.
+pub type Seal = Box<dyn FnOnce() -> Result<Option<Receipt>> + Send>;
+
+/// What a sink is told when a run starts or resumes.
+pub struct Opening<'a> {
+    /// Tells this job from any other, and sorts it after earlier ones. A restart keeps it.
+    pub job: &'a str,
+    /// It grows with each restart.
+    pub generation: u64,
+    /// Whether there are checkpoints.
+    pub is_durable: bool,
+    /// The number of the checkpoint that the run resumes from, or 0.
+    pub checkpoint: u64,
+    /// That checkpoint's receipts, from all workers. Any of them may be published already.
+    pub receipts: Vec<Receipt>,
+}
+
+/// A destination that workers write to.
 pub trait Sink: Send + Sync {
+    /// Whether it exists only in process 0, to which the rows are then sent.
+    fn is_central(&self) -> bool {
+        false
+    }
+
+    /// Gets ready for writers, and finishes the publishing that a crash cut short.
+    fn open(&self, _opening: &Opening<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// The writer of one worker.
     fn writer(self: Arc<Self>, worker: usize) -> Result<Box<dyn SinkWriter>>;
 
-    /// Makes the output visible. It is called once every writer has finished, and only if the job
-    /// succeeded.
-    fn commit(&self) -> Result<()> {
+    /// Makes visible what this process's writers sealed for a checkpoint.
+    fn publish(&self, _checkpoint: u64, _receipts: &[Receipt]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Ends the output. It is not called if the run fails.
+    fn close(&self) -> Result<()> {
         Ok(())
     }
 }
@@ -22,46 +59,13 @@ pub trait SinkWriter {
     /// Writes a batch.
     fn write(&mut self, batch: Batch) -> Result<()>;
 
-    /// Hands over whatever is buffered. No more batches will come.
-    fn finish(self: Box<Self>) -> Result<()> {
-        Ok(())
-    }
-}
-
-pub(crate) struct Writing {
-    writer: Option<Box<dyn SinkWriter>>,
-    written: Arc<AtomicU64>,
-    has_ended: bool,
-}
-
-impl Writing {
-    pub fn new(writer: Box<dyn SinkWriter>, written: Arc<AtomicU64>) -> Self {
-        Self { writer: Some(writer), written, has_ended: false }
-    }
-}
-
-impl Operator for Writing {
-    fn push(&mut self, _port: usize, batch: Batch, _out: &mut Output) -> Result<()> {
-        self.written.fetch_add(batch.count() as u64, Ordering::Relaxed);
-        self.writer.as_mut().map_or(Ok(()), |writer| writer.write(batch))
+    /// Whether it holds so much that reading should wait for a checkpoint.
+    fn is_full(&self) -> bool {
+        false
     }
 
-    fn advance(&mut self, watermarks: &[EventTime]) {
-        self.has_ended = watermarks.iter().all(|watermark| *watermark == EventTime::END);
-    }
-
-    fn work(&mut self, _out: &mut Output) -> Result<Progress> {
-        if let Some(writer) = self.writer.take_if(|_| self.has_ended) {
-            writer.finish()?;
-        }
-        Ok(Progress::Idle)
-    }
-
-    fn snapshot(&mut self) -> Result<Vec<Part>> {
-        Ok(Vec::new())
-    }
-
-    fn restore(&mut self, _: &[EventTime], _: Vec<Part>, _: Share) -> Result<()> {
-        Ok(())
+    /// Ends an epoch. The whole job waits for this call, but not for the seal.
+    fn seal(&mut self) -> Result<Option<Seal>> {
+        Ok(None)
     }
 }

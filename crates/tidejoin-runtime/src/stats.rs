@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use tidejoin_operators::{Error, EventTime};
 
 /// The counts of a whole job. As JSON, the sources and the sinks are maps by name.
@@ -18,6 +18,11 @@ pub struct Stats {
     /// Each sink's name and counts.
     #[serde(serialize_with = "by_name")]
     pub sinks: Vec<(String, SinkStats)>,
+    /// Whether the input has ended and all rows have come out. Not so after a stop or a suspension.
+    #[serde(rename = "finished")]
+    pub has_finished: bool,
+    /// The checkpoints so far.
+    pub checkpoints: CheckpointStats,
 }
 
 impl Stats {
@@ -83,9 +88,12 @@ impl JoinCounters {
         self.0[1].fetch_add(unmatched as u64, Ordering::Relaxed);
     }
 
-    pub(crate) fn read(&self, name: &str) -> JoinStats {
-        let [matched, unmatched] = self.0.each_ref().map(|count| count.load(Ordering::Relaxed));
-        JoinStats { name: name.to_owned(), matched, unmatched }
+    pub(crate) fn read(&self) -> [u64; 2] {
+        self.0.each_ref().map(|count| count.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn reset(&self) {
+        self.0.iter().for_each(|count| count.store(0, Ordering::Relaxed));
     }
 }
 
@@ -95,4 +103,71 @@ impl JoinCounters {
 pub struct SinkStats {
     /// Rows written.
     pub written: u64,
+}
+
+/// The checkpoints of a job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CheckpointStats {
+    /// How many it has taken.
+    pub taken: u64,
+    /// The longest that reading has paused for one, in nanoseconds. The last of a run is left out.
+    pub longest_pause_ns: u64,
+}
+
+/// The counts of a source, as they are stored.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct SourceTally {
+    read: u64,
+    late: u64,
+    rejected: u64,
+    latest: Option<(u64, String, EventTime)>,
+}
+
+impl From<SourceStats> for SourceTally {
+    fn from(SourceStats { read, late, rejected, latest }: SourceStats) -> Self {
+        Self {
+            read,
+            late,
+            rejected,
+            latest: latest.map(|row| (row.delay_needed, row.set_by, row.set_at)),
+        }
+    }
+}
+
+impl From<SourceTally> for SourceStats {
+    fn from(SourceTally { read, late, rejected, latest }: SourceTally) -> Self {
+        let latest =
+            latest.map(|(delay_needed, set_by, set_at)| Lateness { delay_needed, set_by, set_at });
+        Self { read, late, rejected, latest }
+    }
+}
+
+/// Counts without their names, which add up over processes and restarts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub sources: Vec<SourceTally>,
+    /// The matched and the unmatched rows of each.
+    pub joins: Vec<[u64; 2]>,
+    pub sinks: Vec<u64>,
+    pub checkpoints: CheckpointStats,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Self) {
+        fn add<T: Default>(all: &mut Vec<T>, more: &[T], add: impl Fn(&mut T, &T)) {
+            all.resize_with(all.len().max(more.len()), T::default);
+            all.iter_mut().zip(more).for_each(|(own, more)| add(own, more));
+        }
+        add(&mut self.sources, &other.sources, |own, more| {
+            own.read += more.read;
+            own.late += more.late;
+            own.rejected += more.rejected;
+            own.latest = own.latest.take().max(more.latest.clone());
+        });
+        add(&mut self.joins, &other.joins, |own, more| *own = [own[0] + more[0], own[1] + more[1]]);
+        add(&mut self.sinks, &other.sinks, |own, more| *own += more);
+        let longest = &mut self.checkpoints.longest_pause_ns;
+        *longest = other.checkpoints.longest_pause_ns.max(*longest);
+    }
 }

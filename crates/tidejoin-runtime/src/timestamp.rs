@@ -20,7 +20,7 @@ pub(crate) struct Floor {
 }
 
 impl Floor {
-    /// The floor of no timestamps: nothing more will come, in any epoch.
+    /// The floor of no timestamps.
     pub const CLOSED: Self = Self { epoch: Epoch(u64::MAX), time: EventTime::END };
 
     pub fn of<'a>(timestamps: impl IntoIterator<Item = &'a Timestamp>) -> Self {

@@ -12,8 +12,8 @@ use tidejoin_operators::{
     Batch, Error, EventTime, Keyed, Keys, Output, Range, Result, Side, Stateless,
 };
 use tidejoin_runtime::{
-    Graph, Next, Offset, Partition, PartitionReader, Records, Run, Sink, SinkWriter, Sorted,
-    Source, Stream,
+    Connector, Cursor, Graph, Next, Offset, Partition, PartitionReader, Records, Run, Sink,
+    SinkWriter, Sorted, Source, Start, Stream,
 };
 
 /// An id, a key and a time.
@@ -46,11 +46,13 @@ impl Records for Events {
     }
 }
 
-struct Reader<F>(VecDeque<Vec<Event>>, F);
+type OnRead = Arc<dyn Fn(&[Event]) + Send + Sync>;
 
-impl<F: FnMut(&[Event]) + Send> PartitionReader for Reader<F> {
-    fn offset(&self) -> Offset {
-        Offset(self.0.front().map_or(u64::MAX, |events| events[0].0.into()))
+struct Reader(VecDeque<Vec<Event>>, OnRead);
+
+impl PartitionReader for Reader {
+    fn cursor(&self) -> Cursor {
+        Cursor::at(self.0.len() as u64)
     }
 
     fn next_with_timeout(&mut self, _: Instant, _: Duration) -> Result<Next> {
@@ -62,24 +64,43 @@ impl<F: FnMut(&[Event]) + Send> PartitionReader for Reader<F> {
     }
 }
 
+/// Batches of events, what to call as each is read, and whether they need a thread.
+#[derive(Clone)]
+struct Given {
+    batches: VecDeque<Vec<Event>>,
+    on_read: OnRead,
+    is_live: bool,
+}
+
 fn partition(
     events: &[Event],
     batch: usize,
-    delay: i64,
-    on_read: impl FnMut(&[Event]) + Send + 'static,
-) -> Partition {
-    let reader = Reader(events.chunks(batch).map(<[_]>::to_vec).collect(), on_read);
-    let first_time = events.first().map(|event| EventTime(event.2));
-    Partition {
-        delay: Some(delay),
-        first_time,
+    on_read: impl Fn(&[Event]) + Send + Sync + 'static,
+) -> Given {
+    Given {
+        batches: events.chunks(batch).map(<[_]>::to_vec).collect(),
+        on_read: Arc::new(on_read),
         is_live: false,
-        open: Box::new(|| Ok(Box::new(reader))),
     }
 }
 
-fn source(graph: &mut Graph, partitions: Vec<Partition>) -> Stream {
-    graph.source(Source { name: "events".into(), partitions, max_late_fraction: None }).accepted
+struct Partitions(Vec<Given>);
+
+impl Connector for Partitions {
+    fn list(&self) -> Result<Vec<String>> {
+        Ok((0..self.0.len()).map(|index| index.to_string()).collect())
+    }
+
+    fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
+        let Given { mut batches, on_read, is_live } = self.0[rank as usize].clone();
+        let first_time = batches.front().map(|events| EventTime(events[0].2));
+        batches.drain(..start.cursor().map_or(0, |left| batches.len() - left.offset.0 as usize));
+        Ok(Partition { first_time, is_live, ..Partition::new(id, || Ok(Reader(batches, on_read))) })
+    }
+}
+
+fn source(graph: &mut Graph, partitions: Vec<Given>, delay: i64) -> Stream {
+    graph.source(Source::new("events", Arc::new(Partitions(partitions)), Some(delay))).accepted
 }
 
 struct Call<F>(F);
@@ -145,7 +166,7 @@ fn nested_loop(sides: &[Vec<Event>; 2], kind: Kind, min: i64, max: i64) -> Vec<P
 fn the_join_equals_a_nested_loop_on_the_rows_that_were_not_late() {
     for seed in 0..120 {
         let mut rng = Rng::with_seed(seed);
-        let (mut graph, mut accepted, mut ids) = (Graph::default(), [vec![], vec![]], 0..);
+        let (mut accepted, mut ids) = ([vec![], vec![]], 0..);
         let (delay, batch, mut late) = (rng.i64(0..6), rng.usize(1..40), 0);
         let sides = Side::BOTH.map(|side| {
             let partitions = (0..rng.u8(..4)).map(|_| {
@@ -158,22 +179,30 @@ fn the_join_equals_a_nested_loop_on_the_rows_that_were_not_late() {
                         false => accepted[side].push(*event),
                     }
                 }
-                Partition { is_live: rng.u8(..4) == 0, ..partition(&events, batch, delay, |_| {}) }
+                Given { is_live: rng.u8(..4) == 0, ..partition(&events, batch, |_| {}) }
             });
-            source(&mut graph, partitions.collect())
+            partitions.collect::<Vec<_>>()
         });
         let kind = [Kind::Inner, Kind::Left, Kind::Right, Kind::Full][seed as usize % 4];
         let (min, width) = (rng.i64(-9..5), rng.i64(0..9));
-        let joined = join(&mut graph, sides, kind, Range::new(min, min + width));
-        let output = Arc::new(Mutex::new(Vec::<Pair>::new()));
-        let rows = Arc::clone(&output);
-        let collect =
-            move |batch: Batch| batch.into_rows().map(|mut pairs| rows.lock().append(&mut pairs));
-        graph.sink("pairs", &[joined], Arc::new(Call(collect)));
-        let restore_every = rng.bool().then(|| rng.u64(1..6));
-        let stats = graph
-            .run(&Run { serialize: rng.bool(), restore_every, ..Run::on(rng.usize(1..5)) })
-            .unwrap();
+        let (output, state) =
+            (Arc::new(Mutex::new(Vec::<Pair>::new())), tempfile::tempdir().unwrap());
+        let stop_after = (seed % 3 == 0).then(|| rng.u64(60..200) / batch as u64 + 1);
+        let stats = loop {
+            let (mut graph, rows) = (Graph::default(), Arc::clone(&output));
+            let sides = sides.clone().map(|partitions| source(&mut graph, partitions, delay));
+            let joined = join(&mut graph, sides, kind, Range::new(min, min + width));
+            let collect = move |batch: Batch| {
+                batch.into_rows().map(|mut pairs| rows.lock().append(&mut pairs))
+            };
+            graph.sink("pairs", &[joined], Arc::new(Call(collect)));
+            let mut run = Run { serialize: rng.bool(), stop_after, ..Run::on(rng.usize(1..5)) };
+            run.options.state = stop_after.map(|_| state.path().display().to_string());
+            let stats = graph.run(&run).unwrap();
+            if stats.has_finished {
+                break stats;
+            }
+        };
         output.lock().sort_unstable();
         assert_eq!(*output.lock(), nested_loop(&accepted, kind, min, min + width), "seed {seed}");
         assert_eq!(
@@ -196,13 +225,14 @@ fn no_source_runs_far_ahead_and_a_file_is_opened_in_its_turn() {
         let at = Arc::clone(&slow_at);
         source(
             &mut graph,
-            vec![partition(&ticks(0..2_000), 1, 0, move |events| {
+            vec![partition(&ticks(0..2_000), 1, move |events| {
                 at.store(events[0].2, Ordering::SeqCst)
             })],
+            0,
         );
         let files = [0..1_000, 1_000..2_000].map(|times| {
             let (at, start) = (Arc::clone(&slow_at), times.start);
-            partition(&ticks(times), 20, 0, move |events| {
+            partition(&ticks(times), 20, move |events| {
                 let allowed = if events[0].2 == start { 0 } else { 120 };
                 assert!(
                     events[0].2 <= at.load(Ordering::SeqCst) + allowed,
@@ -211,7 +241,7 @@ fn no_source_runs_far_ahead_and_a_file_is_opened_in_its_turn() {
                 );
             })
         });
-        source(&mut graph, files.into());
+        source(&mut graph, files.into(), 0);
         let stats = graph.run(&Run::on(workers)).unwrap();
         assert_eq!(stats.sources[1].1.read, 2_000);
     }
@@ -223,7 +253,7 @@ fn a_slow_sink_holds_back_the_reader() {
     let seen = Arc::clone(&written);
     let on_read =
         move |events: &[Event]| assert!(events[0].0 as usize <= seen.load(Ordering::SeqCst) + 60);
-    let left = source(&mut graph, vec![partition(&ticks(0..400), 1, 0, on_read)]);
+    let left = source(&mut graph, vec![partition(&ticks(0..400), 1, on_read)], 0);
     let keyed = keyed(&mut graph, left);
     let exchanged = graph.operator("exchange", vec![keyed.by_key(Some(0))], |_| {
         Ok(Box::new(Stateless(|batch, out: &mut Output| {
@@ -245,7 +275,7 @@ fn the_worst_late_row_is_explained() {
     let mut graph = Graph::default();
     let events =
         [(0, 0, 10), (1, 0, 50), (2, 0, 48), (3, 0, 47), (4, 0, 20), (5, 0, 60), (6, 0, 55)];
-    source(&mut graph, vec![partition(&events, 2, 2, |_| {})]);
+    source(&mut graph, vec![partition(&events, 2, |_| {})], 2);
     let (_, counts) = graph.run(&Run::on(1)).unwrap().sources.remove(0);
     let worst = counts.latest.unwrap();
     assert_eq!((counts.late, worst.delay_needed, &*worst.set_by), (3, 30, "event 1"));
@@ -254,7 +284,7 @@ fn the_worst_late_row_is_explained() {
 #[test]
 fn an_error_on_one_worker_stops_all() {
     let mut graph = Graph::default();
-    let events = source(&mut graph, vec![partition(&ticks(0..100), 1, 0, |_| {})]);
+    let events = source(&mut graph, vec![partition(&ticks(0..100), 1, |_| {})], 0);
     graph.sink("full", &[events], Arc::new(Call(|_| Err(Error::failed("the disk is full")))));
     assert_eq!(graph.run(&Run::on(3)).unwrap_err().to_string(), "the disk is full");
 }

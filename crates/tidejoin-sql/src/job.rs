@@ -44,9 +44,10 @@ impl Job {
     ) -> Result<Self> {
         let file = (path.display().to_string(), text.trim_start_matches('\u{feff}').to_owned());
         let plan = || {
-            let (statements, spellings) = parse::parse(&file.1, variables)?;
-            let (mut plan, settings) =
-                frontend::plan(statements, spellings, path.parent().unwrap_or(Path::new("")))?;
+            let (mut plan, settings) = frontend::plan(
+                parse::parse(&file.1, variables)?,
+                path.parent().unwrap_or(Path::new("")),
+            )?;
             analyse(&mut plan).map(|()| (plan, settings))
         };
         let (plan, settings) =
@@ -71,12 +72,13 @@ impl Job {
         self.plan.explain_json()
     }
 
-    /// Runs to the end of the input. Rows for standard output go to `printed`.
+    /// Runs until the input ends or the job is stopped. Rows for standard output go to `printed`.
     pub fn run(&self, run: &Run, printed: &(Destination, Format)) -> Result<Stats> {
-        let graph = on_deep_stack(|| {
+        let mut graph = on_deep_stack(|| {
             self.check().map_err(|mistake| mistake.render(&self.file.0, &self.file.1))?;
-            dataflow::build(&self.plan, printed, run.batch_size)
+            dataflow::build(&self.plan, printed, run)
         })?;
+        graph.max_state_bytes = self.settings.max_state_bytes;
         graph.run(run)
     }
 
@@ -91,17 +93,6 @@ impl Job {
                 let refusal =
                     |problem| Mistake::new(span_of(join.all_conditions()), problem).or_at(*span);
                 self.check_state(node, join).map_err(refusal)?;
-            }
-        }
-        for (node, _) in nodes {
-            if let Op::Scan { table, .. } = node.op
-                && let Some(option) = &self.plan.tables[table].options.unsupported
-            {
-                let problem = format!(
-                    "'{}' = '{}' can be explained, but running it is not supported",
-                    option.key, option.value
-                );
-                return Err(Mistake::new(option.key_span, problem));
             }
         }
         Ok(())

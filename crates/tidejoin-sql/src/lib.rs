@@ -4,7 +4,6 @@
 
 mod command;
 mod dataflow;
-mod duration;
 mod explain;
 mod frontend;
 mod job;
@@ -15,6 +14,6 @@ mod table;
 mod timing;
 
 pub use command::{JoinCommand, JoinMode};
-pub use duration::{format_duration, parse_duration};
 pub use job::Job;
 pub use tidejoin_connectors::{Destination, Format};
+pub use tidejoin_runtime::{format_duration, parse_duration};

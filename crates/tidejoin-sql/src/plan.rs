@@ -11,10 +11,11 @@ use datafusion_common::DFSchema;
 use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
-use tidejoin_connectors::{Destination, Format};
+use tidejoin_connectors::{Destination, Format, Kafka};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Range, Side};
+use tidejoin_runtime::Fingerprint;
 
 use crate::table::{Fate, Table};
 use crate::timing::{Fact, Strategy, Timing};
@@ -22,6 +23,7 @@ use crate::timing::{Fact, Strategy, Timing};
 pub(crate) struct Plan {
     pub tables: Vec<Table>,
     pub sinks: Vec<SinkPlan>,
+    pub fingerprint: Fingerprint,
 }
 
 pub(crate) struct SinkPlan {
@@ -29,6 +31,8 @@ pub(crate) struct SinkPlan {
     pub destination: Destination,
     /// `None` for the format of standard output.
     pub format: Option<Format>,
+    /// If set, the rows go there instead.
+    pub kafka: Option<Kafka>,
     pub inputs: Vec<SinkInput>,
 }
 
@@ -45,6 +49,12 @@ pub(crate) struct Column {
     /// Its name for people, such as `o.ts`.
     pub name: String,
     pub data_type: DataType,
+}
+
+impl From<&Field> for Column {
+    fn from(field: &Field) -> Self {
+        Self { name: field.name().clone(), data_type: field.data_type().clone() }
+    }
 }
 
 #[derive(Clone)]
@@ -163,6 +173,17 @@ impl Node {
     /// The columns that its expressions can name.
     pub fn input_columns(&self) -> Vec<Column> {
         self.inputs.iter().flat_map(|input| input.columns.clone()).collect()
+    }
+
+    /// The tables that it reads.
+    pub fn tables(&self) -> BTreeSet<usize> {
+        let mut tables = BTreeSet::new();
+        self.walk(&mut |node| {
+            if let Op::Scan { table, .. } = node.op {
+                tables.insert(table);
+            }
+        });
+        tables
     }
 
     /// Calls `visit` with every node, each after its inputs.

@@ -21,6 +21,8 @@ pub(crate) struct TableColumn {
     /// Its value, from the table's stored columns.
     pub value: Expr,
     pub not_null: bool,
+    /// Whether an insert gives its value.
+    pub is_written: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, OnceLock};
 
-use tidejoin_runtime::{self as runtime, Graph, Partition, Run, Source};
+use tidejoin_runtime::{self as runtime, Graph, Run, Source};
 
 use crate::item::BATCH_ITEMS;
-use crate::source::{Batching, IterReader, MAX_PARTITIONS};
-use crate::{ChannelReader, Clock, Data, Error, EventTime, Options, Reader, Result, Stats, Stream};
+use crate::source::{IterReader, MAX_PARTITIONS, Open, Readers};
+use crate::{ChannelReader, Clock, Data, Error, Options, Reader, Result, Stats, Stream};
 
 /// A stream of the runtime that is added to the graph only if something comes to read it.
 pub(crate) type Lazy = Rc<LazyCell<runtime::Stream, Box<dyn FnOnce() -> runtime::Stream>>>;
@@ -58,7 +58,30 @@ impl Builder {
     }
 }
 
-type Open<R> = Box<dyn FnOnce() -> Result<R> + Send>;
+/// What a source reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Feed {
+    Iterator,
+    Channel,
+    Reader,
+}
+
+/// Gives a value the first time that it is called.
+fn once<T: Send>(value: T) -> impl Fn() -> Result<T> + Send + Sync {
+    let value = parking_lot::Mutex::new(Some(value));
+    move || {
+        value.lock().take().ok_or_else(|| Error::failed("it cannot go back to the checkpoint. Start this process again, or use Flow::replay or Flow::read"))
+    }
+}
+
+/// Ends a process that was started for another's `processes`, so that it runs none of the caller's
+/// code that follows.
+pub(crate) fn unless_child(outcome: Result<Stats>) -> Result<Stats> {
+    if runtime::is_child() {
+        std::process::exit(outcome.is_err().into())
+    }
+    outcome
+}
 
 /// Sources, the streams made from them, and sinks. Nothing happens until it is [run](Self::run).
 ///
@@ -75,25 +98,61 @@ impl Flow {
 
     /// A source of one partition. The iterator runs on a worker, so it should not wait for anything;
     /// for an input that does, use a [`channel`](Self::channel).
+    ///
+    /// A run that resumes skips the items that the checkpoint has read, so they must be the same. A
+    /// process that outlives another of its cluster needs them once more: see [`replay`](Self::replay).
     pub fn iter<T: Data>(
         &self,
         name: &str,
         items: impl IntoIterator<Item = T, IntoIter: Send + 'static>,
         clock: Clock<T>,
     ) -> Stream<T> {
-        let reader =
-            IterReader { items: items.into_iter(), offset: 0, is_timed: clock.time_of.is_none() };
-        self.source(name, vec![Box::new(|| Ok(reader))], false, clock)
+        let (items, is_timed) = (once(items.into_iter()), clock.time_of.is_none());
+        self.source(
+            name,
+            1,
+            Box::new(move |_, offset| Ok(IterReader::new(items()?, offset, is_timed))),
+            Feed::Iterator,
+            clock,
+        )
     }
 
-    /// A source of one partition, which ends when all the channel's senders are dropped.
+    /// As [`iter`](Self::iter), with a function that gives the same items whenever they are needed.
+    pub fn replay<I>(
+        &self,
+        name: &str,
+        items: impl Fn() -> I + Send + Sync + 'static,
+        clock: Clock<I::Item>,
+    ) -> Stream<I::Item>
+    where
+        I: IntoIterator<Item: Data, IntoIter: Send + 'static>,
+    {
+        let is_timed = clock.time_of.is_none();
+        self.source(
+            name,
+            1,
+            Box::new(move |_, offset| Ok(IterReader::new(items().into_iter(), offset, is_timed))),
+            Feed::Iterator,
+            clock,
+        )
+    }
+
+    /// A source of one partition, which ends when all the channel's senders are dropped. It cannot
+    /// be read again after a crash, and in a cluster only that of process 0 is read.
     pub fn channel<T: Data>(
         &self,
         name: &str,
         receiver: Receiver<T>,
         clock: Clock<T>,
     ) -> Stream<T> {
-        self.source(name, vec![Box::new(|| Ok(ChannelReader::new(receiver)))], true, clock)
+        let receiver = once(receiver);
+        self.source(
+            name,
+            1,
+            Box::new(move |_, offset| Ok(ChannelReader::new(receiver()?).starting_at(offset))),
+            Feed::Channel,
+            clock,
+        )
     }
 
     /// A source of several partitions, each with its own watermark. `open` is given a partition's
@@ -105,75 +164,56 @@ impl Flow {
         open: impl Fn(usize, u64) -> Result<R> + Send + Sync + 'static,
         clock: Clock<R::Item>,
     ) -> Stream<R::Item> {
-        let open = Arc::new(open);
-        let opener = |partition| -> Open<R> {
-            let open = Arc::clone(&open);
-            Box::new(move || open(partition, 0))
-        };
-        self.source(
-            name,
-            (0..partitions.min(MAX_PARTITIONS + 1)).map(opener).collect(),
-            true,
-            clock,
-        )
+        self.source(name, partitions, Box::new(open), Feed::Reader, clock)
     }
 
     fn source<R: Reader>(
         &self,
         name: &str,
-        openers: Vec<Open<R>>,
-        is_live: bool,
+        count: usize,
+        open: Open<R>,
+        feed: Feed,
         clock: Clock<R::Item>,
     ) -> Stream<R::Item> {
         self.0.claim_name("source", name);
-        let (count, first) =
-            (openers.len(), self.0.partitions.replace(self.0.partitions.get() + openers.len()));
-        if first + count > MAX_PARTITIONS {
+        let first = self.0.partitions.replace(self.0.partitions.get().saturating_add(count));
+        if self.0.partitions.get() > MAX_PARTITIONS {
             self.0.check(Err(Error::invalid(format!(
                 "a flow can have {MAX_PARTITIONS} partitions at most"
             ))));
         }
-        let partitions = openers.into_iter().enumerate().map(|(index, open)| {
-            let name: Arc<str> =
-                if count == 1 { name.into() } else { format!("{name}, partition {index}").into() };
-            let (clock, delay, batch_items) =
-                (clock.clone(), Some(clock.delay), Arc::clone(&self.0.batch_items));
-            let open = move || {
-                let (reader, number) =
-                    (Some(open().map_err(|error| error.at(&name))?), (first + index) as u64);
-                let batch_items = batch_items.get().copied().unwrap_or(BATCH_ITEMS);
-                Ok(Box::new(Batching {
-                    reader,
-                    clock,
-                    name,
-                    number,
-                    batch_items,
-                    floor: EventTime::START,
-                }) as _)
-            };
-            Partition { delay, first_time: None, is_live, open: Box::new(open) }
-        });
-        let source =
-            Source { name: name.into(), partitions: partitions.collect(), max_late_fraction: None };
+        let (delay, is_live, batch_items) =
+            (Some(clock.delay), feed != Feed::Iterator, Arc::clone(&self.0.batch_items));
+        let readers =
+            Readers { name: name.into(), first, count, open, is_live, clock, batch_items };
+        let source = Source {
+            is_endless: is_live,
+            can_replay: feed != Feed::Channel,
+            is_central: feed == Feed::Channel,
+            ..Source::new(name, Arc::new(readers), delay)
+        };
         let streams = self.0.graph.borrow_mut().source(source);
         let [accepted, late] = [streams.accepted, streams.late]
             .map(|stream| self.0.lazy(Vec::new(), move |_, _| stream));
         Stream::new(&self.0, accepted, Some(0)).with_late(vec![late])
     }
 
-    /// Runs until every source has ended, and returns the counts.
+    /// Runs until every source has ended, and returns the counts. With [`Options::state`] it resumes
+    /// from the last checkpoint, and SIGINT or SIGTERM makes it take one and return.
     ///
     /// # Errors
     ///
     /// [`Invalid`](crate::ErrorKind::Invalid) if the flow makes no sense, before anything is read.
     /// Otherwise the first error of a reader or an operator; a panic in your code is one too.
     pub fn run(self, options: &Options) -> Result<Stats> {
-        self.run_as(&Run::new(options.clone()))
+        unless_child(self.run_as(&Run::new(options.clone())))
     }
 
     pub(crate) fn run_as(self, run: &Run) -> Result<Stats> {
         self.0.mistake.take().map_or(Ok(()), Err)?;
         self.0.batch_items.get_or_init(|| run.batch_size.unwrap_or(BATCH_ITEMS));
-        self.0.graph.take().run(run)
+        let mut graph = self.0.graph.take();
+        graph.describe_by_names();
+        graph.run(run)
     }
 }

@@ -140,9 +140,11 @@ impl<K: Data, V: Data> Stream<(K, V)> {
             let (logic, count) = (prepare(graph), inputs.len() - 1);
             let inputs =
                 inputs.iter().zip(lags).map(|(input, lag)| input.by_key(Some(lag))).collect();
-            graph.operator("intervals", inputs, move |_| {
-                Ok(Box::new(Interval::new(range, count, logic())))
-            })
+            graph.operator(
+                format!("intervals over {}", crate::join::describe(range)),
+                inputs,
+                move |_| Ok(Box::new(Interval::new(range, count, logic()))),
+            )
         });
 
         let unpaired = keyed.into_iter().map(|right| {

@@ -5,6 +5,7 @@ use std::path::Path;
 use tidejoin_runtime::Run;
 use tidejoin_sql::{Destination, Format};
 
+use crate::flow::unless_child;
 use crate::{Options, Result, Stats};
 
 /// A job file, planned. It needs the `sql` feature, which is on by default.
@@ -36,6 +37,6 @@ impl Job {
 
     /// Runs to the end of the input. A bare `SELECT` prints CSV.
     pub fn run(&self, options: &Options) -> Result<Stats> {
-        self.0.run(&Run::new(options.clone()), &(Destination::Stdout, Format::CSV))
+        unless_child(self.0.run(&Run::new(options.clone()), &(Destination::Stdout, Format::CSV)))
     }
 }

@@ -120,7 +120,7 @@ pub(crate) fn join_rows<K: Data, L: Data, R: Data, O: Data>(
     like.builder.lazy(sides.map(|(rows, _)| rows).into(), move |graph, inputs| {
         let counters = graph.join_counters(format!("{kind:?} join").to_lowercase());
         graph.operator(
-            "join",
+            format!("{kind:?} join over {}", describe(range)).to_lowercase(),
             inputs.iter().zip(lags).map(|(input, lag)| input.by_key(Some(lag))).collect(),
             move |_| {
                 let counters = Arc::clone(&counters);
@@ -271,4 +271,12 @@ impl<K: Data, V: Data> Stream<(K, V)> {
             if asof.is_forward { (Mode::Next, forward) } else { (Mode::Final, forward.reversed()) };
         self.in_mode(right, mode, range).down
     }
+}
+
+/// A range as it stands in a step's name, and so in a flow's fingerprint.
+pub(crate) fn describe(range: Range) -> String {
+    let [min, max] = [range.min, range.max].map(|end| {
+        end.map_or("any".into(), |nanos| tidejoin_runtime::format_duration(nanos.into()))
+    });
+    format!("{min} to {max}")
 }

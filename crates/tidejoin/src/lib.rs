@@ -64,7 +64,9 @@ pub use side_input::{SideInput, WindowMappingFn};
 pub use stream::Stream;
 pub use tidejoin_operators::window::Window;
 pub use tidejoin_operators::{Data, Error, ErrorKind, EventTime, Result, Side};
-pub use tidejoin_runtime::{JoinStats, Lateness, Options, SinkStats, SourceStats, Stats};
+pub use tidejoin_runtime::{
+    AtEnd, CheckpointStats, JoinStats, Lateness, Options, SinkStats, SourceStats, Stats,
+};
 pub use windows::Windows;
 
 /// The Rust page of the manual, whose examples run as tests.

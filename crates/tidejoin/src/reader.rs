@@ -81,6 +81,10 @@ impl<T> ChannelReader<T> {
     pub fn new(receiver: Receiver<T>) -> Self {
         Self { receiver, offset: 0 }
     }
+
+    pub(crate) fn starting_at(self, offset: u64) -> Self {
+        Self { offset, ..self }
+    }
 }
 
 impl<T: Data> Reader for ChannelReader<T> {

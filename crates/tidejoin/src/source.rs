@@ -1,24 +1,83 @@
 //! Puts a typed [`Reader`] behind the runtime's partition reader, which deals in batches.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use tidejoin_operators::Batch;
-use tidejoin_runtime::{Next, Offset, PartitionReader, Records, Sorted};
+use tidejoin_runtime::{
+    Connector, Cursor, Next, Offset, Partition, PartitionReader, Records, Sorted, Start,
+};
 
-use crate::item::{Element, Stamp};
+use crate::item::{BATCH_ITEMS, Element, Stamp};
 use crate::{Clock, Data, Error, EventTime, Polled, Reader, Result, WallClock};
 
 /// A position has the number of its partition in the flow above this many bits of offset.
 const OFFSET_BITS: u32 = 48;
 pub(crate) const MAX_PARTITIONS: usize = 1 << (u64::BITS - OFFSET_BITS);
 
+pub(crate) type Open<R> = Box<dyn Fn(usize, u64) -> Result<R> + Send + Sync>;
+
+/// The partitions of a source, whose ids are their numbers.
+pub(crate) struct Readers<R: Reader> {
+    pub name: String,
+    /// How many partitions the flow has before these.
+    pub first: usize,
+    pub count: usize,
+    pub open: Open<R>,
+    pub is_live: bool,
+    pub clock: Clock<R::Item>,
+    pub batch_items: Arc<OnceLock<usize>>,
+}
+
+impl<R: Reader> Connector for Readers<R> {
+    fn list(&self) -> Result<Vec<String>> {
+        Ok((0..self.count).map(|index| index.to_string()).collect())
+    }
+
+    fn partition(self: Arc<Self>, id: &str, _rank: u32, start: Start) -> Result<Partition> {
+        let gone = || {
+            Error::invalid(format!(
+                "the checkpoint has a partition {id} of {}, and the flow has not",
+                self.name
+            ))
+        };
+        let index = id.parse().ok().filter(|index: &usize| *index < self.count).ok_or_else(gone)?;
+        let name = if self.count == 1 {
+            self.name.clone()
+        } else {
+            format!("{}, partition {index}", self.name)
+        };
+        let (is_live, cursor) = (
+            self.is_live,
+            start.cursor().unwrap_or(Cursor { more: [i64::MIN as u64, 0, 0], ..Cursor::default() }),
+        );
+        let partition = Partition::new(name.clone(), move || {
+            Ok(Batching {
+                reader: (self.open)(index, cursor.offset.0).map_err(|error| error.at(&name))?,
+                has_finished: false,
+                clock: self.clock.clone(),
+                name: name.into(),
+                number: (self.first + index) as u64,
+                batch_items: self.batch_items.get().copied().unwrap_or(BATCH_ITEMS),
+                floor: EventTime(cursor.more[0] as i64),
+            })
+        });
+        Ok(Partition { is_live, ..partition })
+    }
+}
+
 /// Reads an iterator, which never waits.
 pub(crate) struct IterReader<I> {
-    pub items: I,
-    pub offset: u64,
+    items: std::iter::Skip<I>,
+    offset: u64,
     /// Whether anything looks at when an item arrived.
-    pub is_timed: bool,
+    is_timed: bool,
+}
+
+impl<I: Iterator> IterReader<I> {
+    pub fn new(items: I, offset: u64, is_timed: bool) -> Self {
+        Self { items: items.skip(offset as usize), offset, is_timed }
+    }
 }
 
 impl<I: Iterator<Item: Data> + Send + 'static> Reader for IterReader<I> {
@@ -42,20 +101,20 @@ impl<I: Iterator<Item: Data> + Send + 'static> Reader for IterReader<I> {
     }
 }
 
-pub(crate) struct Batching<R: Reader> {
-    /// `None` once it has finished.
-    pub reader: Option<R>,
-    pub clock: Clock<R::Item>,
-    pub name: Arc<str>,
-    pub number: u64,
-    pub batch_items: usize,
+struct Batching<R: Reader> {
+    reader: R,
+    has_finished: bool,
+    clock: Clock<R::Item>,
+    name: Arc<str>,
+    number: u64,
+    batch_items: usize,
     /// By the system clock, no item still to come is earlier than this.
-    pub floor: EventTime,
+    floor: EventTime,
 }
 
 impl<R: Reader> PartitionReader for Batching<R> {
-    fn offset(&self) -> Offset {
-        Offset(self.reader.as_ref().map_or(u64::MAX, Reader::offset))
+    fn cursor(&self) -> Cursor {
+        Cursor { more: [self.floor.0 as u64, 0, 0], ..Cursor::at(self.reader.offset()) }
     }
 
     fn next_with_timeout(&mut self, _start: Instant, mut timeout: Duration) -> Result<Next> {
@@ -64,9 +123,8 @@ impl<R: Reader> PartitionReader for Batching<R> {
         // On the system clock a wait counts from the last watermark, so that no step of it is missed.
         let is_following = self.clock.time_of.is_none() && !timeout.is_zero();
         let start = if is_following { self.floor } else { self.clock.wall.now() };
-        while let Some(reader) =
-            self.reader.as_mut().filter(|_| batch.times.len() < self.batch_items)
-        {
+        let reader = &mut self.reader;
+        while !self.has_finished && batch.times.len() < self.batch_items {
             let offset = reader.offset();
             let polled =
                 reader.next_with_timeout(&*self.clock.wall, start, std::mem::take(&mut timeout));
@@ -84,12 +142,12 @@ impl<R: Reader> PartitionReader for Batching<R> {
                     batch.times.push(time);
                 }
                 Polled::TimedOut => break,
-                Polled::Finished => self.reader = None,
+                Polled::Finished => self.has_finished = true,
             }
         }
         Ok(if !batch.times.is_empty() {
             Next::Records(Box::new(batch))
-        } else if self.reader.is_none() {
+        } else if self.has_finished {
             Next::Finished
         } else if self.clock.time_of.is_some() {
             Next::Quiet(EventTime::START)

@@ -108,14 +108,18 @@ impl<K: Data, V: Data> Stream<(K, V)> {
             (Some(self.required_lag(&self.builder, "a window")), Arc::new(start), Arc::new(add));
         let rows =
             self.builder.lazy(vec![self.keyed(true, |value| value)], move |graph, inputs| {
-                graph.operator("windows", vec![inputs[0].by_key(lag)], move |_| {
-                    let fold = Closures::<K, V, A, _, _> {
-                        start: Arc::clone(&start),
-                        add: Arc::clone(&add),
-                        types: PhantomData,
-                    };
-                    Ok(Box::new(Windowed::new(windows.0, fold)))
-                })
+                graph.operator(
+                    format!("windows, {}", windows.0),
+                    vec![inputs[0].by_key(lag)],
+                    move |_| {
+                        let fold = Closures::<K, V, A, _, _> {
+                            start: Arc::clone(&start),
+                            add: Arc::clone(&add),
+                            types: PhantomData,
+                        };
+                        Ok(Box::new(Windowed::new(windows.0, fold)))
+                    },
+                )
             });
         Stream::new(&self.builder, rows, lag)
     }

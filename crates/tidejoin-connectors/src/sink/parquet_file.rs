@@ -14,7 +14,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use tidejoin_columnar::Columns;
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{Sink, SinkWriter};
+use tidejoin_runtime::{Seal, Sink, SinkWriter};
 
 use super::staged::Target;
 use super::text::without_json;
@@ -71,7 +71,7 @@ impl Sink for ParquetSink {
         Ok(Box::new(GroupWriter { sink: self, leaves: Vec::new(), rows: 0 }))
     }
 
-    fn commit(&self) -> Result<()> {
+    fn close(&self) -> Result<()> {
         let mut file = self.file.lock();
         file.finish().map_err(Error::failed)?;
         file.inner_mut().commit()
@@ -125,7 +125,12 @@ impl SinkWriter for GroupWriter {
         self.add(&columns.collect::<Result<Vec<_>>>()?, rows.num_rows()).map_err(Error::failed)
     }
 
-    fn finish(mut self: Box<Self>) -> Result<()> {
-        self.close_group().map_err(Error::failed)
+    fn seal(&mut self) -> Result<Option<Seal>> {
+        let mut full = Self {
+            sink: Arc::clone(&self.sink),
+            leaves: std::mem::take(&mut self.leaves),
+            rows: std::mem::take(&mut self.rows),
+        };
+        Ok(Some(Box::new(move || full.close_group().map(|()| None).map_err(Error::failed))))
     }
 }

@@ -13,7 +13,8 @@ use crate::Format;
 pub(super) struct Target {
     name: PathBuf,
     writer: Box<dyn Write + Send>,
-    staged: Option<(File, TempPath)>,
+    /// The file to sync at the end, and the name that it is to give up then.
+    staged: Option<(File, Option<TempPath>)>,
 }
 
 impl Target {
@@ -29,6 +30,21 @@ impl Target {
             .at(path.display()));
         }
         Self::create(path).map_err(|error| {
+            Error::failed(error).at(format_args!("cannot write {}", path.display()))
+        })
+    }
+
+    /// A new file whose owner sees to its name.
+    pub fn part(path: &Path) -> Result<Self> {
+        let create = || -> io::Result<_> {
+            let file = File::create_new(path)?;
+            Ok(Self {
+                name: path.into(),
+                writer: Box::new(file.try_clone()?),
+                staged: Some((file, None)),
+            })
+        };
+        create().map_err(|error| {
             Error::failed(error).at(format_args!("cannot write {}", path.display()))
         })
     }
@@ -50,7 +66,7 @@ impl Target {
             .prefix(".tidejoin-")
             .make_in(directory, |path| File::create_new(path))?;
         let (file, staged) = staged.into_parts();
-        Ok(Self { name, writer: Box::new(file.try_clone()?), staged: Some((file, staged)) })
+        Ok(Self { name, writer: Box::new(file.try_clone()?), staged: Some((file, Some(staged))) })
     }
 
     pub fn error(&self, error: io::Error) -> Error {
@@ -71,9 +87,9 @@ impl Target {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        let publish = |(file, staged): (File, TempPath)| {
+        let publish = |(file, staged): (File, Option<TempPath>)| {
             file.sync_data()?;
-            Ok(staged.persist(&self.name)?)
+            Ok(staged.map_or(Ok(()), |staged| staged.persist(&self.name))?)
         };
         self.staged.take().map_or(Ok(()), publish).map_err(|error| self.error(error))
     }

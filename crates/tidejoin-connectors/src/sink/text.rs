@@ -113,21 +113,43 @@ impl TextSink {
     }
 
     fn send(&self, rows: &RecordBatch, with_header: bool) -> Result<()> {
-        let mut bytes = Vec::new();
-        if let Format::Csv(separator) = self.format {
-            super::csv::write(&flatten(&self.schema, rows)?, separator, with_header, &mut bytes)?;
-        } else {
-            let writer = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
-            let mut writer = writer
-                .with_encoder_factory(Arc::new(Verbatim))
-                .build::<_, LineDelimited>(&mut bytes);
-            writer
-                .write(&times_as_text(rows)?)
-                .and_then(|()| writer.finish())
-                .map_err(Error::failed)?;
-        }
+        let bytes = encode(&self.schema, rows, self.format, with_header)?;
         self.target.lock().send(&bytes)
     }
+}
+
+fn encode(
+    schema: &Schema,
+    rows: &RecordBatch,
+    format: Format,
+    with_header: bool,
+) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Format::Csv(separator) = format {
+        super::csv::write(&flatten(schema, rows)?, separator, with_header, &mut bytes)?;
+    } else {
+        let writer = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
+        let mut writer =
+            writer.with_encoder_factory(Arc::new(Verbatim)).build::<_, LineDelimited>(&mut bytes);
+        writer
+            .write(&times_as_text(rows)?)
+            .and_then(|()| writer.finish())
+            .map_err(Error::failed)?;
+    }
+    Ok(bytes)
+}
+
+/// Each row as a record of CSV or JSON, without a line break at its end.
+pub(crate) fn each_record(rows: &RecordBatch, format: Format) -> Result<StringArray> {
+    let text = String::from_utf8(encode(rows.schema_ref(), rows, format, false)?)
+        .map_err(Error::failed)?;
+    // Every quote that CSV writes opens or closes a value, or is one of a pair.
+    let mut is_quoted = false;
+    let records = text.split(|c| {
+        is_quoted ^= c == '"' && format != Format::Json;
+        c == '\n' && !is_quoted
+    });
+    Ok(records.take(rows.num_rows()).map(Some).collect())
 }
 
 impl Sink for TextSink {
@@ -135,7 +157,7 @@ impl Sink for TextSink {
         Ok(Box::new(TextWriter(self)))
     }
 
-    fn commit(&self) -> Result<()> {
+    fn close(&self) -> Result<()> {
         self.target.lock().commit()
     }
 }

@@ -7,13 +7,15 @@ use arrow::datatypes::{DataType, Field, Schema};
 use tidejoin_columnar::batch_of;
 use tidejoin_operators::Result;
 
-use super::file::{Piece, Splitter};
-use super::{FileSource, SourceColumn};
+use super::file::{Piece, Raw, Split, Splitter};
+use super::{Decoder, SourceColumn};
 use crate::names::excerpt;
 use crate::sink::as_text;
 use crate::text::values::Values;
 use crate::text::{Cells, Fault, Span};
 use crate::{TimeSpelling, infer};
+
+pub(super) const MISSING_TIME: &str = "the event time is missing. Give the row one, or remove it";
 
 /// A piece's records, the faulty ones too.
 pub(super) struct Decoded {
@@ -47,10 +49,7 @@ fn noun(data_type: &DataType) -> String {
 /// Why `value` cannot be read as `field`, and what to do about it.
 pub(crate) fn misfit(field: &Field, value: &[u8], time_remedy: &str) -> String {
     if value.is_empty() {
-        return format!(
-            "column {}: the event time is missing. Give the row one, or remove it",
-            field.name()
-        );
+        return format!("column {}: {MISSING_TIME}", field.name());
     }
     let (problem, remedy) = match field.data_type() {
         _ if str::from_utf8(value).is_err() => ("UTF-8".into(), "Save the file as UTF-8"),
@@ -63,30 +62,45 @@ pub(crate) fn misfit(field: &Field, value: &[u8], time_remedy: &str) -> String {
     format!("column {}: {} is not {problem}. {remedy}", field.name(), excerpt(value))
 }
 
-impl FileSource {
+impl Decoder {
     pub(super) fn decode(&self, piece: Piece) -> Result<Decoded> {
         let mut faults = Vec::new();
         let (columns, offsets, raw): (Result<_>, _, Box<dyn Fn(usize) -> String>) = match piece {
             Piece::Text(block, splitter) => {
                 let is_json = matches!(*splitter, Splitter::Json { .. });
-                let Cells { mut text, columns, records, lines, faults: broken } =
-                    splitter.split(block);
+                let Cells { text, columns, records, lines, faults } = splitter.split(block);
+                let columns =
+                    columns.into_iter().map(|cells| Raw::Text { cells, is_json }).collect();
+                return self.decode(Piece::Split(Split {
+                    text,
+                    columns,
+                    records,
+                    offsets: lines,
+                    faults,
+                }));
+            }
+            Piece::Split(Split { mut text, columns, records, offsets, faults: broken }) => {
                 faults = broken;
-                let columns = self.columns.iter().zip(columns).map(|(column, mut cells)| {
-                    if let Some(literal) = self.layout.null_literal.as_ref().filter(|_| !is_json) {
-                        let nulls = cells
-                            .iter_mut()
-                            .filter(|cell| cell.of(&text) == Some(literal.as_bytes()));
-                        nulls.for_each(|cell| *cell = Span::NULL);
+                let columns = self.columns.iter().zip(columns).map(|(column, raw)| match raw {
+                    Raw::Array(array) => self.convert(column, &array, &mut faults),
+                    Raw::Text { mut cells, is_json } => {
+                        if let Some(literal) =
+                            self.layout.null_literal.as_ref().filter(|_| !is_json)
+                        {
+                            let nulls = cells
+                                .iter_mut()
+                                .filter(|cell| cell.of(&text) == Some(literal.as_bytes()));
+                            nulls.for_each(|cell| *cell = Span::NULL);
+                        }
+                        let is_quoted = is_json && !infer::holds_json(&column.field);
+                        self.read_cells(column, &mut text, &cells, is_quoted, &mut faults)
                     }
-                    let is_quoted = is_json && !infer::holds_json(&column.field);
-                    self.read_cells(column, &mut text, &cells, is_quoted, &mut faults)
                 });
                 let columns = columns.collect();
                 let raw = move |row: usize| {
                     String::from_utf8_lossy(records[row].of(&text).unwrap_or_default()).into()
                 };
-                (columns, lines, Box::new(raw))
+                (columns, offsets, Box::new(raw))
             }
             Piece::Arrow(batch, first) => {
                 let columns = self.columns.iter().zip(batch.columns());

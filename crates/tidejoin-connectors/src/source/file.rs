@@ -1,10 +1,11 @@
 //! An open file of any format, as a sequence of pieces that any thread can decode.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -14,12 +15,14 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Type;
 use parquet::schema::types::TypePtr;
 use tidejoin_operators::{Error, Result};
+use tidejoin_runtime::{Cursor, Offset};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::names::{find_name, suggestion};
 use crate::text::blocks::{Block, Blocks};
 use crate::text::csv::{self, Dialect};
 use crate::text::header::read_header;
-use crate::text::{Cells, json};
+use crate::text::{Cells, Fault, Span, json};
 use crate::{Format, Layout};
 
 const PARQUET_BATCH_ROWS: usize = 8_192;
@@ -32,6 +35,20 @@ pub(crate) enum Splitter {
 }
 
 impl Splitter {
+    pub fn csv(
+        dialect: Dialect,
+        header: &[String],
+        layout: &Layout,
+        names: &[String],
+    ) -> Result<Self> {
+        locate(header, &layout.required)?;
+        Ok(Self::Csv { dialect, width: header.len(), picked: locate(header, names)? })
+    }
+
+    pub fn json(_layout: &Layout, names: Vec<String>) -> Self {
+        Self::Json { names }
+    }
+
     pub fn split(&self, block: Block) -> Cells {
         match self {
             Self::Csv { dialect, width, picked } => csv::split(block, *dialect, *width, picked),
@@ -44,12 +61,28 @@ pub(crate) enum Piece {
     Text(Block, Arc<Splitter>),
     /// The wanted columns as the file has them, and the number of the first row, counted from 1.
     Arrow(RecordBatch, u64),
+    Split(Split),
+}
+
+/// A column's values, before they are read as its type.
+pub(crate) enum Raw {
+    Text { cells: Vec<Span>, is_json: bool },
+    Array(ArrayRef),
+}
+
+/// Records of text, with their columns found.
+pub(crate) struct Split {
+    pub text: Vec<u8>,
+    pub columns: Vec<Raw>,
+    pub records: Vec<Span>,
+    pub offsets: Vec<u64>,
+    pub faults: Vec<Fault>,
 }
 
 pub(crate) enum Contents {
     Empty,
     Text(Blocks, Arc<Splitter>),
-    Parquet { reader: ParquetRecordBatchReader, picked: Vec<usize>, row: u64 },
+    Parquet { reader: ParquetRecordBatchReader, picked: Vec<usize>, row: u64, identity: [u64; 3] },
 }
 
 pub(crate) fn open_parquet(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
@@ -75,6 +108,23 @@ pub(crate) fn open_parquet(path: &Path) -> Result<ParquetRecordBatchReaderBuilde
     Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
 }
 
+/// A Parquet file's length, and a hash of its end, which describes all the rest.
+fn parquet_identity(path: &Path) -> std::io::Result<[u64; 3]> {
+    let file = File::open(path)?;
+    let length = file.metadata()?.len();
+    let mut end = vec![0; length.min(16 << 10) as usize];
+    let start = length - end.len() as u64;
+    file.read_exact_at(&mut end, start)?;
+    Ok([length, xxh3_64(&end), 0])
+}
+
+/// The error for a file that is not what a checkpoint has read.
+pub(super) fn changed() -> Error {
+    Error::failed(
+        "it has been truncated or replaced since the checkpoint, so rows would be lost or repeated. Put it back as it was, or start over with a new --state",
+    )
+}
+
 /// The place of each of `wanted` among a file's columns.
 pub(crate) fn locate(columns: &[String], wanted: &[String]) -> Result<Vec<usize>> {
     let missing = |name: &String| {
@@ -84,26 +134,36 @@ pub(crate) fn locate(columns: &[String], wanted: &[String]) -> Result<Vec<usize>
 }
 
 impl Contents {
-    /// Opens a file to read the columns with these names.
-    pub fn open(path: &Path, layout: &Layout, names: Vec<String>) -> Result<Self> {
+    /// Opens a file to read the columns with these names, from its start or from a cursor.
+    pub fn open(
+        path: &Path,
+        layout: &Layout,
+        names: Vec<String>,
+        from: Option<Cursor>,
+    ) -> Result<Self> {
+        let from = from.filter(|cursor| cursor.more[0] > 0);
+        let mut contents =
+            Self::open_at(path, layout, names, from.map_or(1, |cursor| cursor.offset.0))?;
+        let is_same = match (&mut contents, from) {
+            (_, None) => true,
+            (Self::Text(blocks, _), Some(cursor)) => blocks.resume(path, cursor)?,
+            (contents, Some(cursor)) => contents.cursor().more[..2] == cursor.more[..2],
+        };
+        if is_same { Ok(contents) } else { Err(changed()) }
+    }
+
+    fn open_at(path: &Path, layout: &Layout, names: Vec<String>, row: u64) -> Result<Self> {
         match layout.format {
-            Format::Json => Ok(Self::Text(
-                Blocks::open(path, layout.block_bytes)?,
-                Arc::new(Splitter::Json { names }),
-            )),
+            Format::Json => {
+                Ok(Self::Text(Blocks::open(path, layout)?, Arc::new(Splitter::json(layout, names))))
+            }
             Format::Csv(_) | Format::Table => {
-                let mut blocks = Blocks::open(path, layout.block_bytes)?;
-                let header = read_header(&mut blocks, &layout.required, layout.separator)?;
+                let mut blocks = Blocks::open(path, layout)?;
+                let header = read_header(&mut blocks, layout)?;
                 let Some(dialect) = blocks.dialect else {
                     return Ok(Self::Empty);
                 };
-                locate(&header, &layout.required)?;
-                let splitter = Splitter::Csv {
-                    dialect,
-                    width: header.len(),
-                    picked: locate(&header, &names)?,
-                };
-                Ok(Self::Text(blocks, Arc::new(splitter)))
+                Ok(Self::Text(blocks, Arc::new(Splitter::csv(dialect, &header, layout, &names)?)))
             }
             Format::Parquet => {
                 let builder = open_parquet(path)?;
@@ -128,18 +188,21 @@ impl Contents {
                     .fold(1, Ord::max);
                 let rows = ((PARQUET_BATCH_BYTES / widest) as usize).clamp(1, PARQUET_BATCH_ROWS);
                 let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
+                let rows = layout.block_rows.map_or(rows, |most| most.min(rows));
+                let builder = if row > 1 { builder.with_offset(row as usize - 1) } else { builder };
                 let reader = builder.with_projection(mask).with_batch_size(rows).build();
-                Ok(Self::Parquet { reader: reader.map_err(Error::failed)?, picked, row: 1 })
+                let identity = parquet_identity(path).map_err(Error::failed)?;
+                Ok(Self::Parquet { reader: reader.map_err(Error::failed)?, picked, row, identity })
             }
         }
     }
 
-    /// The line or the row at which the next piece starts.
-    pub fn position(&self) -> u64 {
+    /// Where the next piece starts.
+    pub fn cursor(&self) -> Cursor {
         match self {
-            Self::Empty => 1,
-            Self::Text(blocks, _) => blocks.line,
-            Self::Parquet { row, .. } => *row,
+            Self::Empty => Cursor::default(),
+            Self::Text(blocks, _) => blocks.cursor(),
+            Self::Parquet { row, identity, .. } => Cursor { offset: Offset(*row), more: *identity },
         }
     }
 
@@ -149,7 +212,7 @@ impl Contents {
             Self::Text(blocks, splitter) => {
                 Ok(blocks.next()?.map(|block| Piece::Text(block, Arc::clone(splitter))))
             }
-            Self::Parquet { reader, picked, row } => {
+            Self::Parquet { reader, picked, row, .. } => {
                 let batch = reader.next().map(|batch| batch?.project(picked)).transpose();
                 let batch = batch.map_err(|error| {
                     Error::failed(error).at(format_args!("after row {}", *row - 1))

@@ -1,21 +1,23 @@
-//! Files as a source. Each is a partition, opened when its turn comes.
+//! From the bytes of a partition to a table's rows.
 
 mod decode;
 mod file;
+mod files;
+mod live;
+mod pipe;
 mod reader;
 mod records;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, SchemaRef};
 pub(crate) use decode::misfit;
-pub(crate) use file::{Contents, Piece, locate, open_parquet};
-use reader::FileReader;
+pub(crate) use file::{Contents, Piece, Raw, Split, locate, open_parquet};
+pub use files::Files;
+pub use pipe::Pipe;
+pub(crate) use records::Place;
 use tidejoin_operators::{EventTime, Result};
-use tidejoin_runtime::{Next, Partition, PartitionReader};
 
 use crate::{Format, TimeSpelling};
 
@@ -43,6 +45,8 @@ pub struct Layout {
     pub time_remedy: &'static str,
     /// The size of a block of text, if not the usual one.
     pub block_bytes: Option<usize>,
+    /// The most rows in a batch, for a table that is read at a set pace.
+    pub block_rows: Option<usize>,
 }
 
 /// A column that is read from the files.
@@ -62,20 +66,18 @@ pub type Derive = Arc<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync>
 pub struct Watermark {
     /// Which of the table's columns it is.
     pub column: usize,
-    /// How far the watermark trails the greatest time so far, in nanoseconds.
-    pub delay: i64,
     /// Whether to read each file beforehand, and widen its delay until none of its rows is late.
     pub measure: bool,
     /// Rows further than this past the wall clock are bad.
     pub max_ahead: Option<i64>,
 }
 
-/// A table's files, and how to make rows of them.
+/// How to make a table's rows.
 ///
 /// Each batch ends in four more columns: `_partition`, `_offset`, and the two numbers of a row's
 /// position, which order the rows of all tables. Those that are not needed have the null type.
 #[derive(Clone)]
-pub struct FileSource {
+pub struct Decoder {
     /// How the files are written.
     pub layout: Layout,
     /// What to read from them.
@@ -94,38 +96,9 @@ pub struct FileSource {
     pub position: Option<u32>,
 }
 
-impl FileSource {
-    /// A partition for each file. Each is read up to its first row, or measured, and then closed.
-    pub fn partitions(self, files: Vec<PathBuf>) -> Result<Vec<Partition>> {
-        let source = Arc::new(self);
-        let partition = |(path, rank): (PathBuf, u32)| {
-            let (first_time, delay) = source.survey(&path, rank)?;
-            let source = Arc::clone(&source);
-            let open = move || Ok(Box::new(FileReader::open(source, &path, rank)?) as _);
-            Ok(Partition { delay, first_time, is_live: false, open: Box::new(open) })
-        };
-        files.into_iter().zip(0..).map(partition).collect()
-    }
-
-    /// A file's first time, and its delay.
-    fn survey(
-        self: &Arc<Self>,
-        path: &Path,
-        rank: u32,
-    ) -> Result<(Option<EventTime>, Option<i64>)> {
-        let mut reader = FileReader::open(Arc::clone(self), path, rank)?;
-        let Some(watermark) = &self.watermark else {
-            return Ok((None, None));
-        };
-        let mut disorder = Disorder::default();
-        while (disorder.first.is_none() || watermark.measure)
-            && let Next::Records(records) =
-                reader.next_with_timeout(Instant::now(), Default::default())?
-        {
-            records.times().iter().for_each(|time| disorder.see(*time));
-        }
-        let measured = if watermark.measure { disorder.worst } else { 0 };
-        Ok((disorder.first, Some(watermark.delay.max(measured))))
+impl Decoder {
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.field.name().clone()).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 //! in order.
 
 use std::collections::VecDeque;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Weak};
@@ -9,17 +10,17 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::{Next, Offset, PartitionReader, ReadAhead};
+use tidejoin_runtime::{Cursor, Next, PartitionReader, ReadAhead};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::FileSource;
 use super::file::Contents;
-use super::records::{FileRecords, Place};
+use super::records::{Place, Rowset};
 
 /// How many pieces may be decoded before they are needed.
 const AHEAD: usize = 8;
 
-/// A piece's records, or `None` at the end of the file, and the offset after them.
-type Outcome = Result<(Option<FileRecords>, Offset)>;
+/// A piece's records, or `None` at the end of the file, and the cursor after them.
+type Outcome = Result<(Option<Rowset>, Cursor)>;
 
 struct Pipeline {
     place: Arc<Place>,
@@ -37,14 +38,10 @@ impl Pipeline {
         let (sender, receiver) = sync_channel(1);
         self.queue.lock().push_back(receiver);
         let piece = contents.next().map_err(|error| error.at(&self.place.name));
-        let after = Offset(contents.position());
+        let after = contents.cursor();
         guard.take_if(|_| !matches!(piece, Ok(Some(_))));
         drop(guard);
-        let decode = |piece| {
-            let decoded =
-                self.place.source.decode(piece).map_err(|error| error.at(&self.place.name))?;
-            FileRecords::new(Arc::clone(&self.place), decoded)
-        };
+        let decode = |piece| self.place.records(piece);
         // The receiver is gone only if the job has stopped.
         let _ = sender.send(piece.and_then(|piece| Ok((piece.map(decode).transpose()?, after))));
         true
@@ -59,25 +56,38 @@ impl ReadAhead for Pipeline {
 
 pub(super) struct FileReader {
     pipeline: Arc<Pipeline>,
-    offset: Offset,
+    cursor: Cursor,
+    /// A hash of the file's length and of when it was written. It goes into the cursor at the end, so
+    /// that a restart need not open a file that is as it was.
+    stamp: u64,
 }
 
 impl FileReader {
-    pub fn open(source: Arc<FileSource>, path: &Path, rank: u32) -> Result<Self> {
-        let name = path.display().to_string();
-        let names = source.columns.iter().map(|column| column.field.name().clone()).collect();
-        let contents =
-            Contents::open(path, &source.layout, names).map_err(|error| error.at(&name))?;
-        let (offset, place) = (Offset(contents.position()), Arc::new(Place { source, name, rank }));
-        let pipeline =
-            Pipeline { place, contents: Mutex::new(Some(contents)), queue: Mutex::default() };
-        Ok(Self { pipeline: Arc::new(pipeline), offset })
+    pub fn open(place: Arc<Place>, path: &Path, from: Option<Cursor>) -> Result<Self> {
+        let found = path.metadata().map_err(|error| Error::failed(error).at(&place.name))?;
+        let stamp = xxh3_64(
+            [found.len() as i64, found.mtime(), found.mtime_nsec()]
+                .map(i64::to_le_bytes)
+                .as_flattened(),
+        );
+        let (contents, cursor) = match from.filter(|cursor| cursor.more[2] == stamp) {
+            Some(cursor) => (None, cursor),
+            None => {
+                let contents =
+                    Contents::open(path, &place.decoder.layout, place.decoder.names(), from)
+                        .map_err(|error| error.at(&place.name))?;
+                let cursor = contents.cursor();
+                (Some(contents), cursor)
+            }
+        };
+        let pipeline = Pipeline { place, contents: Mutex::new(contents), queue: Mutex::default() };
+        Ok(Self { pipeline: Arc::new(pipeline), cursor, stamp })
     }
 }
 
 impl PartitionReader for FileReader {
-    fn offset(&self) -> Offset {
-        self.offset
+    fn cursor(&self) -> Cursor {
+        self.cursor
     }
 
     fn next_with_timeout(&mut self, _start: Instant, _timeout: Duration) -> Result<Next> {
@@ -100,8 +110,11 @@ impl PartitionReader for FileReader {
                 }
             }
         };
-        let (records, offset) = outcome?;
-        self.offset = offset;
+        let (records, cursor) = outcome?;
+        self.cursor = cursor;
+        if records.is_none() {
+            self.cursor.more[2] = self.stamp;
+        }
         Ok(records.map_or(Next::Finished, |records| Next::Records(Box::new(records))))
     }
 

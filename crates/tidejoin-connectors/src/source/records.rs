@@ -1,30 +1,36 @@
 //! Gives decoded records their event times, and sorts them into accepted, late and rejected rows.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use arrow::array::{Array, ArrayRef, Int64Array, NullArray, RecordBatch, StringArray, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema};
 use tidejoin_columnar::{Columns, batch_of, event_times, nanos_per};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
-use tidejoin_runtime::{Offset, Records, Sorted};
+use tidejoin_runtime::{Offset, Records, Sorted, wall_time};
 
-use super::decode::Decoded;
-use super::{FileSource, OnError};
-use crate::Format;
+use super::decode::{Decoded, MISSING_TIME};
+use super::{Decoder, OnError, Piece};
 use crate::text::Fault;
 
-/// A file in its table.
-pub(super) struct Place {
-    pub source: Arc<FileSource>,
+/// A partition in its table.
+pub(crate) struct Place {
+    pub decoder: Arc<Decoder>,
     pub name: String,
+    /// What an offset in it counts.
+    pub unit: &'static str,
     pub rank: u32,
 }
 
 impl Place {
+    pub fn records(self: &Arc<Self>, piece: Piece) -> Result<Rowset> {
+        Rowset::new(
+            Arc::clone(self),
+            self.decoder.decode(piece).map_err(|error| error.at(&self.name))?,
+        )
+    }
+
     fn describe(&self, offset: u64) -> String {
-        let unit = if self.source.layout.format == Format::Parquet { "row" } else { "line" };
-        format!("{}, {unit} {offset}", self.name)
+        format!("{}, {} {offset}", self.name, self.unit)
     }
 
     /// Adds the four columns that say where rows came from.
@@ -32,7 +38,7 @@ impl Place {
         let unused: ArrayRef = Arc::new(NullArray::new(offsets.len()));
         let mut more =
             ["_partition", "_offset", "_file", "_place"].map(|name| (name, Arc::clone(&unused)));
-        if with_origin || self.source.with_origin {
+        if with_origin || self.decoder.with_origin {
             more[0].1 = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(
                 &self.name,
                 offsets.len(),
@@ -40,7 +46,7 @@ impl Place {
             more[1].1 =
                 Arc::new(Int64Array::from_iter_values(offsets.iter().map(|offset| *offset as i64)));
         }
-        if let Some(table) = self.source.position {
+        if let Some(table) = self.decoder.position {
             more[2].1 = Arc::new(UInt64Array::from_value(
                 u64::from(table) << 32 | u64::from(self.rank),
                 offsets.len(),
@@ -63,7 +69,7 @@ struct Rejected {
     problem: String,
 }
 
-pub(super) struct FileRecords {
+pub(crate) struct Rowset {
     place: Arc<Place>,
     rows: RecordBatch,
     offsets: Vec<u64>,
@@ -77,10 +83,10 @@ fn others(count: usize, excluded: impl Iterator<Item = usize>) -> Vec<u32> {
     (0..count).filter(|row| excluded.next_if_eq(row).is_none()).map(|row| row as u32).collect()
 }
 
-impl FileRecords {
-    pub fn new(place: Arc<Place>, decoded: Decoded) -> Result<Self> {
+impl Rowset {
+    fn new(place: Arc<Place>, decoded: Decoded) -> Result<Self> {
         let Decoded { batch, offsets, faults, raw } = decoded;
-        let (source, all_offsets) = (Arc::clone(&place.source), offsets.clone());
+        let (source, all_offsets) = (Arc::clone(&place.decoder), offsets.clone());
         let raw_at = |offset: u64| raw(all_offsets.partition_point(|other| *other < offset));
         let mut records =
             Self { place, rows: batch, offsets, times: Vec::new(), rejected: Vec::new() };
@@ -124,7 +130,7 @@ impl FileRecords {
     }
 
     fn read_times(&mut self) -> Result<Vec<Fault>> {
-        let Some(watermark) = &self.place.source.watermark else {
+        let Some(watermark) = &self.place.decoder.watermark else {
             return Ok(Vec::new());
         };
         let column = self.rows.column(watermark.column);
@@ -134,15 +140,13 @@ impl FileRecords {
             1
         };
         self.times = event_times(column, scale)?;
-        let now = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64);
-        let latest =
-            watermark.max_ahead.map_or(EventTime::END, |ahead| EventTime(now()).plus(ahead));
-        let name = self.place.source.schema.field(watermark.column).name();
+        let latest = watermark.max_ahead.map_or(EventTime::END, |ahead| wall_time().plus(ahead));
+        let name = self.place.decoder.schema.field(watermark.column).name();
         let nulls = column.nulls();
         let faults = self.times.iter().enumerate().filter_map(|(row, time)| {
             let value = || arrow::util::display::array_value_to_string(column, row).unwrap_or_default();
             let problem = if nulls.is_some_and(|nulls| nulls.is_null(row)) {
-                "the event time is missing. Give the row one, or remove it".to_owned()
+                MISSING_TIME.to_owned()
             } else if *time == EventTime::START || *time == EventTime::END {
                 format!("'{}' is outside the years 1677 to 2262 that an event time can have. Check its unit", value())
             } else if *time > latest {
@@ -156,7 +160,7 @@ impl FileRecords {
     }
 }
 
-impl FileSource {
+impl Decoder {
     /// Finds by halving the rows whose computed columns fail. `first` is the place of the first.
     fn find_underivable(&self, rows: &RecordBatch, first: usize, faults: &mut Vec<Fault>) {
         let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
@@ -173,7 +177,7 @@ impl FileSource {
     }
 }
 
-impl Records for FileRecords {
+impl Records for Rowset {
     fn times(&self) -> &[EventTime] {
         &self.times
     }

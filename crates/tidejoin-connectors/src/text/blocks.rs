@@ -1,17 +1,23 @@
 //! Cuts a stream of text into blocks that each hold whole records.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use tidejoin_operators::{Error, Result};
+use tidejoin_runtime::{Cursor, Offset};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::csv::Dialect;
+use crate::Layout;
 use crate::format::open_text;
 
 /// The size of a block. The first ones are smaller, since some readers want only the first row.
-const BLOCK_BYTES: usize = 256 << 10;
+pub(crate) const BLOCK_BYTES: usize = 256 << 10;
 const FIRST_BLOCK_BYTES: usize = 16 << 10;
 const MAX_RECORD_BYTES: usize = 64 << 20;
+/// A text is known again by this many of its first bytes, and as many of the last that were read.
+const EDGE_BYTES: usize = 1 << 10;
 
 pub(crate) struct Block {
     pub text: Vec<u8>,
@@ -19,44 +25,70 @@ pub(crate) struct Block {
     pub newlines: usize,
 }
 
+/// Where the last whole record of a text ends.
+pub(crate) fn last_break(dialect: Option<Dialect>, text: &[u8]) -> Option<usize> {
+    dialect.map_or_else(|| memchr::memrchr(b'\n', text), |dialect| dialect.last_break(text))
+}
+
 pub(crate) struct Blocks {
     reader: Box<dyn Read + Send>,
     /// What is read and not yet handed out.
     pub pending: Vec<u8>,
     pub has_ended: bool,
-    /// The line on which `pending` starts.
-    pub line: u64,
+    /// The line on which `pending` starts, and the number of bytes before it.
+    line: u64,
+    pub consumed: u64,
+    head: Vec<u8>,
+    tail: Vec<u8>,
     /// Set for CSV, in which a quoted line break does not end a record.
     pub dialect: Option<Dialect>,
     /// The size of the next block, and the size that they grow to.
     size: usize,
     full_size: usize,
+    most_lines: Option<usize>,
 }
 
 impl Blocks {
-    pub fn open(path: &Path, block_bytes: Option<usize>) -> Result<Self> {
-        let reader = open_text(path).map_err(Error::failed)?;
-        let full_size = block_bytes.unwrap_or(BLOCK_BYTES);
-        Ok(Self {
-            reader,
+    pub fn open(path: &Path, layout: &Layout) -> Result<Self> {
+        Ok(Self { reader: open_text(path).map_err(Error::failed)?, ..Self::fed(layout) })
+    }
+
+    /// For the bytes of a file as they are.
+    pub fn raw(path: &Path, layout: &Layout) -> Result<Self> {
+        Ok(Self { reader: Box::new(File::open(path).map_err(Error::failed)?), ..Self::fed(layout) })
+    }
+
+    /// For a text that the caller adds to `pending` as it comes.
+    pub fn fed(layout: &Layout) -> Self {
+        let full_size = layout.block_bytes.unwrap_or(BLOCK_BYTES);
+        Self {
+            reader: Box::new(io::empty()),
             pending: Vec::new(),
             has_ended: false,
             line: 1,
+            consumed: 0,
+            head: Vec::new(),
+            tail: Vec::new(),
             dialect: None,
             size: FIRST_BLOCK_BYTES.min(full_size),
             full_size,
-        })
+            most_lines: layout.block_rows,
+        }
+    }
+
+    fn too_long(&self) -> Error {
+        Error::failed(format!(
+            "line {}: the record is longer than the limit of {} MiB. Look for a quote that is \
+             never closed, or check the file's format",
+            self.line,
+            MAX_RECORD_BYTES >> 20
+        ))
     }
 
     /// Reads until `size` bytes are pending, or the text ends.
     pub fn fill(&mut self, size: usize) -> Result<()> {
         if size > MAX_RECORD_BYTES {
-            return Err(Error::failed(format!(
-                "line {}: the record is longer than the limit of {} MiB. Look for a quote that is \
-                 never closed, or check the file's format",
-                self.line,
-                MAX_RECORD_BYTES >> 20
-            )));
+            return Err(self.too_long());
         }
         let wanted = size.saturating_sub(self.pending.len());
         self.pending.reserve_exact(wanted);
@@ -65,34 +97,96 @@ impl Blocks {
         Ok(())
     }
 
+    fn newline(&self) -> u8 {
+        self.dialect.map_or(b'\n', |dialect| dialect.newline)
+    }
+
     /// Hands out the first `length` pending bytes.
     pub fn cut(&mut self, length: usize) -> Block {
         let rest = self.pending.split_off(length);
         let (text, first_line) = (std::mem::replace(&mut self.pending, rest), self.line);
-        let newline = self.dialect.map_or(b'\n', |dialect| dialect.newline);
-        let newlines = memchr::memchr_iter(newline, &text).count();
+        let newlines = memchr::memchr_iter(self.newline(), &text).count();
         self.line += newlines as u64;
+        self.consumed += length as u64;
+        self.head.extend_from_slice(&text[..length.min(EDGE_BYTES - self.head.len())]);
+        self.tail.extend_from_slice(&text[length.saturating_sub(EDGE_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(EDGE_BYTES));
         Block { text, first_line, newlines }
+    }
+
+    /// How many of the first `size` pending bytes make a block of whole records, if any do.
+    fn whole(&self, size: usize) -> Option<usize> {
+        let text = &self.pending[..size.min(self.pending.len())];
+        let last_break = |text| last_break(self.dialect, text);
+        let few = self
+            .most_lines
+            .and_then(|most| memchr::memchr_iter(self.newline(), text).nth(most - 1));
+        let is_last = self.has_ended && text.len() == self.pending.len();
+        match few.and_then(|end| last_break(&text[..=end])) {
+            None if is_last => Some(text.len()).filter(|length| *length > 0),
+            found => found.or_else(|| last_break(text)).map(|at| at + 1),
+        }
     }
 
     pub fn next(&mut self) -> Result<Option<Block>> {
         let mut size = self.size;
-        self.size = self.full_size.min(4 * size);
+        self.size = if self.most_lines.is_some() { size } else { self.full_size.min(4 * size) };
         loop {
             self.fill(size)?;
-            if self.has_ended && self.pending.len() <= size {
-                return Ok((!self.pending.is_empty()).then(|| self.cut(self.pending.len())));
+            match self.whole(size) {
+                Some(length) => return Ok(Some(self.cut(length))),
+                None if self.has_ended && self.pending.is_empty() => return Ok(None),
+                None if size == MAX_RECORD_BYTES => return Err(self.too_long()),
+                None => size = MAX_RECORD_BYTES.min(4 * size),
             }
-            let text = &self.pending[..size.min(self.pending.len())];
-            let last_break = match self.dialect {
-                Some(dialect) => dialect.last_break(text),
-                None => memchr::memrchr(b'\n', text),
-            };
-            if let Some(at) = last_break {
-                return Ok(Some(self.cut(at + 1)));
-            }
-            size =
-                if size == MAX_RECORD_BYTES { usize::MAX } else { MAX_RECORD_BYTES.min(4 * size) };
         }
+    }
+
+    /// The whole records that a fed text has so far.
+    pub fn next_fed(&mut self) -> Option<Block> {
+        self.whole(self.full_size).or_else(|| self.whole(usize::MAX)).map(|length| self.cut(length))
+    }
+
+    /// Fails if a fed text has grown too long without a record's end.
+    pub fn check_length(&self) -> Result<()> {
+        if self.pending.len() > MAX_RECORD_BYTES { Err(self.too_long()) } else { Ok(()) }
+    }
+
+    /// The line and the byte at which the next block starts, and a hash of the edges before it.
+    pub fn cursor(&self) -> Cursor {
+        let check = xxh3_64_with_seed(&self.tail, xxh3_64(&self.head));
+        Cursor { offset: Offset(self.line), more: [self.consumed, check, 0] }
+    }
+
+    /// Reads and drops text up to the byte `end`, or as much as there is.
+    fn drop_until(&mut self, end: u64) -> Result<()> {
+        while self.consumed < end && !(self.has_ended && self.pending.is_empty()) {
+            let length = (end - self.consumed).min(BLOCK_BYTES as u64) as usize;
+            self.fill(length)?;
+            self.cut(length.min(self.pending.len()));
+        }
+        Ok(())
+    }
+
+    /// Goes on to a cursor in the file at `path`, and says whether the text before it is the same.
+    pub fn resume(&mut self, path: &Path, cursor: Cursor) -> Result<bool> {
+        let [end, check, _] = cursor.more;
+        self.drop_until(end.min(EDGE_BYTES as u64))?;
+        let start = end.saturating_sub(EDGE_BYTES as u64);
+        if start > self.consumed + self.pending.len() as u64 {
+            // Where the file's bytes are the text's, there is no need to read up to the place.
+            let seek = || -> io::Result<_> {
+                let (mut file, mut first) = (File::open(path)?, Vec::new());
+                (&mut file).take(EDGE_BYTES as u64).read_to_end(&mut first)?;
+                file.seek(SeekFrom::Start(start))?;
+                Ok((first == self.head).then_some(file))
+            };
+            if let Some(file) = seek().map_err(Error::failed)? {
+                (self.reader, self.pending, self.consumed) = (Box::new(file), Vec::new(), start);
+            }
+        }
+        self.drop_until(end)?;
+        self.line = cursor.offset.0;
+        Ok(self.cursor().more == [end, check, 0])
     }
 }

@@ -234,6 +234,51 @@ pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usiz
     cells
 }
 
+/// As [`split`], for records that are given one by one and have no header but `columns`. Each gets
+/// a row, and the `wanted` values are added to `text`.
+pub(crate) fn split_each(
+    text: &mut Vec<u8>,
+    spans: &[Span],
+    dialect: Dialect,
+    columns: &[String],
+    wanted: &[String],
+) -> Cells {
+    let picked: Vec<_> =
+        wanted.iter().filter_map(|name| columns.iter().position(|own| own == name)).collect();
+    let (mut cells, mut record, mut values) =
+        (Cells::new(picked.len(), spans.len()), Record::default(), Vec::new());
+    for span in spans {
+        let mut records = Records::new(span.of(text).unwrap_or_default(), dialect);
+        if !records.read(&mut record) {
+            cells.push(*span, 0, |_| Span::NULL);
+        } else if let Some(problem) = record.problem {
+            cells.push_fault(*span, 0, problem.to_owned());
+        } else if record.fields.len() != columns.len() || records.at < records.text.len() {
+            let shown = crate::names::excerpt(records.text);
+            cells.push_fault(
+                *span,
+                0,
+                format!(
+                    "{shown} is not one line of {} fields. Give it the table's columns, in order",
+                    columns.len()
+                ),
+            );
+        } else {
+            let fields = picked.iter().map(|place| match records.value(record.fields[*place]) {
+                [] => Span::NULL,
+                value => {
+                    values.extend_from_slice(value);
+                    Span::new(text.len() + values.len() - value.len(), text.len() + values.len())
+                }
+            });
+            let fields: Vec<_> = fields.collect();
+            cells.push(*span, 0, |column| fields[column]);
+        }
+    }
+    text.extend(values);
+    cells
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,6 +4,7 @@ use tidejoin_operators::{Error, Result};
 
 use super::blocks::Blocks;
 use super::csv::{Dialect, Record, Records};
+use crate::Layout;
 use crate::names::{excerpt, find_name};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -12,31 +13,53 @@ const MOST_LINES: usize = 100;
 const MOST_BYTES: usize = 4 << 20;
 
 /// Reads up to the end of the header, and returns its names. There are none in an empty file.
+pub(crate) fn read_header(blocks: &mut Blocks, layout: &Layout) -> Result<Vec<String>> {
+    let mut size = 16 << 10;
+    loop {
+        blocks.fill(size)?;
+        if let Some(names) = find_header(blocks, layout, false)? {
+            return Ok(names);
+        }
+        size *= 16;
+    }
+}
+
+/// Takes the header from the pending text, unless more is needed to tell. If the text `is_live`,
+/// more may be long in coming, so a row with only some of the names will do once another follows.
 ///
 /// A blank name becomes `columnN`, and one that is taken gets a number.
-pub(crate) fn read_header(
+pub(crate) fn find_header(
     blocks: &mut Blocks,
-    wanted: &[String],
-    separator: Option<u8>,
-) -> Result<Vec<String>> {
-    let mut size = 16 << 10;
-    let (dialect, end, fields) = loop {
-        blocks.fill(size)?;
-        let best = best_candidate(&blocks.pending, blocks.has_ended, wanted, separator);
-        let is_last_try = blocks.has_ended || size >= MOST_BYTES;
-        match best {
-            Some((found, candidate)) if found == wanted.len() || is_last_try => break candidate,
-            None if blocks.has_ended && blocks.pending.trim_ascii().is_empty() => {
-                return Ok(Vec::new());
+    layout: &Layout,
+    is_live: bool,
+) -> Result<Option<Vec<String>>> {
+    let is_cut = is_live && !blocks.has_ended;
+    let length = if is_cut {
+        memchr::memrchr(b'\n', &blocks.pending).map_or(0, |at| at + 1)
+    } else {
+        blocks.pending.len()
+    };
+    let (text, wanted) = (&blocks.pending[..length], &layout.required);
+    let has_enough_lines = is_live && memchr::memchr_iter(b'\n', text).nth(MOST_LINES).is_some();
+    let is_last_try = blocks.has_ended || length >= MOST_BYTES || has_enough_lines;
+    let (dialect, end, fields) =
+        match best_candidate(text, blocks.has_ended || is_live, wanted, layout.separator) {
+            Some((found, candidate)) if found == wanted.len() || is_last_try => candidate,
+            Some((found, candidate))
+                if is_live && 2 * found >= wanted.len() && candidate.1 < length =>
+            {
+                candidate
+            }
+            None if blocks.has_ended && text.trim_ascii().is_empty() => {
+                return Ok(Some(Vec::new()));
             }
             None if is_last_try => {
                 return Err(Error::failed(
                     "no header was found. A CSV file starts with a row of column names",
                 ));
             }
-            _ => size *= 16,
-        }
-    };
+            _ => return Ok(None),
+        };
     blocks.dialect = Some(dialect);
     blocks.cut(end);
     let mut taken = std::collections::HashSet::new();
@@ -50,7 +73,7 @@ pub(crate) fn read_header(
         let name = if name.is_empty() { format!("column{number}") } else { name.to_owned() };
         Ok(if taken.insert(name.to_lowercase()) { name } else { format!("{name}_{number}") })
     });
-    names.collect()
+    names.collect::<Result<_>>().map(Some)
 }
 
 /// A dialect, where a record ends in it, and that record's fields.

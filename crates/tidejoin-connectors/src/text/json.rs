@@ -99,21 +99,35 @@ pub(crate) fn split(block: Block, names: &[String]) -> Cells {
         match picker.read(&block.text, line) {
             Ok(true) => cells.push(span, number, |column| picker.cells[column]),
             Ok(false) => {}
-            Err(error) => {
-                let cause = error.to_string();
-                let cause = cause.split(" at line ").next().unwrap_or_default();
-                let remedy = match str::from_utf8(line) {
-                    Ok(_) => "Write one object on each line",
-                    Err(_) => "Save the file as UTF-8",
-                };
-                let problem =
-                    format!("{} is not a JSON object ({cause:.100}). {remedy}", excerpt(line));
-                cells.push_fault(span, number, problem);
-            }
+            Err(error) => cells.push_fault(span, number, not_an_object(line, &error)),
         }
     }
     cells.text = block.text;
     cells
+}
+
+/// As [`split`], for records that are given one by one. Each gets a row, and the text stays outside.
+pub(crate) fn split_each(text: &[u8], records: &[Span], names: &[String]) -> Cells {
+    let (mut cells, mut picker) = (Cells::new(names.len(), records.len()), Picker::new(names));
+    for span in records {
+        let record = span.of(text).unwrap_or(b"{}");
+        match picker.read(text, record) {
+            Ok(_) => cells.push(*span, 0, |column| picker.cells[column]),
+            Err(error) => cells.push_fault(*span, 0, not_an_object(record, &error)),
+        }
+    }
+    cells
+}
+
+fn not_an_object(record: &[u8], error: &serde_json::Error) -> String {
+    let cause = error.to_string();
+    let cause = cause.split(" at line ").next().unwrap_or_default();
+    let remedy = if str::from_utf8(record).is_ok() {
+        "Write one object on each line"
+    } else {
+        "Save the file as UTF-8"
+    };
+    format!("{} is not a JSON object ({cause:.100}). {remedy}", excerpt(record))
 }
 
 /// Turns the cells that are JSON strings into the text that they stand for, adding to `text` if

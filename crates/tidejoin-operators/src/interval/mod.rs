@@ -9,15 +9,17 @@ mod tests;
 mod timeline;
 mod visit;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 pub use modes::{Mode, Modes};
 use timeline::{Horizon, Timeline};
 pub use visit::{Inputs, Match, Visit};
 
+use crate::state::Flags;
 use crate::store::{Log, RowId, TimeQueue};
 use crate::{
-    Batch, EventTime, Keyed, Operator, Output, Part, Progress, Range, Result, Rows, Share,
+    Batch, EventTime, Keyed, Operator, Output, Part, Progress, Range, Result, Rows, Saved, Share,
+    Size, decode, encode,
 };
 
 /// When a logic wants to be visited, and which right rows it then needs.
@@ -76,6 +78,9 @@ pub trait Logic<R> {
     /// The state that `save` was given.
     fn load(&mut self, bytes: &[u8]) -> Result<Self::State>;
 }
+
+/// The saved states of a piece's left rows, by their place in it.
+type States = BTreeMap<u32, Vec<u8>>;
 
 /// A left row that is to be visited.
 struct Due<S> {
@@ -319,40 +324,36 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
         Ok(Progress::Busy)
     }
 
-    /// Slot 0 has the open left rows, each with its state if it has one. Slot `n` has the rows of
-    /// input `n`.
-    fn snapshot(&mut self) -> Result<Vec<Part>> {
-        let (ids, mut parts) = (self.open_ids(), Vec::new());
-        let mut states = ids.iter().map(|id| self.states.get(id));
-        for rows in self.left.copy(&ids)? {
-            let saved = states.by_ref().take(rows.count());
-            let saved = saved.map(|state| state.map(|state| self.logic.save(state)).transpose());
-            let saved: Vec<_> = saved.collect::<Result<_>>()?;
-            parts.push(Part { slot: 0, rows: Batch::keyed(rows.map_rows(|rows| (rows, saved))) });
-        }
-        let horizon = self.horizon();
+    /// The slot is the input. The marks of left rows say which are settled, and give the states.
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
+        let mut saved = self.left.save(0, |first, entries| {
+            let (mut states, mut marks) = (States::new(), Vec::new());
+            for row in 0..if self.states.is_empty() { 0 } else { entries.len() } {
+                if let Some(state) = self.states.get(&(first + row as u64)) {
+                    states.insert(row as u32, self.logic.save(state)?);
+                }
+            }
+            encode(&(Flags::of(entries, |entry| entry.settled.get()), states), &mut marks)?;
+            Ok(marks)
+        })?;
         for (slot, right) in (1..).zip(&mut self.rights) {
-            let survivors = right.survivors(horizon)?.into_iter();
-            parts.extend(survivors.map(|rows| Part { slot, rows: Batch::keyed(rows) }));
+            saved.extend(right.log.save(slot, |_, _| Ok(Vec::new()))?);
         }
-        Ok(parts)
+        Ok(saved)
     }
 
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
-        for Part { slot, rows } in parts {
+        for Part { slot, rows, marks } in parts {
             if slot > 0 {
-                self.rights[slot - 1].add(Keyed::restored(rows, share)?)?;
+                self.rights[slot - 1].add(Keyed::restored(rows, share, |_, _| true)?.0)?;
                 continue;
             }
-            let mut saved: Vec<Option<Vec<u8>>> = Vec::new();
-            let rows = Keyed::restored(rows, share)?.map_rows(|(rows, states)| {
-                saved = states;
-                rows
-            });
-            for (id, bytes) in self.hold(rows)?.zip(saved) {
-                if let Some(bytes) = bytes {
-                    self.states.insert(id, self.logic.load(&bytes)?);
+            let (settled, states): (Flags, States) = decode(&mut &marks[..])?;
+            let (rows, places) = Keyed::restored(rows, share, |_, row| !settled.get(row))?;
+            for (id, place) in self.hold(rows)?.zip(places) {
+                if let Some(bytes) = states.get(&place) {
+                    self.states.insert(id, self.logic.load(bytes)?);
                 }
             }
         }
@@ -362,7 +363,11 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
         Ok(())
     }
 
-    fn rows_held(&self) -> usize {
-        self.left.len() + self.rights.iter().map(|right| right.log.len()).sum::<usize>()
+    fn is_waiting(&self) -> bool {
+        !self.closing.is_empty()
+    }
+
+    fn size(&self, port: usize) -> Size {
+        port.checked_sub(1).map_or(&self.left, |right| &self.rights[right].log).size()
     }
 }

@@ -146,11 +146,6 @@ impl<R: Rows> Timeline<R> {
         self.log.ids().zip(is_live).filter_map(|(id, is_live)| is_live.then_some(id)).collect()
     }
 
-    pub fn survivors(&mut self, horizon: Horizon) -> Result<Vec<Keyed<R>>> {
-        let ids = self.prune(horizon);
-        self.log.copy(&ids)
-    }
-
     pub fn free(&mut self, horizon: Horizon) -> Result<()> {
         self.log.free(horizon.expired);
         if !self.log.is_audit_due() {

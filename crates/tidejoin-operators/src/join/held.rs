@@ -8,8 +8,9 @@ use std::cell::RefCell;
 use super::buckets::Buckets;
 use super::ordered::Ordered;
 use super::{Probe, Visitor};
+use crate::state::Flags;
 use crate::store::{Log, RowId, TimeQueue};
-use crate::{EventTime, Keyed, Progress, Range, Result, Rows};
+use crate::{EventTime, Keyed, Part, Progress, Range, Result, Rows, Saved, Share, decode, encode};
 
 enum Index {
     Buckets(Buckets),
@@ -83,6 +84,10 @@ impl<R: Rows> Held<R> {
         Ok(())
     }
 
+    pub fn is_waiting(&self) -> bool {
+        self.preserved && !self.expiring.is_empty()
+    }
+
     /// Retires a batch of expired rows, and returns those that must come out unmatched.
     pub fn expire(&mut self) -> (Vec<RowId>, Progress) {
         let limit = self.log.batch_rows();
@@ -132,8 +137,30 @@ impl<R: Rows> Held<R> {
         })
     }
 
+    /// A row's flag says that it is settled if `settles`, and else that it has a match.
+    pub fn save(&mut self, slot: usize, settles: bool) -> Result<Vec<Saved>> {
+        let is_flagged = settles || self.preserved;
+        self.log.save(slot, |_, entries| {
+            let (entries, mut marks) = (if is_flagged { entries } else { &[] }, Vec::new());
+            encode(
+                &Flags::of(entries, |entry| entry.settled.get() | (!settles & entry.matched.get())),
+                &mut marks,
+            )?;
+            Ok(marks)
+        })
+    }
+
+    pub fn restore(&mut self, part: Part, settles: bool, share: Share) -> Result<()> {
+        let flags: Flags = decode(&mut &part.marks[..])?;
+        let (rows, places) = Keyed::<R>::restored(part.rows, share, |rows, row| {
+            let (_, until) = rows.body.reach(row, rows.times[row], self.range);
+            !(self.other_watermark.is_past(until) || settles && flags.get(row))
+        })?;
+        self.store(rows, |row| flags.get(places[row] as usize))
+    }
+
     /// Copies of the live rows, in batches that either all have a match or all have none.
-    pub fn survivors(&self) -> Result<Vec<(bool, Keyed<R>)>> {
+    fn survivors(&self) -> Result<Vec<(bool, Keyed<R>)>> {
         let (with, without): (Vec<_>, Vec<_>) =
             self.live().partition(|id| self.preserved && self.log.entry(*id).matched.get());
         let with = self.log.copy(&with)?.into_iter().map(|rows| (true, rows));

@@ -17,7 +17,7 @@ use crate::rows::BATCH_BYTES;
 use crate::store::RowId;
 use crate::{
     Batch, Combine, EventTime, Keyed, Operator, Output, Part, Picks, Progress, Range, Reach,
-    Result, Rows, Share, Side,
+    Result, Rows, Saved, Share, Side, Size,
 };
 
 /// Which rows a join gives, as in SQL.
@@ -293,28 +293,28 @@ impl<R: Rows> Operator for Join<R> {
         Ok(Progress::Idle)
     }
 
-    /// Slots 0 and 1 are the left rows without and with a match so far; 2 and 3 the right.
-    fn snapshot(&mut self) -> Result<Vec<Part>> {
-        let mut parts = Vec::new();
+    /// The slot is the side.
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
+        let mut saved = Vec::new();
         for side in Side::BOTH {
-            for (matched, rows) in self.sides[side].survivors()? {
-                let slot = 2 * side as usize + usize::from(matched);
-                parts.push(Part { slot, rows: Batch::keyed(rows) });
-            }
+            saved.extend(self.sides[side].save(side as usize, self.kind.settles(side))?);
         }
-        Ok(parts)
+        Ok(saved)
     }
 
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
-        for Part { slot, rows } in parts {
-            let side = if slot < 2 { Side::Left } else { Side::Right };
-            self.sides[side].store(Keyed::restored(rows, share)?, |_| slot % 2 == 1)?;
-        }
-        Ok(())
+        parts.into_iter().try_for_each(|part| {
+            let side = if part.slot == 0 { Side::Left } else { Side::Right };
+            self.sides[side].restore(part, self.kind.settles(side), share)
+        })
     }
 
-    fn rows_held(&self) -> usize {
-        self.sides.iter().map(|side| side.log.len()).sum()
+    fn is_waiting(&self) -> bool {
+        self.sides.iter().any(Held::is_waiting)
+    }
+
+    fn size(&self, port: usize) -> Size {
+        self.sides[port].log.size()
     }
 }

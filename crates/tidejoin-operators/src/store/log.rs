@@ -10,13 +10,16 @@ use std::ops;
 
 use crate::keyed::Body;
 use crate::rows::{BATCH_BYTES, BATCH_ROWS};
-use crate::{EventTime, Keyed, Picks, Result, Rows};
+use crate::{Batch, Contents, EventTime, Heir, Keyed, Picks, Result, Rows, Saved, Size};
 
 const PAGE_ROWS: u64 = if cfg!(test) { 4 } else { 4_096 };
 /// A log smaller than this is not worth an audit.
 const AUDIT_ROWS: usize = 4 * PAGE_ROWS as usize;
 /// Ids start just short of where their low half wraps, so that every sizeable run crosses it.
 const FIRST_ID: RowId = (1 << 32) - 4 * PAGE_ROWS;
+
+/// What a row costs beyond its own bytes: its entry, and its part of an index.
+const OVERHEAD_BYTES: usize = size_of::<Entry>() + 12;
 
 /// A row's place in a log.
 pub type RowId = u64;
@@ -37,11 +40,15 @@ struct Page<R> {
     /// Batches with the place of their first row. They are merged when the page fills.
     pieces: Vec<(usize, Body<R>)>,
     expiry: EventTime,
+    bytes: usize,
 }
 
 pub(crate) struct Log<R> {
     pages: VecDeque<Page<R>>,
     ids: ops::Range<RowId>,
+    bytes: usize,
+    /// The pages before this row were in the last snapshot.
+    saved: RowId,
     next_audit: RowId,
     /// How many rows the last audit found live, or fewer if fewer are left.
     live: usize,
@@ -55,6 +62,8 @@ impl<R: Rows> Log<R> {
         Self {
             pages: VecDeque::new(),
             ids: FIRST_ID..FIRST_ID,
+            bytes: 0,
+            saved: FIRST_ID,
             next_audit: FIRST_ID + AUDIT_ROWS as u64,
             live: 0,
             widest_row: 1,
@@ -70,6 +79,10 @@ impl<R: Rows> Log<R> {
 
     pub fn len(&self) -> usize {
         (self.ids.end - self.ids.start) as usize
+    }
+
+    pub fn size(&self) -> Size {
+        Size { rows: self.len(), bytes: self.bytes }
     }
 
     /// How many of these rows may go into one batch.
@@ -110,7 +123,9 @@ impl<R: Rows> Log<R> {
         expiry: impl Fn(usize, EventTime) -> EventTime,
     ) -> Result<ops::Range<RowId>> {
         let Keyed { hashes, times, body: mut rest, .. } = batch;
-        self.widest_row = self.widest_row.max(rest.rows.bytes() / times.len().max(1));
+        let row_bytes = rest.rows.bytes() / times.len().max(1);
+        self.widest_row = self.widest_row.max(row_bytes);
+        let row_bytes = row_bytes + rest.key_bytes.bytes() / times.len().max(1) + OVERHEAD_BYTES;
         let (first_id, mut start) = (self.ids.end, 0);
         while start < times.len() {
             let filled = (self.ids.end % PAGE_ROWS) as usize;
@@ -120,7 +135,10 @@ impl<R: Rows> Log<R> {
                 entries: Vec::with_capacity(PAGE_ROWS as usize),
                 pieces: Vec::new(),
                 expiry: EventTime::START,
+                bytes: 0,
             });
+            page.bytes += (end - start) * row_bytes;
+            self.bytes += (end - start) * row_bytes;
             page.pieces.push((filled, std::mem::replace(&mut rest, after)));
             page.expiry = (start..end).map(|i| expiry(i, times[i])).fold(page.expiry, Ord::max);
             page.entries.extend((start..end).map(|i| Entry {
@@ -144,7 +162,8 @@ impl<R: Rows> Log<R> {
 
     /// Frees the pages at the front whose rows have all expired.
     pub fn free(&mut self, watermark: EventTime) {
-        while self.pages.pop_front_if(|page| watermark.is_past(page.expiry)).is_some() {
+        while let Some(page) = self.pages.pop_front_if(|page| watermark.is_past(page.expiry)) {
+            self.bytes -= page.bytes;
             self.ids.start += PAGE_ROWS;
             self.ids.end = self.ids.end.max(self.ids.start);
             self.live = self.live.min(self.len());
@@ -232,6 +251,47 @@ impl<R: Rows> Log<R> {
             }
             self.copy_batch(ids)
         })
+    }
+
+    /// All rows not yet freed, each piece with the `marks` of its first id and its entries. Of the
+    /// full pages only the new ones are handed over, and their columns are shared, not copied.
+    pub fn save(
+        &mut self,
+        slot: usize,
+        mut marks: impl FnMut(RowId, &[Entry]) -> Result<Vec<u8>>,
+    ) -> Result<Vec<Saved>> {
+        let mut saved = Vec::new();
+        let mut add = |id, entries: &[Entry], contents| {
+            marks(id, entries)
+                .map(|marks| saved.push(Saved { slot, heir: Heir::Keys, contents, marks }))
+        };
+        for (page, first) in self.pages.iter().zip(self.ids().step_by(PAGE_ROWS as usize)) {
+            if page.entries.len() < PAGE_ROWS as usize {
+                let mut at = 0;
+                for rows in self.copy(&Vec::from_iter(first..self.ids.end))? {
+                    let entries = &page.entries[at..][..rows.count()];
+                    add(first + at as u64, entries, Contents::Once(Batch::keyed(rows)))?;
+                    at += entries.len();
+                }
+                break;
+            }
+            for (at, body) in &page.pieces {
+                let (id, entries) = (first + *at as u64, &page.entries[*at..][..body.rows.count()]);
+                let contents = if id < self.saved {
+                    Contents::Known(id)
+                } else {
+                    let (hashes, times) =
+                        entries.iter().map(|entry| (entry.hash, entry.time)).unzip();
+                    Contents::Page(
+                        id,
+                        Batch::keyed(Keyed { hashes, times, body: body.clone(), matchable: true }),
+                    )
+                };
+                add(id, entries, contents)?;
+            }
+        }
+        self.saved = self.ids.end - self.ids.end % PAGE_ROWS;
+        Ok(saved)
     }
 
     /// Puts off the first audit of a log that was just filled with live rows.

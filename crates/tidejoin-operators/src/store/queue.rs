@@ -59,6 +59,10 @@ impl TimeQueue {
         due
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = RowId> {
         self.0.iter().flat_map(|run| run.0.iter().map(|(_, id)| *id))
     }

@@ -87,3 +87,15 @@ impl Windowing {
             .map(move |start| Window { start: clamped(start), end: clamped(start + size) })
     }
 }
+
+impl std::fmt::Display for Windowing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Regular { size, period, offset } => {
+                write!(f, "{size} ns long, every {period} ns from {offset}")
+            }
+            Self::Sessions { gap } => write!(f, "sessions with a gap of {gap} ns"),
+            Self::Global => f.write_str("global"),
+        }
+    }
+}

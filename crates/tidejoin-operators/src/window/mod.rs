@@ -14,7 +14,8 @@ pub use assign::{Window, Windowing};
 use crate::rows::BATCH_ROWS;
 use crate::store::{Log, RowId, TimeQueue};
 use crate::{
-    Batch, Data, EventTime, Keyed, Keys, Operator, Output, Part, Progress, Result, Rows, Share,
+    Batch, Data, EventTime, Heir, Keyed, Keys, Operator, Output, Part, Progress, Result, Rows,
+    Saved, Share, Size,
 };
 
 /// What to compute of the rows in a window.
@@ -172,10 +173,8 @@ impl<R: Rows, F: Fold<R>> Operator for Windowed<R, F> {
     }
 
     /// Slot 0 has the rows that wait for the watermark, and slot 1 each key's open windows.
-    fn snapshot(&mut self) -> Result<Vec<Part>> {
-        let waiting = self.log.copy(&self.waiting_ids())?.into_iter();
-        let mut parts: Vec<_> =
-            waiting.map(|rows| Part { slot: 0, rows: Batch::keyed(rows) }).collect();
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
+        let mut parts = self.log.save(0, |_, _| Ok(Vec::new()))?;
         let (mut keys, mut windows) = (Keys::default(), Vec::new());
         for ((hash, bytes), open) in &self.open {
             keys.hashes.push(*hash);
@@ -183,19 +182,21 @@ impl<R: Rows, F: Fold<R>> Operator for Windowed<R, F> {
             windows.push(open.clone());
         }
         let times = vec![EventTime::START; windows.len()];
-        parts.push(Part { slot: 1, rows: Batch::keyed(Keyed::new(windows, keys, times)) });
+        parts.push(Saved::once(1, Heir::Keys, Batch::keyed(Keyed::new(windows, keys, times))));
         Ok(parts)
     }
 
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.watermark = watermarks[0];
-        for Part { slot, rows } in parts {
+        for Part { slot, rows, .. } in parts {
             if slot == 0 {
-                self.store(Keyed::restored(rows, share)?)?;
+                let is_waiting =
+                    |rows: &Keyed<R>, row: usize| !watermarks[0].is_past(rows.times[row]);
+                self.store(Keyed::restored(rows, share, is_waiting)?.0)?;
                 continue;
             }
             let Keyed { hashes, body, .. } =
-                Keyed::<Vec<VecDeque<(Window, F::State)>>>::restored(rows, share)?;
+                Keyed::<Vec<VecDeque<(Window, F::State)>>>::restored(rows, share, |_, _| true)?.0;
             for (row, open) in body.rows.into_iter().enumerate() {
                 let key: Key = (hashes[row], body.key_bytes.get(row).into());
                 self.closing.extend(open.iter().map(|(window, _)| (window.last(), key.clone())));
@@ -205,8 +206,14 @@ impl<R: Rows, F: Fold<R>> Operator for Windowed<R, F> {
         Ok(())
     }
 
-    fn rows_held(&self) -> usize {
-        self.log.len() + self.closing.len()
+    fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty() || !self.closing.is_empty()
+    }
+
+    fn size(&self, _port: usize) -> Size {
+        let windows = self.closing.len();
+        self.log.size()
+            + Size { rows: windows, bytes: windows * size_of::<(Key, Key, Window, F::State)>() }
     }
 }
 

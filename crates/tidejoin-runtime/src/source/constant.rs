@@ -1,21 +1,32 @@
 //! A partition of one batch, with no event time.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tidejoin_operators::{Batch, EventTime, Result};
 
-use super::{Next, Offset, Partition, PartitionReader, Records, Sorted};
+use super::{Connector, Cursor, Next, Offset, Partition, PartitionReader, Records, Sorted, Start};
 
-pub(crate) fn constant(batch: Batch) -> Partition {
-    let open = Box::new(move || Ok(Box::new(Constant(Some(batch))) as _));
-    Partition { delay: None, first_time: None, is_live: false, open }
+/// With no batch, it has no partition either.
+pub(crate) struct Constant(pub Mutex<Option<Batch>>);
+
+impl Connector for Constant {
+    fn list(&self) -> Result<Vec<String>> {
+        Ok(self.0.lock().iter().map(|_| String::new()).collect())
+    }
+
+    fn partition(self: Arc<Self>, _: &str, _: u32, start: Start) -> Result<Partition> {
+        let batch = self.0.lock().clone().filter(|_| start.cursor().is_none());
+        Ok(Partition::new("the given rows", || Ok(Once(batch))))
+    }
 }
 
-struct Constant(Option<Batch>);
+struct Once(Option<Batch>);
 
-impl PartitionReader for Constant {
-    fn offset(&self) -> Offset {
-        Offset(self.0.is_none().into())
+impl PartitionReader for Once {
+    fn cursor(&self) -> Cursor {
+        Cursor::at(1)
     }
 
     fn next_with_timeout(&mut self, _start: Instant, _timeout: Duration) -> Result<Next> {

@@ -6,20 +6,26 @@
 use tidejoin_operators::{Error, EventTime, Result};
 
 use super::{Offset, Records};
+use crate::checkpoint::Bookmark;
 use crate::{Lateness, SourceStats};
 
 pub(super) struct Judge {
     delay: Option<i64>,
     pub watermark: EventTime,
     /// The greatest time so far, and where it was.
-    newest: (EventTime, Offset),
+    pub newest: (EventTime, Offset),
 }
 
 impl Judge {
-    pub fn new(delay: Option<i64>, first_time: Option<EventTime>) -> Self {
+    pub fn new(delay: Option<i64>, first_time: Option<EventTime>, bookmark: &Bookmark) -> Self {
+        let newest = first_time.unwrap_or(bookmark.newest.0);
         let watermark =
-            first_time.zip(delay).map_or(EventTime::START, |(time, delay)| time.trailing(delay));
-        Self { delay, watermark, newest: (EventTime::START, Offset::default()) }
+            delay.map_or(EventTime::START, |delay| newest.trailing(delay)).max(bookmark.watermark);
+        Self { delay, watermark, newest: bookmark.newest }
+    }
+
+    pub fn raise(&mut self, floor: EventTime) {
+        self.watermark = self.watermark.max(floor);
     }
 
     /// Counts the records, and returns the places of the late ones.
@@ -35,8 +41,9 @@ impl Judge {
         for (row, &time) in records.times().iter().enumerate() {
             if time < self.watermark {
                 late.push(row as u32);
-                let behind = newest.max(self.watermark).0.abs_diff(time.0);
-                if behind > worst.0 {
+                let behind = newest.0.abs_diff(time.0);
+                // A watermark that was raised from outside is no row's doing.
+                if behind > worst.0 && newest.trailing(delay) == self.watermark {
                     worst = (behind, Some((newest, newest_row)));
                 }
             } else if time > newest {

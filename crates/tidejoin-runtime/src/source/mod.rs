@@ -1,52 +1,181 @@
 //! Where rows enter the dataflow: the traits that a connector implements.
 
 mod constant;
+mod floor;
 mod lateness;
 mod reading;
+mod slot;
+mod table;
 mod threaded;
 
-use std::sync::Weak;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant, SystemTime};
 
-pub(crate) use constant::constant;
-pub(crate) use reading::{Reading, Table};
+pub(crate) use constant::Constant;
+pub(crate) use reading::Reading;
+use serde::{Deserialize, Serialize};
+pub(crate) use table::Table;
 use tidejoin_operators::{Batch, EventTime, Result};
+
+use crate::checkpoint::Bookmark;
+
+/// The time of day.
+pub fn wall_time() -> EventTime {
+    EventTime(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64))
+}
 
 /// A table or a stream: some partitions, each with its own watermark.
 pub struct Source {
     /// Its name in counts and messages. With an empty one it is left out of the counts.
     pub name: String,
-    /// Its partitions, in the order that settles ties in time.
-    pub partitions: Vec<Partition>,
+    /// What finds and opens its partitions.
+    pub connector: Arc<dyn Connector>,
+    /// How far a watermark trails the greatest event time so far. With `None` the rows have no
+    /// event time, and the watermark stays at the start until they end.
+    pub delay: Option<i64>,
     /// The job fails if more than this share of the rows is late.
     pub max_late_fraction: Option<f64>,
+    /// The most rows that a partition may give in a second.
+    pub rows_per_second: Option<f64>,
+    /// How long a partition may be quiet before it no longer holds the watermark back.
+    pub idle_timeout: Option<Duration>,
+    /// How often to look for new partitions.
+    pub search_interval: Option<Duration>,
+    /// Whether it may never end.
+    pub is_endless: bool,
+    /// Whether a partition can be read again from a cursor.
+    pub can_replay: bool,
+    /// Whether only process 0 can read it.
+    pub is_central: bool,
+    /// Whether each start reads it from the beginning. What it alone feeds, and the operators that
+    /// read that, are left out of checkpoints: they must hold nothing else once it has ended.
+    pub is_read_afresh: bool,
 }
 
-/// One file, pipe or channel.
+impl Source {
+    /// A source that ends, and that can be read again by any process.
+    pub fn new(name: impl Into<String>, connector: Arc<dyn Connector>, delay: Option<i64>) -> Self {
+        Self {
+            name: name.into(),
+            connector,
+            delay,
+            max_late_fraction: None,
+            rows_per_second: None,
+            idle_timeout: None,
+            search_interval: None,
+            is_endless: false,
+            can_replay: true,
+            is_central: false,
+            is_read_afresh: false,
+        }
+    }
+}
+
+/// Finds and opens the partitions of a source.
+pub trait Connector: Send + Sync {
+    /// The ids of the partitions, in the order that settles ties in time. Only process 0 is asked.
+    fn list(&self) -> Result<Vec<String>>;
+
+    /// Gets a partition ready to be read. `rank` is its place in that order, for good.
+    fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition>;
+
+    /// Learns, in process 0, how far the partitions were read at a committed checkpoint.
+    fn committed(&self, _cursors: &[(&str, Cursor)]) {}
+}
+
+/// Where to start reading a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// Where the source's options say, since the job is new.
+    First,
+    /// At its beginning, since it has appeared while the job was under way.
+    Found,
+    /// Where a checkpoint left off.
+    At(Cursor),
+}
+
+impl Start {
+    /// The cursor, if there is one.
+    pub fn cursor(self) -> Option<Cursor> {
+        if let Self::At(cursor) = self { Some(cursor) } else { None }
+    }
+}
+
+/// One file, pipe, Kafka partition or channel.
 pub struct Partition {
-    /// How far the watermark trails the greatest event time so far. With `None` the rows have no
-    /// event time, and the watermark stays at the start until they end.
+    /// Its name in messages.
+    pub name: String,
+    /// The delay that it needs, if that may be longer than its source's.
     pub delay: Option<i64>,
     /// The time of the first row, if it is known without reading on. The partition is then not
     /// opened until the others have come that far.
     pub first_time: Option<EventTime>,
+    /// Where it starts, if that would be another place at another time.
+    pub cursor: Option<Cursor>,
     /// Whether a read may have to wait for data. Such a reader gets a thread of its own.
     pub is_live: bool,
     /// Opens the reader.
     pub open: Box<dyn FnOnce() -> Result<Box<dyn PartitionReader>> + Send>,
 }
 
+impl Partition {
+    /// A partition that never waits, and about which nothing is known before it is opened.
+    pub fn new<R: PartitionReader + 'static>(
+        name: impl Into<String>,
+        open: impl FnOnce() -> Result<R> + Send + 'static,
+    ) -> Self {
+        let open = Box::new(|| Ok(Box::new(open()?) as _));
+        Self {
+            name: name.into(),
+            delay: None,
+            first_time: None,
+            cursor: None,
+            is_live: false,
+            open,
+        }
+    }
+}
+
+/// A partition on its way to its worker.
+pub(crate) struct Dealt {
+    pub source: usize,
+    pub worker: usize,
+    pub bookmark: Bookmark,
+    pub partition: Partition,
+}
+
 /// The position of a record in its partition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Offset(pub u64);
+
+/// All that a connector needs to go on reading a partition. It is stored in checkpoints.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// The position of the next record.
+    pub offset: Offset,
+    /// The connector's own: a place in bytes, say, and hashes by which to know the file again.
+    pub more: [u64; 3],
+}
+
+impl Cursor {
+    /// A cursor that is only an offset.
+    pub fn at(offset: u64) -> Self {
+        Self { offset: Offset(offset), more: [0; 3] }
+    }
+}
 
 /// Reads one partition, in order.
 pub trait PartitionReader: Send {
-    /// The position of the next record, or the start if none was read.
-    fn offset(&self) -> Offset;
+    /// Where it is, after all the records that it has given.
+    fn cursor(&self) -> Cursor;
 
     /// The next records. A live reader waits for them until `start + timeout` at most.
     fn next_with_timeout(&mut self, start: Instant, timeout: Duration) -> Result<Next>;
+
+    /// Whether it knows that the records it just gave were all there was. This saves asking again.
+    fn is_at_end(&self) -> bool {
+        false
+    }
 
     /// Work that idle workers can do for this reader.
     fn read_ahead(&self) -> Option<Weak<dyn ReadAhead>> {
@@ -67,6 +196,8 @@ pub enum Next {
     /// The partition is at its end for now. No record still to come is before this time, which is
     /// [`EventTime::START`] unless the times come from a clock.
     Quiet(EventTime),
+    /// Nothing came, and it is not known whether more is there, as when a broker is down.
+    Unknown,
     /// The partition has ended.
     Finished,
 }

@@ -1,247 +1,323 @@
-//! Reads one worker's partitions of all sources, the one furthest behind first.
+//! Reads one worker's partitions of all sources, in step with the other workers, and ends epochs.
 //!
 //! Workers tell each other how far behind they are, and a source may be only a few batches ahead
 //! of the furthest behind. So a backfill holds no more state than a live run. A quiet partition
-//! holds back its source's watermark, but not the reading of the others.
+//! holds back its source's watermark, but not the reading of the others, unless the state is full.
+//!
+//! Worker 0 opens each epoch. A worker reads in it only when all have drained the one before.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tidejoin_operators::{EventTime, Progress, Result};
+use tidejoin_operators::{Error, EventTime, Progress, Result};
 use timely::Bincode;
 use timely::communication::{Pull, Push};
 use timely::scheduling::SyncActivator;
 
-use super::lateness::Judge;
-use super::threaded::Threaded;
-use super::{Next, Partition, PartitionReader, Records};
-use crate::edge::{self, Outlet};
-use crate::execute::Shared;
-use crate::timestamp::{Epoch, Floor};
+use super::floor::Standing;
+use super::table::{Allowance, Table};
+use crate::coordinate::{Event, Message};
+use crate::execute::{Local, Request};
+use crate::timestamp::Epoch;
 
-/// How many batches a source may lead by, so that workers need not wait for each other's news.
-const LEAD: usize = 4;
-/// An endless source's share of late rows is judged once it has read this many.
-const ROWS_TO_JUDGE: u64 = 1_000;
+/// How often the sizes of the state and the clock are looked at, where they matter.
+const TICK: Duration = Duration::from_millis(50);
+/// How long a quiet partition may hold up the output before a warning names it.
+const STALL: Duration = Duration::from_secs(10);
 
 /// What a worker tells all the others.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Status {
     worker: usize,
     /// The least watermark among its partitions that have data.
-    behind: i64,
+    behind: EventTime,
+    tables: Vec<Standing>,
     epoch: Epoch,
-    has_finished: bool,
-}
-
-enum Reader {
-    Waiting(Partition),
-    Direct(Box<dyn PartitionReader>),
-    Threaded(Threaded),
-}
-
-/// One source's partitions on this worker.
-pub(crate) struct Table {
-    index: usize,
-    outlets: Vec<Outlet>,
-    /// The partitions that have data, by watermark and number.
-    active: BTreeMap<(EventTime, usize), (Reader, Judge)>,
-    /// The live partitions that are at their end for now.
-    quiet: Vec<(usize, Reader, Judge)>,
-    /// The watermarks at which its last batches were read.
-    lead: VecDeque<EventTime>,
-}
-
-impl Table {
-    pub fn new(
-        index: usize,
-        outlets: Vec<Outlet>,
-        partitions: Vec<Partition>,
-        wake: &SyncActivator,
-    ) -> Result<Self> {
-        let mut active = BTreeMap::new();
-        for (number, partition) in partitions.into_iter().enumerate() {
-            let judge = Judge::new(partition.delay, partition.first_time);
-            let reader = match partition.is_live {
-                true => Reader::Threaded(Threaded::spawn(partition.open, wake.clone())?),
-                false => Reader::Waiting(partition),
-            };
-            active.insert((judge.watermark, number), (reader, judge));
-        }
-        Ok(Self { index, outlets, active, quiet: Vec::new(), lead: VecDeque::new() })
-    }
-
-    fn behind(&self) -> EventTime {
-        self.active.keys().next().map_or(EventTime::END, |(watermark, _)| *watermark)
-    }
-
-    fn watermark(&self) -> EventTime {
-        self.quiet.iter().map(|(_, _, judge)| judge.watermark).fold(self.behind(), Ord::min)
-    }
-
-    /// Reads what it may while everyone else is at `others` or beyond. Says whether it read anything.
-    fn read(&mut self, others: EventTime, shared: &Shared) -> Result<bool> {
-        let mut has_read = false;
-        for (number, reader, judge) in std::mem::take(&mut self.quiet) {
-            if self.outlets.iter_mut().all(Outlet::has_credit) {
-                has_read |= self.poll(number, reader, judge, true, shared)?;
-            } else {
-                self.quiet.push((number, reader, judge));
-            }
-        }
-        self.lead.retain(|watermark| *watermark > others);
-        if !self.outlets.iter_mut().all(Outlet::has_credit) {
-            return Ok(has_read);
-        }
-        let Some(furthest_behind) = self.active.first_entry() else {
-            return Ok(has_read);
-        };
-        let &(watermark, number) = furthest_behind.key();
-        let may_lead =
-            self.lead.len() < LEAD && !matches!(furthest_behind.get().0, Reader::Waiting(_));
-        if watermark <= others || may_lead {
-            let (reader, judge) = furthest_behind.remove();
-            if self.poll(number, reader, judge, false, shared)? {
-                self.lead.push_back(watermark);
-                has_read = true;
-            }
-        }
-        Ok(has_read)
-    }
-
-    /// Reads a partition once, and files it under what it then is. Says whether there was news.
-    fn poll(
-        &mut self,
-        number: usize,
-        reader: Reader,
-        mut judge: Judge,
-        was_quiet: bool,
-        shared: &Shared,
-    ) -> Result<bool> {
-        let (next, reader) = match reader {
-            Reader::Waiting(partition) => {
-                let reader = (partition.open)()?;
-                shared.offer_help(reader.read_ahead());
-                return self.poll(number, Reader::Direct(reader), judge, was_quiet, shared);
-            }
-            Reader::Direct(mut reader) => (
-                Some(reader.next_with_timeout(Instant::now(), Duration::ZERO)?),
-                Reader::Direct(reader),
-            ),
-            Reader::Threaded(mut reader) => (reader.poll()?, Reader::Threaded(reader)),
-        };
-        let has_news = next.is_some();
-        let is_quiet = match next {
-            Some(Next::Finished) => return Ok(true),
-            Some(Next::Quiet(floor)) => {
-                judge.watermark = judge.watermark.max(floor);
-                true
-            }
-            Some(Next::Records(records)) => {
-                self.deliver(records, &mut judge, matches!(reader, Reader::Threaded(_)), shared)?;
-                false
-            }
-            None => was_quiet,
-        };
-        if is_quiet {
-            self.quiet.push((number, reader, judge));
-        } else {
-            self.active.insert((judge.watermark, number), (reader, judge));
-        }
-        Ok(has_news)
-    }
-
-    fn deliver(
-        &mut self,
-        records: Box<dyn Records>,
-        judge: &mut Judge,
-        is_live: bool,
-        shared: &Shared,
-    ) -> Result<()> {
-        let source = &shared.sources[self.index];
-        let mut stats = source.stats.lock();
-        let late = judge.judge(&*records, &mut stats);
-        if is_live && stats.read >= ROWS_TO_JUDGE {
-            stats.check_late(&source.name, source.max_late_fraction)?;
-        }
-        drop(stats);
-        let sorted = records.sort(&late)?;
-        let batches = [sorted.accepted, sorted.late, sorted.rejected].into_iter().enumerate();
-        let mut batches = batches.filter_map(|(port, batch)| Some((port, batch?)));
-        batches.try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch))
-    }
+    /// Whether the run ends when the epoch before has drained.
+    is_last: bool,
+    /// It has drained the epochs before this one.
+    drained: Epoch,
+    /// The size of its state, if there is a limit.
+    bytes: usize,
+    /// Whether it has output that waits for a watermark.
+    is_waiting: bool,
+    is_sink_full: bool,
 }
 
 type Channel = (Box<dyn Push<Bincode<Status>>>, Box<dyn Pull<Bincode<Status>>>);
 
 pub(crate) struct Reading {
-    shared: Arc<Shared>,
+    local: Rc<Local>,
     tables: Vec<Table>,
     channel: Channel,
-    worker: usize,
-    /// The last word of each worker, this one too.
+    wake: SyncActivator,
+    /// The last word of each worker. This one's is kept up to date.
     statuses: Vec<Status>,
-    reads: u64,
+    sent: Status,
+    alarm: Option<Instant>,
+    /// The size of the state when the inputs that lead were last seen to be paused.
+    paused_at: usize,
+    has_asked_to_end: bool,
+    /// The last epoch that it has asked to end early.
+    hurried: Option<Epoch>,
 }
 
 impl Reading {
-    pub fn new(shared: Arc<Shared>, tables: Vec<Table>, channel: Channel, worker: usize) -> Self {
+    pub fn new(
+        local: Rc<Local>,
+        tables: Vec<Table>,
+        channel: Channel,
+        wake: SyncActivator,
+    ) -> Self {
         let start = |worker| Status {
             worker,
-            behind: i64::MIN,
+            behind: EventTime::START,
+            tables: vec![Standing::UNKNOWN; tables.len()],
             epoch: Epoch::default(),
-            has_finished: false,
+            is_last: false,
+            drained: Epoch::default(),
+            bytes: 0,
+            is_waiting: false,
+            is_sink_full: false,
         };
-        let statuses = (0..shared.workers).map(start).collect();
-        Self { shared, tables, channel, worker, statuses, reads: 0 }
+        let (statuses, sent) =
+            ((0..local.share.workers).map(start).collect(), start(local.share.worker));
+        Self {
+            local,
+            tables,
+            channel,
+            wake,
+            statuses,
+            sent,
+            alarm: None,
+            paused_at: 0,
+            has_asked_to_end: false,
+            hurried: None,
+        }
+    }
+
+    fn own(&mut self) -> &mut Status {
+        &mut self.statuses[self.local.share.worker]
     }
 
     /// Reads at most a batch from each source. It is `Busy` if more may be there.
     pub fn turn(&mut self) -> Result<Progress> {
+        let worker = self.local.share.worker;
         while let Some(Bincode { payload: status }) = self.channel.1.recv() {
-            if status.worker != self.worker {
-                self.statuses[status.worker] = status;
+            if let Some(known) =
+                self.statuses.get_mut(status.worker).filter(|_| status.worker != worker)
+            {
+                *known = status;
             }
         }
-        let peers = self.statuses.iter().filter(|status| status.worker != self.worker);
-        let peers = peers.map(|status| EventTime(status.behind)).fold(EventTime::END, Ord::min);
-        let mut epoch =
-            self.statuses.iter().map(|status| status.epoch).fold(Epoch::default(), Ord::max);
-        let mut progress = Progress::Idle;
+        let dealt: Vec<_> =
+            self.local.shared.dealt.lock().extract_if(.., |dealt| dealt.worker == worker).collect();
+        dealt.into_iter().try_for_each(|dealt| self.tables[dealt.source].add(dealt, &self.wake))?;
+        let mut has_news = false;
+        if !self.is_paused() && !self.own().is_last {
+            has_news = self.read()?;
+            self.raise_floors();
+            if worker == 0 {
+                self.lead();
+            }
+        }
+        self.follow();
+        self.report();
+        Ok(if has_news { Progress::Busy } else { Progress::Idle })
+    }
+
+    fn is_paused(&self) -> bool {
+        let epoch = self.statuses[self.local.share.worker].epoch;
+        self.statuses.iter().any(|status| status.drained < epoch)
+    }
+
+    /// The partitions of a table on all workers.
+    fn overall(&self, table: usize) -> Standing {
+        self.statuses[1..]
+            .iter()
+            .fold(self.statuses[0].tables[table], |all, status| all.with(status.tables[table]))
+    }
+
+    fn refresh(&mut self) {
+        let (bytes, is_waiting) = self.local.held();
+        let own = &mut self.statuses[self.local.share.worker];
+        own.behind = self.tables.iter().map(Table::behind).fold(EventTime::END, Ord::min);
+        own.tables
+            .iter_mut()
+            .zip(&mut self.tables)
+            .for_each(|(standing, table)| *standing = table.standing());
+        let job = &self.local.shared.job;
+        (own.bytes, own.is_waiting) =
+            (job.graph.max_state_bytes.map_or(0, |_| bytes), is_waiting && job.is_endless());
+    }
+
+    fn read(&mut self) -> Result<bool> {
+        let (local, mut has_news) = (Rc::clone(&self.local), false);
+        let (job, bytes) =
+            (&local.shared.job, self.statuses.iter().map(|status| status.bytes).sum());
+        let is_full = job.graph.max_state_bytes.is_some_and(|most| bytes > most);
+        let is_stopping = job
+            .run
+            .stop_after
+            .is_some_and(|most| local.shared.batches_read.load(Ordering::Relaxed) >= most);
+        if is_stopping && !std::mem::replace(&mut self.has_asked_to_end, true) {
+            local.shared.report(Event::Message(Message::Stop));
+        }
+        let (is_sink_full, epoch) =
+            (self.statuses.iter().any(|status| status.is_sink_full), self.own().epoch);
+        if is_sink_full && self.hurried.replace(epoch) != Some(epoch) {
+            local.shared.report(Event::SinkFull);
+        }
         for index in 0..self.tables.len() {
-            let others = self.tables.iter().map(Table::behind).fold(peers, Ord::min);
-            if self.tables[index].read(others, &self.shared)? {
-                progress = Progress::Busy;
-                self.reads += 1;
-                let every = self.shared.run.restore_every;
-                epoch.0 += u64::from(every.is_some_and(|every| self.reads.is_multiple_of(every)));
+            self.refresh();
+            let others = match is_full {
+                true => self.least(),
+                false => {
+                    self.statuses.iter().map(|status| status.behind).fold(EventTime::END, Ord::min)
+                }
+            };
+            let table = &mut self.tables[index];
+            if table.source().is_read_afresh {
+                has_news |= table.read(Allowance { others: EventTime::END, is_strict: false })?;
+            } else if !is_stopping && !is_sink_full {
+                has_news |= table.read(Allowance { others, is_strict: is_full })?;
             }
         }
-        self.report(epoch);
-        Ok(progress)
+        self.refresh();
+        self.check_laggard(is_full.then_some(bytes))?;
+        Ok(has_news)
     }
 
-    /// Whether every partition on every worker has ended.
-    pub fn is_over(&self) -> bool {
-        self.statuses.iter().all(|status| status.has_finished)
+    /// The least watermark of any partition that is not idle.
+    fn least(&self) -> EventTime {
+        self.statuses
+            .iter()
+            .flat_map(|status| &status.tables)
+            .map(|table| table.least)
+            .fold(EventTime::END, Ord::min)
     }
 
-    fn report(&mut self, epoch: Epoch) {
-        let behind = self.tables.iter().map(Table::behind).fold(EventTime::END, Ord::min).0;
-        let has_finished = self.tables.iter().all(|table| table.watermark() == EventTime::END);
-        let status = Status { worker: self.worker, behind, epoch, has_finished };
-        if std::mem::replace(&mut self.statuses[self.worker], status) != status {
-            self.channel.0.send(status.into());
+    /// If the partition that the whole job waits for is here, says so when that has gone too far.
+    fn check_laggard(&mut self, overflow: Option<usize>) -> Result<()> {
+        let (least, is_waiting) =
+            (self.least(), self.statuses.iter().any(|status| status.is_waiting));
+        let most = self.local.shared.job.graph.max_state_bytes.unwrap_or_default();
+        if overflow.is_none() {
+            self.paused_at = most;
+        }
+        for table in self.tables.iter_mut().filter(|_| is_waiting || overflow.is_some()) {
+            let (source, can_be_idle) =
+                (table.source().name.clone(), table.source().idle_timeout.is_some());
+            let Some(slot) = table.laggard().filter(|slot| slot.judge.watermark <= least) else {
+                continue;
+            };
+            match (overflow, slot.quiet_for()) {
+                (Some(bytes), Some(quiet)) if !quiet.is_zero() => {
+                    self.paused_at = self.paused_at.max(bytes)
+                }
+                (Some(bytes), _) if bytes > self.paused_at + self.paused_at / 4 => {
+                    return Err(Error::failed(format!(
+                        "the state has grown to {bytes} bytes, past the 'state.max-bytes' of {most}, although all else waits for \
+                         {} of {source}. Raise the limit, or shorten the intervals or the delays",
+                        slot.name
+                    )));
+                }
+                _ => {}
+            }
+            if !can_be_idle
+                && slot.quiet_for() >= Some(STALL)
+                && !std::mem::replace(&mut slot.is_reported, true)
+            {
+                let effect =
+                    if overflow.is_some() { "the state is full, so reading" } else { "output" };
+                tracing::warn!(
+                    "{effect} is waiting for {} of {source}, which has been quiet for {} s. If it may stay so, set \
+                     'scan.watermark.idle-timeout' on {source}",
+                    slot.name,
+                    STALL.as_secs()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn raise_floors(&mut self) {
+        let worker = self.local.share.worker;
+        let newest =
+            self.statuses.iter().flat_map(|status| &status.tables).map(|table| table.newest).max();
+        for index in 0..self.tables.len() {
+            let (own, all) = (self.statuses[worker].tables[index], self.overall(index));
+            self.tables[index].floor.raise(own, all, newest.filter(|_| worker == 0));
+        }
+        self.refresh();
+    }
+
+    /// Worker 0's part: it tells when the input has run out, and opens the epochs that are asked for.
+    fn lead(&mut self) {
+        let (shared, mut tables) =
+            (&self.local.shared, self.tables.iter().map(Table::source).enumerate());
+        let is_settled = |table: usize| {
+            let floor = self.statuses[0].tables[table].floor;
+            self.statuses
+                .iter()
+                .all(|status| !status.tables[table].has_more && status.tables[table].floor == floor)
+        };
+        if !self.has_asked_to_end
+            && tables
+                .clone()
+                .all(|(table, source)| source.search_interval.is_none() && is_settled(table))
+        {
+            self.has_asked_to_end = true;
+            shared.report(Event::Exhausted);
+        }
+        let has_loaded = shared.job.store.is_none()
+            || tables.all(|(table, source)| !source.is_read_afresh || is_settled(table));
+        if let Some(request) = shared.request.lock().take_if(|_| has_loaded) {
+            let own = &mut self.statuses[0];
+            (own.epoch.0, own.is_last) = (own.epoch.0 + 1, request == Request::EndLastEpoch);
+            *shared.paused_since.lock() = Some(Instant::now());
+        }
+    }
+
+    /// Moves to worker 0's epoch, and hands over the one before once it has drained here.
+    fn follow(&mut self) {
+        let Status { epoch, is_last, .. } = self.statuses[0];
+        (self.own().epoch, self.own().is_last) = (epoch, is_last);
+        self.tables.iter_mut().for_each(|table| table.advance(epoch));
+        let is_drained = self.own().drained == epoch;
+        if !is_drained && self.local.hand_over(|| self.tables.iter().map(Table::state).collect()) {
+            self.own().drained = epoch;
+            self.local.sources.get().inspect(|sources| sources.activate());
+        }
+        if !self.is_paused() {
+            self.local.is_over.set(is_last);
+            if self.local.share.worker == 0 {
+                self.local.shared.end_pause();
+            }
+        }
+    }
+
+    fn report(&mut self) {
+        self.own().is_sink_full = self.local.is_sink_full.get();
+        let own = &self.statuses[self.local.share.worker];
+        if *own != self.sent {
+            self.sent.clone_from(own);
+            self.channel.0.send(own.clone().into());
             self.channel.0.done();
         }
-        // A finished source must go on from epoch to epoch for as long as any other reads.
-        let is_over = self.is_over();
-        for table in &mut self.tables {
-            let floor =
-                if is_over { Floor::CLOSED } else { Floor { epoch, time: table.watermark() } };
-            table.outlets.iter_mut().for_each(|outlet| outlet.advance(floor));
+        let (job, now) = (&self.local.shared.job, Instant::now());
+        let tick = (job.is_endless() || job.graph.max_state_bytes.is_some()).then_some(now + TICK);
+        let wanted = self.tables.iter_mut().filter_map(Table::take_alarm).chain(tick).min();
+        if let Some(wanted) =
+            wanted.filter(|wanted| self.alarm.is_none_or(|alarm| alarm <= now || *wanted < alarm))
+        {
+            self.alarm = Some(wanted);
+            self.local
+                .sources
+                .get()
+                .inspect(|sources| sources.activate_after(wanted.saturating_duration_since(now)));
         }
     }
 }

@@ -7,14 +7,34 @@ use crossbeam_channel::{Receiver, TryRecvError};
 use tidejoin_operators::{Error, Result};
 use timely::scheduling::SyncActivator;
 
-use super::{Next, PartitionReader};
+use super::{Cursor, Next, PartitionReader};
 use crate::execute::catch_panic;
 
 /// How long one read may wait. It bounds how stale a clock's watermark gets, and how long the
 /// thread outlives its job.
 const PATIENCE: Duration = Duration::from_millis(50);
 
-pub(super) struct Threaded(Receiver<Result<Next>>);
+/// What a read found, and how the reader stood after it.
+pub(super) struct Report {
+    pub next: Next,
+    pub cursor: Cursor,
+    pub is_at_end: bool,
+    pub at: Instant,
+}
+
+impl Report {
+    pub fn of(reader: &mut dyn PartitionReader, timeout: Duration) -> Result<Self> {
+        let next = reader.next_with_timeout(Instant::now(), timeout)?;
+        Ok(Self {
+            next,
+            cursor: reader.cursor(),
+            is_at_end: reader.is_at_end(),
+            at: Instant::now(),
+        })
+    }
+}
+
+pub(super) struct Threaded(Receiver<Result<Report>>);
 
 impl Threaded {
     pub fn spawn(
@@ -28,11 +48,12 @@ impl Threaded {
                 // After records the reader is asked without waiting, to learn at once if it is quiet.
                 let (mut reader, mut timeout) = (open()?, Duration::ZERO);
                 loop {
-                    let next = reader.next_with_timeout(Instant::now(), timeout)?;
-                    let is_last = matches!(next, Next::Finished);
-                    timeout =
-                        if matches!(next, Next::Quiet(_)) { PATIENCE } else { Duration::ZERO };
-                    if !deliver(Ok(next)) || is_last {
+                    let report = Report::of(&mut *reader, timeout)?;
+                    let is_last = matches!(report.next, Next::Finished);
+                    let may_have_more =
+                        matches!(report.next, Next::Records(_)) && !report.is_at_end;
+                    timeout = if may_have_more { Duration::ZERO } else { PATIENCE };
+                    if !deliver(Ok(report)) || is_last {
                         return Ok(());
                     }
                 }
@@ -46,7 +67,7 @@ impl Threaded {
     }
 
     /// What the thread has read, if anything.
-    pub fn poll(&mut self) -> Result<Option<Next>> {
+    pub fn poll(&mut self) -> Result<Option<Report>> {
         match self.0.try_recv() {
             Ok(next) => next.map(Some),
             Err(TryRecvError::Empty) => Ok(None),

@@ -1,10 +1,12 @@
 //! The inputs of `tidejoin join`, as tables.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_connectors::{
-    Format, Inferred, SourceColumn, TimeSpelling, find_name, infer, list_files,
+    Format, Inferred, Pipe, SourceColumn, TimeSpelling, find_name, infer, infer_sample, is_endless,
+    list_files,
 };
 use tidejoin_operators::{Error, Result};
 
@@ -62,12 +64,29 @@ impl JoinCommand {
         }
     }
 
+    fn sample(&self, path: &Path) -> Result<Arc<Pipe>> {
+        let problem = if self.delay.is_none() {
+            "the disorder of a pipe cannot be measured beforehand. Give --delay, such as --delay 5s"
+        } else if self.inputs.iter().filter(|input| *input == path).count() > 1 {
+            "a pipe can be only one of the inputs"
+        } else if self.is_clustered {
+            "only one process can infer the columns of a pipe. Write a job that declares them"
+        } else {
+            return Pipe::sampled(path).map(Arc::new);
+        };
+        Err(Error::invalid(problem).at(path.display()))
+    }
+
     fn survey(&self, index: usize, path: &Path, spelling: &TimeSpelling) -> Result<Surveyed> {
-        let (files, side) = (list_files(path)?, index.min(1));
+        let (pipe, side) = (is_endless(path).then(|| self.sample(path)).transpose()?, index.min(1));
+        let files = if pipe.is_some() { vec![path.into()] } else { list_files(path)? };
         let unknown = || {
             Error::invalid("its name does not give its format. End it in .csv, .tsv, .json, .jsonl, .ndjson or .parquet").at(path.display())
         };
-        let format = files.first().and_then(|file| Format::of(file)).ok_or_else(unknown)?;
+        let sniffed =
+            pipe.as_ref().map(|pipe| if pipe.is_json() { Format::Json } else { Format::CSV });
+        let format =
+            files.first().and_then(|file| Format::of(file)).or(sniffed).ok_or_else(unknown)?;
         let name = match index {
             0 => "left".into(),
             1 => "right".into(),
@@ -84,10 +103,16 @@ impl JoinCommand {
             columns: Vec::new(),
             watermark: None,
             primary_key: Vec::new(),
-            options: TableOptions::files(path.into(), format),
+            options: TableOptions {
+                opened: pipe.clone(),
+                ..TableOptions::files(path.into(), format)
+            },
             time_remedy: TIME_REMEDY,
         };
-        let inferred = infer(&files, &table.layout(), &self.time[side], spelling)?;
+        let inferred = match &pipe {
+            Some(pipe) => infer_sample(pipe, path, &table.layout(), &self.time[side], spelling)?,
+            None => infer(&files, &table.layout(), &self.time[side], spelling)?,
+        };
         let names: Vec<_> = inferred.columns.iter().map(|column| column.field.name()).collect();
         let mut places: Vec<_> =
             table.required.iter().filter_map(|name| find_name(&names, name)).collect();
@@ -164,6 +189,7 @@ impl JoinCommand {
             field: stored.field.clone(),
             value: column_at(place),
             not_null: false,
+            is_written: true,
         };
         table.columns = stored.iter().enumerate().map(column).collect();
         table.stored = stored;

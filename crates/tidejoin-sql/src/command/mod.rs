@@ -11,10 +11,12 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::{Expr, cast, lit, when};
 use datafusion_sql::sqlparser::tokenizer::Span;
 use inputs::Input;
+use tidejoin_columnar::nanos_per;
 use tidejoin_connectors::{Destination, Format, find_name};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Range, Result};
+use tidejoin_runtime::Fingerprint;
 
 use crate::format_duration;
 use crate::plan::{Column, Modes, Node, Op, Plan, SinkInput, SinkPlan, column_at};
@@ -56,18 +58,34 @@ pub struct JoinCommand {
     pub late: Option<PathBuf>,
     /// Where the right rows go that fell in no interval.
     pub unpaired: Option<PathBuf>,
+    /// Whether several processes are to run it.
+    pub is_clustered: bool,
+}
+
+/// A name for a type that does not depend on how Arrow prints it.
+fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Timestamp(unit, zone) => {
+            format!("time({}ns{})", nanos_per(*unit), if zone.is_some() { ",zoned" } else { "" })
+        }
+        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
+        DataType::Utf8 => "text".into(),
+        whole if whole.is_integer() => {
+            format!("integer({})", whole.primitive_width().unwrap_or_default())
+        }
+        other => format!("other({})", other.primitive_width().unwrap_or_default()),
+    }
 }
 
 /// Columns of output, each with its value.
 type Outputs = Vec<(Expr, Field)>;
 
 fn sink_input(node: Node, outputs: Outputs) -> SinkInput {
-    let column =
-        |field: &Field| Column { name: field.name().clone(), data_type: field.data_type().clone() };
     let schema =
         Arc::new(Schema::new(outputs.iter().map(|(_, field)| field.clone()).collect::<Vec<_>>()));
-    let node =
-        node.project(outputs.iter().map(|(value, field)| (value.clone(), column(field))).collect());
+    let node = node.project(
+        outputs.iter().map(|(value, field)| (value.clone(), Column::from(field))).collect(),
+    );
     SinkInput { node, schema, span: Span::empty() }
 }
 
@@ -96,6 +114,7 @@ impl JoinCommand {
             name: "output".into(),
             destination,
             format,
+            kafka: None,
             inputs: vec![self.result(&inputs, &tables)],
         }];
         if let Some(path) = &self.late {
@@ -109,7 +128,38 @@ impl JoinCommand {
             });
             sinks.push(set_aside("unpaired", path, rows)?);
         }
-        Ok(Plan { tables, sinks })
+        Ok(Plan { fingerprint: self.fingerprint(&tables), tables, sinks })
+    }
+
+    fn fingerprint(&self, tables: &[Table]) -> Fingerprint {
+        let mut fingerprint = Fingerprint::default();
+        let paths = |paths: &[PathBuf]| {
+            paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" ")
+        };
+        let parts = [
+            ("the list of inputs", paths(&self.inputs)),
+            ("--time", self.time.join("=")),
+            ("--on", self.on.iter().map(|names| names.join("=")).collect::<Vec<_>>().join(" ")),
+            ("--before", format_duration(self.before.into())),
+            ("--after", format_duration(self.after.into())),
+            ("--mode", format!("{:?}", self.mode)),
+            ("--time-unit", self.time_unit.clone().unwrap_or_default()),
+            ("--time-format", self.time_format.clone().unwrap_or_default()),
+            ("--output", paths(self.output.as_slice())),
+            ("--late", paths(self.late.as_slice())),
+            ("--unpaired", paths(self.unpaired.as_slice())),
+        ];
+        parts.into_iter().for_each(|(subject, text)| fingerprint.add(subject, text));
+        for table in tables {
+            let columns = table.columns.iter().map(|column| {
+                format!("{}:{}", column.field.name(), type_name(column.field.data_type()))
+            });
+            fingerprint.add(
+                format!("the inferred header of {}", table.name),
+                columns.collect::<Vec<_>>().join(" "),
+            );
+        }
+        fingerprint
     }
 
     fn check(&self) -> Result<()> {
@@ -252,6 +302,7 @@ fn set_aside<'a>(
         )));
     }
     Ok(SinkPlan {
+        kafka: None,
         name: name.into(),
         destination: Destination::File(path.into()),
         format: Some(format),

@@ -3,6 +3,7 @@
 //! Each node is built for the columns that its consumer wants, so no other column is decoded,
 //! exchanged or stored. Steps that work row by row are fused into one operator.
 
+mod afresh;
 mod compile;
 mod join;
 mod output;
@@ -19,7 +20,7 @@ use sources::Sources;
 use tidejoin_columnar::{Columns, batch_of};
 use tidejoin_connectors::{Destination, Format};
 use tidejoin_operators::{Batch, Error, Output, Result};
-use tidejoin_runtime::{Graph, Stream};
+use tidejoin_runtime::{Graph, Run, Stream};
 
 use crate::plan::{Column, Node, Op, Plan, places_in};
 
@@ -114,16 +115,15 @@ impl Pipe {
 struct Builder<'a> {
     graph: Graph,
     sources: Sources<'a>,
+    /// Inside a static part of a query, whether each start reads that afresh.
+    is_afresh: Option<bool>,
 }
 
-/// The graph of a plan, with its inputs surveyed and its outputs opened.
-pub(crate) fn build(
-    plan: &Plan,
-    printed: &(Destination, Format),
-    block_bytes: Option<usize>,
-) -> Result<Graph> {
+/// The graph of a plan, which opens nothing until it is run.
+pub(crate) fn build(plan: &Plan, printed: &(Destination, Format), run: &Run) -> Result<Graph> {
     let mut graph = Graph::default();
-    let mut builder = Builder { sources: Sources::new(plan, &mut graph), graph };
+    graph.fingerprint = plan.fingerprint.clone();
+    let mut builder = Builder { sources: Sources::new(plan, &mut graph), graph, is_afresh: None };
     let mut streams = Vec::new();
     for sink in &plan.sinks {
         let inputs = sink.inputs.iter().map(|input| {
@@ -135,11 +135,11 @@ pub(crate) fn build(
         });
         streams.push(inputs.collect::<Result<Vec<_>>>()?);
     }
-    let Builder { mut graph, sources } = builder;
-    let inputs = sources.open(&mut graph, block_bytes)?;
+    let Builder { mut graph, sources, .. } = builder;
+    let inputs = sources.open(&mut graph, run.batch_size)?;
     output::check_paths(&plan.sinks, &inputs)?;
     for (sink, streams) in plan.sinks.iter().zip(streams) {
-        graph.sink(&sink.name, &streams, output::open(sink, printed)?);
+        graph.sink(&sink.name, &streams, output::make(sink, printed, &run.options)?);
     }
     Ok(graph)
 }
@@ -147,10 +147,21 @@ pub(crate) fn build(
 impl Builder<'_> {
     /// The rows of `node`, with at least the wanted columns.
     fn pipe(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
+        let outer = self.is_afresh;
+        self.is_afresh =
+            outer.or(node.timing.is_static.then(|| self.sources.are_afresh(&node.tables())));
+        let pipe = self.node(node, wanted);
+        self.is_afresh = outer;
+        pipe
+    }
+
+    fn node(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
         let places = Vec::from_iter(wanted.places.iter().copied());
         match &node.op {
             Op::Scan { table, fate } => Ok(self.sources.scan(*table, *fate, wanted)),
-            Op::Values(rows) => sources::values(&mut self.graph, rows, wanted),
+            Op::Values(rows) => {
+                sources::values(&mut self.graph, rows, wanted, self.is_afresh == Some(true))
+            }
             Op::Filter(predicate) => {
                 let needed = Wanted { places: &wanted.places | &places_in([predicate]), ..*wanted };
                 let pipe = self.pipe(&node.inputs[0], &needed)?;

@@ -1,16 +1,16 @@
-//! The end of a pipe: rows get the sink's names and types, and the sink is opened.
+//! The end of a pipe: rows get the sink's names and types, and the sink is made.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use tidejoin_columnar::batch_of;
-use tidejoin_connectors::{Destination, Format, open_sink};
+use tidejoin_columnar::{batch_of, conform};
+use tidejoin_connectors::{Destination, Format, Written, make_sink};
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::Sink;
+use tidejoin_runtime::{Options, Sink};
 
+use super::sources::check_brokers;
 use crate::plan::{SinkInput, SinkPlan};
-use tidejoin_columnar::conform;
 
 pub(super) fn step(
     sink: &SinkPlan,
@@ -29,10 +29,36 @@ pub(super) fn step(
     }
 }
 
-pub(super) fn open(sink: &SinkPlan, printed: &(Destination, Format)) -> Result<Arc<dyn Sink>> {
-    let destination =
-        if sink.destination == Destination::Stdout { &printed.0 } else { &sink.destination };
-    open_sink(destination, sink.format.unwrap_or(printed.1), Arc::clone(&sink.inputs[0].schema))
+pub(super) fn make(
+    sink: &SinkPlan,
+    printed: &(Destination, Format),
+    options: &Options,
+) -> Result<Arc<dyn Sink>> {
+    let (format, schema) = (sink.format.unwrap_or(printed.1), Arc::clone(&sink.inputs[0].schema));
+    if let Some(kafka) = &sink.kafka {
+        return check_brokers(&sink.name, kafka)
+            .and_then(|()| kafka.sink(&sink.name, format, schema));
+    }
+    let mut written = Written {
+        format,
+        is_live: sink.inputs.iter().any(|input| input.node.timing.endless.is_some()),
+    };
+    let destination = match &sink.destination {
+        Destination::Stdout => printed.0.clone(),
+        Destination::File(path) if options.state.is_some() || options.cluster.is_some() => {
+            if Format::of(path).is_some() || path.is_file() {
+                return Err(Error::invalid(format!(
+                    "with --state or --cluster, {} must go to a directory, whose files can be committed one by one. Give a path such as {}",
+                    sink.name,
+                    path.with_extension("").display()
+                )));
+            }
+            written.format = if format == Format::Table { Format::CSV } else { format };
+            Destination::Directory(path.clone())
+        }
+        other => other.clone(),
+    };
+    Ok(make_sink(&destination, written, schema))
 }
 
 /// Refuses to write over an input, or to one file twice.
@@ -41,7 +67,10 @@ pub(super) fn check_paths(sinks: &[SinkPlan], inputs: &[PathBuf]) -> Result<()> 
         path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into())
     };
     let mut taken: Vec<_> = inputs.iter().map(|path| identity(path)).collect();
-    let inputs = taken.len();
+    let (roots, inputs) = (
+        Vec::from_iter(inputs.iter().filter(|path| path.is_dir()).map(|path| identity(path))),
+        taken.len(),
+    );
     for sink in sinks {
         if let Destination::File(path) | Destination::Directory(path) = &sink.destination {
             let target = identity(path);
@@ -54,6 +83,15 @@ pub(super) fn check_paths(sinks: &[SinkPlan], inputs: &[PathBuf]) -> Result<()> 
                 return Err(Error::invalid(format!(
                     "{} is also {what} of this job. Write somewhere else",
                     path.display()
+                )));
+            }
+            if let Some(root) = roots.iter().find(|root| {
+                matches!(sink.destination, Destination::Directory(_)) && target.starts_with(root)
+            }) {
+                return Err(Error::invalid(format!(
+                    "{} is inside the input {}, so the job would read its own output. Write somewhere else",
+                    path.display(),
+                    root.display()
                 )));
             }
             taken.push(target);

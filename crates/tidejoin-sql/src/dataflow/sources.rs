@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema};
-use tidejoin_columnar::{Columns, batch_of};
-use tidejoin_connectors::{Derive, FileSource, Format, Layout, OnError, Watermark, list_files};
+use tidejoin_columnar::{Columns, batch_of, conform};
+use tidejoin_connectors::{
+    Decoder, Derive, Files, Format, Kafka, Layout, OnError, Watermark, is_endless, list_files,
+};
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Graph, Source, SourceStreams};
 
-use super::{Pipe, Wanted, compile};
-use crate::plan::{Column, Op, Plan, places_in};
+use super::{Pipe, Wanted, afresh, compile};
+use crate::plan::{Column, Plan, places_in};
 use crate::table::{Fate, Table};
-use tidejoin_columnar::conform;
 
 struct Reading {
     streams: SourceStreams,
@@ -26,24 +27,19 @@ struct Reading {
 pub(super) struct Sources<'a> {
     tables: &'a [Table],
     readings: Vec<Option<Reading>>,
+    afresh: BTreeSet<usize>,
 }
 
 impl<'a> Sources<'a> {
     /// Adds a source for each table that the plan reads, in the order of their declarations.
     pub fn new(plan: &'a Plan, graph: &mut Graph) -> Self {
-        let mut scanned = BTreeSet::new();
-        for input in plan.sinks.iter().flat_map(|sink| &sink.inputs) {
-            input.node.walk(&mut |node| {
-                if let Op::Scan { table, .. } = node.op {
-                    scanned.insert(table);
-                }
-            });
-        }
+        let inputs = plan.sinks.iter().flat_map(|sink| &sink.inputs);
+        let (scanned, afresh): (BTreeSet<_>, _) =
+            (inputs.flat_map(|input| input.node.tables()).collect(), afresh::tables(plan));
         let reading = |(index, table): (usize, &Table)| {
-            let (name, max_late_fraction) = (table.name.clone(), table.options.max_late_fraction);
-            let streams = scanned.contains(&index).then(|| {
-                graph.source(Source { name, partitions: Vec::new(), max_late_fraction })
-            })?;
+            let streams = scanned
+                .contains(&index)
+                .then(|| graph.source(table.source(afresh.contains(&index))))?;
             Some(Reading {
                 streams,
                 columns: BTreeSet::new(),
@@ -51,10 +47,12 @@ impl<'a> Sources<'a> {
                 with_positions: false,
             })
         };
-        Self {
-            tables: &plan.tables,
-            readings: plan.tables.iter().enumerate().map(reading).collect(),
-        }
+        let readings = plan.tables.iter().enumerate().map(reading).collect();
+        Self { tables: &plan.tables, readings, afresh }
+    }
+
+    pub fn are_afresh(&self, tables: &BTreeSet<usize>) -> bool {
+        !tables.is_disjoint(&self.afresh)
     }
 
     pub fn scan(&mut self, table: usize, fate: Fate, wanted: &Wanted) -> Pipe {
@@ -78,23 +76,64 @@ impl<'a> Sources<'a> {
             .then(move |rows| rows.project(&picked).map_err(Error::failed))
     }
 
-    /// Gives each source its files. Returns all the paths that the job reads.
+    /// Gives each source its connector. Returns all the paths that the job reads.
     pub fn open(self, graph: &mut Graph, block_bytes: Option<usize>) -> Result<Vec<PathBuf>> {
         let mut inputs = Vec::new();
         for (number, (table, reading)) in (0..).zip(self.tables.iter().zip(self.readings)) {
-            if let Some((reading, path)) = reading.zip(table.options.path.as_ref()) {
-                let files = list_files(path)?;
-                inputs.extend(files.iter().chain([path]).cloned());
-                let mut source = file_source(table, number, &reading)?;
-                source.layout.block_bytes = block_bytes;
-                graph.set_partitions(reading.streams, source.partitions(files)?);
-            }
+            let Some(reading) = reading else { continue };
+            let (mut decoder, options) = (decoder(table, number, &reading)?, &table.options);
+            decoder.layout.block_bytes = block_bytes;
+            let connector = match (&options.kafka, options.path.clone()) {
+                (Some(kafka), _) => check_brokers(&table.name, kafka)
+                    .and_then(|()| kafka.source(Arc::new(decoder)))?,
+                (None, path) => {
+                    let path = path.unwrap_or_default();
+                    if is_endless(&path) && inputs.contains(&path) {
+                        return Err(Error::invalid("two tables cannot share a pipe. Read it as one table, under two aliases").at(path.display()));
+                    }
+                    inputs.extend(
+                        list_files(&path).unwrap_or_default().into_iter().chain([path.clone()]),
+                    );
+                    let (follow, is_monitored) =
+                        (options.follow, options.search_interval.is_some());
+                    Arc::new(Files {
+                        decoder: Arc::new(decoder),
+                        path,
+                        follow,
+                        is_monitored,
+                        opened: options.opened.clone(),
+                    })
+                }
+            };
+            graph.connect(reading.streams, connector);
         }
         Ok(inputs)
     }
 }
 
+pub(super) fn check_brokers(table: &str, kafka: &Kafka) -> Result<()> {
+    let missing =
+        || Error::invalid(format!("{table} needs the option 'properties.bootstrap.servers'"));
+    kafka.properties.0.get("bootstrap.servers").map(drop).ok_or_else(missing)
+}
+
 impl Table {
+    fn source(&self, is_read_afresh: bool) -> Source {
+        let (options, is_pipe) =
+            (&self.options, self.options.path.as_deref().is_some_and(is_endless));
+        Source {
+            max_late_fraction: options.max_late_fraction,
+            rows_per_second: options.rows_per_second,
+            idle_timeout: options.idle_timeout,
+            search_interval: options.search_interval,
+            is_endless: options.is_endless,
+            can_replay: !is_pipe,
+            is_central: is_pipe,
+            is_read_afresh,
+            ..Source::new(&self.name, Graph::unconnected(), self.watermark.map(|(_, delay)| delay))
+        }
+    }
+
     pub fn layout(&self) -> Layout {
         Layout {
             format: self.options.format.unwrap_or(Format::CSV),
@@ -103,11 +142,13 @@ impl Table {
             null_literal: self.options.null_literal.clone(),
             time_remedy: self.time_remedy,
             block_bytes: None,
+            // A hundredth of a second's worth.
+            block_rows: self.options.rows_per_second.map(|rate| (rate / 100.0).ceil() as usize),
         }
     }
 }
 
-fn file_source(table: &Table, number: u32, reading: &Reading) -> Result<FileSource> {
+fn decoder(table: &Table, number: u32, reading: &Reading) -> Result<Decoder> {
     let options = &table.options;
     // Which rows are set aside must not depend on the columns that a query happens to use.
     let is_needed = |place: usize| {
@@ -118,9 +159,8 @@ fn file_source(table: &Table, number: u32, reading: &Reading) -> Result<FileSour
     };
     let needed = (0..table.columns.len()).filter(|place| is_needed(*place));
     let stored = Vec::from_iter(places_in(needed.map(|place| &table.columns[place].value)));
-    let column =
-        |field: &Field| Column { name: field.name().clone(), data_type: field.data_type().clone() };
-    let stored_columns: Vec<_> = table.stored.iter().map(|stored| column(&stored.field)).collect();
+    let stored_columns: Vec<_> =
+        table.stored.iter().map(|stored| Column::from(&stored.field)).collect();
     let (mut fields, mut values) = (Vec::new(), Vec::new());
     for (place, column) in table.columns.iter().enumerate() {
         let data_type =
@@ -150,13 +190,9 @@ fn file_source(table: &Table, number: u32, reading: &Reading) -> Result<FileSour
         );
         batch_of(&derived, columns.collect::<Result<_>>()?, rows.num_rows())
     });
-    let watermark = |(column, delay)| Watermark {
-        column,
-        delay,
-        measure: options.measure,
-        max_ahead: options.max_ahead,
-    };
-    Ok(FileSource {
+    let watermark =
+        |(column, _)| Watermark { column, measure: options.measure, max_ahead: options.max_ahead };
+    Ok(Decoder {
         layout: table.layout(),
         columns: stored.iter().map(|place| table.stored[*place].clone()).collect(),
         derive,
@@ -169,7 +205,12 @@ fn file_source(table: &Table, number: u32, reading: &Reading) -> Result<FileSour
 }
 
 /// Rows that the query itself gives.
-pub(super) fn values(graph: &mut Graph, rows: &RecordBatch, wanted: &Wanted) -> Result<Pipe> {
+pub(super) fn values(
+    graph: &mut Graph,
+    rows: &RecordBatch,
+    wanted: &Wanted,
+    is_afresh: bool,
+) -> Result<Pipe> {
     let (places, positions) =
         (Vec::from_iter(0..rows.num_columns()), usize::from(wanted.positions));
     let order: ArrayRef = Arc::new(UInt64Array::from_iter_values(0..rows.num_rows() as u64));
@@ -186,7 +227,7 @@ pub(super) fn values(graph: &mut Graph, rows: &RecordBatch, wanted: &Wanted) -> 
         rows.num_rows(),
     )?;
     Ok(Pipe {
-        stream: graph.constant(Batch::new(Columns(rows))),
+        stream: graph.constant(Some(Batch::new(Columns(rows))), is_afresh),
         steps: Vec::new(),
         places,
         positions,

@@ -14,7 +14,7 @@ use tidejoin_connectors::{SourceColumn, TimeSpelling, find_name, suggestion};
 use super::arithmetic::mend;
 use super::catalog::Catalog;
 use super::{interval, lower, rewrite};
-use crate::options::TableOptions;
+use crate::options::{self, TableOptions};
 use crate::parse::types::rename_fields;
 use crate::parse::{Checked, ColumnKind, CreateTable, Mistake};
 use crate::plan::column_at;
@@ -26,7 +26,15 @@ const TIME_REMEDY: &str = "Write it as 2026-03-04 10:00:00, or declare the colum
 impl Catalog {
     pub fn declare(&mut self, table: CreateTable, base: &Path) -> Checked<()> {
         let CreateTable { name, columns: declared, watermark, primary_key, options } = table;
-        let options = TableOptions::parse(&options, name.span, base)?;
+        let is_in_record = |(_, kind): &&(_, ColumnKind)| {
+            matches!(kind, ColumnKind::Stored { metadata: None, .. })
+        };
+        let in_record: Vec<_> = declared
+            .iter()
+            .filter(is_in_record)
+            .map(|(column, _)| self.spellings.of(column))
+            .collect();
+        let mut options = TableOptions::parse(&options, name.span, &in_record, base)?;
         let names: Vec<_> = declared.iter().map(|(column, _)| column.value.clone()).collect();
         let mut stored = Vec::new();
         for (place, (column, kind)) in declared.iter().enumerate() {
@@ -37,9 +45,15 @@ impl Catalog {
                 ));
             }
             self.note_spelling(column);
-            if let ColumnKind::Stored { data_type, is_metadata, .. } = kind {
-                if *is_metadata && options.path.is_some() {
-                    return Err(Mistake::new(column.span, "files have no METADATA columns"));
+            if let ColumnKind::Stored { data_type, metadata, .. } = kind {
+                if let Some(metadata) = metadata {
+                    let kafka = options.kafka.as_mut().ok_or_else(|| {
+                        Mistake::new(column.span, "only a table on Kafka has METADATA columns")
+                    })?;
+                    kafka.metadata.push((
+                        self.spellings.of(column),
+                        options::metadata(&metadata.key, column.span)?,
+                    ));
                 }
                 let field = Field::new(self.spellings.of(column), self.lower_case(data_type), true);
                 stored.push(SourceColumn { field, spelling: TimeSpelling::Plain });
@@ -48,12 +62,15 @@ impl Catalog {
         let (mut columns, mut places) = (Vec::new(), 0..stored.len());
         for (column, kind) in declared {
             columns.push(match kind {
-                ColumnKind::Stored { not_null, .. } => {
+                ColumnKind::Stored { not_null, metadata, .. } => {
+                    let is_written = metadata
+                        .is_none_or(|metadata| !metadata.is_virtual && metadata.key == "timestamp");
                     let place = places.next().unwrap_or_default();
                     TableColumn {
                         field: stored[place].field.clone(),
                         value: column_at(place),
                         not_null,
+                        is_written,
                     }
                 }
                 ColumnKind::Computed(expr) => {
@@ -64,6 +81,7 @@ impl Catalog {
                         field: Field::new(self.spellings.of(&column), data_type, true),
                         value,
                         not_null: false,
+                        is_written: false,
                     }
                 }
             });

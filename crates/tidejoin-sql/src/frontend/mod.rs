@@ -30,8 +30,8 @@ pub(crate) use functions::{INTERVAL_TIMES, TIMESTAMP_DIFF};
 use tidejoin_connectors::{Destination, find_name, suggestion};
 
 use crate::parse::types::rename_fields;
-use crate::parse::{Checked, Mistake, Setting, Spellings, Statement};
-use crate::plan::{Column, Plan, SinkInput, SinkPlan, column_at, place_of};
+use crate::parse::{Checked, Mistake, Parsed, Setting, Statement};
+use crate::plan::{Column, Plan, SinkInput, SinkPlan, column_at};
 
 /// The name in the counts of the sink that a bare `SELECT` prints to.
 const PRINTED: &str = "stdout";
@@ -39,6 +39,7 @@ const PRINTED: &str = "stdout";
 #[derive(Default)]
 pub(crate) struct Settings {
     pub allows_unbounded_state: bool,
+    pub max_state_bytes: Option<usize>,
 }
 
 impl Settings {
@@ -47,13 +48,11 @@ impl Settings {
             "state.unbounded" => {
                 self.allows_unbounded_state = setting.choice(&["refuse", "allow"])? == 1
             }
-            "state.max-bytes" => {
-                return Err(Mistake::new(setting.key_span, "'state.max-bytes' is not supported"));
-            }
+            "state.max-bytes" => self.max_state_bytes = Some(setting.bytes()?),
             key => {
                 let problem = format!(
                     "there is no setting '{key}'. {}",
-                    suggestion(key, &["state.unbounded"])
+                    suggestion(key, &["state.unbounded", "state.max-bytes"])
                 );
                 return Err(Mistake::new(setting.key_span, problem));
             }
@@ -63,11 +62,8 @@ impl Settings {
 }
 
 /// Plans a job whose relative paths start at `base`.
-pub(crate) fn plan(
-    statements: Vec<(Span, Statement)>,
-    spellings: Spellings,
-    base: &Path,
-) -> Checked<(Plan, Settings)> {
+pub(crate) fn plan(parsed: Parsed, base: &Path) -> Checked<(Plan, Settings)> {
+    let Parsed { statements, spellings, fingerprint } = parsed;
     let mut planner = Planner { catalog: Catalog::new(spellings), sinks: Vec::new() };
     let mut settings = Settings::default();
     for (span, statement) in statements {
@@ -88,7 +84,7 @@ pub(crate) fn plan(
             "the job has nothing to do. Add a SELECT or an INSERT INTO",
         ));
     }
-    Ok((Plan { tables: planner.catalog.tables, sinks: planner.sinks }, settings))
+    Ok((Plan { tables: planner.catalog.tables, sinks: planner.sinks, fingerprint }, settings))
 }
 
 struct Planner {
@@ -158,6 +154,7 @@ impl Planner {
             name: PRINTED.into(),
             destination: Destination::Stdout,
             format: None,
+            kafka: None,
             inputs,
         });
         Ok(())
@@ -165,15 +162,10 @@ impl Planner {
 
     fn insert(&mut self, name: &Ident, columns: &[Ident], query: Query, span: Span) -> Checked<()> {
         let table = self.catalog.tables[self.catalog.table_named(name)?].clone();
-        if let Some(option) =
-            table.options.unsupported.as_ref().filter(|option| option.key == "connector")
-        {
-            return Err(Mistake::new(
-                option.value_span,
-                format!("writing to {} is not supported", option.value),
-            ));
+        if table.options.kafka.as_ref().is_some_and(|kafka| kafka.topics.len() > 1) {
+            return Err(Mistake::new(name.span, "a table with several topics can only be read"));
         }
-        let stored = table.columns.iter().filter(|column| place_of(&column.value).is_some());
+        let stored = table.columns.iter().filter(|column| column.is_written);
         let declared = |column: &crate::table::TableColumn| {
             let data_type =
                 rename_fields(column.field.data_type(), &|name| self.catalog.spelling(name));
@@ -241,6 +233,7 @@ impl Planner {
                     name: table.name,
                     destination,
                     format,
+                    kafka: table.options.kafka,
                     inputs: vec![input],
                 });
             }

@@ -3,6 +3,7 @@
 //! Every name is put in lower case, which is how names come to match in any case.
 
 mod dialect;
+mod meaning;
 mod statements;
 mod tokens;
 pub(crate) mod types;
@@ -13,7 +14,7 @@ use datafusion_sql::sqlparser::ast::Ident;
 use datafusion_sql::sqlparser::parser::ParserError;
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
 pub(crate) use dialect::JobDialect;
-pub(crate) use statements::{ColumnKind, CreateTable, Setting, Statement, parse};
+pub(crate) use statements::{ColumnKind, CreateTable, Parsed, Setting, Statement, parse};
 use tidejoin_operators::Error;
 
 /// A mistake in a job file, and where it is.
@@ -44,6 +45,7 @@ impl Mistake {
         else {
             return Error::invalid(&self.message).at(file);
         };
+        let line = without_secrets(line);
         let column = (start.column as usize).saturating_sub(1);
         let skipped = if line.len() > WIDTH { column.saturating_sub(WIDTH / 2) } else { 0 };
         let shown: String = line
@@ -65,6 +67,24 @@ impl Mistake {
             start.line, start.column
         ))
     }
+}
+
+/// A line of a job, with stars for the values of the options that may be secrets.
+fn without_secrets(line: &str) -> String {
+    let is_secret = |key: &str| {
+        ["password", "secret", "token", "jaas", ".pem"]
+            .iter()
+            .any(|word| key.to_lowercase().contains(word))
+    };
+    let mut parts: Vec<_> = line.split('\'').map(String::from).collect();
+    for at in (3..parts.len()).step_by(2) {
+        let is_value = parts[at - 1].trim() == "=" && is_secret(&parts[at - 2]);
+        // After a doubled quote the same value goes on.
+        if is_value || (parts[at - 1].is_empty() && parts[at - 2].starts_with('*')) {
+            parts[at] = "*".repeat(parts[at].chars().count());
+        }
+    }
+    parts.join("'")
 }
 
 impl From<ParserError> for Mistake {

@@ -5,7 +5,9 @@ use datafusion_sql::sqlparser::ast::{Expr, Ident, Query};
 use datafusion_sql::sqlparser::keywords::Keyword;
 use datafusion_sql::sqlparser::parser::{IsOptional, Parser};
 use datafusion_sql::sqlparser::tokenizer::{Span, Token};
+use tidejoin_runtime::Fingerprint;
 
+use super::meaning::Meaning;
 use super::tokens::{Variables, keyword, tokenize};
 use super::types::parse_type;
 use super::{Checked, JobDialect, Mistake, Spellings};
@@ -36,35 +38,45 @@ pub(crate) struct CreateTable {
 }
 
 pub(crate) enum ColumnKind {
-    Stored { data_type: DataType, not_null: bool, is_metadata: bool },
+    Stored { data_type: DataType, not_null: bool, metadata: Option<MetadataKey> },
     Computed(Box<Expr>),
 }
 
-/// Each statement, with the span of its first word.
-pub(crate) fn parse(
-    text: &str,
-    variables: Variables<'_>,
-) -> Checked<(Vec<(Span, Statement)>, Spellings)> {
-    let (statements, spellings) = tokenize(text, variables)?;
-    let mut parsed = Vec::new();
-    for tokens in statements {
+/// `METADATA FROM 'key'`
+pub(crate) struct MetadataKey {
+    pub key: String,
+    pub is_virtual: bool,
+}
+
+/// A job's statements, each with the span of its first word.
+pub(crate) struct Parsed {
+    pub statements: Vec<(Span, Statement)>,
+    pub spellings: Spellings,
+    pub fingerprint: Fingerprint,
+}
+
+pub(crate) fn parse(text: &str, variables: Variables<'_>) -> Checked<Parsed> {
+    let (tokens, spellings) = tokenize(text, variables)?;
+    let (mut statements, mut meaning) = (Vec::new(), Meaning::default());
+    for tokens in tokens {
         let (start, end) = (tokens[0].span, tokens[tokens.len() - 1].span);
-        let parser =
-            Parser::new(&JobDialect).with_recursion_limit(128).with_tokens_with_locations(tokens);
-        let mut reader = Reader { parser, spellings: &spellings };
-        parsed.extend(
-            reader
-                .statement()
-                .map_err(|mistake| mistake.or_at(end))?
-                .map(|statement| (start, statement)),
-        );
+        let parser = Parser::new(&JobDialect)
+            .with_recursion_limit(128)
+            .with_tokens_with_locations(tokens.clone());
+        let mut reader = Reader { parser, spellings: &spellings, incidental: Vec::new() };
+        if let Some(statement) = reader.statement().map_err(|mistake| mistake.or_at(end))? {
+            meaning.add(&statement, &tokens, &reader.incidental);
+            statements.push((start, statement));
+        }
     }
-    Ok((parsed, spellings))
+    Ok(Parsed { statements, spellings, fingerprint: meaning.finish() })
 }
 
 struct Reader<'a> {
     parser: Parser<'static>,
     spellings: &'a Spellings,
+    /// The places of the tokens that are no part of the statement's meaning.
+    incidental: Vec<std::ops::Range<usize>>,
 }
 
 impl Reader<'_> {
@@ -74,6 +86,14 @@ impl Reader<'_> {
         let found = words.iter().enumerate().all(is_next);
         (0..if found { words.len() } else { 0 }).for_each(|_| self.parser.advance_token());
         found
+    }
+
+    /// Reads something whose tokens are no part of the statement's meaning.
+    fn incidentally<T>(&mut self, read: impl FnOnce(&mut Self) -> Checked<T>) -> Checked<T> {
+        let start = self.parser.index();
+        let value = read(self)?;
+        self.incidental.push(start..self.parser.index());
+        Ok(value)
     }
 
     fn expected<T>(&self, what: &str) -> Checked<T> {
@@ -119,10 +139,12 @@ impl Reader<'_> {
     }
 
     fn comment(&mut self) -> Checked<()> {
-        if self.words(&["comment"]) {
-            self.parser.parse_literal_string()?;
-        }
-        Ok(())
+        self.incidentally(|reader| {
+            if reader.words(&["comment"]) {
+                reader.parser.parse_literal_string()?;
+            }
+            Ok(())
+        })
     }
 
     fn create(&mut self) -> Checked<Statement> {
@@ -159,8 +181,16 @@ impl Reader<'_> {
         if !self.words(&["with"]) {
             return self.expected("WITH ('connector' = ...)");
         }
-        self.list(|reader| reader.setting().map(|option| table.options.push(option)))?;
+        table.options = self.options()?;
         Ok(Statement::CreateTable(Box::new(table)))
+    }
+
+    fn options(&mut self) -> Checked<Vec<Setting>> {
+        let mut options = Vec::new();
+        self.incidentally(|reader| {
+            reader.list(|reader| reader.setting().map(|option| options.push(option)))
+        })?;
+        Ok(options)
     }
 
     /// Items between parentheses, with a comma after each but perhaps the last.
@@ -184,7 +214,8 @@ impl Reader<'_> {
                 return Err(Mistake::new(column.span, "a table can have only one WATERMARK"));
             }
             self.parser.expect_keyword_is(Keyword::AS)?;
-            table.watermark = Some((column, self.parser.parse_expr()?));
+            table.watermark =
+                Some((column, self.incidentally(|reader| Ok(reader.parser.parse_expr()?))?));
             return Ok(());
         }
         if self.words(&["constraint"]) {
@@ -201,16 +232,20 @@ impl Reader<'_> {
         } else {
             let data_type = parse_type(&mut self.parser, self.spellings, 0)?;
             let not_null = !self.words(&["null"]) && self.words(&["not", "null"]);
-            let is_metadata = self.words(&["metadata"]);
-            if is_metadata && self.words(&["from"]) {
-                self.parser.parse_literal_string()?;
+            let mut metadata = None;
+            if self.words(&["metadata"]) {
+                let key = if self.words(&["from"]) {
+                    self.parser.parse_literal_string()?
+                } else {
+                    name.value.clone()
+                };
+                metadata = Some(MetadataKey { key, is_virtual: self.words(&["virtual"]) });
             }
-            self.words(&["virtual"]);
             if self.words(&["primary", "key"]) {
                 table.primary_key = vec![name.clone()];
                 self.words(&["not", "enforced"]);
             }
-            ColumnKind::Stored { data_type, not_null, is_metadata }
+            ColumnKind::Stored { data_type, not_null, metadata }
         };
         table.columns.push((name, kind));
         self.comment()

@@ -18,11 +18,7 @@ pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
     let mark =
         if fate == Fate::Late { Mark::Lost(format!("late({})", table.name)) } else { Mark::Lag(0) };
     let marked = |scale| Some(Time { scale, mark: mark.clone(), never_null: true });
-    let column = |stored: &tidejoin_connectors::SourceColumn| Column {
-        name: stored.field.name().clone(),
-        data_type: stored.field.data_type().clone(),
-    };
-    let columns: Vec<_> = table.stored.iter().map(column).collect();
+    let columns: Vec<_> = table.stored.iter().map(|stored| Column::from(&stored.field)).collect();
     let mut stored = Timing {
         times: columns.iter().map(|column| Time::of(&column.data_type)).collect(),
         ..Timing::default()

@@ -93,7 +93,7 @@ fn pruning_never_changes_the_answer() {
         let expected = rows(folder.path(), &job(""), &batch).unwrap();
         let streaming = job(&format!(", WATERMARK FOR ts AS ts - INTERVAL '{DELAY}' SECOND"));
         let options = if seed % 2 == 0 {
-            tidejoin_runtime::Run { restore_every: Some(40), ..tiny }
+            tidejoin_runtime::Run { stop_after: Some(25), ..tiny }
         } else {
             small
         };

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use tidejoin_operators::{self as contract, Batch, Output, Part, Progress, Share};
+use tidejoin_operators::{self as contract, Batch, Heir, Output, Part, Progress, Saved, Share};
 use tidejoin_runtime::Route;
 
 use super::context::Inner;
 use crate::item::{Element, Stamp, emit};
-use crate::{Context, Error, EventTime, Operator, Punctuation, Result};
+use crate::{Context, EventTime, Operator, Punctuation, Result};
 
 pub(super) struct Host<O: Operator> {
     operator: O,
@@ -109,27 +109,23 @@ impl<O: Operator> contract::Operator for Host<O> {
         Ok(Progress::Idle)
     }
 
-    /// The state belongs to the worker, whose index is the slot.
-    fn snapshot(&mut self) -> Result<Vec<Part>> {
-        Ok(vec![Part {
-            slot: self.context.share.worker,
-            rows: Batch::new(vec![self.operator.snapshot()]),
-        }])
+    /// The state belongs to the worker, unless it has no size.
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
+        let has_state = size_of::<O::Snapshot>() > 0;
+        Ok(Vec::from_iter(
+            has_state
+                .then(|| Saved::once(0, Heir::Worker, Batch::new(vec![self.operator.snapshot()]))),
+        ))
     }
 
-    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
+    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, _: Share) -> Result<()> {
         self.watermarks = watermarks.iter().map(|watermark| (*watermark, *watermark)).collect();
         self.context.watermark.set(self.least_told());
-        let own = parts.into_iter().find(|part| part.slot == share.worker);
-        let missing = || {
-            Error::invalid("its state belongs to its workers, so their number cannot change")
-                .at(&self.context.name)
-        };
-        own.ok_or_else(missing)?
-            .rows
-            .into_rows::<Vec<O::Snapshot>>()?
-            .into_iter()
-            .for_each(|snapshot| self.operator.restore(snapshot));
+        self.has_shut_down = self.least_told() == EventTime::END;
+        for part in parts {
+            let snapshots: Vec<O::Snapshot> = part.rows.into_rows()?;
+            snapshots.into_iter().for_each(|snapshot| self.operator.restore(snapshot));
+        }
         Ok(())
     }
 }

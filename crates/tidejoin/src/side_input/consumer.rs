@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tidejoin_operators::{Batch, Operator, Output, Part, Progress, Share};
+use tidejoin_operators::{Batch, Heir, Operator, Output, Part, Progress, Saved, Share};
 use tidejoin_runtime::SharedWindows;
 
 use crate::item::{BATCH_ITEMS, Item, batch_of, items};
@@ -47,7 +47,6 @@ pub(super) struct Consumer<T, V: 'static, U> {
     plan: Arc<Plan<T, V, U>>,
     shared: Rc<RefCell<SharedWindows<V>>>,
     number: usize,
-    share: Share,
     /// By side window.
     waiting: BTreeMap<Window, Waiting<T>>,
     watermarks: [EventTime; 2],
@@ -58,16 +57,8 @@ impl<T, V, U> Consumer<T, V, U> {
         plan: Arc<Plan<T, V, U>>,
         shared: Rc<RefCell<SharedWindows<V>>>,
         number: usize,
-        share: Share,
     ) -> Self {
-        Self {
-            plan,
-            shared,
-            number,
-            share,
-            waiting: BTreeMap::new(),
-            watermarks: [EventTime::START; 2],
-        }
+        Self { plan, shared, number, waiting: BTreeMap::new(), watermarks: [EventTime::START; 2] }
     }
 
     fn wait(&mut self, main: Window, item: Item<T>) -> Result<()> {
@@ -132,15 +123,15 @@ impl<T: Data, V: Data, U: Data> Operator for Consumer<T, V, U> {
         held.fold(EventTime::END, Ord::min)
     }
 
-    /// The waiting items have no key, so the slot is the worker's, and any worker can take it over.
-    fn snapshot(&mut self) -> Result<Vec<Part>> {
+    /// The waiting items have no key, so any worker can take them over.
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
         let waiting: Vec<_> = self.waiting.values().flat_map(|(_, items)| items.clone()).collect();
-        Ok(vec![Part { slot: self.share.worker, rows: Batch::new(waiting) }])
+        Ok(vec![Saved::once(0, Heir::Any, Batch::new(waiting))])
     }
 
-    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
+    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, _: Share) -> Result<()> {
         self.advance(watermarks);
-        for part in parts.into_iter().filter(|part| part.slot % share.workers == share.worker) {
+        for part in parts {
             part.rows
                 .into_rows::<Vec<_>>()?
                 .into_iter()

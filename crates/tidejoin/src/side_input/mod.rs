@@ -99,9 +99,9 @@ impl<T: Data> Stream<T> {
             graph.operator(
                 "side input",
                 vec![Input { stream: inputs[0], route: Route::Broadcast, lag }],
-                move |share| {
+                move |_| {
                     let shared = SharedWindows::of_this_worker(id, count.load(Ordering::Relaxed));
-                    Ok(Box::new(Publisher::new(windows, Arc::clone(&make_view), shared, share)))
+                    Ok(Box::new(Publisher::new(windows, Arc::clone(&make_view), shared)))
                 },
             )
         });
@@ -175,10 +175,10 @@ impl<T: Data> Stream<T> {
                     .zip(lags)
                     .map(|(input, lag)| Input { lag: Some(lag), ..input.local() })
                     .collect();
-                graph.operator(step, inputs, move |share| {
+                graph.operator(step, inputs, move |_| {
                     let shared =
                         SharedWindows::of_this_worker(id, consumers.load(Ordering::Relaxed));
-                    Ok(Box::new(Consumer::new(Arc::clone(&plan), shared, number, share)))
+                    Ok(Box::new(Consumer::new(Arc::clone(&plan), shared, number)))
                 })
             },
         );

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tidejoin_operators::{Batch, Operator, Output, Part, Progress, Share};
+use tidejoin_operators::{Batch, Heir, Operator, Output, Part, Progress, Saved, Share};
 use tidejoin_runtime::SharedWindows;
 
 use super::MakeView;
@@ -15,7 +15,6 @@ pub(super) struct Publisher<T, V: 'static> {
     windows: Windows,
     view: MakeView<T, V>,
     shared: Rc<RefCell<SharedWindows<V>>>,
-    share: Share,
     open: BTreeMap<Window, Vec<Item<T>>>,
     watermark: EventTime,
 }
@@ -25,9 +24,8 @@ impl<T, V> Publisher<T, V> {
         windows: Windows,
         view: MakeView<T, V>,
         shared: Rc<RefCell<SharedWindows<V>>>,
-        share: Share,
     ) -> Self {
-        Self { windows, view, shared, share, open: BTreeMap::new(), watermark: EventTime::START }
+        Self { windows, view, shared, open: BTreeMap::new(), watermark: EventTime::START }
     }
 }
 
@@ -62,8 +60,8 @@ impl<T: Data, V: Data> Operator for Publisher<T, V> {
         Ok(Progress::Idle)
     }
 
-    /// Every worker has the same state, so the slot is the worker's, and any one is enough.
-    fn snapshot(&mut self) -> Result<Vec<Part>> {
+    /// Every worker has the same state.
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
         let published = self
             .shared
             .borrow_mut()
@@ -71,7 +69,7 @@ impl<T: Data, V: Data> Operator for Publisher<T, V> {
             .into_iter()
             .map(|(window, view)| (window, V::clone(&view)));
         let state = (Vec::from_iter(self.open.clone()), Vec::from_iter(published));
-        Ok(vec![Part { slot: self.share.worker, rows: Batch::new(vec![state]) }])
+        Ok(vec![Saved::once(0, Heir::All, Batch::new(vec![state]))])
     }
 
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, _share: Share) -> Result<()> {
@@ -79,7 +77,6 @@ impl<T: Data, V: Data> Operator for Publisher<T, V> {
         let states: Vec<(Vec<_>, _)> =
             parts.into_iter().next().map_or(Ok(Vec::new()), |part| part.rows.into_rows())?;
         let mut shared = self.shared.borrow_mut();
-        shared.clear();
         for (open, published) in states {
             self.open.extend(open);
             shared.publish(published);

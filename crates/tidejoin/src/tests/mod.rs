@@ -1,5 +1,5 @@
-//! Each step of a typed flow against a plain model, on 1 and 3 workers, with rows as bytes and with
-//! every operator restored from its snapshot again and again.
+//! Each step of a typed flow against a plain model, on 1 and 3 workers, with rows as bytes, and
+//! stopped and resumed from a checkpoint again and again, each time on another number of workers.
 
 mod joins;
 mod operators;
@@ -72,11 +72,10 @@ impl Input {
     }
 }
 
-fn runs() -> [Run; 3] {
+fn runs() -> [Run; 2] {
     [
         Run { batch_size: Some(7), ..Run::on(1) },
         Run { batch_size: Some(3), serialize: true, ..Run::on(3) },
-        Run { batch_size: Some(2), restore_every: Some(5), ..Run::on(3) },
     ]
 }
 
@@ -90,12 +89,27 @@ fn collect<T: Data>(stream: &Stream<T>, name: &str) -> Receiver<T> {
 /// that it gives beside it.
 fn check<T: Data + Ord + Debug>(seeds: u64, case: impl Fn(&mut Rng, &Flow) -> (Stream<T>, Vec<T>)) {
     let mut total = 0;
-    for (seed, run) in (0..seeds).flat_map(|seed| runs().map(|run| (seed, run))) {
-        let flow = Flow::new();
-        let (stream, mut expected) = case(&mut Rng::with_seed(seed), &flow);
-        let receiver = collect(&stream, "checked");
-        flow.run_as(&run).unwrap();
-        let mut found = Vec::from_iter(receiver.try_iter());
+    let stopping = Run { batch_size: Some(2), stop_after: Some(12), ..Run::on(2) };
+    for (seed, mut run) in (0..seeds)
+        .flat_map(|seed| runs().into_iter().chain([stopping.clone()]).map(move |run| (seed, run)))
+    {
+        let (state, mut found) = (tempfile::tempdir().unwrap(), Vec::new());
+        run.options.state = run.stop_after.map(|_| state.path().display().to_string());
+        let mut expected = loop {
+            let flow = Flow::new();
+            let (stream, expected) = case(&mut Rng::with_seed(seed), &flow);
+            let (receiver, outcome) = (collect(&stream, "checked"), flow.run_as(&run));
+            found.extend(receiver.try_iter());
+            let workers = run.options.workers.unwrap();
+            match outcome {
+                // An operator whose state is its worker's can resume only at the size before.
+                Err(error) if error.to_string().contains("belong to the") => {
+                    run.options.workers = Some((workers + 1) % 3 + 1)
+                }
+                outcome if outcome.clone().unwrap().has_finished => break expected,
+                _ => run.options.workers = Some(workers % 3 + 1),
+            }
+        };
         found.sort();
         expected.sort();
         assert_eq!(found, expected, "seed {seed}: {run:?}");
@@ -107,10 +121,10 @@ fn check<T: Data + Ord + Debug>(seeds: u64, case: impl Fn(&mut Rng, &Flow) -> (S
 #[test]
 fn steps_on_items_apply_to_the_late_ones_apart() {
     let shown = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
-    let accepted = std::cell::Cell::new(0);
+    let accepted = std::cell::RefCell::new(std::collections::BTreeMap::new());
     check(4, |rng, flow| {
         let ([a, b], shown) = ([0, 100].map(|first| Input::random(rng, first)), shown.clone());
-        accepted.set(accepted.get() + a.accepted.len() + b.accepted.len());
+        accepted.borrow_mut().insert(a.all.clone(), a.accepted.len() + b.accepted.len());
         let merged = a.stream(flow).merge(&b.stream(flow)).inspect(move |_| {
             shown.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         });
@@ -123,7 +137,10 @@ fn steps_on_items_apply_to_the_late_ones_apart() {
             .chain(model([a.late, b.late].concat(), true));
         (ids.map(|id| (false, id)).merge(&ids.late().map(|id| (true, id))), expected.collect())
     });
-    assert_eq!(shown.load(std::sync::atomic::Ordering::Relaxed), accepted.get());
+    assert_eq!(
+        shown.load(std::sync::atomic::Ordering::Relaxed),
+        3 * accepted.take().into_values().sum::<usize>()
+    );
 }
 
 #[test]

@@ -1,9 +1,15 @@
 //! A table's `WITH` options, checked once and turned into a struct.
 
+mod kafka;
+
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion_sql::sqlparser::tokenizer::Span;
-use tidejoin_connectors::{Destination, Format, OnError, is_endless, suggestion};
+use kafka::Settings;
+pub(crate) use kafka::metadata;
+use tidejoin_connectors::{Destination, Format, Kafka, OnError, Pipe, is_endless, suggestion};
 
 use crate::parse::{Checked, Mistake, Setting};
 use crate::parse_duration;
@@ -20,16 +26,6 @@ const ANY_SOURCE: &[&str] = &[
 ];
 const FILESYSTEM: &[&str] =
     &["path", "scan.watermark.measure", "source.follow", "source.monitor-interval"];
-const KAFKA: &[&str] = &[
-    "topic",
-    "key.fields",
-    "key.format",
-    "value.format",
-    "scan.bounded.mode",
-    "scan.startup.mode",
-    "sink.delivery-guarantee",
-    "sink.transactional-id-prefix",
-];
 
 #[derive(Clone, Debug)]
 pub(crate) struct TableOptions {
@@ -47,12 +43,18 @@ pub(crate) struct TableOptions {
     pub measure: bool,
     pub max_ahead: Option<i64>,
     pub max_late_fraction: Option<f64>,
-    /// An option that can be planned and explained, but not run.
-    pub unsupported: Option<Setting>,
+    pub rows_per_second: Option<f64>,
+    pub idle_timeout: Option<Duration>,
+    /// How often to look for new files or partitions.
+    pub search_interval: Option<Duration>,
+    pub follow: bool,
+    pub kafka: Option<Kafka>,
+    /// The pipe, if it was opened to infer its columns.
+    pub opened: Option<Arc<Pipe>>,
 }
 
 impl Setting {
-    fn wrong(&self, problem: impl std::fmt::Display) -> Mistake {
+    pub fn wrong(&self, problem: impl std::fmt::Display) -> Mistake {
         Mistake::new(self.value_span, format!("'{}': {problem}", self.key))
     }
 
@@ -75,6 +77,34 @@ impl Setting {
     fn duration(&self) -> Checked<i64> {
         let nanos = parse_duration(&self.value).map_err(|error| self.wrong(error))?;
         if nanos < 0 { Err(self.wrong("it cannot be negative")) } else { Ok(nanos) }
+    }
+
+    pub fn period(&self) -> Checked<Duration> {
+        self.duration().map(|nanos| Duration::from_nanos(nanos as u64))
+    }
+
+    /// Reads `1000000`, `500 MB` or `2GiB`. As in Flink, a unit is a power of 1,024 however it is spelled.
+    pub fn bytes(&self) -> Checked<usize> {
+        let text = self.value.trim().to_lowercase();
+        let (number, unit) =
+            text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+        let unit = unit.trim_end_matches("ytes").trim_end_matches('b').trim_end_matches('i');
+        let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit);
+        let bytes = number
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .zip(power)
+            .map(|(number, power)| number * 1024f64.powi(power as i32));
+        bytes
+            .filter(|bytes| *bytes >= 1.0)
+            .map(|bytes| bytes as usize)
+            .ok_or_else(|| self.wrong("give a size, such as 500MB or 2GB"))
+    }
+
+    fn rate(&self) -> Checked<f64> {
+        let rate = self.value.trim().parse().ok().filter(|rate| (0.001..=1e12).contains(rate));
+        rate.ok_or_else(|| self.wrong("give a number above zero, such as 1000"))
     }
 
     fn fraction(&self) -> Checked<f64> {
@@ -112,23 +142,31 @@ impl TableOptions {
             measure: false,
             max_ahead: None,
             max_late_fraction: None,
-            unsupported: None,
+            rows_per_second: None,
+            idle_timeout: None,
+            search_interval: None,
+            follow: false,
+            kafka: None,
+            opened: None,
         }
     }
 
-    /// Reads the options of the table whose name is at `table`. Relative paths start at `base`.
-    pub fn parse(settings: &[Setting], table: Span, base: &Path) -> Checked<Self> {
-        let get = |key: &str| settings.iter().find(|setting| setting.key == key);
+    /// Reads the options of the table whose name is at `table`, and whose records have `columns`.
+    /// Relative paths start at `base`.
+    pub fn parse(
+        settings: &[Setting],
+        table: Span,
+        columns: &[String],
+        base: &Path,
+    ) -> Checked<Self> {
+        let given = Settings { all: settings, table };
+        let (get, need) = (|key| given.get(key), |key| given.need(key));
         let connectors = ["filesystem", "kafka", "print", "blackhole"];
         let connector = get("connector")
             .map(|setting| setting.choice(&connectors))
             .transpose()?
             .map(|at| connectors[at]);
         check_keys(settings, connector)?;
-        let need = |key: &str| {
-            get(key)
-                .ok_or_else(|| Mistake::new(table, format!("this table needs the option '{key}'")))
-        };
         let no_files = Self { path: None, ..Self::files(PathBuf::new(), Format::CSV) };
         let mut options = match connector {
             Some("print") => {
@@ -147,10 +185,19 @@ impl TableOptions {
                 });
             }
             Some("kafka") => {
-                need("topic")?;
-                let is_endless = get("scan.bounded.mode")
-                    .is_none_or(|mode| mode.value.eq_ignore_ascii_case("unbounded"));
-                Self { is_endless, unsupported: get("connector").cloned(), ..no_files }
+                let kafka = given.kafka(columns)?;
+                get("value.format").map_or_else(|| need("format"), Ok)?.choice(&[
+                    "csv",
+                    "json",
+                    "debezium-json",
+                ])?;
+                let is_endless = kafka.end.is_none();
+                Self {
+                    is_endless,
+                    search_interval: is_endless.then_some(kafka::SEARCH_INTERVAL),
+                    kafka: Some(kafka),
+                    ..no_files
+                }
             }
             _ => {
                 need("connector")?;
@@ -174,11 +221,11 @@ impl TableOptions {
         {
             *separator = chosen;
         }
+        options.kafka.iter_mut().for_each(|kafka| kafka.idle_timeout = options.idle_timeout);
         Ok(options)
     }
 
     fn apply(&mut self, setting: &Setting) -> Checked<()> {
-        let mut can_run = true;
         match setting.key.as_str() {
             "format" | "value.format" => {
                 let csv = self
@@ -200,20 +247,24 @@ impl TableOptions {
             "scan.late.max-fraction" => self.max_late_fraction = Some(setting.fraction()?),
             "scan.watermark.max-ahead" => self.max_ahead = Some(setting.duration()?),
             "scan.watermark.measure" => self.measure = setting.flag()?,
-            "scan.rows-per-second" | "scan.watermark.idle-timeout" => can_run = false,
-            "source.follow" | "source.monitor-interval" => {
-                let is_on = if setting.key == "source.follow" {
-                    setting.flag()?
-                } else {
-                    setting.duration().map(|_| true)?
-                };
-                self.is_endless |= is_on;
-                can_run = !is_on;
+            "scan.rows-per-second" => self.rows_per_second = Some(setting.rate()?),
+            "scan.watermark.idle-timeout" => {
+                self.idle_timeout = Some(setting.period()?).filter(|timeout| !timeout.is_zero())
+            }
+            "scan.topic-partition-discovery.interval" => {
+                self.search_interval = Some(setting.period()?)
+                    .filter(|interval| !interval.is_zero() && self.is_endless);
+            }
+            "source.monitor-interval" => {
+                self.search_interval = Some(setting.period()?.max(Duration::from_millis(10)))
+                    .filter(|_| !self.path.as_deref().is_some_and(is_endless));
+                self.is_endless = true;
+            }
+            "source.follow" => {
+                self.follow = setting.flag()?;
+                self.is_endless |= self.follow;
             }
             _ => {}
-        }
-        if !can_run {
-            self.unsupported.get_or_insert_with(|| setting.clone());
         }
         Ok(())
     }
@@ -221,15 +272,12 @@ impl TableOptions {
 
 fn check_keys(settings: &[Setting], connector: Option<&str>) -> Checked<()> {
     let known = match connector {
-        Some("kafka") => [&["connector"], KAFKA, ANY_SOURCE].concat(),
+        Some("kafka") => [&["connector"], kafka::KEYS, ANY_SOURCE].concat(),
         Some("print" | "blackhole") => vec!["connector"],
         _ => [&["connector"], FILESYSTEM, ANY_SOURCE].concat(),
     };
     for (index, Setting { key, key_span, .. }) in settings.iter().enumerate() {
-        let is_open_ended = connector == Some("kafka")
-            && (key.starts_with("properties.")
-                || key.starts_with("scan.startup.")
-                || key.starts_with("scan.bounded."));
+        let is_open_ended = connector == Some("kafka") && key.starts_with("properties.");
         if !known.contains(&key.as_str()) && !is_open_ended {
             return Err(Mistake::new(
                 *key_span,

@@ -1,0 +1,126 @@
+//! From messages to the cells of a table's columns. A message is one record, and one without a
+//! value, a tombstone, is none.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int32Array, Int64Array, StringArray, TimestampMillisecondArray};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Timestamp};
+
+use super::{Kafka, KeyFormat, Metadata};
+use crate::source::{Piece, Raw, Split};
+use crate::text::csv::{self, Dialect};
+use crate::text::{Cells, Span, json};
+use crate::{Decoder, Format};
+
+#[derive(Default)]
+pub(super) struct Messages {
+    text: Vec<u8>,
+    keys: Vec<Span>,
+    values: Vec<Span>,
+    offsets: Vec<u64>,
+    timestamps: Vec<Timestamp>,
+}
+
+impl Messages {
+    pub fn count(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    pub fn push(&mut self, message: &BorrowedMessage<'_>) {
+        if let Some(value) = message.payload().filter(|value| !value.trim_ascii().is_empty()) {
+            self.keys
+                .push(message.key().map_or(Span::NULL, |key| Span::append(&mut self.text, key)));
+            self.values.push(Span::append(&mut self.text, value));
+            self.offsets.push(message.offset() as u64);
+            self.timestamps.push(message.timestamp());
+        }
+    }
+
+    fn metadata(&self, fact: Metadata, topic: &str, partition: i32) -> ArrayRef {
+        let kind = |timestamp: &Timestamp| match timestamp {
+            Timestamp::NotAvailable => "NoTimestampType",
+            Timestamp::CreateTime(_) => "CreateTime",
+            Timestamp::LogAppendTime(_) => "LogAppendTime",
+        };
+        match fact {
+            Metadata::Topic => Arc::new(StringArray::new_repeated(topic, self.count())),
+            Metadata::Partition => Arc::new(Int32Array::from_value(partition, self.count())),
+            Metadata::Offset => Arc::new(Int64Array::from_iter_values(
+                self.offsets.iter().map(|offset| *offset as i64),
+            )),
+            Metadata::Timestamp => Arc::new(TimestampMillisecondArray::from_iter(
+                self.timestamps.iter().map(|at| at.to_millis()),
+            )),
+            Metadata::TimestampType => {
+                Arc::new(StringArray::from_iter_values(self.timestamps.iter().map(kind)))
+            }
+        }
+    }
+
+    pub fn split(mut self, kafka: &Kafka, decoder: &Decoder, topic: &str, partition: i32) -> Piece {
+        let (names, layout) = (decoder.names(), &decoder.layout);
+        let dialect = Dialect { separator: layout.separator.unwrap_or(b','), newline: b'\n' };
+        let is_json = !matches!(layout.format, Format::Csv(_));
+        let among = |columns: &[String]| {
+            Vec::from_iter(names.iter().filter(|name| columns.contains(name)).cloned())
+        };
+        let (in_value, in_key) = (among(&kafka.value_columns), among(&kafka.key_columns));
+        let mut values = match is_json {
+            true => json::split_each(&self.text, &self.values, &in_value),
+            false => csv::split_each(
+                &mut self.text,
+                &self.values,
+                dialect,
+                &kafka.value_columns,
+                &in_value,
+            ),
+        };
+        let mut keys = match kafka.key_format {
+            _ if in_key.is_empty() => Cells::default(),
+            KeyFormat::Json => json::split_each(&self.text, &self.keys, &in_key),
+            KeyFormat::Csv => {
+                csv::split_each(&mut self.text, &self.keys, dialect, &kafka.key_columns, &in_key)
+            }
+            KeyFormat::Raw => {
+                Cells { columns: vec![self.keys.clone(); in_key.len()], ..Cells::default() }
+            }
+        };
+        let take = |cells: &mut Cells, names: &[String], name| {
+            names
+                .iter()
+                .position(|own| own == name)
+                .map(|at| std::mem::take(&mut cells.columns[at]))
+        };
+        let columns = names.iter().map(|name| {
+            match (take(&mut values, &in_value, name), take(&mut keys, &in_key, name)) {
+                (Some(cells), _) => Raw::Text { cells, is_json },
+                (None, Some(cells)) => {
+                    Raw::Text { cells, is_json: kafka.key_format == KeyFormat::Json }
+                }
+                (None, None) => {
+                    let fact = kafka
+                        .metadata
+                        .iter()
+                        .find(|(column, _)| column == name)
+                        .map_or(Metadata::Offset, |(_, fact)| *fact);
+                    Raw::Array(self.metadata(fact, topic, partition))
+                }
+            }
+        });
+        let columns = columns.collect();
+        keys.faults.iter_mut().for_each(|fault| fault.problem.insert_str(0, "the key: "));
+        values.faults.append(&mut keys.faults);
+        Piece::Split(Split {
+            text: self.text,
+            columns,
+            records: self.values,
+            offsets: self.offsets,
+            faults: values.faults,
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! From rows to messages, laid end to end. That is also how a checkpoint stores them.
+//!
+//! Each is a timestamp in 8 bytes, and then its key and its value, each after its length in 4. All
+//! are little-endian, and -1 stands for none.
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimeUnit};
+use tidejoin_columnar::conform;
+use tidejoin_operators::{Error, Result};
+
+use super::{Kafka, KeyFormat, Metadata};
+use crate::sink::{as_text, each_record};
+use crate::{Format, find_name};
+
+pub(super) struct Encoder {
+    format: Format,
+    key_format: KeyFormat,
+    /// The places of the columns.
+    key: Vec<usize>,
+    value: Vec<usize>,
+    timestamp: Option<usize>,
+}
+
+pub(super) struct Encoded<'a> {
+    pub timestamp: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    pub value: &'a [u8],
+}
+
+impl Encoder {
+    pub fn new(kafka: &Kafka, format: Format, schema: &SchemaRef) -> Self {
+        let names: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
+        let places = |columns: &[String]| {
+            Vec::from_iter(columns.iter().filter_map(|name| find_name(&names, name)))
+        };
+        let (key, mut value) = (places(&kafka.key_columns), places(&kafka.value_columns));
+        let timestamp = kafka.metadata.iter().find(|(_, fact)| *fact == Metadata::Timestamp);
+        // The `_diff` of a result that can change is no column of the table.
+        value.extend(find_name(&names, "_diff").filter(|place| !value.contains(place)));
+        Self {
+            format,
+            key_format: kafka.key_format,
+            key,
+            value,
+            timestamp: timestamp.and_then(|(name, _)| find_name(&names, name)),
+        }
+    }
+
+    pub fn encode(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        let records = |places: &[usize], format| {
+            each_record(&rows.project(places).map_err(Error::failed)?, format)
+        };
+        let keys = match (&self.key[..], self.key_format) {
+            ([], _) => None,
+            ([place, ..], KeyFormat::Raw) => Some(as_text(rows.column(*place))?),
+            (places, KeyFormat::Csv) => Some(records(
+                places,
+                if self.format == Format::Json { Format::CSV } else { self.format },
+            )?),
+            (places, KeyFormat::Json) => Some(records(places, Format::Json)?),
+        };
+        let millis = |place| {
+            conform(
+                &conform(rows.column(place), &DataType::Timestamp(TimeUnit::Millisecond, None))?,
+                &DataType::Int64,
+            )
+        };
+        let (values, timestamps) =
+            (records(&self.value, self.format)?, self.timestamp.map(millis).transpose()?);
+        for row in 0..rows.num_rows() {
+            let timestamp = timestamps
+                .as_ref()
+                .filter(|all| all.is_valid(row))
+                .map(|all| all.as_primitive::<Int64Type>().value(row));
+            out.extend(timestamp.unwrap_or(-1).to_le_bytes());
+            for part in [
+                keys.as_ref().filter(|keys| keys.is_valid(row)).map(|keys| keys.value(row)),
+                Some(values.value(row)),
+            ] {
+                out.extend(part.map_or(-1, |text| text.len() as i32).to_le_bytes());
+                out.extend_from_slice(part.unwrap_or_default().as_bytes());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The messages that [`Encoder::encode`] wrote.
+pub(super) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Encoded<'_>> {
+    std::iter::from_fn(move || {
+        let timestamp = i64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?);
+        let mut part = || {
+            let length = i32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?);
+            bytes.split_off(..usize::try_from(length).ok()?)
+        };
+        Some(Encoded {
+            timestamp: (timestamp >= 0).then_some(timestamp),
+            key: part(),
+            value: part()?,
+        })
+    })
+}

@@ -1,0 +1,124 @@
+//! Kafka topics as sources and sinks. Their options are known to every build, so that any can plan
+//! and explain a job; only the clients need the feature `kafka`.
+
+#[cfg(feature = "kafka")]
+mod client;
+#[cfg(feature = "kafka")]
+mod decode;
+#[cfg(feature = "kafka")]
+mod encode;
+#[cfg(feature = "kafka")]
+mod reader;
+#[cfg(feature = "kafka")]
+mod sink;
+#[cfg(feature = "kafka")]
+mod source;
+#[cfg(feature = "kafka")]
+mod transaction;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+/// A table on Kafka.
+#[derive(Clone, Debug, Default)]
+pub struct Kafka {
+    /// The topics to read, or the one to write.
+    pub topics: Vec<String>,
+    /// What librdkafka is told.
+    pub properties: Properties,
+    /// Where a new job starts.
+    pub start: Position,
+    /// Where it ends, if anywhere.
+    pub end: Option<Position>,
+    /// How long a partition may be quiet, if that has consequences.
+    pub idle_timeout: Option<Duration>,
+    /// How a key is written.
+    pub key_format: KeyFormat,
+    /// The columns that are in a key, in its order.
+    pub key_columns: Vec<String>,
+    /// The columns that are in a value, in its order.
+    pub value_columns: Vec<String>,
+    /// The columns that are facts about a message.
+    pub metadata: Vec<(String, Metadata)>,
+    /// For a sink that is exactly once, how its transactional id starts.
+    pub transactions: Option<String>,
+}
+
+/// Settings of librdkafka. They may hold secrets, so they cannot be printed.
+#[derive(Clone, Default)]
+pub struct Properties(pub BTreeMap<String, String>);
+
+impl fmt::Debug for Properties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.keys()).finish()
+    }
+}
+
+/// A place in each partition.
+#[derive(Clone, Debug, Default)]
+pub enum Position {
+    /// The first message that is still there.
+    Earliest,
+    /// The end, as it is when the job first starts.
+    Latest,
+    /// What the consumer group has committed.
+    #[default]
+    Group,
+    /// The first message with this timestamp, in milliseconds, or a later one.
+    Timestamp(i64),
+    /// An offset for each partition.
+    Offsets(BTreeMap<i32, i64>),
+}
+
+/// How the columns of a key are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KeyFormat {
+    /// As an object.
+    #[default]
+    Json,
+    /// As a line of CSV.
+    Csv,
+    /// There is one, and the key is its text.
+    Raw,
+}
+
+/// A fact about a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metadata {
+    /// Its topic's name.
+    Topic,
+    /// Its partition's number.
+    Partition,
+    /// Its offset.
+    Offset,
+    /// When it was made or appended.
+    Timestamp,
+    /// Which of those two.
+    TimestampType,
+}
+
+#[cfg(not(feature = "kafka"))]
+mod absent {
+    use std::sync::Arc;
+
+    use arrow::datatypes::SchemaRef;
+    use tidejoin_operators::{Error, Result};
+    use tidejoin_runtime::{Connector, Sink};
+
+    use crate::{Decoder, Format};
+
+    const ABSENT: &str = "this build has no Kafka. Build it with the feature kafka";
+
+    impl super::Kafka {
+        /// Fails.
+        pub fn source(&self, _: Arc<Decoder>) -> Result<Arc<dyn Connector>> {
+            Err(Error::invalid(ABSENT))
+        }
+
+        /// Fails.
+        pub fn sink(&self, _: &str, _: Format, _: SchemaRef) -> Result<Arc<dyn Sink>> {
+            Err(Error::invalid(ABSENT))
+        }
+    }
+}

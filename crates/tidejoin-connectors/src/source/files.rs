@@ -1,0 +1,115 @@
+//! Files as a source. Each is a partition, opened when its turn comes, and known by its path from
+//! the table's own.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use tidejoin_operators::{Error, EventTime, Result};
+use tidejoin_runtime::{Connector, Next, Partition, PartitionReader, Start};
+
+use super::live::LiveReader;
+use super::reader::FileReader;
+use super::records::Place;
+use super::{Decoder, Disorder, Pipe};
+use crate::paths::{find_files, root_of};
+use crate::{Format, is_endless, list_files};
+
+/// A table's path, and how to read what it names.
+pub struct Files {
+    /// How to make rows of them.
+    pub decoder: Arc<Decoder>,
+    /// A file, a directory, a glob, a named pipe or `-`.
+    pub path: PathBuf,
+    /// Whether to wait at the end of each file for more.
+    pub follow: bool,
+    /// Whether there may be no files yet.
+    pub is_monitored: bool,
+    /// The pipe, if it had to be opened to infer its columns.
+    pub opened: Option<Arc<Pipe>>,
+}
+
+impl Files {
+    /// A file's first time, and its delay. It is read up to its first row, or measured, and closed.
+    fn survey(
+        &self,
+        path: &Path,
+        place: &Arc<Place>,
+        start: Start,
+    ) -> Result<(Option<EventTime>, Option<i64>)> {
+        let mut reader = FileReader::open(Arc::clone(place), path, None)?;
+        let Some(watermark) = &self.decoder.watermark else {
+            return Ok((None, None));
+        };
+        let mut disorder = Disorder::default();
+        while (disorder.first.is_none() || watermark.measure)
+            && let Next::Records(records) =
+                reader.next_with_timeout(Instant::now(), Default::default())?
+        {
+            records.times().iter().for_each(|time| disorder.see(*time));
+        }
+        Ok((
+            disorder.first.filter(|_| start.cursor().is_none()),
+            watermark.measure.then_some(disorder.worst),
+        ))
+    }
+}
+
+impl Connector for Files {
+    fn list(&self) -> Result<Vec<String>> {
+        if is_endless(&self.path) {
+            return Ok(vec![String::new()]);
+        }
+        let files = if self.is_monitored { find_files(&self.path) } else { list_files(&self.path) };
+        let root = root_of(&self.path);
+        let id = |file: PathBuf| {
+            let id = file.strip_prefix(&root).unwrap_or(&file).to_str().map(String::from);
+            id.ok_or_else(|| Error::invalid("its name is not UTF-8. Rename it").at(file.display()))
+        };
+        files?.into_iter().map(id).collect()
+    }
+
+    fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
+        let path = if id.is_empty() { self.path.clone() } else { root_of(&self.path).join(id) };
+        let name = if path == Path::new("-") {
+            "standard input".into()
+        } else {
+            path.display().to_string()
+        };
+        let unit = if self.decoder.layout.format == Format::Parquet { "row" } else { "line" };
+        let place =
+            Arc::new(Place { decoder: Arc::clone(&self.decoder), name: name.clone(), unit, rank });
+        let is_pipe = is_endless(&path);
+        if (is_pipe || self.follow) && (unit == "row" || Format::is_compressed(&path)) {
+            let problem = "only CSV and JSON without compression can be read as they are written. Save it as a file first";
+            return Err(Error::invalid(problem).at(name));
+        }
+        if is_pipe {
+            let pipe = self.opened.clone().map_or_else(|| Pipe::open(&path).map(Arc::new), Ok)?;
+            return Ok(Partition {
+                is_live: true,
+                ..Partition::new(name, move || Ok(LiveReader::of_pipe(place, pipe)))
+            });
+        }
+        if start.cursor().is_some() && !path.exists() {
+            let problem = "it was partly read, and has gone since the checkpoint. Put it back, or start over with a new --state";
+            return Err(Error::failed(problem).at(name));
+        }
+        if self.follow {
+            let reader = LiveReader::following(place, path, start.cursor())?;
+            return Ok(Partition { is_live: true, ..Partition::new(name, || Ok(reader)) });
+        }
+        let is_measured =
+            self.decoder.watermark.as_ref().is_some_and(|watermark| watermark.measure);
+        let (first_time, delay) = if start.cursor().is_none() || is_measured {
+            self.survey(&path, &place, start)?
+        } else {
+            (None, None)
+        };
+        Ok(Partition {
+            first_time,
+            delay,
+            ..Partition::new(name, move || FileReader::open(place, &path, start.cursor()))
+        })
+    }
+}

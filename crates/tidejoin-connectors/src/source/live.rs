@@ -1,0 +1,224 @@
+//! Reads text while it is being written: a pipe, or a file that grows.
+//!
+//! A record is given once its line has ended. A followed file that is truncated is read again from
+//! its start, and one that is replaced under its name is read to its end before the new one.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tidejoin_operators::{Error, EventTime, Result};
+use tidejoin_runtime::{Cursor, Next, PartitionReader};
+
+use super::Pipe;
+use super::file::{Piece, Splitter, changed};
+use super::pipe::without_bom;
+use super::records::Place;
+use crate::Format;
+use crate::text::blocks::{BLOCK_BYTES, Blocks};
+use crate::text::header::find_header;
+
+/// How often a followed file is looked at.
+const GLANCE: Duration = Duration::from_millis(10);
+/// How long a replaced file must be still, since its writer may not have moved on yet.
+const GRACE: Duration = Duration::from_millis(500);
+/// How much of what was last read must be unchanged for a file to be the same.
+const ECHO_BYTES: usize = 64;
+
+enum Input {
+    Pipe(Arc<Pipe>),
+    Followed(Followed),
+}
+
+struct Followed {
+    path: PathBuf,
+    file: File,
+    position: u64,
+    /// The bytes just before `position`.
+    echo: Vec<u8>,
+    replaced_at: Option<Instant>,
+}
+
+impl Followed {
+    fn open(path: PathBuf, position: u64) -> io::Result<Self> {
+        let (file, mut echo) = (File::open(&path)?, vec![0; ECHO_BYTES.min(position as usize)]);
+        let before = position - echo.len() as u64;
+        file.read_exact_at(&mut echo, before)?;
+        Ok(Self { path, file, position, echo, replaced_at: None })
+    }
+
+    /// As [`Pipe::read`]. The end is that of this text, after which the name has another.
+    fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> io::Result<Option<usize>> {
+        let (deadline, known) = (Instant::now() + timeout, self.echo.len());
+        loop {
+            let count = self.file.read_at(buffer, self.position - known as u64)?;
+            if !buffer[..count].starts_with(&self.echo) {
+                tracing::warn!(
+                    "{} was truncated, and is read again from its start",
+                    self.path.display()
+                );
+                return Ok(Some(0));
+            } else if count > known {
+                self.echo = buffer[count.saturating_sub(ECHO_BYTES)..count].to_vec();
+                buffer.copy_within(known..count, 0);
+                (self.position, self.replaced_at) = (self.position + (count - known) as u64, None);
+                return Ok(Some(count - known));
+            }
+            let own = self.file.metadata()?;
+            let is_replaced = self
+                .path
+                .metadata()
+                .is_ok_and(|named| (named.dev(), named.ino()) != (own.dev(), own.ino()));
+            if is_replaced && self.replaced_at.get_or_insert_with(Instant::now).elapsed() >= GRACE {
+                return Ok(Some(0));
+            } else if Instant::now() >= deadline {
+                return Ok(None);
+            }
+            std::thread::sleep(GLANCE.min(timeout));
+        }
+    }
+}
+
+pub(super) struct LiveReader {
+    place: Arc<Place>,
+    input: Input,
+    blocks: Blocks,
+    /// `None` until the header has come.
+    splitter: Option<Arc<Splitter>>,
+    buffer: Vec<u8>,
+    /// Whether the last read found less than it had room for.
+    is_drained: bool,
+}
+
+impl LiveReader {
+    fn new(place: Arc<Place>, input: Input) -> Self {
+        let blocks = Blocks::fed(&place.decoder.layout);
+        Self {
+            place,
+            input,
+            blocks,
+            splitter: None,
+            buffer: vec![0; BLOCK_BYTES],
+            is_drained: false,
+        }
+    }
+
+    pub fn of_pipe(place: Arc<Place>, pipe: Arc<Pipe>) -> Self {
+        let mut reader = Self::new(place, Input::Pipe(Arc::clone(&pipe)));
+        (reader.blocks.pending, reader.blocks.has_ended) = (pipe.sample.clone(), pipe.has_ended);
+        reader
+    }
+
+    pub fn following(place: Arc<Place>, path: PathBuf, cursor: Option<Cursor>) -> Result<Self> {
+        let name = place.name.clone();
+        let open = |position| {
+            Followed::open(path.clone(), position).map(Input::Followed).map_err(Error::failed)
+        };
+        let resume = || {
+            let mut reader = Self::new(place, open(0)?);
+            if let Some(cursor) = cursor.filter(|cursor| cursor.more[0] > 0) {
+                while !reader.read_header()? && reader.feed(Duration::ZERO)? {}
+                let mut blocks = Blocks::raw(&path, &reader.place.decoder.layout)?;
+                if !blocks.resume(&path, cursor)? {
+                    return Err(changed());
+                }
+                (blocks.dialect, blocks.pending, blocks.has_ended) =
+                    (reader.blocks.dialect, Vec::new(), false);
+                (reader.input, reader.blocks) = (open(blocks.consumed)?, blocks);
+            }
+            Ok(reader)
+        };
+        resume().map_err(|error| error.at(name))
+    }
+
+    /// Waits for more text or for its end, and says whether either came.
+    fn feed(&mut self, timeout: Duration) -> Result<bool> {
+        let read = match &mut self.input {
+            Input::Pipe(pipe) => pipe.read(&mut self.buffer, timeout),
+            Input::Followed(file) => file.read(&mut self.buffer, timeout),
+        };
+        let Some(count) = read.map_err(Error::failed)? else {
+            return Ok(false);
+        };
+        self.blocks.pending.extend_from_slice(&self.buffer[..count]);
+        self.blocks.has_ended = count == 0;
+        // A pipe hands over a page or more when its writer is ahead of us.
+        self.is_drained = count < 2_048;
+        Ok(true)
+    }
+
+    /// Takes the header if it has come, and says whether records can be read.
+    fn read_header(&mut self) -> Result<bool> {
+        let (decoder, blocks) = (&self.place.decoder, &mut self.blocks);
+        if self.splitter.is_none() && (blocks.has_ended || blocks.pending.contains(&b'\n')) {
+            if blocks.consumed == 0 {
+                blocks.cut(blocks.pending.len() - without_bom(&blocks.pending).len());
+            }
+            let splitter = match decoder.layout.format {
+                Format::Csv(_) => match find_header(blocks, &decoder.layout, true)?
+                    .zip(blocks.dialect)
+                {
+                    Some((header, dialect)) => {
+                        Some(Splitter::csv(dialect, &header, &decoder.layout, &decoder.names())?)
+                    }
+                    None => None,
+                },
+                _ => Some(Splitter::json(&decoder.layout, decoder.names())),
+            };
+            self.splitter = splitter.map(Arc::new);
+        }
+        Ok(self.splitter.is_some())
+    }
+
+    fn next_piece(&mut self, deadline: Instant) -> Result<Result<Piece, Next>> {
+        // A long record is searched for its end only once a line break has come.
+        let mut may_be_whole = true;
+        loop {
+            if may_be_whole
+                && self.read_header()?
+                && let Some((block, splitter)) = self.blocks.next_fed().zip(self.splitter.clone())
+            {
+                return Ok(Ok(Piece::Text(block, splitter)));
+            } else if self.blocks.has_ended {
+                let Input::Followed(Followed { path, .. }) = &self.input else {
+                    return Ok(Err(Next::Finished));
+                };
+                let next = Followed::open(path.clone(), 0).map_err(Error::failed)?;
+                *self = Self::new(Arc::clone(&self.place), Input::Followed(next));
+            }
+            let known = self.blocks.pending.len();
+            if !self.feed(deadline.saturating_duration_since(Instant::now()))? {
+                let is_rotating =
+                    matches!(&self.input, Input::Followed(file) if file.replaced_at.is_some());
+                return Ok(Err(if is_rotating {
+                    Next::Unknown
+                } else {
+                    Next::Quiet(EventTime::START)
+                }));
+            }
+            self.blocks.check_length()?;
+            may_be_whole = self.blocks.has_ended
+                || memchr::memchr(b'\n', &self.blocks.pending[known..]).is_some();
+        }
+    }
+}
+
+impl PartitionReader for LiveReader {
+    fn cursor(&self) -> Cursor {
+        if self.splitter.is_some() { self.blocks.cursor() } else { Cursor::default() }
+    }
+
+    fn next_with_timeout(&mut self, start: Instant, timeout: Duration) -> Result<Next> {
+        match self.next_piece(start + timeout).map_err(|error| error.at(&self.place.name))? {
+            Ok(piece) => Ok(Next::Records(Box::new(self.place.records(piece)?))),
+            Err(next) => Ok(next),
+        }
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.is_drained && self.blocks.pending.is_empty() && !self.blocks.has_ended
+    }
+}

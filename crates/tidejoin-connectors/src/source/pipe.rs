@@ -1,0 +1,97 @@
+//! Standard input and named pipes. No call waits longer than it is told to.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{Mode, OFlags};
+use tidejoin_operators::{Error, Result};
+
+/// How much is read to infer a pipe's columns, and how long a pause ends that after the first row.
+const SAMPLE_BYTES: usize = 4 << 20;
+const SAMPLE_PAUSE: Duration = Duration::from_millis(100);
+
+/// An open pipe.
+#[derive(Debug)]
+pub struct Pipe {
+    file: File,
+    /// What has been read from it already.
+    pub(crate) sample: Vec<u8>,
+    /// Whether that was all.
+    pub(crate) has_ended: bool,
+}
+
+impl Pipe {
+    /// Opens a named pipe without waiting for a writer, or standard input for `-`.
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let opened = match path == Path::new("-") {
+            true => io::stdin().as_fd().try_clone_to_owned(),
+            false => rustix::fs::open(
+                path,
+                OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+            .map_err(io::Error::from),
+        };
+        let file = opened.map_err(|error| Error::failed(error).at(path.display()))?.into();
+        Ok(Self { file, sample: Vec::new(), has_ended: false })
+    }
+
+    /// Opens it, and reads its first rows.
+    pub fn sampled(path: &Path) -> Result<Self> {
+        let (mut pipe, mut buffer) = (Self::open(path)?, vec![0; 64 << 10]);
+        while !pipe.has_ended && pipe.sample.len() < SAMPLE_BYTES {
+            let lines = pipe
+                .sample
+                .split_inclusive(|byte| *byte == b'\n')
+                .filter(|line| line.ends_with(b"\n"));
+            let has_row = lines
+                .filter(|line| !line.trim_ascii().is_empty())
+                .nth(usize::from(!pipe.is_json()))
+                .is_some();
+            match pipe
+                .read(&mut buffer, SAMPLE_PAUSE)
+                .map_err(|error| Error::failed(error).at(path.display()))?
+            {
+                None if has_row => break,
+                None => {}
+                Some(count) => {
+                    pipe.sample.extend_from_slice(&buffer[..count]);
+                    pipe.has_ended = count == 0;
+                }
+            }
+        }
+        Ok(pipe)
+    }
+
+    /// Whether what it has given so far starts as JSON lines do.
+    pub fn is_json(&self) -> bool {
+        without_bom(&self.sample).trim_ascii_start().starts_with(b"{")
+    }
+
+    /// The number of bytes read, which is 0 at its end, or `None` if none came in time.
+    pub(crate) fn read(&self, buffer: &mut [u8], timeout: Duration) -> io::Result<Option<usize>> {
+        let timeout = timeout.try_into().map_err(io::Error::other)?;
+        let read = poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&timeout))
+            .map_err(io::Error::from)
+            .and_then(|ready| (ready > 0).then(|| (&self.file).read(buffer)).transpose());
+        match read {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock
+                ) =>
+            {
+                Ok(None)
+            }
+            read => read,
+        }
+    }
+}
+
+pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}

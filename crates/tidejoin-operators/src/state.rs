@@ -1,0 +1,113 @@
+//! An operator's state, as it goes into a checkpoint and as it comes back.
+//!
+//! Rows that never change are handed over once, as pages. Whatever can change about them goes in
+//! their marks, which every snapshot gives anew.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, KeyGroup, Share};
+
+/// Who takes over a piece of state at a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Heir {
+    /// The rows are keyed, and each goes to the worker that has its key.
+    Keys,
+    /// The worker with the same index, so the number of workers cannot change.
+    Worker,
+    /// Any one worker.
+    Any,
+    /// Every worker. All had the same, so only one copy is stored.
+    All,
+}
+
+impl Heir {
+    /// Whether `new` needs a piece that `old` stored.
+    pub fn includes(self, old: Share, new: Share) -> bool {
+        match self {
+            Self::Keys => KeyGroup::all().any(|group| {
+                group.worker(old.workers) == old.worker && group.worker(new.workers) == new.worker
+            }),
+            Self::Worker | Self::Any => old.worker % new.workers == new.worker,
+            Self::All => true,
+        }
+    }
+}
+
+/// The rows of a [`Saved`] piece.
+pub enum Contents {
+    /// Rows that only this snapshot has.
+    Once(Batch),
+    /// Rows that later snapshots may refer to, by this number and their slot.
+    Page(u64, Batch),
+    /// A page that the last snapshot had.
+    Known(u64),
+}
+
+/// A piece of a snapshot.
+pub struct Saved {
+    /// What the rows are to the operator, in its own numbering.
+    pub slot: usize,
+    /// Who needs it at a restart.
+    pub heir: Heir,
+    /// The rows.
+    pub contents: Contents,
+    /// What has happened to them, in the operator's own encoding.
+    pub marks: Vec<u8>,
+}
+
+impl Saved {
+    /// A piece that is stored anew in each checkpoint.
+    pub fn once(slot: usize, heir: Heir, rows: Batch) -> Self {
+        Self { slot, heir, contents: Contents::Once(rows), marks: Vec::new() }
+    }
+}
+
+/// A [`Saved`] piece, read back.
+#[derive(Clone)]
+pub struct Part {
+    /// What the rows are to the operator.
+    pub slot: usize,
+    /// The rows. If they are keyed, some may be another worker's.
+    pub rows: Batch,
+    /// The marks of the same snapshot.
+    pub marks: Vec<u8>,
+}
+
+/// How much an operator holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    /// The number of rows.
+    pub rows: usize,
+    /// About how much memory they take.
+    pub bytes: usize,
+}
+
+impl std::ops::Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { rows: self.rows + other.rows, bytes: self.bytes + other.bytes }
+    }
+}
+
+impl std::iter::Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), std::ops::Add::add)
+    }
+}
+
+/// A flag for each row of a piece. Those past the end are unset.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Flags(Vec<u64>);
+
+impl Flags {
+    pub fn of<T>(rows: &[T], flag: impl Fn(&T) -> bool) -> Self {
+        let word = |rows: &[T]| rows.iter().rfold(0, |word, row| word << 1 | u64::from(flag(row)));
+        Self(rows.chunks(64).map(word).collect())
+    }
+
+    pub fn get(&self, row: usize) -> bool {
+        self.0.get(row / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
+    }
+}

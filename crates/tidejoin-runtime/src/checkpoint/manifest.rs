@@ -1,0 +1,193 @@
+//! The manifest: all that a checkpoint holds, or where in the data files it is.
+//!
+//! These types are the stored format. Changing their fields makes a new version of it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use tidejoin_operators::{EventTime, Heir};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Fingerprint;
+use crate::stats::Tally;
+use crate::{Cursor, Offset};
+
+const MAGIC: &str = "tidejoin checkpoint";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    /// Tells this job from any other.
+    pub job: String,
+    pub fingerprint: Fingerprint,
+    /// The number in its name. Each manifest has the next.
+    pub number: u64,
+    /// How often the job has been started.
+    pub generation: u64,
+    /// How many checkpoints the job has taken.
+    pub checkpoint: u64,
+    /// How many workers took the last one.
+    pub workers: usize,
+    pub snapshot: Snapshot,
+}
+
+/// The state of a job at the end of an epoch, or one process's part of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub counts: Tally,
+    pub sources: Vec<SourceState>,
+    pub operators: Vec<OperatorState>,
+    /// The receipts that may not be published yet, each by the number of its sink.
+    pub receipts: Vec<(usize, Extent)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SourceState {
+    pub watermark: EventTime,
+    pub partitions: Vec<Bookmark>,
+}
+
+/// How far a partition has been read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Bookmark {
+    pub id: String,
+    /// Its place in the order that settles ties in time.
+    pub rank: u32,
+    /// `None` if it has not been opened.
+    pub cursor: Option<Cursor>,
+    pub has_ended: bool,
+    pub watermark: EventTime,
+    /// Its greatest time so far, and where that was.
+    pub newest: (EventTime, Offset),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct OperatorState {
+    pub watermarks: Vec<EventTime>,
+    pub pieces: Vec<Piece>,
+}
+
+/// A [`Saved`](tidejoin_operators::Saved) piece of state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Piece {
+    pub worker: usize,
+    pub slot: usize,
+    pub heir: Heir,
+    pub count: usize,
+    pub rows: Extent,
+    pub marks: Option<Extent>,
+}
+
+/// Some bytes of a data file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub file: String,
+    pub start: u64,
+    pub length: u64,
+    pub checksum: u64,
+}
+
+impl Default for SourceState {
+    fn default() -> Self {
+        Self { watermark: EventTime::START, partitions: Vec::new() }
+    }
+}
+
+impl Bookmark {
+    pub fn new(id: String, rank: u32) -> Self {
+        let (watermark, newest) = (EventTime::START, (EventTime::START, Offset::default()));
+        Self { id, rank, cursor: None, has_ended: false, watermark, newest }
+    }
+}
+
+impl Snapshot {
+    /// Adds the part that other workers had.
+    pub fn merge(&mut self, other: Self) {
+        self.counts.add(&other.counts);
+        for (index, source) in other.sources.into_iter().enumerate() {
+            match self.sources.get_mut(index) {
+                Some(own) => {
+                    own.watermark = own.watermark.min(source.watermark);
+                    own.partitions.extend(source.partitions);
+                }
+                None => self.sources.push(source),
+            }
+        }
+        for (index, operator) in other.operators.into_iter().enumerate() {
+            match self.operators.get_mut(index) {
+                Some(own) => own.pieces.extend(operator.pieces),
+                None => self.operators.push(operator),
+            }
+        }
+        self.receipts.extend(other.receipts);
+    }
+
+    /// The data files that it needs.
+    pub fn files(&self) -> BTreeSet<&str> {
+        let pieces = self.operators.iter().flat_map(|operator| &operator.pieces);
+        let extents = pieces.flat_map(|piece| piece.marks.iter().chain([&piece.rows]));
+        extents
+            .chain(self.receipts.iter().map(|(_, extent)| extent))
+            .map(|extent| extent.file.as_str())
+            .collect()
+    }
+}
+
+impl Manifest {
+    /// Whether every source has ended, and all that waited has come out.
+    pub fn is_finished(&self) -> bool {
+        self.checkpoint > 0
+            && self.snapshot.sources.iter().all(|source| source.watermark == EventTime::END)
+    }
+
+    /// A line with the version and the checksum of the rest, which is JSON.
+    pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        let json = serde_json::to_string(self)?;
+        Ok(format!("{MAGIC} {VERSION} {:016x}\n{json}", xxh3_64(json.as_bytes())).into_bytes())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let damaged = |how: &str| Unreadable::Damaged(how.into());
+        let mut parts = bytes.splitn(2, |byte| *byte == b'\n');
+        let (head, json) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let head = str::from_utf8(head).ok().and_then(|head| {
+            let (version, checksum) =
+                head.strip_prefix(MAGIC)?.strip_prefix(' ')?.split_once(' ')?;
+            Some((version.parse().ok()?, checksum))
+        });
+        match head {
+            Some((VERSION, checksum)) if checksum == format!("{:016x}", xxh3_64(json)) => {
+                serde_json::from_slice(json).map_err(|error| damaged(&error.to_string()))
+            }
+            Some((version, _)) if version > VERSION => Err(Unreadable::Newer(version)),
+            Some(_) => Err(damaged("does not match its checksum")),
+            None => Err(damaged("does not start as a manifest does")),
+        }
+    }
+}
+
+/// Why bytes are not a manifest.
+#[derive(Debug)]
+pub(crate) enum Unreadable {
+    Damaged(String),
+    /// It has this version of the format.
+    Newer(u32),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_changed_or_missing_byte_is_noticed() {
+        let bytes =
+            Manifest { job: "j".into(), checkpoint: 7, ..Manifest::default() }.encode().unwrap();
+        assert_eq!(Manifest::decode(&bytes).unwrap().checkpoint, 7);
+        for (at, bit) in (0..bytes.len()).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+            let mut changed = bytes.clone();
+            changed[at] ^= 1 << bit;
+            assert!(Manifest::decode(&changed).is_err(), "bit {bit} of byte {at}");
+            assert!(Manifest::decode(&bytes[..at]).is_err(), "cut at {at}");
+        }
+    }
+}

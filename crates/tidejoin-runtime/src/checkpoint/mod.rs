@@ -1,0 +1,13 @@
+//! Checkpoints: immutable data files, and one manifest whose creation commits them.
+//!
+//! `docs/checkpoints.md` describes the format. What a release has stored, every later one must read.
+
+mod fingerprint;
+mod manifest;
+mod pieces;
+mod store;
+
+pub use fingerprint::Fingerprint;
+pub(crate) use manifest::{Bookmark, Manifest, Snapshot, SourceState};
+pub(crate) use pieces::Writer;
+pub(crate) use store::Store;

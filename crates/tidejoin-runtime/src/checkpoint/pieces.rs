@@ -1,0 +1,139 @@
+//! Puts snapshots into data files, and reads them back.
+//!
+//! The new pages of one slot on one worker share a file, since they expire in order. All that only
+//! one checkpoint needs shares another. So few dead bytes stay behind for the sake of live ones.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tidejoin_operators::{Batch, Contents, Error, Heir, Part, Result, Saved, Share};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::manifest::{Extent, OperatorState, Piece};
+use super::{Snapshot, Store};
+use crate::Receipt;
+use crate::execute::Drained;
+
+/// The size at which a data file is closed.
+const FILE_BYTES: usize = 16 << 20;
+
+/// A series of data files.
+struct Files<'a> {
+    store: &'a Store,
+    prefix: String,
+    number: usize,
+    bytes: Vec<u8>,
+}
+
+impl<'a> Files<'a> {
+    fn new(store: &'a Store, prefix: String) -> Self {
+        Self { store, prefix, number: 0, bytes: Vec::new() }
+    }
+
+    fn name(&self) -> String {
+        format!("{}-{}", self.prefix, self.number)
+    }
+
+    fn add(&mut self, bytes: &[u8]) -> Result<Extent> {
+        let (start, length) = (self.bytes.len() as u64, bytes.len() as u64);
+        let extent = Extent { file: self.name(), start, length, checksum: xxh3_64(bytes) };
+        self.bytes.extend_from_slice(bytes);
+        if self.bytes.len() >= FILE_BYTES {
+            self.close()?;
+        }
+        Ok(extent)
+    }
+
+    fn add_rows(&mut self, rows: &Batch) -> Result<(usize, Extent)> {
+        Ok((rows.count(), self.add(&rows.encode()?)?))
+    }
+
+    fn close(&mut self) -> Result<()> {
+        if !self.bytes.is_empty() {
+            self.store.put_data(&self.name(), std::mem::take(&mut self.bytes))?;
+            self.number += 1;
+        }
+        Ok(())
+    }
+}
+
+/// An operator, a worker and a slot.
+type Place = (usize, usize, usize);
+
+/// Writes the checkpoints of one process.
+#[derive(Default)]
+pub(crate) struct Writer {
+    /// Where the pages of the last one are.
+    pages: HashMap<(Place, u64), (usize, Extent)>,
+}
+
+impl Writer {
+    /// Stores what is new, in files whose names start with `prefix`. The counts and the sources are
+    /// left to the caller.
+    pub fn write(
+        &mut self,
+        store: &Store,
+        prefix: &str,
+        drained: Vec<Drained>,
+        receipts: &[Vec<Receipt>],
+    ) -> Result<Snapshot> {
+        let (mut once, mut known) =
+            (Files::new(store, format!("{prefix}-once")), std::mem::take(&mut self.pages));
+        let mut snapshot = Snapshot::default();
+        for Drained { worker, operators, .. } in drained {
+            for (operator, watermarks, saved) in operators {
+                snapshot
+                    .operators
+                    .resize_with(snapshot.operators.len().max(operator + 1), Default::default);
+                let (state, mut slots) = (&mut snapshot.operators[operator], BTreeMap::new());
+                state.watermarks = watermarks;
+                for Saved { slot, heir, contents, marks } in saved {
+                    let place = (operator, worker, slot);
+                    let (page, (count, rows)) = match contents {
+                        _ if heir == Heir::All && worker > 0 => continue,
+                        Contents::Once(rows) => (None, once.add_rows(&rows)?),
+                        Contents::Page(page, rows) => {
+                            let files = || {
+                                Files::new(store, format!("{prefix}-{operator}.{worker}.{slot}"))
+                            };
+                            (Some(page), slots.entry(slot).or_insert_with(files).add_rows(&rows)?)
+                        }
+                        Contents::Known(page) => {
+                            let unknown =
+                                || Error::failed("internal error: a page was never stored");
+                            (Some(page), known.remove(&(place, page)).ok_or_else(unknown)?)
+                        }
+                    };
+                    self.pages.extend(page.map(|page| ((place, page), (count, rows.clone()))));
+                    let marks = (!marks.is_empty()).then(|| once.add(&marks)).transpose()?;
+                    state.pieces.push(Piece { worker, slot, heir, count, rows, marks });
+                }
+                slots.values_mut().try_for_each(Files::close)?;
+            }
+        }
+        for (sink, receipts) in receipts.iter().enumerate() {
+            for receipt in receipts {
+                snapshot.receipts.push((sink, once.add(receipt)?));
+            }
+        }
+        once.close()?;
+        Ok(snapshot)
+    }
+}
+
+impl OperatorState {
+    /// The parts that `share` is heir to, of those that `workers` workers stored.
+    pub fn read(&self, store: &Store, workers: usize, share: Share) -> Result<Vec<Part>> {
+        let is_own =
+            |piece: &&Piece| piece.heir.includes(Share { worker: piece.worker, workers }, share);
+        let own: Vec<_> = self.pieces.iter().filter(is_own).collect();
+        let rows = store.read(own.iter().map(|piece| &piece.rows))?;
+        let mut marks =
+            store.read(own.iter().filter_map(|piece| piece.marks.as_ref()))?.into_iter();
+        let parts = own.iter().zip(rows).map(|(piece, rows)| Part {
+            slot: piece.slot,
+            rows: Batch::encoded(piece.count, rows),
+            marks: piece.marks.as_ref().and_then(|_| marks.next()).unwrap_or_default(),
+        });
+        Ok(parts.collect())
+    }
+}

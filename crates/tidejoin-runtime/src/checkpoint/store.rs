@@ -1,0 +1,294 @@
+//! Where checkpoints are kept: a directory, or a prefix on S3.
+//!
+//! Manifests are numbered, and a run may only create the one after the latest. Every start does so,
+//! which makes the next commit of any other run fail before it publishes anything.
+
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::path::PathBuf;
+
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use tidejoin_operators::{Error, Result};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Manifest;
+use super::manifest::{Extent, Unreadable};
+
+const MANIFESTS: &str = "manifests";
+const DATA: &str = "data";
+
+pub(crate) struct Store {
+    objects: Box<dyn ObjectStore>,
+    runtime: tokio::runtime::Runtime,
+    /// As the user gave it.
+    pub name: String,
+    directory: Option<PathBuf>,
+    /// Called before each change, so that a test can fail there.
+    before_change: Box<dyn Fn() -> Result<()> + Send + Sync>,
+}
+
+#[cfg(feature = "s3")]
+fn open_s3(url: &str) -> Result<Box<dyn ObjectStore>> {
+    let (bucket, prefix) = url.split_once('/').unwrap_or((url, ""));
+    let retry = object_store::RetryConfig {
+        retry_timeout: std::time::Duration::from_secs(60),
+        ..Default::default()
+    };
+    let builder =
+        object_store::aws::AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+    let bucket = builder.build().map_err(Error::invalid)?;
+    Ok(Box::new(object_store::prefix::PrefixStore::new(bucket, prefix)))
+}
+
+#[cfg(not(feature = "s3"))]
+fn open_s3(_url: &str) -> Result<Box<dyn ObjectStore>> {
+    Err(Error::invalid("this build has no S3. Build it with the feature s3"))
+}
+
+fn manifest_path(number: u64) -> Path {
+    format!("{MANIFESTS}/{number:020}").into()
+}
+
+fn data_path(file: &str) -> Path {
+    format!("{DATA}/{file}").into()
+}
+
+impl Store {
+    pub fn open(
+        name: &str,
+        before_change: Box<dyn Fn() -> Result<()> + Send + Sync>,
+    ) -> Result<Self> {
+        let open = || match name.split_once("://").unwrap_or(("file", name)) {
+            ("s3" | "s3a", url) => Ok((open_s3(url)?, None)),
+            ("file", path) if !path.is_empty() => {
+                std::fs::create_dir_all(path).map_err(Error::failed)?;
+                let files = LocalFileSystem::new_with_prefix(path).map_err(Error::failed)?;
+                Ok((Box::new(files.with_fsync(true)) as _, Some(path.into())))
+            }
+            _ => Err(Error::invalid("give a directory, or a URL such as s3://bucket/prefix")),
+        };
+        let (objects, directory) =
+            open().map_err(|error| error.at(format_args!("--state {name}")))?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(Error::failed)?;
+        Ok(Self { objects, runtime, name: name.into(), directory, before_change })
+    }
+
+    fn error(&self, doing: &str, error: impl ToString) -> Error {
+        Error::failed(error).at(format_args!("cannot {doing} a checkpoint in {}", self.name))
+    }
+
+    fn damaged(&self, path: &Path, how: &str) -> Error {
+        Error::failed(format!(
+            "the checkpoint in {} is damaged: {path} {how}. Put back a good copy of it, or start over with a new --state and a new output",
+            self.name
+        ))
+    }
+
+    fn in_use(&self) -> Error {
+        Error::failed(format!(
+            "another run is using the checkpoints in {}. Stop it, or give this run its own --state",
+            self.name
+        ))
+    }
+
+    /// Keeps other runs out of a directory for as long as the returned file is open.
+    pub fn lock(&self) -> Result<Option<File>> {
+        let Some(directory) = &self.directory else {
+            return Ok(None);
+        };
+        let file = File::options().create(true).append(true).open(directory.join("lock"));
+        let file = file.map_err(|error| self.error("write", error))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Err(self.in_use()),
+            // On a file system without locks, the manifests still keep two runs apart.
+            _ => Ok(Some(file)),
+        }
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let listed = self.runtime.block_on(self.objects.list_with_delimiter(Some(&folder.into())));
+        let objects = listed.map_err(|error| self.error("read", error))?.objects;
+        Ok(objects
+            .iter()
+            .filter_map(|object| object.location.filename().map(String::from))
+            .collect())
+    }
+
+    /// The numbers of the manifests.
+    pub fn numbers(&self) -> Result<Vec<u64>> {
+        Ok(self.list(MANIFESTS)?.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
+    fn get(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+        match self.runtime.block_on(async { self.objects.get(path).await?.bytes().await }) {
+            Ok(bytes) => Ok(Some(bytes.into())),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.error("read", error)),
+        }
+    }
+
+    /// The latest manifest. An older one is never a way out, since its rows are published already.
+    pub fn latest(&self) -> Result<Option<Manifest>> {
+        // Listed first, since a run that is starting writes its manifest before any data.
+        let has_data = self.list(DATA)?.iter().any(|file| generation_of(file).is_some());
+        for _ in 0..10 {
+            let Some(path) = self.numbers()?.into_iter().max().map(manifest_path) else {
+                return if has_data {
+                    Err(self.damaged(&MANIFESTS.into(), "is empty"))
+                } else {
+                    Ok(None)
+                };
+            };
+            match self.get(&path)?.map(|bytes| Manifest::decode(&bytes)) {
+                Some(Ok(manifest)) => return Ok(Some(manifest)),
+                Some(Err(Unreadable::Damaged(how))) => return Err(self.damaged(&path, &how)),
+                Some(Err(Unreadable::Newer(version))) => {
+                    return Err(self.error(
+                        "read",
+                        format!("it has version {version} of the format. Upgrade tidejoin"),
+                    ));
+                }
+                None => {}
+            }
+        }
+        Err(self.in_use())
+    }
+
+    /// Says whether there was no such object before.
+    fn create(&self, path: &Path, bytes: Vec<u8>) -> Result<bool> {
+        (self.before_change)()?;
+        match self.runtime.block_on(self.objects.put_opts(
+            path,
+            bytes.into(),
+            PutMode::Create.into(),
+        )) {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.error("write", error)),
+        }
+    }
+
+    /// The commit point.
+    pub fn commit(&self, manifest: &Manifest) -> Result<()> {
+        let (path, bytes) =
+            (manifest_path(manifest.number), manifest.encode().map_err(Error::failed)?);
+        // A request that was sent again finds its own object.
+        let is_own = self.create(&path, bytes.clone())?
+            || (manifest.checkpoint > 0 && self.get(&path)? == Some(bytes));
+        // The number may have been free only because a later run has deleted that manifest.
+        if is_own && self.numbers()?.into_iter().max() == Some(manifest.number) {
+            Ok(())
+        } else {
+            Err(self.in_use())
+        }
+    }
+
+    /// Commits the first manifest of a start, and deletes whatever earlier ones left behind.
+    pub fn claim(&self, manifest: &Manifest) -> Result<()> {
+        let (path, bytes) =
+            (manifest_path(manifest.number), manifest.encode().map_err(Error::failed)?);
+        if !self.create(&path, bytes.clone())? {
+            return Err(self.in_use());
+        } else if self.create(&path, bytes)? {
+            return Err(self.error(
+                "write",
+                "the server ignores If-None-Match, so it cannot keep two runs apart",
+            ));
+        }
+        let numbers = self.numbers()?;
+        if numbers.iter().any(|number| *number > manifest.number) {
+            return Err(self.in_use());
+        }
+        let (needed, files) = (manifest.snapshot.files(), self.list(DATA)?);
+        let is_garbage = |file: &&String| {
+            !needed.contains(file.as_str())
+                && generation_of(file).is_some_and(|of| of < manifest.generation)
+        };
+        self.delete(files.iter().filter(is_garbage).map(|file| data_path(file)))?;
+        self.delete(
+            numbers.into_iter().filter(|number| *number < manifest.number).map(manifest_path),
+        )?;
+        self.delete_unfinished();
+        Ok(())
+    }
+
+    /// In a directory an object is written as `NAME#1` first, and no listing shows those.
+    fn delete_unfinished(&self) {
+        let folders = self
+            .directory
+            .iter()
+            .flat_map(|root| [MANIFESTS, DATA].map(|folder| root.join(folder).read_dir()));
+        for entry in folders.flatten().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name
+                .split_once('#')
+                .is_some_and(|(own, _)| own.parse::<u64>().is_ok() || generation_of(own).is_some())
+            {
+                // One that stays costs only its space.
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+    }
+
+    /// Deletes what only `old` needed.
+    pub fn retire(&self, old: &Manifest, new: &Manifest) -> Result<()> {
+        self.delete([manifest_path(old.number)])?;
+        self.delete(
+            old.snapshot.files().difference(&new.snapshot.files()).map(|file| data_path(file)),
+        )
+    }
+
+    fn delete(&self, paths: impl IntoIterator<Item = Path>) -> Result<()> {
+        paths.into_iter().try_for_each(|path| {
+            (self.before_change)()?;
+            match self.runtime.block_on(self.objects.delete(&path)) {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+                Err(error) => Err(self.error("delete", error)),
+            }
+        })
+    }
+
+    /// How the names of one process's data files for one checkpoint start.
+    pub fn prefix(generation: u64, checkpoint: u64, process: usize) -> String {
+        format!("g{generation}-c{checkpoint}-p{process}")
+    }
+
+    pub fn put_data(&self, file: &str, bytes: Vec<u8>) -> Result<()> {
+        (self.before_change)()?;
+        let written = self.runtime.block_on(self.objects.put(&data_path(file), bytes.into()));
+        written.map(drop).map_err(|error| self.error("write", error))
+    }
+
+    /// The bytes of each extent, checked.
+    pub fn read<'a>(&self, extents: impl Iterator<Item = &'a Extent>) -> Result<Vec<Vec<u8>>> {
+        let (mut by_file, mut all) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for extent in extents {
+            by_file.entry(&extent.file).or_default().push((all.len(), extent));
+            all.push(Vec::new());
+        }
+        for (file, extents) in by_file {
+            let path = data_path(file);
+            let bytes = self.get(&path)?.ok_or_else(|| self.damaged(&path, "is missing"))?;
+            for (place, extent) in extents {
+                let part = bytes
+                    .get(extent.start as usize..)
+                    .and_then(|rest| rest.get(..extent.length as usize));
+                let part = part.filter(|part| xxh3_64(part) == extent.checksum);
+                all[place] = part
+                    .ok_or_else(|| self.damaged(&path, "does not match its checksum"))?
+                    .to_vec();
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// The generation that wrote a data file. Any other file has none, and is left alone.
+fn generation_of(file: &str) -> Option<u64> {
+    file.strip_prefix('g')?.split_once("-c")?.0.parse().ok()
+}

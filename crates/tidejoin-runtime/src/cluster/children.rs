@@ -1,0 +1,104 @@
+//! `--processes`: the program starts copies of itself, with its own arguments.
+//!
+//! The parent binds every port, and each child gets its listener as standard input, so no port can
+//! be taken meanwhile. A child never reconnects: it ends when it loses any peer, and the parent
+//! starts a new set.
+
+use std::io;
+use std::net::TcpListener;
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::{Child, Command, Stdio};
+
+use tidejoin_operators::{Error, Result};
+
+use super::handshake::nonce;
+use super::{Addresses, Membership, Shape};
+
+/// The parent's process id, the child's number, the secret and the hosts, with spaces between.
+const PLACE: &str = "TIDEJOIN_CHILD";
+
+/// Whether this process was started for another's `--processes`.
+pub fn is_child() -> bool {
+    std::env::var_os(PLACE).is_some()
+}
+
+pub(super) fn membership(shape: &mut Shape) -> Result<Membership> {
+    let Ok(place) = std::env::var(PLACE) else {
+        return Ok(Membership::Parent);
+    };
+    // Heartbeats would notice too, but later.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
+        .map_err(Error::failed)?;
+    let mut words = place.split(' ').map(String::from);
+    let mut number = || words.next().and_then(|word| word.parse::<usize>().ok());
+    let (parent, process) = (number(), number());
+    let process = process.filter(|_| parent == Some(std::os::unix::process::parent_id() as usize));
+    shape.process =
+        process.ok_or_else(|| Error::failed("the process that started this one has gone"))?;
+    let addresses = Addresses { secret: words.next().unwrap_or_default(), hosts: words.collect() };
+    let listener = io::stdin().as_fd().try_clone_to_owned().map_err(Error::failed)?;
+    Ok(Membership::Child(addresses, listener.into()))
+}
+
+/// They are killed when this is dropped.
+pub(crate) struct Children(Vec<Child>);
+
+impl Children {
+    /// Starts all processes but the first. Returns the first one's listener too.
+    pub fn start(processes: usize) -> Result<(Self, Addresses, TcpListener)> {
+        let secret = nonce()?.map(|byte| format!("{byte:02x}")).concat();
+        let start = || -> io::Result<_> {
+            let mut listeners = (0..processes)
+                .map(|_| TcpListener::bind("127.0.0.1:0"))
+                .collect::<io::Result<Vec<_>>>()?;
+            let hosts = listeners
+                .iter()
+                .map(|listener| Ok(listener.local_addr()?.to_string()))
+                .collect::<io::Result<Vec<_>>>()?;
+            let (own, mut children) = (listeners.remove(0), Self(Vec::new()));
+            for (process, listener) in (1..).zip(listeners) {
+                let place =
+                    format!("{} {process} {secret} {}", std::process::id(), hosts.join(" "));
+                let mut command = Command::new(std::env::current_exe()?);
+                command
+                    .args(std::env::args_os().skip(1))
+                    .env(PLACE, place)
+                    .stdin(Stdio::from(OwnedFd::from(listener)));
+                children.0.push(command.spawn()?);
+            }
+            Ok((children, Addresses { hosts, secret }, own))
+        };
+        start().map_err(|error| Error::failed(error).at("cannot start the other processes"))
+    }
+
+    /// Fails if one has ended.
+    pub fn check(&mut self) -> Result<()> {
+        (1..).zip(&mut self.0).try_for_each(|(process, child)| match child.try_wait() {
+            Ok(Some(status)) => Err(Error::failed(format!(
+                "process {process} ended before the job began ({status})"
+            ))),
+            _ => Ok(()),
+        })
+    }
+
+    /// Gives them a few seconds to end by themselves.
+    pub fn finish(mut self) {
+        for _ in 0..5_000 {
+            self.0.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+            if self.0.is_empty() {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+    }
+}
+
+impl Drop for Children {
+    fn drop(&mut self) {
+        for child in &mut self.0 {
+            // It may have ended already.
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The connection as timely sees it: one that never fails, since timely would panic.
+//!
+//! It hands over only whole messages. After a failure, which it reports, writes go nowhere and the
+//! reader gets the empty message with which a peer says goodbye.
+
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+use timely::communication::allocator::zero_copy::stream::Stream;
+
+use super::Shape;
+use super::links::read_body;
+use crate::coordinate::Event;
+
+/// Six big-endian words: channel, source, first target, end of the targets, length, number.
+const HEADER_BYTES: usize = 48;
+
+struct Connection {
+    socket: TcpStream,
+    name: String,
+    shape: Shape,
+    events: Sender<Event>,
+}
+
+struct Incoming(Arc<Connection>);
+
+impl Read for Incoming {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        (&self.0.socket).read(bytes)
+    }
+}
+
+pub(crate) struct DataStream {
+    incoming: BufReader<Incoming>,
+    message: io::Cursor<Vec<u8>>,
+    has_ended: bool,
+}
+
+impl DataStream {
+    pub fn new(socket: TcpStream, name: String, shape: Shape, events: Sender<Event>) -> Self {
+        Self::on(Arc::new(Connection { socket, name, shape, events }))
+    }
+
+    fn on(connection: Arc<Connection>) -> Self {
+        Self {
+            incoming: BufReader::new(Incoming(connection)),
+            message: io::Cursor::default(),
+            has_ended: false,
+        }
+    }
+
+    fn connection(&self) -> &Arc<Connection> {
+        &self.incoming.get_ref().0
+    }
+
+    fn read_message(&mut self) -> io::Result<()> {
+        let (shape, mut header) = (self.connection().shape, [0; HEADER_BYTES]);
+        self.incoming.read_exact(&mut header)?;
+        let [first, end, length] =
+            [2, 3, 4].map(|word| u64::from_be_bytes(header.as_chunks().0[word]));
+        self.has_ended = length == 0;
+        let is_ours = first < end && shape.has(first as usize) && shape.has(end as usize - 1);
+        if !self.has_ended && !is_ours {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "a frame for another process"));
+        }
+        self.message.get_mut().extend(header);
+        read_body(&mut self.incoming, length, self.message.get_mut())
+    }
+
+    fn give_up(&mut self, error: &io::Error) {
+        let Connection { name, events, .. } = &**self.connection();
+        let problem = if error.kind() == io::ErrorKind::InvalidData {
+            format!("sent {error}")
+        } else {
+            // If the peer has said why it left, that is the better message.
+            std::thread::sleep(Duration::from_millis(50));
+            "has gone".into()
+        };
+        let _ = events.send(Event::Lost(format!("{name} {problem}")));
+        (self.message, self.has_ended) = (io::Cursor::new(vec![0; HEADER_BYTES]), true);
+    }
+}
+
+impl Read for DataStream {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        if self.message.position() == self.message.get_ref().len() as u64 && !self.has_ended {
+            self.message.set_position(0);
+            self.message.get_mut().clear();
+            self.read_message().unwrap_or_else(|error| self.give_up(&error));
+        }
+        self.message.read(bytes)
+    }
+}
+
+impl Write for DataStream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut socket = &self.connection().socket;
+        if socket.write_all(bytes).is_err() {
+            self.shutdown(Shutdown::Both)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Stream for DataStream {
+    fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self::on(Arc::clone(self.connection())))
+    }
+
+    fn set_nonblocking(&self, _: bool) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+        // It fails only on a connection that is closed already.
+        let _ = self.connection().socket.shutdown(how);
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! The processes of a run, and the connections between them.
+//!
+//! Each pair has two: one for timely, and one for our own messages and heartbeats. Losing either
+//! ends this start of the dataflow in every process.
+
+mod children;
+mod data;
+mod handshake;
+mod links;
+mod mesh;
+
+use std::net::{IpAddr, TcpListener};
+use std::path::Path;
+
+pub(crate) use children::Children;
+pub use children::is_child;
+pub(crate) use data::DataStream;
+pub(crate) use links::Links;
+pub(crate) use mesh::{Mesh, Pairs};
+use serde::Deserialize;
+use tidejoin_operators::{Error, KeyGroup, Result};
+
+use crate::Options;
+
+const MAX_THREADS: usize = 256;
+/// The most bytes in one message between processes.
+const MAX_FRAME_BYTES: usize = 512 << 20;
+const SECRET: &str = "TIDEJOIN_SECRET";
+
+/// How many processes and threads a run has, and which process this is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    pub process: usize,
+    pub processes: usize,
+    pub threads: usize,
+}
+
+impl Shape {
+    pub fn workers(self) -> usize {
+        self.processes * self.threads
+    }
+
+    /// Whether this worker is a thread of this process.
+    pub fn has(self, worker: usize) -> bool {
+        worker / self.threads == self.process
+    }
+}
+
+/// Where the processes listen, and what they must know.
+#[derive(Clone)]
+pub(crate) struct Addresses {
+    pub hosts: Vec<String>,
+    pub secret: String,
+}
+
+/// How this process finds the others.
+pub(crate) enum Membership {
+    Alone,
+    /// It starts them.
+    Parent,
+    Child(Addresses, TcpListener),
+    Host(Addresses, TcpListener),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ClusterFile {
+    hosts: Vec<String>,
+    workers: Option<usize>,
+}
+
+impl ClusterFile {
+    fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(Error::invalid)?;
+        let file: Self =
+            toml::from_str(&text).map_err(|error| Error::invalid(error.to_string().trim_end()))?;
+        for (index, host) in file.hosts.iter().enumerate() {
+            if !host
+                .rsplit_once(':')
+                .is_some_and(|(_, port)| port.parse::<u16>().is_ok_and(|port| port > 0))
+            {
+                return Err(Error::invalid(format!(
+                    "'{host}' has no port. Write it as \"10.0.0.1:2101\""
+                )));
+            } else if file.hosts[..index].contains(host) {
+                return Err(Error::invalid(format!("'{host}' is listed twice")));
+            }
+        }
+        Ok(file)
+    }
+
+    fn join(self, process: usize) -> Result<Membership> {
+        let Some(own) = self.hosts.get(process) else {
+            let count = self.hosts.len();
+            return Err(Error::invalid(format!(
+                "there is no process {process}: it lists {count} hosts, counted from 0"
+            )));
+        };
+        let secret = std::env::var(SECRET).unwrap_or_default();
+        let is_loopback = |host: &String| {
+            let name = host.rsplit_once(':').map_or("", |(name, _)| name.trim_matches(['[', ']']));
+            name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        };
+        if let Some(host) = self.hosts.iter().find(|host| secret.is_empty() && !is_loopback(host)) {
+            return Err(Error::invalid(format!(
+                "{host} is not a loopback address, so every process needs the same long random text in {SECRET}"
+            )));
+        }
+        let listener = TcpListener::bind(own)
+            .map_err(|error| Error::failed(error).at(format_args!("cannot listen on {own}")))?;
+        Ok(Membership::Host(Addresses { hosts: self.hosts, secret }, listener))
+    }
+}
+
+/// This process's place in the run that the options ask for.
+pub(crate) fn resolve(options: &Options) -> Result<(Shape, Membership)> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let mut shape = Shape {
+        process: 0,
+        processes: options.processes.unwrap_or(1),
+        threads: options.workers.unwrap_or(cores),
+    };
+    let membership = match (&options.cluster, options.process) {
+        (Some(_), _) if options.processes.is_some() => {
+            return Err(Error::invalid("give either --processes or --cluster, not both"));
+        }
+        (Some(path), Some(process)) => {
+            let in_file = |error: Error| error.at(path.display());
+            let file = ClusterFile::read(path).map_err(in_file)?;
+            let threads = options.workers.or(file.workers).unwrap_or(cores);
+            shape = Shape { process, processes: file.hosts.len(), threads };
+            file.join(process).map_err(in_file)?
+        }
+        (Some(_), None) | (None, Some(_)) => {
+            return Err(Error::invalid("--cluster FILE and --process I go together"));
+        }
+        (None, None) if shape.processes == 1 => Membership::Alone,
+        (None, None) => children::membership(&mut shape)?,
+    };
+    if !(1..=MAX_THREADS).contains(&shape.threads) {
+        return Err(Error::invalid(format!(
+            "--workers must be from 1 to {MAX_THREADS}, not {}",
+            shape.threads
+        )));
+    }
+    if !(1..=KeyGroup::COUNT / shape.threads).contains(&shape.processes) {
+        return Err(Error::invalid(format!(
+            "a run needs a process or more, and can have {} workers in all",
+            KeyGroup::COUNT
+        )));
+    }
+    Ok((shape, membership))
+}

@@ -1,0 +1,114 @@
+//! One start of the dataflow, on one set of connections.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use tidejoin_operators::{Error, Result};
+
+use super::leader::Leader;
+use super::member::Member;
+use super::{Event, Job, Message};
+use crate::Stats;
+use crate::cluster::{Links, Pairs};
+
+/// How soon a signal is noticed.
+const GLANCE: Duration = Duration::from_millis(50);
+
+pub(super) enum Ending {
+    Done(Stats),
+    Lost { who: String, had_started: bool },
+}
+
+pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs) -> Result<Ending> {
+    let (sender, events) = crossbeam_channel::unbounded();
+    let links = Links::new(job.shape, pairs, sender.clone())?;
+    let (mut leader, mut member) =
+        ((job.shape.process == 0).then(|| Leader::new(job, &links, sender.clone())), None);
+    let start = |manifest| Member::start(job, &links, manifest, sender.clone());
+    let ending = serve(job, &links, &events, &mut leader, &mut member, start);
+    match &ending {
+        Err(Failure::Own(error)) => {
+            let (process, kind, message) = (job.shape.process, error.kind(), error.to_string());
+            links.broadcast(&Message::Failed { process, kind, message })?;
+        }
+        Ok(Ending::Done(_)) if job.shape.process > 0 => {
+            // Were it to close first, another might take it for lost before being told that all is done.
+            links.send(0, Message::Leaving)?;
+            while !matches!(events.recv(), Ok(Event::Lost(_)) | Err(_)) {}
+        }
+        Ok(Ending::Done(_)) => {
+            let answers = events.iter().take_while(|event| !matches!(event, Event::Lost(_)));
+            answers
+                .filter(|event| matches!(event, Event::Message(Message::Leaving)))
+                .take(job.shape.processes - 1)
+                .for_each(drop);
+        }
+        _ => {}
+    }
+    member.iter().for_each(|member| member.shared.halt());
+    links.close();
+    ending.map_err(|(Failure::Own(error) | Failure::Told(error))| error)
+}
+
+enum Failure {
+    /// The others must be told.
+    Own(Error),
+    Told(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Own(error)
+    }
+}
+
+fn serve<'a>(
+    job: &Job,
+    links: &Links,
+    events: &Receiver<Event>,
+    leader: &mut Option<Leader<'_>>,
+    member: &mut Option<Member<'a>>,
+    start: impl Fn(crate::checkpoint::Manifest) -> Result<Member<'a>>,
+) -> Result<Ending, Failure> {
+    links.send(0, Message::Ready)?;
+    let mut has_asked_to_stop = false;
+    loop {
+        if job.is_stopping() && !std::mem::replace(&mut has_asked_to_stop, true) {
+            links.send(0, Message::Stop)?;
+        }
+        let due = match (&mut *leader, &*member) {
+            (Some(leader), Some(member)) => leader.prompt(&member.shared),
+            _ => None,
+        };
+        let glance = Instant::now() + GLANCE;
+        let Ok(event) = events.recv_deadline(due.map_or(glance, |due| due.min(glance))) else {
+            continue;
+        };
+        match (event, &mut *leader, &mut *member) {
+            (Event::Failed(error), ..) => return Err(error.into()),
+            (Event::Message(Message::Failed { process, kind, message }), ..) => {
+                return Err(Failure::Told(
+                    Error::new(kind, message).at(format_args!("process {process}")),
+                ));
+            }
+            (Event::Lost(who), _, member) => {
+                return Ok(Ending::Lost { who, had_started: member.is_some() });
+            }
+            (Event::Message(Message::Start(manifest)), _, member) => {
+                *member = Some(start(*manifest)?)
+            }
+            (Event::Message(Message::Found(found)), _, Some(member)) => member.take(found, true)?,
+            (Event::Drained(drained, counts), _, Some(member)) => member.store(drained, counts)?,
+            (Event::Message(Message::Committed), _, Some(member)) => member.publish()?,
+            (Event::Message(Message::Done { counts, has_finished, is_whole }), _, Some(member)) => {
+                if is_whole {
+                    member.close()?;
+                }
+                return Ok(Ending::Done(job.stats(&counts, has_finished)));
+            }
+            (event, Some(leader), _) => leader.handle(event)?,
+            _ => {}
+        }
+    }
+}

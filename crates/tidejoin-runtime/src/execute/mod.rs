@@ -1,0 +1,78 @@
+//! Starts this process's workers, and ends them all at the last epoch or the first error.
+
+mod local;
+mod shared;
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+pub(crate) use local::Local;
+pub(crate) use shared::{Drained, Request, Shared};
+use tidejoin_operators::{Error, Result};
+use timely::communication::allocator::ProcessBuilder;
+use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
+use timely::communication::{AllocatorBuilder, Hooks, WorkerGuards};
+use timely::worker::Worker;
+use timely::{CommunicationConfig, WorkerConfig};
+
+use crate::assembly::assemble;
+use crate::cluster::DataStream;
+
+/// Turns a panic, which can only come from users' code or a bug, into an error.
+pub(crate) fn catch_panic(run: impl FnOnce() -> Result<()> + UnwindSafe) -> Result<()> {
+    std::panic::catch_unwind(run).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Err(Error::failed(format!("a thread panicked: {text}")))
+    })
+}
+
+/// Running workers. Dropping them waits for their threads and those of the network.
+pub(crate) type Workers = WorkerGuards<()>;
+
+/// `streams` has the connection to each other process.
+pub(crate) fn start(shared: &Arc<Shared>, streams: Vec<Option<DataStream>>) -> Result<Workers> {
+    let (shape, hooks) = (shared.job.shape, Hooks::default());
+    let (allocators, network): (_, Box<dyn Any + Send>) = if shape.processes > 1 {
+        let threads = ProcessBuilder::new_typed_vector(shape.threads, hooks.refill.clone(), None);
+        let (builders, network) = initialize_networking_from_sockets(
+            threads,
+            streams,
+            shape.process,
+            shape.threads,
+            hooks,
+        )
+        .map_err(Error::failed)?;
+        (builders.into_iter().map(AllocatorBuilder::Tcp).collect(), Box::new(network))
+    } else if shared.job.run.serialize {
+        CommunicationConfig::ProcessBinary(shape.threads).try_build().map_err(Error::failed)?
+    } else {
+        CommunicationConfig::Process(shape.threads).try_build().map_err(Error::failed)?
+    };
+    let shared = Arc::clone(shared);
+    let workers = timely::execute::execute_from(
+        allocators,
+        network,
+        WorkerConfig::default(),
+        move |worker| {
+            let outcome = catch_panic(AssertUnwindSafe(|| work(worker, &shared)));
+            outcome.unwrap_or_else(|error| shared.fail(error));
+            worker.installed_dataflows().into_iter().for_each(|id| worker.drop_dataflow(id));
+        },
+    );
+    workers.map_err(|error| Error::failed(error).at("cannot start a worker; lower --workers"))
+}
+
+fn work(worker: &mut Worker, shared: &Arc<Shared>) -> Result<()> {
+    let local = Local::new(Arc::clone(shared), worker.index());
+    worker.dataflow::<u64, _, _>(|epochs| {
+        epochs.iterative::<i64, _, _>(|scope| assemble(scope, &local))
+    })?;
+    while worker.step() && !local.is_over.get() && !shared.is_halted() {
+        if !local.was_called.take() && !shared.help() {
+            worker.step_or_park(None);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! What the workers of one process have in common, from one start to the next.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use crossbeam_channel::Sender;
+use parking_lot::Mutex;
+use tidejoin_operators::{Error, EventTime, Saved};
+use timely::scheduling::SyncActivator;
+
+use crate::checkpoint::{Manifest, SourceState};
+use crate::coordinate::{Event, Job};
+use crate::source::Dealt;
+use crate::stats::Tally;
+use crate::{CheckpointStats, ReadAhead, Seal, SourceStats};
+
+/// What worker 0 is asked to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    EndEpoch,
+    EndLastEpoch,
+}
+
+/// What one worker had at the end of an epoch.
+#[derive(Default)]
+pub(crate) struct Drained {
+    pub worker: usize,
+    pub sources: Vec<SourceState>,
+    /// Each by its number among the operators with state, with its watermarks.
+    pub operators: Vec<(usize, Vec<EventTime>, Vec<Saved>)>,
+    /// Each by the number of its sink.
+    pub seals: Vec<(usize, Seal)>,
+}
+
+pub(crate) struct Shared {
+    pub job: Arc<Job>,
+    /// The checkpoint that this start resumes from.
+    pub manifest: Manifest,
+    pub events: Sender<Event>,
+    pub request: Mutex<Option<Request>>,
+    /// The partitions that their workers have not yet taken.
+    pub dealt: Mutex<Vec<Dealt>>,
+    /// The counts of each source and each sink since this start.
+    pub read: Vec<Mutex<SourceStats>>,
+    pub written: Vec<AtomicU64>,
+    pub batches_read: AtomicU64,
+    /// When worker 0 stopped reading for a checkpoint, and the longest that it has.
+    pub paused_since: Mutex<Option<Instant>>,
+    longest_pause_ns: AtomicU64,
+    drained: Mutex<Vec<Drained>>,
+    read_ahead: Mutex<Vec<Weak<dyn ReadAhead>>>,
+    readers: Mutex<Vec<SyncActivator>>,
+    is_halted: AtomicBool,
+}
+
+impl Shared {
+    pub fn new(job: Arc<Job>, manifest: Manifest, events: Sender<Event>) -> Self {
+        job.graph.joins.iter().for_each(|(_, counters)| counters.reset());
+        Self {
+            read: job.graph.sources.iter().map(|_| Mutex::default()).collect(),
+            written: job.graph.sinks().map(|_| AtomicU64::default()).collect(),
+            job,
+            manifest,
+            events,
+            request: Mutex::default(),
+            dealt: Mutex::default(),
+            batches_read: AtomicU64::default(),
+            paused_since: Mutex::default(),
+            longest_pause_ns: AtomicU64::default(),
+            drained: Mutex::default(),
+            read_ahead: Mutex::default(),
+            readers: Mutex::default(),
+            is_halted: AtomicBool::default(),
+        }
+    }
+
+    pub fn report(&self, event: Event) {
+        // Nobody listens once the run has ended.
+        let _ = self.events.send(event);
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.report(Event::Failed(error));
+        self.halt();
+    }
+
+    /// Makes the workers leave off, wherever they are.
+    pub fn halt(&self) {
+        self.is_halted.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.is_halted.load(Ordering::SeqCst)
+    }
+
+    pub fn add_reader(&self, activator: SyncActivator) {
+        self.readers.lock().push(activator);
+    }
+
+    /// Gives the sources a turn on every worker that is still there.
+    pub fn wake(&self) {
+        self.readers.lock().retain(|reader| reader.activate().is_ok());
+    }
+
+    /// Takes a worker's end of an epoch. With the last one nothing runs, so the counts are exact.
+    pub fn deposit(&self, drained: Drained) {
+        let mut all = self.drained.lock();
+        all.push(drained);
+        if all.len() == self.job.shape.threads {
+            self.report(Event::Drained(std::mem::take(&mut all), self.tally()));
+        }
+    }
+
+    pub fn end_pause(&self) {
+        if let Some(since) = self.paused_since.lock().take() {
+            self.longest_pause_ns.fetch_max(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        }
+    }
+
+    /// This process's counts since this start.
+    pub fn tally(&self) -> Tally {
+        Tally {
+            sources: self.read.iter().map(|counts| counts.lock().clone().into()).collect(),
+            joins: self.job.graph.joins.iter().map(|(_, counters)| counters.read()).collect(),
+            sinks: self.written.iter().map(|count| count.load(Ordering::Relaxed)).collect(),
+            checkpoints: CheckpointStats {
+                taken: 0,
+                longest_pause_ns: self.longest_pause_ns.load(Ordering::Relaxed),
+            },
+        }
+    }
+
+    /// Lets idle workers decode for a reader. Only a few are helped at a time, to bound memory.
+    pub fn offer_help(&self, reader: Option<Weak<dyn ReadAhead>>) {
+        let mut readers = self.read_ahead.lock();
+        readers.retain(|reader| reader.strong_count() > 0);
+        if readers.len() < 2 * self.job.shape.threads {
+            readers.extend(reader);
+        }
+    }
+
+    pub fn help(&self) -> bool {
+        let readers: Vec<_> = self.read_ahead.lock().iter().filter_map(Weak::upgrade).collect();
+        readers.iter().any(|reader| reader.read_ahead())
+    }
+}

@@ -1,0 +1,143 @@
+//! One partition on its worker: its reader, how far it has come, and whether it is quiet or idle.
+//!
+//! It is *quiet* while its reader confirms that it is at its end, and *idle* once two such reports
+//! with nothing in between are the timeout apart. So time spent unread never makes it idle.
+
+use std::time::{Duration, Instant};
+
+use tidejoin_operators::{EventTime, Result};
+use timely::scheduling::SyncActivator;
+
+use super::lateness::Judge;
+use super::threaded::{Report, Threaded};
+use super::{Next, Partition, PartitionReader, Records, Source};
+use crate::checkpoint::Bookmark;
+use crate::execute::Shared;
+
+/// How much of a delay a paced partition may make up for.
+const CATCH_UP: Duration = Duration::from_millis(50);
+
+enum Reader {
+    Waiting(Partition),
+    Direct(Box<dyn PartitionReader>),
+    Threaded(Threaded),
+    Closed,
+}
+
+pub(super) struct Slot {
+    pub name: String,
+    pub judge: Judge,
+    bookmark: Bookmark,
+    reader: Reader,
+    /// When its pace allows the next read.
+    pub due: Option<Instant>,
+    /// The first and the latest report that it is at its end.
+    quiet: Option<(Instant, Instant)>,
+    pub is_idle: bool,
+    /// Whether it has been reported as holding up the output since its last row.
+    pub is_reported: bool,
+}
+
+/// What a read gave.
+pub(super) enum News {
+    None,
+    /// It has changed its state, but has no records.
+    State,
+    Records(Box<dyn Records>),
+}
+
+impl Slot {
+    pub fn new(
+        bookmark: Bookmark,
+        partition: Partition,
+        source: &Source,
+        wake: &SyncActivator,
+    ) -> Result<Self> {
+        let delay = source.delay.map(|delay| delay.max(partition.delay.unwrap_or(delay)));
+        let (judge, name) =
+            (Judge::new(delay, partition.first_time, &bookmark), partition.name.clone());
+        let reader = match partition.is_live {
+            true => Reader::Threaded(Threaded::spawn(partition.open, wake.clone())?),
+            false => Reader::Waiting(partition),
+        };
+        let bookmark = Bookmark { has_ended: false, ..bookmark };
+        Ok(Self {
+            name,
+            judge,
+            bookmark,
+            reader,
+            due: None,
+            quiet: None,
+            is_idle: false,
+            is_reported: false,
+        })
+    }
+
+    /// Its place among those to be read: the furthest behind first.
+    pub fn place(&self) -> (EventTime, u32) {
+        (self.judge.watermark, self.bookmark.rank)
+    }
+
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            watermark: self.judge.watermark,
+            newest: self.judge.newest,
+            ..self.bookmark.clone()
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !matches!(self.reader, Reader::Waiting(_))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.bookmark.has_ended
+    }
+
+    /// For how long it is known to have had nothing to give.
+    pub fn quiet_for(&self) -> Option<Duration> {
+        self.quiet.map(|(first, latest)| latest - first)
+    }
+
+    pub fn poll(&mut self, source: &Source, shared: &Shared) -> Result<News> {
+        self.reader = match std::mem::replace(&mut self.reader, Reader::Closed) {
+            Reader::Waiting(partition) => {
+                let reader = (partition.open)()?;
+                shared.offer_help(reader.read_ahead());
+                Reader::Direct(reader)
+            }
+            open => open,
+        };
+        let report = match &mut self.reader {
+            Reader::Direct(reader) => Some(Report::of(&mut **reader, Duration::ZERO)?),
+            Reader::Threaded(reader) => reader.poll()?,
+            Reader::Waiting(_) | Reader::Closed => None,
+        };
+        Ok(report.map_or(News::None, |report| self.note(report, source)))
+    }
+
+    fn note(&mut self, Report { next, cursor, is_at_end, at }: Report, source: &Source) -> News {
+        self.bookmark.cursor = Some(cursor);
+        match next {
+            Next::Finished => self.bookmark.has_ended = true,
+            Next::Unknown => self.quiet = None,
+            Next::Quiet(floor) => {
+                self.judge.raise(floor);
+                self.quiet = Some((self.quiet.map_or(at, |(first, _)| first), at));
+                self.is_idle |=
+                    source.idle_timeout.is_some_and(|timeout| self.quiet_for() >= Some(timeout));
+            }
+            Next::Records(records) => {
+                (self.quiet, self.is_idle, self.is_reported) =
+                    (is_at_end.then_some((at, at)), false, false);
+                if let Some(rate) = source.rows_per_second {
+                    let (now, (good, bad)) = (Instant::now(), records.counts());
+                    let from = self.due.map_or(now, |due| due.max(now - CATCH_UP));
+                    self.due = Some(from + Duration::from_secs_f64((good + bad) as f64 / rate));
+                }
+                return News::Records(records);
+            }
+        }
+        News::State
+    }
+}

@@ -1,0 +1,200 @@
+//! One source's partitions on one worker. The one furthest behind is read first.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use tidejoin_operators::{EventTime, Result};
+use timely::scheduling::SyncActivator;
+
+use super::floor::{Standing, TableFloor};
+use super::slot::{News, Slot};
+use super::{Dealt, Records, Source};
+use crate::checkpoint::{Bookmark, SourceState};
+use crate::edge::{self, Outlet};
+use crate::execute::Shared;
+use crate::timestamp::{Epoch, Floor};
+
+/// How many batches a source may lead by, so that workers need not wait for each other's news.
+const LEAD: usize = 4;
+/// An endless source's share of late rows is judged once it has read this many.
+const ROWS_TO_JUDGE: u64 = 1_000;
+
+/// How far a table may read.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    /// The least watermark of the partitions that it must keep in step with.
+    pub others: EventTime,
+    /// Whether it must not lead them at all, even where it has been quiet.
+    pub is_strict: bool,
+}
+
+pub(crate) struct Table {
+    shared: Arc<Shared>,
+    index: usize,
+    outlets: Vec<Outlet>,
+    /// The partitions that have data, or may have.
+    active: BTreeMap<(EventTime, u32), Slot>,
+    /// The live partitions that are quiet or idle.
+    quiet: Vec<Slot>,
+    ended: Vec<Bookmark>,
+    /// The greatest watermark that the rows of any partition have set.
+    newest: EventTime,
+    pub(super) floor: TableFloor,
+    /// The watermarks at which its last batches were read.
+    lead: VecDeque<EventTime>,
+    alarm: Option<Instant>,
+}
+
+impl Table {
+    pub fn new(shared: Arc<Shared>, index: usize, outlets: Vec<Outlet>) -> Self {
+        let stored = shared.manifest.snapshot.sources[index].watermark;
+        let floor = TableFloor::new(
+            &shared.job.graph.sources[index],
+            shared.job.run.options.at_end,
+            stored,
+        );
+        let (active, quiet, ended, lead) = Default::default();
+        Self {
+            shared,
+            index,
+            outlets,
+            active,
+            quiet,
+            ended,
+            newest: EventTime::START,
+            floor,
+            lead,
+            alarm: None,
+        }
+    }
+
+    pub(super) fn source(&self) -> &Source {
+        &self.shared.job.graph.sources[self.index]
+    }
+
+    pub(super) fn add(&mut self, dealt: Dealt, wake: &SyncActivator) -> Result<()> {
+        let mut slot = Slot::new(dealt.bookmark, dealt.partition, self.source(), wake)?;
+        slot.judge.raise(self.floor.time);
+        self.file(slot);
+        Ok(())
+    }
+
+    /// Puts a partition with those of its state.
+    fn file(&mut self, slot: Slot) {
+        if slot.judge.newest.0 > EventTime::START && slot.judge.watermark < EventTime::END {
+            self.newest = self.newest.max(slot.judge.watermark);
+        }
+        if slot.has_ended() {
+            self.ended.push(slot.bookmark());
+        } else if slot.is_idle || slot.quiet_for().is_some() {
+            self.quiet.push(slot);
+        } else {
+            self.active.insert(slot.place(), slot);
+        }
+    }
+
+    /// The least watermark among the partitions that have data.
+    pub(super) fn behind(&self) -> EventTime {
+        self.active.keys().next().map_or(EventTime::END, |(watermark, _)| *watermark)
+    }
+
+    /// The partition that holds the watermark back.
+    pub(super) fn laggard(&mut self) -> Option<&mut Slot> {
+        let quiet = self.quiet.iter_mut().filter(|slot| !slot.is_idle);
+        self.active.values_mut().take(1).chain(quiet).min_by_key(|slot| slot.place())
+    }
+
+    pub(super) fn standing(&mut self) -> Standing {
+        Standing {
+            least: self.laggard().map_or(EventTime::END, |slot| slot.judge.watermark),
+            newest: self.newest,
+            floor: self.floor.time,
+            has_more: !self.active.is_empty() || !self.quiet.is_empty(),
+        }
+    }
+
+    /// When its pace next allows a read that it has put off.
+    pub(super) fn take_alarm(&mut self) -> Option<Instant> {
+        self.alarm.take()
+    }
+
+    pub(super) fn state(&self) -> SourceState {
+        let open = self.active.values().chain(&self.quiet).map(Slot::bookmark);
+        SourceState {
+            watermark: self.floor.time,
+            partitions: open.chain(self.ended.iter().cloned()).collect(),
+        }
+    }
+
+    /// Promises that no row is to come before its floor, or in an earlier epoch.
+    pub(super) fn advance(&mut self, epoch: Epoch) {
+        let floor = Floor { epoch, time: self.floor.time };
+        self.outlets.iter_mut().for_each(|outlet| outlet.advance(floor));
+    }
+
+    fn has_credit(&mut self) -> bool {
+        self.outlets.iter_mut().all(Outlet::has_credit)
+    }
+
+    /// Reads each quiet partition, and the one furthest behind. Says whether there was any news.
+    pub(super) fn read(&mut self, Allowance { others, is_strict }: Allowance) -> Result<bool> {
+        let (mut has_news, mut unread) = (false, Vec::new());
+        for slot in std::mem::take(&mut self.quiet) {
+            if self.has_credit() && (!is_strict || slot.is_idle || slot.judge.watermark <= others) {
+                has_news |= self.poll(slot)?;
+            } else {
+                unread.push(slot);
+            }
+        }
+        // They come first next time, so that none is starved.
+        self.quiet.splice(..0, unread);
+        self.lead.retain(|watermark| *watermark > others);
+        if self.has_credit()
+            && let Some(first) = self.active.first_entry()
+        {
+            let (watermark, _) = *first.key();
+            if watermark <= others
+                || (!is_strict && self.lead.len() < LEAD && first.get().is_open())
+            {
+                let slot = first.remove();
+                if self.poll(slot)? {
+                    self.lead.push_back(watermark);
+                    has_news = true;
+                }
+            }
+        }
+        Ok(has_news)
+    }
+
+    fn poll(&mut self, mut slot: Slot) -> Result<bool> {
+        if let Some(due) = slot.due.filter(|due| Instant::now() < *due) {
+            self.alarm = Some(self.alarm.map_or(due, |alarm| alarm.min(due)));
+            self.file(slot);
+            return Ok(false);
+        }
+        let news = slot.poll(self.source(), &self.shared)?;
+        let has_news = !matches!(news, News::None);
+        if let News::Records(records) = news {
+            slot.judge.raise(self.floor.time);
+            self.deliver(records, &mut slot)?;
+        }
+        self.file(slot);
+        Ok(has_news)
+    }
+
+    fn deliver(&mut self, records: Box<dyn Records>, slot: &mut Slot) -> Result<()> {
+        let (source, mut stats) = (self.source(), self.shared.read[self.index].lock());
+        let late = slot.judge.judge(&*records, &mut stats);
+        if source.is_endless && stats.read >= ROWS_TO_JUDGE {
+            stats.check_late(&source.name, source.max_late_fraction)?;
+        }
+        drop(stats);
+        self.shared.batches_read.fetch_add(u64::from(!source.is_read_afresh), Ordering::Relaxed);
+        let sorted = records.sort(&late)?;
+        let batches = [sorted.accepted, sorted.late, sorted.rejected].into_iter().enumerate();
+        let mut batches = batches.filter_map(|(port, batch)| Some((port, batch?)));
+        batches.try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch))
+    }
+}
