@@ -78,7 +78,8 @@ fn plan(job: &JobFile) -> Result<Job> {
 fn run(job: &Job, running: &Running, with_summary: bool) -> Result<()> {
     let run = Run { takes_signals: true, ..Run::new(running.options.clone()) };
     let stats = job.run(&run, &(Destination::Stdout, running.format()))?;
-    if is_child() {
+    if running.options.process > Some(0) || is_child() {
+        // Process 0 speaks for all.
         return Ok(());
     }
     if with_summary {

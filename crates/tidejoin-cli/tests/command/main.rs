@@ -4,6 +4,11 @@
 mod docs;
 mod files;
 mod join;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod live;
+mod recovery;
+mod running;
 
 use std::path::Path;
 use std::process::Command;

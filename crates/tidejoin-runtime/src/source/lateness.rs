@@ -41,12 +41,13 @@ impl Judge {
         for (row, &time) in records.times().iter().enumerate() {
             if time < self.watermark {
                 late.push(row as u32);
-                let behind = newest.0.abs_diff(time.0);
-                // A watermark that was raised from outside is no row's doing.
-                if behind > worst.0 && newest.trailing(delay) == self.watermark {
-                    worst = (behind, Some((newest, newest_row)));
+                // The watermark may have been raised from outside, as if by a later row.
+                let set_at = newest.max(self.watermark.plus(delay));
+                let behind = set_at.0.abs_diff(time.0);
+                if behind > worst.0 {
+                    worst = (behind, Some((set_at, (set_at == newest).then_some(newest_row))));
                 }
-            } else if time > newest {
+            } else if time > newest && !records.is_snapshot(row) {
                 (newest, newest_row) = (time, Some(row));
                 self.watermark = self.watermark.max(time.minus(delay).min(EventTime::END.minus(1)));
             }
@@ -54,8 +55,11 @@ impl Judge {
         let before = self.newest.1;
         let offset = |row: Option<usize>| row.map_or(before, |row| records.offset(row));
         if let (delay_needed, Some((set_at, row))) = worst {
-            stats.latest =
-                Some(Lateness { delay_needed, set_by: records.describe(offset(row)), set_at });
+            let set_by = row
+                .map_or("another partition, an earlier run or the clock".into(), |row| {
+                    records.describe(offset(row))
+                });
+            stats.latest = Some(Lateness { delay_needed, set_by, set_at });
         }
         stats.late += late.len() as u64;
         self.newest = (newest, offset(newest_row));

@@ -207,6 +207,11 @@ pub trait Records: Send {
     /// The event time of each good record. Empty if the source has none.
     fn times(&self) -> &[EventTime];
 
+    /// Whether the good record at `row` tells of the past, so that it moves no watermark.
+    fn is_snapshot(&self, _row: usize) -> bool {
+        false
+    }
+
     /// The number of good records and of bad ones.
     fn counts(&self) -> (usize, usize);
 

@@ -24,6 +24,10 @@ use crate::timestamp::Epoch;
 
 /// How often the sizes of the state and the clock are looked at, where they matter.
 const TICK: Duration = Duration::from_millis(50);
+/// How often they are otherwise, for the warning about a stall.
+const SLOW_TICK: Duration = Duration::from_secs(1);
+/// How far live rows go ahead of the news of their watermark, whose spreading would be in their way.
+const HEAD_START: Duration = Duration::from_micros(300);
 /// How long a quiet partition may hold up the output before a warning names it.
 const STALL: Duration = Duration::from_secs(10);
 
@@ -56,9 +60,11 @@ pub(crate) struct Reading {
     /// The last word of each worker. This one's is kept up to date.
     statuses: Vec<Status>,
     sent: Status,
-    alarm: Option<Instant>,
-    /// The size of the state when the inputs that lead were last seen to be paused.
-    paused_at: usize,
+    alarms: [Option<Instant>; 2],
+    /// When the watermarks of the rows that have been read are to follow them.
+    news_due: Option<Instant>,
+    /// Since when the state has been full, and the size that the rows then on their way gave it.
+    full: Option<(Instant, usize)>,
     has_asked_to_end: bool,
     /// The last epoch that it has asked to end early.
     hurried: Option<Epoch>,
@@ -91,8 +97,9 @@ impl Reading {
             wake,
             statuses,
             sent,
-            alarm: None,
-            paused_at: 0,
+            alarms: [None; 2],
+            news_due: None,
+            full: None,
             has_asked_to_end: false,
             hurried: None,
         }
@@ -123,8 +130,18 @@ impl Reading {
                 self.lead();
             }
         }
-        self.follow();
-        self.report();
+        let now = Instant::now();
+        if has_news && self.local.shared.job.is_endless() {
+            self.news_due.get_or_insert(now + HEAD_START);
+        }
+        let is_between_epochs =
+            self.is_paused() || self.statuses[0].epoch != self.statuses[worker].epoch;
+        self.news_due.take_if(|due| *due <= now || is_between_epochs);
+        if self.news_due.is_none() {
+            self.follow();
+            self.report();
+        }
+        self.set_alarm(now);
         Ok(if has_news { Progress::Busy } else { Progress::Idle })
     }
 
@@ -204,20 +221,18 @@ impl Reading {
         let (least, is_waiting) =
             (self.least(), self.statuses.iter().any(|status| status.is_waiting));
         let most = self.local.shared.job.graph.max_state_bytes.unwrap_or_default();
-        if overflow.is_none() {
-            self.paused_at = most;
-        }
+        self.full = overflow.map(|_| self.full.unwrap_or((Instant::now(), most)));
         for table in self.tables.iter_mut().filter(|_| is_waiting || overflow.is_some()) {
             let (source, can_be_idle) =
                 (table.source().name.clone(), table.source().idle_timeout.is_some());
             let Some(slot) = table.laggard().filter(|slot| slot.judge.watermark <= least) else {
                 continue;
             };
-            match (overflow, slot.quiet_for()) {
-                (Some(bytes), Some(quiet)) if !quiet.is_zero() => {
-                    self.paused_at = self.paused_at.max(bytes)
+            match overflow.zip(self.full.as_mut()) {
+                Some((bytes, (since, size))) if slot.last_rows < Some(*since) => {
+                    *size = bytes.max(*size)
                 }
-                (Some(bytes), _) if bytes > self.paused_at + self.paused_at / 4 => {
+                Some((bytes, (_, size))) if bytes > *size + *size / 4 => {
                     return Err(Error::failed(format!(
                         "the state has grown to {bytes} bytes, past the 'state.max-bytes' of {most}, although all else waits for \
                          {} of {source}. Raise the limit, or shorten the intervals or the delays",
@@ -307,17 +322,25 @@ impl Reading {
             self.channel.0.send(own.clone().into());
             self.channel.0.done();
         }
-        let (job, now) = (&self.local.shared.job, Instant::now());
-        let tick = (job.is_endless() || job.graph.max_state_bytes.is_some()).then_some(now + TICK);
-        let wanted = self.tables.iter_mut().filter_map(Table::take_alarm).chain(tick).min();
-        if let Some(wanted) =
-            wanted.filter(|wanted| self.alarm.is_none_or(|alarm| alarm <= now || *wanted < alarm))
-        {
-            self.alarm = Some(wanted);
-            self.local
-                .sources
-                .get()
-                .inspect(|sources| sources.activate_after(wanted.saturating_duration_since(now)));
+    }
+
+    fn set_alarm(&mut self, now: Instant) {
+        let job = &self.local.shared.job;
+        let watches = job.graph.max_state_bytes.is_some()
+            || job.graph.sources.iter().any(|source| source.idle_timeout.is_some());
+        let tick =
+            if watches { Some(now + TICK) } else { job.is_endless().then_some(now + SLOW_TICK) };
+        let soon = self.tables.iter_mut().filter_map(Table::take_alarm).chain(self.news_due).min();
+        // timely cancels no alarm, so none is set while one of its kind will ring as soon.
+        for (alarm, wanted) in self.alarms.iter_mut().zip([tick, soon]) {
+            if let Some(wanted) =
+                wanted.filter(|wanted| alarm.is_none_or(|alarm| alarm <= now || *wanted < alarm))
+            {
+                *alarm = Some(wanted);
+                self.local.sources.get().inspect(|sources| {
+                    sources.activate_after(wanted.saturating_duration_since(now))
+                });
+            }
         }
     }
 }

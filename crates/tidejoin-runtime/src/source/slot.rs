@@ -33,6 +33,8 @@ pub(super) struct Slot {
     pub due: Option<Instant>,
     /// The first and the latest report that it is at its end.
     quiet: Option<(Instant, Instant)>,
+    /// When it last gave rows.
+    pub last_rows: Option<Instant>,
     pub is_idle: bool,
     /// Whether it has been reported as holding up the output since its last row.
     pub is_reported: bool,
@@ -57,7 +59,11 @@ impl Slot {
         let (judge, name) =
             (Judge::new(delay, partition.first_time, &bookmark), partition.name.clone());
         let reader = match partition.is_live {
-            true => Reader::Threaded(Threaded::spawn(partition.open, wake.clone())?),
+            true => Reader::Threaded(Threaded::spawn(
+                partition.open,
+                wake.clone(),
+                source.idle_timeout.is_some(),
+            )?),
             false => Reader::Waiting(partition),
         };
         let bookmark = Bookmark { has_ended: false, ..bookmark };
@@ -68,6 +74,7 @@ impl Slot {
             reader,
             due: None,
             quiet: None,
+            last_rows: None,
             is_idle: false,
             is_reported: false,
         })
@@ -128,6 +135,7 @@ impl Slot {
                     source.idle_timeout.is_some_and(|timeout| self.quiet_for() >= Some(timeout));
             }
             Next::Records(records) => {
+                self.last_rows = Some(Instant::now());
                 (self.quiet, self.is_idle, self.is_reported) =
                     (is_at_end.then_some((at, at)), false, false);
                 if let Some(rate) = source.rows_per_second {

@@ -1,0 +1,303 @@
+//! Kafka, on a real broker. One test holds it for all the checks, since it is slow to start.
+
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+
+use crate::Folder;
+use crate::running::{Server, wait_until};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+struct Broker {
+    server: Server,
+    producer: BaseProducer,
+    admin: AdminClient<DefaultClientContext>,
+}
+
+fn config(server: &Server) -> ClientConfig {
+    ClientConfig::new().set("bootstrap.servers", &server.address).set("log_level", "0").clone()
+}
+
+fn wait<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
+fn offsets(topic: &str, offsets: impl IntoIterator<Item = Offset>) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    (0..).zip(offsets).for_each(|(partition, offset)| {
+        list.add_partition_offset(topic, partition, offset).unwrap()
+    });
+    list
+}
+
+impl Broker {
+    /// Makes a topic, and returns the options of a table on it.
+    fn topic(&self, name: &str, partitions: i32) -> String {
+        let topic = NewTopic::new(name, partitions, rdkafka::admin::TopicReplication::Fixed(1));
+        wait(self.admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_until("its leaders", || {
+            (0..partitions)
+                .all(|at| self.producer.client().fetch_watermarks(name, at, PATIENCE).is_ok())
+        });
+        format!(
+            "'connector' = 'kafka', 'topic' = '{name}', 'properties.bootstrap.servers' = '{}'",
+            self.server.address
+        )
+    }
+
+    fn send<'a>(&self, topic: &str, partition: i32, values: impl IntoIterator<Item = &'a str>) {
+        values.into_iter().for_each(|value| {
+            self.producer
+                .send(BaseRecord::<(), _>::to(topic).partition(partition).payload(value))
+                .unwrap()
+        });
+        self.producer.flush(PATIENCE).unwrap();
+    }
+
+    fn consumer(&self, group: &str) -> BaseConsumer {
+        config(&self.server)
+            .set("group.id", group)
+            .set("enable.auto.commit", "false")
+            .set("enable.partition.eof", "true")
+            .set("isolation.level", "read_committed")
+            .create()
+            .unwrap()
+    }
+
+    /// The committed messages as `key value`, sorted.
+    fn read(&self, topic: &str, partitions: usize) -> Vec<String> {
+        let (consumer, mut found, mut ends) =
+            (self.consumer("reader"), Vec::new(), std::collections::BTreeSet::new());
+        consumer.assign(&offsets(topic, vec![Offset::Beginning; partitions])).unwrap();
+        while ends.len() < partitions {
+            match consumer.poll(PATIENCE).unwrap() {
+                Ok(message) => found.push(
+                    [message.key(), message.payload()]
+                        .map(|part| String::from_utf8_lossy(part.unwrap_or_default()))
+                        .join(" "),
+                ),
+                Err(KafkaError::PartitionEOF(partition)) => ends.extend([partition]),
+                Err(error) => panic!("{error}"),
+            }
+        }
+        found.sort();
+        found
+    }
+
+    fn conforms(&self) {
+        crate::live::conforms(&Folder::with(&[]), |name| {
+            let name = format!("conforms-{name}");
+            (self.topic(&name, 1), Box::new(move |text| self.send(&name, 0, text.lines())))
+        });
+    }
+
+    fn reads_keys_metadata_and_committed_messages_between_positions(&self) {
+        let (table, folder) = (self.topic("facts", 1), Folder::with(&[]));
+        let writer: BaseProducer =
+            config(&self.server).set("transactional.id", "facts").create().unwrap();
+        writer.init_transactions(PATIENCE).unwrap();
+        for (n, value) in
+            [(1, Some("{\n\"n\": 1}")), (2, Some(r#"{"n":2}"#)), (3, None), (4, Some(r#"{"n":4}"#))]
+        {
+            let key = format!(r#"{{"name":"k{n}"}}"#);
+            writer.begin_transaction().unwrap();
+            writer
+                .send(BaseRecord::<_, str> {
+                    payload: value,
+                    ..BaseRecord::to("facts").key(&key).timestamp(n * 1_000)
+                })
+                .unwrap();
+            writer.flush(PATIENCE).unwrap();
+            if n == 2 {
+                writer.abort_transaction(PATIENCE)
+            } else {
+                writer.commit_transaction(PATIENCE)
+            }
+            .unwrap();
+        }
+        wait_until("the last marker", || self.read("facts", 1).len() == 3);
+        let secure = format!(
+            "'properties.security.protocol' = 'SASL_SSL', 'properties.sasl.mechanism' = 'PLAIN', 'properties.sasl.username' = 'tidejoin',
+             'properties.ssl.ca.location' = '{}/ca.pem', 'properties.sasl.password' = '${{PASSWORD}}'",
+            self.server.path().display()
+        );
+        let run = |table: &str, options: &str, password: &str| {
+            folder.write("job.sql", format!(
+                "CREATE TABLE t (name STRING, n INT, at BIGINT METADATA FROM 'offset', topic STRING METADATA VIRTUAL,
+                   ts TIMESTAMP(3) METADATA FROM 'timestamp', WATERMARK FOR ts AS ts)
+                 WITH ({table}, 'format' = 'json', 'key.fields' = 'name', 'value.fields-include' = 'EXCEPT_KEY', {options});
+                 SELECT * FROM t"
+            ));
+            let outcome = folder.shell(&format!(
+                "tidejoin run job.sql --verbose --var PASSWORD={password} | tail -n +2"
+            ));
+            assert!(!outcome.stderr.contains("-password"), "{}", outcome.stderr);
+            if outcome.status == 0 { outcome.stdout } else { outcome.stderr }
+        };
+        let (first, last, all) = (
+            "k1,1,0,facts,1970-01-01T00:00:01\n",
+            "k4,4,6,facts,1970-01-01T00:00:04\n",
+            "'scan.bounded.mode' = 'latest-offset'",
+        );
+        let both = first.to_owned() + last;
+        for (options, rows) in [
+            (format!("{all}, 'properties.group.id' = 'g'"), &*both),
+            (format!("{all}, 'properties.group.id' = 'g'"), ""),
+            (format!("{all}, 'scan.startup.mode' = 'latest-offset'"), ""),
+            (format!("{all}, 'scan.startup.mode' = 'timestamp', 'scan.startup.timestamp-millis' = '1500'"), last),
+            ("'scan.bounded.mode' = 'specific-offsets', 'scan.bounded.specific-offsets' = 'partition:0,offset:6'".into(), first),
+        ] {
+            assert_eq!(run(&table, &options, ""), rows, "{options}");
+        }
+        let address = std::fs::read_to_string(self.server.path().join("secure-address")).unwrap();
+        let (locked, options) =
+            (table.replace(&self.server.address, address.trim()), format!("{all}, {secure}"));
+        assert_eq!(run(&locked, &options, "test-only-password"), both);
+        assert!(run(&locked, &options, "wrong-password").contains("uthentication failed"));
+        assert!(
+            run(&table.replace("facts", "nothing"), all, "")
+                .contains("there is no topic 'nothing'")
+        );
+        assert!(
+            run(&table, "'properties.sasl.pasword' = 'a-password'", "")
+                .contains("'properties.sasl.pasword'")
+        );
+    }
+
+    fn an_offset_that_is_gone_is_an_error(&self) {
+        let (table, folder) = (self.topic("short", 1), Folder::with(&[]));
+        folder.write(
+            "job.sql",
+            format!("CREATE TABLE t (n INT) WITH ({table}, 'format' = 'csv'); SELECT * FROM t"),
+        );
+        self.send("short", 0, ["1"]);
+        let mut running = folder.start("run job.sql --state state");
+        running.expect(&["n", "1"]);
+        running.signal("TERM");
+        running.assert_exits(0, "");
+        self.send("short", 0, ["2", "3"]);
+        wait(
+            self.admin.delete_records(&offsets("short", [Offset::Offset(2)]), &AdminOptions::new()),
+        )
+        .unwrap();
+        folder
+            .start("run job.sql --state state")
+            .assert_exits(1, "offset 1 is not in short-0, which now goes from 2 to 3");
+    }
+
+    fn an_outer_join_is_exactly_once_through_ten_kills(&self) {
+        const ROWS: i32 = 3_000;
+        let (folder, mut expected) = (Folder::with(&[]), Vec::new());
+        let mut sql = String::new();
+        for (name, missing) in [("orders", 5), ("payments", 3)] {
+            sql += &format!(
+                "CREATE TABLE {name} (id INT, ts AS TO_TIMESTAMP_LTZ(id, 0), WATERMARK FOR ts AS ts) WITH ({}, 'format' = 'json',
+                 'scan.bounded.mode' = 'latest-offset', 'scan.rows-per-second' = '60', 'properties.group.id' = 'join');",
+                self.topic(name, 4)
+            );
+            for partition in 0..4 {
+                let values: Vec<_> = (0..ROWS)
+                    .filter(|id| id % missing > 0 && id / missing % 4 == partition)
+                    .map(|id| format!(r#"{{"id":{id}}}"#))
+                    .collect();
+                self.send(name, partition, values.iter().map(String::as_str));
+            }
+        }
+        for id in (0..ROWS).filter(|id| id % 15 > 0) {
+            let [order, payment] =
+                [5, 3].map(|missing| if id % missing > 0 { id.to_string() } else { String::new() });
+            expected.push(format!("{order} {order},{payment}"));
+        }
+        expected.sort();
+        folder.write("job.sql", sql + &format!(
+            "CREATE TABLE pairs (o INT, p INT) WITH ({}, 'format' = 'csv', 'key.format' = 'raw', 'key.fields' = 'o',
+               'sink.delivery-guarantee' = 'exactly-once');
+             INSERT INTO pairs SELECT o.id, p.id FROM orders o FULL JOIN payments p
+             ON o.id = p.id AND p.ts BETWEEN o.ts AND o.ts + INTERVAL '1' MINUTE",
+            self.topic("pairs", 3)
+        ));
+        folder.start("run job.sql").assert_exits(2, "needs --state");
+        let run = |round: u64| {
+            folder.start(&format!("run job.sql --state state --checkpoint-interval 50ms -v --workers {} --processes {}", 1 + round % 3, 1 + round % 4 / 3))
+        };
+        for round in 0..10 {
+            let running = run(round);
+            running.wait_for_log("committed checkpoint");
+            // Each kill falls at another point of the transaction that follows a commit.
+            std::thread::sleep(Duration::from_millis(round * round * 4));
+        }
+        run(1).assert_exits(0, "resuming");
+        wait_until("the last transaction", || self.read("pairs", 3).len() >= expected.len());
+        assert!(self.read("pairs", 3) == expected);
+        let committed = self
+            .consumer("join")
+            .committed_offsets(offsets("orders", [Offset::Invalid; 4]), PATIENCE)
+            .unwrap();
+        assert_eq!(
+            committed
+                .elements()
+                .iter()
+                .map(|element| element.offset().to_raw().unwrap())
+                .sum::<i64>(),
+            i64::from(ROWS) * 4 / 5
+        );
+    }
+
+    fn a_new_partition_is_found_and_a_restart_is_ridden_out(&self) {
+        let (from, to, folder) = (self.topic("from", 1), self.topic("to", 1), Folder::with(&[]));
+        folder.write("job.sql", format!(
+            "CREATE TABLE f (n INT) WITH ({from}, 'format' = 'csv', 'scan.topic-partition-discovery.interval' = '100ms');
+             CREATE TABLE t (n INT) WITH ({to}, 'format' = 'json', 'key.fields' = 'n');
+             INSERT INTO t SELECT * FROM f; SELECT * FROM f"
+        ));
+        self.send("from", 0, ["1"]);
+        let mut running = folder.start("run job.sql");
+        running.expect(&["n", "1"]);
+        wait(self.admin.create_partitions([&NewPartitions::new("from", 2)], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        wait_until("the partition", || {
+            self.producer.client().fetch_metadata(Some("from"), PATIENCE).unwrap().topics()[0]
+                .partitions()
+                .len()
+                == 2
+        });
+        self.send("from", 1, ["2"]);
+        running.expect(&["2"]);
+        self.server.call(&["stop"]);
+        running.wait_for_log("does not answer");
+        folder
+            .start("run job.sql")
+            .assert_exits(1, &format!("cannot reach Kafka at {}", self.server.address));
+        self.server.call(&["start"]);
+        self.send("from", 0, ["3"]);
+        running.expect(&["3"]);
+        running.signal("INT");
+        running.assert_exits(0, "");
+        assert_eq!(self.read("to", 1), [1, 2, 3].map(|n| format!(r#"{{"n":{n}}} {{"n":{n}}}"#)));
+    }
+}
+
+#[test]
+fn kafka() {
+    let Some(server) = Server::start("kafka") else {
+        return;
+    };
+    let broker = Broker {
+        producer: config(&server).create().unwrap(),
+        admin: config(&server).create().unwrap(),
+        server,
+    };
+    broker.reads_keys_metadata_and_committed_messages_between_positions();
+    broker.conforms();
+    broker.an_offset_that_is_gone_is_an_error();
+    broker.an_outer_join_is_exactly_once_through_ten_kills();
+    broker.a_new_partition_is_found_and_a_restart_is_ridden_out();
+}

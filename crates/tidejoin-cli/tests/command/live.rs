@@ -1,0 +1,201 @@
+//! Inputs that stay open. Every kind of reader passes the same checks.
+
+use std::fs::File;
+use std::io::Write;
+
+use crate::Folder;
+use crate::running::Running;
+
+const HEADER: &str = "id,k,s\n";
+
+/// A table, as its options and a way to add lines of `id,k,s` to it.
+pub type Feed<'a> = (String, Box<dyn FnMut(&str) + 'a>);
+
+pub fn job(a: &str, b: &str, options: &str) -> String {
+    let table = |name, own| {
+        format!(
+            "CREATE TABLE {name} (id INT, k INT, s INT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts - INTERVAL '1' SECOND)
+             WITH ('format' = 'csv', 'on-error' = 'reject', {own}, {options});"
+        )
+    };
+    table("a", a)
+        + &table("b", b)
+        + "SELECT a.id, b.id AS b_id FROM a LEFT JOIN b ON a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '2' SECOND;"
+}
+
+fn started(folder: &Folder, sql: &str, flags: &str) -> Running {
+    folder.write("job.sql", sql);
+    let running = folder.start(&format!("run job.sql --stats stats.json {flags}"));
+    assert_eq!(running.line(), "id,b_id");
+    running
+}
+
+/// What every live reader must do. `feed` makes a new table of the given name.
+pub fn conforms<'a>(folder: &Folder, mut feed: impl FnMut(&str) -> Feed<'a>) {
+    let ((a, mut to_a), (b, mut to_b)) = (feed("a"), feed("b"));
+    to_a("1,7,0\n2,8,0\n");
+    let mut running = started(folder, &job(&a, &b, ""), "--workers 2");
+    to_b("10,7,2\n");
+    running.expect(&["1,10"]);
+    // The watermark of b is 2, and a row at 2 could still match.
+    to_b("11,9,3\nnot a row\n");
+    running.expect_silence();
+    to_b("12,9,4\n");
+    running.expect(&["2,"]);
+    to_a("3,5,4\n4,6,4\n");
+    to_b("13,5,2\n14,5,4\n");
+    running.expect(&["3,14"]);
+    running.signal("TERM");
+    running.assert_exits(0, "b: 1 of 6 rows came late");
+    assert!(running.log().contains("b: 1 of 6 rows rejected"));
+    running.expect_silence();
+
+    let ((a, mut to_a), (b, _to_b)) = (feed("c"), feed("d"));
+    let running =
+        started(folder, &job(&a, &b, "'scan.watermark.idle-timeout' = '300ms'"), "--workers 3");
+    to_a("1,7,0\n");
+    running.expect(&["1,"]);
+}
+
+fn appending(folder: &Folder, name: &str, options: &str) -> Feed<'static> {
+    let mut file = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(folder.path().join(name))
+        .unwrap();
+    file.write_all(HEADER.as_bytes()).unwrap();
+    (
+        format!("'connector' = 'filesystem', 'path' = '{name}' {options}"),
+        Box::new(move |text| file.write_all(text.as_bytes()).unwrap()),
+    )
+}
+
+fn pipe(folder: &Folder, name: &str) -> Feed<'static> {
+    folder.output(&format!("mkfifo {name}"));
+    appending(folder, name, "")
+}
+
+fn followed(folder: &Folder, name: &str) -> Feed<'static> {
+    appending(folder, name, ", 'source.follow' = 'true'")
+}
+
+#[test]
+fn named_pipes_conform() {
+    let folder = Folder::with(&[]);
+    conforms(&folder, |name| pipe(&folder, name));
+}
+
+#[test]
+fn followed_files_conform() {
+    let folder = Folder::with(&[]);
+    conforms(&folder, |name| followed(&folder, name));
+}
+
+#[test]
+fn monitored_directories_conform() {
+    let folder = &Folder::with(&[]);
+    conforms(folder, |name| {
+        let (options, name, mut numbers) = (
+            format!(
+                "'connector' = 'filesystem', 'path' = '{name}', 'source.monitor-interval' = '20ms'"
+            ),
+            name.to_owned(),
+            0..,
+        );
+        let add = move |text: &str| {
+            folder.write(&format!("{name}/.new"), format!("{HEADER}{text}"));
+            folder.output(&format!("mv {name}/.new {name}/{}.csv", numbers.next().unwrap()));
+        };
+        (options, Box::new(add))
+    });
+}
+
+#[test]
+fn standard_input_is_joined_as_it_comes_and_says_that_it_cannot_replay() {
+    let folder = Folder::with(&[("b.csv", "id,k,s\n10,7,2\n")]);
+    let files = |path| format!("'connector' = 'filesystem', 'path' = '{path}'");
+    let mut running =
+        started(&folder, &job(&files("-"), &files("b.csv"), ""), "--state state --processes 2");
+    let mut input = running.child.stdin.take().unwrap();
+    write!(input, "\u{feff}Report\nS;K;ID\r\n1;7;1\r\n1;7;").unwrap();
+    running.expect(&["1,10"]);
+    write!(input, "2").unwrap();
+    drop(input);
+    running.expect(&["2,10"]);
+    running.assert_exits(0, "a cannot be read again");
+}
+
+#[test]
+fn join_infers_the_columns_of_a_pipe() {
+    let folder = Folder::with(&[("b.csv", "k,s,name\n7,2,x\n")]);
+    let join = "join - b.csv --on k --time s --time-unit s --after 5s";
+    folder.assert_fails(&format!("tidejoin {join} < b.csv"), 2, &["Give --delay"]);
+    let mut running = folder.start(&format!("{join} --delay 1s --format json"));
+    let mut input = running.child.stdin.take().unwrap();
+    for price in ["3", "3.5"] {
+        writeln!(input, r#"{{"k":7,"s":1,"price":{price}}}"#).unwrap();
+        assert_eq!(
+            running.line(),
+            format!(r#"{{"k":7,"s":1,"price":{price},"s_right":2,"name":"x"}}"#)
+        );
+    }
+    drop(input);
+    running.assert_exits(0, "");
+    let table = folder.output(&format!(
+        "(printf 'k,s\\n7,1\\n'; sleep .5; echo 7,2) | tidejoin {join} --delay 1s --format table"
+    ));
+    assert_eq!(
+        table.lines().skip(3).collect::<Vec<_>>(),
+        ["| 7 | 1 | 2       | x    |", "| 7 | 2 | 2       | x    |"]
+    );
+}
+
+#[test]
+fn a_followed_file_is_resumed_rotated_and_truncated() {
+    let folder = Folder::with(&[("b.csv", "id,k,s\n10,7,2\n")]);
+    let (a, mut append) = followed(&folder, "a.csv");
+    let sql = job(&a, "'connector' = 'filesystem', 'path' = 'b.csv'", "");
+    append(&("1,7,0\n".to_owned() + &"\n".repeat(5_000) + "2,7,"));
+    let mut running = started(&folder, &sql, "--state state");
+    running.expect(&["1,10"]);
+    running.signal("TERM");
+    running.assert_exits(0, "");
+    let running = started(&folder, &sql, "--state state");
+    append("0\n");
+    running.expect(&["2,10"]);
+    folder.output("mv a.csv a.csv.1; printf 'k,id,s\\n7,4,0\\n' > a.csv");
+    append("3,7,0\n");
+    running.expect(&["3,10", "4,10"]);
+    folder.output("printf 'id,k,s\\n555,7,0\\n' > a.csv");
+    running.expect(&["555,10"]);
+    running.wait_for_log("was truncated");
+}
+
+#[test]
+fn a_quiet_input_is_named_and_a_full_state_pauses_the_others() {
+    let rows =
+        (0..200_000).fold(HEADER.into(), |text: String, id| text + &format!("{id},{id},{id}\n"));
+    let folder = Folder::with(&[("a.csv", &rows)]);
+    let (b, mut to_b) = pipe(&folder, "b");
+    let sql = job("'connector' = 'filesystem', 'path' = 'a.csv'", &b, "");
+    let mut running =
+        started(&folder, &format!("SET 'state.max-bytes' = '1MB'; {sql}"), "--workers 2");
+    running.wait_for_log("the state is full, so reading is waiting for b of b");
+    to_b("1,199999,199999\n");
+    assert!((0..200_000).any(|_| running.line() == "199999,1"));
+    running.signal("TERM");
+    running.assert_exits(0, "'scan.watermark.idle-timeout'");
+    folder.write(
+        "job.sql",
+        format!(
+            "SET 'state.max-bytes' = '1MB'; {}",
+            sql.replace("'b'", "'a.csv'").replace("'2' SECOND", "'9' DAY")
+        ),
+    );
+    folder.assert_fails(
+        "tidejoin run job.sql",
+        1,
+        &["past the 'state.max-bytes' of 1048576", "waits for a.csv"],
+    );
+}
