@@ -11,7 +11,15 @@ import duckdb
 
 from benchmark.machine import core_count, cpu_model
 from benchmark.measure import THREADS, BenchmarkError, Runner
-from benchmark.sections import MEMORY_ROWS, SECTIONS, SPEED_ROWS, Context
+from benchmark.sections import (
+    KAFKA_ROWS,
+    LATENCY_ROWS,
+    MEMORY_ROWS,
+    RECOVERY_ROWS,
+    SECTIONS,
+    SPEED_ROWS,
+    Context,
+)
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
@@ -63,7 +71,8 @@ def parse_arguments() -> argparse.Namespace:
         "--rows",
         type=positive,
         metavar="N",
-        help=f"rows a side (default: {SPEED_ROWS:,}; for the smaller input of `memory`, {MEMORY_ROWS:,})",
+        help=f"rows a side (default: {SPEED_ROWS:,}; for the smaller input of `memory`, {MEMORY_ROWS:,}; "
+        f"for `recovery`, {RECOVERY_ROWS:,}; for `latency`, {LATENCY_ROWS:,}; for `kafka`, {KAFKA_ROWS:,})",
     )
     parser.add_argument(
         "--repeat",
@@ -94,8 +103,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=CACHE) as scratch:
         context = Context(Runner(binary, Path(scratch), arguments.repeat), CACHE, arguments.rows)
         for name in arguments.sections or SECTIONS:
-            report = SECTIONS[name](context)
-            print(f"\n{report.markdown()}", flush=True)
+            for report in SECTIONS[name](context):
+                print(f"\n{report.markdown()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,11 @@ a whole process, which for DuckDB includes Python and pyarrow.
 """
 
 import json
+import shutil
 import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from benchmark.statements import SINK, duckdb_views, tidejoin_job
 from benchmark.workloads import Query
 
 THREADS = 2
+WORKERS = ("--workers", str(THREADS))
 STOPWATCH = Path(__file__).with_name("stopwatch.py")
 DUCKDB_CHILD = Path(__file__).with_name("duckdb_child.py")
 
@@ -29,6 +32,14 @@ class Measurement:
     rows: int
     seconds: float
     peak_mib: float
+
+
+@dataclass(frozen=True)
+class JobRun(Measurement):
+    """One run of tidejoin."""
+
+    checkpoints: int
+    longest_pause_ms: float
 
 
 @dataclass(frozen=True)
@@ -72,17 +83,38 @@ class Runner:
         return median([self._run_tidejoin(dataset, query) for _ in range(self.repeat)])
 
     def _run_tidejoin(self, dataset: Dataset, query: Query) -> Measurement:
+        return self.run_job(tidejoin_job(dataset, query), *WORKERS)
+
+    def run_job(self, sql: str, *flags: str) -> JobRun:
+        """Measure one run of a job that writes to the table SINK."""
         job = self.scratch / "job.sql"
-        job.write_text(tidejoin_job(dataset, query), encoding="utf-8")
+        job.write_text(sql, encoding="utf-8")
         stats = self.scratch / "stats.json"
         stats.unlink(missing_ok=True)
 
-        command = [str(self.binary), "run", str(job), "--workers", str(THREADS), "--stats", str(stats)]
-        process = self._run_process("tidejoin", command)
+        process = self._run_process(
+            "tidejoin", [str(self.binary), "run", str(job), *flags, "--stats", str(stats)]
+        )
         if not stats.exists():
             raise BenchmarkError(f"{self.binary} wrote no --stats file: is it tidejoin?")
-        rows = json.loads(stats.read_bytes())["sinks"][SINK]["written"]
-        return Measurement(rows, process.seconds, process.peak_mib)
+        counts = json.loads(stats.read_bytes())
+        return JobRun(
+            rows=counts["sinks"][SINK]["written"],
+            seconds=process.seconds,
+            peak_mib=process.peak_mib,
+            checkpoints=counts["checkpoints"]["taken"],
+            longest_pause_ms=counts["checkpoints"]["longest_pause_ns"] / 1e6,
+        )
+
+    def empty_state(self) -> Path:
+        """A place for --state that holds no checkpoint."""
+        state = self.scratch / "state"
+        if state.exists():
+            shutil.rmtree(state)
+        return state
+
+    def expected_rows(self, dataset: Dataset, query: Query) -> int:
+        return self.run_duckdb(duckdb_views(dataset), query).rows
 
     def run_duckdb(self, setup: str, query: Query) -> Measurement:
         """Measure a query, after the untimed statements of `setup`."""
@@ -117,7 +149,12 @@ def announce(dataset: Dataset, query: Query) -> None:
     print(f"running the {query.name} join from {dataset.format.label}", file=sys.stderr)
 
 
-def median(runs: list[Measurement]) -> Measurement:
+def check_rows(what: str, run: Measurement, expected: int) -> None:
+    if run.rows != expected:
+        raise BenchmarkError(f"{what}: tidejoin gave {run.rows:,} rows, but DuckDB gave {expected:,}")
+
+
+def median(runs: Sequence[Measurement]) -> Measurement:
     """The median of each figure, over runs that must have given as many rows as each other."""
     counts = sorted({run.rows for run in runs})
     if len(counts) > 1:

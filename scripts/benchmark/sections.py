@@ -1,17 +1,26 @@
-"""What is measured. To add a section, write a function that returns a Report and list it in SECTIONS."""
+"""What is measured. To add a section, write a function that yields Reports and list it in SECTIONS."""
 
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmark.backfill import PARTITIONS, compare_with_kcat
 from benchmark.datasets import Format, generate
-from benchmark.measure import Runner
+from benchmark.latency import ROWS_PER_SECOND, measure_latency
+from benchmark.measure import Runner, median
+from benchmark.overhead import Setup, compare_setups
 from benchmark.report import Report
+from benchmark.resume import measure_resume
 from benchmark.typed import compare_in_memory
 from benchmark.workloads import ADS, ANTI, ASOF, INNER, LEFT
 
 SPEED_ROWS = 5_000_000
 MEMORY_ROWS = 2_000_000
+RECOVERY_ROWS = 10_000_000
+RESUME_ROWS = 1_500_000
+LATENCY_ROWS = 750_000
+KAFKA_ROWS = 2_000_000
 KINDS = (INNER, LEFT, ANTI, ASOF)
 
 
@@ -23,7 +32,7 @@ class Context:
     """Rows a side, if the user overrode each section's default."""
 
 
-def ads(context: Context) -> Report:
+def ads(context: Context) -> Iterator[Report]:
     """The inner join from each format, beside DuckDB."""
     rows = context.rows or SPEED_ROWS
     lines = []
@@ -41,10 +50,10 @@ def ads(context: Context) -> Report:
                 "speed / DuckDB's": f"{theirs.seconds / ours.seconds:.2f}",
             }
         )
-    return Report(f"Inner interval join, {rows:,} rows a side", lines)
+    yield Report(f"Inner interval join, {rows:,} rows a side", lines)
 
 
-def kinds(context: Context) -> Report:
+def kinds(context: Context) -> Iterator[Report]:
     """Each kind of join, beside our inner join and DuckDB."""
     rows = context.rows or SPEED_ROWS
     lines = []
@@ -62,10 +71,10 @@ def kinds(context: Context) -> Report:
                     "DuckDB, s": f"{result.duckdb.seconds:.2f}",
                 }
             )
-    return Report(f"Kinds of join, {rows:,} rows a side", lines)
+    yield Report(f"Kinds of join, {rows:,} rows a side", lines)
 
 
-def memory(context: Context) -> Report:
+def memory(context: Context) -> Iterator[Report]:
     """Our peak memory for each kind of join, as the input grows tenfold."""
     rows = context.rows or MEMORY_ROWS
     small = generate(ADS, rows, Format.PARQUET, context.cache)
@@ -82,10 +91,10 @@ def memory(context: Context) -> Report:
                 "growth": f"{large_mib / small_mib:.2f}",
             }
         )
-    return Report("Peak memory of tidejoin from Parquet, MiB", lines)
+    yield Report("Peak memory of tidejoin from Parquet, MiB", lines)
 
 
-def typed(context: Context) -> Report:
+def typed(context: Context) -> Iterator[Report]:
     """The library's inner join of rows in memory, beside DuckDB's."""
     rows = context.rows or SPEED_ROWS
     result = compare_in_memory(context.runner, generate(ADS, rows, Format.PARQUET, context.cache))
@@ -97,12 +106,80 @@ def typed(context: Context) -> Report:
         }
         for engine, measured in [("tidejoin", result.tidejoin), ("DuckDB", result.duckdb)]
     ]
-    return Report(f"Typed inner join in memory, {rows:,} rows a side", lines)
+    yield Report(f"Typed inner join in memory, {rows:,} rows a side", lines)
 
 
-SECTIONS: dict[str, Callable[[Context], Report]] = {
+def recovery(context: Context) -> Iterator[Report]:
+    """The cost of checkpoints and of a second process, and the time to resume."""
+    rows = context.rows or RECOVERY_ROWS
+    results = compare_setups(context.runner, generate(ADS, rows, Format.PARQUET, context.cache))
+    plain_seconds = median(results[Setup.PLAIN]).seconds
+    lines = []
+    for setup, runs in results.items():
+        seconds = median(runs).seconds
+        lines.append(
+            {
+                "run": setup.value,
+                "s": f"{seconds:.2f}",
+                "extra time": f"{seconds / plain_seconds - 1:+.0%}",
+                "speed": f"{plain_seconds / seconds:.0%}",
+                "checkpoints": f"{statistics.median_low(run.checkpoints for run in runs)}",
+                "longest pause, ms": f"{statistics.median(run.longest_pause_ms for run in runs):.1f}",
+            }
+        )
+    yield Report(f"Checkpoints and processes, inner join from Parquet, {rows:,} rows a side", lines)
+
+    dataset = generate(ADS, min(rows, RESUME_ROWS), Format.PARQUET, context.cache)
+    resumed = measure_resume(context.runner, dataset)
+    line = {
+        "rows of state": f"{resumed.state_rows:,}",
+        "checkpoint, MiB": f"{resumed.state_mib:,.0f}",
+        "new rows": f"{resumed.new_rows:,}",
+        "start to exit, s": f"{resumed.seconds:.2f}",
+    }
+    yield Report("Resuming a suspended join", [line])
+
+
+def latency(context: Context) -> Iterator[Report]:
+    """The time from a row to its match through pipes, at a steady rate."""
+    rows = context.rows or LATENCY_ROWS
+    lines = [
+        {
+            "run": setup.value,
+            "p50, ms": f"{result.p50_ms:.2f}",
+            "p99, ms": f"{result.p99_ms:.2f}",
+            "p99.9, ms": f"{result.p999_ms:.2f}",
+            "generator late: p99, ms": f"{result.generator_p99_ms:.2f}",
+            "generator late: p99.9, ms": f"{result.generator_p999_ms:.2f}",
+            "harness, of a core": f"{result.harness_load:.0%}",
+        }
+        for setup, result in measure_latency(context.runner, rows).items()
+    ]
+    yield Report(f"Latency at {ROWS_PER_SECOND:,} rows/s, {rows:,} rows a side", lines)
+
+
+def kafka(context: Context) -> Iterator[Report]:
+    """The inner join of a backlog in Kafka, beside a bare consumer. Needs Java and kcat."""
+    rows = context.rows or KAFKA_ROWS
+    result = compare_with_kcat(context.runner, generate(ADS, rows, Format.JSON, context.cache), rows)
+    lines = [
+        {
+            "reader": reader,
+            "s": f"{seconds:.2f}",
+            "input rows/s": f"{round(len(ADS) * rows / seconds, -3):,.0f}",
+            "speed / kcat's": f"{result.kcat_seconds / seconds:.2f}",
+        }
+        for reader, seconds in [("tidejoin", result.tidejoin_seconds), ("kcat", result.kcat_seconds)]
+    ]
+    yield Report(f"Backfill from Kafka, {rows:,} JSON rows a side in {PARTITIONS} partitions", lines)
+
+
+SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
     "ads": ads,
     "kinds": kinds,
     "memory": memory,
     "typed": typed,
+    "recovery": recovery,
+    "latency": latency,
+    "kafka": kafka,
 }

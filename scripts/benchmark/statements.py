@@ -1,5 +1,6 @@
 """The SQL that puts a dataset in front of each engine."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from benchmark.datasets import Dataset, Format, sql_literal
@@ -13,17 +14,35 @@ DUCKDB_TYPES = {"TIMESTAMP(3)": "TIMESTAMP"}
 
 def tidejoin_job(dataset: Dataset, query: Query) -> str:
     """A job that builds every row of the query's result, and drops it."""
-    statements = [tidejoin_table(table, path, dataset.format) for table, path in dataset.files.items()]
-    statements.append(f"CREATE TABLE {SINK} ({query.result_columns}) WITH ('connector' = 'blackhole');")
-    statements.append(f"INSERT INTO {SINK} {query.sql};")
-    return "\n".join(statements) + "\n"
+    return file_tables(dataset) + into_blackhole(query)
 
 
-def tidejoin_table(table: Table, path: Path, file_format: Format) -> str:
+def into_blackhole(query: Query) -> str:
+    sink = f"CREATE TABLE {SINK} ({query.result_columns}) WITH ('connector' = 'blackhole');"
+    return f"{sink}\nINSERT INTO {SINK} {query.sql};\n"
+
+
+def file_tables(dataset: Dataset) -> str:
+    options = f"'connector' = 'filesystem', 'format' = '{dataset.format.value}'"
+    return "".join(
+        tidejoin_table(table, f"{options}, 'path' = {sql_literal(path)}")
+        for table, path in dataset.files.items()
+    )
+
+
+def kafka_tables(tables: Iterable[Table], address: str) -> str:
+    """Each table as the JSON records that the topic of its name holds when the job starts."""
+    options = (
+        f"'connector' = 'kafka', 'format' = 'json', 'properties.bootstrap.servers' = '{address}', "
+        "'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'"
+    )
+    return "".join(tidejoin_table(table, f"{options}, 'topic' = '{table.name}'") for table in tables)
+
+
+def tidejoin_table(table: Table, options: str) -> str:
     columns = ", ".join(f"{column.name} {column.type}" for column in table.columns)
     watermark = f"WATERMARK FOR ts AS ts - INTERVAL '{WATERMARK_DELAY_SECONDS}' SECOND"
-    options = f"'connector' = 'filesystem', 'path' = {sql_literal(path)}, 'format' = '{file_format.value}'"
-    return f"CREATE TABLE {table.name} ({columns}, {watermark}) WITH ({options});"
+    return f"CREATE TABLE {table.name} ({columns}, {watermark}) WITH ({options});\n"
 
 
 def duckdb_views(dataset: Dataset) -> str:

@@ -72,13 +72,22 @@ IMPRESSION = "i.ad_id, i.ts, i.campaign, i.cost"
 IMPRESSION_COLUMNS = "ad_id BIGINT, ts TIMESTAMP(3), campaign STRING, cost DOUBLE"
 PAIR = f"{IMPRESSION}, c.ts AS click_ts, c.user_id"
 PAIR_COLUMNS = f"{IMPRESSION_COLUMNS}, click_ts TIMESTAMP(3), user_id BIGINT"
-CLICK_FOLLOWS = "c.ad_id = i.ad_id AND c.ts BETWEEN i.ts AND i.ts + INTERVAL '60' SECOND"
 
-INNER = Query(
-    "inner",
-    PAIR_COLUMNS,
-    f"SELECT {PAIR} FROM impressions i JOIN clicks c ON {CLICK_FOLLOWS}",
-)
+
+def click_follows(seconds: int) -> str:
+    return f"c.ad_id = i.ad_id AND c.ts BETWEEN i.ts AND i.ts + INTERVAL '{seconds}' SECOND"
+
+
+def inner_within(seconds: int) -> Query:
+    """The inner join. Its interval decides how many impressions are kept."""
+    sql = f"SELECT {PAIR} FROM impressions i JOIN clicks c ON {click_follows(seconds)}"
+    return Query("inner", PAIR_COLUMNS, sql)
+
+
+INTERVAL_SECONDS = 60
+CLICK_FOLLOWS = click_follows(INTERVAL_SECONDS)
+
+INNER = inner_within(INTERVAL_SECONDS)
 LEFT = Query(
     "left",
     PAIR_COLUMNS,
