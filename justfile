@@ -20,6 +20,10 @@ check:
 bench *args:
     scripts/bench "$@"
 
+# Cut a host off from a cluster of three, and check the rows; see `just partition-test --help`
+partition-test *args:
+    scripts/partition-test "$@"
+
 # Format the Rust and the Python
 fmt:
     scripts/fmt
