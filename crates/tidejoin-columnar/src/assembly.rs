@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use tidejoin_operators::interval::{Interval, Mode, Modes};
-use tidejoin_operators::join::{Join, Kind};
+use tidejoin_operators::join::{ChangeJoin, Join, Kind};
 use tidejoin_operators::{Batch, Combine, Operator, Picks, Range, Result};
 use tidejoin_runtime::JoinCounters;
 
 use crate::columns::gather_column;
-use crate::{Columns, Expression, batch_of};
+use crate::{Columns, Expression, batch_of, unnamed};
 
 /// Which columns to copy from a join's stored rows.
 #[derive(Clone)]
@@ -56,6 +56,34 @@ impl Assembly {
         let residual =
             residual.map(|test| -> Combine<_, _> { Box::new(move |inputs| test.apply(inputs)) });
         Box::new(Join::new(kind, range, residual, Box::new(move |inputs| self.apply(inputs))))
+    }
+
+    /// The same for inputs that can change. The output has each row's sign last.
+    pub fn join_changes(
+        self,
+        kind: Kind,
+        range: Range,
+        residual: Option<Test>,
+    ) -> Box<dyn Operator> {
+        let residual =
+            residual.map(|test| -> Combine<_, _> { Box::new(move |inputs| test.apply(inputs)) });
+        Box::new(ChangeJoin::new(
+            kind,
+            range,
+            residual,
+            Box::new(move |inputs, signs| {
+                let is_matched = kind == Kind::Semi || inputs.iter().all(|picks| !picks.has_nulls);
+                self.counters.add(
+                    if is_matched { signs.len() } else { 0 },
+                    if is_matched { 0 } else { signs.len() },
+                );
+                let (rows, signs) = (self.gather.apply(inputs)?, Arc::new(Int64Array::from(signs)));
+                Ok(Batch::new(Columns(unnamed(
+                    [rows.columns(), &[signs]].concat(),
+                    rows.num_rows(),
+                )?)))
+            }),
+        ))
     }
 
     /// The interval machine in a stock mode.

@@ -6,7 +6,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
 };
 use arrow::compute::{CastOptions, cast_with_options, concat_batches, interleave, take};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use tidejoin_operators::{Batch, Error, Picks, Result, Rows, prefetch};
@@ -19,6 +19,12 @@ pub struct Columns(pub RecordBatch);
 pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options).map_err(Error::failed)
+}
+
+/// A batch of these columns, with no names.
+pub fn unnamed(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let fields = columns.iter().map(|column| Field::new("", column.data_type().clone(), true));
+    batch_of(&Schema::new(fields.collect::<Vec<_>>()).into(), columns, rows)
 }
 
 /// The array as exactly `data_type`. A value that does not fit is an error.

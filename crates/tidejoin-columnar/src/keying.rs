@@ -1,13 +1,14 @@
 //! Makes one input's rows ready for a join: key, time, reach and position are worked out once, and
 //! only the columns that the join still needs go with them.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::UInt64Type;
+use arrow::datatypes::{Int64Type, UInt64Type};
+use tidejoin_operators::join::change_of;
 use tidejoin_operators::{Batch, Error, EventTime, Keyed, Output, Ragged, Range, Result, Rows};
 
-use crate::keys::keys;
-use crate::{Columns, Expression, TimeExpression, event_times};
+use crate::keys::{identities, keys};
+use crate::{Columns, Expression, TimeExpression, event_times, unnamed};
 
 /// What to work out of each row of one input. A row with a null in any of it matches nothing.
 pub struct Keying {
@@ -25,9 +26,43 @@ pub struct Keying {
     pub carried: Vec<usize>,
     /// Whether rows that can match nothing still give output.
     pub is_preserved: bool,
+    /// For a join of changes, whether the last column has each row's sign. If not, all are inserted.
+    pub has_signs: Option<bool>,
 }
 
 impl Keying {
+    /// For rows that all go on, by these keys and at this time.
+    pub fn new(
+        keys: Vec<(Expression, bool)>,
+        time: Option<TimeExpression>,
+        carried: Vec<usize>,
+    ) -> Self {
+        Self {
+            keys,
+            filters: Vec::new(),
+            time,
+            limits: Vec::new(),
+            positions: 0..0,
+            carried,
+            is_preserved: false,
+            has_signs: None,
+        }
+    }
+
+    /// Tells the join of changes which rows are deleted, and which are the same.
+    fn mark(&self, keyed: Keyed<Columns>, rows: &RecordBatch) -> Result<Keyed<Columns>> {
+        let Some(has_signs) = self.has_signs else {
+            return Ok(keyed);
+        };
+        let values = &rows.columns()[..rows.num_columns() - usize::from(has_signs)];
+        let signs = rows.columns().get(values.len()).map(|signs| signs.as_primitive::<Int64Type>());
+        let mut changes = Ragged::empty(0);
+        for (row, identity) in identities(values, rows.num_rows())?.enumerate() {
+            changes.push(&change_of(signs.is_none_or(|signs| signs.value(row) > 0), identity));
+        }
+        Ok(keyed.with_positions(changes))
+    }
+
     fn carry(&self, rows: &RecordBatch) -> Result<Columns> {
         rows.project(&self.carried).map(Columns).map_err(Error::failed)
     }
@@ -41,7 +76,11 @@ impl Keying {
     ) -> Result<Vec<u32>> {
         if self.is_preserved {
             let others: Vec<_> = (!matchable).set_indices_u32().collect();
-            out.emit(0, Batch::keyed(Keyed::unmatchable(self.carry(rows)?.take(&others)?)));
+            let others = Columns(rows.clone()).take(&others)?.0;
+            out.emit(
+                0,
+                Batch::keyed(self.mark(Keyed::unmatchable(self.carry(&others)?), &others)?),
+            );
         }
         Ok(matchable.set_indices_u32().collect())
     }
@@ -84,7 +123,7 @@ impl Keying {
         }
         let keys =
             keys(&key_columns, count, self.keys.iter().any(|(_, is_null_safe)| *is_null_safe))?;
-        let mut keyed = Keyed::new(self.carry(&rows)?, keys, times);
+        let mut keyed = self.mark(Keyed::new(self.carry(&rows)?, keys, times), &rows)?;
         if !self.limits.is_empty() {
             keyed = keyed.with_limits(&reaches);
         }
@@ -111,4 +150,14 @@ fn positions(columns: &[ArrayRef], rows: usize) -> Ragged<u64> {
         positions.push(&position);
     }
     positions
+}
+
+/// Adds a position to rows that come from no one place in the input: a hash of their first columns.
+pub fn with_position_by(rows: RecordBatch, columns: usize) -> Result<RecordBatch> {
+    let positions =
+        identities(&rows.columns()[..columns], rows.num_rows())?.map(|identity| identity as u64);
+    unnamed(
+        [rows.columns(), &[std::sync::Arc::new(UInt64Array::from_iter_values(positions))]].concat(),
+        rows.num_rows(),
+    )
 }

@@ -44,6 +44,20 @@ pub(super) fn keys(columns: &[ArrayRef], rows: usize, has_null_keys: bool) -> Re
     Ok(keys)
 }
 
+/// A hash of each whole row, too wide for two different rows ever to share.
+pub(super) fn identities(
+    columns: &[ArrayRef],
+    rows: usize,
+) -> Result<impl Iterator<Item = u128> + use<>> {
+    let (encoders, mut bytes) =
+        (columns.iter().map(encoder).collect::<Result<Vec<_>>>()?, Vec::new());
+    Ok((0..rows).map(move |row| {
+        bytes.clear();
+        encoders.iter().for_each(|encode| encode(row, &mut bytes));
+        xxhash_rust::xxh3::xxh3_128(&bytes)
+    }))
+}
+
 fn encoder(column: &ArrayRef) -> Result<Encoder> {
     let (nulls, value) = (column.logical_nulls(), value_encoder(column)?);
     Ok(Box::new(move |row, out| {

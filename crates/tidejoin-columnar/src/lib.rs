@@ -3,15 +3,19 @@
 //! All of a job's per-row work outside the formats is instantiated here, so the planner can be
 //! built without optimisation. This crate is internal to tidejoin and has no stable API.
 
+mod aggregate;
 mod assembly;
 mod columns;
 mod expression;
 mod keying;
 mod keys;
 mod time;
+mod windows;
 
+pub use aggregate::{Evaluate, Function, Grouping, Measure};
 pub use assembly::{Assembly, Gather, Test};
-pub use columns::{Columns, batch_of, conform};
+pub use columns::{Columns, batch_of, conform, unnamed};
 pub use expression::Expression;
-pub use keying::Keying;
+pub use keying::{Keying, with_position_by};
 pub use time::{TimeExpression, event_times, nanos_per};
+pub use windows::WindowColumns;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_operators::{Error, EventTime, Result};
 
-use crate::source::{Contents, Disorder, Piece, locate, misfit, open_parquet};
+use crate::source::{Contents, Disorder, Piece, Raw, locate, misfit, open_parquet};
 use crate::text::blocks::{Blocks, last_break};
 use crate::text::csv::Dialect;
 use crate::text::header::read_header;
@@ -237,20 +237,28 @@ impl Survey<'_> {
             contents.next().map_err(|error| error.at(path.display()))?
         {
             let mut cells = splitter.split(block);
+            let text_of =
+                |column| if let Raw::Text { cells, .. } = column { cells } else { Vec::new() };
+            let mut columns: Vec<_> =
+                std::mem::take(&mut cells.columns).into_iter().map(text_of).collect();
             let fail = |row: usize, problem: &str| {
-                Error::failed(problem).at(format!("{}, line {}", path.display(), cells.lines[row]))
+                Error::failed(problem).at(format!(
+                    "{}, line {}",
+                    path.display(),
+                    cells.offsets[row]
+                ))
             };
             if let Some(fault) = cells.faults.first() {
                 return Err(fail(fault.row, &fault.problem));
             }
-            for (seen, column) in self.seen.iter_mut().zip(&cells.columns) {
+            for (seen, column) in self.seen.iter_mut().zip(&columns) {
                 let values = column.iter().filter_map(|cell| cell.of(&cells.text));
                 values.for_each(
                     |value| if is_json { seen.see_json(value) } else { seen.see_bare(value) },
                 );
             }
             let Some(column) = self.time_column else { continue };
-            let times: &mut [Span] = &mut cells.columns[column];
+            let times: &mut [Span] = &mut columns[column];
             if is_json {
                 json::unquote(&mut cells.text, times);
             }

@@ -21,5 +21,8 @@ pub use kafka::{Kafka, KeyFormat, Metadata, Position, Properties};
 pub use names::{find_name, suggestion};
 pub use paths::{is_endless, list_files};
 pub use sink::{Destination, Written, make_sink};
-pub use source::{Decoder, Derive, Files, Layout, OnError, Pipe, SourceColumn, Watermark};
+pub use source::{
+    Changelog, Decoder, Derive, Files, Layout, OnError, Pipe, SourceColumn, Watermark,
+};
+pub use text::debezium::DIFF;
 pub use text::time::TimeSpelling;

@@ -55,7 +55,7 @@ pub(crate) fn mix(word: u64) -> u64 {
 
 /// Whether the kept bytes of two keys with one hash are equal.
 #[inline]
-pub(crate) fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     // Mostly both are empty, and `memcmp` is very slow on a pointer to nothing.
     a.len() == b.len() && (a.is_empty() || a == b)
 }

@@ -113,6 +113,22 @@ impl<R: Rows> Keyed<R> {
         Keyed { hashes: self.hashes, times: self.times, body, matchable: self.matchable }
     }
 
+    /// The rows.
+    pub fn rows(&self) -> &R {
+        &self.body.rows
+    }
+
+    /// Their times.
+    pub fn times(&self) -> &[EventTime] {
+        &self.times
+    }
+
+    /// A row's key: its hash, and its bytes if the hash does not tell it from all others.
+    #[inline]
+    pub fn key(&self, row: usize) -> (u64, &[u8]) {
+        (self.hashes[row], self.body.key_bytes.get(row))
+    }
+
     /// The rows alone.
     pub fn into_rows(self) -> R {
         self.body.rows
@@ -124,7 +140,7 @@ impl<R: Rows> Keyed<R> {
     }
 
     /// The rows of `batch` that belong to `share` and are still needed, and their places in it.
-    pub(crate) fn restored(
+    pub fn restored(
         batch: Batch,
         share: Share,
         is_needed: impl Fn(&Self, usize) -> bool,

@@ -23,7 +23,7 @@ mod words;
 
 pub use batch::Batch;
 pub use error::{Error, ErrorKind, Result};
-pub use key::{KeyGroup, Keys, Share};
+pub use key::{KeyGroup, Keys, Share, same_bytes};
 pub use keyed::{Keyed, Reach};
 pub use operator::{Operator, Output, Progress, Stateless};
 pub use prefetch::prefetch;

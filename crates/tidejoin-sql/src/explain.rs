@@ -7,11 +7,14 @@ use datafusion_common::ScalarValue;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_expr::{Expr, ident};
 use serde_json::json;
+use tidejoin_connectors::Changelog;
 use tidejoin_operators::Side;
+use tidejoin_operators::window::Windowing;
 
+use crate::dataflow::aggregate_function;
 use crate::format_duration;
 use crate::frontend::INTERVAL_TIMES;
-use crate::plan::{Column, Join, Node, Op, Plan, place_of};
+use crate::plan::{Aggregate, Column, Join, Node, Op, Plan, Windows, place_of};
 use crate::table::Table;
 use crate::timing::Keep;
 
@@ -114,11 +117,67 @@ fn describe_table(table: &Table) -> String {
     };
     let measured = if table.options.measure { ", or more if measured" } else { "" };
     let ending = if table.options.is_endless { "; may never end" } else { "" };
+    let amending = match table.options.changelog {
+        Some(Changelog::Changes) => format!(
+            "; a row can be amended or deleted for {} of event time, and a later change is late",
+            format_duration(delay.into())
+        ),
+        _ => String::new(),
+    };
     format!(
-        "watermark {} - {}{measured}{ending}",
+        "watermark {} - {}{measured}{ending}{amending}",
         table.columns[time].field.name(),
         format_duration(delay.into())
     )
+}
+
+fn names<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {
+    columns.into_iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+fn describe_windows(windows: &Windows, columns: &[Column], indent: &str) -> String {
+    let (time, length) = (&columns[windows.time].name, |nanos: i64| format_duration(nanos.into()));
+    match windows.windowing {
+        Windowing::Sessions { gap } => {
+            let keys: String =
+                windows.keys.iter().map(|key| format!(", by {}", show(key, columns))).collect();
+            format!(
+                "sessions of {time} with a gap of {}{keys}\n{indent}  * a row is kept until the watermark of {time} reaches the end of its session.",
+                length(gap)
+            )
+        }
+        Windowing::Regular { size, period, .. } => {
+            format!("windows of {time}, {} long, every {}", length(size), length(period))
+        }
+        Windowing::Global => "one window".into(),
+    }
+}
+
+/// When groups come out and how long they are kept, and what their state grows with.
+fn describe_groups(aggregate: &Aggregate, node: &Node) -> [String; 2] {
+    let input = &node.inputs[0];
+    let until = match aggregate.closing {
+        Some((key, _)) => {
+            format!("until the watermark leaves no row to come with its {}", node.columns[key].name)
+        }
+        None => format!("until {} ends", input.label),
+    };
+    let coming_out = if aggregate.is_updating && !input.timing.is_static {
+        "each change to it comes out, with _diff"
+    } else {
+        "then comes out once"
+    };
+    let keeps_values = |call| {
+        aggregate_function(call, &input.columns)
+            .is_ok_and(|(function, _)| function.keeps_values(input.timing.changes))
+    };
+    let calls = aggregate.calls.iter().zip(&node.columns[aggregate.keys.len()..]);
+    let growth = match names(calls.filter(|(call, _)| keeps_values(call)).map(|(_, column)| column))
+    {
+        none if none.is_empty() => "the state grows with the groups, not with the rows".into(),
+        some => format!("the state grows with the different values in each group, for {some}"),
+    };
+    [format!("a group is kept {until}, and {coming_out}"), growth]
 }
 
 fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> std::fmt::Result {
@@ -140,6 +199,21 @@ fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> 
         Op::Values(rows) => writeln!(out, "{indent}{} given rows", rows.num_rows())?,
         Op::Filter(predicate) => writeln!(out, "{indent}filter {}", show(predicate, &columns))?,
         Op::Union => writeln!(out, "{indent}union all")?,
+        Op::Windows(windows) => {
+            writeln!(out, "{indent}{}", describe_windows(windows, &columns, &indent))?
+        }
+        Op::Aggregate(aggregate) => {
+            let (keys, values) = node.columns.split_at(aggregate.keys.len());
+            writeln!(
+                out,
+                "{indent}group by {}: {}",
+                if keys.is_empty() { "nothing".into() } else { names(keys) },
+                names(values)
+            )?;
+            describe_groups(aggregate, node)
+                .iter()
+                .try_for_each(|sentence| writeln!(out, "{indent}  * {sentence}."))?;
+        }
         Op::Modes(modes) => writeln!(out, "{indent}{:?} of each interval", modes.mode)?,
         Op::Join(join) => {
             let conditions = show_all(join.all_conditions(), &columns);
@@ -168,8 +242,9 @@ impl Plan {
         let mut out = String::new();
         for sink in &self.sinks {
             for input in &sink.inputs {
+                let schema = sink.schema(input);
                 let names: Vec<_> =
-                    input.schema.fields().iter().map(|field| field.name().as_str()).collect();
+                    schema.fields().iter().map(|field| field.name().as_str()).collect();
                 let written = writeln!(out, "write {} to {}", names.join(", "), sink.name);
                 written
                     .and_then(|()| write_node(&mut out, &input.node, &self.tables, 1))

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use tidejoin_connectors::{Destination, Format};
+use tidejoin_connectors::{DIFF, Destination, Format};
 use tidejoin_operators::{Error, Result, Side};
 use tidejoin_runtime::{Run, Stats};
 
 use crate::frontend::{self, Settings};
 use crate::parse::{self, Checked, Mistake};
-use crate::plan::{Join, Node, Op, Plan, span_of};
+use crate::plan::{Diff, Join, Node, Op, Plan, span_of};
 use crate::timing::{self, Keep};
 use crate::{JoinCommand, dataflow};
 
@@ -141,8 +141,26 @@ impl Job {
 }
 
 fn analyse(plan: &mut Plan) -> Checked<()> {
-    let mut inputs = plan.sinks.iter_mut().flat_map(|sink| &mut sink.inputs);
-    inputs.try_for_each(|input| {
-        timing::analyse(&mut input.node, &plan.tables).map_err(|mistake| mistake.or_at(input.span))
-    })
+    for sink in &mut plan.sinks {
+        for input in &mut sink.inputs {
+            timing::analyse(&mut input.node, &plan.tables)
+                .map_err(|mistake| mistake.or_at(input.span))?;
+            let has_own =
+                input.schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(DIFF));
+            let reason = match sink.diff {
+                _ if !input.node.timing.changes => continue,
+                _ if has_own => "it has another column of that name",
+                Diff::Impossible(reason) => reason,
+                _ => continue,
+            };
+            return Err(Mistake::new(
+                input.span,
+                format!(
+                    "this result can change, and {} cannot take its {DIFF}: {reason}. Declare {DIFF} BIGINT as the table's last column, or group by a window",
+                    sink.name
+                ),
+            ));
+        }
+    }
+    Ok(())
 }

@@ -9,11 +9,13 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_common::DFSchema;
 use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
-use tidejoin_connectors::{Destination, Format, Kafka};
+use tidejoin_connectors::{DIFF, Destination, Format, Kafka};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
+use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Range, Side};
 use tidejoin_runtime::Fingerprint;
 
@@ -33,7 +35,46 @@ pub(crate) struct SinkPlan {
     pub format: Option<Format>,
     /// If set, the rows go there instead.
     pub kafka: Option<Kafka>,
+    pub diff: Diff,
     pub inputs: Vec<SinkInput>,
+}
+
+/// How a sink takes the signs of a result that changes.
+pub(crate) enum Diff {
+    /// In a column after its own.
+    Added,
+    /// In its last column, which the queries do not give.
+    Declared(Field),
+    /// Not at all, for this reason.
+    Impossible(&'static str),
+}
+
+impl SinkPlan {
+    /// The column for the signs, if it gets one.
+    pub fn diff_column(&self) -> Option<Field> {
+        match &self.diff {
+            Diff::Declared(field) => Some(field.clone()),
+            _ => self
+                .inputs
+                .iter()
+                .any(|input| input.node.timing.changes)
+                .then(|| Field::new(DIFF, DataType::Int64, true)),
+        }
+    }
+
+    /// The columns that an input is written with.
+    pub fn schema(&self, input: &SinkInput) -> SchemaRef {
+        Schema::new(
+            input
+                .schema
+                .fields()
+                .iter()
+                .cloned()
+                .chain(self.diff_column().map(Into::into))
+                .collect::<Vec<_>>(),
+        )
+        .into()
+    }
 }
 
 pub(crate) struct SinkInput {
@@ -77,6 +118,34 @@ pub(crate) enum Op {
     Union,
     Join(Box<Join>),
     Modes(Modes),
+    Windows(Windows),
+    Aggregate(Aggregate),
+}
+
+/// Adds the start, the end and the last tick of each window that a row is in.
+#[derive(Clone)]
+pub(crate) struct Windows {
+    pub windowing: Windowing,
+    /// The place of the time.
+    pub time: usize,
+    /// The nanoseconds in a unit of the added columns.
+    pub tick: i64,
+    /// Of sessions.
+    pub keys: Vec<Expr>,
+    /// That of the time. Filled in by `timing::analyse`.
+    pub lag: Option<i64>,
+}
+
+/// Its columns are the keys, and then the aggregates.
+#[derive(Clone)]
+pub(crate) struct Aggregate {
+    /// The places of the keys.
+    pub keys: Vec<usize>,
+    pub calls: Vec<AggregateFunction>,
+    /// The key whose watermark ends a group, and its lag. Filled in by `timing::analyse`, as is the next.
+    pub closing: Option<(usize, i64)>,
+    /// Whether it has no window, so that its result changes.
+    pub is_updating: bool,
 }
 
 /// One interval for each row of the first input, over all the others. Each input is a scan.

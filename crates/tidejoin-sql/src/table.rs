@@ -41,6 +41,11 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    /// The place of the column that says whether a row is inserted or deleted. Queries do not see it.
+    pub fn sign(&self, fate: Fate) -> Option<usize> {
+        self.options.changelog.filter(|_| fate != Fate::Rejected).map(|_| self.columns.len() - 1)
+    }
+
     /// The columns of its rows with this fate. The last two say where each row came from.
     pub fn fields(&self, fate: Fate) -> Vec<Field> {
         let text = |name| Field::new(name, DataType::Utf8, true);

@@ -10,6 +10,7 @@ use rdkafka::{Message, Timestamp};
 use super::{Kafka, KeyFormat, Metadata};
 use crate::source::{Piece, Raw, Split};
 use crate::text::csv::{self, Dialect};
+use crate::text::debezium::Images;
 use crate::text::{Cells, Span, json};
 use crate::{Decoder, Format};
 
@@ -62,7 +63,31 @@ impl Messages {
         }
     }
 
-    pub fn split(mut self, kafka: &Kafka, decoder: &Decoder, topic: &str, partition: i32) -> Piece {
+    pub fn split(self, kafka: &Kafka, decoder: &Decoder, topic: &str, partition: i32) -> Piece {
+        let Some(changelog) = decoder.layout.changelog else {
+            return Piece::Split(self.split_rows(kafka, decoder, topic, partition));
+        };
+        let images = Images::of(&self.text, &self.values, changelog);
+        let (keys, offsets, timestamps) = (
+            images.spread(&self.keys),
+            images.spread(&self.offsets),
+            images.spread(&self.timestamps),
+        );
+        let rows = Self { text: self.text, keys, values: images.rows.clone(), offsets, timestamps };
+        Piece::Split(images.finish(
+            rows.split_rows(kafka, decoder, topic, partition),
+            &self.values,
+            &self.offsets,
+        ))
+    }
+
+    fn split_rows(
+        mut self,
+        kafka: &Kafka,
+        decoder: &Decoder,
+        topic: &str,
+        partition: i32,
+    ) -> Split {
         let (names, layout) = (decoder.names(), &decoder.layout);
         let dialect = Dialect { separator: layout.separator.unwrap_or(b','), newline: b'\n' };
         let is_json = !matches!(layout.format, Format::Csv(_));
@@ -115,12 +140,7 @@ impl Messages {
         let columns = columns.collect();
         keys.faults.iter_mut().for_each(|fault| fault.problem.insert_str(0, "the key: "));
         values.faults.append(&mut keys.faults);
-        Piece::Split(Split {
-            text: self.text,
-            columns,
-            records: self.values,
-            offsets: self.offsets,
-            faults: values.faults,
-        })
+        let (records, offsets, faults) = (self.values, self.offsets, values.faults);
+        Split { text: self.text, columns, records, offsets, faults, snapshots: Vec::new() }
     }
 }

@@ -10,7 +10,7 @@ use tidejoin_operators::{Error, Result};
 
 use super::{Kafka, KeyFormat, Metadata};
 use crate::sink::{as_text, each_record};
-use crate::{Format, find_name};
+use crate::{DIFF, Format, find_name};
 
 pub(super) struct Encoder {
     format: Format,
@@ -36,7 +36,7 @@ impl Encoder {
         let (key, mut value) = (places(&kafka.key_columns), places(&kafka.value_columns));
         let timestamp = kafka.metadata.iter().find(|(_, fact)| *fact == Metadata::Timestamp);
         // The `_diff` of a result that can change is no column of the table.
-        value.extend(find_name(&names, "_diff").filter(|place| !value.contains(place)));
+        value.extend(find_name(&names, DIFF).filter(|place| !value.contains(place)));
         Self {
             format,
             key_format: kafka.key_format,

@@ -7,12 +7,12 @@ use arrow::datatypes::{DataType, Field, Schema};
 use tidejoin_columnar::batch_of;
 use tidejoin_operators::Result;
 
-use super::file::{Piece, Raw, Split, Splitter};
+use super::file::{Piece, Raw, Split};
 use super::{Decoder, SourceColumn};
 use crate::names::excerpt;
 use crate::sink::as_text;
 use crate::text::values::Values;
-use crate::text::{Cells, Fault, Span};
+use crate::text::{Fault, Span};
 use crate::{TimeSpelling, infer};
 
 pub(super) const MISSING_TIME: &str = "the event time is missing. Give the row one, or remove it";
@@ -23,6 +23,8 @@ pub(super) struct Decoded {
     /// The line of each record, or its row number in a file without lines.
     pub offsets: Vec<u64>,
     pub faults: Vec<Fault>,
+    /// The offsets of the records that move no watermark.
+    pub snapshots: Vec<u64>,
     /// A record as the file has it.
     pub raw: Box<dyn Fn(usize) -> String>,
 }
@@ -64,22 +66,20 @@ pub(crate) fn misfit(field: &Field, value: &[u8], time_remedy: &str) -> String {
 
 impl Decoder {
     pub(super) fn decode(&self, piece: Piece) -> Result<Decoded> {
-        let mut faults = Vec::new();
+        let (mut faults, mut snapshots) = (Vec::new(), Vec::new());
         let (columns, offsets, raw): (Result<_>, _, Box<dyn Fn(usize) -> String>) = match piece {
             Piece::Text(block, splitter) => {
-                let is_json = matches!(*splitter, Splitter::Json { .. });
-                let Cells { text, columns, records, lines, faults } = splitter.split(block);
-                let columns =
-                    columns.into_iter().map(|cells| Raw::Text { cells, is_json }).collect();
-                return self.decode(Piece::Split(Split {
-                    text,
-                    columns,
-                    records,
-                    offsets: lines,
-                    faults,
-                }));
+                return self.decode(Piece::Split(splitter.split(block)));
             }
-            Piece::Split(Split { mut text, columns, records, offsets, faults: broken }) => {
+            Piece::Split(Split {
+                mut text,
+                columns,
+                records,
+                offsets,
+                faults: broken,
+                snapshots: found,
+            }) => {
+                snapshots = found;
                 faults = broken;
                 let columns = self.columns.iter().zip(columns).map(|(column, raw)| match raw {
                     Raw::Array(array) => self.convert(column, &array, &mut faults),
@@ -123,6 +123,7 @@ impl Decoder {
             batch: batch_of(&schema.into(), columns?, offsets.len())?,
             offsets,
             faults,
+            snapshots,
             raw,
         })
     }

@@ -22,8 +22,8 @@ use crate::names::{find_name, suggestion};
 use crate::text::blocks::{Block, Blocks};
 use crate::text::csv::{self, Dialect};
 use crate::text::header::read_header;
-use crate::text::{Cells, Fault, Span, json};
-use crate::{Format, Layout};
+use crate::text::{Cells, Fault, Span, debezium, json};
+use crate::{Changelog, Format, Layout};
 
 const PARQUET_BATCH_ROWS: usize = 8_192;
 const PARQUET_BATCH_BYTES: i64 = 16 << 20;
@@ -31,7 +31,7 @@ const PARQUET_BATCH_BYTES: i64 = 16 << 20;
 /// How to find the wanted columns in a block of text.
 pub(crate) enum Splitter {
     Csv { dialect: Dialect, width: usize, picked: Vec<usize> },
-    Json { names: Vec<String> },
+    Json { names: Vec<String>, changelog: Option<Changelog> },
 }
 
 impl Splitter {
@@ -45,14 +45,19 @@ impl Splitter {
         Ok(Self::Csv { dialect, width: header.len(), picked: locate(header, names)? })
     }
 
-    pub fn json(_layout: &Layout, names: Vec<String>) -> Self {
-        Self::Json { names }
+    pub fn json(layout: &Layout, names: Vec<String>) -> Self {
+        Self::Json { names, changelog: layout.changelog }
     }
 
-    pub fn split(&self, block: Block) -> Cells {
+    pub fn split(&self, block: Block) -> Split {
         match self {
-            Self::Csv { dialect, width, picked } => csv::split(block, *dialect, *width, picked),
-            Self::Json { names } => json::split(block, names),
+            Self::Csv { dialect, width, picked } => {
+                Split::of(csv::split(block, *dialect, *width, picked), false)
+            }
+            Self::Json { names, changelog: None } => Split::of(json::split(block, names), true),
+            Self::Json { names, changelog: Some(changelog) } => {
+                debezium::split(block, names, *changelog)
+            }
         }
     }
 }
@@ -77,6 +82,15 @@ pub(crate) struct Split {
     pub records: Vec<Span>,
     pub offsets: Vec<u64>,
     pub faults: Vec<Fault>,
+    /// The offsets of the records that move no watermark.
+    pub snapshots: Vec<u64>,
+}
+
+impl Split {
+    pub fn of(Cells { text, columns, records, lines, faults }: Cells, is_json: bool) -> Self {
+        let columns = columns.into_iter().map(|cells| Raw::Text { cells, is_json }).collect();
+        Self { text, columns, records, offsets: lines, faults, snapshots: Vec::new() }
+    }
 }
 
 pub(crate) enum Contents {

@@ -41,15 +41,22 @@ impl Files {
         let Some(watermark) = &self.decoder.watermark else {
             return Ok((None, None));
         };
-        let mut disorder = Disorder::default();
-        while (disorder.first.is_none() || watermark.measure)
+        let (mut disorder, mut starts_with_snapshot) = (Disorder::default(), None);
+        while (starts_with_snapshot.is_none() || watermark.measure)
             && let Next::Records(records) =
                 reader.next_with_timeout(Instant::now(), Default::default())?
         {
-            records.times().iter().for_each(|time| disorder.see(*time));
+            for (row, time) in records.times().iter().enumerate() {
+                starts_with_snapshot.get_or_insert_with(|| records.is_snapshot(row));
+                if disorder.first.is_some() || !records.is_snapshot(row) {
+                    disorder.see(*time);
+                }
+            }
         }
         Ok((
-            disorder.first.filter(|_| start.cursor().is_none()),
+            disorder
+                .first
+                .filter(|_| start.cursor().is_none() && starts_with_snapshot == Some(false)),
             watermark.measure.then_some(disorder.worst),
         ))
     }

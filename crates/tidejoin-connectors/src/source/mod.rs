@@ -30,11 +30,22 @@ pub enum OnError {
     Reject,
 }
 
+/// How change events are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Changelog {
+    /// An update deletes a row and inserts another.
+    Changes,
+    /// An update only inserts a new version.
+    Versions,
+}
+
 /// How a table's files are written.
 #[derive(Clone, Debug)]
 pub struct Layout {
     /// Their format.
     pub format: Format,
+    /// Set if the records are change events. The last column that is read is then their sign.
+    pub changelog: Option<Changelog>,
     /// The columns that each file must have. A CSV file's header is the row that has them.
     pub required: Vec<String>,
     /// The separator of CSV, unless it is to be found.
@@ -97,8 +108,12 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// The names of the columns that are in the records.
     pub(crate) fn names(&self) -> Vec<String> {
-        self.columns.iter().map(|column| column.field.name().clone()).collect()
+        self.columns[..self.columns.len() - usize::from(self.layout.changelog.is_some())]
+            .iter()
+            .map(|column| column.field.name().clone())
+            .collect()
     }
 }
 

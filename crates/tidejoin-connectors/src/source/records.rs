@@ -73,6 +73,7 @@ pub(crate) struct Rowset {
     place: Arc<Place>,
     rows: RecordBatch,
     offsets: Vec<u64>,
+    snapshots: Vec<u64>,
     times: Vec<EventTime>,
     rejected: Vec<Rejected>,
 }
@@ -85,11 +86,17 @@ fn others(count: usize, excluded: impl Iterator<Item = usize>) -> Vec<u32> {
 
 impl Rowset {
     fn new(place: Arc<Place>, decoded: Decoded) -> Result<Self> {
-        let Decoded { batch, offsets, faults, raw } = decoded;
+        let Decoded { batch, offsets, faults, snapshots, raw } = decoded;
         let (source, all_offsets) = (Arc::clone(&place.decoder), offsets.clone());
         let raw_at = |offset: u64| raw(all_offsets.partition_point(|other| *other < offset));
-        let mut records =
-            Self { place, rows: batch, offsets, times: Vec::new(), rejected: Vec::new() };
+        let mut records = Self {
+            place,
+            rows: batch,
+            offsets,
+            snapshots,
+            times: Vec::new(),
+            rejected: Vec::new(),
+        };
         records.set_aside(faults, &raw_at)?;
         records.rows = match (source.derive)(&records.rows) {
             Ok(rows) => rows,
@@ -180,6 +187,10 @@ impl Decoder {
 impl Records for Rowset {
     fn times(&self) -> &[EventTime] {
         &self.times
+    }
+
+    fn is_snapshot(&self, row: usize) -> bool {
+        self.snapshots.binary_search(&self.offsets[row]).is_ok()
     }
 
     fn counts(&self) -> (usize, usize) {

@@ -119,7 +119,7 @@ pub(crate) fn split_each(text: &[u8], records: &[Span], names: &[String]) -> Cel
     cells
 }
 
-fn not_an_object(record: &[u8], error: &serde_json::Error) -> String {
+pub(crate) fn not_an_object(record: &[u8], error: &serde_json::Error) -> String {
     let cause = error.to_string();
     let cause = cause.split(" at line ").next().unwrap_or_default();
     let remedy = if str::from_utf8(record).is_ok() {

@@ -3,6 +3,7 @@
 
 pub(crate) mod blocks;
 pub(crate) mod csv;
+pub(crate) mod debezium;
 pub(crate) mod header;
 pub(crate) mod json;
 pub(crate) mod time;

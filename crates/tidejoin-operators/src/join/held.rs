@@ -106,21 +106,24 @@ impl<R: Rows> Held<R> {
         (unmatched, progress)
     }
 
-    /// Gives back the memory of expired rows. `expire` must have retired them all.
-    pub fn free(&mut self) -> Result<()> {
+    /// Gives back the memory of expired rows. `expire` must have retired them all. If the live rows
+    /// get new ids, returns their old ones; those that have no match keep their order.
+    pub fn free(&mut self) -> Result<Option<Vec<RowId>>> {
         self.log.free(self.other_watermark);
-        if self.log.has_grown() && self.log.is_audit_due() && self.log.audit(self.live().count()) {
-            let survivors = self.survivors()?;
-            *self = Self {
-                other_watermark: self.other_watermark,
-                ..Self::new(self.range, self.preserved)
-            };
-            for (matched, rows) in survivors {
-                self.store(rows, |_| matched)?;
-            }
-            self.log.skip_audit();
+        if !(self.log.has_grown() && self.log.is_audit_due() && self.log.audit(self.live().count()))
+        {
+            return Ok(None);
         }
-        Ok(())
+        let (with, without): (Vec<_>, Vec<_>) =
+            self.live().partition(|id| self.preserved && self.log.entry(*id).matched.get());
+        let survivors = [(false, self.log.copy(&without)?), (true, self.log.copy(&with)?)];
+        *self =
+            Self { other_watermark: self.other_watermark, ..Self::new(self.range, self.preserved) };
+        for (matched, batches) in survivors {
+            batches.into_iter().try_for_each(|rows| self.store(rows, |_| matched))?;
+        }
+        self.log.skip_audit();
+        Ok(Some([without, with].concat()))
     }
 
     fn live(&self) -> impl Iterator<Item = RowId> {
@@ -153,17 +156,13 @@ impl<R: Rows> Held<R> {
     pub fn restore(&mut self, part: Part, settles: bool, share: Share) -> Result<()> {
         let flags: Flags = decode(&mut &part.marks[..])?;
         let (rows, places) = Keyed::<R>::restored(part.rows, share, |rows, row| {
-            let (_, until) = rows.body.reach(row, rows.times[row], self.range);
-            !(self.other_watermark.is_past(until) || settles && flags.get(row))
+            self.can_match(rows, row) && !(settles && flags.get(row))
         })?;
         self.store(rows, |row| flags.get(places[row] as usize))
     }
 
-    /// Copies of the live rows, in batches that either all have a match or all have none.
-    fn survivors(&self) -> Result<Vec<(bool, Keyed<R>)>> {
-        let (with, without): (Vec<_>, Vec<_>) =
-            self.live().partition(|id| self.preserved && self.log.entry(*id).matched.get());
-        let with = self.log.copy(&with)?.into_iter().map(|rows| (true, rows));
-        Ok(self.log.copy(&without)?.into_iter().map(|rows| (false, rows)).chain(with).collect())
+    /// Whether the other side can still match a row.
+    pub fn can_match(&self, rows: &Keyed<R>, row: usize) -> bool {
+        !self.other_watermark.is_past(rows.body.reach(row, rows.times[row], self.range).1)
     }
 }

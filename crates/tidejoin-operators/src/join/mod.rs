@@ -5,11 +5,13 @@
 //! match it; only then may it come out unmatched.
 
 mod buckets;
+mod changes;
 mod held;
 mod ordered;
 #[cfg(test)]
 mod tests;
 
+pub use changes::{ChangeJoin, change_of};
 use held::Held;
 
 use crate::key::same_bytes;
@@ -63,6 +65,19 @@ struct Probe {
     hash: u64,
     time: EventTime,
     reach: Reach,
+}
+
+impl Probe {
+    fn all<R>(rows: &Keyed<R>, range: Range) -> Vec<Self> {
+        let probes = rows.hashes.iter().zip(&rows.times).enumerate();
+        probes
+            .map(|(row, (&hash, &time))| Self {
+                hash,
+                time,
+                reach: rows.body.reach(row, time, range),
+            })
+            .collect()
+    }
 }
 
 /// Takes the candidates that an index finds.
@@ -252,14 +267,8 @@ impl<R: Rows> Operator for Join<R> {
     fn push(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
         let (side, rows) = (Side::BOTH[port], batch.into_keyed::<R>()?);
         if rows.matchable {
-            let range = self.sides[side].range;
-            let probes = rows.hashes.iter().zip(&rows.times).enumerate();
-            let probes = probes.map(|(row, (&hash, &time))| Probe {
-                hash,
-                time,
-                reach: rows.body.reach(row, time, range),
-            });
-            let (probes, matched) = (probes.collect(), vec![false; rows.count()]);
+            let (probes, matched) =
+                (Probe::all(&rows, self.sides[side].range), vec![false; rows.count()]);
             self.arrival = Some(Arrival { side, rows, probes, matched });
         } else if self.kind.preserves(side) {
             pad(&mut self.assemble, side, Picks::of(&rows.body.rows, 0..rows.count() as u32), out)?;

@@ -5,11 +5,13 @@
 //! is past its last instant.
 
 mod assign;
+mod sessions;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::rc::Rc;
 
 pub use assign::{Window, Windowing};
+pub use sessions::Sessions;
 
 use crate::rows::BATCH_ROWS;
 use crate::store::{Log, RowId, TimeQueue};

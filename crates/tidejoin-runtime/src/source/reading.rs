@@ -50,6 +50,15 @@ pub(crate) struct Status {
     is_sink_full: bool,
 }
 
+/// The course of a state that is past its limit.
+#[derive(Clone, Copy)]
+struct Full {
+    since: Instant,
+    /// Its size when this worker next read, with the rows that were on their way.
+    settled: usize,
+    last: usize,
+}
+
 type Channel = (Box<dyn Push<Bincode<Status>>>, Box<dyn Pull<Bincode<Status>>>);
 
 pub(crate) struct Reading {
@@ -63,8 +72,7 @@ pub(crate) struct Reading {
     alarms: [Option<Instant>; 2],
     /// When the watermarks of the rows that have been read are to follow them.
     news_due: Option<Instant>,
-    /// Since when the state has been full, and the size that the rows then on their way gave it.
-    full: Option<(Instant, usize)>,
+    full: Option<Full>,
     has_asked_to_end: bool,
     /// The last epoch that it has asked to end early.
     hurried: Option<Epoch>,
@@ -221,25 +229,30 @@ impl Reading {
         let (least, is_waiting) =
             (self.least(), self.statuses.iter().any(|status| status.is_waiting));
         let most = self.local.shared.job.graph.max_state_bytes.unwrap_or_default();
-        self.full = overflow.map(|_| self.full.unwrap_or((Instant::now(), most)));
+        self.full = overflow.map(|bytes| {
+            let full =
+                self.full.unwrap_or(Full { since: Instant::now(), settled: bytes, last: bytes });
+            let has_read = self.tables.iter().any(|table| table.last_rows > Some(full.since));
+            Full { settled: if has_read { full.settled } else { bytes }, ..full }
+        });
+        let growth = self
+            .full
+            .zip(overflow)
+            .filter(|(full, bytes)| *bytes > full.last.max(full.settled + full.settled / 4));
+        let growth = growth.map(|(_, bytes)| bytes);
+        self.full.iter_mut().zip(overflow).for_each(|(full, bytes)| full.last = bytes);
         for table in self.tables.iter_mut().filter(|_| is_waiting || overflow.is_some()) {
             let (source, can_be_idle) =
                 (table.source().name.clone(), table.source().idle_timeout.is_some());
             let Some(slot) = table.laggard().filter(|slot| slot.judge.watermark <= least) else {
                 continue;
             };
-            match overflow.zip(self.full.as_mut()) {
-                Some((bytes, (since, size))) if slot.last_rows < Some(*since) => {
-                    *size = bytes.max(*size)
-                }
-                Some((bytes, (_, size))) if bytes > *size + *size / 4 => {
-                    return Err(Error::failed(format!(
-                        "the state has grown to {bytes} bytes, past the 'state.max-bytes' of {most}, although all else waits for \
+            if let Some(bytes) = growth {
+                return Err(Error::failed(format!(
+                    "the state has grown to {bytes} bytes, past the 'state.max-bytes' of {most}, although all else waits for \
                          {} of {source}. Raise the limit, or shorten the intervals or the delays",
-                        slot.name
-                    )));
-                }
-                _ => {}
+                    slot.name
+                )));
             }
             if !can_be_idle
                 && slot.quiet_for() >= Some(STALL)

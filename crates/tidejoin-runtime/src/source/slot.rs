@@ -33,8 +33,6 @@ pub(super) struct Slot {
     pub due: Option<Instant>,
     /// The first and the latest report that it is at its end.
     quiet: Option<(Instant, Instant)>,
-    /// When it last gave rows.
-    pub last_rows: Option<Instant>,
     pub is_idle: bool,
     /// Whether it has been reported as holding up the output since its last row.
     pub is_reported: bool,
@@ -74,7 +72,7 @@ impl Slot {
             reader,
             due: None,
             quiet: None,
-            last_rows: None,
+
             is_idle: false,
             is_reported: false,
         })
@@ -135,7 +133,6 @@ impl Slot {
                     source.idle_timeout.is_some_and(|timeout| self.quiet_for() >= Some(timeout));
             }
             Next::Records(records) => {
-                self.last_rows = Some(Instant::now());
                 (self.quiet, self.is_idle, self.is_reported) =
                     (is_at_end.then_some((at, at)), false, false);
                 if let Some(rate) = source.rows_per_second {

@@ -45,6 +45,8 @@ pub(crate) struct Table {
     /// The watermarks at which its last batches were read.
     lead: VecDeque<EventTime>,
     alarm: Option<Instant>,
+    /// When it last gave rows.
+    pub(super) last_rows: Option<Instant>,
 }
 
 impl Table {
@@ -67,6 +69,7 @@ impl Table {
             floor,
             lead,
             alarm: None,
+            last_rows: None,
         }
     }
 
@@ -177,6 +180,7 @@ impl Table {
         let news = slot.poll(self.source(), &self.shared)?;
         let has_news = !matches!(news, News::None);
         if let News::Records(records) = news {
+            self.last_rows = Some(Instant::now());
             slot.judge.raise(self.floor.time);
             self.deliver(records, &mut slot)?;
         }

@@ -19,7 +19,7 @@ use tidejoin_operators::{Error, Range, Result};
 use tidejoin_runtime::Fingerprint;
 
 use crate::format_duration;
-use crate::plan::{Column, Modes, Node, Op, Plan, SinkInput, SinkPlan, column_at};
+use crate::plan::{Column, Diff, Modes, Node, Op, Plan, SinkInput, SinkPlan, column_at};
 use crate::table::{Fate, Table};
 
 /// What `tidejoin join` gives for each left row.
@@ -115,6 +115,7 @@ impl JoinCommand {
             destination,
             format,
             kafka: None,
+            diff: Diff::Added,
             inputs: vec![self.result(&inputs, &tables)],
         }];
         if let Some(path) = &self.late {
@@ -303,6 +304,7 @@ fn set_aside<'a>(
     }
     Ok(SinkPlan {
         kafka: None,
+        diff: Diff::Added,
         name: name.into(),
         destination: Destination::File(path.into()),
         format: Some(format),

@@ -10,7 +10,7 @@ use tidejoin_operators::interval::Mode;
 use tidejoin_operators::{Operator, Result, Side};
 use tidejoin_runtime::Input;
 
-use super::{Builder, Pipe, Wanted, compile, schema};
+use super::{Builder, Pipe, Tail, Wanted, compile, schema};
 use crate::plan::{Column, Join, Modes, Node, column_at, places_in};
 use crate::timing::{SideStrategy, TimeValue};
 
@@ -54,6 +54,7 @@ impl Recipe {
             positions: places.len()..places.len() + if self.is_ordered { positions } else { 0 },
             carried,
             is_preserved: self.is_preserved,
+            has_signs: None,
         })
     }
 }
@@ -79,7 +80,10 @@ impl Inputs {
         for (input, (stored, positions)) in inputs().filter(|_| with_positions) {
             sources.extend((0..*positions).map(|at| (input, stored.len() + at)));
         }
-        Gather { schema: schema(&self.columns, places, sources.len() - places.len()), sources }
+        Gather {
+            schema: schema(&self.columns, places, Tail::Positions(sources.len() - places.len())),
+            sources,
+        }
     }
 
     fn test(&self, condition: Expr) -> Result<Test> {
@@ -110,10 +114,14 @@ impl Builder<'_> {
                 &Wanted { places, positions: index < positioned || recipe.is_ordered },
             )?;
             let present: Vec<_> = pipe.places.iter().map(|place| place + first).collect();
-            let positions = if index < positioned { pipe.positions } else { 0 };
+            let positions = if index < positioned { pipe.tail.width() } else { 0 };
             let carried = own.iter().filter_map(|place| present.binary_search(place).ok());
             let carried = carried.chain(present.len()..present.len() + positions).collect();
-            let keying = recipe.keying(&inputs.columns, &present, pipe.positions, carried)?;
+            let keying = recipe.keying(&inputs.columns, &present, pipe.tail.width(), carried)?;
+            let keying = Keying {
+                has_signs: node.timing.changes.then_some(pipe.tail == Tail::Sign),
+                ..keying
+            };
             let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
             inputs.edges.push(keyed.by_key(recipe.side.lag));
             inputs.stored.push((own, positions));
@@ -138,9 +146,13 @@ impl Builder<'_> {
             gather: inputs.gather(&places, true),
             counters: self.graph.join_counters(&name),
         };
-        let positions = assembly.gather.sources.len() - places.len();
+        let tail = if node.timing.changes {
+            Tail::Sign
+        } else {
+            Tail::Positions(assembly.gather.sources.len() - places.len())
+        };
         let stream = self.graph.operator(name, inputs.edges, move |_| Ok(build(assembly.clone())));
-        Pipe { stream, steps: Vec::new(), places, positions }
+        Pipe { stream, steps: Vec::new(), places, tail }
     }
 
     pub(super) fn join(&mut self, node: &Node, join: &Join, wanted: &Wanted) -> Result<Pipe> {
@@ -169,9 +181,10 @@ impl Builder<'_> {
             .asof
             .as_ref()
             .map(|_| if strategy.looks_forward { Mode::Next } else { Mode::Final });
-        let range = strategy.range;
+        let (range, changes) = (strategy.range, node.timing.changes);
         Ok(self.machine(node, join.kind_name(), inputs, wanted, move |assembly| match mode {
             Some(mode) => assembly.asof(kind, mode, range, test.clone()),
+            None if changes => assembly.join_changes(kind, range, test.clone()),
             None => assembly.join(kind, range, test.clone()),
         }))
     }

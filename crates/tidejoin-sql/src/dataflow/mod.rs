@@ -5,6 +5,7 @@
 
 mod afresh;
 mod compile;
+mod grouping;
 mod join;
 mod output;
 mod sources;
@@ -12,12 +13,13 @@ mod sources;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 pub(crate) use compile::compile;
 use datafusion_expr::Expr;
+pub(crate) use grouping::function as aggregate_function;
 use sources::Sources;
-use tidejoin_columnar::{Columns, batch_of};
+use tidejoin_columnar::{Columns, batch_of, unnamed};
 use tidejoin_connectors::{Destination, Format};
 use tidejoin_operators::{Batch, Error, Output, Result};
 use tidejoin_runtime::{Graph, Run, Stream};
@@ -32,8 +34,35 @@ struct Pipe {
     steps: Vec<Step>,
     /// Which of its node's columns a batch has after the steps.
     places: Vec<usize>,
-    /// How many columns of input position follow those.
-    positions: usize,
+    tail: Tail,
+}
+
+/// What follows a node's columns in a batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tail {
+    /// This many columns of position in the input.
+    Positions(usize),
+    /// Whether each row is inserted or deleted. Nothing that needs positions takes such rows.
+    Sign,
+}
+
+impl Tail {
+    fn width(self) -> usize {
+        if let Self::Positions(count) = self { count } else { 1 }
+    }
+
+    fn data_type(self) -> DataType {
+        if self == Self::Sign { DataType::Int64 } else { DataType::UInt64 }
+    }
+
+    /// A column for rows that lack one: they come first, or are inserted.
+    fn padding(self, rows: usize) -> ArrayRef {
+        if self == Self::Sign {
+            Arc::new(Int64Array::from_value(1, rows))
+        } else {
+            Arc::new(UInt64Array::from_value(0, rows))
+        }
+    }
 }
 
 /// What a consumer wants of a node.
@@ -43,11 +72,11 @@ struct Wanted {
     positions: bool,
 }
 
-fn schema(columns: &[Column], places: &[usize], positions: usize) -> SchemaRef {
+fn schema(columns: &[Column], places: &[usize], tail: Tail) -> SchemaRef {
     let types = places
         .iter()
         .map(|place| columns[*place].data_type.clone())
-        .chain(vec![DataType::UInt64; positions]);
+        .chain(vec![tail.data_type(); tail.width()]);
     Arc::new(Schema::new(
         types.map(|data_type| Field::new("", data_type, true)).collect::<Vec<_>>(),
     ))
@@ -62,34 +91,37 @@ impl Pipe {
         self
     }
 
-    /// Replaces the columns by `values`, which become the columns of `node` at `places`.
+    /// Replaces the columns by `values`, which become the `columns` at `places`.
     fn compute(
         self,
         inputs: &[Column],
         values: &[&Expr],
-        node: &Node,
+        columns: &[Column],
         places: Vec<usize>,
-        positions: usize,
+        tail: Tail,
     ) -> Result<Self> {
         let values = values
             .iter()
             .map(|value| compile(value, inputs, &self.places))
             .collect::<Result<Vec<_>>>()?;
-        let (schema, first_position) =
-            (schema(&node.columns, &places, positions), self.places.len());
+        let (schema, first) = (schema(columns, &places, tail), self.places.len());
+        let given = if self.tail.data_type() == tail.data_type() { self.tail.width() } else { 0 };
         let computed = self.then(move |rows| {
             let mut columns =
                 values.iter().map(|value| value.evaluate(&rows)).collect::<Result<Vec<_>>>()?;
             for (column, field) in columns.iter_mut().zip(schema.fields()) {
                 *column = tidejoin_columnar::conform(column, field.data_type())?;
             }
-            let padding = || Arc::new(UInt64Array::from_value(0, rows.num_rows())) as ArrayRef;
-            columns.extend((0..positions).map(|at| {
-                rows.columns().get(first_position + at).cloned().unwrap_or_else(padding)
+            columns.extend((0..tail.width()).map(|at| {
+                if at < given {
+                    Arc::clone(rows.column(first + at))
+                } else {
+                    tail.padding(rows.num_rows())
+                }
             }));
             batch_of(&schema, columns, rows.num_rows())
         });
-        Ok(Self { places, positions, ..computed })
+        Ok(Self { places, tail, ..computed })
     }
 
     /// Adds the operator that takes the steps and hands each batch to `last`.
@@ -129,7 +161,15 @@ pub(crate) fn build(plan: &Plan, printed: &(Destination, Format), run: &Run) -> 
         let inputs = sink.inputs.iter().map(|input| {
             let wanted =
                 Wanted { places: (0..input.node.columns.len()).collect(), positions: false };
-            let pipe = builder.pipe(&input.node, &wanted)?;
+            let mut pipe = builder.pipe(&input.node, &wanted)?;
+            if sink.diff_column().is_some() && pipe.tail != Tail::Sign {
+                pipe = pipe.then(|rows| {
+                    unnamed(
+                        [rows.columns(), &[Tail::Sign.padding(rows.num_rows())]].concat(),
+                        rows.num_rows(),
+                    )
+                });
+            }
             let step = output::step(sink, input);
             Ok(pipe.then(step).into_stream(&mut builder.graph))
         });
@@ -158,7 +198,9 @@ impl Builder<'_> {
     fn node(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
         let places = Vec::from_iter(wanted.places.iter().copied());
         match &node.op {
-            Op::Scan { table, fate } => Ok(self.sources.scan(*table, *fate, wanted)),
+            Op::Scan { table, fate } => {
+                Ok(self.sources.scan(*table, *fate, node.timing.changes, wanted))
+            }
             Op::Values(rows) => {
                 sources::values(&mut self.graph, rows, wanted, self.is_afresh == Some(true))
             }
@@ -177,8 +219,8 @@ impl Builder<'_> {
                     &node.inputs[0],
                     &Wanted { places: places_in(values.iter().copied()), ..*wanted },
                 )?;
-                let positions = pipe.positions;
-                pipe.compute(&node.inputs[0].columns, &values, node, places, positions)
+                let tail = pipe.tail;
+                pipe.compute(&node.inputs[0].columns, &values, &node.columns, places, tail)
             }
             Op::Union => {
                 let pipes = node
@@ -186,23 +228,26 @@ impl Builder<'_> {
                     .iter()
                     .map(|input| self.pipe(input, wanted))
                     .collect::<Result<Vec<_>>>()?;
-                let positions = pipes.iter().map(|pipe| pipe.positions).max().unwrap_or_default();
+                let widest = pipes.iter().map(|pipe| pipe.tail.width()).max().unwrap_or_default();
+                let tail = if node.timing.changes { Tail::Sign } else { Tail::Positions(widest) };
                 let values: Vec<_> = places.iter().copied().map(crate::plan::column_at).collect();
                 let mut inputs = Vec::new();
                 for (pipe, input) in pipes.into_iter().zip(&node.inputs) {
                     let alike = pipe.compute(
                         &input.columns,
                         &Vec::from_iter(&values),
-                        node,
+                        &node.columns,
                         places.clone(),
-                        positions,
+                        tail,
                     )?;
                     inputs.push(alike.into_stream(&mut self.graph));
                 }
                 let stream = self.graph.union(&inputs);
-                Ok(Pipe { stream, steps: Vec::new(), places, positions })
+                Ok(Pipe { stream, steps: Vec::new(), places, tail })
             }
             Op::Join(join) => self.join(node, join, wanted),
+            Op::Windows(windows) => self.windows(node, windows, wanted),
+            Op::Aggregate(aggregate) => self.aggregate(node, aggregate, wanted),
             Op::Modes(modes) => self.modes(node, modes, wanted),
         }
     }

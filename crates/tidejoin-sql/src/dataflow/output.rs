@@ -16,7 +16,7 @@ pub(super) fn step(
     sink: &SinkPlan,
     input: &SinkInput,
 ) -> impl Fn(RecordBatch) -> Result<RecordBatch> + use<> {
-    let (name, schema) = (sink.name.clone(), Arc::clone(&input.schema));
+    let (name, schema) = (sink.name.clone(), sink.schema(input));
     move |rows| {
         let columns = schema.fields().iter().zip(rows.columns()).map(|(field, column)| {
             let column = match !field.is_nullable() && column.logical_null_count() > 0 {
@@ -34,7 +34,7 @@ pub(super) fn make(
     printed: &(Destination, Format),
     options: &Options,
 ) -> Result<Arc<dyn Sink>> {
-    let (format, schema) = (sink.format.unwrap_or(printed.1), Arc::clone(&sink.inputs[0].schema));
+    let (format, schema) = (sink.format.unwrap_or(printed.1), sink.schema(&sink.inputs[0]));
     if let Some(kafka) = &sink.kafka {
         return check_brokers(&sink.name, kafka)
             .and_then(|()| kafka.sink(&sink.name, format, schema));

@@ -13,7 +13,7 @@ use tidejoin_connectors::{
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Graph, Source, SourceStreams};
 
-use super::{Pipe, Wanted, afresh, compile};
+use super::{Pipe, Tail, Wanted, afresh, compile};
 use crate::plan::{Column, Plan, places_in};
 use crate::table::{Fate, Table};
 
@@ -55,8 +55,8 @@ impl<'a> Sources<'a> {
         !tables.is_disjoint(&self.afresh)
     }
 
-    pub fn scan(&mut self, table: usize, fate: Fate, wanted: &Wanted) -> Pipe {
-        let width = self.tables[table].fields(fate).len();
+    pub fn scan(&mut self, table: usize, fate: Fate, changes: bool, wanted: &Wanted) -> Pipe {
+        let (width, sign) = (self.tables[table].fields(fate).len(), self.tables[table].sign(fate));
         let reading = self.readings[table].as_mut().expect("every scanned table has a source");
         if fate != Fate::Rejected {
             reading.columns.extend(wanted.places.range(..width - 2));
@@ -69,10 +69,13 @@ impl<'a> Sources<'a> {
             Fate::Late => reading.streams.late,
             Fate::Rejected => reading.streams.rejected,
         };
-        let (places, positions) =
-            (Vec::from_iter(wanted.places.iter().copied()), if wanted.positions { 2 } else { 0 });
-        let picked: Vec<_> = places.iter().copied().chain(width..width + positions).collect();
-        Pipe { stream, steps: Vec::new(), places, positions }
+        let (tail, first) = match sign.filter(|_| changes) {
+            Some(sign) => (Tail::Sign, sign),
+            None => (Tail::Positions(if wanted.positions { 2 } else { 0 }), width),
+        };
+        let places = Vec::from_iter(wanted.places.iter().copied());
+        let picked: Vec<_> = places.iter().copied().chain(first..first + tail.width()).collect();
+        Pipe { stream, steps: Vec::new(), places, tail }
             .then(move |rows| rows.project(&picked).map_err(Error::failed))
     }
 
@@ -138,6 +141,7 @@ impl Table {
         Layout {
             format: self.options.format.unwrap_or(Format::CSV),
             required: self.required.clone(),
+            changelog: self.options.changelog,
             separator: self.options.separator,
             null_literal: self.options.null_literal.clone(),
             time_remedy: self.time_remedy,
@@ -230,6 +234,6 @@ pub(super) fn values(
         stream: graph.constant(Some(Batch::new(Columns(rows))), is_afresh),
         steps: Vec::new(),
         places,
-        positions,
+        tail: Tail::Positions(positions),
     })
 }

@@ -19,7 +19,7 @@ use datafusion_sql::sqlparser::ast::{self, Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_connectors::suggestion;
 
-use super::{asof, functions, rewrite};
+use super::{asof, functions, rewrite, window_node};
 use crate::parse::types::scalar_type;
 use crate::parse::{Checked, Mistake, Spellings};
 use crate::plan::place_in_text;
@@ -55,6 +55,7 @@ pub(super) struct Catalog {
     /// For the name of a column in lower case, how it was last declared.
     column_spellings: HashMap<String, String>,
     functions: HashMap<String, Arc<ScalarUDF>>,
+    aggregates: HashMap<String, Arc<AggregateUDF>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
 }
 
@@ -72,6 +73,7 @@ impl Catalog {
             relations: HashMap::new(),
             column_spellings: HashMap::new(),
             functions: functions::all(),
+            aggregates: functions::aggregates(),
             planners: functions::planners(),
         }
     }
@@ -103,6 +105,9 @@ impl Catalog {
             [(Fate::Accepted, ""), (Fate::Late, "late"), (Fate::Rejected, "rejected")]
         {
             let mut fields = table.fields(fate);
+            if let Some(place) = table.sign(fate) {
+                fields.remove(place);
+            }
             let own = fields.len() - 2;
             // Where rows came from shows only for those that were set aside, and under free names.
             let is_taken = |name: &String| {
@@ -162,7 +167,7 @@ impl Catalog {
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
-        Ok(asof::protect(plan)?)
+        Ok(window_node::protect(asof::protect(plan)?)?)
     }
 }
 
@@ -210,8 +215,8 @@ impl ContextProvider for Catalog {
         None
     }
 
-    fn get_aggregate_meta(&self, _name: &str) -> Option<Arc<AggregateUDF>> {
-        None
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        self.aggregates.get(name).cloned()
     }
 
     fn get_window_meta(&self, _name: &str) -> Option<Arc<WindowUDF>> {
@@ -238,7 +243,7 @@ impl ContextProvider for Catalog {
     }
 
     fn udaf_names(&self) -> Vec<String> {
-        Vec::new()
+        std::collections::BTreeSet::from_iter(self.aggregates.keys().cloned()).into_iter().collect()
     }
 
     fn udwf_names(&self) -> Vec<String> {

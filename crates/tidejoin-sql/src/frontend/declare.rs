@@ -9,7 +9,7 @@ use datafusion_expr::{Expr, ExprSchemable};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
-use tidejoin_connectors::{SourceColumn, TimeSpelling, find_name, suggestion};
+use tidejoin_connectors::{DIFF, SourceColumn, TimeSpelling, find_name, suggestion};
 
 use super::arithmetic::mend;
 use super::catalog::Catalog;
@@ -86,6 +86,17 @@ impl Catalog {
                 }
             });
         }
+        let required = stored.iter().map(|column| column.field.name().clone()).collect();
+        if options.changelog.is_some() {
+            let field = Field::new(DIFF, DataType::Int64, true);
+            columns.push(TableColumn {
+                field: field.clone(),
+                value: column_at(stored.len()),
+                not_null: true,
+                is_written: false,
+            });
+            stored.push(SourceColumn { field, spelling: TimeSpelling::Plain });
+        }
         let place = |column: &Ident| {
             let problem = || {
                 format!(
@@ -102,7 +113,7 @@ impl Catalog {
         });
         let table = Table {
             name: self.spellings.of(&name),
-            required: stored.iter().map(|column| column.field.name().clone()).collect(),
+            required,
             watermark: watermark.transpose()?,
             primary_key: primary_key.iter().map(place).collect::<Checked<_>>()?,
             stored,

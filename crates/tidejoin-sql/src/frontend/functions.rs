@@ -12,16 +12,17 @@ use chrono::{DateTime, Datelike};
 use datafusion_common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion_expr::{
-    ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, cast, create_udf, lit,
+    AggregateUDF, ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, cast, create_udf, lit,
 };
 use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
+use datafusion_functions_aggregate::planner::AggregateFunctionPlanner;
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 use datafusion_sql::sqlparser::ast::BinaryOperator;
 use tidejoin_columnar::nanos_per;
 
-use super::asof;
+use super::{asof, window_node};
 
 /// `(unit, from, to)`: how many whole units lie between two times.
 pub(crate) const TIMESTAMP_DIFF: &str = "timestamp_diff";
@@ -35,6 +36,7 @@ pub(super) fn all() -> HashMap<String, Arc<ScalarUDF>> {
         datafusion_functions::all_default_functions(),
         datafusion_functions_nested::all_default_nested_functions(),
         own.into(),
+        window_node::markers().map(Arc::new).into(),
     ];
     let mut by_name = HashMap::new();
     for function in functions.concat() {
@@ -44,9 +46,25 @@ pub(super) fn all() -> HashMap<String, Arc<ScalarUDF>> {
     by_name
 }
 
+pub(super) fn aggregates() -> HashMap<String, Arc<AggregateUDF>> {
+    let mut by_name = HashMap::new();
+    for function in datafusion_functions_aggregate::all_default_aggregate_functions() {
+        let in_flink = match function.name() {
+            "string_agg" => Some("listagg"),
+            "var" => Some("variance"),
+            _ => None,
+        };
+        let names =
+            function.aliases().iter().map(String::as_str).chain([function.name()]).chain(in_flink);
+        by_name.extend(names.map(|name| (name.to_owned(), Arc::clone(&function))));
+    }
+    by_name
+}
+
 pub(super) fn planners() -> Vec<Arc<dyn ExprPlanner>> {
     vec![
         Arc::new(TimeArithmetic),
+        Arc::new(AggregateFunctionPlanner),
         Arc::new(CoreFunctionPlanner::default()),
         Arc::new(NestedFunctionPlanner),
         Arc::new(FieldAccessPlanner),

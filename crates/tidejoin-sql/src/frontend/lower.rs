@@ -24,6 +24,8 @@ use tidejoin_operators::join::Kind;
 use super::arithmetic::{check_constants, mend_plan};
 use super::asof::AsofNode;
 use super::catalog::{Catalog, Relation};
+use super::grouping;
+use super::window_node::WindowNode;
 use crate::dataflow::compile;
 use crate::parse::Checked;
 use crate::plan::{Asof, Column, Node, Op, column_at, place_of, schema_of};
@@ -99,8 +101,10 @@ impl Catalog {
                 let node = Node::scan(&self.tables, table, fate);
                 let places =
                     scan.projection.clone().unwrap_or_else(|| (0..columns.len()).collect());
+                let sign = self.tables[table].sign(fate);
                 let kept = places
                     .into_iter()
+                    .map(|place| place + usize::from(sign.is_some_and(|sign| place >= sign)))
                     .map(|place| (column_at(place), node.columns[place].clone()))
                     .collect();
                 Ok(node.project(kept))
@@ -165,6 +169,14 @@ impl Catalog {
                     Some(order),
                 )
             }
+            LogicalPlan::Extension(extension)
+                if let Some(window) = extension.node.as_any().downcast_ref::<WindowNode>() =>
+            {
+                grouping::windows(window, self.node(&window.input)?, &columns)
+            }
+            LogicalPlan::Aggregate(aggregate) => {
+                grouping::aggregate(aggregate, self.node(&aggregate.input)?, columns)
+            }
             LogicalPlan::Values(values) => literal_rows(&values.values, columns),
             LogicalPlan::EmptyRelation(empty) => {
                 literal_rows(&vec![Vec::new(); usize::from(empty.produce_one_row)], columns)
@@ -211,12 +223,32 @@ impl Catalog {
             by_place(order, &schema)
                 .map(|order| Asof { order, primary_key: key.iter().filter_map(place_of).collect() })
         });
-        Ok(Node::join(
-            [self.node(sides[0])?, self.node(sides[1])?],
-            kind,
-            placed,
-            asof.transpose()?,
-        ))
+        let (left, mut right, asof) =
+            (self.node(sides[0])?, self.node(sides[1])?, asof.transpose()?);
+        let Some(sign) = self
+            .sign_of_versions(&right)
+            .filter(|_| asof.as_ref().is_some_and(|asof| !asof.primary_key.is_empty()))
+        else {
+            return Ok(Node::join([left, right], kind, placed, asof));
+        };
+        // A deletion is a version like any other, and matches nothing.
+        let width = left.columns.len() + right.columns.len();
+        if let Op::Project(values) = &mut right.op {
+            values.push(column_at(sign));
+        }
+        right.columns.push(right.inputs[0].columns[sign].clone());
+        placed.push(column_at(width).gt(lit(0i64)));
+        let join = Node::join([left, right], kind, placed, asof);
+        let shown = (0..width).map(column_at).zip(join.columns.clone()).collect();
+        Ok(join.project(shown))
+    }
+
+    /// If the node just reads a changelog, the place of the sign among that table's columns.
+    fn sign_of_versions(&self, node: &Node) -> Option<usize> {
+        match (&node.op, &node.inputs.first()?.op) {
+            (Op::Project(_), Op::Scan { table, fate }) => self.tables[*table].sign(*fate),
+            _ => None,
+        }
     }
 }
 

@@ -9,11 +9,14 @@ mod catalog;
 mod declare;
 mod flink;
 mod functions;
+mod grouping;
 mod interval;
 mod lower;
 mod refuse;
 mod rewrite;
 mod using;
+mod window_node;
+mod windows;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -27,11 +30,11 @@ use datafusion_expr::{LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
 pub(crate) use functions::{INTERVAL_TIMES, TIMESTAMP_DIFF};
-use tidejoin_connectors::{Destination, find_name, suggestion};
+use tidejoin_connectors::{DIFF, Destination, Format, find_name, suggestion};
 
 use crate::parse::types::rename_fields;
 use crate::parse::{Checked, Mistake, Parsed, Setting, Statement};
-use crate::plan::{Column, Plan, SinkInput, SinkPlan, column_at};
+use crate::plan::{Column, Diff, Plan, SinkInput, SinkPlan, column_at};
 
 /// The name in the counts of the sink that a bare `SELECT` prints to.
 const PRINTED: &str = "stdout";
@@ -155,6 +158,7 @@ impl Planner {
             destination: Destination::Stdout,
             format: None,
             kafka: None,
+            diff: Diff::Added,
             inputs,
         });
         Ok(())
@@ -165,13 +169,40 @@ impl Planner {
         if table.options.kafka.as_ref().is_some_and(|kafka| kafka.topics.len() > 1) {
             return Err(Mistake::new(name.span, "a table with several topics can only be read"));
         }
+        if table.options.changelog.is_some() {
+            return Err(Mistake::new(
+                name.span,
+                "debezium-json can only be read. Write 'json', in which a result that changes has the column _diff",
+            ));
+        }
         let stored = table.columns.iter().filter(|column| column.is_written);
         let declared = |column: &crate::table::TableColumn| {
             let data_type =
                 rename_fields(column.field.data_type(), &|name| self.catalog.spelling(name));
             Field::new(column.field.name(), data_type, !column.not_null)
         };
-        let fields: Vec<_> = stored.map(declared).collect();
+        let mut fields: Vec<_> = stored.map(declared).collect();
+        let plan = self.catalog.logical_plan(query)?;
+        let node = self.catalog.lower(plan)?;
+        let gives_diff = if columns.is_empty() {
+            node.columns.len() >= fields.len()
+        } else {
+            columns.iter().any(|column| column.value == DIFF)
+        };
+        let diff = match fields.pop_if(|last| {
+            last.name().eq_ignore_ascii_case(DIFF)
+                && last.data_type().is_signed_integer()
+                && !gives_diff
+        }) {
+            Some(declared) => Diff::Declared(declared),
+            None if !table.primary_key.is_empty() => {
+                Diff::Impossible("it has a PRIMARY KEY, and rows are only ever added to it")
+            }
+            None if table.options.kafka.is_some() && table.options.format != Some(Format::Json) => {
+                Diff::Impossible("its messages have no names for their fields")
+            }
+            None => Diff::Added,
+        };
         let names: Vec<_> = fields.iter().map(Field::name).collect();
         let place = |column: &Ident| {
             let problem = || {
@@ -189,8 +220,6 @@ impl Planner {
         } else {
             columns.iter().map(place).collect::<Checked<_>>()?
         };
-        let plan = self.catalog.logical_plan(query)?;
-        let node = self.catalog.lower(plan)?;
         if node.columns.len() != targets.len() {
             let problem = format!(
                 "{} takes {} columns, but the query gives {}",
@@ -234,6 +263,7 @@ impl Planner {
                     destination,
                     format,
                     kafka: table.options.kafka,
+                    diff,
                     inputs: vec![input],
                 });
             }

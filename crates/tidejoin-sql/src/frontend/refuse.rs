@@ -3,28 +3,13 @@
 
 use datafusion_expr::Volatility;
 use datafusion_sql::sqlparser::ast::{
-    BinaryOperator, Expr, GroupByExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned,
-    TableFactor,
+    BinaryOperator, Expr, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
 
 use super::catalog::Catalog;
 use crate::parse::{Checked, Mistake};
 
-const AGGREGATES: [&str; 12] = [
-    "count",
-    "sum",
-    "avg",
-    "min",
-    "max",
-    "array_agg",
-    "listagg",
-    "string_agg",
-    "stddev",
-    "median",
-    "first_value",
-    "last_value",
-];
 const CLOCKS: [&str; 7] = [
     "proctime",
     "localtime",
@@ -84,17 +69,15 @@ fn body(body_of_query: &SetExpr) -> Checked<()> {
 
 fn clauses(select: &Select) -> Checked<()> {
     let start = select.select_token.0.span;
-    match &select.group_by {
-        GroupByExpr::Expressions(keys, _) if keys.is_empty() => {}
-        keys => return refuse(keys.span(), "GROUP BY", "").map_err(|mistake| mistake.or_at(start)),
-    }
-    for (name, clause) in
-        [("HAVING", &select.having), ("QUALIFY", &select.qualify), ("PREWHERE", &select.prewhere)]
-    {
+    for (name, clause) in [("QUALIFY", &select.qualify), ("PREWHERE", &select.prewhere)] {
         clause.as_ref().map_or(Ok(()), |clause| refuse(clause.span(), name, ""))?;
     }
     if select.distinct.as_ref().is_some_and(|distinct| distinct.to_string() != "ALL") {
-        return refuse(start, "SELECT DISTINCT", "It would have to remember every row");
+        return refuse(
+            start,
+            "SELECT DISTINCT",
+            "GROUP BY the columns, with a window if the input may never end",
+        );
     }
     let others = [
         ("TOP", select.top.is_some()),
@@ -128,14 +111,14 @@ pub(super) fn relation(relation: &TableFactor) -> Checked<()> {
             return refuse(
                 name.span(),
                 &format!("the table function {name}"),
-                "There are late(t) and rejected(t)",
+                "There are TUMBLE, HOP, SESSION, late(t) and rejected(t)",
             );
         }
         TableFactor::TableFunction { expr: Expr::Function(function), .. } => {
             return refuse(
                 function.name.span(),
                 &format!("the table function {}", function.name),
-                "",
+                "There are TUMBLE, HOP and SESSION",
             );
         }
         TableFactor::Derived { .. } | TableFactor::Function { .. } => "LATERAL",
@@ -163,8 +146,6 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
                 .is_some_and(|known| known.signature().volatility != Volatility::Immutable);
             if function.over.is_some() {
                 refuse(span, "a window function (OVER)", "")
-            } else if AGGREGATES.contains(&name.as_str()) {
-                refuse(span, &format!("the aggregate {name}"), "")
             } else if name == "unnest" {
                 refuse(span, "UNNEST", "")
             } else if is_changing

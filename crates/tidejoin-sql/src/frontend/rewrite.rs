@@ -3,15 +3,17 @@
 use std::ops::ControlFlow;
 
 use datafusion_sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, Interval, Join, JoinConstraint,
-    JoinOperator, ObjectName, Query, Select, SelectItem, Spanned, TableAlias, TableFactor,
-    TableVersion, VisitMut, VisitorMut,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem, Spanned,
+    TableAlias, TableFactor, TableVersion, Value, VisitMut, VisitorMut,
 };
+
+use tidejoin_connectors::Changelog;
 
 use super::catalog::Catalog;
 use super::flink::{template, translate};
 use super::using::spell_out_star;
-use super::{ASOF_MARKER, interval, refuse};
+use super::{ASOF_MARKER, interval, refuse, windows};
 use crate::parse::{Checked, Mistake};
 
 /// Expressions are planned and evaluated by recursion.
@@ -42,7 +44,7 @@ impl VisitorMut for Rewrite<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
-        flow(spell_out_star(select))?;
+        flow(spell_out_star(select).and_then(|()| windows::group_by(select)))?;
         let mut named = Vec::new();
         for (item, number) in select.projection.iter_mut().zip(1..) {
             match item {
@@ -79,7 +81,11 @@ impl VisitorMut for Rewrite<'_> {
         if let TableFactor::NestedJoin { table_with_joins, .. } = relation {
             flow(table_with_joins.joins.iter_mut().try_for_each(|join| self.join(join)))?;
         }
-        flow(self.set_aside_rows(relation).and_then(|()| refuse::relation(relation)))
+        flow(
+            windows::relation(relation)
+                .and_then(|()| self.set_aside_rows(relation))
+                .and_then(|()| refuse::relation(relation)),
+        )
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
@@ -94,7 +100,15 @@ impl VisitorMut for Rewrite<'_> {
             ));
         }
         balance(expr);
-        ControlFlow::Continue(())
+        if let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr
+            && name.to_string() == "listagg"
+            && list.args.len() == 1
+        {
+            list.args.push(FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::value(
+                Value::SingleQuotedString(",".into()),
+            ))));
+        }
+        flow(windows::expression(expr))
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
@@ -195,7 +209,7 @@ impl Rewrite<'_> {
     }
 
     /// Puts a marker into the condition of an ASOF join or of one `FOR SYSTEM_TIME AS OF`.
-    fn join(&self, join: &mut Join) -> Checked<()> {
+    fn join(&mut self, join: &mut Join) -> Checked<()> {
         super::using::check(join)?;
         let span = join.relation.span();
         let (what, marker) = if std::mem::take(&mut join.global) {
@@ -234,7 +248,7 @@ impl Rewrite<'_> {
 
     /// There is none for a static table, whose only version holds at all times.
     fn version_marker(
-        &self,
+        &mut self,
         name: &ObjectName,
         alias: Option<&TableAlias>,
         time: &Expr,
@@ -245,7 +259,8 @@ impl Rewrite<'_> {
             .and_then(|part| part.as_ident())
             .cloned()
             .unwrap_or_else(|| Ident::new(name.to_string()));
-        let table = &self.catalog.tables[self.catalog.table_named(&name)?];
+        let index = self.catalog.table_named(&name)?;
+        let table = &mut self.catalog.tables[index];
         if table.primary_key.is_empty() {
             let problem = format!(
                 "FOR SYSTEM_TIME AS OF needs to know what a version of {name} is a version of. Add PRIMARY KEY (...) NOT ENFORCED to the table"
@@ -255,6 +270,7 @@ impl Rewrite<'_> {
         let Some((event_time, _)) = table.watermark else {
             return Ok(None);
         };
+        table.options.changelog = table.options.changelog.map(|_| Changelog::Versions);
         let qualifier = alias.map_or(&name, |alias| &alias.name);
         let places = [event_time].into_iter().chain(table.primary_key.iter().copied());
         let column = |place: usize| {

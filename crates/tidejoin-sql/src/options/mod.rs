@@ -9,7 +9,9 @@ use std::time::Duration;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use kafka::Settings;
 pub(crate) use kafka::metadata;
-use tidejoin_connectors::{Destination, Format, Kafka, OnError, Pipe, is_endless, suggestion};
+use tidejoin_connectors::{
+    Changelog, Destination, Format, Kafka, OnError, Pipe, is_endless, suggestion,
+};
 
 use crate::parse::{Checked, Mistake, Setting};
 use crate::parse_duration;
@@ -35,6 +37,7 @@ pub(crate) struct TableOptions {
     pub destination: Destination,
     /// `None` for the format of standard output.
     pub format: Option<Format>,
+    pub changelog: Option<Changelog>,
     pub is_readable: bool,
     pub is_endless: bool,
     pub separator: Option<u8>,
@@ -133,6 +136,7 @@ impl TableOptions {
         Self {
             destination,
             format: Some(format),
+            changelog: None,
             is_readable: true,
             is_endless: is_endless(&path),
             path: Some(path),
@@ -234,9 +238,7 @@ impl TableOptions {
                     .unwrap_or(Format::CSV);
                 let choice = setting.choice(&["csv", "json", "parquet", "debezium-json"])?;
                 self.format = Some([csv, Format::Json, Format::Parquet, Format::Json][choice]);
-                if choice == 3 {
-                    return Err(setting.wrong("changelogs are not supported"));
-                }
+                self.changelog = (choice == 3).then_some(Changelog::Changes);
             }
             "csv.field-delimiter" => self.separator = Some(setting.separator()?),
             "csv.null-literal" => self.null_literal = Some(setting.value.clone()),

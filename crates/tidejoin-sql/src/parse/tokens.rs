@@ -109,17 +109,18 @@ fn fill_text(mut rest: &str, value: impl Fn(&str) -> Checked<String>) -> Checked
     Ok(filled + rest)
 }
 
-/// Whether the tokens start with the likes of `TUMBLE(TABLE`, which the parser cannot read.
-fn is_window(tokens: &[TokenWithSpan]) -> bool {
+/// Whether the tokens end in the likes of `TUMBLE(` or `DATA =>`, where a window's table follows.
+fn awaits_table(tokens: &[TokenWithSpan]) -> bool {
     let is_name = |name: &Token| {
         ["tumble", "hop", "session", "cumulate"].contains(&name.to_string().as_str())
     };
-    matches!(tokens, [name, open, table, ..] if open.token == Token::LParen && keyword(&table.token) == Keyword::TABLE && is_name(&name.token))
+    matches!(tokens, [.., name, last] if last.token == Token::RArrow || (last.token == Token::LParen && is_name(&name.token)))
 }
 
 /// An ASOF join becomes a `GLOBAL` one, which the parser records as a flag on a plain join, and
 /// `MATCH_CONDITION (c) ON k` becomes `ON marker(c) AND k`. `>>` becomes the two brackets that it is
-/// at the end of a nested type, and a `LOCAL TIME ZONE` a plain one.
+/// at the end of a nested type, and a `LOCAL TIME ZONE` a plain one. A window's
+/// `TABLE t PARTITION BY k` becomes `t, k`.
 fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
     use Keyword::{
         ASOF, FULL, GLOBAL, INNER, JOIN, LEFT, MATCH_CONDITION, ON, OUTER, RIGHT, UNION,
@@ -135,9 +136,11 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
         return Err(Mistake::new(tokens[0].span, problem));
     }
     let (mut respelled, mut depth, mut condition_depth) = (Vec::<TokenWithSpan>::new(), 0, None);
+    let mut window_depth = None;
     for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
         let word = |text| TokenWithSpan::new(Token::make_keyword(text), *span);
         depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+        window_depth.take_if(|at| *at > depth);
         let follows_condition =
             *token != Token::RParen && condition_depth.take_if(|at| *at == depth).is_some();
         match &keywords[index..] {
@@ -151,11 +154,10 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
             [GLOBAL, JOIN | LEFT | INNER | RIGHT | FULL, ..] => {
                 return Err(Mistake::new(*span, "GLOBAL joins are not supported"));
             }
-            _ if is_window(&tokens[index..]) => {
-                return Err(Mistake::new(
-                    *span,
-                    format!("the window function {token} is not supported"),
-                ));
+            [Keyword::TABLE, ..] if awaits_table(&tokens[..index]) => window_depth = Some(depth),
+            [Keyword::PARTITION, Keyword::BY, ..] if window_depth == Some(depth) => {}
+            [Keyword::BY, ..] if window_depth.take_if(|at| *at == depth).is_some() => {
+                respelled.push(TokenWithSpan::new(Token::Comma, *span))
             }
             [MATCH_CONDITION, ..] => {
                 respelled.extend([word("ON"), word(ASOF_MARKER)]);

@@ -25,6 +25,13 @@ pub(super) fn infer(
     inputs: &[Node],
     timing: &mut Timing,
 ) -> Checked<()> {
+    if let Some(input) = inputs.iter().find(|input| input.timing.changes) {
+        let problem = format!(
+            "the rows of {} can change, and an ASOF join cannot take back a match. Use an interval join, or read a changelog FOR SYSTEM_TIME AS OF",
+            input.label
+        );
+        return Err(Mistake::new(span_of([&asof.order]), problem));
+    }
     // Facts about other columns must not make the solver prefer another pair of times.
     let timings: Vec<_> =
         inputs.iter().map(|input| Timing { facts: Vec::new(), ..input.timing.clone() }).collect();

@@ -2,6 +2,7 @@
 
 use datafusion_expr::{Expr, lit};
 use tidejoin_bounds::{Bounds, Column, Retention, Unbounded};
+use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Range, Side};
 
 use super::scope::{Scope, TimeValue};
@@ -99,7 +100,7 @@ impl Solved<'_> {
             Scope::over(self.inputs.iter().map(|input| &input.columns[..]).zip(&timings));
         let declare = |time: Column| {
             let TimeValue { value, scale } = self.scope.value(time).clone();
-            scope.declare(value, &super::Time { scale, mark: Mark::Never, never_null: true })
+            scope.declare(value, &super::Time::new(scale, Mark::Never, true))
         };
         let [Some(left), Some(right)] = times.map(declare) else {
             return false;
@@ -213,7 +214,10 @@ impl Solved<'_> {
             } else {
                 &matched[place]
             });
-            time.iter_mut().for_each(|time| time.never_null &= !kind.preserves(side.other()));
+            if let Some(time) = time.as_mut().filter(|_| kind.preserves(side.other())) {
+                let is_paired = std::mem::take(&mut time.never_null) && kind == Kind::Full;
+                time.null_without = is_paired.then(|| (format!("{labels:?}"), side));
+            }
         }
         for (place, column) in scope.known() {
             let side = scope.side(place);

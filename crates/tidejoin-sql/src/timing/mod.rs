@@ -4,22 +4,25 @@
 //! dropping the rows that fail it cannot change the result, and the facts flow up once more.
 
 mod asof;
+mod grouping;
 mod join;
 mod projection;
 mod scope;
 mod terms;
 
 use arrow::datatypes::DataType;
+use datafusion_sql::sqlparser::tokenizer::Span;
 pub(crate) use join::{Keep, SideStrategy, Strategy};
 use scope::Scope;
 pub(crate) use scope::TimeValue;
 use tidejoin_columnar::nanos_per;
+use tidejoin_connectors::Changelog;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Range, Side};
 
-use crate::parse::Checked;
+use crate::parse::{Checked, Mistake};
 use crate::plan::{Node, Op, place_of};
-use crate::table::Table;
+use crate::table::{Fate, Table};
 
 /// `to - from` is in `range` wherever neither is null. As a demand: and neither is null.
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +72,10 @@ struct Time {
     scale: i64,
     mark: Mark,
     never_null: bool,
+    /// Whether it is an edge of a window, or an event time that has been rounded.
+    is_window: bool,
+    /// The full join, and the side of it, that alone makes it null. The other side is then there.
+    null_without: Option<(String, Side)>,
 }
 
 impl Time {
@@ -78,7 +85,11 @@ impl Time {
             DataType::Date32 => terms::DAY,
             _ => return None,
         };
-        Some(Self { scale, mark: Mark::Never, never_null: false })
+        Some(Self::new(scale, Mark::Never, false))
+    }
+
+    fn new(scale: i64, mark: Mark, never_null: bool) -> Self {
+        Self { scale, mark, never_null, is_window: false, null_without: None }
     }
 }
 
@@ -90,13 +101,54 @@ pub(crate) struct Timing {
     pub is_static: bool,
     /// A table that it reads and that may never end.
     pub endless: Option<String>,
+    /// Whether its rows can be taken back.
+    pub changes: bool,
+}
+
+impl Timing {
+    /// What is known of the column at `to` less the one at `from`.
+    fn between(&self, from: usize, to: usize) -> Option<Range> {
+        let find = |from, to| {
+            self.facts.iter().find(|fact| (fact.from, fact.to) == (from, to)).map(|fact| fact.range)
+        };
+        if from == to {
+            Some(Range::new(0, 0))
+        } else {
+            find(from, to).or_else(|| find(to, from).map(Range::reversed))
+        }
+    }
 }
 
 /// Fills in every node's timing and every join's strategy.
 pub(crate) fn analyse(node: &mut Node, tables: &[Table]) -> Checked<()> {
+    check_versions(node, tables, false)?;
     infer(node, tables)?;
     demand(node, Vec::new());
     infer(node, tables)
+}
+
+/// A changelog that is read as versions gives no deletion for an update, so it has no other use.
+fn check_versions(node: &Node, tables: &[Table], is_looked_up: bool) -> Checked<()> {
+    match &node.op {
+        Op::Scan { table, fate: Fate::Accepted }
+            if !is_looked_up && tables[*table].options.changelog == Some(Changelog::Versions) =>
+        {
+            let problem = format!(
+                "{} is read FOR SYSTEM_TIME AS OF, so it cannot also be read as changes. Declare it a second time",
+                tables[*table].name
+            );
+            Err(Mistake::new(Span::empty(), problem))
+        }
+        Op::Join(join) => {
+            check_versions(&node.inputs[0], tables, false)?;
+            check_versions(
+                &node.inputs[1],
+                tables,
+                join.asof.as_ref().is_some_and(|asof| !asof.primary_key.is_empty()),
+            )
+        }
+        _ => node.inputs.iter().try_for_each(|input| check_versions(input, tables, is_looked_up)),
+    }
 }
 
 fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
@@ -106,6 +158,7 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
         facts: Vec::new(),
         is_static: node.inputs.iter().all(|input| input.timing.is_static),
         endless: node.inputs.iter().find_map(|input| input.timing.endless.clone()),
+        changes: node.inputs.iter().any(|input| input.timing.changes),
     };
     match &mut node.op {
         Op::Scan { table, fate } => projection::scan(&tables[*table], *fate, &mut timing),
@@ -123,6 +176,8 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
         }
         Op::Union => unite(&node.inputs, &mut timing),
         Op::Join(join) => join::infer(join, &node.inputs, &mut timing)?,
+        Op::Windows(windows) => grouping::windows(windows, &node.inputs[0], &mut timing)?,
+        Op::Aggregate(aggregate) => grouping::aggregate(aggregate, &node.inputs[0], &mut timing)?,
         Op::Values(_) | Op::Modes(_) => {}
     }
     node.timing = timing;
@@ -140,6 +195,8 @@ fn unite(inputs: &[Node], timing: &mut Timing) {
             Some(Time {
                 mark: a.mark.either(b.mark),
                 never_null: a.never_null && b.never_null,
+                is_window: a.is_window && b.is_window,
+                null_without: None,
                 ..a
             })
         });

@@ -1,7 +1,8 @@
 //! The times of computed columns. One keeps a watermark if it stays near a column that has one.
 
 use datafusion_expr::Expr;
-use tidejoin_bounds::{Predicate, Range, Term};
+use tidejoin_bounds::{Predicate, Range, Side, Term};
+use tidejoin_connectors::Changelog;
 
 use super::scope::Scope;
 use super::terms::epoch_scale;
@@ -11,13 +12,15 @@ use crate::table::{Fate, Table};
 
 pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
     timing.is_static = table.watermark.is_none();
+    timing.changes =
+        table.sign(fate).is_some() && table.options.changelog == Some(Changelog::Changes);
     timing.endless = table.options.is_endless.then(|| table.name.clone());
     let Some((event_time, _)) = table.watermark.filter(|_| fate != Fate::Rejected) else {
         return;
     };
     let mark =
         if fate == Fate::Late { Mark::Lost(format!("late({})", table.name)) } else { Mark::Lag(0) };
-    let marked = |scale| Some(Time { scale, mark: mark.clone(), never_null: true });
+    let marked = |scale| Some(Time::new(scale, mark.clone(), true));
     let columns: Vec<_> = table.stored.iter().map(|stored| Column::from(&stored.field)).collect();
     let mut stored = Timing {
         times: columns.iter().map(|column| Time::of(&column.data_type)).collect(),
@@ -67,29 +70,72 @@ pub(super) fn project(columns: &[Column], input: &Timing, values: &[Expr], timin
             bases.push((place, base, offsets));
         }
         time.mark = mark_of(&mut scope, value);
+        time.never_null |= has_a_value(value, input);
+        time.is_window = is_window(value, input);
     }
-    let between = |from: usize, to: usize| {
-        let forward = input
-            .facts
-            .iter()
-            .find(|fact| (fact.from, fact.to) == (from, to))
-            .map(|fact| fact.range);
-        let backward = || {
-            input
-                .facts
-                .iter()
-                .find(|fact| (fact.from, fact.to) == (to, from))
-                .map(|fact| fact.range.reversed())
-        };
-        if from == to { Some(Range::new(0, 0)) } else { forward.or_else(backward) }
-    };
     for (index, (from, from_base, from_offsets)) in bases.iter().enumerate() {
         for (to, to_base, to_offsets) in &bases[index + 1..] {
-            let range = between(*from_base, *to_base)
+            let range = input
+                .between(*from_base, *to_base)
                 .map(|range| sum(sum(range, *to_offsets), from_offsets.reversed()));
             timing.facts.extend(range.map(|range| Fact { from: *from, to: *to, range }));
         }
     }
+}
+
+/// Whether the value is a window's edge, or a rounded event time, perhaps moved by a constant.
+fn is_window(value: &Expr, input: &Timing) -> bool {
+    let times = || places_in([value]).into_iter().filter_map(|place| input.times[place].as_ref());
+    match value {
+        Expr::ScalarFunction(call) if matches!(call.name(), "date_trunc" | "date_bin") => {
+            times().any(|time| !matches!(time.mark, Mark::Never))
+        }
+        Expr::Cast(cast) => is_window(&cast.expr, input),
+        Expr::BinaryExpr(moved) if moved.right.as_literal().is_some() => {
+            is_window(&moved.left, input)
+        }
+        _ => place_of(value).is_some() && times().any(|time| time.is_window),
+    }
+}
+
+/// Whether the value is a `coalesce` of times that cannot all be null.
+fn has_a_value(value: &Expr, input: &Timing) -> bool {
+    fn choices(value: &Expr) -> Vec<&Expr> {
+        match value {
+            Expr::Cast(cast) => choices(&cast.expr),
+            Expr::ScalarFunction(call)
+                if matches!(call.name(), "coalesce" | "least" | "greatest") =>
+            {
+                call.args.iter().flat_map(choices).collect()
+            }
+            // This is how DataFusion spells `coalesce`.
+            Expr::Case(case)
+                if case.expr.is_none()
+                    && case
+                        .when_then_expr
+                        .iter()
+                        .all(|(when, then)| **when == then.clone().is_not_null()) =>
+            {
+                case.when_then_expr
+                    .iter()
+                    .map(|(_, then)| &**then)
+                    .chain(case.else_expr.as_deref())
+                    .flat_map(choices)
+                    .collect()
+            }
+            other => vec![other],
+        }
+    }
+    let times: Vec<_> = choices(value)
+        .into_iter()
+        .filter_map(|choice| input.times[place_of(choice)?].as_ref())
+        .collect();
+    let has_other_side = |(join, side): &(String, Side)| {
+        times.iter().any(|time| time.null_without == Some((join.clone(), side.other())))
+    };
+    times
+        .iter()
+        .any(|time| time.never_null || time.null_without.as_ref().is_some_and(has_other_side))
 }
 
 fn sum(a: Range, b: Range) -> Range {

@@ -1,8 +1,8 @@
 //! Runs the files in `cases/`. Each is a list of sections that start with a line `== KIND NAME`:
 //!
 //! - `file NAME` writes an input, and `tables` sets the statements that every later job starts with.
-//! - `run NAME` and `explain NAME` hold a job, a line `--`, and what comes of it: its sorted rows,
-//!   its plan or its error.
+//! - `run NAME` and `explain NAME` hold a job, a line `--`, and what comes of it: its sorted rows
+//!   (summed, if they have a `_diff`), its plan or its error.
 //!
 //! With `UPDATE_CASES=1` the outcomes are written back, for review with `git diff`.
 
@@ -64,6 +64,11 @@ fn joins() {
 #[test]
 fn asof() {
     check("asof.txt");
+}
+
+#[test]
+fn windows() {
+    check("windows.txt");
 }
 
 #[test]

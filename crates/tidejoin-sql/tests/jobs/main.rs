@@ -2,9 +2,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod cases;
+mod changes;
 mod random;
 mod recovery;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use tidejoin_operators::Result;
@@ -18,11 +20,23 @@ fn plan(folder: &Path, sql: &str) -> Result<Job> {
     Job::from_sql(&folder.join("job.sql"), sql, &variables)
 }
 
-/// The header of some printed tables, and then their rows, sorted.
+/// The header of some printed tables, and then their rows, sorted. Rows with a `_diff` are summed.
 fn summed(tables: &[String]) -> String {
-    let mut lines: Vec<_> = tables.iter().flat_map(|table| table.lines().skip(1)).collect();
-    lines.sort_unstable();
-    tables[0].lines().take(1).chain(lines).collect::<Vec<_>>().join("\n")
+    let (header, mut counts) =
+        (tables[0].lines().next().unwrap_or_default(), BTreeMap::<_, i64>::new());
+    for line in tables.iter().flat_map(|table| table.lines().skip(1)) {
+        let (row, sign) =
+            line.rsplit_once(',').filter(|_| header.ends_with(",_diff")).unwrap_or((line, "1"));
+        assert!(matches!(sign, "1" | "-1"), "{line}");
+        *counts.entry(row).or_default() += sign.parse::<i64>().unwrap();
+    }
+    let rows = counts.into_iter().flat_map(|(row, count)| {
+        vec![
+            if count < 0 { format!("less {row}") } else { row.into() };
+            count.unsigned_abs() as usize
+        ]
+    });
+    [header.into()].into_iter().chain(rows).collect::<Vec<_>>().join("\n")
 }
 
 /// A job's printed rows. One that is to stop does so three times, and each time resumes on another

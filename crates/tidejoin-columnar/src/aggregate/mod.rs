@@ -1,0 +1,259 @@
+//! `GROUP BY`: folds rows into their groups as they come, a column at a time.
+//!
+//! A group is dropped when the watermark is past its time, since no row can reach it any more. It
+//! either comes out then, once, or has come out anew with each batch that changed it.
+
+mod groups;
+mod numbers;
+mod summary;
+mod values;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, make_comparator};
+use arrow::compute::{concat_batches, filter_record_batch};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use groups::{GroupId, Groups};
+use summary::Summary;
+pub use summary::{Evaluate, Function, Measure};
+use tidejoin_operators::{
+    Batch, Error, EventTime, Heir, Keyed, Operator, Output, Part, Progress, Result, Saved, Share,
+    Size,
+};
+
+use crate::columns::unnamed;
+use crate::keys::keys;
+use crate::{Columns, batch_of};
+
+const BATCH_GROUPS: usize = 8_192;
+
+/// What to compute. Input rows have the keys first and, if they `can_be_deleted`, their sign last.
+pub struct Grouping {
+    /// The types of the keys.
+    pub keys: Vec<DataType>,
+    /// The aggregates.
+    pub measures: Vec<Measure>,
+    /// Whether the input can take rows back.
+    pub can_be_deleted: bool,
+    /// Whether each change comes out. Otherwise a group comes out when it is final.
+    pub is_updating: bool,
+    /// The keys, the aggregates, and perhaps a sign.
+    pub schema: SchemaRef,
+}
+
+impl Grouping {
+    /// The machine for one worker.
+    pub fn operator(self: Arc<Self>, share: Share) -> Result<Box<dyn Operator>> {
+        let summaries = self
+            .measures
+            .iter()
+            .map(|measure| measure.summary(self.can_be_deleted))
+            .collect::<Result<_>>()?;
+        let whole =
+            Keyed::new(Columns(unnamed(Vec::new(), 1)?), keys(&[], 1, true)?, vec![EventTime(0)]);
+        let whole = Some(whole).filter(|whole| self.keys.is_empty() && share.has(whole.key(0).0));
+        Ok(Box::new(Aggregate {
+            groups: Groups::new(&self.keys)?,
+            grouping: self,
+            summaries,
+            watermark: EventTime::START,
+            whole,
+        }))
+    }
+}
+
+struct Aggregate {
+    grouping: Arc<Grouping>,
+    groups: Groups,
+    summaries: Vec<Box<dyn Summary>>,
+    watermark: EventTime,
+    /// Without keys there is one group even if there are no rows. Its worker opens it at the start.
+    whole: Option<Keyed<Columns>>,
+}
+
+impl Aggregate {
+    /// Whether the group has a row in the result.
+    fn is_present(&self, id: GroupId) -> bool {
+        self.groups.rows[id] > 0 || self.grouping.keys.is_empty()
+    }
+
+    fn find(&mut self, rows: &Keyed<Columns>) -> Result<Vec<GroupId>> {
+        let ids = self.groups.find(rows)?;
+        self.summaries.iter_mut().for_each(|summary| summary.grow(self.groups.rows.len()));
+        Ok(ids)
+    }
+
+    fn results(&self, ids: &[GroupId], sign: i64) -> Result<RecordBatch> {
+        let mut columns = self.groups.keys(ids)?;
+        for (summary, measure) in self.summaries.iter().zip(&self.grouping.measures) {
+            columns.push(
+                summary
+                    .evaluate(ids)
+                    .map_err(|error| error.at(format_args!("cannot compute {}", measure.name)))?,
+            );
+        }
+        columns.push(Arc::new(Int64Array::from_value(sign, ids.len())));
+        let columns = columns
+            .iter()
+            .zip(self.grouping.schema.fields())
+            .map(|(column, field)| crate::conform(column, field.data_type()));
+        batch_of(&self.grouping.schema, columns.collect::<Result<_>>()?, ids.len())
+    }
+
+    fn close(&mut self, ids: &[GroupId]) {
+        self.summaries.iter_mut().for_each(|summary| ids.iter().for_each(|id| summary.clear(*id)));
+        ids.iter().for_each(|id| self.groups.remove(*id));
+    }
+
+    fn add(&mut self, rows: &RecordBatch, ids: &[GroupId]) -> Result<()> {
+        let signs = rows
+            .columns()
+            .last()
+            .filter(|_| self.grouping.can_be_deleted)
+            .map(|signs| &signs.as_primitive::<Int64Type>().values()[..]);
+        let ones = vec![1; if signs.is_some() { 0 } else { ids.len() }];
+        let signs = signs.unwrap_or(&ones);
+        ids.iter().zip(signs).for_each(|(id, sign)| self.groups.rows[*id] += sign);
+        let mut summaries = self.summaries.iter_mut().zip(&self.grouping.measures);
+        summaries.try_for_each(|(summary, measure)| measure.add(&mut **summary, rows, ids, signs))
+    }
+
+    /// Adds the rows, and emits how the result has changed.
+    fn update(
+        &mut self,
+        rows: &RecordBatch,
+        ids: &[GroupId],
+        touched: &[GroupId],
+        out: &mut Output,
+    ) -> Result<()> {
+        let presence = |own: &Self| Vec::from_iter(touched.iter().map(|id| own.is_present(*id)));
+        let (before, was_present) = (self.results(touched, -1)?, presence(self));
+        self.add(rows, ids)?;
+        let (after, is_present) = (self.results(touched, 1)?, presence(self));
+        let values = self.grouping.keys.len()..after.num_columns() - 1;
+        let orders = values
+            .map(|at| make_comparator(before.column(at), after.column(at), Default::default()));
+        let orders: Vec<_> = orders.collect::<Result<_, _>>().map_err(Error::failed)?;
+        let differs = |row: usize| {
+            was_present[row] != is_present[row]
+                || orders.iter().any(|order| order(row, row).is_ne())
+        };
+        let changed = |rows, presence: &[bool]| {
+            filter_record_batch(
+                rows,
+                &BooleanArray::from_iter(
+                    (0..touched.len()).map(|row| Some(presence[row] && differs(row))),
+                ),
+            )
+        };
+        let changes = changed(&before, &was_present).and_then(|old| {
+            concat_batches(before.schema_ref(), [&old, &changed(&after, &is_present)?])
+        });
+        out.emit(0, Batch::new(Columns(changes.map_err(Error::failed)?)));
+        Ok(())
+    }
+
+    /// State as rows that start with their group's keys.
+    fn keyed(&self, owners: &[GroupId], more: Vec<ArrayRef>) -> Result<Batch> {
+        let key_columns = self.groups.keys(owners)?;
+        let keys = keys(&key_columns, owners.len(), true)?;
+        let rows = Columns(unnamed([key_columns, more].concat(), owners.len())?);
+        Ok(Batch::keyed(Keyed::new(
+            rows,
+            keys,
+            owners.iter().map(|id| self.groups.time(*id)).collect(),
+        )))
+    }
+}
+
+impl Operator for Aggregate {
+    fn push(&mut self, _port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        let rows = batch.into_keyed::<Columns>()?;
+        let (ids, rows) = (self.find(&rows)?, rows.into_rows().0);
+        if !self.grouping.is_updating && !self.grouping.can_be_deleted {
+            return self.add(&rows, &ids);
+        }
+        let mut touched = ids.clone();
+        touched.sort_unstable();
+        touched.dedup();
+        if self.grouping.is_updating {
+            self.update(&rows, &ids, &touched, out)?
+        } else {
+            self.add(&rows, &ids)?
+        }
+        touched.retain(|id| {
+            !self.is_present(*id)
+                && self.groups.rows[*id] == 0
+                && self.summaries.iter().all(|summary| summary.is_blank(*id))
+        });
+        self.close(&touched);
+        Ok(())
+    }
+
+    fn advance(&mut self, watermarks: &[EventTime]) {
+        self.watermark = watermarks[0];
+    }
+
+    fn work(&mut self, out: &mut Output) -> Result<Progress> {
+        if let Some(whole) = self.whole.take() {
+            let ids = self.find(&whole)?;
+            if self.grouping.is_updating {
+                out.emit(0, Batch::new(Columns(self.results(&ids, 1)?)));
+            }
+        }
+        let due = self.groups.due(self.watermark, BATCH_GROUPS);
+        let present: Vec<_> = due
+            .iter()
+            .copied()
+            .filter(|id| !self.grouping.is_updating && self.is_present(*id))
+            .collect();
+        if !present.is_empty() {
+            out.emit(0, Batch::new(Columns(self.results(&present, 1)?)));
+        }
+        self.close(&due);
+        Ok(if due.is_empty() { Progress::Idle } else { Progress::Busy })
+    }
+
+    /// Slot 0 has each group's number of rows, and slot `n` the state of the `n`th aggregate.
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
+        let mut saved = Vec::new();
+        for ids in self.groups.all().chunks(BATCH_GROUPS) {
+            let counts =
+                Arc::new(Int64Array::from_iter_values(ids.iter().map(|id| self.groups.rows[*id])));
+            saved.push(Saved::once(0, Heir::Keys, self.keyed(ids, vec![counts])?));
+            for (slot, summary) in (1..).zip(&self.summaries) {
+                let (owners, columns) = summary.save(ids)?;
+                saved.push(Saved::once(slot, Heir::Keys, self.keyed(&owners, columns)?));
+            }
+        }
+        Ok(saved)
+    }
+
+    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
+        (self.watermark, self.whole) = (watermarks[0], None);
+        for part in parts {
+            let (rows, _) = Keyed::<Columns>::restored(part.rows, share, |_, _| true)?;
+            let (ids, columns) =
+                (self.find(&rows)?, &rows.rows().0.columns()[self.grouping.keys.len()..]);
+            match part.slot.checked_sub(1) {
+                None => ids
+                    .iter()
+                    .zip(columns[0].as_primitive::<Int64Type>().values())
+                    .for_each(|(id, count)| self.groups.rows[*id] = *count),
+                Some(measure) => self.summaries[measure].load(&ids, columns)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn size(&self, _port: usize) -> Size {
+        self.summaries
+            .iter()
+            .map(|summary| summary.size())
+            .fold(self.groups.size(), std::ops::Add::add)
+    }
+
+    fn is_waiting(&self) -> bool {
+        !self.grouping.is_updating && self.groups.size().rows > 0
+    }
+}

@@ -1,0 +1,237 @@
+//! The aggregates that keep a few numbers for each group: counts, sums, averages and spreads.
+//!
+//! Each is a sum of weighted terms, so rows can come and go in any order. Exact sums are wider than
+//! their results, so only a result that does not fit is an error, and never a step on the way.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryArray, Decimal256Array, Float64Array, Int64Array};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tidejoin_operators::{Error, Result, Size, decode, encode};
+
+use super::groups::GroupId;
+use super::summary::{Function, Measure, Summary};
+use crate::conform;
+
+/// What is kept for one group. A checkpoint has it as MessagePack.
+trait Cell: Clone + Default + PartialEq + Serialize + DeserializeOwned + 'static {
+    fn add(
+        cells: &mut [Self],
+        values: &ArrayRef,
+        rows: impl Iterator<Item = (usize, GroupId, i64)>,
+        function: &Function,
+    ) -> Result<()>;
+
+    fn evaluate<'a>(cells: impl Iterator<Item = &'a Self>, of: &Numbers<Self>) -> Result<ArrayRef>;
+}
+
+impl Cell for i64 {
+    fn add(
+        cells: &mut [Self],
+        _: &ArrayRef,
+        rows: impl Iterator<Item = (usize, GroupId, i64)>,
+        _: &Function,
+    ) -> Result<()> {
+        rows.for_each(|(_, id, weight)| cells[id] += weight);
+        Ok(())
+    }
+
+    fn evaluate<'a>(cells: impl Iterator<Item = &'a Self>, _: &Numbers<Self>) -> Result<ArrayRef> {
+        Ok(Arc::new(Int64Array::from_iter_values(cells.copied())))
+    }
+}
+
+/// A count, and the low and the high half of a sum.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Exact(i64, u128, i128);
+
+impl Exact {
+    #[inline]
+    fn add_value(&mut self, value: i128, weight: i64) {
+        let (sum, value) = (i256::from_parts(self.1, self.2), i256::from_i128(value));
+        (self.1, self.2) =
+            if weight > 0 { sum.wrapping_add(value) } else { sum.wrapping_sub(value) }.to_parts();
+        self.0 += weight;
+    }
+}
+
+fn scale(data_type: &DataType) -> i8 {
+    if let DataType::Decimal128(_, scale) = data_type { *scale } else { 0 }
+}
+
+impl Cell for Exact {
+    fn add(
+        cells: &mut [Self],
+        values: &ArrayRef,
+        rows: impl Iterator<Item = (usize, GroupId, i64)>,
+        _: &Function,
+    ) -> Result<()> {
+        if let Some(values) = values.as_primitive_opt::<Int64Type>() {
+            rows.for_each(|(row, id, weight)| {
+                cells[id].add_value(values.value(row).into(), weight)
+            });
+        } else {
+            let values = values.as_primitive::<Decimal128Type>();
+            rows.for_each(|(row, id, weight)| cells[id].add_value(values.value(row), weight));
+        }
+        Ok(())
+    }
+
+    fn evaluate<'a>(cells: impl Iterator<Item = &'a Self>, of: &Numbers<Self>) -> Result<ArrayRef> {
+        let more_digits = i256::from_i128(10)
+            .wrapping_pow((scale(&of.result) - scale(&of.argument)).max(0) as u32);
+        let values = cells.map(|Self(count, low, high)| {
+            let sum = i256::from_parts(*low, *high).wrapping_mul(more_digits);
+            (*count > 0).then(|| {
+                if matches!(of.function, Function::Average) {
+                    sum.wrapping_div((*count).into())
+                } else {
+                    sum
+                }
+            })
+        });
+        let wide = Decimal256Array::from_iter(values)
+            .with_data_type(DataType::Decimal256(76, scale(&of.result)));
+        conform(&(Arc::new(wide) as _), &of.result)
+            .map_err(|_| Error::failed("the sum overflows its type. Cast its argument to a DOUBLE"))
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Moments {
+    count: i64,
+    /// The summed bits of the values. When they and the count are zero, so is all the rest.
+    bits: i64,
+    /// The first value, for a spread: squares of the distances from it lose few digits.
+    origin: f64,
+    sum: f64,
+    squares: f64,
+    /// The counts of the values that are not numbers, above all numbers, and below all.
+    odd: [i64; 3],
+}
+
+impl Cell for Moments {
+    fn add(
+        cells: &mut [Self],
+        values: &ArrayRef,
+        rows: impl Iterator<Item = (usize, GroupId, i64)>,
+        function: &Function,
+    ) -> Result<()> {
+        let (values, is_spread) =
+            (values.as_primitive::<Float64Type>(), matches!(function, Function::Spread { .. }));
+        for (row, id, weight) in rows {
+            let (cell, value) = (&mut cells[id], values.value(row));
+            if !value.is_finite() {
+                cell.odd[usize::from(value > 0.0) + 2 * usize::from(value < 0.0)] += weight;
+            } else if is_spread && cell.count == 0 && cell.bits == 0 {
+                cell.origin = value;
+            } else {
+                let distance = value - cell.origin;
+                cell.sum += weight as f64 * distance;
+                cell.squares += weight as f64 * distance * distance;
+            }
+            (cell.count, cell.bits) = (
+                cell.count + weight,
+                cell.bits.wrapping_add(weight.wrapping_mul(value.to_bits() as i64)),
+            );
+            if cell.count == 0 && cell.bits == 0 {
+                *cell = Self::default();
+            }
+        }
+        Ok(())
+    }
+
+    fn evaluate<'a>(cells: impl Iterator<Item = &'a Self>, of: &Numbers<Self>) -> Result<ArrayRef> {
+        let values = cells.map(|cell| {
+            let odd = cell
+                .odd
+                .iter()
+                .zip([f64::NAN, f64::INFINITY, f64::NEG_INFINITY])
+                .filter(|(count, _)| **count != 0);
+            let (count, sum) =
+                (cell.count as f64, odd.fold(cell.sum, |sum, (_, value)| sum + value));
+            match of.function {
+                Function::Spread { is_sample, is_root } => (cell.count > i64::from(is_sample))
+                    .then(|| {
+                        let variance = (cell.squares - sum * sum / count)
+                            / (count - f64::from(u8::from(is_sample)));
+                        let variance = if sum.is_finite() { variance.max(0.0) } else { f64::NAN };
+                        if is_root { variance.sqrt() } else { variance }
+                    }),
+                Function::Average => (cell.count > 0).then(|| sum / count),
+                _ => (cell.count > 0).then_some(sum),
+            }
+        });
+        Ok(Arc::new(Float64Array::from_iter(values)))
+    }
+}
+
+struct Numbers<C> {
+    function: Function,
+    argument: DataType,
+    result: DataType,
+    cells: Vec<C>,
+}
+
+pub(super) fn summary(measure: &Measure) -> Box<dyn Summary> {
+    fn of<C: Cell>(measure: &Measure) -> Box<dyn Summary> {
+        let (function, argument, result) =
+            (measure.function.clone(), measure.arguments[0].1.clone(), measure.data_type.clone());
+        Box::new(Numbers::<C> { function, argument, result, cells: Vec::new() })
+    }
+    match (&measure.function, &measure.arguments[0].1) {
+        (Function::Count, _) => of::<i64>(measure),
+        (_, DataType::Float64) => of::<Moments>(measure),
+        _ => of::<Exact>(measure),
+    }
+}
+
+impl<C: Cell> Summary for Numbers<C> {
+    fn grow(&mut self, groups: usize) {
+        self.cells.resize(groups, C::default());
+    }
+
+    fn add(&mut self, arguments: &[ArrayRef], ids: &[GroupId], weights: &[i64]) -> Result<()> {
+        let rows =
+            ids.iter().zip(weights).enumerate().map(|(row, (id, weight))| (row, *id, *weight));
+        C::add(
+            &mut self.cells,
+            &arguments[0],
+            rows.filter(|(_, _, weight)| *weight != 0),
+            &self.function,
+        )
+    }
+
+    fn evaluate(&self, ids: &[GroupId]) -> Result<ArrayRef> {
+        C::evaluate(ids.iter().map(|id| &self.cells[*id]), self)
+    }
+
+    fn is_blank(&self, id: GroupId) -> bool {
+        self.cells[id] == C::default()
+    }
+
+    fn clear(&mut self, id: GroupId) {
+        self.cells[id] = C::default();
+    }
+
+    fn save(&self, ids: &[GroupId]) -> Result<(Vec<GroupId>, Vec<ArrayRef>)> {
+        let cells = ids.iter().map(|id| {
+            let mut bytes = Vec::new();
+            encode(&self.cells[*id], &mut bytes).map(|()| Some(bytes))
+        });
+        Ok((ids.to_vec(), vec![Arc::new(cells.collect::<Result<BinaryArray>>()?)]))
+    }
+
+    fn load(&mut self, owners: &[GroupId], columns: &[ArrayRef]) -> Result<()> {
+        let mut cells = owners.iter().zip(columns[0].as_binary::<i32>());
+        cells.try_for_each(|(id, bytes)| {
+            decode(&mut bytes.unwrap_or_default()).map(|cell| self.cells[*id] = cell)
+        })
+    }
+
+    fn size(&self) -> Size {
+        Size { rows: 0, bytes: size_of_val(&self.cells[..]) }
+    }
+}

@@ -1,0 +1,129 @@
+//! The window table functions: each row gets the start, the end and the last tick of its windows.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::DataType;
+use tidejoin_operators::window::{Sessions, Window, Windowing};
+use tidejoin_operators::{
+    Batch, Error, EventTime, Operator, Output, Part, Progress, Result, Rows, Saved, Share,
+};
+
+use crate::columns::{gather_column, unnamed};
+use crate::{Columns, TimeExpression, conform, event_times};
+
+const BATCH_ROWS: usize = 8_192;
+
+/// Where the three columns go, and their type.
+#[derive(Clone)]
+pub struct WindowColumns {
+    /// How many columns come before them.
+    pub place: usize,
+    /// A timestamp.
+    pub data_type: DataType,
+    /// The nanoseconds in one of its units.
+    pub tick: i64,
+}
+
+impl WindowColumns {
+    fn label(&self, mut columns: Vec<ArrayRef>, windows: &[Window]) -> Result<Batch> {
+        if windows
+            .iter()
+            .any(|window| window.start == EventTime::START || window.end == EventTime::END)
+        {
+            return Err(Error::failed(
+                "a window reaches outside the years 1677 to 2262. Check the unit of the times",
+            ));
+        }
+        let column = |time: fn(&Window) -> EventTime| {
+            let ticks = Int64Array::from_iter_values(
+                windows.iter().map(|window| time(window).0.div_euclid(self.tick)),
+            );
+            conform(&(Arc::new(ticks) as _), &self.data_type)
+        };
+        columns.splice(
+            self.place..self.place,
+            [
+                column(|window| window.start)?,
+                column(|window| window.end)?,
+                column(|window| window.last())?,
+            ],
+        );
+        Ok(Batch::new(Columns(unnamed(columns, windows.len())?)))
+    }
+
+    /// The operator for windows at regular steps. It takes plain rows.
+    pub fn regular(self, windowing: Windowing, time: TimeExpression) -> Box<dyn Operator> {
+        Box::new(Regular { columns: self, windowing, time, rest: None })
+    }
+
+    /// The operator for sessions. It takes keyed rows.
+    pub fn sessions(self, gap: i64) -> Box<dyn Operator> {
+        Box::new(Sessions::<Columns>::new(
+            gap,
+            Box::new(move |picks, windows| {
+                let fields = picks.parts[0].0.schema_ref().fields().iter().enumerate();
+                self.label(
+                    fields
+                        .map(|(at, field)| gather_column(picks, at, field.data_type()))
+                        .collect::<Result<_>>()?,
+                    windows,
+                )
+            }),
+        ))
+    }
+}
+
+/// A row can be in thousands of windows, so a batch is given out in pieces.
+struct Regular {
+    columns: WindowColumns,
+    windowing: Windowing,
+    time: TimeExpression,
+    rest: Option<RecordBatch>,
+}
+
+impl Operator for Regular {
+    fn push(&mut self, _port: usize, batch: Batch, _out: &mut Output) -> Result<()> {
+        Columns::of(batch).map(|rows| self.rest = Some(rows))
+    }
+
+    fn work(&mut self, out: &mut Output) -> Result<Progress> {
+        let Some(mut rows) = self.rest.take().map(Columns) else {
+            return Ok(Progress::Idle);
+        };
+        let overlap = if let Windowing::Regular { size, period, .. } = self.windowing {
+            (size - 1) / period + 1
+        } else {
+            1
+        };
+        let count = rows.count().min((BATCH_ROWS / overlap as usize).max(1));
+        self.rest = Some(rows.split_off(count).0).filter(|rest| rest.num_rows() > 0);
+        let times = self.time.value.evaluate(&rows.0)?;
+        if times.logical_null_count() > 0 {
+            return Err(Error::failed("a window's time is null. Leave such rows out with WHERE"));
+        }
+        let (mut places, mut windows) = (Vec::new(), Vec::<Window>::new());
+        for (row, time) in (0..).zip(event_times(&times, self.time.scale)?) {
+            // Most rows are in the window of the row before, and a division is slow.
+            match windows
+                .last()
+                .filter(|last| overlap == 1 && last.start <= time && time < last.end)
+            {
+                Some(last) => windows.push(*last),
+                None => windows.extend(self.windowing.containing(time)),
+            }
+            places.resize(windows.len(), row);
+        }
+        let rows = if overlap == 1 { rows } else { rows.take(&places)? };
+        out.emit(0, self.columns.label(rows.0.columns().to_vec(), &windows)?);
+        Ok(Progress::Busy)
+    }
+
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
+        Ok(Vec::new())
+    }
+
+    fn restore(&mut self, _: &[EventTime], _: Vec<Part>, _: Share) -> Result<()> {
+        Ok(())
+    }
+}

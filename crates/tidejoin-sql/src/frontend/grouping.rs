@@ -1,0 +1,106 @@
+//! From DataFusion's groupings and our window nodes to the nodes of our plan.
+
+use datafusion_common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
+use datafusion_expr::{Expr, ExprSchemable, logical_plan};
+use tidejoin_columnar::nanos_per;
+use tidejoin_operators::window::Windowing;
+
+use super::lower::by_place;
+use super::window_node::WindowNode;
+use crate::explain::show;
+use crate::plan::{Aggregate, Column, Node, Op, Windows, column_at, place_of, schema_of};
+
+/// Adds to `input` a column for `value`, unless it is one already. Returns the column's place.
+fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {
+    if let Some(place) = place_of(value) {
+        return Ok((input, place));
+    }
+    let (width, name) = (input.columns.len(), show(value, &input.columns));
+    let column = Column { name, data_type: value.get_type(&schema_of(&input.columns, 0..width))? };
+    let kept = (0..width).map(column_at).zip(input.columns.clone());
+    let columns = kept.chain([(value.clone(), column)]).collect();
+    Ok((input.project(columns), width))
+}
+
+pub(super) fn aggregate(
+    aggregate: &logical_plan::Aggregate,
+    mut input: Node,
+    mut columns: Vec<Column>,
+) -> Result<Node> {
+    let (schema, mut keys): (&DFSchema, _) = (aggregate.input.schema(), Vec::new());
+    let mut named = columns.iter_mut();
+    for (key, column) in aggregate.group_expr.iter().zip(&mut named) {
+        let mut key = by_place(key, schema)?;
+        if matches!(key, Expr::GroupingSet(_)) {
+            return not_impl_err!("GROUPING SETS, ROLLUP and CUBE");
+        }
+        // The timing follows a rounded time only from a single column.
+        if let Expr::ScalarFunction(call) = &mut key
+            && matches!(call.name(), "date_trunc" | "date_bin")
+        {
+            let (wider, place) = as_column(input, &call.args[1])?;
+            (input, call.args[1]) = (wider, column_at(place));
+        }
+        let (wider, place) = as_column(input, &key)?;
+        input = wider;
+        column.clone_from(&input.columns[place]);
+        keys.push(place);
+    }
+    let calls =
+        aggregate.aggr_expr.iter().zip(named).map(|(call, column)| match by_place(call, schema)? {
+            Expr::AggregateFunction(call) => {
+                column.name = show(&Expr::AggregateFunction(call.clone()), &input.columns);
+                match call.func.name() {
+                    name @ ("first_value" | "last_value" | "nth_value")
+                        if call.params.order_by.is_empty() =>
+                    {
+                        plan_err!("{name} needs an order, as in {name}(x ORDER BY ts)")
+                    }
+                    "grouping" => not_impl_err!("GROUPING"),
+                    _ => Ok(call),
+                }
+            }
+            other => not_impl_err!("the aggregate {other}"),
+        });
+    let aggregate =
+        Aggregate { keys, calls: calls.collect::<Result<_>>()?, closing: None, is_updating: true };
+    Ok(Node::new(Op::Aggregate(aggregate), vec![input], columns))
+}
+
+pub(super) fn windows(node: &WindowNode, input: Node, columns: &[Column]) -> Result<Node> {
+    let exprs = node
+        .exprs
+        .iter()
+        .map(|expr| by_place(expr, node.input.schema()))
+        .collect::<Result<Vec<_>>>()?;
+    let [size, period, offset] = [1, 2, 3].map(|at| match exprs[at].as_literal() {
+        Some(ScalarValue::Int64(Some(nanos))) => *nanos,
+        _ => 0,
+    });
+    let data_type = &columns[columns.len() - 1].data_type;
+    let tick = if let arrow::datatypes::DataType::Timestamp(unit, _) = data_type {
+        nanos_per(*unit)
+    } else {
+        1
+    };
+    if [size, period, offset].iter().any(|length| length % tick != 0) {
+        return plan_err!(
+            "this window is finer than its time. Give it whole milliseconds, or declare a TIMESTAMP(9)"
+        );
+    }
+    let windowing = if period == 0 {
+        Windowing::Sessions { gap: size }
+    } else {
+        Windowing::Regular { size, period, offset }
+    };
+    let (width, (input, time)) = (input.columns.len(), as_column(input, &exprs[0])?);
+    let added = super::windows::COLUMNS
+        .map(|name| Column { name: name.into(), data_type: data_type.clone() });
+    let all = [&input.columns[..], &added].concat();
+    let kept = (0..width)
+        .chain(all.len() - 3..all.len())
+        .map(|place| (column_at(place), all[place].clone()))
+        .collect();
+    let windows = Windows { windowing, time, tick, keys: exprs[4..].to_vec(), lag: None };
+    Ok(Node::new(Op::Windows(windows), vec![input], all).project(kept))
+}

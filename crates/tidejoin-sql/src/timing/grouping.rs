@@ -1,0 +1,111 @@
+//! The times of windows and of groups.
+//!
+//! A group is final when the watermark of any of its keys is past that key's value. If that key is
+//! a window, or a rounded event time, the group comes out then, once. Otherwise each change does.
+
+use datafusion_sql::sqlparser::tokenizer::Span;
+use tidejoin_operators::Range;
+use tidejoin_operators::window::Windowing;
+
+use super::{Fact, Mark, Time, Timing};
+use crate::parse::{Checked, Mistake};
+use crate::plan::{Aggregate, Node, Windows};
+
+/// The lag of a time that a window is to be on.
+fn needed_lag(name: &str, time: Option<&Time>) -> Checked<i64> {
+    let problem = match time.map(|time| (&time.mark, time.never_null)) {
+        Some((Mark::Lag(lag), true)) => return Ok(*lag),
+        Some((Mark::Lag(_), false)) => "can be null. Use a time that every row has, such as the coalesce of both sides', or leave such rows out".into(),
+        Some((Mark::Lost(place), _)) => format!("has no watermark, having lost it in {place}. Use a time that still has one"),
+        _ => "has no watermark. Use the column of a table's WATERMARK".into(),
+    };
+    Err(Mistake::new(Span::empty(), format!("a window cannot be on {name}, which {problem}")))
+}
+
+pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) -> Checked<()> {
+    let (given, width, tick) = (&input.timing, input.columns.len(), windows.tick);
+    let lag = (!given.is_static)
+        .then(|| needed_lag(&input.columns[windows.time].name, given.times[windows.time].as_ref()));
+    windows.lag = lag.transpose()?;
+    timing.times[..width].clone_from_slice(&given.times);
+    timing.facts.clone_from(&given.facts);
+    let trailing =
+        |by: i64| windows.lag.and_then(|lag| lag.checked_add(by)).map_or(Mark::Never, Mark::Lag);
+    let [start, end, last] = [width, width + 1, width + 2];
+    let mut fact =
+        |from, to, min, max| timing.facts.push(Fact { from, to, range: Range::new(min, max) });
+    fact(end, last, -tick, -tick);
+    let start_mark = if let Windowing::Regular { size, .. } = windows.windowing {
+        fact(start, end, size, size);
+        fact(start, last, size - tick, size - tick);
+        fact(windows.time, start, 1 - size, 0);
+        fact(windows.time, end, 1, size);
+        fact(windows.time, last, 1 - tick, size - tick);
+        trailing(size - 1)
+    } else if given.changes {
+        return Err(Mistake::new(
+            Span::empty(),
+            "SESSION cannot take rows that change, since a deletion can split a session. Use TUMBLE or HOP",
+        ));
+    } else {
+        let lost = Mark::Lost(format!(
+            "the sessions of {}, where only window_end and window_time have one",
+            input.label
+        ));
+        let held =
+            timing.times[..width].iter_mut().flatten().filter(|time| time.mark.lag().is_some());
+        held.for_each(|time| time.mark = lost.clone());
+        if given.is_static { Mark::Never } else { lost }
+    };
+    for (place, mark) in [(start, start_mark), (end, trailing(-1)), (last, trailing(tick - 1))] {
+        timing.times[place] =
+            Some(Time { scale: tick, mark, never_null: true, is_window: true, null_without: None });
+    }
+    Ok(())
+}
+
+pub(super) fn aggregate(
+    aggregate: &mut Aggregate,
+    input: &Node,
+    timing: &mut Timing,
+) -> Checked<()> {
+    let (given, keys) = (&input.timing, &aggregate.keys);
+    let times = || {
+        keys.iter()
+            .enumerate()
+            .filter_map(|(key, place)| Some((key, given.times[*place].as_ref()?)))
+    };
+    let lag = |(key, time): (usize, &Time)| {
+        Some((!time.is_window, time.mark.lag().filter(|_| time.never_null)?, key))
+    };
+    let best = times().filter_map(lag).min();
+    let window = times().find(|(_, time)| time.is_window);
+    if let Some((key, time)) =
+        window.filter(|_| !given.is_static && best.is_none_or(|(is_plain, ..)| is_plain))
+    {
+        needed_lag(&input.columns[keys[key]].name, Some(time))?;
+    }
+    timing.facts = given
+        .facts
+        .iter()
+        .filter_map(|fact| fact.moved(|place| keys.iter().position(|key| *key == place)))
+        .collect();
+    timing.changes = window.is_none();
+    let lost = Mark::Lost(format!("the GROUP BY of {}", input.label));
+    for time in timing.times.iter_mut().flatten().filter(|_| !given.is_static) {
+        time.mark = lost.clone();
+    }
+    for (key, time) in times() {
+        let mut time = time.clone();
+        if let (Some((false, lag, closing)), Mark::Lag(_)) = (best, &time.mark) {
+            // A group waits for the closing key, so its other times trail by their distance from that.
+            let nearest = timing.between(closing, key).and_then(|range| range.min);
+            time.mark =
+                nearest.and_then(|min| lag.checked_sub(min)).map_or(lost.clone(), Mark::Lag);
+        }
+        timing.times[key] = Some(time);
+    }
+    (aggregate.closing, aggregate.is_updating) =
+        (best.map(|(_, lag, key)| (key, lag)), timing.changes);
+    Ok(())
+}
