@@ -12,12 +12,15 @@ import duckdb
 from benchmark.machine import core_count, cpu_model
 from benchmark.measure import THREADS, BenchmarkError, Runner
 from benchmark.sections import (
+    CHANGES_ROWS,
     KAFKA_ROWS,
     LATENCY_ROWS,
     MEMORY_ROWS,
+    PYTHON_ROWS,
     RECOVERY_ROWS,
     SECTIONS,
     SPEED_ROWS,
+    WINDOWS_ROWS,
     Context,
 )
 
@@ -72,7 +75,8 @@ def parse_arguments() -> argparse.Namespace:
         type=positive,
         metavar="N",
         help=f"rows a side (default: {SPEED_ROWS:,}; for the smaller input of `memory`, {MEMORY_ROWS:,}; "
-        f"for `recovery`, {RECOVERY_ROWS:,}; for `latency`, {LATENCY_ROWS:,}; for `kafka`, {KAFKA_ROWS:,})",
+        f"for `recovery`, {RECOVERY_ROWS:,}; for `latency`, {LATENCY_ROWS:,}; for `kafka`, {KAFKA_ROWS:,}; "
+        f"for `windows`, {WINDOWS_ROWS:,}; for `changes`, {CHANGES_ROWS:,}; for `python`, {PYTHON_ROWS:,})",
     )
     parser.add_argument(
         "--repeat",

@@ -49,8 +49,13 @@ def generate(tables: Iterable[Table], rows: int, file_format: Format, cache: Pat
 def generate_file(table: Table, rows: int, file_format: Format, cache: Path) -> Path:
     values = ", ".join(f"{column.generator} AS {column.name}" for column in table.columns)
     select = f"SELECT {values} FROM range({rows}) AS numbers(n)"
+    return cached_file(f"{table.name}-{rows}", select, file_format, cache)
+
+
+def cached_file(name: str, select: str, file_format: Format, cache: Path) -> Path:
+    """The result of `select`, in order, as a file."""
     digest = hashlib.sha256(select.encode()).hexdigest()[:8]
-    path = cache / f"{table.name}-{rows}-{digest}.{file_format.value}"
+    path = cache / f"{name}-{digest}.{file_format.value}"
     if path.exists():
         return path
 

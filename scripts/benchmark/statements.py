@@ -18,7 +18,11 @@ def tidejoin_job(dataset: Dataset, query: Query) -> str:
 
 
 def into_blackhole(query: Query) -> str:
-    sink = f"CREATE TABLE {SINK} ({query.result_columns}) WITH ('connector' = 'blackhole');"
+    return into_sink(query, "'connector' = 'blackhole'")
+
+
+def into_sink(query: Query, options: str) -> str:
+    sink = f"CREATE TABLE {SINK} ({query.result_columns}) WITH ({options});"
     return f"{sink}\nINSERT INTO {SINK} {query.sql};\n"
 
 
