@@ -24,7 +24,10 @@ pub fn unpack(name: &str) -> Result<TempDir> {
     let unknown = || {
         Error::invalid(format!("there is no example '{name}'. There are:\n{}", list().trim_end()))
     };
-    let example = EXAMPLES.get_dir(name).ok_or_else(unknown)?;
+    let example = EXAMPLES
+        .get_dir(name)
+        .filter(|_| EXAMPLES.contains(format!("{name}/job.sql")))
+        .ok_or_else(unknown)?;
     let folder = TempDir::new().map_err(Error::failed)?;
     for file in example.files() {
         let path = folder.path().join(file.path().file_name().unwrap_or_default());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidejoin_operators::{Batch, Operator, Output, Result, Share, Stateless};
 
 use crate::source::Constant;
-use crate::{Connector, Fingerprint, JoinCounters, Sink, Source};
+use crate::{Connector, Fingerprint, JoinCounters, Sink, Source, SourceCounters};
 
 /// An output port of a source or an operator. Any number of inputs may read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +128,14 @@ impl Graph {
         if let Producer::Source(index) = source.accepted.producer {
             self.sources[index].connector = connector;
         }
+    }
+
+    /// Adds to the job's counts a source whose rows an operator makes.
+    pub fn source_counters(&mut self, name: &str) -> Arc<SourceCounters> {
+        let source = Source::new(name, Self::unconnected(), None);
+        let counters = Arc::clone(&source.counters);
+        self.source(source);
+        counters
     }
 
     /// Adds the counters of a join to the job's counts.

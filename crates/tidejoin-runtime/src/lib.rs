@@ -33,5 +33,6 @@ pub use source::{
     Source, Start, wall_time,
 };
 pub use stats::{
-    CheckpointStats, JoinCounters, JoinStats, Lateness, SinkStats, SourceStats, Stats,
+    CheckpointStats, JoinCounters, JoinStats, Lateness, SinkStats, SourceCounters, SourceStats,
+    Stats,
 };

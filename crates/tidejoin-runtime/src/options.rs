@@ -37,6 +37,9 @@ pub struct Options {
     /// Write the final counts to this file, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
+    /// The interpreter for Python operators; by default that in TIDEJOIN_PYTHON, or python3
+    #[arg(long, value_name = "PATH")]
+    pub python: Option<PathBuf>,
 }
 
 /// What a run does when its input runs out.

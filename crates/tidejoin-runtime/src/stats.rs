@@ -53,6 +53,26 @@ pub struct SourceStats {
     pub latest: Option<Lateness>,
 }
 
+/// The running counts of a source, which all workers add to.
+#[derive(Debug, Default)]
+pub struct SourceCounters(pub(crate) parking_lot::Mutex<SourceStats>);
+
+impl SourceCounters {
+    /// Counts rows.
+    pub fn add_read(&self, rows: usize) {
+        self.0.lock().read += rows as u64;
+    }
+
+    /// Counts as late some rows that have been read. `set_by` had put the watermark at `set_at` less the delay.
+    pub fn add_late(&self, rows: usize, earliest: EventTime, set_at: EventTime, set_by: &str) {
+        let (mut stats, delay_needed) = (self.0.lock(), set_at.0.abs_diff(earliest.0));
+        stats.late += rows as u64;
+        if stats.latest.as_ref().is_none_or(|worst| worst.delay_needed < delay_needed) {
+            stats.latest = Some(Lateness { delay_needed, set_by: set_by.into(), set_at });
+        }
+    }
+}
+
 /// Why a row was late.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

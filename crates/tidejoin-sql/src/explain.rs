@@ -113,7 +113,7 @@ fn sentence(keep: &Keep, other: &str) -> String {
 
 fn describe_table(table: &Table) -> String {
     let Some((time, delay)) = table.watermark else {
-        return "static".into();
+        return if table.upstream.has_stream { "no watermark" } else { "static" }.into();
     };
     let measured = if table.options.measure { ", or more if measured" } else { "" };
     let ending = if table.options.is_endless { "; may never end" } else { "" };
@@ -240,6 +240,34 @@ fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> 
 impl Plan {
     pub fn explain(&self) -> String {
         let mut out = String::new();
+        for operator in &self.operators {
+            let outputs: Vec<_> = self.tables[operator.outputs.clone()]
+                .iter()
+                .map(|table| table.name.as_str())
+                .collect();
+            for (port, input) in operator.inputs.iter().enumerate() {
+                let keys: Vec<_> =
+                    input.keys.iter().map(|key| show(key, &input.rows.node.columns)).collect();
+                let routing = if input.is_broadcast {
+                    ", on every worker".into()
+                } else if keys.is_empty() {
+                    String::new()
+                } else {
+                    format!(", by {}", keys.join(", "))
+                };
+                let written = writeln!(
+                    out,
+                    "give {} to port {port} of operator {} ({}){routing}, for ({})",
+                    input.name,
+                    operator.name,
+                    operator.class,
+                    outputs.join(", ")
+                );
+                written
+                    .and_then(|()| write_node(&mut out, &input.rows.node, &self.tables, 1))
+                    .expect("a string takes any text");
+            }
+        }
         for sink in &self.sinks {
             for input in &sink.inputs {
                 let schema = sink.schema(input);
@@ -265,7 +293,7 @@ impl Plan {
             json!({"kind": join.kind_name(), "sides": sides})
         };
         let mut joins = Vec::new();
-        for input in self.sinks.iter().flat_map(|sink| &sink.inputs) {
+        for input in self.queries() {
             input.node.walk(&mut |node| {
                 if let Op::Join(join) = &node.op {
                     joins.push(describe(node, join));

@@ -76,7 +76,7 @@ impl Job {
     pub fn run(&self, run: &Run, printed: &(Destination, Format)) -> Result<Stats> {
         let mut graph = on_deep_stack(|| {
             self.check().map_err(|mistake| mistake.render(&self.file.0, &self.file.1))?;
-            dataflow::build(&self.plan, printed, run)
+            dataflow::build(&self.plan, &self.settings, printed, run)
         })?;
         graph.max_state_bytes = self.settings.max_state_bytes;
         graph.run(run)
@@ -85,7 +85,7 @@ impl Job {
     /// Refuses what can be explained but not run.
     fn check(&self) -> Checked<()> {
         let mut nodes = Vec::new();
-        for input in self.plan.sinks.iter().flat_map(|sink| &sink.inputs) {
+        for input in self.plan.queries() {
             input.node.walk(&mut |node| nodes.push((node, input.span)));
         }
         for (node, span) in &nodes {
@@ -141,6 +141,10 @@ impl Job {
 }
 
 fn analyse(plan: &mut Plan) -> Checked<()> {
+    for operator in &mut plan.operators {
+        timing::analyse_operator(operator, &mut plan.tables)
+            .map_err(|mistake| mistake.or_at(operator.span))?;
+    }
     for sink in &mut plan.sinks {
         for input in &mut sink.inputs {
             timing::analyse(&mut input.node, &plan.tables)

@@ -4,6 +4,7 @@
 //! the columns of their node's inputs, left to right.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -24,8 +25,38 @@ use crate::timing::{Fact, Strategy, Timing};
 
 pub(crate) struct Plan {
     pub tables: Vec<Table>,
+    pub operators: Vec<OperatorPlan>,
     pub sinks: Vec<SinkPlan>,
     pub fingerprint: Fingerprint,
+}
+
+impl Plan {
+    /// Every query whose rows go to an operator or a sink.
+    pub fn queries(&self) -> impl Iterator<Item = &SinkInput> {
+        let inputs =
+            self.operators.iter().flat_map(|operator| &operator.inputs).map(|input| &input.rows);
+        inputs.chain(self.sinks.iter().flat_map(|sink| &sink.inputs))
+    }
+}
+
+pub(crate) struct OperatorPlan {
+    pub name: String,
+    pub file: PathBuf,
+    pub class: String,
+    pub parameters: Vec<(String, String)>,
+    /// For interval logic, the right time less the left time.
+    pub range: Range,
+    pub inputs: Vec<OperatorInput>,
+    /// The places of its output tables.
+    pub outputs: std::ops::Range<usize>,
+    pub span: Span,
+}
+
+pub(crate) struct OperatorInput {
+    pub name: String,
+    pub rows: SinkInput,
+    pub keys: Vec<Expr>,
+    pub is_broadcast: bool,
 }
 
 pub(crate) struct SinkPlan {

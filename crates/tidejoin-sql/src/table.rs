@@ -38,6 +38,19 @@ pub(crate) struct Table {
     pub primary_key: Vec<usize>,
     pub options: TableOptions,
     pub time_remedy: &'static str,
+    /// If it is the output of an operator: which, and at which port.
+    pub producer: Option<(usize, usize)>,
+    /// What is known of that operator's inputs. Filled in by `timing::analyse_operator`.
+    pub upstream: Upstream,
+}
+
+/// The inputs of an operator, taken together.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Upstream {
+    /// How far their watermark trails their frontier.
+    pub lag: i64,
+    pub has_stream: bool,
+    pub endless: Option<String>,
 }
 
 impl Table {

@@ -8,15 +8,18 @@ use crate::{Folder, ROOT, sorted};
 fn each_example_gives_its_expected_rows() {
     let folder = Folder::with(&[]);
     let listing = folder.output("tidejoin example");
+    let examples = Path::new(ROOT).join("examples").read_dir().unwrap();
     assert_eq!(
         listing.lines().count(),
-        Path::new(ROOT).join("examples").read_dir().unwrap().count()
+        examples.filter(|entry| entry.as_ref().unwrap().path().join("job.sql").exists()).count()
     );
     for name in listing.lines().filter_map(|line| line.split(' ').next()) {
         let expected =
             std::fs::read_to_string(format!("{ROOT}/examples/{name}/expected.csv")).unwrap();
         let outcome = folder.shell(&format!("tidejoin example {name}"));
         assert_eq!(sorted(&outcome.stdout), sorted(&expected), "{name}");
+        let clustered = folder.output(&format!("tidejoin example {name} --processes 2"));
+        assert_eq!(sorted(&clustered), sorted(&expected), "{name}");
         assert!(
             outcome.stderr.contains("read, 0 late") && outcome.stderr.contains("matched"),
             "{}",

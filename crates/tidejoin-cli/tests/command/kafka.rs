@@ -9,8 +9,8 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use crate::Folder;
 use crate::running::{Server, wait_until};
+use crate::{Folder, ROOT};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -300,4 +300,19 @@ fn kafka() {
     broker.an_offset_that_is_gone_is_an_error();
     broker.an_outer_join_is_exactly_once_through_ten_kills();
     broker.a_new_partition_is_found_and_a_restart_is_ridden_out();
+}
+
+#[test]
+fn the_commands_of_the_example_work() {
+    if std::env::var_os("TIDEJOIN_TEST_KAFKA").is_some() {
+        let page =
+            std::fs::read_to_string(format!("{ROOT}/examples/orders-on-kafka/README.md")).unwrap();
+        let blocks: Vec<_> =
+            page.split("```").filter_map(|block| Some(block.split_once('\n')?.1)).collect();
+        // The job must be a process of its own, for the signal to reach it.
+        let commands = blocks[1]
+            .replace("\ntidejoin ", "\n\"$TIDEJOIN\" ")
+            .replace("mktemp -d", "mktemp -d -p \"$OLDPWD\"");
+        assert_eq!(Folder::with(&[]).output(&format!("cd '{ROOT}'; {commands}")), blocks[3]);
+    }
 }

@@ -7,6 +7,7 @@ mod join;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod live;
+mod python;
 mod recovery;
 mod running;
 

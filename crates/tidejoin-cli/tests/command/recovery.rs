@@ -161,12 +161,16 @@ fn local_processes_are_replaced_and_never_outlive_their_parent() {
     let orphans = children(&parent);
     assert_eq!(orphans.len(), 2);
     drop(parent);
-    wait_until("the children to end", || {
-        orphans.iter().all(|id| {
-            !folder.shell(&format!("ps -o stat= -p {id}")).stdout.starts_with(['R', 'S', 'D'])
-        })
-    });
+    wait_until("the children to end", || !orphans.iter().any(|id| folder.is_running(*id)));
     folder.start(RUN).assert_exits(0, "");
+    assert_eq!(folder.committed("pairs"), rows);
+}
+
+#[test]
+fn many_processes_agree_that_the_job_has_ended() {
+    let (folder, rows) = paced();
+    folder.write("job.sql", folder.read("job.sql").replace("'200'", "'1000000'"));
+    folder.start(&format!("{RUN} --processes 4 --workers 4")).assert_exits(0, "");
     assert_eq!(folder.committed("pairs"), rows);
 }
 

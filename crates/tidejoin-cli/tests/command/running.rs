@@ -52,6 +52,10 @@ impl Folder {
         Running { child, lines, log }
     }
 
+    pub fn is_running(&self, process: u32) -> bool {
+        self.shell(&format!("ps -o stat= -p {process}")).stdout.starts_with(['R', 'S', 'D'])
+    }
+
     /// The rows in the committed files of a directory, sorted.
     pub fn committed(&self, directory: &str) -> Vec<String> {
         let names = self

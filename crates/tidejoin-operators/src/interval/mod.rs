@@ -4,6 +4,7 @@
 //! it; its place in the order is then final. An interval closes when they are past its end.
 
 mod modes;
+mod relay;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -12,6 +13,7 @@ mod visit;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 pub use modes::{Mode, Modes};
+pub use relay::{Call, Relay, Remote};
 use timeline::{Horizon, Timeline};
 pub use visit::{Inputs, Match, Visit};
 
@@ -71,6 +73,11 @@ pub trait Logic<R> {
 
     /// Emits the waiting output.
     fn flush(&mut self, inputs: &Inputs<'_, R>, out: &mut Output) -> Result<()>;
+
+    /// Is called before the states of a snapshot are saved, if there are any.
+    fn before_saving(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// A state as bytes.
     fn save(&self, state: &Self::State) -> Result<Vec<u8>>;
@@ -326,6 +333,9 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
 
     /// The slot is the input. The marks of left rows say which are settled, and give the states.
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
+        if !self.states.is_empty() {
+            self.logic.before_saving()?;
+        }
         let mut saved = self.left.save(0, |first, entries| {
             let (mut states, mut marks) = (States::new(), Vec::new());
             for row in 0..if self.states.is_empty() { 0 } else { entries.len() } {

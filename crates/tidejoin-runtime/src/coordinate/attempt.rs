@@ -37,13 +37,7 @@ pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs) -> Result<Ending> {
             links.send(0, Message::Leaving)?;
             while !matches!(events.recv(), Ok(Event::Lost(_)) | Err(_)) {}
         }
-        Ok(Ending::Done(_)) => {
-            let answers = events.iter().take_while(|event| !matches!(event, Event::Lost(_)));
-            answers
-                .filter(|event| matches!(event, Event::Message(Message::Leaving)))
-                .take(job.shape.processes - 1)
-                .for_each(drop);
-        }
+        Ok(Ending::Lost { who, .. }) => links.broadcast(&Message::Lost(who.clone()))?,
         _ => {}
     }
     member.iter().for_each(|member| member.shared.halt());
@@ -92,7 +86,7 @@ fn serve<'a>(
                     Error::new(kind, message).at(format_args!("process {process}")),
                 ));
             }
-            (Event::Lost(who), _, member) => {
+            (Event::Lost(who) | Event::Message(Message::Lost(who)), _, member) => {
                 return Ok(Ending::Lost { who, had_started: member.is_some() });
             }
             (Event::Message(Message::Start(manifest)), _, member) => {

@@ -49,6 +49,7 @@ pub(super) struct Leader<'a> {
     under_way: Option<Request>,
     due: Option<Instant>,
     wants_last: bool,
+    done: Option<Message>,
 }
 
 impl<'a> Leader<'a> {
@@ -67,6 +68,7 @@ impl<'a> Leader<'a> {
             under_way: None,
             due: None,
             wants_last: false,
+            done: None,
         }
     }
 
@@ -100,6 +102,9 @@ impl<'a> Leader<'a> {
                 if self.all_have_answered() {
                     self.commit()?;
                 }
+            }
+            Event::Message(Message::Leaving) if self.all_have_answered() => {
+                self.done.take().map_or(Ok(()), |done| self.links.send(0, done))?
             }
             Event::Message(Message::Published) if self.all_have_answered() => self.conclude()?,
             _ => {}
@@ -219,11 +224,7 @@ impl<'a> Leader<'a> {
                 "stopped before the end of the input, so no file is written. With --state the job could resume"
             );
             let counts = next.snapshot.counts;
-            return self.links.broadcast(&Message::Done {
-                counts,
-                has_finished: false,
-                is_whole: false,
-            });
+            return self.end(Message::Done { counts, has_finished: false, is_whole: false });
         }
         let old = self.replace(next)?;
         debug!("committed checkpoint {checkpoint}");
@@ -252,6 +253,14 @@ impl<'a> Leader<'a> {
         }
         let (counts, has_finished) =
             (self.manifest.snapshot.counts.clone(), self.manifest.is_finished());
-        self.links.broadcast(&Message::Done { counts, has_finished, is_whole: true })
+        self.end(Message::Done { counts, has_finished, is_whole: true })
+    }
+
+    /// Tells the others that the run is over. This process is told once they all know.
+    fn end(&mut self, done: Message) -> Result<()> {
+        (1..self.job.shape.processes)
+            .try_for_each(|process| self.links.send(process, done.clone()))?;
+        self.done = Some(done);
+        self.links.send(0, Message::Leaving)
     }
 }

@@ -48,6 +48,8 @@ pub(crate) enum Message {
     Done { counts: Tally, has_finished: bool, is_whole: bool },
     /// To the leader: it knows that.
     Leaving,
+    /// To all: the sender has lost this process, and is about to close its own connections.
+    Lost(String),
     /// To all.
     Failed { process: usize, kind: ErrorKind, message: String },
 }

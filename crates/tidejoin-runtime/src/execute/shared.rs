@@ -41,8 +41,7 @@ pub(crate) struct Shared {
     pub request: Mutex<Option<Request>>,
     /// The partitions that their workers have not yet taken.
     pub dealt: Mutex<Vec<Dealt>>,
-    /// The counts of each source and each sink since this start.
-    pub read: Vec<Mutex<SourceStats>>,
+    /// The rows that each sink has taken since this start.
     pub written: Vec<AtomicU64>,
     pub batches_read: AtomicU64,
     /// When worker 0 stopped reading for a checkpoint, and the longest that it has.
@@ -56,9 +55,12 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub fn new(job: Arc<Job>, manifest: Manifest, events: Sender<Event>) -> Self {
+        job.graph
+            .sources
+            .iter()
+            .for_each(|source| *source.counters.0.lock() = SourceStats::default());
         job.graph.joins.iter().for_each(|(_, counters)| counters.reset());
         Self {
-            read: job.graph.sources.iter().map(|_| Mutex::default()).collect(),
             written: job.graph.sinks().map(|_| AtomicU64::default()).collect(),
             job,
             manifest,
@@ -122,7 +124,13 @@ impl Shared {
     /// This process's counts since this start.
     pub fn tally(&self) -> Tally {
         Tally {
-            sources: self.read.iter().map(|counts| counts.lock().clone().into()).collect(),
+            sources: self
+                .job
+                .graph
+                .sources
+                .iter()
+                .map(|source| source.counters.0.lock().clone().into())
+                .collect(),
             joins: self.job.graph.joins.iter().map(|(_, counters)| counters.read()).collect(),
             sinks: self.written.iter().map(|count| count.load(Ordering::Relaxed)).collect(),
             checkpoints: CheckpointStats {

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use table::Table;
 use tidejoin_operators::{Batch, EventTime, Result};
 
+use crate::SourceCounters;
 use crate::checkpoint::Bookmark;
 
 /// The time of day.
@@ -50,6 +51,8 @@ pub struct Source {
     /// Whether each start reads it from the beginning. What it alone feeds, and the operators that
     /// read that, are left out of checkpoints: they must hold nothing else once it has ended.
     pub is_read_afresh: bool,
+    /// Its counts since the dataflow last started.
+    pub counters: Arc<SourceCounters>,
 }
 
 impl Source {
@@ -67,6 +70,7 @@ impl Source {
             can_replay: true,
             is_central: false,
             is_read_afresh: false,
+            counters: Arc::default(),
         }
     }
 }

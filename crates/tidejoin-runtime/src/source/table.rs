@@ -189,7 +189,7 @@ impl Table {
     }
 
     fn deliver(&mut self, records: Box<dyn Records>, slot: &mut Slot) -> Result<()> {
-        let (source, mut stats) = (self.source(), self.shared.read[self.index].lock());
+        let (source, mut stats) = (self.source(), self.source().counters.0.lock());
         let late = slot.judge.judge(&*records, &mut stats);
         if source.is_endless && stats.read >= ROWS_TO_JUDGE {
             stats.check_late(&source.name, source.max_late_fraction)?;

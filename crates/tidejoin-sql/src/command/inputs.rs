@@ -108,6 +108,8 @@ impl JoinCommand {
                 ..TableOptions::files(path.into(), format)
             },
             time_remedy: TIME_REMEDY,
+            producer: None,
+            upstream: Default::default(),
         };
         let inferred = match &pipe {
             Some(pipe) => infer_sample(pipe, path, &table.layout(), &self.time[side], spelling)?,

@@ -129,7 +129,7 @@ impl JoinCommand {
             });
             sinks.push(set_aside("unpaired", path, rows)?);
         }
-        Ok(Plan { fingerprint: self.fingerprint(&tables), tables, sinks })
+        Ok(Plan { fingerprint: self.fingerprint(&tables), tables, operators: Vec::new(), sinks })
     }
 
     fn fingerprint(&self, tables: &[Table]) -> Fingerprint {

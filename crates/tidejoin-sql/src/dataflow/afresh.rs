@@ -29,13 +29,12 @@ fn collect(node: &Node, is_looked_up: bool, parts: &mut Vec<(BTreeSet<usize>, bo
 
 pub(super) fn tables(plan: &Plan) -> BTreeSet<usize> {
     let mut parts = Vec::new();
-    plan.sinks
-        .iter()
-        .flat_map(|sink| &sink.inputs)
-        .for_each(|input| collect(&input.node, false, &mut parts));
+    plan.queries().for_each(|input| collect(&input.node, false, &mut parts));
     let mut afresh: BTreeSet<_> = (0..plan.tables.len())
         .filter(|table| {
-            plan.tables[*table].watermark.is_none() && !plan.tables[*table].options.is_endless
+            plan.tables[*table].producer.is_none()
+                && plan.tables[*table].watermark.is_none()
+                && !plan.tables[*table].options.is_endless
         })
         .collect();
     // A part is read afresh as a whole, or not at all.

@@ -108,7 +108,7 @@ fn by_datafusion(
 }
 
 /// The time in the column at `place` of a batch.
-fn time_at(place: usize, data_type: &DataType) -> TimeExpression {
+pub(super) fn time_at(place: usize, data_type: &DataType) -> TimeExpression {
     let scale = match data_type {
         DataType::Timestamp(unit, _) => nanos_per(*unit),
         _ => 86_400_000_000_000,

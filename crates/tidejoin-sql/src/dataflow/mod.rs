@@ -8,6 +8,7 @@ mod compile;
 mod grouping;
 mod join;
 mod output;
+mod python;
 mod sources;
 
 use std::collections::BTreeSet;
@@ -24,6 +25,7 @@ use tidejoin_connectors::{Destination, Format};
 use tidejoin_operators::{Batch, Error, Output, Result};
 use tidejoin_runtime::{Graph, Run, Stream};
 
+use crate::frontend::Settings;
 use crate::plan::{Column, Node, Op, Plan, places_in};
 
 type Step = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
@@ -152,10 +154,18 @@ struct Builder<'a> {
 }
 
 /// The graph of a plan, which opens nothing until it is run.
-pub(crate) fn build(plan: &Plan, printed: &(Destination, Format), run: &Run) -> Result<Graph> {
+pub(crate) fn build(
+    plan: &Plan,
+    settings: &Settings,
+    printed: &(Destination, Format),
+    run: &Run,
+) -> Result<Graph> {
     let mut graph = Graph::default();
     graph.fingerprint = plan.fingerprint.clone();
     let mut builder = Builder { sources: Sources::new(plan, &mut graph), graph, is_afresh: None };
+    plan.operators
+        .iter()
+        .try_for_each(|operator| builder.python(plan, operator, settings, &run.options))?;
     let mut streams = Vec::new();
     for sink in &plan.sinks {
         let inputs = sink.inputs.iter().map(|input| {

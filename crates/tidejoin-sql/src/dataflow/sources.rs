@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema};
-use tidejoin_columnar::{Columns, batch_of, conform};
+use tidejoin_columnar::{Columns, batch_of, conform, with_position_by};
 use tidejoin_connectors::{
     Decoder, Derive, Files, Format, Kafka, Layout, OnError, Watermark, is_endless, list_files,
 };
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{Graph, Source, SourceStreams};
+use tidejoin_runtime::{Graph, Source, SourceStreams, Stream};
 
 use super::{Pipe, Tail, Wanted, afresh, compile};
 use crate::plan::{Column, Plan, places_in};
@@ -22,6 +22,20 @@ struct Reading {
     columns: BTreeSet<usize>,
     with_origin: bool,
     with_positions: bool,
+    /// For the output of an operator, its rows with its window markers among them.
+    marked: Option<Stream>,
+}
+
+impl Reading {
+    fn new(streams: SourceStreams, marked: Option<Stream>) -> Self {
+        Self {
+            streams,
+            columns: BTreeSet::new(),
+            with_origin: false,
+            with_positions: false,
+            marked,
+        }
+    }
 }
 
 pub(super) struct Sources<'a> {
@@ -33,22 +47,25 @@ pub(super) struct Sources<'a> {
 impl<'a> Sources<'a> {
     /// Adds a source for each table that the plan reads, in the order of their declarations.
     pub fn new(plan: &'a Plan, graph: &mut Graph) -> Self {
-        let inputs = plan.sinks.iter().flat_map(|sink| &sink.inputs);
+        let inputs = plan.queries();
         let (scanned, afresh): (BTreeSet<_>, _) =
             (inputs.flat_map(|input| input.node.tables()).collect(), afresh::tables(plan));
         let reading = |(index, table): (usize, &Table)| {
-            let streams = scanned
-                .contains(&index)
+            let streams = (scanned.contains(&index) && table.producer.is_none())
                 .then(|| graph.source(table.source(afresh.contains(&index))))?;
-            Some(Reading {
-                streams,
-                columns: BTreeSet::new(),
-                with_origin: false,
-                with_positions: false,
-            })
+            Some(Reading::new(streams, None))
         };
         let readings = plan.tables.iter().enumerate().map(reading).collect();
         Self { tables: &plan.tables, readings, afresh }
+    }
+
+    /// Gives the streams of a table that an operator makes.
+    pub fn produce(&mut self, table: usize, streams: SourceStreams, marked: Stream) {
+        self.readings[table] = Some(Reading::new(streams, Some(marked)));
+    }
+
+    pub fn marked(&self, table: usize) -> Option<Stream> {
+        self.readings[table].as_ref()?.marked
     }
 
     pub fn are_afresh(&self, tables: &BTreeSet<usize>) -> bool {
@@ -74,6 +91,19 @@ impl<'a> Sources<'a> {
             None => (Tail::Positions(if wanted.positions { 2 } else { 0 }), width),
         };
         let places = Vec::from_iter(wanted.places.iter().copied());
+        if reading.marked.is_some() && wanted.positions {
+            // An operator's rows have no place in any input, so their values settle ties.
+            let (picked, own) = (Vec::from_iter(places.iter().copied().chain([width])), width - 2);
+            let step = move |rows: RecordBatch| {
+                with_position_by(
+                    rows.project(&Vec::from_iter(0..width)).map_err(Error::failed)?,
+                    own,
+                )?
+                .project(&picked)
+                .map_err(Error::failed)
+            };
+            return Pipe { stream, steps: Vec::new(), places, tail: Tail::Positions(1) }.then(step);
+        }
         let picked: Vec<_> = places.iter().copied().chain(first..first + tail.width()).collect();
         Pipe { stream, steps: Vec::new(), places, tail }
             .then(move |rows| rows.project(&picked).map_err(Error::failed))
@@ -83,7 +113,7 @@ impl<'a> Sources<'a> {
     pub fn open(self, graph: &mut Graph, block_bytes: Option<usize>) -> Result<Vec<PathBuf>> {
         let mut inputs = Vec::new();
         for (number, (table, reading)) in (0..).zip(self.tables.iter().zip(self.readings)) {
-            let Some(reading) = reading else { continue };
+            let Some(reading) = reading.filter(|_| table.producer.is_none()) else { continue };
             let (mut decoder, options) = (decoder(table, number, &reading)?, &table.options);
             decoder.layout.block_bytes = block_bytes;
             let connector = match (&options.kafka, options.path.clone()) {

@@ -25,16 +25,26 @@ const TIME_REMEDY: &str = "Write it as 2026-03-04 10:00:00, or declare the colum
 
 impl Catalog {
     pub fn declare(&mut self, table: CreateTable, base: &Path) -> Checked<()> {
-        let CreateTable { name, columns: declared, watermark, primary_key, options } = table;
         let is_in_record = |(_, kind): &&(_, ColumnKind)| {
             matches!(kind, ColumnKind::Stored { metadata: None, .. })
         };
-        let in_record: Vec<_> = declared
+        let in_record: Vec<_> = table
+            .columns
             .iter()
             .filter(is_in_record)
             .map(|(column, _)| self.spellings.of(column))
             .collect();
-        let mut options = TableOptions::parse(&options, name.span, &in_record, base)?;
+        let options = TableOptions::parse(&table.options, table.name.span, &in_record, base)?;
+        self.declare_with(table, options, None)
+    }
+
+    pub fn declare_with(
+        &mut self,
+        table: CreateTable,
+        mut options: TableOptions,
+        producer: Option<(usize, usize)>,
+    ) -> Checked<()> {
+        let CreateTable { name, columns: declared, watermark, primary_key, .. } = table;
         let names: Vec<_> = declared.iter().map(|(column, _)| column.value.clone()).collect();
         let mut stored = Vec::new();
         for (place, (column, kind)) in declared.iter().enumerate() {
@@ -72,6 +82,12 @@ impl Catalog {
                         not_null,
                         is_written,
                     }
+                }
+                ColumnKind::Computed(_) if producer.is_some() => {
+                    return Err(Mistake::new(
+                        column.span,
+                        "the output of an operator has no computed columns. Compute it in a view",
+                    ));
                 }
                 ColumnKind::Computed(expr) => {
                     let (value, data_type) = self
@@ -120,6 +136,8 @@ impl Catalog {
             columns,
             options,
             time_remedy: TIME_REMEDY,
+            producer,
+            upstream: Default::default(),
         };
         self.add_table(&name, table)
     }

@@ -12,6 +12,7 @@ mod functions;
 mod grouping;
 mod interval;
 mod lower;
+mod operator;
 mod refuse;
 mod rewrite;
 mod using;
@@ -20,6 +21,7 @@ mod windows;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, Field, Schema};
@@ -34,15 +36,26 @@ use tidejoin_connectors::{DIFF, Destination, Format, find_name, suggestion};
 
 use crate::parse::types::rename_fields;
 use crate::parse::{Checked, Mistake, Parsed, Setting, Statement};
-use crate::plan::{Column, Diff, Plan, SinkInput, SinkPlan, column_at};
+use crate::plan::{Column, Diff, OperatorPlan, Plan, SinkInput, SinkPlan, column_at};
 
 /// The name in the counts of the sink that a bare `SELECT` prints to.
 const PRINTED: &str = "stdout";
 
-#[derive(Default)]
 pub(crate) struct Settings {
+    /// How long a Python operator may be silent.
+    pub python_timeout: Duration,
     pub allows_unbounded_state: bool,
     pub max_state_bytes: Option<usize>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            python_timeout: Duration::from_secs(60),
+            allows_unbounded_state: false,
+            max_state_bytes: None,
+        }
+    }
 }
 
 impl Settings {
@@ -51,11 +64,14 @@ impl Settings {
             "state.unbounded" => {
                 self.allows_unbounded_state = setting.choice(&["refuse", "allow"])? == 1
             }
+            "python.timeout" => {
+                self.python_timeout = setting.period()?.max(Duration::from_millis(1))
+            }
             "state.max-bytes" => self.max_state_bytes = Some(setting.bytes()?),
             key => {
                 let problem = format!(
                     "there is no setting '{key}'. {}",
-                    suggestion(key, &["state.unbounded", "state.max-bytes"])
+                    suggestion(key, &["state.unbounded", "state.max-bytes", "python.timeout"])
                 );
                 return Err(Mistake::new(setting.key_span, problem));
             }
@@ -67,12 +83,14 @@ impl Settings {
 /// Plans a job whose relative paths start at `base`.
 pub(crate) fn plan(parsed: Parsed, base: &Path) -> Checked<(Plan, Settings)> {
     let Parsed { statements, spellings, fingerprint } = parsed;
-    let mut planner = Planner { catalog: Catalog::new(spellings), sinks: Vec::new() };
+    let mut planner =
+        Planner { catalog: Catalog::new(spellings), operators: Vec::new(), sinks: Vec::new() };
     let mut settings = Settings::default();
     for (span, statement) in statements {
         let outcome = match statement {
             Statement::CreateTable(table) => planner.catalog.declare(*table, base),
             Statement::CreateView { name, columns, query } => planner.view(&name, &columns, *query),
+            Statement::CreateOperator(operator) => planner.operator(operator, base, span),
             Statement::Set(setting) => settings.apply(&setting),
             Statement::Insert { table, columns, query } => {
                 planner.insert(&table, &columns, *query, span)
@@ -81,17 +99,26 @@ pub(crate) fn plan(parsed: Parsed, base: &Path) -> Checked<(Plan, Settings)> {
         };
         outcome.map_err(|mistake| mistake.or_at(span))?;
     }
-    if planner.sinks.is_empty() {
+    if planner.sinks.is_empty() && planner.operators.is_empty() {
         return Err(Mistake::new(
             Span::empty(),
             "the job has nothing to do. Add a SELECT or an INSERT INTO",
         ));
     }
-    Ok((Plan { tables: planner.catalog.tables, sinks: planner.sinks, fingerprint }, settings))
+    Ok((
+        Plan {
+            tables: planner.catalog.tables,
+            operators: planner.operators,
+            sinks: planner.sinks,
+            fingerprint,
+        },
+        settings,
+    ))
 }
 
 struct Planner {
     catalog: Catalog,
+    operators: Vec<OperatorPlan>,
     sinks: Vec<SinkPlan>,
 }
 
@@ -124,6 +151,20 @@ impl Planner {
                 "a job can print only one SELECT. Send the others to tables with INSERT INTO",
             ));
         }
+        let inputs = vec![self.printed(query, span)?];
+        self.sinks.push(SinkPlan {
+            name: PRINTED.into(),
+            destination: Destination::Stdout,
+            format: None,
+            kafka: None,
+            diff: Diff::Added,
+            inputs,
+        });
+        Ok(())
+    }
+
+    /// A query, with its columns named as it names them.
+    fn printed(&mut self, query: Query, span: Span) -> Checked<SinkInput> {
         let plan = self.catalog.logical_plan(query)?;
         // DataFusion names the field of a row `t.row[field]`.
         let last_part = |name: &str| {
@@ -152,22 +193,16 @@ impl Planner {
                 true,
             ));
         }
-        let inputs = vec![SinkInput { node, schema: Arc::new(Schema::new(fields)), span }];
-        self.sinks.push(SinkPlan {
-            name: PRINTED.into(),
-            destination: Destination::Stdout,
-            format: None,
-            kafka: None,
-            diff: Diff::Added,
-            inputs,
-        });
-        Ok(())
+        Ok(SinkInput { node, schema: Arc::new(Schema::new(fields)), span })
     }
 
     fn insert(&mut self, name: &Ident, columns: &[Ident], query: Query, span: Span) -> Checked<()> {
         let table = self.catalog.tables[self.catalog.table_named(name)?].clone();
         if table.options.kafka.as_ref().is_some_and(|kafka| kafka.topics.len() > 1) {
             return Err(Mistake::new(name.span, "a table with several topics can only be read"));
+        }
+        if table.producer.is_some() {
+            return Err(Mistake::new(name.span, "the output of an operator can only be read"));
         }
         if table.options.changelog.is_some() {
             return Err(Mistake::new(

@@ -6,7 +6,7 @@ use std::ops::Range;
 use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tidejoin_runtime::Fingerprint;
 
-use super::Statement;
+use super::{Statement, is_secret};
 
 /// Whether an option may change between the runs of one job.
 fn is_tuning(key: &str) -> bool {
@@ -40,6 +40,16 @@ impl Meaning {
                 }
                 self.tables.push(table.name.value.clone());
                 format!("table {}", table.name.value)
+            }
+            Statement::CreateOperator(operator) => {
+                for option in operator.options.iter().filter(|option| !is_secret(&option.key)) {
+                    self.fingerprint.add(
+                        format!("the option '{}' of operator {}", option.key, operator.name.value),
+                        &option.value,
+                    );
+                }
+                self.tables.push(operator.name.value.clone());
+                format!("operator {}", operator.name.value)
             }
             Statement::CreateView { name, .. } => format!("view {}", name.value),
             Statement::Insert { .. } | Statement::Select(_) => {

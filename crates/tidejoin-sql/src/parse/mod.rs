@@ -14,7 +14,9 @@ use datafusion_sql::sqlparser::ast::Ident;
 use datafusion_sql::sqlparser::parser::ParserError;
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
 pub(crate) use dialect::JobDialect;
-pub(crate) use statements::{ColumnKind, CreateTable, Parsed, Setting, Statement, parse};
+pub(crate) use statements::{
+    ColumnKind, CreateOperator, CreateTable, Parsed, Routing, Setting, Statement, parse,
+};
 use tidejoin_operators::Error;
 
 /// A mistake in a job file, and where it is.
@@ -69,13 +71,15 @@ impl Mistake {
     }
 }
 
+/// Whether the value of an option with this key may be a credential.
+fn is_secret(key: &str) -> bool {
+    ["password", "secret", "token", "jaas", ".pem", "api_key", "api-key", "apikey"]
+        .iter()
+        .any(|word| key.to_lowercase().contains(word))
+}
+
 /// A line of a job, with stars for the values of the options that may be secrets.
 fn without_secrets(line: &str) -> String {
-    let is_secret = |key: &str| {
-        ["password", "secret", "token", "jaas", ".pem"]
-            .iter()
-            .any(|word| key.to_lowercase().contains(word))
-    };
     let mut parts: Vec<_> = line.split('\'').map(String::from).collect();
     for at in (3..parts.len()).step_by(2) {
         let is_value = parts[at - 1].trim() == "=" && is_secret(&parts[at - 2]);

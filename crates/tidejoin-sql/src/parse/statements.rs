@@ -15,6 +15,7 @@ use super::{Checked, JobDialect, Mistake, Spellings};
 pub(crate) enum Statement {
     CreateTable(Box<CreateTable>),
     CreateView { name: Ident, columns: Vec<Ident>, query: Box<Query> },
+    CreateOperator(CreateOperator),
     Set(Setting),
     Insert { table: Ident, columns: Vec<Ident>, query: Box<Query> },
     Select(Box<Query>),
@@ -23,7 +24,9 @@ pub(crate) enum Statement {
 /// `'key' = 'value'`
 #[derive(Clone, Debug)]
 pub(crate) struct Setting {
+    /// In lower case.
     pub key: String,
+    pub spelling: String,
     pub value: String,
     pub key_span: Span,
     pub value_span: Span,
@@ -35,6 +38,22 @@ pub(crate) struct CreateTable {
     pub watermark: Option<(Ident, Expr)>,
     pub primary_key: Vec<Ident>,
     pub options: Vec<Setting>,
+}
+
+pub(crate) struct CreateOperator {
+    pub name: Ident,
+    /// `'file.py:Class'`
+    pub code: (Span, String),
+    pub inputs: Vec<(Ident, Routing)>,
+    pub outputs: Vec<CreateTable>,
+    pub options: Vec<Setting>,
+}
+
+/// Which worker's instance of an operator gets a row.
+pub(crate) enum Routing {
+    Any,
+    ByKey(Vec<Ident>),
+    Broadcast,
 }
 
 pub(crate) enum ColumnKind {
@@ -125,7 +144,9 @@ impl Reader<'_> {
         {
             Statement::Select(self.parser.parse_query()?)
         } else {
-            return self.expected("CREATE TABLE, CREATE VIEW, SET, INSERT INTO or SELECT");
+            return self.expected(
+                "CREATE TABLE, CREATE VIEW, CREATE OPERATOR, SET, INSERT INTO or SELECT",
+            );
         };
         if self.parser.peek_token().token == Token::EOF {
             Ok(Some(statement))
@@ -149,13 +170,12 @@ impl Reader<'_> {
 
     fn create(&mut self) -> Checked<Statement> {
         self.words(&["temporary"]);
-        let span = self.parser.peek_token().span;
         if self.words(&["operator"]) {
-            return Err(Mistake::new(span, "CREATE OPERATOR is not supported"));
+            return self.operator();
         }
         let is_table = self.words(&["table"]);
         if !is_table && !self.words(&["view"]) {
-            return self.expected("TABLE or VIEW");
+            return self.expected("TABLE, VIEW or OPERATOR");
         }
         self.words(&["if", "not", "exists"]);
         let name = self.parser.parse_identifier()?;
@@ -168,7 +188,43 @@ impl Reader<'_> {
         Ok(Statement::CreateView { name, columns, query: self.parser.parse_query()? })
     }
 
-    fn table(&mut self, name: Ident) -> Checked<Statement> {
+    fn operator(&mut self) -> Checked<Statement> {
+        let name = self.parser.parse_identifier()?;
+        if !self.words(&["python"]) {
+            return self.expected("PYTHON 'file.py:Class'");
+        }
+        let (code, mut inputs, mut outputs) = (self.quoted()?, Vec::new(), Vec::new());
+        if !self.words(&["input"]) {
+            return self.expected("INPUT (...)");
+        }
+        self.list(|reader| {
+            let table = reader.parser.parse_identifier()?;
+            let routing = if reader.words(&["partition", "by"]) {
+                let columns = reader.column_list()?;
+                Routing::ByKey(if columns.is_empty() {
+                    vec![reader.parser.parse_identifier()?]
+                } else {
+                    columns
+                })
+            } else if reader.words(&["broadcast"]) {
+                Routing::Broadcast
+            } else {
+                Routing::Any
+            };
+            inputs.push((table, routing));
+            Ok(())
+        })?;
+        if self.words(&["output"]) {
+            self.list(|reader| {
+                let name = reader.parser.parse_identifier()?;
+                reader.columns(name).map(|table| outputs.push(table))
+            })?;
+        }
+        let options = if self.words(&["with"]) { self.options()? } else { Vec::new() };
+        Ok(Statement::CreateOperator(CreateOperator { name, code, inputs, outputs, options }))
+    }
+
+    fn columns(&mut self, name: Ident) -> Checked<CreateTable> {
         let mut table = CreateTable {
             name,
             columns: Vec::new(),
@@ -176,7 +232,11 @@ impl Reader<'_> {
             primary_key: Vec::new(),
             options: Vec::new(),
         };
-        self.list(|reader| reader.element(&mut table))?;
+        self.list(|reader| reader.element(&mut table)).map(|()| table)
+    }
+
+    fn table(&mut self, name: Ident) -> Checked<Statement> {
+        let mut table = self.columns(name)?;
         self.comment()?;
         if !self.words(&["with"]) {
             return self.expected("WITH ('connector' = ...)");
@@ -255,7 +315,7 @@ impl Reader<'_> {
         let (key_span, key) = self.quoted()?;
         self.parser.expect_token(&Token::Eq)?;
         let (value_span, value) = self.quoted()?;
-        Ok(Setting { key: key.to_lowercase(), value, key_span, value_span })
+        Ok(Setting { key: key.to_lowercase(), spelling: key, value, key_span, value_span })
     }
 
     fn quoted(&mut self) -> Checked<(Span, String)> {

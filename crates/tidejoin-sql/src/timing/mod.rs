@@ -21,8 +21,8 @@ use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Range, Side};
 
 use crate::parse::{Checked, Mistake};
-use crate::plan::{Node, Op, place_of};
-use crate::table::{Fate, Table};
+use crate::plan::{Column, Node, Op, OperatorPlan, place_of};
+use crate::table::{Fate, Table, Upstream};
 
 /// `to - from` is in `range` wherever neither is null. As a demand: and neither is null.
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +106,21 @@ pub(crate) struct Timing {
 }
 
 impl Timing {
+    /// The lag of the column that trails furthest, which makes a watermark that holds for all.
+    pub fn widest_lag(&self) -> i64 {
+        self.times.iter().flatten().filter_map(|time| time.mark.lag()).max().unwrap_or_default()
+    }
+
+    /// The place and the lag of the first timestamp that has a watermark and is never null.
+    pub fn event_time(&self, columns: &[Column]) -> Option<(usize, i64)> {
+        self.times.iter().zip(columns).enumerate().find_map(|(place, (time, column))| {
+            let time = time.as_ref().filter(|time| {
+                time.never_null && matches!(column.data_type, DataType::Timestamp(..))
+            })?;
+            Some((place, time.mark.lag()?))
+        })
+    }
+
     /// What is known of the column at `to` less the one at `from`.
     fn between(&self, from: usize, to: usize) -> Option<Range> {
         let find = |from, to| {
@@ -125,6 +140,19 @@ pub(crate) fn analyse(node: &mut Node, tables: &[Table]) -> Checked<()> {
     infer(node, tables)?;
     demand(node, Vec::new());
     infer(node, tables)
+}
+
+/// Analyses an operator's inputs, and tells its outputs of them.
+pub(crate) fn analyse_operator(operator: &mut OperatorPlan, tables: &mut [Table]) -> Checked<()> {
+    operator.inputs.iter_mut().try_for_each(|input| analyse(&mut input.rows.node, tables))?;
+    let timings = || operator.inputs.iter().map(|input| &input.rows.node.timing);
+    let upstream = Upstream {
+        lag: timings().map(Timing::widest_lag).max().unwrap_or_default(),
+        has_stream: timings().any(|timing| !timing.is_static),
+        endless: timings().find_map(|timing| timing.endless.clone()),
+    };
+    tables[operator.outputs.clone()].iter_mut().for_each(|table| table.upstream = upstream.clone());
+    Ok(())
 }
 
 /// A changelog that is read as versions gives no deletion for an update, so it has no other use.

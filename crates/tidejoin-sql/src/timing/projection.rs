@@ -11,15 +11,21 @@ use crate::plan::{Column, place_of, places_in};
 use crate::table::{Fate, Table};
 
 pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
-    timing.is_static = table.watermark.is_none();
+    timing.is_static = table.watermark.is_none() && !table.upstream.has_stream;
     timing.changes =
         table.sign(fate).is_some() && table.options.changelog == Some(Changelog::Changes);
-    timing.endless = table.options.is_endless.then(|| table.name.clone());
-    let Some((event_time, _)) = table.watermark.filter(|_| fate != Fate::Rejected) else {
+    timing.endless =
+        table.options.is_endless.then(|| table.name.clone()).or(table.upstream.endless.clone());
+    let Some((event_time, delay)) = table.watermark.filter(|_| fate != Fate::Rejected) else {
         return;
     };
-    let mark =
-        if fate == Fate::Late { Mark::Lost(format!("late({})", table.name)) } else { Mark::Lag(0) };
+    // A source's frontier is its watermark already. An operator's is that of its inputs.
+    let lag = table.producer.map_or(0, |_| table.upstream.lag.saturating_add(delay));
+    let mark = if fate == Fate::Late {
+        Mark::Lost(format!("late({})", table.name))
+    } else {
+        Mark::Lag(lag)
+    };
     let marked = |scale| Some(Time::new(scale, mark.clone(), true));
     let columns: Vec<_> = table.stored.iter().map(|stored| Column::from(&stored.field)).collect();
     let mut stored = Timing {

@@ -1,0 +1,72 @@
+"""A submitted batch to one of the declared schema.
+
+A value keeps its meaning or is a `Misfit`, as with dicts. A column that already has its declared type is
+not copied.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, time
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ._columns import Misfit, assemble, child_path, match_names, narrow_floats, native_type
+
+# Whole numbers often reach a batch as floats, and the cast to an integer refuses any that is not whole.
+_ALSO_ACCEPTED: dict[type | None, tuple[type, ...]] = {int: (float, Decimal), float: (int,), Decimal: (int,)}
+_UNITS = {"s": "second", "ms": "millisecond", "us": "microsecond", "ns": "nanosecond"}
+
+
+def from_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    return assemble(_fields(batch.schema.names, batch.columns, batch.num_rows, list(schema), ""), schema)
+
+
+def _fields(
+    names: Sequence[str], arrays: Sequence[pa.Array], count: int, fields: Sequence[pa.Field], path: str
+) -> list[pa.Array]:
+    given = dict(zip(names, arrays, strict=True))
+    spellings = match_names(names, [field.name for field in fields], path)
+    return [
+        _array(given[name] if name in given else pa.nulls(count), field.type, child_path(path, field.name))
+        for name, field in zip(spellings, fields, strict=True)
+    ]
+
+
+def _array(array: pa.Array, to: pa.DataType, path: str) -> pa.Array:
+    if array.type == to:
+        return array
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), to)
+    if pa.types.is_dictionary(array.type):
+        return _array(array.dictionary_decode(), to, path)
+    native = native_type(to)
+    if native is None or native_type(array.type) not in (native, *_ALSO_ACCEPTED.get(native, ())):
+        raise Misfit(path, f"expected {to}, got {array.type}")
+
+    if native is dict:
+        children = _fields([field.name for field in array.type], array.flatten(), len(array), list(to), path)
+        return pa.StructArray.from_arrays(children, fields=list(to), mask=array.is_null())
+    if native is list:
+        lengths = pc.list_value_length(array).fill_null(0).cast(pa.int32())
+        offsets = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum_checked(lengths)])
+        items = _array(array.flatten(), to.value_type, path + "[]")
+        return pa.ListArray.from_arrays(offsets, items, type=to, mask=array.is_null())
+    try:
+        return _flat(array, to, native, path)
+    except pa.ArrowException as error:
+        raise Misfit(path, f"{array.type} does not fit {to}: {error}") from None
+
+
+def _flat(array: pa.Array, to: pa.DataType, native: type, path: str) -> pa.Array:
+    if native is float:
+        return narrow_floats(array.cast(pa.float64(), safe=False), to, path)
+    if native is Decimal and pa.types.is_integer(array.type):
+        # A direct cast goes by the width of the integer type, not by the values.
+        array = array.cast(pa.decimal128(20, 0))
+    if native is datetime:
+        # Dropping the zone leaves UTC, and needs no zone database.
+        array = array.view(pa.timestamp(array.type.unit))
+    if native in (datetime, time) and list(_UNITS).index(to.unit) < list(_UNITS).index(array.type.unit):
+        array = pc.floor_temporal(array, unit=_UNITS[to.unit])
+    return array.cast(to)

@@ -1,0 +1,178 @@
+//! An operator's output ports. One that declares a watermark has its input watermark less the delay,
+//! and a row behind that is late.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, NullArray, RecordBatch};
+use arrow::compute::{filter_record_batch, not};
+use arrow::datatypes::{DataType, SchemaRef};
+use tidejoin_columnar::{Columns, event_times, nanos_per, unnamed};
+use tidejoin_operators::{
+    Batch, Error, EventTime, Operator, Output, Part, Progress, Result, Saved, Share, Size,
+};
+use tidejoin_runtime::SourceCounters;
+
+use crate::Python;
+
+/// A declared output.
+pub struct OutputTable {
+    /// Its name.
+    pub name: String,
+    /// Its columns.
+    pub schema: SchemaRef,
+    /// The place of its event time, and the delay.
+    pub watermark: Option<(usize, i64)>,
+    /// Where its rows are counted.
+    pub counters: Arc<SourceCounters>,
+}
+
+/// The streams that one output gives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// The rows that were not late, laid out as a source's are.
+    Rows,
+    /// The others.
+    Late,
+    /// The declared columns of the first, with the window markers among them.
+    Marked,
+    /// No row is ever rejected.
+    Rejected,
+}
+
+/// The runtime's port for a stream of an output.
+pub fn port_of(output: usize, kind: Kind) -> usize {
+    4 * output + kind as usize
+}
+
+/// Adds the four columns with which a source says where rows came from.
+fn as_from_source(rows: &RecordBatch) -> Result<Batch> {
+    let count = rows.num_rows();
+    let origin = [DataType::Utf8, DataType::Int64]
+        .map(|data_type| arrow::array::new_null_array(&data_type, count));
+    let unused: ArrayRef = Arc::new(NullArray::new(count));
+    Ok(Batch::new(Columns(unnamed(
+        [rows.columns(), &origin, &[Arc::clone(&unused), unused]].concat(),
+        count,
+    )?)))
+}
+
+pub(crate) struct Judged<O> {
+    python: Arc<Python>,
+    inner: O,
+    /// The least input watermark, and what it was when the operator last had no more to do.
+    given: EventTime,
+    passed_on: EventTime,
+}
+
+impl<O: Operator> Judged<O> {
+    pub fn new(python: Arc<Python>, inner: O) -> Self {
+        Self { python, inner, given: EventTime::START, passed_on: EventTime::START }
+    }
+
+    /// Counts the rows, and says which are late if any is.
+    fn judge(&self, table: &OutputTable, rows: &RecordBatch) -> Result<Option<BooleanArray>> {
+        table.counters.add_read(rows.num_rows());
+        let Some((place, delay)) = table.watermark else {
+            return Ok(None);
+        };
+        let (column, watermark) = (rows.column(place), self.passed_on.trailing(delay));
+        let times = event_times(
+            column,
+            if let DataType::Timestamp(unit, _) = column.data_type() {
+                nanos_per(*unit)
+            } else {
+                1
+            },
+        )?;
+        if column.null_count() > 0
+            || times.iter().any(|time| [EventTime::START, EventTime::END].contains(time))
+        {
+            return Err(Error::failed(format!(
+                "operator {}, output {}, column {}: the event time is missing, or outside the years 1677 to 2262",
+                self.python.name,
+                table.name,
+                table.schema.field(place).name()
+            )));
+        }
+        let Some(earliest) = times.iter().min().filter(|earliest| **earliest < watermark) else {
+            return Ok(None);
+        };
+        let is_late = BooleanArray::from_iter(times.iter().map(|time| Some(*time < watermark)));
+        table.counters.add_late(
+            is_late.true_count(),
+            *earliest,
+            self.passed_on,
+            &format!("the input of operator {}", self.python.name),
+        );
+        Ok(Some(is_late))
+    }
+
+    fn pass<T>(
+        &mut self,
+        out: &mut Output,
+        call: impl FnOnce(&mut O, &mut Output) -> Result<T>,
+    ) -> Result<T> {
+        let mut given = Output::default();
+        let result = call(&mut self.inner, &mut given)?;
+        for (port, batch) in given.drain() {
+            let output = port / port_of(1, Kind::Rows);
+            if port != port_of(output, Kind::Rows) {
+                out.emit(port, batch);
+                continue;
+            }
+            let mut rows = Columns::of(batch)?;
+            if let Some(is_late) = self.judge(&self.python.outputs[output], &rows)? {
+                out.emit(
+                    port_of(output, Kind::Late),
+                    as_from_source(&filter_record_batch(&rows, &is_late).map_err(Error::failed)?)?,
+                );
+                rows = not(&is_late)
+                    .and_then(|in_time| filter_record_batch(&rows, &in_time))
+                    .map_err(Error::failed)?;
+            }
+            out.emit(port, as_from_source(&rows)?);
+            out.emit(port_of(output, Kind::Marked), Batch::new(Columns(rows)));
+        }
+        Ok(result)
+    }
+}
+
+fn least(watermarks: &[EventTime]) -> EventTime {
+    watermarks.iter().copied().fold(EventTime::END, Ord::min)
+}
+
+impl<O: Operator> Operator for Judged<O> {
+    fn push(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        self.pass(out, |inner, out| inner.push(port, batch, out))
+    }
+
+    fn advance(&mut self, watermarks: &[EventTime]) {
+        self.given = least(watermarks);
+        self.inner.advance(watermarks);
+    }
+
+    fn work(&mut self, out: &mut Output) -> Result<Progress> {
+        let progress = self.pass(out, O::work)?;
+        if progress == Progress::Idle {
+            self.passed_on = self.given;
+        }
+        Ok(progress)
+    }
+
+    fn snapshot(&mut self) -> Result<Vec<Saved>> {
+        self.inner.snapshot()
+    }
+
+    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
+        (self.given, self.passed_on) = (least(watermarks), least(watermarks));
+        self.inner.restore(watermarks, parts, share)
+    }
+
+    fn size(&self, port: usize) -> Size {
+        self.inner.size(port)
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.inner.is_waiting()
+    }
+}
