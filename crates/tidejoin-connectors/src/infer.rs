@@ -201,7 +201,7 @@ fn column_names(path: &Path, layout: &Layout) -> Result<Vec<String>> {
     while let Some(block) = blocks.next()? {
         for (_, _, line) in json::lines(&block) {
             // A line that is not an object is reported by the pass after this one.
-            let _ = json::members(line, |key, _| {
+            let _ = json::members(line, |_, key, _| {
                 if !known.contains(key) && known.insert(key.to_owned()) {
                     names.push(key.to_owned());
                 }

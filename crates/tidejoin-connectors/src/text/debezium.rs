@@ -24,7 +24,7 @@ fn envelope<'a>(
     if event.trim_ascii() == b"null" {
         return Ok(None);
     }
-    members(event, |key, value| match key {
+    members(event, |_, key, value| match key {
         "op" => operation = Some(value),
         "before" => images[0] = span_in(text, value),
         "after" => images[1] = span_in(text, value),

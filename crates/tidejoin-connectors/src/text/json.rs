@@ -8,7 +8,7 @@ use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::blocks::Block;
-use super::{Cells, Span};
+use super::{Cells, Span, scan};
 use crate::names::{excerpt, find_name};
 
 #[derive(serde::Deserialize)]
@@ -31,8 +31,25 @@ impl<'de, F: FnMut(&str, &'de str)> Visitor<'de> for Members<F> {
     }
 }
 
-/// Calls `member` with each key of an object and the text of its value.
+/// Calls `member` with the place of each key of an object, the key, and the text of its value. It
+/// may go through the first ones twice.
+#[inline]
 pub(crate) fn members<'a>(
+    object: &'a [u8],
+    mut member: impl FnMut(usize, &str, &'a str),
+) -> serde_json::Result<()> {
+    let mut places = 0..;
+    if str::from_utf8(object).is_ok_and(|text| {
+        scan::members(text, |key, value| member(places.next().unwrap_or_default(), key, value))
+    }) {
+        return Ok(());
+    }
+    places = 0..;
+    members_by_serde(object, |key, value| member(places.next().unwrap_or_default(), key, value))
+}
+
+#[cold]
+pub(super) fn members_by_serde<'a>(
     object: &'a [u8],
     member: impl FnMut(&str, &'a str),
 ) -> serde_json::Result<()> {
@@ -63,9 +80,9 @@ impl<'a> Picker<'a> {
 
     /// Reads an object that lies in `text`, and says whether any member has a value.
     pub fn read(&mut self, text: &[u8], object: &[u8]) -> serde_json::Result<bool> {
-        let (mut place, mut has_value) = (0, false);
+        let mut has_value = false;
         self.cells.fill(Span::NULL);
-        members(object, |key, value| {
+        members(object, |place, key, value| {
             if self.seen.get(place).is_none_or(|(seen, _)| seen != key) {
                 let name = find_name(self.names, key).map(|found| &self.names[found]);
                 let columns =
@@ -75,7 +92,6 @@ impl<'a> Picker<'a> {
             }
             self.seen[place].1.iter().for_each(|column| self.cells[*column] = span_in(text, value));
             has_value |= !matches!(value, "null" | "\"\"");
-            place += 1;
         })?;
         Ok(has_value)
     }
@@ -133,12 +149,12 @@ pub(crate) fn not_an_object(record: &[u8], error: &serde_json::Error) -> String 
 /// Turns the cells that are JSON strings into the text that they stand for, adding to `text` if
 /// need be. Returns the places of those with an escape that stands for no character.
 pub(crate) fn unquote(text: &mut Vec<u8>, cells: &mut [Span]) -> Vec<usize> {
-    let mut broken = Vec::new();
+    let (mut broken, has_escapes) = (Vec::new(), memchr::memchr(b'\\', text).is_some());
     for (row, cell) in cells.iter_mut().enumerate() {
         let Some(quoted @ [b'"', inner @ .., b'"']) = cell.of(text) else {
             continue;
         };
-        if !inner.contains(&b'\\') {
+        if !(has_escapes && inner.contains(&b'\\')) {
             *cell = Span { start: cell.start + 1, end: cell.end - 1 };
         } else if let Ok(value) = serde_json::from_slice::<String>(quoted) {
             *cell = Span::append(text, value.as_bytes());

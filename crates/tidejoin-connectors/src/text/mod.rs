@@ -6,6 +6,8 @@ pub(crate) mod csv;
 pub(crate) mod debezium;
 pub(crate) mod header;
 pub(crate) mod json;
+mod numbers;
+mod scan;
 pub(crate) mod time;
 pub(crate) mod values;
 

@@ -6,6 +6,8 @@ use chrono::{NaiveDate, NaiveTime};
 use tidejoin_columnar::nanos_per;
 use tidejoin_operators::{Error, Result};
 
+use super::numbers::digits;
+
 /// How a column writes its times. ISO 8601 is always understood too.
 #[derive(Clone, Debug, Default)]
 pub enum TimeSpelling {
@@ -63,6 +65,58 @@ impl TimeSpelling {
             Self::Epoch(unit) => epoch(text, *unit),
         };
         own.or_else(|| year_first(text)).or_else(|| with_month_name(text))
+    }
+}
+
+/// Reads the commonest spelling, `2026-03-04 13:05:00.250`, perhaps with `T` and `Z`. The times of a
+/// stream are close together, so the full parser is asked only when the minute changes.
+#[derive(Default)]
+pub(crate) struct QuickTimes {
+    /// The text of the last odd and the last even minute, and its seconds since 1970.
+    minutes: [Option<([u8; 16], i64)>; 2],
+}
+
+impl QuickTimes {
+    /// The time in the first `length` bytes of `rest`, if it is spelled so.
+    #[inline]
+    pub fn parse(&mut self, rest: &[u8], length: usize) -> Option<Time> {
+        let (minute, [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', tail @ ..]) =
+            rest[..length].split_first_chunk::<16>()?
+        else {
+            return None;
+        };
+        let (fraction, is_zoned) =
+            tail.strip_suffix(b"Z").map_or((tail, false), |fraction| (fraction, true));
+        let nanos = match fraction {
+            [] => 0,
+            [b'.', given @ ..] => {
+                let (count, value) =
+                    digits(&rest[20..], given.len()).filter(|(count, _)| *count == given.len())?;
+                value as u32
+                    * [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10]
+                        [count - 1]
+            }
+            _ => return None,
+        };
+        let known = &mut self.minutes[usize::from(minute[15] % 2)];
+        let start = match known {
+            Some((text, seconds)) if text == minute => *seconds,
+            _ => known.insert((*minute, Self::start_of(minute)?)).1,
+        };
+        Some(Time { seconds: start + i64::from((tens - b'0') * 10 + ones - b'0'), nanos, is_zoned })
+    }
+
+    fn start_of(minute: &[u8; 16]) -> Option<i64> {
+        let fits = |(byte, shape): (&u8, &u8)| {
+            if *shape == b'0' {
+                byte.is_ascii_digit()
+            } else {
+                byte == shape || (*shape, *byte) == (b' ', b'T')
+            }
+        };
+        let is_plain =
+            minute.iter().zip(b"0000-00-00 00:00").all(fits) && minute[11..13] < b"24"[..];
+        year_first(minute).filter(|_| is_plain).map(|time| time.seconds)
     }
 }
 
@@ -275,5 +329,30 @@ mod tests {
         assert_eq!(millis(&pattern, "2026-03-04T13:05"), Some(MILLIS));
         assert_eq!(millis(&seconds, "1772629500.25"), Some(MILLIS + 250));
         assert_eq!(millis(&seconds, "-0.0005"), Some(-1));
+    }
+
+    #[test]
+    fn the_quick_way_agrees_with_the_full_parser() {
+        let (mut rng, mut quick, mut answered) =
+            (fastrand::Rng::with_seed(1), QuickTimes::default(), 0);
+        for round in 0..50_000 {
+            let mut text = [
+                b"2024-02-29 23:59:58.123456789,12345678",
+                b"1969-12-31T00:00:00.25Z,12345678123456",
+            ][round % 2]
+                .to_vec();
+            text[rng.usize(..30)] = b"0123456789012349 TZ:-.+"[rng.usize(..23)];
+            let length = rng.usize(15..30);
+            if let Some(time) = quick.parse(&text, length) {
+                assert_eq!(
+                    Some(time),
+                    TimeSpelling::Plain.parse(&text[..length]),
+                    "{}",
+                    text[..length].escape_ascii()
+                );
+                answered += 1;
+            }
+        }
+        assert!(answered > 5_000, "{answered}");
     }
 }

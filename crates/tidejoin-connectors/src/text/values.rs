@@ -16,7 +16,8 @@ use tidejoin_operators::{Error, Result};
 
 use super::Span;
 use super::json::{self, Picker};
-use super::time::TimeSpelling;
+use super::numbers::{integer, quick_float, quick_integer};
+use super::time::{QuickTimes, TimeSpelling};
 
 /// The reading of one column.
 pub(crate) struct Values<'a> {
@@ -24,18 +25,6 @@ pub(crate) struct Values<'a> {
     pub spelling: &'a TimeSpelling,
     /// The rows whose cells do not fit.
     pub misfits: Vec<usize>,
-}
-
-/// A whole number, which may be written with a fraction of zeros.
-#[inline]
-fn integer<T: TryFrom<i64>>(text: &[u8]) -> Option<T> {
-    let (value, length) = lexical_core::parse_partial::<i64>(text).ok()?;
-    let is_whole = match &text[length..] {
-        [] => true,
-        [b'.', zeros @ ..] => zeros.iter().all(|digit| *digit == b'0'),
-        _ => false,
-    };
-    (is_whole && text[..length].last()?.is_ascii_digit()).then(|| value.try_into().ok())?
 }
 
 impl Values<'_> {
@@ -51,19 +40,25 @@ impl Values<'_> {
         let spelling = self.spelling;
         Ok(match data_type {
             DataType::Utf8 => Arc::new(self.strings(cells, |bytes| Some(bytes))?),
-            DataType::Int8 => Arc::new(self.numbers::<Int8Type>(cells, integer)),
-            DataType::Int16 => Arc::new(self.numbers::<Int16Type>(cells, integer)),
-            DataType::Int32 => Arc::new(self.numbers::<Int32Type>(cells, integer)),
-            DataType::Int64 => Arc::new(self.numbers::<Int64Type>(cells, integer)),
+            DataType::Int8 => Arc::new(self.integers::<Int8Type>(cells)),
+            DataType::Int16 => Arc::new(self.integers::<Int16Type>(cells)),
+            DataType::Int32 => Arc::new(self.integers::<Int32Type>(cells)),
+            DataType::Int64 => Arc::new(self.integers::<Int64Type>(cells)),
             DataType::Float64 => {
-                Arc::new(self.numbers::<Float64Type>(cells, |text| lexical_core::parse(text).ok()))
+                Arc::new(self.numbers::<Float64Type>(cells, quick_float, |text| {
+                    lexical_core::parse(text).ok()
+                }))
             }
-            DataType::Date32 => Arc::new(self.numbers::<Date32Type>(cells, |text| {
-                spelling.parse(text)?.seconds.div_euclid(86_400).try_into().ok()
-            })),
+            DataType::Date32 => Arc::new(self.numbers::<Date32Type>(
+                cells,
+                |_, _| None,
+                |text| spelling.parse(text)?.seconds.div_euclid(86_400).try_into().ok(),
+            )),
             DataType::Timestamp(unit, _) => {
-                let counts =
-                    self.numbers::<Int64Type>(cells, |text| spelling.parse(text)?.count(*unit));
+                let mut clock = matches!(spelling, TimeSpelling::Plain).then(QuickTimes::default);
+                let quick = |rest: &[u8], length| clock.as_mut()?.parse(rest, length)?.count(*unit);
+                let counts = self
+                    .numbers::<Int64Type>(cells, quick, |text| spelling.parse(text)?.count(*unit));
                 cast(&counts, data_type).map_err(Error::failed)?
             }
             DataType::Struct(fields) => self.structs(cells, fields)?,
@@ -89,14 +84,33 @@ impl Values<'_> {
         Ok(values)
     }
 
+    fn integers<T: ArrowPrimitiveType<Native: TryFrom<i64>>>(
+        &mut self,
+        cells: &[Span],
+    ) -> PrimitiveArray<T> {
+        self.numbers(
+            cells,
+            |rest, length| quick_integer(rest, length)?.try_into().ok(),
+            |text| integer(text)?.try_into().ok(),
+        )
+    }
+
+    /// `quick` gets the text from a cell's start on, and the cell's length. `parse` gets what it leaves.
     #[inline]
     fn numbers<T: ArrowPrimitiveType>(
         &mut self,
         cells: &[Span],
+        mut quick: impl FnMut(&[u8], usize) -> Option<T::Native>,
         parse: impl Fn(&[u8]) -> Option<T::Native>,
     ) -> PrimitiveArray<T> {
         let (text, mut nulls) = (&self.text[..], NullBufferBuilder::new(cells.len()));
         let values = cells.iter().enumerate().map(|(row, cell)| {
+            if let Some(value) =
+                cell.of(text).and_then(|own| quick(&text[cell.start as usize..], own.len()))
+            {
+                return value;
+            }
+            nulls.append_n_non_nulls(row - nulls.len());
             let bytes = cell.of(text).unwrap_or_default().trim_ascii();
             let value = if bytes.is_empty() { None } else { parse(bytes) };
             if value.is_none() && !bytes.is_empty() {
@@ -105,7 +119,9 @@ impl Values<'_> {
             nulls.append(value.is_some());
             value.unwrap_or_default()
         });
-        PrimitiveArray::new(values.collect::<Vec<_>>().into(), nulls.finish())
+        let values: Vec<_> = values.collect();
+        nulls.append_n_non_nulls(cells.len() - nulls.len());
+        PrimitiveArray::new(values.into(), nulls.finish())
     }
 
     fn strings(

@@ -145,32 +145,46 @@ fn steps_on_items_apply_to_the_late_ones_apart() {
 
 #[test]
 fn a_flow_runs_as_a_cluster_and_resumes_in_one_process() {
- let (folder, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
- let [a, b] = [0, 100].map(|first| Input::random(&mut rng, first));
- let hosts = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap()).map(|host| host.local_addr().unwrap().to_string());
- std::fs::write(folder.path().join("cluster.toml"), format!("hosts = {hosts:?}")).unwrap();
- let pairs = |process: Option<usize>, stop_after| {
-  let (flow, mut run) = (Flow::new(), Run { batch_size: Some(2), stop_after, ..Run::on(2) });
-  let [left, right] = [&a, &b].map(|input| {
-   let (events, clock) = (input.all.clone(), Clock::event(|event: &Event| EventTime(event.time), nanos(DELAY)));
-   flow.replay(&input.all[0].id.to_string(), move || events.clone(), clock).key_by(|event| event.key)
-  });
-  let joined = left.inner_join(&right, crate::Gaps::from_nanos(0, 9));
-  let receiver = collect(&joined.map(|(_, (left, right))| (left.id, right.id)), "pairs");
-  run.options = run.options.with_state(folder.path().join("state").display().to_string());
-  (run.options.cluster, run.options.process) = (process.map(|_| folder.path().join("cluster.toml")), process);
-  assert_eq!(flow.run_as(&run).unwrap().has_finished, stop_after.is_none());
-  Vec::from_iter(receiver.try_iter())
- };
- let mut found = std::thread::scope(|scope| {
-  [0, 1].map(|process| scope.spawn(move || pairs(Some(process), Some(25)))).map(|thread| thread.join().unwrap()).concat()
- });
- assert!(!found.is_empty());
- found.extend(pairs(None, None));
- let mut expected: Vec<_> = a.accepted.iter().flat_map(|left| b.near(left, 0, 9).into_iter().map(|right| (left.id, right))).collect();
- found.sort_unstable();
- expected.sort_unstable();
- assert_eq!(found, expected);
+    let (folder, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
+    let [a, b] = [0, 100].map(|first| Input::random(&mut rng, first));
+    let hosts = [(); 2]
+        .map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap())
+        .map(|host| host.local_addr().unwrap().to_string());
+    std::fs::write(folder.path().join("cluster.toml"), format!("hosts = {hosts:?}")).unwrap();
+    let pairs = |process: Option<usize>, stop_after| {
+        let (flow, mut run) = (Flow::new(), Run { batch_size: Some(2), stop_after, ..Run::on(2) });
+        let [left, right] = [&a, &b].map(|input| {
+            let (events, clock) = (
+                input.all.clone(),
+                Clock::event(|event: &Event| EventTime(event.time), nanos(DELAY)),
+            );
+            flow.replay(&input.all[0].id.to_string(), move || events.clone(), clock)
+                .key_by(|event| event.key)
+        });
+        let joined = left.inner_join(&right, crate::Gaps::from_nanos(0, 9));
+        let receiver = collect(&joined.map(|(_, (left, right))| (left.id, right.id)), "pairs");
+        run.options = run.options.with_state(folder.path().join("state").display().to_string());
+        (run.options.cluster, run.options.process) =
+            (process.map(|_| folder.path().join("cluster.toml")), process);
+        assert_eq!(flow.run_as(&run).unwrap().has_finished, stop_after.is_none());
+        Vec::from_iter(receiver.try_iter())
+    };
+    let mut found = std::thread::scope(|scope| {
+        [0, 1]
+            .map(|process| scope.spawn(move || pairs(Some(process), Some(25))))
+            .map(|thread| thread.join().unwrap())
+            .concat()
+    });
+    assert!(!found.is_empty());
+    found.extend(pairs(None, None));
+    let mut expected: Vec<_> = a
+        .accepted
+        .iter()
+        .flat_map(|left| b.near(left, 0, 9).into_iter().map(|right| (left.id, right)))
+        .collect();
+    found.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!(found, expected);
 }
 
 #[test]
