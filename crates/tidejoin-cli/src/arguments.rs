@@ -18,6 +18,15 @@ pub struct Arguments {
     /// Log each step of planning to standard error
     #[arg(long, short, global = true)]
     pub verbose: bool,
+    /// The format of the log on standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -56,6 +65,12 @@ pub enum Command {
         name: Option<String>,
         #[command(flatten)]
         running: Running,
+    },
+    /// Print the script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(tidejoin completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
     },
 }
 

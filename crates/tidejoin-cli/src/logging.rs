@@ -1,4 +1,4 @@
-//! Log events as lines for people, on standard error: `warning: ...`.
+//! Log events as lines for people, `warning: ...`, or as JSON, on standard error.
 
 use std::fmt;
 
@@ -6,6 +6,8 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
+
+use crate::arguments::LogFormat;
 
 struct Plain;
 
@@ -29,7 +31,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, F: for<'a> FormatFields<'a> + 'stat
     }
 }
 
-pub fn start(is_verbose: bool) {
+pub fn start(is_verbose: bool, format: LogFormat) {
     let level = if is_verbose {
         Level::DEBUG
     } else if tidejoin_runtime::is_child() {
@@ -38,9 +40,9 @@ pub fn start(is_verbose: bool) {
     } else {
         Level::INFO
     };
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(level)
-        .event_format(Plain)
-        .init();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level);
+    match format {
+        LogFormat::Text => log.event_format(Plain).init(),
+        LogFormat::Json => log.json().flatten_event(true).with_target(false).init(),
+    }
 }

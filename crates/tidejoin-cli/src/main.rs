@@ -12,7 +12,7 @@ use std::io::{IsTerminal, Read, Write};
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command, JobFile, Running};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_runtime::{Run, is_child};
 use tidejoin_sql::{Destination, Job, JoinCommand};
@@ -22,7 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    logging::start(arguments.verbose);
+    logging::start(arguments.verbose, arguments.log_format);
     match execute(arguments.command) {
         Err(error) if error.kind() != ErrorKind::Closed => {
             tracing::error!("{error}");
@@ -47,6 +47,11 @@ fn execute(command: Command) -> Result<()> {
         Command::Run { job, running } => run(&plan(&job)?, &running, is_watched),
         Command::Explain { job, json: false } => print(&plan(&job)?.explain()),
         Command::Explain { job, json: true } => print(&plan(&job)?.explain_json()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tidejoin", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
         Command::Example { name: None, .. } => print(&examples::list()),
         Command::Example { name: Some(name), running } => {
             let folder = examples::unpack(&name)?;

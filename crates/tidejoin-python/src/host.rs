@@ -120,7 +120,7 @@ impl Operator for Host {
         } else {
             batch.into_rows()?
         };
-        self.queue.push_back((port, rows));
+        self.queue.extend((!self.has_ended).then_some((port, rows)));
         Ok(())
     }
 
@@ -152,6 +152,7 @@ impl Operator for Host {
         let mut saved: Vec<_> = self
             .queue
             .iter()
+            .filter(|(port, _)| !self.python.inputs[*port].is_afresh)
             .map(|(port, rows)| Saved::once(port + 1, Heir::Worker, Batch::new(rows.clone())))
             .collect();
         if let Some(child) = &mut self.child {
@@ -176,6 +177,11 @@ impl Operator for Host {
             self.watermarks[port].1 = EventTime::START;
         }
         self.has_ended = self.has_been_told_the_end();
+        for (input, watermarks) in self.python.inputs.iter().zip(&mut self.watermarks) {
+            if input.is_afresh {
+                *watermarks = (EventTime::START, EventTime::START);
+            }
+        }
         for Part { slot, rows, .. } in parts {
             let rows: Columns = rows.into_rows()?;
             match slot.checked_sub(1) {

@@ -31,6 +31,8 @@ pub struct InputTable {
     pub is_keyed: bool,
     /// Whether all its rows are to come before those of any stream.
     pub is_static: bool,
+    /// Whether each start brings all its rows again.
+    pub is_afresh: bool,
 }
 
 /// A `CREATE OPERATOR`.

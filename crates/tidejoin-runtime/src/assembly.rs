@@ -108,6 +108,11 @@ impl<'scope> Assembly<'_, 'scope> {
                             node.name
                         ))
                     })?;
+                    for (watermark, input) in watermarks.iter_mut().zip(&node.inputs) {
+                        if shared.job.graph.is_afresh(input) {
+                            *watermark = EventTime::START;
+                        }
+                    }
                 }
                 Machine::Operator(operator)
             }

@@ -145,7 +145,7 @@ impl Graph {
         counters
     }
 
-    fn is_afresh(&self, input: &Input) -> bool {
+    pub(crate) fn is_afresh(&self, input: &Input) -> bool {
         match input.stream.producer {
             Producer::Source(index) => {
                 self.sources.get(index).is_some_and(|source| source.is_read_afresh)
@@ -166,7 +166,23 @@ impl Graph {
 
     /// Adds an operator and returns its output port 0. The frontier of its outputs is the least of
     /// its inputs'. A checkpoint knows these operators by the order in which they are added.
+    /// One with an input that is read afresh is not in checkpoints.
     pub fn operator(
+        &mut self,
+        name: impl Into<String>,
+        inputs: Vec<Input>,
+        build: impl Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
+    ) -> Stream {
+        if inputs.iter().any(|input| self.is_afresh(input)) {
+            self.add(name.into(), inputs, Role::Operator(None, Box::new(build)))
+        } else {
+            self.stored_operator(name, inputs, build)
+        }
+    }
+
+    /// Adds an operator that is in checkpoints whatever its inputs. The watermark of one that is read
+    /// afresh starts over.
+    pub fn stored_operator(
         &mut self,
         name: impl Into<String>,
         inputs: Vec<Input>,
@@ -177,8 +193,7 @@ impl Graph {
             .iter()
             .filter(|node| matches!(node.role, Role::Operator(Some(_), _)))
             .count();
-        let is_stored = !inputs.iter().any(|input| self.is_afresh(input));
-        self.add(name.into(), inputs, Role::Operator(is_stored.then_some(number), Box::new(build)))
+        self.add(name.into(), inputs, Role::Operator(Some(number), Box::new(build)))
     }
 
     /// Adds an operator that is a function of each batch of `streams`, on the worker that has it.

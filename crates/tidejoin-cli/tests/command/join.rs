@@ -92,3 +92,18 @@ fn a_table_shows_control_characters_and_obeys_none() {
     let table = folder.output("tidejoin join a.csv a.csv --time t --mode semi --format table");
     assert!(table.contains("| \\u{1b}[2Jgone |"), "{table}");
 }
+
+#[test]
+fn the_log_can_be_json() {
+    let outcome = Folder::with(&[]).shell("tidejoin run missing.sql --log-format json");
+    let line: serde_json::Value = serde_json::from_str(&outcome.stderr).unwrap();
+    assert_eq!((outcome.status, line["level"].as_str()), (2, Some("ERROR")));
+    assert!(line["message"].as_str().unwrap().starts_with("cannot read missing.sql"));
+}
+
+#[test]
+fn completions_know_the_flags() {
+    assert!(
+        Folder::with(&[]).output("tidejoin completions bash").contains("--checkpoint-interval")
+    );
+}

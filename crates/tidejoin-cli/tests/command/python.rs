@@ -142,6 +142,24 @@ fn static_rows_come_first_and_an_output_with_a_watermark_can_be_joined() {
 }
 
 #[test]
+fn a_broadcast_table_comes_again_at_each_start() {
+    let folder = folder(
+        "CREATE OPERATOR name PYTHON 'op.py:Name' INPUT (a, names BROADCAST) OUTPUT (named (name STRING, ts TIMESTAMP_LTZ(0)));
+         SELECT name FROM named",
+    );
+    folder.write("job.sql", folder.read("job.sql").replace("'a.csv'", "'a*.csv'"));
+    let run = |workers| {
+        folder.output(&format!(
+            "tidejoin run job.sql --state state --at-end suspend --workers {workers}"
+        ))
+    };
+    assert!(run(1).contains("seven"));
+    folder.output("sed -i s/seven/sieben/ names.csv; printf 'id,k\\n8,7\\n9,8\\n' > a2.csv");
+    let second = run(2);
+    assert!(second.contains("sieben") && !second.contains("seven"), "{second}");
+}
+
+#[test]
 fn what_goes_wrong_is_named() {
     for (operator, flags, status, words) in [
         (

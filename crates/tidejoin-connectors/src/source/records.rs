@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, NullArray, RecordBatch, StringArray, UInt64Array};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, NullArray, RecordBatch, StringArray, UInt64Array,
+};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use tidejoin_columnar::{Columns, batch_of, event_times, nanos_per};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
 use tidejoin_runtime::{Offset, Records, Sorted, wall_time};
 
 use super::decode::{Decoded, MISSING_TIME};
-use super::{Decoder, OnError, Piece};
+use super::{Changelog, Decoder, OnError, Piece};
 use crate::text::Fault;
 
 /// A partition in its table.
@@ -84,6 +87,11 @@ fn others(count: usize, excluded: impl Iterator<Item = usize>) -> Vec<u32> {
     (0..count).filter(|row| excluded.next_if_eq(row).is_none()).map(|row| row as u32).collect()
 }
 
+/// The nanoseconds that one step of a column of times stands for.
+fn tick_of(times: &ArrayRef) -> i64 {
+    if let DataType::Timestamp(unit, _) = times.data_type() { nanos_per(*unit) } else { 1 }
+}
+
 impl Rowset {
     fn new(place: Arc<Place>, decoded: Decoded) -> Result<Self> {
         let Decoded { batch, offsets, faults, snapshots, raw } = decoded;
@@ -141,12 +149,7 @@ impl Rowset {
             return Ok(Vec::new());
         };
         let column = self.rows.column(watermark.column);
-        let scale = if let DataType::Timestamp(unit, _) = column.data_type() {
-            nanos_per(*unit)
-        } else {
-            1
-        };
-        self.times = event_times(column, scale)?;
+        self.times = event_times(column, tick_of(column))?;
         let latest = watermark.max_ahead.map_or(EventTime::END, |ahead| wall_time().plus(ahead));
         let name = self.place.decoder.schema.field(watermark.column).name();
         let nulls = column.nulls();
@@ -191,6 +194,30 @@ impl Records for Rowset {
 
     fn is_snapshot(&self, row: usize) -> bool {
         self.snapshots.binary_search(&self.offsets[row]).is_ok()
+    }
+
+    /// The deletion of a version carries that version's time, however old.
+    fn can_wait(&self, row: usize) -> bool {
+        let signs =
+            self.rows.columns().last().and_then(|signs| signs.as_primitive_opt::<Int64Type>());
+        self.place.decoder.layout.changelog == Some(Changelog::Versions)
+            && signs.is_some_and(|signs| signs.value(row) < 0)
+    }
+
+    fn postpone(&mut self, rows: &[(usize, EventTime)]) -> Result<()> {
+        let Some(watermark) = &self.place.decoder.watermark else {
+            return Ok(());
+        };
+        rows.iter().for_each(|(row, time)| self.times[*row] = *time);
+        let mut columns = self.rows.columns().to_vec();
+        let column = &mut columns[watermark.column];
+        let tick = tick_of(column);
+        let ticks =
+            self.times.iter().map(|time| time.0.div_euclid(tick) + i64::from(time.0 % tick != 0));
+        *column = cast(&Int64Array::from_iter_values(ticks), column.data_type())
+            .map_err(Error::failed)?;
+        self.rows = batch_of(self.rows.schema_ref(), columns, self.times.len())?;
+        Ok(())
     }
 
     fn counts(&self) -> (usize, usize) {

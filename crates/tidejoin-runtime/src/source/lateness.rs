@@ -29,17 +29,26 @@ impl Judge {
     }
 
     /// Counts the records, and returns the places of the late ones.
-    pub fn judge(&mut self, records: &dyn Records, stats: &mut SourceStats) -> Vec<u32> {
+    pub fn judge(
+        &mut self,
+        records: &mut dyn Records,
+        stats: &mut SourceStats,
+    ) -> Result<Vec<u32>> {
         let (good, bad) = records.counts();
         stats.read += (good + bad) as u64;
         stats.rejected += bad as u64;
         let Some(delay) = self.delay else {
-            return Vec::new();
+            return Ok(Vec::new());
         };
         let (mut late, mut newest, mut newest_row) = (Vec::new(), self.newest.0, None);
         let mut worst = (stats.latest.as_ref().map_or(0, |late| late.delay_needed), None);
+        let mut postponed = Vec::new();
         for (row, &time) in records.times().iter().enumerate() {
             if time < self.watermark {
+                if records.can_wait(row) {
+                    postponed.push((row, self.watermark));
+                    continue;
+                }
                 late.push(row as u32);
                 // The watermark may have been raised from outside, as if by a later row.
                 let set_at = newest.max(self.watermark.plus(delay));
@@ -63,7 +72,10 @@ impl Judge {
         }
         stats.late += late.len() as u64;
         self.newest = (newest, offset(newest_row));
-        late
+        if !postponed.is_empty() {
+            records.postpone(&postponed)?;
+        }
+        Ok(late)
     }
 }
 

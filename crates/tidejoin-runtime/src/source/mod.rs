@@ -216,6 +216,16 @@ pub trait Records: Send {
         false
     }
 
+    /// Whether the good record at `row` is postponed to the watermark instead of being late.
+    fn can_wait(&self, _row: usize) -> bool {
+        false
+    }
+
+    /// Gives later times to records that [`Records::can_wait`].
+    fn postpone(&mut self, _rows: &[(usize, EventTime)]) -> Result<()> {
+        Ok(())
+    }
+
     /// The number of good records and of bad ones.
     fn counts(&self) -> (usize, usize);
 

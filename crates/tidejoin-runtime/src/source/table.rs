@@ -188,9 +188,9 @@ impl Table {
         Ok(has_news)
     }
 
-    fn deliver(&mut self, records: Box<dyn Records>, slot: &mut Slot) -> Result<()> {
+    fn deliver(&mut self, mut records: Box<dyn Records>, slot: &mut Slot) -> Result<()> {
         let (source, mut stats) = (self.source(), self.source().counters.0.lock());
-        let late = slot.judge.judge(&*records, &mut stats);
+        let late = slot.judge.judge(&mut *records, &mut stats)?;
         if source.is_endless && stats.read >= ROWS_TO_JUDGE {
             stats.check_late(&source.name, source.max_late_fraction)?;
         }

@@ -1,7 +1,8 @@
 //! Which static tables each start reads afresh, so that checkpoints need not hold them.
 //!
-//! They are those that streams only look rows up in. If a table's own rows can come out, reading it
-//! again would repeat them, so it is read once and checkpointed like a stream.
+//! They are those that streams only look rows up in, or that are broadcast to an operator beside a
+//! stream. If a table's own rows can come out, reading it again would repeat them, so it is
+//! read once and checkpointed like a stream.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +30,14 @@ fn collect(node: &Node, is_looked_up: bool, parts: &mut Vec<(BTreeSet<usize>, bo
 
 pub(super) fn tables(plan: &Plan) -> BTreeSet<usize> {
     let mut parts = Vec::new();
-    plan.queries().for_each(|input| collect(&input.node, false, &mut parts));
+    for operator in &plan.operators {
+        let has_stream = operator.inputs.iter().any(|input| !input.rows.node.timing.is_static);
+        for input in &operator.inputs {
+            collect(&input.rows.node, input.is_broadcast && has_stream, &mut parts);
+        }
+    }
+    let written = plan.sinks.iter().flat_map(|sink| &sink.inputs);
+    written.for_each(|input| collect(&input.node, false, &mut parts));
     let mut afresh: BTreeSet<_> = (0..plan.tables.len())
         .filter(|table| {
             plan.tables[*table].producer.is_none()

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch};
+use arrow::compute::{SortOptions, cast};
+use arrow::datatypes::{DataType, Float64Type};
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion_expr::{Expr, ExprSchemable};
@@ -64,6 +64,9 @@ pub(crate) fn function(
         _ => {
             let evaluate =
                 by_datafusion(call, columns).map_err(|error| Error::invalid(error.message()))?;
+            let is_descending = params.order_by.first().is_some_and(|sort| !sort.asc);
+            let evaluate =
+                if name == "percentile_cont" { percentile(is_descending) } else { evaluate };
             return Ok((
                 Function::Other { evaluate, is_distinct: params.distinct },
                 params.args.iter().cloned().chain(sorted_by).collect(),
@@ -71,6 +74,24 @@ pub(crate) fn function(
         }
     };
     Ok((function, params.args.clone()))
+}
+
+/// `percentile_cont` of ascending values. DataFusion's cuts the weight of a neighbour to six digits.
+fn percentile(is_descending: bool) -> Evaluate {
+    Arc::new(move |arguments: &[ArrayRef]| {
+        let doubles = |at: usize| cast(&arguments[at], &DataType::Float64).map_err(Error::failed);
+        let (values, fractions) = (doubles(0)?, doubles(1)?);
+        let mut values: Vec<_> = values.as_primitive::<Float64Type>().iter().flatten().collect();
+        if is_descending {
+            values.reverse();
+        }
+        let result = values.len().checked_sub(1).map(|last| {
+            let place = fractions.as_primitive::<Float64Type>().value(0) * last as f64;
+            let (before, after) = (values[place as usize], values[place.ceil() as usize]);
+            if before == after { before } else { before + (after - before) * place.fract() }
+        });
+        Ok(Arc::new(Float64Array::from(vec![result])) as ArrayRef)
+    })
 }
 
 fn by_datafusion(

@@ -117,7 +117,10 @@ impl Builder<'_> {
             schema: input.schema(),
             is_keyed: !input.keys.is_empty(),
             is_static: input.rows.node.timing.is_static && input.rows.node.timing.endless.is_none(),
+            is_afresh: input.rows.node.timing.is_static
+                && self.sources.are_afresh(&input.rows.node.tables()),
         });
+        let inputs = inputs.collect();
         let outputs = plan.tables[operator.outputs.clone()].iter().map(|table| {
             let fields = table
                 .columns
@@ -142,7 +145,7 @@ impl Builder<'_> {
             file: operator.file.clone(),
             class: operator.class.clone(),
             parameters: operator.parameters.iter().cloned().collect(),
-            inputs: inputs.collect(),
+            inputs,
             outputs: outputs.collect(),
         });
         let stream = if !python.is_interval_logic()? {
@@ -151,7 +154,7 @@ impl Builder<'_> {
                 .iter()
                 .map(|input| self.operator_input(plan, input))
                 .collect::<Result<_>>()?;
-            self.graph.operator(name, inputs, move |share| python.operator(share))
+            self.graph.stored_operator(name, inputs, move |share| python.operator(share))
         } else if let ([left, right], 1) = (&operator.inputs[..], operator.outputs.len())
             && left.keys.len() == right.keys.len()
         {

@@ -12,7 +12,8 @@ use chrono::{DateTime, Datelike};
 use datafusion_common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion_expr::{
-    AggregateUDF, ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, cast, create_udf, lit,
+    AggregateUDF, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility, cast, create_udf, lit,
 };
 use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
@@ -28,10 +29,39 @@ use super::{asof, window_node};
 pub(crate) const TIMESTAMP_DIFF: &str = "timestamp_diff";
 /// `(interval, number)`: their product.
 pub(crate) const INTERVAL_TIMES: &str = "interval_times";
+/// `(value, label)`: the value. DataFusion leaves casts out of the names by which it tells aggregates
+/// apart, so a cast inside one carries its type as a label until the plan is lowered.
+pub(super) const LABELLED: &str = "__labelled";
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Labelled(Signature);
+
+impl ScalarUDFImpl for Labelled {
+    fn name(&self) -> &str {
+        LABELLED
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn invoke_with_args(&self, mut arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        Ok(arguments.args.swap_remove(0))
+    }
+}
+
 pub(super) fn all() -> HashMap<String, Arc<ScalarUDF>> {
-    let own = [asof::marker(), timestamp_diff()].map(Arc::new);
+    let own = [
+        asof::marker(),
+        timestamp_diff(),
+        Labelled(Signature::any(2, Volatility::Immutable)).into(),
+    ]
+    .map(Arc::new);
     let functions = [
         datafusion_functions::all_default_functions(),
         datafusion_functions_nested::all_default_nested_functions(),

@@ -40,6 +40,7 @@ pub(super) fn by_place(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
         Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_) | Expr::OuterReferenceColumn(..) => {
             plan_err!("a subquery is supported only as [NOT] EXISTS or IN, joined to the rest of a WHERE by AND, and with its conditions in its own WHERE")
         }
+        Expr::ScalarFunction(call) if call.name() == super::functions::LABELLED => Ok(Transformed::yes(call.args[0].clone())),
         Expr::Placeholder(placeholder) => plan_err!("{} has no value. Variables are written ${{NAME}}", placeholder.id),
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.supports_propagation() && !op.is_numerical_operators() && (has_months(left) || has_months(right)) => {
             plan_err!("months have no fixed length to compare with. Add the interval to one of the times instead")

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
     Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem, Spanned,
@@ -12,6 +13,7 @@ use tidejoin_connectors::Changelog;
 
 use super::catalog::Catalog;
 use super::flink::{template, translate};
+use super::functions::LABELLED;
 use super::using::spell_out_star;
 use super::{ASOF_MARKER, interval, refuse, windows};
 use crate::parse::{Checked, Mistake};
@@ -20,16 +22,18 @@ use crate::parse::{Checked, Mistake};
 const MAX_DEPTH: usize = 128;
 
 pub(super) fn query(query: &mut Query, catalog: &mut Catalog) -> Checked<()> {
-    query.visit(&mut Rewrite { catalog, depth: 0 }).break_value().map_or(Ok(()), Err)
+    query.visit(&mut Rewrite { catalog, depth: 0, aggregates: 0 }).break_value().map_or(Ok(()), Err)
 }
 
 pub(super) fn expression(expr: &mut Expr, catalog: &mut Catalog) -> Checked<()> {
-    expr.visit(&mut Rewrite { catalog, depth: 0 }).break_value().map_or(Ok(()), Err)
+    expr.visit(&mut Rewrite { catalog, depth: 0, aggregates: 0 }).break_value().map_or(Ok(()), Err)
 }
 
 struct Rewrite<'a> {
     catalog: &'a mut Catalog,
     depth: usize,
+    /// How many calls of aggregates the visit is inside.
+    aggregates: usize,
 }
 
 fn flow(outcome: Checked<()>) -> ControlFlow<Mistake> {
@@ -108,11 +112,14 @@ impl VisitorMut for Rewrite<'_> {
                 Value::SingleQuotedString(",".into()),
             ))));
         }
-        flow(windows::expression(expr))
+        flow(windows::expression(expr))?;
+        self.aggregates += usize::from(self.is_aggregate(expr));
+        ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
         self.depth -= 1;
+        self.aggregates -= usize::from(self.is_aggregate(expr));
         let replacement = refuse::expression(expr, self.catalog).and_then(|()| match &*expr {
             Expr::Interval(Interval {
                 value, leading_field: Some(unit), last_field: None, ..
@@ -124,6 +131,13 @@ impl VisitorMut for Rewrite<'_> {
             Expr::Interval(literal) => {
                 let (months, nanos) = interval::length(literal)?;
                 template(&format!("INTERVAL '{months} months {nanos} nanoseconds'"), &[]).map(Some)
+            }
+            Expr::Value(number) if matches!(&number.value, Value::Number(digits, _) if digits.contains(['e', 'E'])) => {
+                template(&format!("CAST('{number}' AS DOUBLE)"), &[]).map(Some)
+            }
+            Expr::Cast { kind, data_type, .. } if self.aggregates > 0 => {
+                let label = Expr::value(Value::SingleQuotedString(format!("{kind:?} {data_type}")));
+                template(&format!("{LABELLED}($1, $2)"), &[expr, &label]).map(Some)
             }
             other => translate(other),
         });
@@ -176,6 +190,10 @@ fn balance(expr: &mut Expr) {
 }
 
 impl Rewrite<'_> {
+    fn is_aggregate(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Function(call) if self.catalog.get_aggregate_meta(&call.name.to_string()).is_some())
+    }
+
     /// Turns `late(t)` and `rejected(t)` into the names under which the catalog has them.
     fn set_aside_rows(&self, relation: &mut TableFactor) -> Checked<()> {
         let TableFactor::Table { name, args: args @ Some(_), alias, .. } = relation else {

@@ -152,18 +152,17 @@ fn case(seed: u64, inputs: &[Vec<Row>; 2]) -> (String, Vec<String>) {
 fn check(seed: u64, count: i64, runs: &[Run]) {
     let (folder, mut rng, mut sql) =
         (tempfile::tempdir().unwrap(), Rng::with_seed(seed), String::new());
-    let inputs = ["a", "b"].map(|name| {
-        let (text, left) = changelog(&mut rng, count);
+    let draws = std::iter::repeat_with(|| [(); 2].map(|()| changelog(&mut rng, count)));
+    let mut cases = draws.map(|[(a, in_a), (b, in_b)]| ([a, b], case(seed, &[in_a, in_b])));
+    let (texts, (query, mut expected)) = cases.find(|(_, (_, rows))| !rows.is_empty()).unwrap();
+    for (name, text) in ["a", "b"].into_iter().zip(texts) {
         std::fs::write(folder.path().join(name), text).unwrap();
         sql += &format!(
             "CREATE TABLE {name} (k INT, v BIGINT, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts - INTERVAL '8' SECOND)
              WITH ('connector' = 'filesystem', 'path' = '{name}', 'format' = 'debezium-json');"
         );
-        left
-    });
-    let (query, mut expected) = case(seed, &inputs);
+    }
     expected.sort();
-    assert!(!expected.is_empty(), "{query} selects nothing");
     let job = plan(folder.path(), &format!("{sql}{query}")).unwrap();
     for run in runs {
         let found = rows(folder.path(), &job, run).unwrap();
