@@ -42,8 +42,9 @@ impl Broker {
         let topic = NewTopic::new(name, partitions, rdkafka::admin::TopicReplication::Fixed(1));
         wait(self.admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
         wait_until("its leaders", || {
-            (0..partitions)
-                .all(|at| self.producer.client().fetch_watermarks(name, at, PATIENCE).is_ok())
+            // A client remembers that a topic was missing, so each try has a new one.
+            let (client, timeout) = (self.consumer("probe"), Duration::from_secs(3));
+            (0..partitions).all(|at| client.fetch_watermarks(name, at, timeout).is_ok())
         });
         format!(
             "'connector' = 'kafka', 'topic' = '{name}', 'properties.bootstrap.servers' = '{}'",

@@ -35,7 +35,8 @@ class Record(streams.Operator):
         if punctuation.kind == "final":
             self.submitTuple({"seen": self.seen})
     def __del__(self):
-        print("deleted", self.ctx.name, self.ctx.worker, "of", self.ctx.workers)
+        # One write, since several processes share standard error.
+        print(f"deleted {self.ctx.name} {self.ctx.worker} of {self.ctx.workers}\n", end="")
 
 class Name(streams.Operator):
     names = {}
