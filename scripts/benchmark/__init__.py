@@ -1,1 +1,1 @@
-"""Benchmarks of tidejoin beside DuckDB. Run them with scripts/bench."""
+"""Benchmarks of tidejoin beside other engines. Run them with scripts/bench."""

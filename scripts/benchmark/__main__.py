@@ -11,18 +11,9 @@ import duckdb
 
 from benchmark.machine import core_count, cpu_model
 from benchmark.measure import THREADS, BenchmarkError, Runner
-from benchmark.sections import (
-    CHANGES_ROWS,
-    KAFKA_ROWS,
-    LATENCY_ROWS,
-    MEMORY_ROWS,
-    PYTHON_ROWS,
-    RECOVERY_ROWS,
-    SECTIONS,
-    SPEED_ROWS,
-    WINDOWS_ROWS,
-    Context,
-)
+from benchmark.sections import DEFAULT_ROWS, SECTIONS
+from benchmark.sections.context import Context
+from benchmark.workloads import SPEED_ROWS
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
@@ -49,11 +40,19 @@ def executable(text: str) -> Path:
     return path
 
 
+def new_file(text: str) -> Path:
+    path = Path(text).resolve()
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{path} is not a file in a directory that exists")
+    return path
+
+
 def parse_arguments() -> argparse.Namespace:
     listing = "\n".join(f"  {name:10}{section.__doc__}" for name, section in SECTIONS.items())
+    sizes = "; ".join(f"for {what}, {rows:,}" for what, rows in DEFAULT_ROWS.items())
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        description="Time tidejoin beside DuckDB. Run it on a quiet machine.",
+        description="Time tidejoin beside other engines. Run it on a quiet machine.",
         epilog=f"sections:\n{listing}\n\nGenerated data is kept in {CACHE}.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -74,9 +73,7 @@ def parse_arguments() -> argparse.Namespace:
         "--rows",
         type=positive,
         metavar="N",
-        help=f"rows a side (default: {SPEED_ROWS:,}; for the smaller input of `memory`, {MEMORY_ROWS:,}; "
-        f"for `recovery`, {RECOVERY_ROWS:,}; for `latency`, {LATENCY_ROWS:,}; for `kafka`, {KAFKA_ROWS:,}; "
-        f"for `windows`, {WINDOWS_ROWS:,}; for `changes`, {CHANGES_ROWS:,}; for `python`, {PYTHON_ROWS:,})",
+        help=f"rows a side (default: {SPEED_ROWS:,}; {sizes})",
     )
     parser.add_argument(
         "--repeat",
@@ -85,7 +82,16 @@ def parse_arguments() -> argparse.Namespace:
         metavar="N",
         help="report the median of this many runs (default: %(default)s)",
     )
-    return parser.parse_intermixed_args()
+    parser.add_argument(
+        "--chart",
+        type=new_file,
+        metavar="FILE",
+        help="draw the rates of the section `peers` in this SVG file",
+    )
+    arguments = parser.parse_intermixed_args()
+    if arguments.chart and "peers" not in (arguments.sections or SECTIONS):
+        parser.error("--chart needs the section `peers`")
+    return arguments
 
 
 def build_release() -> Path:
@@ -105,7 +111,8 @@ def main() -> None:
 
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=CACHE) as scratch:
-        context = Context(Runner(binary, Path(scratch), arguments.repeat), CACHE, arguments.rows)
+        runner = Runner(binary, Path(scratch), arguments.repeat)
+        context = Context(runner, CACHE, arguments.rows, arguments.chart)
         for name in arguments.sections or SECTIONS:
             for report in SECTIONS[name](context):
                 print(f"\n{report.markdown()}", flush=True)

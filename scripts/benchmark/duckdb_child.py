@@ -2,6 +2,8 @@
 
 Usage: python -I duckdb_child.py THREADS SETUP_SQL QUERY_SQL
 
+The query is a SELECT, whose rows are dropped, or a COPY of one to a file.
+
 This is a process of its own so that its peak memory is DuckDB's. Only the query is timed.
 """
 
@@ -30,9 +32,13 @@ def main() -> None:
     connection.execute(setup)
 
     start = time.perf_counter()
-    batches = connection.execute(query).to_arrow_reader(BATCH_ROWS)
-    assert batches is not None, "a SELECT always has a result"
-    rows = sum(batch.num_rows for batch in batches)
+    result = connection.execute(query)
+    if query.startswith("COPY"):
+        rows = result.fetchall()[0][0]
+    else:
+        batches = result.to_arrow_reader(BATCH_ROWS)
+        assert batches is not None, "a SELECT always has a result"
+        rows = sum(batch.num_rows for batch in batches)
     seconds = time.perf_counter() - start
 
     json.dump({"rows": rows, "seconds": seconds}, sys.stdout)

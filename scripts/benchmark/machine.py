@@ -16,6 +16,10 @@ def cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
+def memory_mib() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+
+
 def core_count() -> int:
     """The logical cores that this process may use."""
     if sys.platform == "linux":

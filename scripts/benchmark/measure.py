@@ -9,12 +9,13 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from benchmark.datasets import Dataset
-from benchmark.statements import SINK, duckdb_views, tidejoin_job
+from benchmark.datasets import Dataset, sql_literal
+from benchmark.statements import SINK, duckdb_views, file_tables, into_parquet, tidejoin_job
 from benchmark.workloads import Query
 
 THREADS = 2
@@ -27,11 +28,23 @@ class BenchmarkError(Exception):
     """A run failed, or its answer cannot be trusted."""
 
 
+class ProcessError(BenchmarkError):
+    """A timed process ended with a status other than 0."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 @dataclass(frozen=True)
 class Measurement:
     rows: int
     seconds: float
     peak_mib: float
+
+
+Run = Callable[[], Measurement]
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -63,26 +76,47 @@ class Runner:
     scratch: Path
     repeat: int
 
+    def take_turns(self, runs: Mapping[Key, Run]) -> dict[Key, Measurement]:
+        """The median of each run. They take turns, so that a busy spell on the machine slows them all."""
+        rounds = [{key: run() for key, run in runs.items()} for _ in range(self.repeat)]
+        return {key: median([results[key] for results in rounds]) for key in runs}
+
     def compare(self, dataset: Dataset, query: Query) -> Comparison:
-        """Measure both engines. They take turns, so that a busy spell on the machine slows both."""
+        """Measure both engines, with the result dropped."""
+        return self._compare(
+            dataset,
+            query,
+            ours=lambda: self.run_tidejoin(dataset, query),
+            theirs=lambda: self.run_duckdb(duckdb_views(dataset), query),
+        )
+
+    def compare_into_parquet(self, dataset: Dataset, query: Query) -> Comparison:
+        """Measure both engines, with the result written to a new file."""
+        result = self.scratch / "result.parquet"
+
+        def ours() -> Measurement:
+            result.unlink(missing_ok=True)
+            return self.run_job(file_tables(dataset) + into_parquet(query, result), *WORKERS)
+
+        def theirs() -> Measurement:
+            result.unlink(missing_ok=True)
+            copy = f"COPY ({query.sql}) TO {sql_literal(result)}"
+            return self.run_self_timed("DuckDB", duckdb_command(duckdb_views(dataset), copy))
+
+        return self._compare(dataset, query, ours, theirs)
+
+    def _compare(self, dataset: Dataset, query: Query, ours: Run, theirs: Run) -> Comparison:
         announce(dataset, query)
-        ours, theirs = [], []
-        for _ in range(self.repeat):
-            ours.append(self._run_tidejoin(dataset, query))
-            theirs.append(self.run_duckdb(duckdb_views(dataset), query))
-            if ours[-1].rows != theirs[-1].rows:
-                raise BenchmarkError(
-                    f"{query.name} join from {dataset.format.label}: "
-                    f"tidejoin gave {ours[-1].rows:,} rows, but DuckDB gave {theirs[-1].rows:,}"
-                )
-        return Comparison(median(ours), median(theirs))
+        result = Comparison(*self.take_turns({"tidejoin": ours, "DuckDB": theirs}).values())
+        check_rows(f"{query.name} join from {dataset.format.label}", result.tidejoin, result.duckdb.rows)
+        return result
 
     def measure(self, dataset: Dataset, query: Query) -> Measurement:
         """Measure tidejoin alone."""
         announce(dataset, query)
-        return median([self._run_tidejoin(dataset, query) for _ in range(self.repeat)])
+        return median([self.run_tidejoin(dataset, query) for _ in range(self.repeat)])
 
-    def _run_tidejoin(self, dataset: Dataset, query: Query) -> Measurement:
+    def run_tidejoin(self, dataset: Dataset, query: Query) -> Measurement:
         return self.run_job(tidejoin_job(dataset, query), *WORKERS)
 
     def run_job(self, sql: str, *flags: str) -> JobRun:
@@ -92,7 +126,7 @@ class Runner:
         stats = self.scratch / "stats.json"
         stats.unlink(missing_ok=True)
 
-        process = self._run_process(
+        process = self.run_process(
             "tidejoin", [str(self.binary), "run", str(job), *flags, "--stats", str(stats)]
         )
         if not stats.exists():
@@ -118,16 +152,15 @@ class Runner:
 
     def run_duckdb(self, setup: str, query: Query) -> Measurement:
         """Measure a query, after the untimed statements of `setup`."""
-        command = [sys.executable, "-I", str(DUCKDB_CHILD), str(THREADS), setup, query.sql]
-        return self.run_self_timed("DuckDB", command)
+        return self.run_self_timed("DuckDB", duckdb_command(setup, query.sql))
 
     def run_self_timed(self, engine: str, command: list[str]) -> Measurement:
-        """Measure a program that prints its own rows and seconds as JSON."""
-        process = self._run_process(engine, command)
+        """Measure a program that prints its own rows and seconds as JSON, and perhaps its peak."""
+        process = self.run_process(engine, command)
         result = json.loads(process.output)
-        return Measurement(result["rows"], result["seconds"], process.peak_mib)
+        return Measurement(result["rows"], result["seconds"], result.get("peak_mib", process.peak_mib))
 
-    def _run_process(self, engine: str, command: list[str]) -> FinishedProcess:
+    def run_process(self, engine: str, command: list[str]) -> FinishedProcess:
         report = self.scratch / "stopwatch.json"
         stopwatch = subprocess.run(
             [sys.executable, "-I", "-S", str(STOPWATCH), str(report), *command],
@@ -141,8 +174,13 @@ class Runner:
 
         figures = json.loads(report.read_bytes())
         if figures["status"] != 0:
-            raise BenchmarkError(f"{engine} ended with status {figures['status']}:\n{stopwatch.stderr}")
+            message = f"{engine} ended with status {figures['status']}:\n{stopwatch.stderr}"
+            raise ProcessError(message, figures["seconds"])
         return FinishedProcess(stopwatch.stdout, figures["seconds"], figures["peak_bytes"] / 2**20)
+
+
+def duckdb_command(setup: str, sql: str) -> list[str]:
+    return [sys.executable, "-I", str(DUCKDB_CHILD), str(THREADS), setup, sql]
 
 
 def announce(dataset: Dataset, query: Query) -> None:

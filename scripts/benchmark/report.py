@@ -19,6 +19,11 @@ class Report:
         return f"### {self.title}\n\n{table}"
 
 
+def per_second(rate: float) -> str:
+    """To the nearest thousand: runs vary by more than that."""
+    return f"{round(rate, -3):,.0f}"
+
+
 def table_row(cells: list[str], widths: list[int]) -> str:
     label = cells[0].ljust(widths[0])
     figures = [cell.rjust(width) for cell, width in zip(cells[1:], widths[1:], strict=True)]

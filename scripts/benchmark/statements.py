@@ -21,6 +21,10 @@ def into_blackhole(query: Query) -> str:
     return into_sink(query, "'connector' = 'blackhole'")
 
 
+def into_parquet(query: Query, path: Path) -> str:
+    return into_sink(query, f"'connector' = 'filesystem', 'format' = 'parquet', 'path' = {sql_literal(path)}")
+
+
 def into_sink(query: Query, options: str) -> str:
     sink = f"CREATE TABLE {SINK} ({query.result_columns}) WITH ({options});"
     return f"{sink}\nINSERT INTO {SINK} {query.sql};\n"

@@ -18,7 +18,7 @@ def main() -> None:
     report, *command = sys.argv[1:]
 
     start = time.perf_counter()
-    child = os.posix_spawn(command[0], command, os.environ)
+    child = os.posix_spawnp(command[0], command, os.environ)
     _, status, usage = os.wait4(child, 0)
     seconds = time.perf_counter() - start
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 ROWS_PER_SECOND = 10_000
 DISORDER_MS = 2_000
 KEYS = 600_000
+SPEED_ROWS = 5_000_000
 WATERMARK_DELAY_SECONDS = 5
 
 
@@ -43,29 +44,37 @@ def uniform(limit: int, stream: int) -> str:
     return f"(hash(n * 16 + {stream}) % {limit})::BIGINT"
 
 
-def event_time(stream: int) -> str:
+def event_time(stream: int, rows_per_second: int) -> str:
     """SQL for a time that advances steadily with the row number, less a random lag."""
-    milliseconds = f"n * 1000 // {ROWS_PER_SECOND} - {uniform(DISORDER_MS, stream)}"
+    milliseconds = f"n * 1000 // {rows_per_second} - {uniform(DISORDER_MS, stream)}"
     return f"(TIMESTAMP '2026-01-01' + to_milliseconds({milliseconds}))::TIMESTAMP_MS"
 
 
-IMPRESSIONS = Table(
-    "impressions",
-    (
-        Column("ad_id", "BIGINT", uniform(KEYS, stream=0)),
-        Column("ts", "TIMESTAMP(3)", event_time(stream=1)),
+def impressions(keys: int = KEYS, rows_per_second: int = ROWS_PER_SECOND) -> Table:
+    columns = (
+        Column("ad_id", "BIGINT", uniform(keys, stream=0)),
+        Column("ts", "TIMESTAMP(3)", event_time(1, rows_per_second)),
         Column("campaign", "STRING", f"'campaign_' || {uniform(1_000, stream=2)}"),
         Column("cost", "DOUBLE", f"{uniform(100_000, stream=3)} / 10000"),
-    ),
-)
-CLICKS = Table(
-    "clicks",
-    (
-        Column("ad_id", "BIGINT", uniform(KEYS, stream=4)),
-        Column("ts", "TIMESTAMP(3)", event_time(stream=5)),
+    )
+    return Table("impressions", columns)
+
+
+def clicks(keys: int = KEYS, rows_per_second: int = ROWS_PER_SECOND) -> Table:
+    columns = (
+        Column("ad_id", "BIGINT", uniform(keys, stream=4)),
+        Column("ts", "TIMESTAMP(3)", event_time(5, rows_per_second)),
         Column("user_id", "BIGINT", uniform(100_000_000, stream=6)),
-    ),
-)
+    )
+    return Table("clicks", columns)
+
+
+def ads_tables(keys: int, rows_per_second: int = ROWS_PER_SECOND) -> tuple[Table, Table]:
+    return impressions(keys, rows_per_second), clicks(keys, rows_per_second)
+
+
+IMPRESSIONS = impressions()
+CLICKS = clicks()
 ADS = (IMPRESSIONS, CLICKS)
 
 IMPRESSION = "i.ad_id, i.ts, i.campaign, i.cost"
@@ -74,11 +83,11 @@ PAIR = f"{IMPRESSION}, c.ts AS click_ts, c.user_id"
 PAIR_COLUMNS = f"{IMPRESSION_COLUMNS}, click_ts TIMESTAMP(3), user_id BIGINT"
 
 
-def click_follows(seconds: int) -> str:
+def click_follows(seconds: float) -> str:
     return f"c.ad_id = i.ad_id AND c.ts BETWEEN i.ts AND i.ts + INTERVAL '{seconds}' SECOND"
 
 
-def inner_within(seconds: int) -> Query:
+def inner_within(seconds: float) -> Query:
     """The inner join. Its interval decides how many impressions are kept."""
     sql = f"SELECT {PAIR} FROM impressions i JOIN clicks c ON {click_follows(seconds)}"
     return Query("inner", PAIR_COLUMNS, sql)

@@ -1,0 +1,39 @@
+"""What is measured. To add a section, write a function that yields Reports and list it in SECTIONS."""
+
+from collections.abc import Callable, Iterator
+
+from benchmark.peers.contests import FEW_KEYS
+from benchmark.report import Report
+from benchmark.sections import joins, live, operators, peers, scale
+from benchmark.sections.context import Context
+
+SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
+    "ads": joins.ads,
+    "kinds": joins.kinds,
+    "memory": joins.memory,
+    "typed": joins.typed,
+    "workers": scale.workers,
+    "shapes": scale.shapes,
+    "state": scale.state,
+    "start": scale.start,
+    "recovery": live.recovery,
+    "latency": live.latency,
+    "kafka": live.kafka,
+    "windows": operators.windows,
+    "changes": operators.changes,
+    "python": operators.python,
+    "peers": peers.peers,
+}
+
+# For --help: the inputs whose size is not SPEED_ROWS.
+DEFAULT_ROWS = {
+    "the smaller input of `memory`": joins.MEMORY_ROWS,
+    "`state`": scale.STATE_ROWS,
+    "`recovery`": live.RECOVERY_ROWS,
+    "`latency`": live.LATENCY_ROWS,
+    "`kafka`": live.KAFKA_ROWS,
+    "`windows`": operators.WINDOWS_ROWS,
+    "`changes`": operators.CHANGES_ROWS,
+    "`python`": operators.PYTHON_ROWS,
+    "the few keys of `peers`": FEW_KEYS.rows,
+}
