@@ -1,4 +1,4 @@
-//! The join and the interval machine over Arrow batches. Columns are copied once, at the output.
+//! The join and the interval machine over packed rows, which become columns at the output.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use tidejoin_operators::join::{ChangeJoin, Join, Kind};
 use tidejoin_operators::{Batch, Combine, Operator, Picks, Range, Result};
 use tidejoin_runtime::JoinCounters;
 
-use crate::columns::gather_column;
+use crate::packed::{Packed, unpack};
 use crate::{Columns, Expression, batch_of, unnamed};
 
 /// Which columns to copy from a join's stored rows.
@@ -22,12 +22,15 @@ pub struct Gather {
 }
 
 impl Gather {
-    fn apply(&self, inputs: &[Picks<'_, Columns>]) -> Result<RecordBatch> {
-        let columns = self.sources.iter().zip(self.schema.fields());
-        let columns = columns.map(|((input, column), field)| {
-            gather_column(&inputs[*input], *column, field.data_type())
-        });
-        batch_of(&self.schema, columns.collect::<Result<_>>()?, inputs[0].rows.len())
+    fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<RecordBatch> {
+        let mut of_inputs = Vec::new();
+        for (input, picks) in inputs.iter().enumerate() {
+            let own = self.sources.iter().zip(self.schema.fields()).filter(|(at, _)| at.0 == input);
+            of_inputs
+                .push(unpack(picks, own.map(|(at, field)| (at.1, field.data_type())))?.into_iter());
+        }
+        let columns = self.sources.iter().filter_map(|(input, _)| of_inputs[*input].next());
+        batch_of(&self.schema, columns.collect(), inputs[0].rows.len())
     }
 }
 
@@ -36,7 +39,7 @@ impl Gather {
 pub struct Test(pub Gather, pub Expression);
 
 impl Test {
-    fn apply(&self, inputs: &[Picks<'_, Columns>]) -> Result<Vec<bool>> {
+    fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<Vec<bool>> {
         Ok(self.1.test(&self.0.apply(inputs)?)?.values().iter().collect())
     }
 }
@@ -111,7 +114,7 @@ impl Assembly {
         Box::new(Interval::new(range, 1, Modes::new(mode, 1, assemble)))
     }
 
-    fn apply(&self, inputs: &[Picks<'_, Columns>]) -> Result<Batch> {
+    fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<Batch> {
         let rows = inputs[0].rows.len();
         let matched = match inputs {
             [left, right] => {
@@ -131,12 +134,12 @@ impl Assembly {
 
     fn apply_to_chosen(
         &self,
-        inputs: &[Picks<'_, Columns>],
+        inputs: &[Picks<'_, Packed>],
         test: Option<&Test>,
         kind: Kind,
     ) -> Result<Batch> {
         let only = |rows: &[usize]| {
-            let picks = |all: &Picks<'_, Columns>| rows.iter().map(|row| all.rows[*row]).collect();
+            let picks = |all: &Picks<'_, Packed>| rows.iter().map(|row| all.rows[*row]).collect();
             [0, 1].map(|side| Picks {
                 parts: inputs[side].parts.clone(),
                 rows: picks(&inputs[side]),

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options, concat_batches, interleave, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use tidejoin_operators::{Batch, Error, Picks, Result, Rows, prefetch};
+use tidejoin_operators::{Batch, Error, Picks, Result, Rows};
 
 /// A batch of a job's rows.
 #[derive(Clone, Debug)]
@@ -36,18 +34,6 @@ pub fn conform(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
         .map_err(Error::failed)
 }
 
-/// Copying a string waits for its first byte, so without this the cache misses come one by one.
-fn prefetch_strings(arrays: &[&dyn Array], rows: &[(usize, usize)]) {
-    let strings = arrays.iter().map(|array| array.as_string::<i32>());
-    let parts: Vec<_> = strings.map(|array| (array.value_offsets(), array.value_data())).collect();
-    for (part, row) in rows {
-        parts
-            .get(*part)
-            .and_then(|(offsets, bytes)| bytes.get(offsets[*row] as usize))
-            .inspect(|byte| prefetch(*byte));
-    }
-}
-
 /// Copies one column of the picked rows.
 pub(crate) fn gather_column(
     picks: &Picks<'_, Columns>,
@@ -62,9 +48,6 @@ pub(crate) fn gather_column(
     if let ([array], false) = (&arrays[..], picks.has_nulls) {
         let rows = UInt32Array::from_iter_values(picks.rows.iter().map(|(_, row)| *row as u32));
         return take(*array, &rows, None).map_err(Error::failed);
-    }
-    if *data_type == DataType::Utf8 {
-        prefetch_strings(&arrays, &picks.rows);
     }
     let null = picks.has_nulls.then(|| new_null_array(data_type, 1));
     arrays.extend(null.as_deref());

@@ -8,6 +8,7 @@ use tidejoin_operators::join::change_of;
 use tidejoin_operators::{Batch, Error, EventTime, Keyed, Output, Ragged, Range, Result, Rows};
 
 use crate::keys::{identities, keys};
+use crate::packed::Packed;
 use crate::{Columns, Expression, TimeExpression, event_times, unnamed};
 
 /// What to work out of each row of one input. A row with a null in any of it matches nothing.
@@ -28,6 +29,8 @@ pub struct Keying {
     pub is_preserved: bool,
     /// For a join of changes, whether the last column has each row's sign. If not, all are inserted.
     pub has_signs: Option<bool>,
+    /// Whether the rows go to a machine of an [`Assembly`](crate::Assembly), which takes them packed.
+    pub is_packed: bool,
 }
 
 impl Keying {
@@ -46,6 +49,7 @@ impl Keying {
             carried,
             is_preserved: false,
             has_signs: None,
+            is_packed: false,
         }
     }
 
@@ -77,10 +81,7 @@ impl Keying {
         if self.is_preserved {
             let others: Vec<_> = (!matchable).set_indices_u32().collect();
             let others = Columns(rows.clone()).take(&others)?.0;
-            out.emit(
-                0,
-                Batch::keyed(self.mark(Keyed::unmatchable(self.carry(&others)?), &others)?),
-            );
+            self.emit(self.mark(Keyed::unmatchable(self.carry(&others)?), &others)?, out)?;
         }
         Ok(matchable.set_indices_u32().collect())
     }
@@ -133,23 +134,30 @@ impl Keying {
         if matchable.count_set_bits() < count {
             keyed = keyed.select(&self.set_aside(&rows, &matchable, out)?)?;
         }
-        out.emit(0, Batch::keyed(keyed));
+        self.emit(keyed, out)
+    }
+
+    fn emit(&self, keyed: Keyed<Columns>, out: &mut Output) -> Result<()> {
+        if self.is_packed {
+            let packed = Packed::of(&keyed.rows().0)?;
+            out.emit(0, Batch::keyed(keyed.map_rows(|_| packed)));
+        } else {
+            out.emit(0, Batch::keyed(keyed));
+        }
         Ok(())
     }
 }
 
 /// A null, for a side of a join that had no match, comes first.
 fn positions(columns: &[ArrayRef], rows: usize) -> Ragged<u64> {
-    let columns: Vec<_> =
-        columns.iter().map(|column| column.as_primitive::<UInt64Type>()).collect();
-    let (mut positions, mut position) = (Ragged::empty(0), vec![0; columns.len()]);
-    for row in 0..rows {
-        for (part, column) in position.iter_mut().zip(&columns) {
-            *part = if column.is_valid(row) { column.value(row) } else { 0 };
+    let mut positions = vec![0; rows * columns.len()];
+    for (at, column) in columns.iter().enumerate() {
+        let parts = positions.iter_mut().skip(at).step_by(columns.len());
+        for (part, value) in parts.zip(column.as_primitive::<UInt64Type>()) {
+            *part = value.unwrap_or(0);
         }
-        positions.push(&position);
     }
-    positions
+    Ragged::even(rows, positions)
 }
 
 /// Adds a position to rows that come from no one place in the input: a hash of their first columns.

@@ -9,6 +9,7 @@ mod columns;
 mod expression;
 mod keying;
 mod keys;
+mod packed;
 mod time;
 mod windows;
 
@@ -17,5 +18,5 @@ pub use assembly::{Assembly, Gather, Test};
 pub use columns::{Columns, batch_of, conform, unnamed};
 pub use expression::Expression;
 pub use keying::{Keying, with_position_by};
-pub use time::{TimeExpression, event_times, nanos_per};
+pub use time::{TimeExpression, event_times, nanos_per, tick_of};
 pub use windows::WindowColumns;

@@ -17,6 +17,15 @@ pub fn nanos_per(unit: TimeUnit) -> i64 {
     }
 }
 
+/// The nanoseconds in one step of a timestamp or a date. Whole numbers count nanoseconds.
+pub fn tick_of(data_type: &DataType) -> i64 {
+    match data_type {
+        DataType::Timestamp(unit, _) => nanos_per(*unit),
+        DataType::Date32 => 86_400 * nanos_per(TimeUnit::Second),
+        _ => 1,
+    }
+}
+
 /// An expression that gives times.
 pub struct TimeExpression {
     /// Timestamps, dates or whole numbers.

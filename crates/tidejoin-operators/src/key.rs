@@ -76,6 +76,14 @@ impl Keys {
         Self { bytes: Ragged::empty(hashes.len()), hashes }
     }
 
+    /// No keys yet, and room for `count` with `bytes` in all.
+    pub fn with_capacity(count: usize, bytes: usize) -> Self {
+        Self {
+            hashes: Vec::with_capacity(count),
+            bytes: Ragged::even(0, Vec::with_capacity(bytes)),
+        }
+    }
+
     /// Adds a key that belongs to `share`, and that is comparable with no other.
     pub fn push_for(&mut self, share: Share) {
         self.hashes.push(((share.worker * KeyGroup::COUNT).div_ceil(share.workers) as u64) << 40);

@@ -21,6 +21,9 @@ impl<R> Body<R> {
     #[inline]
     pub fn reach(&self, row: usize, time: EventTime, range: Range) -> Reach {
         let (low, high) = range.around(time);
+        if self.limits.is_blank() {
+            return (low, high);
+        }
         match self.limits.get(row) {
             [earliest, latest] => (low.max(EventTime(*earliest)), high.min(EventTime(*latest))),
             _ => (low, high),
@@ -177,11 +180,10 @@ impl<R: Rows> Keyed<R> {
         if from.workers == 1 || !self.matchable {
             return Ok(vec![(from.worker, self)]);
         }
+        let worker_of = |hash: &u64| KeyGroup::of(*hash).worker(from.workers);
         let room = self.count() * 5 / 4 / from.workers;
         let mut rows: Vec<_> = (0..from.workers).map(|_| Vec::with_capacity(room)).collect();
-        for (row, hash) in (0..).zip(&self.hashes) {
-            rows[KeyGroup::of(*hash).worker(from.workers)].push(row);
-        }
+        (0..).zip(&self.hashes).for_each(|(row, hash)| rows[worker_of(hash)].push(row));
         if let Some(worker) = rows.iter().position(|rows| rows.len() == self.count()) {
             return Ok(vec![(worker, self)]);
         }

@@ -26,7 +26,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use key::{KeyGroup, Keys, Share, same_bytes};
 pub use keyed::{Keyed, Reach};
 pub use operator::{Operator, Output, Progress, Stateless};
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_start};
 pub use ragged::Ragged;
 pub use rows::{Combine, Data, Picks, Rows, decode, encode};
 pub use state::{Contents, Heir, Part, Saved, Size};

@@ -1,58 +1,120 @@
-//! A short list for each row, which costs nothing while every list is empty.
+//! A list for each row, which costs nothing beyond its values while all lists are equally long.
+
+use std::ops::Range;
 
 use crate::words::{Word, put_words, take_words};
-use crate::{Result, Rows};
+use crate::{Error, Result, Rows, prefetch};
 
-/// A list of values for each row.
+/// A list of values for each row. All together have fewer than 2^32.
 #[derive(Clone, Debug, Default)]
 pub struct Ragged<T> {
     count: usize,
-    /// Where each row's values end. Empty as long as `values` is.
-    ends: Vec<usize>,
+    /// The length of every list, unless there are `bounds`.
+    width: usize,
+    /// Where each list starts, and where the last one ends.
+    bounds: Vec<u32>,
     values: Vec<T>,
 }
 
 impl<T: Copy> Ragged<T> {
     /// An empty list for each of `count` rows.
     pub fn empty(count: usize) -> Self {
-        Self { count, ends: Vec::new(), values: Vec::new() }
+        Self::even(count, Vec::new())
+    }
+
+    /// `values` as `count` lists of one length.
+    pub fn even(count: usize, values: Vec<T>) -> Self {
+        Self { count, width: values.len() / count.max(1), bounds: Vec::new(), values }
+    }
+
+    /// `values` cut at `bounds`, which ascend from 0 to their number.
+    pub fn cut(bounds: Vec<u32>, values: Vec<T>) -> Self {
+        let count = bounds.len() - 1;
+        let width = (values.len() / count.max(1)) as u32;
+        if bounds.windows(2).all(|ends| ends[1] - ends[0] == width) {
+            return Self::even(count, values);
+        }
+        Self { count, width: 0, bounds, values }
     }
 
     /// Adds a row.
     #[inline]
     pub fn push(&mut self, values: &[T]) {
-        if !(values.is_empty() && self.values.is_empty()) {
-            self.ends.resize(self.count, 0);
-            self.values.extend_from_slice(values);
-            self.ends.push(self.values.len());
+        if self.bounds.is_empty() && values.len() != self.width {
+            self.allow_length(values.len());
         }
+        self.values.extend_from_slice(values);
         self.count += 1;
+        if !self.bounds.is_empty() {
+            self.bounds.push(self.values.len() as u32);
+        }
+    }
+
+    #[cold]
+    fn allow_length(&mut self, length: usize) {
+        if self.count == 0 {
+            self.width = length;
+        } else {
+            self.bounds.extend((0..=self.count).map(|row| (row * self.width) as u32));
+        }
+    }
+
+    #[inline]
+    fn place(&self, row: usize) -> Range<usize> {
+        match self.bounds.get(row..row + 2) {
+            Some(ends) => ends[0] as usize..ends[1] as usize,
+            None => row * self.width..(row + 1) * self.width,
+        }
     }
 
     /// The values of one row.
     #[inline]
     pub fn get(&self, row: usize) -> &[T] {
-        if self.values.is_empty() {
-            return &[];
-        }
-        let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.values[start..self.ends[row]]
+        &self.values[self.place(row)]
     }
 
+    /// Hints that [`get`](Self::get) will soon look for a row.
+    #[inline]
+    pub fn prefetch_place(&self, row: usize) {
+        self.bounds.get(row..).and_then(<[u32]>::first_chunk::<2>).inspect(|ends| prefetch(*ends));
+    }
+
+    #[inline]
     pub(crate) fn is_blank(&self) -> bool {
         self.values.is_empty()
     }
 
-    fn collect<'a>(blank: bool, count: usize, rows: impl Iterator<Item = &'a [T]>) -> Self
+    /// The length of every list of all these, if they have one.
+    fn common_width<'a>(mut parts: impl Iterator<Item = &'a Self> + Clone) -> Option<usize>
     where
         T: 'a,
     {
-        if blank {
-            return Self::empty(count);
+        let width = parts.clone().next().map_or(0, |part| part.width);
+        parts.all(|part| part.bounds.is_empty() && part.width == width).then_some(width)
+    }
+
+    fn collect<'a>(
+        width: Option<usize>,
+        rows: impl ExactSizeIterator<Item = &'a [T]> + Clone,
+    ) -> Self
+    where
+        T: 'a,
+    {
+        let (count, mut end) = (rows.len(), 0);
+        let mut bounds = Vec::new();
+        if width.is_none() {
+            bounds.reserve_exact(count + 1);
+            bounds.push(0);
+            bounds.extend(rows.clone().map(|row| {
+                end += row.len();
+                end as u32
+            }));
         }
-        let mut all = Self { ends: Vec::with_capacity(count), ..Self::empty(0) };
-        rows.for_each(|values| all.push(values));
-        all
+        let mut values = Vec::with_capacity(width.map_or(end, |width| width * count));
+        if width != Some(0) {
+            rows.for_each(|row| values.extend_from_slice(row));
+        }
+        Self { count, width: width.unwrap_or(0), bounds, values }
     }
 }
 
@@ -62,40 +124,52 @@ impl<T: Word> Rows for Ragged<T> {
     }
 
     fn bytes(&self) -> usize {
-        size_of_val(&self.ends[..]) + size_of_val(&self.values[..])
+        size_of_val(&self.bounds[..]) + size_of_val(&self.values[..])
     }
 
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
-        let values = rows.iter().map(|&(part, row)| parts[part].get(row));
-        Ok(Self::collect(parts.iter().all(|part| part.is_blank()), rows.len(), values))
+        let lists = rows.iter().map(|&(part, row)| parts[part].get(row));
+        Ok(Self::collect(Self::common_width(parts.iter().copied()), lists))
     }
 
     fn take(&self, rows: &[u32]) -> Result<Self> {
-        let values = rows.iter().map(|row| self.get(*row as usize));
-        Ok(Self::collect(self.is_blank(), rows.len(), values))
+        let lists = rows.iter().map(|row| self.get(*row as usize));
+        Ok(Self::collect(self.bounds.is_empty().then_some(self.width), lists))
     }
 
     fn split_off(&mut self, at: usize) -> Self {
-        let rest = (at..self.count).map(|row| self.get(row));
-        let rest = Self::collect(self.is_blank(), self.count - at, rest);
-        self.count = at;
-        self.ends.truncate(at);
-        self.values.truncate(self.ends.last().copied().unwrap_or(0));
-        rest
+        let start = self.bounds.get(at).map_or(at * self.width, |start| *start as usize);
+        let bounds = self.bounds.iter().skip(at).map(|bound| bound - start as u32).collect();
+        self.bounds.truncate(at + 1);
+        let count = std::mem::replace(&mut self.count, at) - at;
+        Self { count, width: self.width, bounds, values: self.values.split_off(start) }
     }
 
     fn concat(parts: Vec<Self>) -> Result<Self> {
-        let values = parts.iter().flat_map(|part| (0..part.count).map(|row| part.get(row)));
         let count = parts.iter().map(|part| part.count).sum();
-        let mut all = Self::collect(parts.iter().all(Self::is_blank), count, values);
-        all.values.shrink_to_fit();
-        Ok(all)
+        let length = parts.iter().map(|part| part.values.len()).sum();
+        let (mut bounds, mut values) = (Vec::new(), Vec::with_capacity(length));
+        let width = Self::common_width(parts.iter());
+        if width.is_none() {
+            bounds.reserve_exact(count + 1);
+            bounds.push(0);
+        }
+        for part in &parts {
+            let start = values.len() as u32;
+            if !part.bounds.is_empty() {
+                bounds.extend(part.bounds[1..].iter().map(|end| start + end));
+            } else if width.is_none() {
+                bounds.extend((1..=part.count).map(|row| start + (row * part.width) as u32));
+            }
+            values.extend_from_slice(&part.values);
+        }
+        Ok(Self { count, width: width.unwrap_or(0), bounds, values })
     }
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         crate::encode(&(self.count, self.values.len()), out)?;
         if !self.is_blank() {
-            put_words(self.ends.iter().map(|end| *end as u32), out);
+            put_words((0..self.count).map(|row| self.place(row).end as u32), out);
             put_words(self.values.iter().copied(), out);
         }
         Ok(())
@@ -103,8 +177,56 @@ impl<T: Word> Rows for Ragged<T> {
 
     fn decode(bytes: &mut &[u8]) -> Result<Self> {
         let (count, length) = crate::decode(bytes)?;
-        let ends = take_words::<u32>(bytes, if length == 0 { 0 } else { count })?;
-        let ends = ends.into_iter().map(|end| end as usize).collect();
-        Ok(Self { count, ends, values: take_words(bytes, length)? })
+        if length == 0 {
+            return Ok(Self::empty(count));
+        }
+        let bounds = [vec![0], take_words::<u32>(bytes, count)?].concat();
+        if !bounds.is_sorted() || bounds[count] as usize != length {
+            return Err(Error::failed("encoded lists do not add up"));
+        }
+        Ok(Self::cut(bounds, take_words(bytes, length)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lists(ragged: &Ragged<u8>) -> Vec<Vec<u8>> {
+        (0..ragged.count()).map(|row| ragged.get(row).to_vec()).collect()
+    }
+
+    #[test]
+    fn agrees_with_a_vector_of_vectors() -> Result<()> {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2_000 {
+            let parts = [(); 3].map(|()| {
+                let (least, spread, mut ragged) =
+                    (rng.usize(..3), rng.usize(..2), Ragged::empty(0));
+                let plain: Vec<_> = (0..rng.usize(..5))
+                    .map(|_| vec![rng.u8(..); least + rng.usize(..=spread)])
+                    .collect();
+                plain.iter().for_each(|list| ragged.push(list));
+                (ragged, plain)
+            });
+            let (parts, plain): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+            let mut picks: Vec<_> = (0..3)
+                .flat_map(|part| (0..plain[part].len()).map(move |row| (part, row)))
+                .collect();
+            rng.shuffle(&mut picks);
+            let picked: Vec<_> =
+                picks.iter().map(|&(part, row)| plain[part][row].clone()).collect();
+            assert_eq!(lists(&Ragged::gather(&Vec::from_iter(&parts), &picks)?), picked);
+
+            let (mut all, mut plain, mut bytes) = (Ragged::concat(parts)?, plain.concat(), vec![]);
+            let odd = Vec::from_iter((1..plain.len() as u32).step_by(2));
+            assert_eq!(lists(&all.take(&odd)?), Rows::take(&plain, &odd)?);
+            all.encode(&mut bytes)?;
+            assert_eq!(lists(&Ragged::decode(&mut &bytes[..])?), plain);
+            let at = rng.usize(..=plain.len());
+            assert_eq!(lists(&all.split_off(at)), plain.split_off(at));
+            assert_eq!(lists(&all), plain);
+        }
+        Ok(())
     }
 }

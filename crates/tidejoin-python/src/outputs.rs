@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray, NullArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::{DataType, SchemaRef};
-use tidejoin_columnar::{Columns, event_times, nanos_per, unnamed};
+use tidejoin_columnar::{Columns, event_times, tick_of, unnamed};
 use tidejoin_operators::{
     Batch, Error, EventTime, Operator, Output, Part, Progress, Result, Saved, Share, Size,
 };
@@ -76,14 +76,7 @@ impl<O: Operator> Judged<O> {
             return Ok(None);
         };
         let (column, watermark) = (rows.column(place), self.passed_on.trailing(delay));
-        let times = event_times(
-            column,
-            if let DataType::Timestamp(unit, _) = column.data_type() {
-                nanos_per(*unit)
-            } else {
-                1
-            },
-        )?;
+        let times = event_times(column, tick_of(column.data_type()))?;
         if column.null_count() > 0
             || times.iter().any(|time| [EventTime::START, EventTime::END].contains(time))
         {

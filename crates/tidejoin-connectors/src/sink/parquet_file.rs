@@ -25,6 +25,8 @@ use crate::text::values::Values;
 
 const GROUP_ROWS: usize = 128 << 10;
 const GROUP_BYTES: usize = 32 << 20;
+/// A larger dictionary of numbers saves little space, and takes longer to fill than the join takes.
+const NUMBER_DICTIONARY_BYTES: usize = 32 << 10;
 
 pub(super) struct ParquetSink {
     given: SchemaRef,
@@ -58,8 +60,13 @@ impl ParquetSink {
         let fields =
             given.fields().iter().map(|field| Field::new(field.name(), stored_type(field), true));
         let stored = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-        let writer = ArrowWriter::try_new(target, Arc::clone(&stored), Some(properties));
+        let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
+        for field in stored.fields().iter().filter(|field| field.data_type().is_primitive()) {
+            let column = field.name().as_str().into();
+            properties =
+                properties.set_column_dictionary_page_size_limit(column, NUMBER_DICTIONARY_BYTES);
+        }
+        let writer = ArrowWriter::try_new(target, Arc::clone(&stored), Some(properties.build()));
         let (file, groups) =
             writer.and_then(ArrowWriter::into_serialized_writer).map_err(Error::failed)?;
         Ok(Self { given, stored, groups, file: Mutex::new(file) })

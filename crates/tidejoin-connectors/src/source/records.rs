@@ -6,8 +6,8 @@ use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, NullArray, RecordBatch, StringArray, UInt64Array,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Int64Type, Schema};
-use tidejoin_columnar::{Columns, batch_of, event_times, nanos_per};
+use arrow::datatypes::{Field, Int64Type, Schema};
+use tidejoin_columnar::{Columns, batch_of, event_times, tick_of};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
 use tidejoin_runtime::{Offset, Records, Sorted, wall_time};
 
@@ -87,11 +87,6 @@ fn others(count: usize, excluded: impl Iterator<Item = usize>) -> Vec<u32> {
     (0..count).filter(|row| excluded.next_if_eq(row).is_none()).map(|row| row as u32).collect()
 }
 
-/// The nanoseconds that one step of a column of times stands for.
-fn tick_of(times: &ArrayRef) -> i64 {
-    if let DataType::Timestamp(unit, _) = times.data_type() { nanos_per(*unit) } else { 1 }
-}
-
 impl Rowset {
     fn new(place: Arc<Place>, decoded: Decoded) -> Result<Self> {
         let Decoded { batch, offsets, faults, snapshots, raw } = decoded;
@@ -149,10 +144,14 @@ impl Rowset {
             return Ok(Vec::new());
         };
         let column = self.rows.column(watermark.column);
-        self.times = event_times(column, tick_of(column))?;
+        self.times = event_times(column, tick_of(column.data_type()))?;
         let latest = watermark.max_ahead.map_or(EventTime::END, |ahead| wall_time().plus(ahead));
         let name = self.place.decoder.schema.field(watermark.column).name();
         let nulls = column.nulls();
+        let range = EventTime::START.plus(1)..=latest.min(EventTime::END.minus(1));
+        if column.null_count() == 0 && self.times.iter().all(|time| range.contains(time)) {
+            return Ok(Vec::new());
+        }
         let faults = self.times.iter().enumerate().filter_map(|(row, time)| {
             let value = || arrow::util::display::array_value_to_string(column, row).unwrap_or_default();
             let problem = if nulls.is_some_and(|nulls| nulls.is_null(row)) {
@@ -211,7 +210,7 @@ impl Records for Rowset {
         rows.iter().for_each(|(row, time)| self.times[*row] = *time);
         let mut columns = self.rows.columns().to_vec();
         let column = &mut columns[watermark.column];
-        let tick = tick_of(column);
+        let tick = tick_of(column.data_type());
         let ticks =
             self.times.iter().map(|time| time.0.div_euclid(tick) + i64::from(time.0 % tick != 0));
         *column = cast(&Int64Array::from_iter_values(ticks), column.data_type())

@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 
 use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::blocks::Block;
-use super::{Cells, Span, scan};
+use super::scan::{self, Frame};
+use super::{Cells, Span};
 use crate::names::{excerpt, find_name};
 
 #[derive(serde::Deserialize)]
@@ -69,18 +71,43 @@ pub(crate) struct Picker<'a> {
     names: &'a [String],
     /// The keys of the last object, each with the columns that take it.
     seen: Vec<(String, Vec<usize>)>,
+    /// The text around the values of the last object. The next one mostly has the same.
+    frame: Frame,
+    /// Where each of its values is in it.
+    values: Vec<Range<usize>>,
     /// The cells of the last object.
     pub cells: Vec<Span>,
 }
 
 impl<'a> Picker<'a> {
     pub fn new(names: &'a [String]) -> Self {
-        Self { names, seen: Vec::new(), cells: vec![Span::NULL; names.len()] }
+        let (seen, frame, values) = Default::default();
+        Self { names, seen, frame, values, cells: vec![Span::NULL; names.len()] }
     }
 
     /// Reads an object that lies in `text`, and says whether any member has a value.
+    #[inline]
     pub fn read(&mut self, text: &[u8], object: &[u8]) -> serde_json::Result<bool> {
+        if !self.frame.fits(object, &mut self.values) {
+            self.learn(object)?;
+        }
         let mut has_value = false;
+        for (place, (_, columns)) in self.values.iter().zip(&self.seen) {
+            let (value, mut cell) = (&object[place.clone()], Span::NULL);
+            if value != b"null" {
+                let start = value.as_ptr().addr() - text.as_ptr().addr();
+                cell = Span::new(start, start + value.len());
+                has_value |= value != b"\"\"";
+            }
+            columns.iter().for_each(|column| self.cells[*column] = cell);
+        }
+        Ok(has_value)
+    }
+
+    /// Finds the keys and the values of an object that is unlike the last.
+    fn learn(&mut self, object: &[u8]) -> serde_json::Result<()> {
+        self.frame.clear();
+        self.values.clear();
         self.cells.fill(Span::NULL);
         members(object, |place, key, value| {
             if self.seen.get(place).is_none_or(|(seen, _)| seen != key) {
@@ -90,10 +117,12 @@ impl<'a> Picker<'a> {
                 self.seen.resize_with(self.seen.len().max(place + 1), Default::default);
                 self.seen[place] = (key.to_owned(), columns.collect());
             }
-            self.seen[place].1.iter().for_each(|column| self.cells[*column] = span_in(text, value));
-            has_value |= !matches!(value, "null" | "\"\"");
+            let start = value.as_ptr().addr() - object.as_ptr().addr();
+            self.values.truncate(place);
+            self.values.push(start..start + value.len());
         })?;
-        Ok(has_value)
+        self.frame.learn(object, &self.values);
+        Ok(())
     }
 }
 

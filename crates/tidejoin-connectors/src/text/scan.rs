@@ -58,7 +58,7 @@ fn after_digits(text: &[u8], start: usize) -> Option<usize> {
     (at > start).then_some(at)
 }
 
-#[inline]
+#[inline(always)]
 fn after_number(text: &[u8], start: usize) -> Option<usize> {
     let mut at =
         after_digits(text, start).filter(|end| text[start] != b'0' || *end == start + 1)?;
@@ -72,7 +72,7 @@ fn after_number(text: &[u8], start: usize) -> Option<usize> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn after_value(text: &[u8], at: usize, depth: usize) -> Option<usize> {
     let word = |word: &[u8]| text[at..].starts_with(word).then_some(at + word.len());
     match text.get(at)? {
@@ -144,9 +144,67 @@ pub(super) fn members<'a>(object: &'a str, mut member: impl FnMut(&str, &'a str)
             .is_some_and(|end| after_spaces(text, end) == text.len())
 }
 
+/// All of an object but its values. With any other values in their places it is an object too.
+#[derive(Default)]
+pub(super) struct Frame {
+    text: Vec<u8>,
+    /// Where each value goes in `text`.
+    gaps: Vec<usize>,
+}
+
+/// Whether `text` starts with `start`. Most are too short to be worth a call of `memcmp`.
+#[inline(always)]
+fn starts_with(text: &[u8], start: &[u8]) -> bool {
+    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    text.get(..start.len()).is_some_and(|text| match start.len() {
+        4..8 => same_ends::<4>(text, start),
+        8..16 => same_ends::<8>(text, start),
+        _ => text == start,
+    })
+}
+
+impl Frame {
+    /// Makes it fit nothing.
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.gaps.clear();
+    }
+
+    /// Makes a cleared frame that of a valid `object`.
+    pub fn learn(&mut self, object: &[u8], values: &[Place]) {
+        let mut at = 0;
+        for value in values {
+            self.text.extend_from_slice(&object[at..value.start]);
+            self.gaps.push(self.text.len());
+            at = value.end;
+        }
+        self.text.extend_from_slice(&object[at..]);
+    }
+
+    /// Whether `object` is this frame with valid values. If so, `values` says where they are.
+    #[inline]
+    pub fn fits(&self, object: &[u8], values: &mut [Place]) -> bool {
+        let (mut at, mut own) = (0, 0);
+        for (gap, value) in self.gaps.iter().zip(values) {
+            let start = at + gap - own;
+            let is_alike = starts_with(&object[at..], &self.text[own..*gap]);
+            let end = if is_alike { after_value(object, start, MOST_DEPTH) } else { None };
+            let Some(end) = end else {
+                return false;
+            };
+            (*value, at, own) = (start..end, end, *gap);
+        }
+        !self.text.is_empty()
+            && object[at..].iter().eq(&self.text[own..])
+            && (object.is_ascii() || str::from_utf8(object).is_ok())
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::json::members_by_serde;
+    use super::super::json::{Picker, members_by_serde};
 
     #[test]
     fn agrees_with_serde_wherever_it_answers() {
@@ -154,6 +212,7 @@ mod tests {
             r#"{"id":190935,"ts":"2025-12-31 23:59:58.322","cost":-7.8834e+2,"ok":true,"none":null}"#,
             r#" { "a" : [1, 0.5, {"b": [[], {}], "c": "x\"\u00e9\\"}], "grün": "a long, löng text", "": false } "#,
         ];
+        let names = ["id", "ts", "cost", "none", "a", "grün"].map(String::from);
         let (mut rng, mut answered) = (fastrand::Rng::with_seed(1), 0);
         for round in 0..60_000 {
             let mut text: Vec<_> = samples[round % 2].chars().collect();
@@ -165,6 +224,13 @@ mod tests {
                 text.splice(at..at + rng.usize(..2), other.filter(|_| rng.u8(..4) > 0));
             }
             let (text, mut quick, mut full) = (String::from_iter(text), Vec::new(), Vec::new());
+            let (mut fresh, mut taught) = (Picker::new(&names), Picker::new(&names));
+            let sample = samples[round % 2].as_bytes();
+            taught.read(sample, sample).expect("a sample is valid");
+            let read = |picker: &mut Picker<'_>| {
+                picker.read(text.as_bytes(), text.as_bytes()).ok().map(|_| picker.cells.clone())
+            };
+            assert_eq!(read(&mut taught), read(&mut fresh), "{text}");
             if super::members(&text, |key, value| quick.push((key.to_owned(), value))) {
                 members_by_serde(text.as_bytes(), |key, value| full.push((key.to_owned(), value)))
                     .expect(&text);

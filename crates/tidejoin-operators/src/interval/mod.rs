@@ -167,7 +167,7 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
     /// Stores left rows whose intervals are open.
     fn hold(&mut self, rows: Keyed<R>) -> Result<std::ops::Range<RowId>> {
         let (range, is_eager) = (self.range, self.logic.appetite().is_eager());
-        let ids = self.left.append(rows, |_, time| range.around(time).1)?;
+        let ids = self.left.append(rows, |_, _, time| range.around(time).1)?;
         let ends = ids.clone().map(|id| (range.around(self.left.entry(id).time).1, id));
         // An eager logic sees a row at once, and that visit closes it if it can.
         let waiting = ends.filter(|(end, _)| !(is_eager && self.sealed.is_past(*end)));
@@ -298,7 +298,7 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
                 }
             }
             (0, false) => {
-                let ids = self.left.append(rows, |_, _| EventTime::START)?;
+                let ids = self.left.append(rows, |_, _, _| EventTime::START)?;
                 self.schedule(ids, EventTime::START, false);
             }
             (_, true) => self.rights[port - 1].add(rows)?,

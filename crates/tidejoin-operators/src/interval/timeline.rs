@@ -60,7 +60,7 @@ impl<R: Rows> Timeline<R> {
     }
 
     pub fn add(&mut self, rows: Keyed<R>) -> Result<()> {
-        let ids = self.log.append(rows, |_, time| time)?;
+        let ids = self.log.append(rows, |_, _, time| time)?;
         self.unsealed.extend(ids.map(|id| (self.log.entry(id).time, id)));
         Ok(())
     }
@@ -161,7 +161,7 @@ impl<R: Rows> Timeline<R> {
             let (first_old, first_new) = (old.ids().start, self.log.ids().start);
             let moved = |id: RowId| first_new + RowId::from(places[(id - first_old) as usize]);
             for rows in old.into_copies(&ids) {
-                self.log.append(rows?, |_, time| time)?;
+                self.log.append(rows?, |_, _, time| time)?;
             }
             self.keys
                 .iter_mut()

@@ -2,142 +2,201 @@
 //!
 //! A bucket is at least as wide as the range, so a probe reads at most two chains, whose heads are
 //! nearly always neighbours. Chains run from newer rows to older ones, and end where they pass the
-//! front of the log, so expiry never touches them. Probes advance in groups, a link at a time, so
-//! that their cache misses overlap.
+//! front of the log, so expiry never touches them. Each link has a small Bloom filter of the keys
+//! behind it, so a probe seldom fetches a row of another key. Probes advance in groups, a link at a
+//! time, so that their cache misses overlap.
 
+use std::hint::select_unpredictable;
 use std::ops;
 
 use super::{Probe, Visitor};
-use crate::key::mix;
 use crate::prefetch::prefetch;
 use crate::store::{Entry, Log, RowId};
 use crate::{EventTime, Rows};
 
-const GROUP: usize = if cfg!(test) { 3 } else { 256 };
+const GROUP: usize = if cfg!(test) { 3 } else { 64 };
+/// How many rows before its turn a new row's head is fetched.
+const AHEAD: usize = 16;
 const FEWEST_HEADS: usize = if cfg!(test) { 2 } else { 1_024 };
 
-/// A probe's way down one chain. Its times are cut to that chain's bucket, so no row is found twice.
+/// Two bits of eight for a key. A chain that lacks either has no row of that key.
+#[inline]
+fn mark(hash: u64) -> u8 {
+    const MARKS: [u8; 64] = {
+        let (mut marks, mut at) = ([0; 64], 0);
+        while at < marks.len() {
+            marks[at] = 1 << (at / 8) | 1 << (at % 8);
+            at += 1;
+        }
+        marks
+    };
+    MARKS[(hash >> 58) as usize]
+}
+
+#[inline]
+fn may_have(marks: u8, hash: u64) -> bool {
+    mark(hash) & !marks == 0
+}
+
 #[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Head {
+    /// The low half of the id of the chain's newest row. A stale head can be taken for a live row
+    /// after 2^32 more, which leads a probe down a chain where it finds nothing.
+    newest: u32,
+    /// The marks of all the chain's keys.
+    marks: u8,
+}
+
+/// A probe's way down one chain. It takes only rows of that chain's bucket, so none is found twice.
+#[derive(Clone, Copy, Default)]
 struct Cursor {
-    row: u32,
     at: RowId,
-    hash: u64,
-    earliest: EventTime,
-    latest: EventTime,
+    row: u32,
+    /// Whether that bucket is the later of the probe's two.
+    is_second: bool,
 }
 
 pub(super) struct Buckets {
     shift: u32,
-    /// The low half of the id of each chain's newest row. A stale head can be taken for a live row
-    /// after 2^32 more, which leads a probe down a chain where it finds nothing.
-    heads: Vec<u32>,
+    heads: Vec<Head>,
+    /// No row is later than this.
+    latest: EventTime,
     next_probe: usize,
-    cursors: Vec<Cursor>,
+    /// The first `open` are under way: fewer than a group, and two for each probe of the next.
+    cursors: Box<[Cursor; 3 * GROUP]>,
+    open: usize,
+    found: Box<[(u32, RowId); 3 * GROUP]>,
+}
+
+/// The place of a chain's head, before it is cut to the size of the table.
+#[inline]
+fn slot(hash: u64, bucket: i64) -> usize {
+    // Times on a coarse grid would fill only some slots, so each 64 buckets start anew.
+    let start = ((bucket >> 6) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
+    hash.wrapping_add(bucket as u64).wrapping_add(start) as usize
 }
 
 impl Buckets {
     pub fn new(width: u64) -> Self {
-        let shift = (u64::BITS - width.leading_zeros()).min(63);
-        Self { shift, heads: Vec::new(), next_probe: 0, cursors: Vec::new() }
+        Self {
+            shift: (u64::BITS - width.leading_zeros()).min(63),
+            heads: Vec::new(),
+            latest: EventTime::START,
+            next_probe: 0,
+            cursors: Box::new([Cursor::default(); 3 * GROUP]),
+            open: 0,
+            found: Box::new([(0, 0); 3 * GROUP]),
+        }
     }
 
+    /// The id with this low half, and whether it is among `ids`.
     #[inline]
-    fn slot(&self, hash: u64, time: EventTime) -> usize {
-        let bucket = (time.0 >> self.shift) as u64;
-        // Times on a coarse grid would fill only some slots, so each 64 buckets start anew.
-        hash.wrapping_add(bucket).wrapping_add(mix(bucket >> 6)) as usize & (self.heads.len() - 1)
-    }
-
-    /// The id with this low half, if it is among `ids`.
-    #[inline]
-    fn widen(head: u32, ids: &ops::Range<RowId>) -> Option<RowId> {
+    fn widen(head: u32, ids: &ops::Range<RowId>) -> (RowId, bool) {
         let back = u64::from((ids.end as u32).wrapping_sub(head));
-        (back.wrapping_sub(1) < ids.end - ids.start).then_some(ids.end.wrapping_sub(back))
+        (ids.end.wrapping_sub(back), back.wrapping_sub(1) < ids.end - ids.start)
     }
 
     pub fn insert<R: Rows>(&mut self, log: &Log<R>, mut new: ops::Range<RowId>) {
-        let wanted = (2 * log.len()).max(FEWEST_HEADS);
+        let wanted = (log.len() + log.len() / 4).max(FEWEST_HEADS);
         if self.heads.len() < wanted || self.heads.len() > 16 * wanted {
             new = log.ids();
-            self.heads = vec![(new.start as u32).wrapping_sub(1); wanted.next_power_of_two()];
+            // The old heads go first, so that the two tables are never held together.
+            self.heads = Vec::new();
+            let none = Head { newest: (new.start as u32).wrapping_sub(1), marks: 0 };
+            self.heads = vec![none; wanted.next_power_of_two()];
         }
-        let mut slots = Vec::with_capacity(GROUP);
-        for first in new.clone().step_by(GROUP) {
-            let group = first..new.end.min(first + GROUP as u64);
+        let (oldest, mut id, shift) = (log.ids().start, new.start, self.shift);
+        let (mask, heads) = (self.heads.len() - 1, &mut self.heads[..]);
+        let mut slots = Vec::new();
+        for entries in log.runs(new) {
             slots.clear();
-            slots.extend(group.clone().map(|id| {
-                let entry = log.entry(id);
-                let slot = self.slot(entry.hash, entry.time);
-                prefetch(&self.heads[slot]);
-                (entry, slot)
-            }));
-            for (id, (entry, slot)) in group.zip(&slots) {
-                let head = std::mem::replace(&mut self.heads[*slot], id as u32);
-                let older = Self::widen(head, &(log.ids().start..id));
-                entry.link.set(older.map_or(0, |older| (id - older) as u32));
+            slots
+                .extend(entries.iter().map(|entry| slot(entry.hash, entry.time.0 >> shift) & mask));
+            slots.extend([0; AHEAD]);
+            self.latest = entries.iter().map(|entry| entry.time).fold(self.latest, Ord::max);
+            for ((entry, slot), coming) in entries.iter().zip(&slots).zip(&slots[AHEAD..]) {
+                prefetch(&heads[*coming]);
+                let head = &mut heads[*slot];
+                let (older, is_live) = Self::widen(head.newest, &(oldest..id));
+                let marks = select_unpredictable(is_live, head.marks, 0);
+                entry.link.set(id.wrapping_sub(older) as u32);
+                entry.marks_behind.set(marks);
+                *head = Head { newest: id as u32, marks: marks | mark(entry.hash) };
+                id += 1;
             }
         }
     }
 
     /// Opens the chains of the next group of probes.
-    fn start_group<R: Rows>(&mut self, log: &Log<R>, probes: &[Probe]) {
-        let rows = self.next_probe..probes.len().min(self.next_probe + GROUP);
-        self.next_probe = rows.end;
-        let opened = self.cursors.len();
-        for row in rows {
-            let Probe { hash, reach: (mut earliest, end), .. } = probes[row];
-            while earliest <= end {
-                let latest = end.min(EventTime(earliest.0 | ((1u64 << self.shift) - 1) as i64));
-                let slot = self.slot(hash, earliest);
-                prefetch(&self.heads[slot]);
-                self.cursors.push(Cursor {
-                    row: row as u32,
-                    at: slot as u64,
-                    hash,
-                    earliest,
-                    latest,
-                });
-                if latest == end {
-                    break;
-                }
-                earliest = latest.plus(1);
+    fn start_group(&mut self, ids: &ops::Range<RowId>, probes: &[Probe]) {
+        let group = &probes[self.next_probe..probes.len().min(self.next_probe + GROUP)];
+        let (mask, heads, shift) = (self.heads.len() - 1, &self.heads[..], self.shift);
+        for probe in group {
+            prefetch(&heads[slot(probe.hash, probe.reach.0.0 >> shift) & mask]);
+        }
+        let (mut open, stored_until) = (self.open, self.latest);
+        for (row, &Probe { hash, reach: (earliest, latest), .. }) in
+            (self.next_probe as u32..).zip(group)
+        {
+            let latest = latest.min(stored_until);
+            if earliest > latest {
+                continue;
+            }
+            // Many chains are empty, so a branch here or in `step` would often be mispredicted.
+            let mut start = |bucket: i64, is_second: bool| {
+                let head = heads[slot(hash, bucket) & mask];
+                let (at, is_live) = Self::widen(head.newest, ids);
+                self.cursors[open] = Cursor { at, row, is_second };
+                open += usize::from(is_live & may_have(head.marks, hash));
+            };
+            start(earliest.0 >> shift, false);
+            if latest.0 >> shift != earliest.0 >> shift {
+                start(latest.0 >> shift, true);
             }
         }
-        // Half the chains are empty, so a branch here or in `step` would be mispredicted all the time.
-        let (mut kept, ids) = (opened, log.ids());
-        for index in opened..self.cursors.len() {
-            let cursor = self.cursors[index];
-            let head = Self::widen(self.heads[cursor.at as usize], &ids);
-            let at = head.unwrap_or(ids.start);
-            prefetch(log.entry(at));
-            self.cursors[kept] = Cursor { at, ..cursor };
-            kept += usize::from(head.is_some());
-        }
-        self.cursors.truncate(kept);
+        (self.open, self.next_probe) = (open, self.next_probe + group.len());
     }
 
-    /// Takes each cursor one link down its chain, until the visitor is full.
-    fn step<R: Rows>(&mut self, log: &Log<R>, visitor: &mut impl Visitor) {
-        let (mut index, mut kept) = (0, 0);
-        while index < self.cursors.len() && !visitor.is_full() {
-            let cursor = self.cursors[index];
+    /// Takes each cursor one link down its chain, as far as the visitor has room.
+    fn step<'a, R: Rows>(
+        &mut self,
+        log: &'a Log<R>,
+        probes: &[Probe],
+        entries: &mut Vec<&'a Entry>,
+        visitor: &mut impl Visitor,
+    ) {
+        let (steps, cursors, shift) =
+            (self.open.min(visitor.room()), &mut *self.cursors, self.shift);
+        entries.clear();
+        entries.extend(cursors[..steps].iter().map(|cursor| {
             let entry = log.entry(cursor.at);
+            prefetch(entry);
+            entry
+        }));
+        let (found, mut count, mut kept) = (&mut *self.found, 0, 0);
+        for (index, entry) in entries.iter().enumerate() {
+            let cursor = cursors[index];
+            let Probe { hash, reach: (earliest, latest), .. } = probes[cursor.row as usize];
             if entry.settled.get() {
                 bypass_settled(log, cursor.at, entry);
-            } else if (entry.hash == cursor.hash)
-                & (cursor.earliest <= entry.time)
-                & (entry.time <= cursor.latest)
-            {
-                visitor.visit(cursor.row, cursor.at);
+            } else {
+                found[count] = (cursor.row, cursor.at);
+                count += usize::from(
+                    (entry.hash == hash)
+                        & (earliest <= entry.time)
+                        & (entry.time <= latest)
+                        & (((entry.time.0 ^ earliest.0) >> shift != 0) == cursor.is_second),
+                );
             }
-            let next = older(log, cursor.at, entry);
-            let at = next.unwrap_or(cursor.at);
-            prefetch(log.entry(at));
-            self.cursors[kept] = Cursor { at, ..cursor };
-            kept += usize::from(next.is_some() & visitor.wants(cursor.row));
-            index += 1;
+            let (at, is_live) = older(log, cursor.at, entry);
+            cursors[kept] = Cursor { at, ..cursor };
+            let may_match = may_have(entry.marks_behind.get(), hash);
+            kept += usize::from(is_live & may_match & visitor.wants(cursor.row));
         }
-        self.cursors.drain(kept..index);
+        cursors.copy_within(steps..self.open, kept);
+        self.open -= steps - kept;
+        visitor.visit(&found[..count]);
     }
 
     /// The log must not be empty.
@@ -147,30 +206,32 @@ impl Buckets {
         probes: &[Probe],
         visitor: &mut impl Visitor,
     ) -> bool {
-        while !visitor.is_full() {
-            if self.cursors.len() < GROUP && self.next_probe < probes.len() {
-                self.start_group(log, probes);
-            } else if self.cursors.is_empty() {
+        let mut entries = Vec::with_capacity(3 * GROUP);
+        while visitor.room() > 0 {
+            if self.open < GROUP && self.next_probe < probes.len() {
+                self.start_group(&log.ids(), probes);
+            } else if self.open == 0 {
                 self.next_probe = 0;
                 return true;
             }
-            self.step(log, visitor);
+            self.step(log, probes, &mut entries, visitor);
         }
         false
     }
 }
 
+/// The next row of a chain, and whether there is one.
 #[inline]
-fn older<R: Rows>(log: &Log<R>, id: RowId, entry: &Entry) -> Option<RowId> {
+fn older<R: Rows>(log: &Log<R>, id: RowId, entry: &Entry) -> (RowId, bool) {
     let back = u64::from(entry.link.get());
-    (back.wrapping_sub(1) < id - log.ids().start).then_some(id - back)
+    (id.wrapping_sub(back), back.wrapping_sub(1) < id - log.ids().start)
 }
 
 /// Links a settled row past the settled rows behind it, so that no later probe walks them.
 fn bypass_settled<R: Rows>(log: &Log<R>, id: RowId, entry: &Entry) {
-    let mut next = older(log, id, entry);
-    while let Some(at) = next.filter(|at| log.entry(*at).settled.get()) {
-        next = older(log, at, log.entry(at));
+    let (mut next, mut is_live) = older(log, id, entry);
+    while is_live && log.entry(next).settled.get() {
+        (next, is_live) = older(log, next, log.entry(next));
     }
-    entry.link.set(next.map_or(0, |next| (id - next) as u32));
+    entry.link.set(if is_live { (id - next) as u32 } else { 0 });
 }

@@ -9,7 +9,6 @@ use std::collections::VecDeque;
 
 use super::held::Held;
 use super::{Kind, Probe, Visitor, side_by_side};
-use crate::key::same_bytes;
 use crate::keyed::Body;
 use crate::store::{Log, RowId};
 use crate::{
@@ -45,13 +44,13 @@ impl Visitor for Candidates {
     }
 
     #[inline]
-    fn visit(&mut self, row: u32, id: RowId) {
-        self.pairs.push((row, id));
+    fn visit(&mut self, pairs: &[(u32, RowId)]) {
+        self.pairs.extend_from_slice(pairs);
     }
 
     #[inline]
-    fn is_full(&self) -> bool {
-        self.pairs.len() >= self.limit
+    fn room(&self) -> usize {
+        self.limit.saturating_sub(self.pairs.len())
     }
 }
 
@@ -68,17 +67,18 @@ impl<R: Rows> Visitor for Twins<'_, R> {
         !self.is_cancelled[self.rows[probe as usize] as usize]
     }
 
-    fn visit(&mut self, probe: u32, id: RowId) {
-        let ((body, at), row) = (self.log.body(id), self.rows[probe as usize] as usize);
-        if self.wants(probe) && sign(body, at) > 0 && identity(body, at) == identity(self.body, row)
-        {
-            self.log.entry(id).settled.set(true);
-            self.is_cancelled[row] = true;
+    fn visit(&mut self, pairs: &[(u32, RowId)]) {
+        for &(probe, id) in pairs {
+            let ((body, at), row) = (self.log.body(id), self.rows[probe as usize] as usize);
+            let is_twin = sign(body, at) > 0 && identity(body, at) == identity(self.body, row);
+            if is_twin && self.wants(probe) && !self.log.entry(id).settled.replace(true) {
+                self.is_cancelled[row] = true;
+            }
         }
     }
 
-    fn is_full(&self) -> bool {
-        false
+    fn room(&self) -> usize {
+        usize::MAX
     }
 }
 
@@ -193,9 +193,7 @@ impl<R: Rows> ChangeJoin<R> {
             (arrival.side, &arrival.rows.body, &mut self.sides[arrival.side.other()]);
         let mut found = Candidates { limit: other.held.log.batch_rows(), pairs: Vec::new() };
         let (is_over, mut pairs) = (other.held.search(&arrival.probes, &mut found), found.pairs);
-        pairs.retain(|(row, id)| {
-            same_bytes(body.key_bytes.get(*row as usize), other.held.log.key_bytes(*id))
-        });
+        other.held.log.retain_same_keys(body, &mut pairs);
         // What an update takes back comes out before what it puts in its place.
         pairs.sort_by_key(|(row, _)| sign(body, *row as usize));
         fn picks<'a, R: Rows>(

@@ -29,6 +29,13 @@ pub(super) struct Held<R> {
     expiring: TimeQueue,
 }
 
+/// The latest time on the other side that can match a stored row.
+#[inline]
+fn until<R: Rows>(log: &Log<R>, range: Range, id: RowId) -> EventTime {
+    let (body, row) = log.body(id);
+    body.reach(row, log.entry(id).time, range).1
+}
+
 impl<R: Rows> Held<R> {
     pub fn new(range: Range, preserved: bool) -> Self {
         let index = match range.width() {
@@ -58,11 +65,9 @@ impl<R: Rows> Held<R> {
 
     pub fn store(&mut self, rows: Keyed<R>, matched: impl Fn(usize) -> bool) -> Result<()> {
         self.has_key_bytes |= !rows.body.key_bytes.is_blank();
-        let times = rows.times.iter().enumerate();
-        let expiry: Vec<_> =
-            times.map(|(i, time)| rows.body.reach(i, *time, self.range).1).collect();
-        let ids = self.log.append(rows, |i, _| expiry[i])?;
-        let expiring = expiry.iter().copied().zip(ids.clone());
+        let range = self.range;
+        let ids = self.log.append(rows, |body, row, time| body.reach(row, time, range).1)?;
+        let expiring = ids.clone().map(|id| (until(&self.log, range, id), id));
         if self.preserved {
             ids.clone().enumerate().for_each(|(i, id)| self.log.entry(id).matched.set(matched(i)));
         }
@@ -127,17 +132,15 @@ impl<R: Rows> Held<R> {
     }
 
     fn live(&self) -> impl Iterator<Item = RowId> {
-        let by_row = self.range.width().is_none();
-        self.log.ids().filter(move |id| {
-            let entry = self.log.entry(*id);
-            let (_, until) = if by_row {
-                let (body, row) = self.log.body(*id);
-                body.reach(row, entry.time, self.range)
-            } else {
-                self.range.around(entry.time)
+        let entries = self.log.runs(self.log.ids()).flatten();
+        let live = self.log.ids().zip(entries).filter(|(id, entry)| {
+            let until = match self.range.width().is_some() {
+                true => self.range.around(entry.time).1,
+                false => until(&self.log, self.range, *id),
             };
             !entry.settled.get() && !self.other_watermark.is_past(until)
-        })
+        });
+        live.map(|(id, _)| id)
     }
 
     /// A row's flag says that it is settled if `settles`, and else that it has a match.

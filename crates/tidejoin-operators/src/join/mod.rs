@@ -84,10 +84,11 @@ impl Probe {
 trait Visitor {
     /// Whether the arriving row still needs candidates.
     fn wants(&self, row: u32) -> bool;
-    /// Takes a stored row with the arriving row's hash and a time in its reach.
-    fn visit(&mut self, row: u32, id: RowId);
-    /// Whether the search should pause.
-    fn is_full(&self) -> bool;
+    /// Takes arriving rows, each with a stored row that has its hash and a time in its reach. The
+    /// arriving row may no longer want it, and an earlier pair may have settled the stored one.
+    fn visit(&mut self, pairs: &[(u32, RowId)]);
+    /// How many more pairs it takes before the search must pause.
+    fn room(&self) -> usize;
 }
 
 /// A batch whose search of the other side is under way.
@@ -141,7 +142,7 @@ impl<R: Rows> Round<'_, R> {
     fn decide(&mut self, residual: Option<&mut Combine<R, Vec<bool>>>) -> Result<()> {
         let mut pairs = std::mem::take(&mut self.pairs);
         if self.other.has_key_bytes || !self.rows.body.key_bytes.is_blank() {
-            pairs.retain(|(row, id)| self.has_same_key(*row, *id));
+            self.other.log.retain_same_keys(&self.rows.body, &mut pairs);
         }
         if let Some(residual) = residual.filter(|_| !pairs.is_empty()) {
             self.pairs = pairs;
@@ -164,15 +165,20 @@ impl<R: Rows> Visitor for Round<'_, R> {
     }
 
     #[inline]
-    fn visit(&mut self, row: u32, id: RowId) {
-        if !self.eager || (self.has_same_key(row, id) && self.confirm(row, id)) {
-            self.pairs.push((row, id));
+    fn visit(&mut self, pairs: &[(u32, RowId)]) {
+        if !self.eager {
+            return self.pairs.extend_from_slice(pairs);
+        }
+        for &(row, id) in pairs {
+            if self.has_same_key(row, id) && self.confirm(row, id) {
+                self.pairs.push((row, id));
+            }
         }
     }
 
     #[inline]
-    fn is_full(&self) -> bool {
-        self.pairs.len() >= self.limit
+    fn room(&self) -> usize {
+        self.limit.saturating_sub(self.pairs.len())
     }
 }
 
@@ -231,17 +237,17 @@ impl<R: Rows> Join<R> {
     /// Stores the rows that can still match, and emits those that are already final.
     fn finish(&mut self, arrival: Arrival<R>, out: &mut Output) -> Result<()> {
         let Arrival { side, rows, probes, matched } = arrival;
-        let (mut kept, mut unmatched) = (Vec::with_capacity(probes.len()), Vec::new());
-        for (row, (probe, matched)) in (0..).zip(probes.iter().zip(&matched)) {
-            let (earliest, latest) = probe.reach;
-            let is_over = earliest > latest || self.sides[side].other_watermark.is_past(latest);
-            let is_settled = *matched && self.kind.settles(side);
-            if !is_over && !is_settled {
-                kept.push(row);
-            } else if !matched && self.kind.preserves(side) {
-                unmatched.push(row);
-            }
+        let (watermark, settles) = (self.sides[side].other_watermark, self.kind.settles(side));
+        let is_open = |row: &u32| {
+            let (earliest, latest) = probes[*row as usize].reach;
+            earliest <= latest && !watermark.is_past(latest) && !(settles && matched[*row as usize])
+        };
+        let all = 0..probes.len() as u32;
+        if !all.is_empty() && all.clone().all(|row| is_open(&row)) {
+            return self.sides[side].store(rows, |row| matched[row]);
         }
+        let (kept, mut unmatched): (Vec<_>, Vec<_>) = all.partition(is_open);
+        unmatched.retain(|row| self.kind.preserves(side) && !matched[*row as usize]);
         pad(&mut self.assemble, side, Picks::of(&rows.body.rows, unmatched.into_iter()), out)?;
         if kept.is_empty() {
             return Ok(());

@@ -82,12 +82,12 @@ impl Ordered {
                 rows = self.rows.range((hash, class, earliest, 0)..);
             } else if time > probe.reach.1 {
                 rows = self.rows.range((hash, class + 1, EventTime::START, 0)..);
-            } else if visitor.is_full() {
+            } else if visitor.room() == 0 {
                 return Some(place);
             } else if log.entry(id).settled.get() {
                 settled.push(place);
             } else {
-                visitor.visit(row, id);
+                visitor.visit(&[(row, id)]);
             }
         }
         None

@@ -8,7 +8,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops;
 
+use crate::key::same_bytes;
 use crate::keyed::Body;
+use crate::prefetch_start;
 use crate::rows::{BATCH_BYTES, BATCH_ROWS};
 use crate::{Batch, Contents, EventTime, Heir, Keyed, Picks, Result, Rows, Saved, Size};
 
@@ -17,6 +19,9 @@ const PAGE_ROWS: u64 = if cfg!(test) { 4 } else { 4_096 };
 const AUDIT_ROWS: usize = 4 * PAGE_ROWS as usize;
 /// Ids start just short of where their low half wraps, so that every sizeable run crosses it.
 const FIRST_ID: RowId = (1 << 32) - 4 * PAGE_ROWS;
+
+/// How many pairs before its turn a stored key is fetched.
+const AHEAD: usize = 16;
 
 /// What a row costs beyond its own bytes: its entry, and its part of an index.
 const OVERHEAD_BYTES: usize = size_of::<Entry>() + 12;
@@ -30,6 +35,8 @@ pub(crate) struct Entry {
     pub time: EventTime,
     /// How far back the next row of its hash chain is, or 0.
     pub link: Cell<u32>,
+    /// Which keys the rest of that chain may have.
+    pub marks_behind: Cell<u8>,
     pub matched: Cell<bool>,
     /// The row has given all its output, and waits only to be freed.
     pub settled: Cell<bool>,
@@ -101,12 +108,25 @@ impl<R: Rows> Log<R> {
         &self.pages[page].entries[row]
     }
 
+    /// The entries with these ids, a page at a time.
+    pub fn runs(&self, mut ids: ops::Range<RowId>) -> impl Iterator<Item = &[Entry]> {
+        std::iter::from_fn(move || {
+            let (page, row) = self.place(ids.clone().next()?);
+            let rest = &self.pages[page].entries[row..];
+            let run = &rest[..rest.len().min((ids.end - ids.start) as usize)];
+            ids.start += run.len() as u64;
+            Some(run)
+        })
+    }
+
     /// The batch that holds a row, and the row's place in it.
     #[inline]
     pub fn body(&self, id: RowId) -> (&Body<R>, usize) {
         let (page, row) = self.place(id);
-        let pieces = &self.pages[page].pieces;
-        let (first, body) = &pieces[pieces.partition_point(|(first, _)| *first <= row) - 1];
+        let (first, body) = match &self.pages[page].pieces[..] {
+            [whole] => whole,
+            pieces => &pieces[pieces.partition_point(|(first, _)| *first <= row) - 1],
+        };
         (body, row - first)
     }
 
@@ -116,16 +136,28 @@ impl<R: Rows> Log<R> {
         body.key_bytes.get(row)
     }
 
+    /// Keeps the pairs of a row of `arriving` and a stored row whose keys have the same bytes.
+    pub fn retain_same_keys(&self, arriving: &Body<R>, pairs: &mut Vec<(u32, RowId)>) {
+        let stored = pairs.iter().map(|(_, id)| self.key_bytes(*id));
+        let stored: Vec<_> = stored.collect();
+        let mut at = 0;
+        pairs.retain(|(row, _)| {
+            stored.get(at + AHEAD).inspect(|coming| prefetch_start(coming));
+            at += 1;
+            same_bytes(arriving.key_bytes.get(*row as usize), stored[at - 1])
+        });
+    }
+
     /// Adds rows, given the time that a watermark must pass before each can be freed.
     pub fn append(
         &mut self,
         batch: Keyed<R>,
-        expiry: impl Fn(usize, EventTime) -> EventTime,
+        expiry: impl Fn(&Body<R>, usize, EventTime) -> EventTime,
     ) -> Result<ops::Range<RowId>> {
         let Keyed { hashes, times, body: mut rest, .. } = batch;
-        let row_bytes = rest.rows.bytes() / times.len().max(1);
+        let row_bytes = (rest.rows.bytes() + rest.key_bytes.bytes()) / times.len().max(1);
         self.widest_row = self.widest_row.max(row_bytes);
-        let row_bytes = row_bytes + rest.key_bytes.bytes() / times.len().max(1) + OVERHEAD_BYTES;
+        let row_bytes = row_bytes + OVERHEAD_BYTES;
         let (first_id, mut start) = (self.ids.end, 0);
         while start < times.len() {
             let filled = (self.ids.end % PAGE_ROWS) as usize;
@@ -139,12 +171,15 @@ impl<R: Rows> Log<R> {
             });
             page.bytes += (end - start) * row_bytes;
             self.bytes += (end - start) * row_bytes;
+            let (hashes, times) = (&hashes[start..end], &times[start..end]);
+            let expiries = times.iter().enumerate().map(|(row, time)| expiry(&rest, row, *time));
+            page.expiry = expiries.fold(page.expiry, Ord::max);
             page.pieces.push((filled, std::mem::replace(&mut rest, after)));
-            page.expiry = (start..end).map(|i| expiry(i, times[i])).fold(page.expiry, Ord::max);
-            page.entries.extend((start..end).map(|i| Entry {
-                hash: hashes[i],
-                time: times[i],
+            page.entries.extend(hashes.iter().zip(times).map(|(&hash, &time)| Entry {
+                hash,
+                time,
                 link: Cell::new(0),
+                marks_behind: Cell::new(0),
                 matched: Cell::new(false),
                 settled: Cell::new(false),
             }));
@@ -192,29 +227,32 @@ impl<R: Rows> Log<R> {
         part_of_page.resize(self.pages.len(), None);
         let mut parts: Vec<&Body<R>> = Vec::new();
         let (mut touched, mut has_nulls) = (Vec::new(), false);
-        let mut find = |id| {
+        let mut rows = Vec::with_capacity(ids.size_hint().0);
+        for id in ids {
+            let Some(id) = id else {
+                has_nulls = true;
+                rows.push((usize::MAX, 0));
+                continue;
+            };
             let (page, row) = self.place(id);
-            let pieces = &self.pages[page].pieces;
-            if pieces.len() > 1 {
-                let (body, row) = self.body(id);
+            if let Some(part) = part_of_page[page] {
+                rows.push((part, row));
+                continue;
+            }
+            let (body, row) = self.body(id);
+            let mut part = parts.len();
+            if self.pages[page].pieces.len() == 1 {
+                touched.push(page);
+                part_of_page[page] = Some(part);
+            } else {
                 // A page in many pieces is the newest, so rows from it are few or in runs.
                 let recent = parts.len().saturating_sub(64);
                 let known = parts[recent..].iter().rposition(|part| std::ptr::eq(*part, body));
-                let part = known.map_or(parts.len(), |at| recent + at);
-                parts.extend(known.is_none().then_some(body));
-                return (part, row);
+                part = known.map_or(part, |at| recent + at);
             }
-            let part = *part_of_page[page].get_or_insert_with(|| {
-                touched.push(page);
-                parts.push(&pieces[0].1);
-                parts.len() - 1
-            });
-            (part, row)
-        };
-        let mut rows: Vec<_> = ids
-            .inspect(|id| has_nulls |= id.is_none())
-            .map(|id| id.map_or((usize::MAX, 0), &mut find))
-            .collect();
+            parts.extend((part == parts.len()).then_some(body));
+            rows.push((part, row));
+        }
         if has_nulls {
             rows.iter_mut().for_each(|(part, _)| *part = parts.len().min(*part));
         }

@@ -68,7 +68,7 @@ impl<R: Rows, F: Fold<R>> Windowed<R, F> {
     }
 
     fn store(&mut self, rows: Keyed<R>) -> Result<()> {
-        let ids = self.log.append(rows, |_, time| time)?;
+        let ids = self.log.append(rows, |_, _, time| time)?;
         self.waiting.extend(ids.map(|id| (self.log.entry(id).time, id)));
         Ok(())
     }

@@ -38,7 +38,7 @@ impl<R: Rows> Sessions<R> {
     }
 
     fn store(&mut self, rows: Keyed<R>) -> Result<()> {
-        for id in self.log.append(rows, |_, _| EventTime::END)? {
+        for id in self.log.append(rows, |_, _, _| EventTime::END)? {
             let entry = self.log.entry(id);
             let (key, mut rows): (Key, _) = ((entry.hash, self.log.key_bytes(id).into()), vec![id]);
             let (open, mut start, mut end) =

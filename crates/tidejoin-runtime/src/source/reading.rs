@@ -31,6 +31,10 @@ const HEAD_START: Duration = Duration::from_micros(300);
 /// How long a quiet partition may hold up the output before a warning names it.
 const STALL: Duration = Duration::from_secs(10);
 
+/// How long all reading rests before a state that has outgrown its limit fails the job. A watermark
+/// that frees it may be on its way.
+const GRACE: Duration = Duration::from_secs(1);
+
 /// What a worker tells all the others.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -57,6 +61,8 @@ struct Full {
     /// Its size when this worker next read, with the rows that were on their way.
     settled: usize,
     last: usize,
+    /// When it was seen to have grown although the leading inputs had paused, and to what size.
+    overgrown: Option<(Instant, usize)>,
 }
 
 type Channel = (Box<dyn Push<Bincode<Status>>>, Box<dyn Pull<Bincode<Status>>>);
@@ -195,6 +201,7 @@ impl Reading {
         if is_sink_full && self.hurried.replace(epoch) != Some(epoch) {
             local.shared.report(Event::SinkFull);
         }
+        let is_resting = self.full.is_some_and(|full| full.overgrown.is_some());
         for index in 0..self.tables.len() {
             self.refresh();
             let others = match is_full {
@@ -206,7 +213,7 @@ impl Reading {
             let table = &mut self.tables[index];
             if table.source().is_read_afresh {
                 has_news |= table.read(Allowance { others: EventTime::END, is_strict: false })?;
-            } else if !is_stopping && !is_sink_full {
+            } else if !is_stopping && !is_sink_full && !is_resting {
                 has_news |= table.read(Allowance { others, is_strict: is_full })?;
             }
         }
@@ -230,17 +237,24 @@ impl Reading {
             (self.least(), self.statuses.iter().any(|status| status.is_waiting));
         let most = self.local.shared.job.graph.max_state_bytes.unwrap_or_default();
         self.full = overflow.map(|bytes| {
-            let full =
-                self.full.unwrap_or(Full { since: Instant::now(), settled: bytes, last: bytes });
+            let full = self.full.unwrap_or(Full {
+                since: Instant::now(),
+                settled: bytes,
+                last: bytes,
+                overgrown: None,
+            });
             let has_read = self.tables.iter().any(|table| table.last_rows > Some(full.since));
             Full { settled: if has_read { full.settled } else { bytes }, ..full }
         });
-        let growth = self
-            .full
-            .zip(overflow)
-            .filter(|(full, bytes)| *bytes > full.last.max(full.settled + full.settled / 4));
-        let growth = growth.map(|(_, bytes)| bytes);
-        self.full.iter_mut().zip(overflow).for_each(|(full, bytes)| full.last = bytes);
+        let mut growth = None;
+        if let Some((full, bytes)) = self.full.as_mut().zip(overflow) {
+            full.overgrown.take_if(|(_, size)| bytes < *size);
+            if bytes > full.last.max(full.settled + full.settled / 4) {
+                full.overgrown.get_or_insert((Instant::now(), bytes));
+            }
+            growth = full.overgrown.take_if(|(since, _)| since.elapsed() >= GRACE).map(|_| bytes);
+            full.last = bytes;
+        }
         for table in self.tables.iter_mut().filter(|_| is_waiting || overflow.is_some()) {
             let (source, can_be_idle) =
                 (table.source().name.clone(), table.source().idle_timeout.is_some());

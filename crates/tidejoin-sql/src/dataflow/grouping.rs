@@ -12,7 +12,7 @@ use datafusion_physical_expr::aggregate::AggregateExprBuilder;
 use datafusion_physical_expr::{PhysicalSortExpr, create_physical_expr};
 use tidejoin_columnar::{
     Evaluate, Expression, Function, Grouping, Keying, Measure, TimeExpression, WindowColumns,
-    nanos_per,
+    tick_of,
 };
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Error, Result};
@@ -130,11 +130,7 @@ fn by_datafusion(
 
 /// The time in the column at `place` of a batch.
 pub(super) fn time_at(place: usize, data_type: &DataType) -> TimeExpression {
-    let scale = match data_type {
-        DataType::Timestamp(unit, _) => nanos_per(*unit),
-        _ => 86_400_000_000_000,
-    };
-    TimeExpression { value: picked(place), scale }
+    TimeExpression { value: picked(place), scale: tick_of(data_type) }
 }
 
 fn picked(place: usize) -> Expression {

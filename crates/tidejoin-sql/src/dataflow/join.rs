@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use arrow::datatypes::DataType;
 use datafusion_expr::Expr;
 use datafusion_expr::utils::conjunction;
-use tidejoin_columnar::{Assembly, Gather, Keying, Test, TimeExpression, nanos_per};
+use tidejoin_columnar::{Assembly, Gather, Keying, Test, TimeExpression, tick_of};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::{Operator, Result, Side};
 use tidejoin_runtime::Input;
@@ -55,6 +54,7 @@ impl Recipe {
             carried,
             is_preserved: self.is_preserved,
             has_signs: None,
+            is_packed: true,
         })
     }
 }
@@ -193,11 +193,7 @@ impl Builder<'_> {
         let columns = node.input_columns();
         let recipes =
             modes.keys.iter().zip(&modes.times).enumerate().map(|(input, (keys, time))| {
-                let scale = if let DataType::Timestamp(unit, _) = columns[*time].data_type {
-                    nanos_per(unit)
-                } else {
-                    1
-                };
+                let scale = tick_of(&columns[*time].data_type);
                 let time = Some(TimeValue { value: column_at(*time), scale });
                 Recipe {
                     keys: keys.iter().map(|key| (column_at(*key), false)).collect(),

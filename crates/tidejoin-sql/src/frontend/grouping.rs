@@ -2,7 +2,7 @@
 
 use datafusion_common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion_expr::{Expr, ExprSchemable, logical_plan};
-use tidejoin_columnar::nanos_per;
+use tidejoin_columnar::tick_of;
 use tidejoin_operators::window::Windowing;
 
 use super::lower::by_place;
@@ -78,11 +78,7 @@ pub(super) fn windows(node: &WindowNode, input: Node, columns: &[Column]) -> Res
         _ => 0,
     });
     let data_type = &columns[columns.len() - 1].data_type;
-    let tick = if let arrow::datatypes::DataType::Timestamp(unit, _) = data_type {
-        nanos_per(*unit)
-    } else {
-        1
-    };
+    let tick = tick_of(data_type);
     if [size, period, offset].iter().any(|length| length % tick != 0) {
         return plan_err!(
             "this window is finer than its time. Give it whole milliseconds, or declare a TIMESTAMP(9)"

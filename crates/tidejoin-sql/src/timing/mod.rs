@@ -15,7 +15,7 @@ use datafusion_sql::sqlparser::tokenizer::Span;
 pub(crate) use join::{Keep, SideStrategy, Strategy};
 use scope::Scope;
 pub(crate) use scope::TimeValue;
-use tidejoin_columnar::nanos_per;
+use tidejoin_columnar::tick_of;
 use tidejoin_connectors::Changelog;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Range, Side};
@@ -80,12 +80,8 @@ struct Time {
 
 impl Time {
     fn of(data_type: &DataType) -> Option<Self> {
-        let scale = match data_type {
-            DataType::Timestamp(unit, _) => nanos_per(*unit),
-            DataType::Date32 => terms::DAY,
-            _ => return None,
-        };
-        Some(Self::new(scale, Mark::Never, false))
+        let is_time = matches!(data_type, DataType::Timestamp(..) | DataType::Date32);
+        is_time.then(|| Self::new(tick_of(data_type), Mark::Never, false))
     }
 
     fn new(scale: i64, mark: Mark, never_null: bool) -> Self {
