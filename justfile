@@ -16,7 +16,7 @@ lint:
 check:
     .ci/run
 
-# Time tidejoin beside DuckDB; see `just bench --help`
+# Time tidejoin beside its peers; see `just bench --help`
 bench *args:
     scripts/bench "$@"
 
@@ -27,3 +27,7 @@ partition-test *args:
 # Format the Rust and the Python
 fmt:
     scripts/fmt
+
+# Install in each of the three ways, and run the result; `--debug` is quicker
+install-check *args:
+    scripts/install-check "$@"

@@ -101,6 +101,7 @@ spec:
             - --cluster=/etc/tidejoin/cluster.toml
             - --process=$(POD_INDEX)
             - --state=s3://replace-me/shipped
+            - --http=0.0.0.0:9090
           env:
             - name: POD_INDEX
               valueFrom:
@@ -116,6 +117,12 @@ spec:
           ports:
             - name: cluster
               containerPort: 2101
+            - name: http
+              containerPort: 9090
+          readinessProbe:
+            httpGet:
+              path: /healthz
+              port: http
           resources:
             requests:
               cpu: "4"

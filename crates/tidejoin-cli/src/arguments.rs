@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::io::IsTerminal;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -90,6 +91,9 @@ pub struct Running {
     /// The format of standard output [default: table on a terminal, csv in a pipe]
     #[arg(long)]
     format: Option<Printed>,
+    /// Serve a status page, /metrics and /healthz: on this port of loopback, or on HOST:PORT
+    #[arg(long, value_name = "ADDR", value_parser = crate::watch::http::address)]
+    pub http: Option<SocketAddr>,
     #[command(flatten)]
     pub options: Options,
 }

@@ -1,6 +1,7 @@
 //! Log events as lines for people, `warning: ...`, or as JSON, on standard error.
 
 use std::fmt;
+use std::io::{self, Write};
 
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
@@ -8,6 +9,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::arguments::LogFormat;
+use crate::watch::progress;
 
 struct Plain;
 
@@ -31,6 +33,19 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, F: for<'a> FormatFields<'a> + 'stat
     }
 }
 
+/// Standard error, with the progress bar out of the way. Each event is one write.
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        progress::aside(&mut || io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn start(is_verbose: bool, format: LogFormat) {
     let level = if is_verbose {
         Level::DEBUG
@@ -40,7 +55,7 @@ pub fn start(is_verbose: bool, format: LogFormat) {
     } else {
         Level::INFO
     };
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level);
+    let log = tracing_subscriber::fmt().with_writer(|| Stderr).with_max_level(level);
     match format {
         LogFormat::Text => log.event_format(Plain).init(),
         LogFormat::Json => log.json().flatten_event(true).with_target(false).init(),

@@ -7,15 +7,19 @@ mod arguments;
 mod examples;
 mod logging;
 mod summary;
+mod watch;
 
 use std::io::{IsTerminal, Read, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use arguments::{Arguments, Command, JobFile, Running};
+use arguments::{Arguments, Command, JobFile, LogFormat, Running};
 use clap::{CommandFactory, Parser};
 use tidejoin_operators::{Error, ErrorKind, Result};
-use tidejoin_runtime::{Run, is_child};
-use tidejoin_sql::{Destination, Job, JoinCommand};
+use tidejoin_runtime::{Board, Run, is_child};
+use tidejoin_sql::{Destination, Job, JoinCommand, STDOUT_ASIDE};
+use watch::progress::{self, Progress};
+use watch::{Watched, http};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -23,7 +27,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     logging::start(arguments.verbose, arguments.log_format);
-    match execute(arguments.command) {
+    match execute(arguments.command, arguments.log_format) {
         Err(error) if error.kind() != ErrorKind::Closed => {
             tracing::error!("{error}");
             ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
@@ -32,19 +36,21 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> Result<()> {
-    let is_watched = std::io::stderr().is_terminal();
+fn execute(command: Command, log_format: LogFormat) -> Result<()> {
+    let shown = Shown {
+        progress: log_format == LogFormat::Text && progress::has_room(),
+        summary: std::io::stderr().is_terminal(),
+    };
     match command {
         Command::Join { join, running } => {
             let is_clustered =
                 running.options.cluster.is_some() || running.options.processes > Some(1);
-            run(
-                &Job::from_command(&JoinCommand { is_clustered, ..join.into() })?,
-                &running,
-                is_watched,
-            )
+            let command = JoinCommand { is_clustered, ..join.into() };
+            run("join", || Job::from_command(&command), &running, shown)
         }
-        Command::Run { job, running } => run(&plan(&job)?, &running, is_watched),
+        Command::Run { job, running } => {
+            run(&job.path.display().to_string(), || plan(&job), &running, shown)
+        }
         Command::Explain { job, json: false } => print(&plan(&job)?.explain()),
         Command::Explain { job, json: true } => print(&plan(&job)?.explain_json()),
         Command::Completions { shell } => {
@@ -55,11 +61,8 @@ fn execute(command: Command) -> Result<()> {
         Command::Example { name: None, .. } => print(&examples::list()),
         Command::Example { name: Some(name), running } => {
             let folder = examples::unpack(&name)?;
-            run(
-                &plan(&JobFile { path: folder.path().join("job.sql"), variables: Vec::new() })?,
-                &running,
-                true,
-            )
+            let job = JobFile { path: folder.path().join("job.sql"), variables: Vec::new() };
+            run(&name, || plan(&job), &running, Shown { summary: true, ..shown })
         }
     }
 }
@@ -80,14 +83,41 @@ fn plan(job: &JobFile) -> Result<Job> {
     Job::from_sql(&job.path, &text, &variable)
 }
 
-fn run(job: &Job, running: &Running, with_summary: bool) -> Result<()> {
-    let run = Run { takes_signals: true, ..Run::new(running.options.clone()) };
+/// What a run shows on standard error, beside its warnings.
+struct Shown {
+    progress: bool,
+    summary: bool,
+}
+
+fn run(
+    name: &str,
+    plan: impl FnOnce() -> Result<Job>,
+    running: &Running,
+    shown: Shown,
+) -> Result<()> {
+    let board = Arc::<Board>::default();
+    let (address, has_bar) = (running.http.filter(|_| !is_child()), shown.progress && !is_child());
+    if has_bar && std::io::stdout().is_terminal() {
+        STDOUT_ASIDE.get_or_init(|| progress::aside);
+    }
+    // Planning a `join` reads its files, which can take a while.
+    let bar = has_bar.then(|| Progress::show(Arc::clone(&board))).transpose()?;
+    let job = plan()?;
+    if let Some(address) = address {
+        http::serve(
+            address,
+            Watched { name: name.into(), plan: job.explain(), board: Arc::clone(&board) },
+        )?;
+    }
+    let board = (has_bar || address.is_some()).then_some(board);
+    let run = Run { takes_signals: true, board, ..Run::new(running.options.clone()) };
     let stats = job.run(&run, &(Destination::Stdout, running.format()))?;
+    drop(bar);
     if running.options.process > Some(0) || is_child() {
         // Process 0 speaks for all.
         return Ok(());
     }
-    if with_summary {
+    if shown.summary {
         summary::print(&stats);
     }
     summary::warn(&stats);

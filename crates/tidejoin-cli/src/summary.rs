@@ -1,9 +1,10 @@
 //! What a job says when it ends.
 
-use chrono::{DateTime, SecondsFormat};
 use tidejoin_runtime::Stats;
 use tidejoin_sql::format_duration;
 use tracing::{info, warn};
+
+use crate::watch::iso;
 
 fn rows(count: u64) -> String {
     format!("{count} row{}", if count == 1 { "" } else { "s" })
@@ -30,11 +31,10 @@ pub fn print(stats: &Stats) {
 pub fn warn(stats: &Stats) {
     for (name, source) in &stats.sources {
         if let Some(worst) = &source.latest {
-            let time = DateTime::from_timestamp_nanos(worst.set_at.0)
-                .to_rfc3339_opts(SecondsFormat::AutoSi, true);
+            let time = iso(worst.set_at);
             warn!(
-                "{name}: {} of {} came late and stayed out of the result. The watermark that left one furthest \
-                 behind was set by {} ({time}). A delay of {} would have kept them all",
+                "{name}: {} of {} came late and stayed out of the result. The worst came after the watermark \
+                 had been set by {} ({time}). A delay of {} would have kept them all",
                 source.late,
                 rows(source.read),
                 worst.set_by,

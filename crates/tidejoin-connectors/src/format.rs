@@ -1,10 +1,12 @@
 //! File formats and compression, as a file's name tells them.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::handle::Handle;
+use crate::text::document;
 
 /// A way to write rows as bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +46,16 @@ impl Format {
         matches!(extension(path).as_str(), "gz" | "zst")
     }
 
+    /// What the offsets in a file count.
+    pub(crate) fn unit_of(self, path: &Path) -> &'static str {
+        let is_document = || open_text(path).and_then(document::as_lines).is_ok_and(|(_, is)| is);
+        match self {
+            Self::Parquet => "row",
+            Self::Json if is_document() => "object",
+            _ => "line",
+        }
+    }
+
     /// The usual extension.
     pub fn extension(self) -> &'static str {
         match self {
@@ -57,7 +69,7 @@ impl Format {
 
 /// A text file's contents as UTF-8.
 pub(crate) fn open_text(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    let file = File::open(path)?;
+    let file = Handle::open(path)?;
     let bytes: Box<dyn Read + Send> = match extension(path).as_str() {
         "gz" => Box::new(flate2::read::MultiGzDecoder::new(file)),
         "zst" => Box::new(zstd::Decoder::new(file)?),

@@ -14,14 +14,13 @@ use crate::source::{Contents, Disorder, Piece, Raw, locate, misfit, open_parquet
 use crate::text::blocks::{Blocks, last_break};
 use crate::text::csv::Dialect;
 use crate::text::header::read_header;
-use crate::text::{Span, json};
+use crate::text::{MOST_COLUMNS, Span, json};
 use crate::{Format, Layout, Pipe, TimeSpelling, find_name};
 
 /// Marks a text column whose values are JSON, to be written into JSON as they are.
 const HOLDS_JSON: &str = "tidejoin.json";
 /// Names the type that all the values of a text column fit without loss.
 const FITS: &str = "tidejoin.fits";
-const MOST_COLUMNS: usize = 10_000;
 
 pub(crate) fn holds_json(field: &Field) -> bool {
     field.metadata().contains_key(HOLDS_JSON)
@@ -202,7 +201,10 @@ fn column_names(path: &Path, layout: &Layout) -> Result<Vec<String>> {
         for (_, _, line) in json::lines(&block) {
             // A line that is not an object is reported by the pass after this one.
             let _ = json::members(line, |_, key, _| {
-                if !known.contains(key) && known.insert(key.to_owned()) {
+                if names.len() <= MOST_COLUMNS
+                    && !known.contains(key)
+                    && known.insert(key.to_owned())
+                {
                     names.push(key.to_owned());
                 }
             });
@@ -242,8 +244,9 @@ impl Survey<'_> {
             let mut columns: Vec<_> =
                 std::mem::take(&mut cells.columns).into_iter().map(text_of).collect();
             let fail = |row: usize, problem: &str| {
+                let unit = self.layout.format.unit_of(path);
                 Error::failed(problem).at(format!(
-                    "{}, line {}",
+                    "{}, {unit} {}",
                     path.display(),
                     cells.offsets[row]
                 ))
@@ -311,11 +314,12 @@ pub fn infer(
         }
         return Ok(inferred);
     }
-    let mut names = Vec::new();
+    let (mut names, mut known) = (Vec::new(), std::collections::HashSet::new());
     for path in files {
         let found = column_names(path, layout).map_err(|error| error.at(path.display()))?;
-        let new: Vec<_> =
-            found.into_iter().filter(|name| find_name(&names, name).is_none()).collect();
+        let folded = |name: &String| name.trim().to_lowercase();
+        let new = Vec::from_iter(found.into_iter().filter(|name| !known.contains(&folded(name))));
+        known.extend(new.iter().map(folded));
         names.extend(new);
     }
     let (seen, time_column) = (vec![Seen::default(); names.len()], find_name(&names, time));
@@ -346,8 +350,7 @@ pub fn infer_sample(
     let length = if pipe.has_ended {
         pipe.sample.len()
     } else {
-        let dialect =
-            (layout.format != Format::Json).then_some(Dialect { separator: b',', newline: b'\n' });
+        let dialect = (layout.format != Format::Json).then_some(Dialect::new(b','));
         last_break(dialect, &pipe.sample).map_or(0, |at| at + 1)
     };
     let file = tempfile::NamedTempFile::new().map_err(Error::failed)?;

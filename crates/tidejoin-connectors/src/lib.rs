@@ -7,6 +7,7 @@
 #![cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports))]
 
 mod format;
+mod handle;
 mod infer;
 mod kafka;
 mod names;
@@ -20,7 +21,7 @@ pub use infer::{Inferred, InferredColumn, infer, infer_sample};
 pub use kafka::{Kafka, KeyFormat, Metadata, Position, Properties};
 pub use names::{find_name, suggestion};
 pub use paths::{is_endless, list_files};
-pub use sink::{Destination, Written, make_sink};
+pub use sink::{Destination, STDOUT_ASIDE, Written, make_sink};
 pub use source::{
     Changelog, Decoder, Derive, Files, Layout, OnError, Pipe, SourceColumn, Watermark,
 };

@@ -148,6 +148,7 @@ impl<'scope> Assembly<'_, 'scope> {
                 watermarks,
                 epoch,
                 progress,
+                arrival: None,
             };
             move |frontiers| {
                 // An operator that has failed must not be called again.

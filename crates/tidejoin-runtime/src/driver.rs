@@ -34,6 +34,8 @@ pub(crate) struct Driver {
     pub watermarks: Vec<EventTime>,
     pub epoch: Epoch,
     pub progress: Progress,
+    /// When the rows that it is working on were read. `None` while it works on a watermark.
+    pub arrival: Option<EventTime>,
 }
 
 impl Driver {
@@ -64,8 +66,9 @@ impl Driver {
                     Progress::Busy
                 }
                 (Machine::Sink(Some(writer)), Some((_, batch))) => {
-                    self.local.count_written(self.node, batch.count());
+                    let rows = batch.count();
                     writer.write(batch)?;
+                    self.local.count_written(self.node, rows, self.arrival);
                     if writer.is_full() {
                         self.local.ask_for_checkpoint();
                     }
@@ -73,7 +76,9 @@ impl Driver {
                 }
                 (Machine::Sink(_), _) => Progress::Idle,
             };
-            out.drain().try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch))?;
+            out.drain().try_for_each(|(port, batch)| {
+                edge::send(&mut self.outlets, port, batch, self.arrival)
+            })?;
         }
         Ok(Progress::Busy)
     }
@@ -95,7 +100,7 @@ impl Driver {
         if let Machine::Operator(operator) = &mut self.machine {
             if has_moved {
                 operator.advance(&self.watermarks);
-                self.progress = Progress::Busy;
+                (self.progress, self.arrival) = (Progress::Busy, None);
                 return Ok(true);
             }
             least.time = least.time.min(operator.hold());
@@ -112,6 +117,8 @@ impl Driver {
         let waiting = self.inlets.iter().enumerate();
         let (_, port) =
             waiting.filter_map(|(port, (inlet, _))| Some((inlet.waiting()?.time, port))).min()?;
-        Some((port, self.inlets[port].0.take()?))
+        let (batch, arrival) = self.inlets[port].0.take()?;
+        self.arrival = arrival;
+        Some((port, batch))
     }
 }

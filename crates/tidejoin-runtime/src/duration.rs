@@ -58,4 +58,20 @@ mod tests {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn any_text_is_refused_or_can_be_written_and_read_again() {
+        let pieces =
+            "0 1 59 999999999 9223372036 18446744073709551615 . - ns us µs ms s m min h d w İ \t";
+        let (pieces, mut rng) = (Vec::from_iter(pieces.split(' ')), fastrand::Rng::with_seed(1));
+        let read = (0..100_000).filter(|_| {
+            let text =
+                String::from_iter((0..rng.usize(..7)).map(|_| pieces[rng.usize(..pieces.len())]));
+            let again = |nanos: i64| parse_duration(&format_duration(nanos.into())).unwrap();
+            parse_duration(&text)
+                .inspect(|nanos| assert_eq!(again(*nanos), *nanos, "{text}"))
+                .is_ok()
+        });
+        assert!(read.count() > 1_000);
+    }
 }

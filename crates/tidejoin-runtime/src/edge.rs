@@ -25,6 +25,7 @@ use crate::{Input, Route};
 
 /// How many batches may be on their way to one worker.
 const CREDITS: usize = 4;
+const HEADER_BYTES: usize = 32;
 
 /// A batch with its sender and its receiver.
 #[derive(Clone, Default)]
@@ -32,6 +33,8 @@ pub(crate) struct Parcel {
     from: usize,
     to: usize,
     count: usize,
+    /// When the rows that gave it were read, unless it was a watermark that let it out.
+    arrival: Option<EventTime>,
     /// The batch, between threads.
     batch: Option<Batch>,
     /// Its bytes, between processes.
@@ -47,19 +50,22 @@ impl Accountable for Parcel {
 impl ContainerBytes for Parcel {
     fn from_bytes(bytes: Bytes) -> Self {
         let (words, _) = bytes.as_chunks::<8>();
-        let [from, count, length] = [0, 1, 2].map(|i| u64::from_le_bytes(words[i]) as usize);
+        let [from, count, length, arrival] = [0, 1, 2, 3].map(|i| u64::from_le_bytes(words[i]));
+        let arrival = (arrival > 0).then_some(EventTime(arrival as i64));
         // A copy, because a slice would keep timely's whole receive buffer alive.
-        Self { from, to: 0, count, batch: None, bytes: bytes[24..24 + length].to_vec() }
+        let bytes = bytes[HEADER_BYTES..][..length as usize].to_vec();
+        Self { from: from as usize, to: 0, count: count as usize, arrival, batch: None, bytes }
     }
 
     fn length_in_bytes(&self) -> usize {
-        24 + self.bytes.len().next_multiple_of(8)
+        HEADER_BYTES + self.bytes.len().next_multiple_of(8)
     }
 
     fn into_bytes<W: Write>(&self, writer: &mut W) {
-        let header =
-            [self.from, self.count, self.bytes.len()].map(|word| (word as u64).to_le_bytes());
-        let padding = &[0; 8][..self.length_in_bytes() - 24 - self.bytes.len()];
+        let arrival = self.arrival.map_or(0, |arrival| arrival.0 as u64);
+        let header = [self.from as u64, self.count as u64, self.bytes.len() as u64, arrival]
+            .map(u64::to_le_bytes);
+        let padding = &[0; 8][..self.length_in_bytes() - HEADER_BYTES - self.bytes.len()];
         for bytes in [header.as_flattened(), &self.bytes, padding] {
             writer.write_all(bytes).expect("timely reserves the length that it asked for");
         }
@@ -146,7 +152,7 @@ impl Outlet {
         self.in_flight.iter().all(|batches| *batches < CREDITS)
     }
 
-    fn send(&mut self, batch: Batch) -> Result<()> {
+    fn send(&mut self, batch: Batch, arrival: Option<EventTime>) -> Result<()> {
         let Some(capability) = &self.capability else {
             return Ok(());
         };
@@ -166,7 +172,7 @@ impl Outlet {
             } else {
                 (Vec::new(), Some(batch))
             };
-            session.give(capability, &mut Parcel { from, to, count, batch, bytes });
+            session.give(capability, &mut Parcel { from, to, count, arrival, batch, bytes });
             self.in_flight[to] += 1;
         }
         Ok(())
@@ -182,12 +188,17 @@ impl Outlet {
 }
 
 /// Sends a batch down every edge that starts at `port`.
-pub(crate) fn send(outlets: &mut [Outlet], port: usize, batch: Batch) -> Result<()> {
+pub(crate) fn send(
+    outlets: &mut [Outlet],
+    port: usize,
+    batch: Batch,
+    arrival: Option<EventTime>,
+) -> Result<()> {
     let edges = outlets.iter().filter(|outlet| outlet.port == port && batch.count() > 0).count();
     let outlets = outlets.iter_mut().filter(|outlet| outlet.port == port);
     outlets
         .zip(std::iter::repeat_n(batch, edges))
-        .try_for_each(|(outlet, batch)| outlet.send(batch))
+        .try_for_each(|(outlet, batch)| outlet.send(batch, arrival))
 }
 
 type Queue = VecDeque<(Floor, Parcel)>;
@@ -234,10 +245,11 @@ impl Inlet {
         self.queue.iter().map(|(floor, _)| *floor).reduce(Floor::meet)
     }
 
-    pub fn take(&mut self) -> Option<Batch> {
-        let (_, Parcel { from, count, batch, bytes, .. }) = self.queue.pop_front()?;
+    /// The next batch, and the arrival of the rows that gave it.
+    pub fn take(&mut self) -> Option<(Batch, Option<EventTime>)> {
+        let (_, Parcel { from, count, arrival, batch, bytes, .. }) = self.queue.pop_front()?;
         self.credits[from].send(self.worker.into());
         self.credits[from].done();
-        Some(batch.unwrap_or_else(|| Batch::from_wire(count, bytes)))
+        Some((batch.unwrap_or_else(|| Batch::from_wire(count, bytes)), arrival))
     }
 }

@@ -91,6 +91,15 @@ pub(crate) struct Node {
     is_afresh: bool,
 }
 
+/// The last of `names`, with a number if it is not the first of its spelling.
+pub(crate) fn last_name(names: &[&str]) -> String {
+    let last = names.last().copied().unwrap_or_default();
+    match names.iter().filter(|name| **name == last).count() {
+        1 => last.into(),
+        number => format!("{last} ({number})"),
+    }
+}
+
 /// Sources, operators and sinks, each added after those that it reads.
 #[derive(Default)]
 pub struct Graph {

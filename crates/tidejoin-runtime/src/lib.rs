@@ -20,6 +20,7 @@ mod sink;
 mod source;
 mod stats;
 mod timestamp;
+mod watch;
 
 pub use checkpoint::Fingerprint;
 pub use cluster::is_child;
@@ -36,3 +37,4 @@ pub use stats::{
     CheckpointStats, JoinCounters, JoinStats, Lateness, SinkStats, SourceCounters, SourceStats,
     Stats,
 };
+pub use watch::{Activity, Board, Latency, Overview, PartitionView, Phase, StateView, TableView};

@@ -1,11 +1,12 @@
 //! How to run a graph.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tidejoin_operators::{Error, Result};
 
-use crate::parse_duration;
+use crate::{Board, parse_duration};
 
 /// How to run a job or a flow. Flatten it into a clap parser to give a program these flags.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -37,6 +38,9 @@ pub struct Options {
     /// Write the final counts to this file, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
+    /// Write CSV for a spreadsheet: text that it would take for a formula gets an apostrophe in front
+    #[arg(long)]
+    pub spreadsheet: bool,
     /// The interpreter for Python operators; by default that in TIDEJOIN_PYTHON, or python3
     #[arg(long, value_name = "PATH")]
     pub python: Option<PathBuf>,
@@ -79,6 +83,8 @@ pub struct Run {
     pub options: Options,
     /// Whether SIGINT and SIGTERM stop it cleanly even if it keeps no checkpoints.
     pub takes_signals: bool,
+    /// Where to post how it stands, a few times a second.
+    pub board: Option<Arc<Board>>,
     /// Exchange rows as bytes, as if each worker were a process.
     pub serialize: bool,
     /// Stop as for a signal, once this many batches of streams have been read.

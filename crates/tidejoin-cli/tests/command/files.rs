@@ -17,6 +17,7 @@ fn files_as_people_save_them_give_the_same_rows() {
         ORDERS.replace(',', ";").replace("Li;", "Li,").into(),
         format!("Orders, March\n\n{},,\n\n", ORDERS.replace('\n', ",\n")).into(),
         ORDERS.replace("2026-03-04", "2026/3/4").trim_end().into(),
+        ORDERS.replace(',', ", ").replace("Li, ", "Li,").into(),
         utf16,
     ];
     for variant in variants {
@@ -111,6 +112,72 @@ fn a_directory_is_read_a_few_files_at_a_time_and_written_as_parts() {
     let mut keys: Vec<u32> = printed.lines().map(|line| line.parse().unwrap()).collect();
     keys.sort_unstable();
     assert_eq!(keys, Vec::from_iter(0..300));
+}
+
+#[test]
+fn more_files_than_may_be_open_can_overlap_in_time() {
+    let folder = Folder::with(&[("seed.csv", "k,ts\n1,2026-01-01\n2,2026-02-01\n")]);
+    folder.output("tidejoin join seed.csv seed.csv --time ts --mode semi -o seed.parquet");
+    for format in ["csv", "parquet"] {
+        let seed = std::fs::read(folder.path().join(format!("seed.{format}"))).unwrap();
+        (0..500).for_each(|n| folder.write(&format!("{format}/{n}.{format}"), &seed));
+        let join = format!("ulimit -n 200; tidejoin join {format} seed.csv {SEMI} --workers 2");
+        assert_eq!(folder.output(&join).lines().count(), 1 + 1_000);
+    }
+}
+
+#[test]
+fn a_json_array_is_read_as_its_objects_even_from_a_checkpoint() {
+    let object = |n: u32| format!("{{\n  \"k\": {n},\n  \"ts\": \"2026-01-01\"\n}}");
+    let array = |objects: &[String]| format!("[{}]\n", objects.join(",\n"));
+    let mut objects = Vec::from_iter((0..300).map(object));
+    let job =
+        copy_job("a.json", "out").replacen("'csv'", "'json', 'scan.rows-per-second' = '100'", 1);
+    let folder = Folder::with(&[("a.json", &array(&objects)), ("job.sql", &job)]);
+    let mut running = folder.start("run job.sql --state state --checkpoint-interval 50ms");
+    crate::running::wait_until("some rows", || folder.committed("out").len() > 100);
+    running.signal("TERM");
+    running.assert_exits(0, "");
+    folder.output("tidejoin run job.sql --state state");
+    assert_eq!(folder.committed("out").len(), 300);
+
+    let join = format!("tidejoin join a.json a.json {SEMI}");
+    assert_eq!(folder.output(&join).lines().count(), 1 + 300);
+    folder.assert_fails(
+        &format!("tidejoin join - a.json {SEMI} --delay 0s < a.json"),
+        2,
+        &["jq -c"],
+    );
+    objects[2] = objects[2].replace("2026", "soon");
+    folder.write("a.json", array(&objects));
+    folder.assert_fails(&join, 1, &["a.json, object 3", "column ts"]);
+    folder.write("a.json", array(&objects[..2]).trim_end_matches(['\n', ']']));
+    folder.assert_fails(&join, 1, &["a.json", "Check that the file is whole"]);
+}
+
+#[test]
+fn output_for_a_spreadsheet_has_no_formulas() {
+    let folder = Folder::with(&[("a.csv", "k,ts,=A1,n\n-1,2026-01-01,@SUM(A1),-2.50\n")]);
+    let join = format!("tidejoin join a.csv a.csv {SEMI} --spreadsheet");
+    let expected = "\u{feff}k,ts,'=A1,n\n-1,2026-01-01T00:00:00,'@SUM(A1),-2.50\n";
+    assert_eq!(folder.output(&join), expected);
+    assert_eq!(folder.output(&format!("{join} -o b.csv; cat b.csv")), expected);
+    assert!(folder.output(&format!("{join} --format json")).starts_with("{\"k\":-1"));
+}
+
+#[test]
+fn a_record_with_too_many_fields_is_refused() {
+    let names = Vec::from_iter((0..30_000).map(|n| format!("\"c{n}\"")));
+    let folder = Folder::with(&[
+        ("header.csv", &format!("k,ts,{}\n", names.join(","))),
+        ("row.csv", &format!("k,ts\n1,2026-01-01{}x\n", ",".repeat(30_000))),
+        ("keys.json", &format!("{{\"k\":1,\"ts\":\"2026-01-01\",{}:0}}", names.join(":0,"))),
+    ]);
+    for file in ["header.csv", "row.csv", "keys.json"] {
+        folder.assert_fails(&format!("tidejoin join {file} {file} {SEMI}"), 1, &[file, "limit"]);
+    }
+    folder.write("job.sql", copy_job("keys.json", "b.csv").replacen("'csv'", "'json'", 1));
+    folder.assert_fails("tidejoin run job.sql", 1, &["line 1", "10000 keys"]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod live;
 mod python;
 mod recovery;
 mod running;
+mod watch;
 
 use std::path::Path;
 use std::process::Command;

@@ -89,7 +89,7 @@ impl Messages {
         partition: i32,
     ) -> Split {
         let (names, layout) = (decoder.names(), &decoder.layout);
-        let dialect = Dialect { separator: layout.separator.unwrap_or(b','), newline: b'\n' };
+        let dialect = Dialect::new(layout.separator.unwrap_or(b','));
         let is_json = !matches!(layout.format, Format::Csv(_));
         let among = |columns: &[String]| {
             Vec::from_iter(names.iter().filter(|name| columns.contains(name)).cloned())

@@ -6,6 +6,7 @@
 mod csv;
 mod directory;
 mod parquet_file;
+mod spreadsheet;
 mod staged;
 mod table;
 mod text;
@@ -16,6 +17,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::SchemaRef;
 use directory::Directory;
 use parquet_file::ParquetSink;
+pub use staged::STDOUT_ASIDE;
 use staged::Target;
 use table::TableSink;
 use text::TextSink;
@@ -45,6 +47,8 @@ pub struct Written {
     pub format: Format,
     /// Whether a table for people must show each row as it comes.
     pub is_live: bool,
+    /// Whether CSV is to be opened in a spreadsheet.
+    pub is_for_spreadsheet: bool,
 }
 
 /// A sink, which touches nothing until the run opens it. Its batches must have `schema`, except
@@ -65,7 +69,7 @@ pub fn make_sink(destination: &Destination, written: Written, schema: SchemaRef)
 
 fn encode_to(target: Target, written: Written, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
     Ok(match written.format {
-        Format::Csv(_) | Format::Json => Arc::new(TextSink::open(target, written.format, schema)?),
+        Format::Csv(_) | Format::Json => Arc::new(TextSink::open(target, written, schema)?),
         Format::Parquet => Arc::new(ParquetSink::open(target, schema)?),
         Format::Table => Arc::new(TableSink::new(target, schema, written.is_live)),
     })

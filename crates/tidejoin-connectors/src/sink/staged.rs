@@ -4,11 +4,18 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use tempfile::{NamedTempFile, TempPath};
 use tidejoin_operators::{Error, ErrorKind, Result};
 
 use crate::Format;
+
+/// Makes a write with a terminal cleared of whatever else is drawn there.
+pub type Aside = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
+
+/// If it is set, each write to standard output goes through it.
+pub static STDOUT_ASIDE: OnceLock<Aside> = OnceLock::new();
 
 pub(super) struct Target {
     name: PathBuf,
@@ -17,9 +24,26 @@ pub(super) struct Target {
     staged: Option<(File, Option<TempPath>)>,
 }
 
+struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut write = || io::stdout().write_all(bytes);
+        match STDOUT_ASIDE.get() {
+            Some(aside) => aside(&mut write)?,
+            None => write()?,
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
 impl Target {
     pub fn stdout() -> Self {
-        Self { name: "standard output".into(), writer: Box::new(io::stdout()), staged: None }
+        Self { name: "standard output".into(), writer: Box::new(Stdout), staged: None }
     }
 
     pub fn file(path: &Path) -> Result<Self> {

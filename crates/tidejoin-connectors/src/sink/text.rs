@@ -13,6 +13,7 @@ use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Sink, SinkWriter};
 
 use super::staged::Target;
+use super::{Written, spreadsheet};
 use crate::Format;
 use crate::infer::holds_json;
 
@@ -102,18 +103,29 @@ impl EncoderFactory for Verbatim {
 pub(super) struct TextSink {
     target: Mutex<Target>,
     format: Format,
+    is_for_spreadsheet: bool,
     schema: SchemaRef,
 }
 
 impl TextSink {
-    pub fn open(target: Target, format: Format, schema: SchemaRef) -> Result<Self> {
-        let sink = Self { target: Mutex::new(target), format, schema };
+    pub fn open(mut target: Target, written: Written, schema: SchemaRef) -> Result<Self> {
+        let format = written.format;
+        let is_for_spreadsheet = written.is_for_spreadsheet && format != Format::Json;
+        if is_for_spreadsheet {
+            target.send(spreadsheet::BYTE_ORDER_MARK.as_bytes())?;
+        }
+        let sink = Self { target: Mutex::new(target), format, is_for_spreadsheet, schema };
         sink.send(&RecordBatch::new_empty(Arc::clone(&sink.schema)), true)?;
         Ok(sink)
     }
 
     fn send(&self, rows: &RecordBatch, with_header: bool) -> Result<()> {
-        let bytes = encode(&self.schema, rows, self.format, with_header)?;
+        let bytes = if self.is_for_spreadsheet {
+            let rows = spreadsheet::defuse(&flatten(&self.schema, rows)?)?;
+            encode(rows.schema_ref(), &rows, self.format, with_header)?
+        } else {
+            encode(&self.schema, rows, self.format, with_header)?
+        };
         self.target.lock().send(&bytes)
     }
 }

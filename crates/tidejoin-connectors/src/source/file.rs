@@ -18,6 +18,7 @@ use tidejoin_operators::{Error, Result};
 use tidejoin_runtime::{Cursor, Offset};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::handle::Handle;
 use crate::names::{find_name, suggestion};
 use crate::text::blocks::{Block, Blocks};
 use crate::text::csv::{self, Dialect};
@@ -96,11 +97,17 @@ impl Split {
 pub(crate) enum Contents {
     Empty,
     Text(Blocks, Arc<Splitter>),
-    Parquet { reader: ParquetRecordBatchReader, picked: Vec<usize>, row: u64, identity: [u64; 3] },
+    Parquet {
+        reader: ParquetRecordBatchReader,
+        picked: Vec<usize>,
+        row: u64,
+        all_rows: u64,
+        identity: [u64; 3],
+    },
 }
 
-pub(crate) fn open_parquet(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
-    let file = File::open(path).map_err(Error::failed)?;
+pub(crate) fn open_parquet(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<Handle>> {
+    let file = Handle::open(path).map_err(Error::failed)?;
     let mut metadata =
         ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(Error::failed)?;
     let roots = metadata.parquet_schema().root_schema().get_fields();
@@ -169,7 +176,9 @@ impl Contents {
     fn open_at(path: &Path, layout: &Layout, names: Vec<String>, row: u64) -> Result<Self> {
         match layout.format {
             Format::Json => {
-                Ok(Self::Text(Blocks::open(path, layout)?, Arc::new(Splitter::json(layout, names))))
+                let mut blocks = Blocks::open(path, layout)?;
+                blocks.fit(names.len());
+                Ok(Self::Text(blocks, Arc::new(Splitter::json(layout, names))))
             }
             Format::Csv(_) | Format::Table => {
                 let mut blocks = Blocks::open(path, layout)?;
@@ -196,6 +205,7 @@ impl Contents {
                     Vec::from_iter(std::collections::BTreeSet::from_iter(places.iter().copied()));
                 let picked =
                     places.iter().map(|place| roots.partition_point(|root| root < place)).collect();
+                let all_rows = builder.metadata().file_metadata().num_rows() as u64;
                 let groups = builder.metadata().row_groups().iter();
                 let widest = groups
                     .map(|group| group.total_byte_size() / group.num_rows().max(1))
@@ -206,7 +216,13 @@ impl Contents {
                 let builder = if row > 1 { builder.with_offset(row as usize - 1) } else { builder };
                 let reader = builder.with_projection(mask).with_batch_size(rows).build();
                 let identity = parquet_identity(path).map_err(Error::failed)?;
-                Ok(Self::Parquet { reader: reader.map_err(Error::failed)?, picked, row, identity })
+                Ok(Self::Parquet {
+                    reader: reader.map_err(Error::failed)?,
+                    picked,
+                    row,
+                    all_rows,
+                    identity,
+                })
             }
         }
     }

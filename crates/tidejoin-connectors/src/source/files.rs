@@ -83,12 +83,14 @@ impl Connector for Files {
         } else {
             path.display().to_string()
         };
-        let unit = if self.decoder.layout.format == Format::Parquet { "row" } else { "line" };
+        let (format, is_pipe) = (self.decoder.layout.format, is_endless(&path));
+        let unit = if is_pipe { "line" } else { format.unit_of(&path) };
         let place =
             Arc::new(Place { decoder: Arc::clone(&self.decoder), name: name.clone(), unit, rank });
-        let is_pipe = is_endless(&path);
-        if (is_pipe || self.follow) && (unit == "row" || Format::is_compressed(&path)) {
-            let problem = "only CSV and JSON without compression can be read as they are written. Save it as a file first";
+        if (is_pipe || self.follow)
+            && (format == Format::Parquet || unit != "line" || Format::is_compressed(&path))
+        {
+            let problem = "only CSV and JSON lines without compression can be read as they are written. Save it as a file first";
             return Err(Error::invalid(problem).at(name));
         }
         if is_pipe {
@@ -116,6 +118,7 @@ impl Connector for Files {
         Ok(Partition {
             first_time,
             delay,
+            bytes: path.metadata().map_or(0, |found| found.len()),
             ..Partition::new(name, move || FileReader::open(place, &path, start.cursor()))
         })
     }

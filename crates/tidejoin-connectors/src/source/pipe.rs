@@ -10,6 +10,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use tidejoin_operators::{Error, Result};
 
+use crate::text::document::is_document;
+
 /// How much is read to infer a pipe's columns, and how long a pause ends that after the first row.
 const SAMPLE_BYTES: usize = 4 << 20;
 const SAMPLE_PAUSE: Duration = Duration::from_millis(100);
@@ -63,6 +65,10 @@ impl Pipe {
                     pipe.has_ended = count == 0;
                 }
             }
+        }
+        if is_document(without_bom(&pipe.sample)) {
+            let problem = "JSON in a pipe must be one object a line. Save it as a file, or pass it through jq -c";
+            return Err(Error::invalid(problem).at(path.display()));
         }
         Ok(pipe)
     }

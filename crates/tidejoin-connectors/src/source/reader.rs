@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::Contents;
 use super::records::{Place, Rowset};
+use crate::Format;
 
 /// How many pieces may be decoded before they are needed.
 const AHEAD: usize = 8;
@@ -60,6 +61,14 @@ pub(super) struct FileReader {
     /// A hash of the file's length and of when it was written. It goes into the cursor at the end, so
     /// that a restart need not open a file that is as it was.
     stamp: u64,
+    extent: Extent,
+}
+
+/// Where the cursor will be at the end.
+enum Extent {
+    Bytes(u64),
+    Rows(u64),
+    Unknown,
 }
 
 impl FileReader {
@@ -80,8 +89,13 @@ impl FileReader {
                 (Some(contents), cursor)
             }
         };
+        let extent = match &contents {
+            Some(Contents::Text(..)) if !Format::is_compressed(path) => Extent::Bytes(found.len()),
+            Some(Contents::Parquet { all_rows, .. }) => Extent::Rows(*all_rows),
+            _ => Extent::Unknown,
+        };
         let pipeline = Pipeline { place, contents: Mutex::new(contents), queue: Mutex::default() };
-        Ok(Self { pipeline: Arc::new(pipeline), cursor, stamp })
+        Ok(Self { pipeline: Arc::new(pipeline), cursor, stamp, extent })
     }
 }
 
@@ -116,6 +130,14 @@ impl PartitionReader for FileReader {
             self.cursor.more[2] = self.stamp;
         }
         Ok(records.map_or(Next::Finished, |records| Next::Records(Box::new(records))))
+    }
+
+    fn share_read(&self) -> f64 {
+        match self.extent {
+            Extent::Bytes(all) => self.cursor.more[0] as f64 / all.max(1) as f64,
+            Extent::Rows(all) => self.cursor.offset.0 as f64 / all.max(1) as f64,
+            Extent::Unknown => 0.0,
+        }
     }
 
     fn read_ahead(&self) -> Option<Weak<dyn ReadAhead>> {

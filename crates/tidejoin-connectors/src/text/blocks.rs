@@ -1,7 +1,7 @@
 //! Cuts a stream of text into blocks that each hold whole records.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::path::Path;
 
 use tidejoin_operators::{Error, Result};
@@ -9,8 +9,10 @@ use tidejoin_runtime::{Cursor, Offset};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::csv::Dialect;
-use crate::Layout;
+use super::document;
 use crate::format::open_text;
+use crate::handle::Handle;
+use crate::{Format, Layout};
 
 /// The size of a block. The first ones are smaller, since some readers want only the first row.
 pub(crate) const BLOCK_BYTES: usize = 256 << 10;
@@ -50,7 +52,11 @@ pub(crate) struct Blocks {
 
 impl Blocks {
     pub fn open(path: &Path, layout: &Layout) -> Result<Self> {
-        Ok(Self { reader: open_text(path).map_err(Error::failed)?, ..Self::fed(layout) })
+        let mut reader = open_text(path).map_err(Error::failed)?;
+        if layout.format == Format::Json {
+            (reader, _) = document::as_lines(reader).map_err(Error::failed)?;
+        }
+        Ok(Self { reader, ..Self::fed(layout) })
     }
 
     /// For the bytes of a file as they are.
@@ -74,6 +80,14 @@ impl Blocks {
             full_size,
             most_lines: layout.block_rows,
         }
+    }
+
+    /// Makes the blocks small enough that their cells fit in memory, if each record is to get many.
+    pub fn fit(&mut self, columns: usize) {
+        const MOST_CELLS: usize = 8 << 20;
+        const SHORTEST_RECORD_BYTES: usize = 8;
+        self.full_size = self.full_size.min(MOST_CELLS * SHORTEST_RECORD_BYTES / columns.max(1));
+        self.size = self.size.min(self.full_size);
     }
 
     fn too_long(&self) -> Error {
@@ -176,9 +190,9 @@ impl Blocks {
         if start > self.consumed + self.pending.len() as u64 {
             // Where the file's bytes are the text's, there is no need to read up to the place.
             let seek = || -> io::Result<_> {
-                let (mut file, mut first) = (File::open(path)?, Vec::new());
+                let (mut file, mut first) = (Handle::open(path)?, Vec::new());
                 (&mut file).take(EDGE_BYTES as u64).read_to_end(&mut first)?;
-                file.seek(SeekFrom::Start(start))?;
+                file.position = start;
                 Ok((first == self.head).then_some(file))
             };
             if let Some(file) = seek().map_err(Error::failed)? {

@@ -8,10 +8,15 @@
 use super::blocks::Block;
 use super::{Cells, Span};
 
+/// Above the limit on columns, since a spreadsheet can save 16,384 with most of them empty.
+const MOST_FIELDS: usize = 20_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Dialect {
     pub separator: u8,
     pub newline: u8,
+    /// Whether spaces after a separator belong to it, as they do in the header.
+    pub is_spaced: bool,
 }
 
 /// The place of the quote that closes the one at `open`.
@@ -27,6 +32,10 @@ fn closing_quote(text: &[u8], open: usize) -> Option<usize> {
 }
 
 impl Dialect {
+    pub const fn new(separator: u8) -> Self {
+        Self { separator, newline: b'\n', is_spaced: false }
+    }
+
     fn opens_field(self, text: &[u8], quote: usize) -> bool {
         let before = text[..quote].iter().rev().find(|byte| **byte != b' ');
         before.is_none_or(|byte| *byte == self.separator || *byte == self.newline)
@@ -88,7 +97,7 @@ impl<'a> Records<'a> {
             .first_chunk::<64>()
             .copied()
             .unwrap_or_else(|| std::array::from_fn(|i| rest.get(i).copied().unwrap_or(b' ')));
-        let Dialect { separator, newline } = self.dialect;
+        let Dialect { separator, newline, .. } = self.dialect;
         // The compiler makes vector code of this. The product then gathers eight flags into a byte.
         let flags: [u8; 64] = std::array::from_fn(|i| {
             u8::from((window[i] == separator) | (window[i] == newline) | (window[i] == b'"'))
@@ -176,7 +185,13 @@ impl<'a> Records<'a> {
             }
             self.at = end + 1;
             if self.text.get(end) == Some(&self.dialect.separator) {
-                record.fields.push(quoted.unwrap_or(Span::new(start, end)));
+                if record.fields.len() < MOST_FIELDS {
+                    record.fields.push(quoted.unwrap_or(Span::new(start, end)));
+                } else {
+                    record.problem = Some(
+                        "the row has far more fields than the limit of 10,000 columns. Check the file's format",
+                    );
+                }
                 continue;
             }
             while end > start && self.text[end - 1] == b'\r' {
@@ -201,9 +216,23 @@ impl<'a> Records<'a> {
     }
 }
 
+/// Takes the spaces off the start of a field that follows a separator, and has no quotes.
+fn skip_spaces(text: &[u8], dialect: Dialect, cell: &mut Span) {
+    let before = text.get((cell.start as usize).wrapping_sub(1));
+    if let Some(value) = cell.of(text).filter(|_| before == Some(&dialect.separator)) {
+        let spaces = value.iter().take_while(|byte| **byte == b' ').count();
+        *cell = if spaces < value.len() {
+            Span { start: cell.start + spaces as u32, ..*cell }
+        } else {
+            Span::NULL
+        };
+    }
+}
+
 /// The cells of the fields at the places `picked`, in a file whose header has `width` fields.
 pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usize]) -> Cells {
-    let mut cells = Cells::new(picked.len(), block.newlines + 1);
+    let mut cells =
+        Cells::new(picked.len(), (block.newlines + 1).min(block.text.len() / width.max(1)));
     let (mut records, mut record) = (Records::new(&block.text, dialect), Record::default());
     let mut line = block.first_line;
     while records.read(&mut record) {
@@ -229,6 +258,9 @@ pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usiz
         line += 1 + record.inner_lines;
     }
     let unescaped = records.unescaped;
+    if dialect.is_spaced {
+        cells.columns.iter_mut().flatten().for_each(|cell| skip_spaces(&block.text, dialect, cell));
+    }
     cells.text = block.text;
     cells.text.extend(unescaped);
     cells
@@ -283,7 +315,7 @@ pub(crate) fn split_each(
 mod tests {
     use super::*;
 
-    const COMMAS: Dialect = Dialect { separator: b',', newline: b'\n' };
+    const COMMAS: Dialect = Dialect::new(b',');
 
     fn read_all(text: &[u8]) -> Vec<(Vec<Vec<u8>>, usize, bool)> {
         let (mut records, mut record, mut all) =

@@ -4,6 +4,7 @@ use tidejoin_operators::{Error, Result};
 
 use super::blocks::Blocks;
 use super::csv::{Dialect, Record, Records};
+use super::{MOST_COLUMNS, Span};
 use crate::Layout;
 use crate::names::{excerpt, find_name};
 
@@ -60,6 +61,11 @@ pub(crate) fn find_header(
             }
             _ => return Ok(None),
         };
+    if fields.len() > MOST_COLUMNS {
+        return Err(Error::failed(format!(
+            "the header has more than {MOST_COLUMNS} columns, the limit. Check the file's format"
+        )));
+    }
     blocks.dialect = Some(dialect);
     blocks.cut(end);
     let mut taken = std::collections::HashSet::new();
@@ -89,7 +95,7 @@ fn best_candidate(
     let newline = if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' };
     let mut best: Option<((usize, usize), Candidate)> = None;
     for &separator in separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref) {
-        let dialect = Dialect { separator, newline };
+        let dialect = Dialect { newline, ..Dialect::new(separator) };
         let (mut records, mut record) = (Records::new(text, dialect), Record::default());
         for _ in 0..MOST_LINES {
             if !records.read(&mut record) || (records.at >= text.len() && !is_whole) {
@@ -103,7 +109,16 @@ fn best_candidate(
             // With no name to go by, the likeliest header is a row of several fields.
             let score = (found, fields.len().min(2));
             if !fields.is_empty() && best.as_ref().is_none_or(|(best, _)| score > *best) {
-                let fields = fields.into_iter().map(<[u8]>::to_vec).collect();
+                let after_space = |field: &Span| {
+                    let (before, own) = text.split_at(text.len().min(field.start as usize));
+                    own.starts_with(b" ") || before.ends_with(b" \"")
+                };
+                let is_spaced =
+                    fields.len() > 1 && record.fields[1..fields.len()].iter().all(after_space);
+                let (dialect, fields) = (
+                    Dialect { is_spaced, ..dialect },
+                    fields.into_iter().map(<[u8]>::to_vec).collect(),
+                );
                 best = Some((score, (dialect, records.at.min(text.len()), fields)));
             }
             if found == wanted.len() {

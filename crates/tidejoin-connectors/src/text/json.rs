@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::blocks::Block;
 use super::scan::{self, Frame};
-use super::{Cells, Span};
+use super::{Cells, MOST_COLUMNS, Span};
 use crate::names::{excerpt, find_name};
 
 #[derive(serde::Deserialize)]
@@ -110,6 +110,9 @@ impl<'a> Picker<'a> {
         self.values.clear();
         self.cells.fill(Span::NULL);
         members(object, |place, key, value| {
+            if place > MOST_COLUMNS {
+                return;
+            }
             if self.seen.get(place).is_none_or(|(seen, _)| seen != key) {
                 let name = find_name(self.names, key).map(|found| &self.names[found]);
                 let columns =
@@ -121,6 +124,11 @@ impl<'a> Picker<'a> {
             self.values.truncate(place);
             self.values.push(start..start + value.len());
         })?;
+        if self.values.len() > MOST_COLUMNS {
+            return Err(serde::de::Error::custom(format_args!(
+                "it has more than {MOST_COLUMNS} keys, the limit"
+            )));
+        }
         self.frame.learn(object, &self.values);
         Ok(())
     }

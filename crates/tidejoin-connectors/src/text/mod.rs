@@ -4,12 +4,16 @@
 pub(crate) mod blocks;
 pub(crate) mod csv;
 pub(crate) mod debezium;
+pub(crate) mod document;
 pub(crate) mod header;
 pub(crate) mod json;
 mod numbers;
 mod scan;
 pub(crate) mod time;
 pub(crate) mod values;
+
+/// The most fields in a record, keys in an object, and columns in a file.
+pub(crate) const MOST_COLUMNS: usize = 10_000;
 
 /// Where some bytes are in a block's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ use super::member::Member;
 use super::{Event, Job, Message};
 use crate::Stats;
 use crate::cluster::{Links, Pairs};
+use crate::watch::Watcher;
 
 /// How soon a signal is noticed.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -66,7 +67,7 @@ fn serve<'a>(
     start: impl Fn(crate::checkpoint::Manifest) -> Result<Member<'a>>,
 ) -> Result<Ending, Failure> {
     links.send(0, Message::Ready)?;
-    let mut has_asked_to_stop = false;
+    let (mut has_asked_to_stop, mut watcher) = (false, Watcher::new(job));
     loop {
         if job.is_stopping() && !std::mem::replace(&mut has_asked_to_stop, true) {
             links.send(0, Message::Stop)?;
@@ -75,6 +76,7 @@ fn serve<'a>(
             (Some(leader), Some(member)) => leader.prompt(&member.shared),
             _ => None,
         };
+        member.iter().try_for_each(|member| watcher.prompt(&member.shared, links))?;
         let glance = Instant::now() + GLANCE;
         let Ok(event) = events.recv_deadline(due.map_or(glance, |due| due.min(glance))) else {
             continue;
@@ -93,8 +95,17 @@ fn serve<'a>(
                 *member = Some(start(*manifest)?)
             }
             (Event::Message(Message::Found(found)), _, Some(member)) => member.take(found, true)?,
-            (Event::Drained(drained, counts), _, Some(member)) => member.store(drained, counts)?,
-            (Event::Message(Message::Committed), _, Some(member)) => member.publish()?,
+            (Event::Message(Message::Gauges(process, gauges)), _, Some(member)) => {
+                watcher.take(process, *gauges, &member.shared)
+            }
+            (Event::Drained(drained, counts), _, Some(member)) => {
+                watcher.begin_checkpoint();
+                member.store(drained, counts)?
+            }
+            (Event::Message(Message::Committed), _, Some(member)) => {
+                watcher.end_checkpoint(member.checkpoint);
+                member.publish()?
+            }
             (Event::Message(Message::Done { counts, has_finished, is_whole }), _, Some(member)) => {
                 if is_whole {
                     member.close()?;

@@ -8,10 +8,10 @@ use tracing::warn;
 
 use crate::checkpoint::{Manifest, Store};
 use crate::cluster::Shape;
-use crate::graph::Role;
+use crate::graph::{Role, last_name};
 use crate::signals::Signals;
 use crate::stats::Tally;
-use crate::{AtEnd, Graph, JoinStats, Run, Sink, SinkStats, Stats};
+use crate::{AtEnd, Graph, JoinStats, Phase, Run, Sink, SinkStats, Stats};
 
 /// Counts the steps of the commit protocol, for a test that crashes at one.
 #[derive(Clone)]
@@ -62,6 +62,10 @@ impl Job {
 
     pub fn is_stopping(&self) -> bool {
         self.signals.as_ref().is_some_and(Signals::has_come)
+    }
+
+    pub fn announce(&self, phase: Phase) {
+        self.run.board.iter().for_each(|board| board.set_phase(phase.clone()));
     }
 
     /// Whether some source may never end.
@@ -129,18 +133,15 @@ impl Job {
             .iter()
             .zip(&counts.sources)
             .filter(|(source, _)| !source.name.is_empty());
-        let joins = self.graph.joins.iter().zip(&counts.joins);
+        let names = Vec::from_iter(self.graph.joins.iter().map(|(name, _)| name.as_str()));
+        let joins = (0..names.len()).map(|at| last_name(&names[..=at])).zip(&counts.joins);
         let sinks = self.graph.sinks().zip(&counts.sinks);
         Stats {
             sources: sources
                 .map(|(source, counts)| (source.name.clone(), counts.clone().into()))
                 .collect(),
             joins: joins
-                .map(|((name, _), &[matched, unmatched])| JoinStats {
-                    name: name.clone(),
-                    matched,
-                    unmatched,
-                })
+                .map(|(name, &[matched, unmatched])| JoinStats { name, matched, unmatched })
                 .collect(),
             sinks: sinks
                 .map(|((name, _), &written)| (name.into(), SinkStats { written }))

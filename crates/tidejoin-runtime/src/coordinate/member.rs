@@ -21,7 +21,7 @@ pub(super) struct Member<'a> {
     workers: Option<Workers>,
     writer: Writer,
     /// The number of the last checkpoint that it stored, and each sink's receipts in it.
-    checkpoint: u64,
+    pub checkpoint: u64,
     receipts: Vec<Vec<Receipt>>,
 }
 

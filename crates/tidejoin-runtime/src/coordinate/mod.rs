@@ -22,7 +22,8 @@ use crate::checkpoint::{Bookmark, Manifest, Snapshot};
 use crate::cluster::{self, Children, Membership, Mesh};
 use crate::execute::Drained;
 use crate::stats::Tally;
-use crate::{Graph, Run, Stats};
+use crate::watch::Gauges;
+use crate::{Graph, Phase, Run, Stats};
 
 /// How often in a row `--processes` are started again without a checkpoint in between.
 const MOST_RESTARTS: usize = 3;
@@ -50,6 +51,8 @@ pub(crate) enum Message {
     Leaving,
     /// To all: the sender has lost this process, and is about to close its own connections.
     Lost(String),
+    /// To all: how this process stands.
+    Gauges(usize, Box<Gauges>),
     /// To all.
     Failed { process: usize, kind: ErrorKind, message: String },
 }
@@ -101,6 +104,9 @@ fn supervise(job: &Arc<Job>, membership: Membership) -> Result<Stats> {
         Membership::Alone | Membership::Parent => None,
     };
     let mut checkpoints = Vec::new();
+    if job.shape.processes > 1 {
+        job.announce(Phase::Connecting(None));
+    }
     loop {
         let latest = job.latest()?;
         let stored = job.stats(&latest.snapshot.counts, latest.is_finished());
@@ -124,6 +130,7 @@ fn supervise(job: &Arc<Job>, membership: Membership) -> Result<Stats> {
         else {
             return Ok(stored);
         };
+        job.announce(Phase::Starting);
         // The parent has been told of a child's error, and reports it.
         let quietly =
             |error: Error| if is_child { Error::new(ErrorKind::Closed, error) } else { error };
@@ -134,6 +141,7 @@ fn supervise(job: &Arc<Job>, membership: Membership) -> Result<Stats> {
             }
             Ending::Lost { who, had_started } => (who, had_started),
         };
+        job.announce(Phase::Connecting(Some(lost.clone())));
         checkpoints.retain(|checkpoint| *checkpoint == latest.checkpoint);
         checkpoints.push(latest.checkpoint);
         if is_child {

@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use tidejoin_operators::{EventTime, Operator, Result, Share, Size};
 use timely::scheduling::Activator;
@@ -12,6 +13,8 @@ use super::{Drained, Shared};
 use crate::checkpoint::SourceState;
 use crate::driver::Machine;
 use crate::graph::Role;
+use crate::wall_time;
+use crate::watch::{TableGauges, WorkerGauges};
 
 pub(crate) struct Local {
     pub shared: Arc<Shared>,
@@ -27,15 +30,17 @@ pub(crate) struct Local {
     drained: RefCell<Drained>,
     /// How many nodes have ended the epoch.
     ended: Cell<usize>,
-    /// What each node holds, and whether any of that waits to come out.
-    held: Vec<Cell<(Size, bool)>>,
+    /// What each node holds of each input, and whether any of that waits to come out.
+    held: Vec<(Vec<Cell<Size>>, Cell<bool>)>,
 }
 
 impl Local {
     pub fn new(shared: Arc<Shared>, worker: usize) -> Rc<Self> {
+        let nodes = shared.job.graph.nodes.iter();
+        let held = nodes.map(|node| (vec![Cell::default(); node.inputs.len()], Cell::default()));
         Rc::new(Self {
             share: Share { worker, workers: shared.job.shape.workers() },
-            held: vec![Cell::default(); shared.job.graph.nodes.len()],
+            held: held.collect(),
             shared,
             was_called: Cell::default(),
             is_over: Cell::default(),
@@ -47,19 +52,38 @@ impl Local {
     }
 
     pub fn measure(&self, node: usize, operator: &dyn Operator) {
-        let ports = 0..self.shared.job.graph.nodes[node].inputs.len();
-        self.held[node].set((ports.map(|port| operator.size(port)).sum(), operator.is_waiting()));
+        let (sizes, is_waiting) = &self.held[node];
+        sizes.iter().enumerate().for_each(|(port, size)| size.set(operator.size(port)));
+        is_waiting.set(operator.is_waiting());
     }
 
     /// The bytes of state on this worker, and whether any output waits for a watermark.
     pub fn held(&self) -> (usize, bool) {
-        let held = || self.held.iter().map(Cell::get);
-        (held().map(|(size, _)| size.bytes).sum(), held().any(|(_, is_waiting)| is_waiting))
+        let sizes = self.held.iter().flat_map(|(sizes, _)| sizes);
+        let is_waiting = self.held.iter().any(|(_, is_waiting)| is_waiting.get());
+        (sizes.map(|size| size.get().bytes).sum(), is_waiting)
     }
 
-    pub fn count_written(&self, node: usize, rows: usize) {
+    /// Gives this worker's gauges, if they are wanted.
+    pub fn answer(&self, tables: impl FnOnce() -> Vec<TableGauges>) {
+        let pair = |size: &Cell<Size>| [size.get().rows, size.get().bytes];
+        self.shared.answer(self.share.worker, || WorkerGauges {
+            tables: tables(),
+            held: self.held.iter().map(|(sizes, _)| sizes.iter().map(pair).collect()).collect(),
+            is_waiting: self.held().1,
+            ..WorkerGauges::default()
+        });
+    }
+
+    /// Counts rows that a sink has taken, perhaps with the arrival of those that gave them.
+    pub fn count_written(&self, node: usize, rows: usize, arrival: Option<EventTime>) {
         if let Role::Sink(number, _) = self.shared.job.graph.nodes[node].role {
             self.shared.written[number].fetch_add(rows as u64, Ordering::Relaxed);
+        }
+        if let Some(arrival) = arrival {
+            // The clock of another machine may be ahead.
+            let taken = wall_time().0.saturating_sub(arrival.0).max(0);
+            self.shared.latency.lock().record(Duration::from_nanos(taken as u64), rows);
         }
     }
 

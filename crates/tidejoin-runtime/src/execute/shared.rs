@@ -13,7 +13,8 @@ use crate::checkpoint::{Manifest, SourceState};
 use crate::coordinate::{Event, Job};
 use crate::source::Dealt;
 use crate::stats::Tally;
-use crate::{CheckpointStats, ReadAhead, Seal, SourceStats};
+use crate::watch::{Gauges, WorkerGauges};
+use crate::{CheckpointStats, Latency, ReadAhead, Seal, SourceStats};
 
 /// What worker 0 is asked to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +47,9 @@ pub(crate) struct Shared {
     pub batches_read: AtomicU64,
     /// When worker 0 stopped reading for a checkpoint, and the longest that it has.
     pub paused_since: Mutex<Option<Instant>>,
+    pub latency: Mutex<Latency>,
+    /// Each thread's last gauges, and since when it has been asked for new ones.
+    gauges: Vec<Mutex<(WorkerGauges, Option<Instant>)>>,
     longest_pause_ns: AtomicU64,
     drained: Mutex<Vec<Drained>>,
     read_ahead: Mutex<Vec<Weak<dyn ReadAhead>>>,
@@ -62,6 +66,8 @@ impl Shared {
         job.graph.joins.iter().for_each(|(_, counters)| counters.reset());
         Self {
             written: job.graph.sinks().map(|_| AtomicU64::default()).collect(),
+            gauges: (0..job.shape.threads).map(|_| Mutex::default()).collect(),
+            latency: Mutex::default(),
             job,
             manifest,
             events,
@@ -137,6 +143,28 @@ impl Shared {
                 taken: 0,
                 longest_pause_ns: self.longest_pause_ns.load(Ordering::Relaxed),
             },
+        }
+    }
+
+    /// How this process stands, as far as its workers have said. They are asked to say it again.
+    pub fn gauges(&self) -> Gauges {
+        let workers = self.gauges.iter().map(|worker| {
+            let (gauges, asked) = &mut *worker.lock();
+            WorkerGauges {
+                unanswered: asked.get_or_insert_with(Instant::now).elapsed(),
+                ..gauges.clone()
+            }
+        });
+        let workers = workers.collect();
+        self.wake();
+        Gauges { counts: self.tally(), latency: self.latency.lock().clone(), workers }
+    }
+
+    /// Measures a worker's gauges, if it has been asked for them.
+    pub fn answer(&self, worker: usize, measure: impl FnOnce() -> WorkerGauges) {
+        let (gauges, asked) = &mut *self.gauges[worker % self.gauges.len()].lock();
+        if asked.take().is_some() {
+            *gauges = measure();
         }
     }
 

@@ -118,6 +118,8 @@ pub struct Partition {
     pub cursor: Option<Cursor>,
     /// Whether a read may have to wait for data. Such a reader gets a thread of its own.
     pub is_live: bool,
+    /// Its length if it is a file that ends, and otherwise 0.
+    pub bytes: u64,
     /// Opens the reader.
     pub open: Box<dyn FnOnce() -> Result<Box<dyn PartitionReader>> + Send>,
 }
@@ -135,6 +137,7 @@ impl Partition {
             first_time: None,
             cursor: None,
             is_live: false,
+            bytes: 0,
             open,
         }
     }
@@ -179,6 +182,11 @@ pub trait PartitionReader: Send {
     /// Whether it knows that the records it just gave were all there was. This saves asking again.
     fn is_at_end(&self) -> bool {
         false
+    }
+
+    /// How much of a file it has given, from 0 to 1, if it can tell.
+    fn share_read(&self) -> f64 {
+        0.0
     }
 
     /// Work that idle workers can do for this reader.

@@ -13,6 +13,7 @@ use super::threaded::{Report, Threaded};
 use super::{Next, Partition, PartitionReader, Records, Source};
 use crate::checkpoint::Bookmark;
 use crate::execute::Shared;
+use crate::{Activity, PartitionView};
 
 /// How much of a delay a paced partition may make up for.
 const CATCH_UP: Duration = Duration::from_millis(50);
@@ -34,6 +35,10 @@ pub(super) struct Slot {
     /// The first and the latest report that it is at its end.
     quiet: Option<(Instant, Instant)>,
     pub is_idle: bool,
+    /// When its reader last gave rows, or else when it was found.
+    pub last_rows: Instant,
+    /// Its length, if it is a file that ends.
+    pub bytes: u64,
     /// Whether it has been reported as holding up the output since its last row.
     pub is_reported: bool,
 }
@@ -56,6 +61,7 @@ impl Slot {
         let delay = source.delay.map(|delay| delay.max(partition.delay.unwrap_or(delay)));
         let (judge, name) =
             (Judge::new(delay, partition.first_time, &bookmark), partition.name.clone());
+        let bytes = partition.bytes;
         let reader = match partition.is_live {
             true => Reader::Threaded(Threaded::spawn(
                 partition.open,
@@ -72,7 +78,8 @@ impl Slot {
             reader,
             due: None,
             quiet: None,
-
+            last_rows: Instant::now(),
+            bytes,
             is_idle: false,
             is_reported: false,
         })
@@ -104,6 +111,24 @@ impl Slot {
         self.quiet.map(|(first, latest)| latest - first)
     }
 
+    pub fn bytes_read(&self) -> u64 {
+        match &self.reader {
+            Reader::Direct(reader) => (reader.share_read().min(1.0) * self.bytes as f64) as u64,
+            _ => 0,
+        }
+    }
+
+    pub fn view(&self) -> PartitionView {
+        let activity = match (self.is_open(), self.is_idle, self.quiet) {
+            (false, ..) => Activity::Queued,
+            (_, true, _) => Activity::Idle,
+            (.., Some(_)) => Activity::Quiet,
+            _ => Activity::Reading,
+        };
+        let (name, watermark) = (self.name.clone(), self.judge.watermark);
+        PartitionView { name, watermark, activity, silent_for: self.last_rows.elapsed() }
+    }
+
     pub fn poll(&mut self, source: &Source, shared: &Shared) -> Result<News> {
         self.reader = match std::mem::replace(&mut self.reader, Reader::Closed) {
             Reader::Waiting(partition) => {
@@ -133,6 +158,7 @@ impl Slot {
                     source.idle_timeout.is_some_and(|timeout| self.quiet_for() >= Some(timeout));
             }
             Next::Records(records) => {
+                self.last_rows = at;
                 (self.quiet, self.is_idle, self.is_reported) =
                     (is_at_end.then_some((at, at)), false, false);
                 if let Some(rate) = source.rows_per_second {

@@ -10,16 +10,20 @@ use timely::scheduling::SyncActivator;
 
 use super::floor::{Standing, TableFloor};
 use super::slot::{News, Slot};
-use super::{Dealt, Records, Source};
+use super::{Dealt, Records, Source, wall_time};
 use crate::checkpoint::{Bookmark, SourceState};
 use crate::edge::{self, Outlet};
 use crate::execute::Shared;
 use crate::timestamp::{Epoch, Floor};
+use crate::watch::TableGauges;
 
 /// How many batches a source may lead by, so that workers need not wait for each other's news.
 const LEAD: usize = 4;
 /// An endless source's share of late rows is judged once it has read this many.
 const ROWS_TO_JUDGE: u64 = 1_000;
+
+/// How many partitions of a source each worker reports: those furthest behind.
+const MOST_SHOWN: usize = 100;
 
 /// How far a table may read.
 #[derive(Clone, Copy)]
@@ -45,6 +49,8 @@ pub(crate) struct Table {
     /// The watermarks at which its last batches were read.
     lead: VecDeque<EventTime>,
     alarm: Option<Instant>,
+    /// The bytes of the files that have ended, and of all.
+    bytes: [u64; 2],
     /// When it last gave rows.
     pub(super) last_rows: Option<Instant>,
 }
@@ -69,6 +75,7 @@ impl Table {
             floor,
             lead,
             alarm: None,
+            bytes: [0; 2],
             last_rows: None,
         }
     }
@@ -80,6 +87,7 @@ impl Table {
     pub(super) fn add(&mut self, dealt: Dealt, wake: &SyncActivator) -> Result<()> {
         let mut slot = Slot::new(dealt.bookmark, dealt.partition, self.source(), wake)?;
         slot.judge.raise(self.floor.time);
+        self.bytes[1] += slot.bytes;
         self.file(slot);
         Ok(())
     }
@@ -90,6 +98,7 @@ impl Table {
             self.newest = self.newest.max(slot.judge.watermark);
         }
         if slot.has_ended() {
+            self.bytes[0] += slot.bytes;
             self.ended.push(slot.bookmark());
         } else if slot.is_idle || slot.quiet_for().is_some() {
             self.quiet.push(slot);
@@ -129,6 +138,14 @@ impl Table {
             watermark: self.floor.time,
             partitions: open.chain(self.ended.iter().cloned()).collect(),
         }
+    }
+
+    pub(super) fn gauges(&self) -> TableGauges {
+        let mut slots = Vec::from_iter(self.active.values().take(MOST_SHOWN).chain(&self.quiet));
+        let read = self.bytes[0] + slots.iter().map(|slot| slot.bytes_read()).sum::<u64>();
+        slots.sort_by_key(|slot| (slot.is_idle, slot.place()));
+        let partitions = slots.into_iter().take(MOST_SHOWN).map(Slot::view).collect();
+        TableGauges { floor: self.floor.time, partitions, bytes: [read, self.bytes[1]] }
     }
 
     /// Promises that no row is to come before its floor, or in an earlier epoch.
@@ -196,9 +213,10 @@ impl Table {
         }
         drop(stats);
         self.shared.batches_read.fetch_add(u64::from(!source.is_read_afresh), Ordering::Relaxed);
+        let arrival = Some(wall_time().minus(slot.last_rows.elapsed().as_nanos() as i64));
         let sorted = records.sort(&late)?;
         let batches = [sorted.accepted, sorted.late, sorted.rejected].into_iter().enumerate();
         let mut batches = batches.filter_map(|(port, batch)| Some((port, batch?)));
-        batches.try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch))
+        batches.try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch, arrival))
     }
 }

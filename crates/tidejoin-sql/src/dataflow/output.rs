@@ -41,6 +41,7 @@ pub(super) fn make(
     }
     let mut written = Written {
         format,
+        is_for_spreadsheet: options.spreadsheet,
         is_live: sink.inputs.iter().any(|input| input.node.timing.endless.is_some()),
     };
     let destination = match &sink.destination {

@@ -10,15 +10,19 @@ use datafusion_sql::sqlparser::tokenizer::Span;
 use super::catalog::Catalog;
 use crate::parse::{Checked, Mistake};
 
-const CLOCKS: [&str; 7] = [
-    "proctime",
-    "localtime",
-    "localtimestamp",
-    "current_row_timestamp",
-    "current_watermark",
-    "current_timestamp",
-    "rand",
+/// Functions that people bring from other engines, for which the nearest name would be bad advice.
+const FOREIGN: [(&str, &str); 7] = [
+    ("unnest", ""),
+    ("explode", ""),
+    ("window", "Write TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' MINUTE)), or HOP"),
+    ("from_json", "Declare the column as a ROW, and it is read from JSON"),
+    ("json_value", "Declare the column as a ROW, and it is read from JSON"),
+    ("proctime", "There is only event time"),
+    ("current_watermark", "The rows behind the watermark are in late(t)"),
 ];
+
+const CLOCKS: [&str; 5] =
+    ["localtime", "localtimestamp", "current_row_timestamp", "current_timestamp", "rand"];
 
 fn refuse(span: Span, what: &str, advice: &str) -> Checked<()> {
     Err(Mistake::new(
@@ -123,7 +127,6 @@ pub(super) fn relation(relation: &TableFactor) -> Checked<()> {
         }
         TableFactor::Derived { .. } | TableFactor::Function { .. } => "LATERAL",
         TableFactor::UNNEST { .. } => "UNNEST",
-        TableFactor::MatchRecognize { .. } => "MATCH_RECOGNIZE",
         TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => "PIVOT",
         _ => "this kind of table",
     };
@@ -146,8 +149,8 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
                 .is_some_and(|known| known.signature().volatility != Volatility::Immutable);
             if function.over.is_some() {
                 refuse(span, "a window function (OVER)", "")
-            } else if name == "unnest" {
-                refuse(span, "UNNEST", "")
+            } else if let Some((_, advice)) = FOREIGN.iter().find(|(foreign, _)| *foreign == name) {
+                refuse(span, &name.to_uppercase(), advice)
             } else if is_changing
                 || CLOCKS.contains(&name.as_str())
                 || expr.to_string() == "unix_timestamp()"

@@ -2,7 +2,7 @@
 //! joins in a spelling that it knows.
 
 use datafusion_sql::sqlparser::keywords::Keyword;
-use datafusion_sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
+use datafusion_sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::{Checked, JobDialect, Mistake, Spellings};
 use crate::frontend::ASOF_MARKER;
@@ -32,6 +32,7 @@ pub(super) fn tokenize(
     let tokens = Tokenizer::new(&JobDialect, text).tokenize_with_location();
     let mut tokens = tokens
         .map_err(|error| Mistake::new(Span::new(error.location, error.location), error.message))?;
+    tokens.iter().try_for_each(refuse_hint)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let (mut tokens, mut spellings) = (fill_variables(&tokens, variables)?, Spellings::default());
     for TokenWithSpan { token, span } in &mut tokens {
@@ -43,6 +44,19 @@ pub(super) fn tokenize(
     let statements =
         tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
     Ok((statements.map(respell).collect::<Checked<_>>()?, spellings))
+}
+
+/// As a comment, a hint such as Flink's `OPTIONS` would be ignored, and the job would mean another thing.
+fn refuse_hint(token: &TokenWithSpan) -> Checked<()> {
+    match &token.token {
+        Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+') => {
+            Err(Mistake::new(
+                token.span,
+                "hints are not supported. Put options in the table's WITH, and bound the state by a condition on time",
+            ))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A value goes into one token, so it can never change the shape of a statement.
@@ -153,6 +167,12 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
             }
             [GLOBAL, JOIN | LEFT | INNER | RIGHT | FULL, ..] => {
                 return Err(Mistake::new(*span, "GLOBAL joins are not supported"));
+            }
+            [Keyword::MATCH_RECOGNIZE, ..] => {
+                return Err(Mistake::new(*span, "MATCH_RECOGNIZE is not supported"));
+            }
+            [Keyword::PARTITIONED, Keyword::BY, ..] => {
+                return Err(Mistake::new(*span, "PARTITIONED BY is not supported"));
             }
             [Keyword::TABLE, ..] if awaits_table(&tokens[..index]) => window_depth = Some(depth),
             [Keyword::PARTITION, Keyword::BY, ..] if window_depth == Some(depth) => {}

@@ -3,6 +3,7 @@
 
 mod cases;
 mod changes;
+mod fuzz;
 mod random;
 mod recovery;
 

@@ -1,0 +1,126 @@
+//! A view of a running job.
+//!
+//! Workers measure only when asked, a few times a second, and each process tells all the others. So
+//! any process can show the whole job, and nothing here is on the way of a row but one histogram.
+
+mod gauges;
+mod latency;
+mod watcher;
+
+use std::time::Duration;
+
+pub(crate) use gauges::{Gauges, TableGauges, WorkerGauges};
+pub use latency::Latency;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tidejoin_operators::{EventTime, Size};
+pub(crate) use watcher::Watcher;
+
+use crate::Stats;
+
+/// Where a run posts its [`Overview`].
+#[derive(Debug, Default)]
+pub struct Board(Mutex<Overview>);
+
+impl Board {
+    /// The latest.
+    pub fn read(&self) -> Overview {
+        self.0.lock().clone()
+    }
+
+    pub(crate) fn set_phase(&self, phase: Phase) {
+        self.0.lock().phase = phase;
+    }
+}
+
+/// How far a run has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// It is opening its inputs, its outputs and its checkpoint.
+    #[default]
+    Starting,
+    /// Not all processes are there. If one was lost, this says which and how.
+    Connecting(Option<String>),
+    /// Its workers have started.
+    Running,
+}
+
+/// A whole job, over all its processes.
+#[derive(Clone, Debug, Default)]
+pub struct Overview {
+    /// How far it has come.
+    pub phase: Phase,
+    /// When the rest was put together.
+    pub at: EventTime,
+    /// Its counts.
+    pub stats: Stats,
+    /// The sources that have not ended.
+    pub tables: Vec<TableView>,
+    /// What each input of each keyed operator holds.
+    pub state: Vec<StateView>,
+    /// The share of the input that is read, if all of it is in files that end.
+    pub progress: Option<f64>,
+    /// Whether any output waits for a watermark.
+    pub is_waiting: bool,
+    /// Whether the state is past its limit, so that the leading inputs have paused.
+    pub is_full: bool,
+    /// The worker that has left a question open for longest, and for how long.
+    pub slowest: Option<(usize, Duration)>,
+    /// When this run last committed a checkpoint, and how long it took to store and commit it.
+    pub checkpoint: Option<(EventTime, Duration)>,
+    /// The time from the reading of rows until a sink has what they gave at once.
+    pub latency: Latency,
+}
+
+/// A source that has not ended.
+#[derive(Clone, Debug)]
+pub struct TableView {
+    /// Its name.
+    pub name: String,
+    /// Its watermark.
+    pub watermark: EventTime,
+    /// Whether it has event times at all.
+    pub has_times: bool,
+    /// Whether it has a timeout for quiet partitions.
+    pub can_be_idle: bool,
+    /// Those of its partitions that are furthest behind, in that order.
+    pub partitions: Vec<PartitionView>,
+}
+
+/// A partition that has not ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartitionView {
+    /// Its name in messages.
+    pub name: String,
+    /// Its watermark.
+    pub watermark: EventTime,
+    /// What it is doing.
+    pub activity: Activity,
+    /// The time since it last gave rows, or was found.
+    pub silent_for: Duration,
+}
+
+/// What a partition is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activity {
+    /// It is a file whose turn has not come.
+    Queued,
+    /// It has rows to give, or may have.
+    Reading,
+    /// It is confirmed to be at its end for now.
+    Quiet,
+    /// It has been so for its timeout, and holds nothing back.
+    Idle,
+}
+
+/// What an operator holds of one input.
+#[derive(Clone, Debug)]
+pub struct StateView {
+    /// The operator's name.
+    pub operator: String,
+    /// The input's place among the operator's.
+    pub port: usize,
+    /// How much.
+    pub size: Size,
+}
