@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tidejoin_operators::interval;
 use tidejoin_operators::join::Kind;
-use tidejoin_runtime::Options;
-use tidejoin_sql::{Format, JoinCommand, JoinMode, parse_duration};
+use tidejoin_runtime::{Options, parse_duration};
+use tidejoin_sql::{Format, JoinCommand, JoinMode};
 
 /// Joins event streams by time, with the batch answer and bounded state
 #[derive(Parser)]
@@ -188,22 +188,7 @@ enum Mode {
 
 impl From<Box<JoinFlags>> for JoinCommand {
     fn from(join: Box<JoinFlags>) -> Self {
-        let JoinFlags {
-            left,
-            right,
-            time,
-            on,
-            before,
-            after,
-            mode,
-            delay,
-            time_unit,
-            time_format,
-            output,
-            late,
-            unpaired,
-        } = *join;
-        let mode = match mode {
+        let mode = match join.mode {
             Mode::Inner => JoinMode::Sql(Kind::Inner),
             Mode::Left => JoinMode::Sql(Kind::Left),
             Mode::Right => JoinMode::Sql(Kind::Right),
@@ -217,20 +202,19 @@ impl From<Box<JoinFlags>> for JoinCommand {
             Mode::Running => JoinMode::Interval(interval::Mode::Running),
             Mode::Complete => JoinMode::Interval(interval::Mode::Complete),
         };
-        let inputs = [vec![left], right].concat();
         Self {
-            inputs,
-            time,
-            on,
-            before,
-            after,
+            inputs: [vec![join.left], join.right].concat(),
+            time: join.time,
+            on: join.on,
+            before: join.before,
+            after: join.after,
             mode,
-            delay,
-            time_unit,
-            time_format,
-            output,
-            late,
-            unpaired,
+            delay: join.delay,
+            time_unit: join.time_unit,
+            time_format: join.time_format,
+            output: join.output,
+            late: join.late,
+            unpaired: join.unpaired,
             is_clustered: false,
         }
     }

@@ -1,7 +1,6 @@
 //! What a job says when it ends.
 
-use tidejoin_runtime::Stats;
-use tidejoin_sql::format_duration;
+use tidejoin_runtime::{Stats, format_duration};
 use tracing::{info, warn};
 
 use crate::watch::iso;
@@ -30,7 +29,7 @@ pub fn print(stats: &Stats) {
 /// Rows that were left out are reported even where there is no summary.
 pub fn warn(stats: &Stats) {
     for (name, source) in &stats.sources {
-        if let Some(worst) = &source.latest {
+        if let Some(worst) = &source.worst_late {
             let time = iso(worst.set_at);
             warn!(
                 "{name}: {} of {} came late and stayed out of the result. The worst came after the watermark \
@@ -38,7 +37,7 @@ pub fn warn(stats: &Stats) {
                 source.late,
                 rows(source.read),
                 worst.set_by,
-                format_duration(worst.delay_needed.into()),
+                format_duration(worst.delay_needed_ns.into()),
             );
         }
         if source.rejected > 0 {

@@ -10,25 +10,13 @@ use std::path::{Path, PathBuf};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_operators::{Error, EventTime, Result};
 
+use crate::marks::{FITS, HOLDS_JSON};
 use crate::source::{Contents, Disorder, Piece, Raw, locate, misfit, open_parquet};
 use crate::text::blocks::{Blocks, last_break};
 use crate::text::csv::Dialect;
 use crate::text::header::read_header;
 use crate::text::{MOST_COLUMNS, Span, json};
 use crate::{Format, Layout, Pipe, TimeSpelling, find_name};
-
-/// Marks a text column whose values are JSON, to be written into JSON as they are.
-const HOLDS_JSON: &str = "tidejoin.json";
-/// Names the type that all the values of a text column fit without loss.
-const FITS: &str = "tidejoin.fits";
-
-pub(crate) fn holds_json(field: &Field) -> bool {
-    field.metadata().contains_key(HOLDS_JSON)
-}
-
-pub(crate) fn fitting_type(field: &Field) -> Option<DataType> {
-    field.metadata().get(FITS)?.parse().ok()
-}
 
 /// What inference found in one column.
 #[derive(Clone, Debug)]

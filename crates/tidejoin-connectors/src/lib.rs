@@ -10,6 +10,7 @@ mod format;
 mod handle;
 mod infer;
 mod kafka;
+mod marks;
 mod names;
 mod paths;
 mod sink;

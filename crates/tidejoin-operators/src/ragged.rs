@@ -16,6 +16,11 @@ pub struct Ragged<T> {
     values: Vec<T>,
 }
 
+fn with_room<T>(length: usize) -> Result<Vec<T>> {
+    let too_large = |_| Error::failed("a batch of rows is larger than 4 GiB. Select fewer columns");
+    u32::try_from(length).map(|_| Vec::with_capacity(length)).map_err(too_large)
+}
+
 impl<T: Copy> Ragged<T> {
     /// An empty list for each of `count` rows.
     pub fn empty(count: usize) -> Self {
@@ -96,7 +101,7 @@ impl<T: Copy> Ragged<T> {
     fn collect<'a>(
         width: Option<usize>,
         rows: impl ExactSizeIterator<Item = &'a [T]> + Clone,
-    ) -> Self
+    ) -> Result<Self>
     where
         T: 'a,
     {
@@ -110,11 +115,11 @@ impl<T: Copy> Ragged<T> {
                 end as u32
             }));
         }
-        let mut values = Vec::with_capacity(width.map_or(end, |width| width * count));
+        let mut values = with_room(width.map_or(end, |width| width * count))?;
         if width != Some(0) {
             rows.for_each(|row| values.extend_from_slice(row));
         }
-        Self { count, width: width.unwrap_or(0), bounds, values }
+        Ok(Self { count, width: width.unwrap_or(0), bounds, values })
     }
 }
 
@@ -127,14 +132,20 @@ impl<T: Word> Rows for Ragged<T> {
         size_of_val(&self.bounds[..]) + size_of_val(&self.values[..])
     }
 
+    /// A batch of copies of the longest list may be larger than others, but not by so much as to fail.
+    fn weight(&self) -> usize {
+        let longest = self.bounds.windows(2).map(|ends| ends[1] - ends[0]).fold(0, Ord::max);
+        (self.bytes() / self.count.max(1)).max(longest as usize * size_of::<T>() / 16)
+    }
+
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
         let lists = rows.iter().map(|&(part, row)| parts[part].get(row));
-        Ok(Self::collect(Self::common_width(parts.iter().copied()), lists))
+        Self::collect(Self::common_width(parts.iter().copied()), lists)
     }
 
     fn take(&self, rows: &[u32]) -> Result<Self> {
         let lists = rows.iter().map(|row| self.get(*row as usize));
-        Ok(Self::collect(self.bounds.is_empty().then_some(self.width), lists))
+        Self::collect(self.bounds.is_empty().then_some(self.width), lists)
     }
 
     fn split_off(&mut self, at: usize) -> Self {
@@ -148,7 +159,7 @@ impl<T: Word> Rows for Ragged<T> {
     fn concat(parts: Vec<Self>) -> Result<Self> {
         let count = parts.iter().map(|part| part.count).sum();
         let length = parts.iter().map(|part| part.values.len()).sum();
-        let (mut bounds, mut values) = (Vec::new(), Vec::with_capacity(length));
+        let (mut bounds, mut values) = (Vec::new(), with_room(length)?);
         let width = Self::common_width(parts.iter());
         if width.is_none() {
             bounds.reserve_exact(count + 1);

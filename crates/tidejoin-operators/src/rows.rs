@@ -18,6 +18,11 @@ pub trait Rows: Clone + Send + 'static {
     /// About how much memory the rows take.
     fn bytes(&self) -> usize;
 
+    /// The bytes to reckon with for each row that is picked from these, as often as it may be.
+    fn weight(&self) -> usize {
+        self.bytes() / self.count().max(1)
+    }
+
     /// Copies rows, each given by its part and its place in that part.
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self>;
 

@@ -75,7 +75,7 @@ pub struct Part {
 }
 
 /// How much an operator holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
     /// The number of rows.
     pub rows: usize,

@@ -6,6 +6,7 @@
 
 mod assembly;
 mod checkpoint;
+mod clock;
 mod cluster;
 mod coordinate;
 mod driver;
@@ -14,6 +15,7 @@ mod edge;
 mod execute;
 mod graph;
 mod options;
+mod panics;
 mod shared_windows;
 mod signals;
 mod sink;
@@ -23,15 +25,17 @@ mod timestamp;
 mod watch;
 
 pub use checkpoint::Fingerprint;
+pub use clock::wall_time;
 pub use cluster::is_child;
 pub use duration::{format_duration, parse_duration};
 pub use graph::{Graph, Input, Route, SourceStreams, Stream};
 pub use options::{AtEnd, Options, Run};
+pub use panics::contain_panic;
 pub use shared_windows::SharedWindows;
 pub use sink::{Opening, Receipt, Seal, Sink, SinkWriter};
 pub use source::{
     Connector, Cursor, Next, Offset, Partition, PartitionReader, ReadAhead, Records, Sorted,
-    Source, Start, wall_time,
+    Source, Start,
 };
 pub use stats::{
     CheckpointStats, JoinCounters, JoinStats, Lateness, SinkStats, SourceCounters, SourceStats,

@@ -76,7 +76,7 @@ impl Options {
     }
 }
 
-/// The options of a run, and the ways in which a test can make it harder.
+/// The options of a run, what its caller adds, and from `serialize` on how a test makes it harder.
 #[derive(Clone, Debug, Default)]
 pub struct Run {
     /// What the user chose.

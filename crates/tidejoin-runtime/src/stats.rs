@@ -50,7 +50,7 @@ pub struct SourceStats {
     pub rejected: u64,
     /// The worst case among the late rows.
     #[serde(skip)]
-    pub latest: Option<Lateness>,
+    pub worst_late: Option<Lateness>,
 }
 
 /// The running counts of a source, which all workers add to.
@@ -65,10 +65,10 @@ impl SourceCounters {
 
     /// Counts as late some rows that have been read. `set_by` had put the watermark at `set_at` less the delay.
     pub fn add_late(&self, rows: usize, earliest: EventTime, set_at: EventTime, set_by: &str) {
-        let (mut stats, delay_needed) = (self.0.lock(), set_at.0.abs_diff(earliest.0));
+        let (mut stats, delay_needed_ns) = (self.0.lock(), set_at.0.abs_diff(earliest.0));
         stats.late += rows as u64;
-        if stats.latest.as_ref().is_none_or(|worst| worst.delay_needed < delay_needed) {
-            stats.latest = Some(Lateness { delay_needed, set_by: set_by.into(), set_at });
+        if stats.worst_late.as_ref().is_none_or(|worst| worst.delay_needed_ns < delay_needed_ns) {
+            stats.worst_late = Some(Lateness { delay_needed_ns, set_by: set_by.into(), set_at });
         }
     }
 }
@@ -78,7 +78,7 @@ impl SourceCounters {
 #[non_exhaustive]
 pub struct Lateness {
     /// The least delay, in nanoseconds, with which it would have been accepted.
-    pub delay_needed: u64,
+    pub delay_needed_ns: u64,
     /// Where the row is that had set the watermark.
     pub set_by: String,
     /// That row's time.
@@ -145,21 +145,24 @@ pub(crate) struct SourceTally {
 }
 
 impl From<SourceStats> for SourceTally {
-    fn from(SourceStats { read, late, rejected, latest }: SourceStats) -> Self {
+    fn from(SourceStats { read, late, rejected, worst_late }: SourceStats) -> Self {
         Self {
             read,
             late,
             rejected,
-            latest: latest.map(|row| (row.delay_needed, row.set_by, row.set_at)),
+            latest: worst_late.map(|row| (row.delay_needed_ns, row.set_by, row.set_at)),
         }
     }
 }
 
 impl From<SourceTally> for SourceStats {
     fn from(SourceTally { read, late, rejected, latest }: SourceTally) -> Self {
-        let latest =
-            latest.map(|(delay_needed, set_by, set_at)| Lateness { delay_needed, set_by, set_at });
-        Self { read, late, rejected, latest }
+        let worst_late = latest.map(|(delay_needed_ns, set_by, set_at)| Lateness {
+            delay_needed_ns,
+            set_by,
+            set_at,
+        });
+        Self { read, late, rejected, worst_late }
     }
 }
 

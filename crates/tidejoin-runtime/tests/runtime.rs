@@ -277,8 +277,8 @@ fn the_worst_late_row_is_explained() {
         [(0, 0, 10), (1, 0, 50), (2, 0, 48), (3, 0, 47), (4, 0, 20), (5, 0, 60), (6, 0, 55)];
     source(&mut graph, vec![partition(&events, 2, |_| {})], 2);
     let (_, counts) = graph.run(&Run::on(1)).unwrap().sources.remove(0);
-    let worst = counts.latest.unwrap();
-    assert_eq!((counts.late, worst.delay_needed, &*worst.set_by), (3, 30, "event 1"));
+    let worst = counts.worst_late.unwrap();
+    assert_eq!((counts.late, worst.delay_needed_ns, &*worst.set_by), (3, 30, "event 1"));
 }
 
 #[test]

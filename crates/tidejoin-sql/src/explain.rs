@@ -10,9 +10,9 @@ use serde_json::json;
 use tidejoin_connectors::Changelog;
 use tidejoin_operators::Side;
 use tidejoin_operators::window::Windowing;
+use tidejoin_runtime::format_duration;
 
 use crate::dataflow::aggregate_function;
-use crate::format_duration;
 use crate::frontend::INTERVAL_TIMES;
 use crate::plan::{Aggregate, Column, Join, Node, Op, Plan, Windows, place_of};
 use crate::table::Table;

@@ -16,4 +16,3 @@ mod timing;
 pub use command::{JoinCommand, JoinMode};
 pub use job::Job;
 pub use tidejoin_connectors::{Destination, Format, STDOUT_ASIDE};
-pub use tidejoin_runtime::{format_duration, parse_duration};

@@ -25,7 +25,7 @@ impl Job {
     /// comes from `variables`. No data is read.
     pub fn new(path: impl AsRef<Path>, text: &str, variables: &[(&str, &str)]) -> Result<Self> {
         let variable = |name: &str| {
-            variables.iter().find(|(given, _)| *given == name).map(|(_, value)| value.to_string())
+            variables.iter().rfind(|(given, _)| *given == name).map(|(_, value)| value.to_string())
         };
         tidejoin_sql::Job::from_sql(path.as_ref(), text, &variable).map(Self)
     }

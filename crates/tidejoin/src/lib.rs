@@ -39,6 +39,7 @@ mod item;
 mod job;
 mod join;
 mod join_interval;
+mod opaque;
 mod operator;
 mod reader;
 mod side_input;

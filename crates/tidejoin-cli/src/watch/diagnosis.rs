@@ -54,7 +54,8 @@ fn watermark(table: &TableView, partition: Option<&PartitionView>) -> String {
     };
     let silence = roughly(partition.silent_for);
     let state = match partition.activity {
-        _ if partition.silent_for < LONG => "It is giving rows.".into(),
+        Activity::Queued => "Its turn to be read comes next.".into(),
+        _ if partition.silent_for < LONG => "It is being read.".into(),
         Activity::Quiet if table.can_be_idle => {
             format!(
                 "It has had no rows for {silence}, and is passed over at its 'scan.watermark.idle-timeout'."
@@ -65,7 +66,6 @@ fn watermark(table: &TableView, partition: Option<&PartitionView>) -> String {
                 "It has had no rows for {silence}. If it may stay so, set 'scan.watermark.idle-timeout' on {name}."
             )
         }
-        Activity::Queued => "Its turn to be read comes next.".into(),
         _ => format!(
             "It has given nothing for {silence}, and is not known to be at its end. Check that it can be read."
         ),
@@ -117,7 +117,7 @@ pub(super) fn reasons(job: &Overview) -> Vec<String> {
         let barren = stats.joins.iter().filter(|join| join.matched + join.unmatched == 0);
         reasons.extend(barren.map(|join| {
             format!(
-                "The {} has given no row. Check that its keys and its times can meet.",
+                "The {} has given no row. If it should have, compare the keys and the times of its inputs.",
                 join.name
             )
         }));

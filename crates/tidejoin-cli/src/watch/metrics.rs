@@ -103,8 +103,12 @@ impl Page {
             [(vec![], job.stats.checkpoints.taken)],
         );
         let age = job.checkpoint.map(|(at, _)| (vec![], seconds_between(at, wall_time())));
-        self.family("checkpoint_age_seconds", "The time since the last checkpoint.", age);
-        let taken = job.checkpoint.map(|(_, taken)| (vec![], taken.as_secs_f64()));
+        self.family(
+            "checkpoint_age_seconds",
+            "The time since the last checkpoint, or else since the start.",
+            age,
+        );
+        let taken = job.checkpoint.and_then(|(_, taken)| Some((vec![], taken?.as_secs_f64())));
         self.family(
             "checkpoint_duration_seconds",
             "How long it took to store and commit it.",

@@ -24,7 +24,7 @@ pub(super) fn describe(watched: &Watched) -> Value {
     let state = job.state.iter().map(|state| {
         json!({"operator": state.operator, "side": side(state), "rows": state.size.rows, "bytes": state.size.bytes})
     });
-    let checkpoint = job.checkpoint.map(|(at, taken)| {
+    let checkpoint = job.checkpoint.and_then(|(at, taken)| taken.map(|taken| (at, taken))).map(|(at, taken)| {
         json!({"age_s": seconds_between(at, wall_time()), "duration_s": taken.as_secs_f64()})
     });
     json!({

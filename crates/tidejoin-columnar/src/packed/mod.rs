@@ -52,6 +52,10 @@ impl Rows for Packed {
         self.rows.bytes() + self.apart.as_ref().map_or(0, Rows::bytes)
     }
 
+    fn weight(&self) -> usize {
+        self.rows.weight() + self.apart.as_ref().map_or(0, Rows::weight)
+    }
+
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
         let apart: Option<Vec<_>> = parts.iter().map(|part| part.apart.as_ref()).collect();
         let apart = apart.map(|parts| Columns::gather(&parts, rows)).transpose()?;

@@ -1,4 +1,4 @@
-//! From columns to rows.
+//! From columns to rows. The bytes of a null value are whatever its column had there, and its flag is set.
 
 use std::sync::Arc;
 

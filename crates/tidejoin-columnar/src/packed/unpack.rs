@@ -1,4 +1,6 @@
 //! From picked rows to columns.
+//!
+//! All parts have the layout of the first, and the part just past the last is one row of nulls.
 
 use std::sync::Arc;
 

@@ -3,6 +3,7 @@
 //! Workers encode rows on their own, and take turns only to write. A file appears under its name
 //! only when it is whole.
 
+mod cells;
 mod csv;
 mod directory;
 mod parquet_file;
@@ -15,13 +16,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
+pub(crate) use cells::as_text;
 use directory::Directory;
 use parquet_file::ParquetSink;
 pub use staged::STDOUT_ASIDE;
 use staged::Target;
 use table::TableSink;
 use text::TextSink;
-pub(crate) use text::{as_text, each_record};
+pub(crate) use text::each_record;
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Opening, Sink, SinkWriter};
 

@@ -16,10 +16,10 @@ use tidejoin_columnar::Columns;
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Seal, Sink, SinkWriter};
 
+use super::cells::without_json;
 use super::staged::Target;
-use super::text::without_json;
 use crate::TimeSpelling;
-use crate::infer::fitting_type;
+use crate::marks::fitting_type;
 use crate::text::Span;
 use crate::text::values::Values;
 

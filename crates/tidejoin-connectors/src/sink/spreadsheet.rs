@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema};
-use tidejoin_columnar::batch_of;
+use arrow::array::{RecordBatch, StringArray};
+use arrow::datatypes::DataType;
 use tidejoin_operators::Result;
 
-use super::as_text;
+use super::cells::{as_text, map_columns, named};
 
 /// Without it, Excel reads the file in the encoding of its region.
 pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";
@@ -41,14 +40,14 @@ fn inert(text: &str) -> Cow<'_, str> {
 
 /// The rows, whose columns must not be nested, with their names and their text made inert.
 pub(super) fn defuse(rows: &RecordBatch) -> Result<RecordBatch> {
-    let (mut fields, mut columns) = (Vec::new(), Vec::<ArrayRef>::new());
-    for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-        let values = as_text(column)?;
-        columns
-            .push(Arc::new(values.iter().map(|value| value.map(inert)).collect::<StringArray>()));
-        fields.push(Field::new(inert(field.name()), DataType::Utf8, true));
-    }
-    batch_of(&Schema::new(fields).into(), columns, rows.num_rows())
+    map_columns(rows.schema_ref(), rows, |field, array| {
+        let name = inert(field.name());
+        if matches!(array.data_type(), DataType::Timestamp(..)) || array.data_type().is_integer() {
+            return Ok(named(&name, Arc::clone(array)));
+        }
+        let values: StringArray = as_text(array)?.iter().map(|value| value.map(inert)).collect();
+        Ok(named(&name, Arc::new(values)))
+    })
 }
 
 #[cfg(test)]

@@ -13,8 +13,8 @@ use tidejoin_columnar::{Columns, batch_of};
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Seal, Sink, SinkWriter};
 
+use super::cells::{as_text, flatten};
 use super::staged::Target;
-use super::text::{as_text, flatten};
 use crate::names::printable;
 
 const PAGE_ROWS: usize = 1_000;

@@ -2,79 +2,28 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::array::{Array, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
-use arrow::json::writer::{LineDelimited, NullableEncoder, make_encoder};
+use arrow::json::writer::{LineDelimited, NullableEncoder};
 use arrow::json::{Encoder, EncoderFactory, EncoderOptions};
 use parking_lot::Mutex;
-use tidejoin_columnar::{Columns, batch_of, conform};
+use tidejoin_columnar::Columns;
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Sink, SinkWriter};
 
+use super::cells::{as_text, flatten, map_columns, named};
 use super::staged::Target;
 use super::{Written, spreadsheet};
 use crate::Format;
-use crate::infer::holds_json;
-
-/// Any column as text. Nested values are written as JSON.
-pub(crate) fn as_text(array: &ArrayRef) -> Result<StringArray> {
-    if !array.data_type().is_nested() {
-        return Ok(conform(array, &DataType::Utf8)?.as_string().clone());
-    }
-    let field = Arc::new(Field::new("", array.data_type().clone(), true));
-    let options = EncoderOptions::default().with_explicit_nulls(true);
-    let mut encoder = make_encoder(&field, array, &options).map_err(Error::failed)?;
-    let values = (0..array.len()).map(|row| {
-        let mut json = Vec::new();
-        array.is_valid(row).then(|| {
-            encoder.encode(row, &mut json);
-            String::from_utf8_lossy(&json).into_owned()
-        })
-    });
-    Ok(values.collect())
-}
-
-/// A column as a format without JSON values takes it: JSON strings lose their quotes.
-pub(super) fn without_json(field: &Field, array: &ArrayRef) -> ArrayRef {
-    let Some(values) = array.as_string_opt::<i32>().filter(|_| holds_json(field)) else {
-        return Arc::clone(array);
-    };
-    if !values.value_data().contains(&b'"') {
-        return Arc::clone(array);
-    }
-    let plain =
-        |value: &str| serde_json::from_str::<String>(value).unwrap_or_else(|_| value.to_owned());
-    Arc::new(values.iter().map(|value| value.map(plain)).collect::<StringArray>())
-}
-
-/// The rows under the names of `schema`, with only such columns as fit in a cell.
-pub(super) fn flatten(schema: &Schema, rows: &RecordBatch) -> Result<RecordBatch> {
-    let (mut fields, mut columns) = (Vec::new(), Vec::new());
-    for (field, array) in schema.fields().iter().zip(rows.columns()) {
-        let flat = if array.data_type().is_nested() {
-            Arc::new(as_text(array)?)
-        } else {
-            without_json(field, array)
-        };
-        fields.push(Field::new(field.name(), flat.data_type().clone(), true));
-        columns.push(flat);
-    }
-    batch_of(&Schema::new(fields).into(), columns, rows.num_rows())
-}
+use crate::marks::holds_json;
 
 /// The JSON writer would print an error in place of a time that it cannot format.
 fn times_as_text(rows: &RecordBatch) -> Result<RecordBatch> {
-    let (mut fields, mut columns) = (rows.schema().fields().to_vec(), rows.columns().to_vec());
-    for (field, column) in
-        fields.iter_mut().zip(&mut columns).filter(|(field, _)| field.data_type().is_temporal())
-    {
-        *column = Arc::new(
-            as_text(column).map_err(|error| error.at(format_args!("column {}", field.name())))?,
-        );
-        *field = Arc::new(Field::new(field.name(), DataType::Utf8, true));
-    }
-    batch_of(&Schema::new(fields).into(), columns, rows.num_rows())
+    map_columns(rows.schema_ref(), rows, |field, array| match field.data_type().is_temporal() {
+        true => Ok(named(field.name(), Arc::new(as_text(array)?))),
+        false => Ok((field.clone(), Arc::clone(array))),
+    })
 }
 
 /// Writes the text columns that hold JSON as they are.

@@ -13,7 +13,7 @@ use crate::names::excerpt;
 use crate::sink::as_text;
 use crate::text::values::Values;
 use crate::text::{Fault, Span};
-use crate::{TimeSpelling, infer};
+use crate::{TimeSpelling, marks};
 
 pub(super) const MISSING_TIME: &str = "the event time is missing. Give the row one, or remove it";
 
@@ -92,7 +92,7 @@ impl Decoder {
                                 .filter(|cell| cell.of(&text) == Some(literal.as_bytes()));
                             nulls.for_each(|cell| *cell = Span::NULL);
                         }
-                        let is_quoted = is_json && !infer::holds_json(&column.field);
+                        let is_quoted = is_json && !marks::holds_json(&column.field);
                         self.read_cells(column, &mut text, &cells, is_quoted, &mut faults)
                     }
                 });

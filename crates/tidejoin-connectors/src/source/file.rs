@@ -15,7 +15,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Type;
 use parquet::schema::types::TypePtr;
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::{Cursor, Offset};
+use tidejoin_runtime::{Cursor, Offset, contain_panic};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::handle::Handle;
@@ -106,10 +106,16 @@ pub(crate) enum Contents {
     },
 }
 
+/// The Parquet reader panics at some kinds of damage.
+fn unless_damaged<T, E: std::fmt::Display>(read: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let damaged = |how| Error::failed(format!("it is damaged ({how}). Get a new copy of it"));
+    contain_panic(read).map_err(damaged)?.map_err(Error::failed)
+}
+
 pub(crate) fn open_parquet(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<Handle>> {
     let file = Handle::open(path).map_err(Error::failed)?;
     let mut metadata =
-        ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(Error::failed)?;
+        unless_damaged(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
     let roots = metadata.parquet_schema().root_schema().get_fields();
     let is_int96 = |root: &TypePtr| root.is_primitive() && root.get_physical_type() == Type::INT96;
     if roots.iter().any(is_int96) {
@@ -214,15 +220,10 @@ impl Contents {
                 let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
                 let rows = layout.block_rows.map_or(rows, |most| most.min(rows));
                 let builder = if row > 1 { builder.with_offset(row as usize - 1) } else { builder };
-                let reader = builder.with_projection(mask).with_batch_size(rows).build();
+                let reader =
+                    unless_damaged(|| builder.with_projection(mask).with_batch_size(rows).build())?;
                 let identity = parquet_identity(path).map_err(Error::failed)?;
-                Ok(Self::Parquet {
-                    reader: reader.map_err(Error::failed)?,
-                    picked,
-                    row,
-                    all_rows,
-                    identity,
-                })
+                Ok(Self::Parquet { reader, picked, row, all_rows, identity })
             }
         }
     }
@@ -243,10 +244,11 @@ impl Contents {
                 Ok(blocks.next()?.map(|block| Piece::Text(block, Arc::clone(splitter))))
             }
             Self::Parquet { reader, picked, row, .. } => {
-                let batch = reader.next().map(|batch| batch?.project(picked)).transpose();
-                let batch = batch.map_err(|error| {
-                    Error::failed(error).at(format_args!("after row {}", *row - 1))
-                })?;
+                let batch = unless_damaged(|| {
+                    reader.next().map(|batch| batch?.project(picked)).transpose()
+                });
+                let batch =
+                    batch.map_err(|error| error.at(format_args!("after row {}", *row - 1)))?;
                 Ok(batch.map(|batch| {
                     *row += batch.num_rows() as u64;
                     Piece::Arrow(batch.clone(), *row - batch.num_rows() as u64)

@@ -26,8 +26,8 @@ fn envelope<'a>(
     }
     members(event, |_, key, value| match key {
         "op" => operation = Some(value),
-        "before" => images[0] = span_in(text, value),
-        "after" => images[1] = span_in(text, value),
+        "before" => images[0] = span_in(text, value.as_bytes()),
+        "after" => images[1] = span_in(text, value.as_bytes()),
         "payload" => payload = Some(value),
         _ => {}
     })?;

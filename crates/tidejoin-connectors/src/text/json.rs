@@ -2,16 +2,15 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::ops::Range;
 
 use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::blocks::Block;
-use super::scan::{self, Frame};
-use super::{Cells, MOST_COLUMNS, Span};
-use crate::names::{excerpt, find_name};
+use super::picker::Picker;
+use super::{Cells, Span, scan};
+use crate::names::excerpt;
 
 #[derive(serde::Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -61,77 +60,13 @@ pub(super) fn members_by_serde<'a>(
 }
 
 /// The cell of a value that was found in `text`.
-pub(crate) fn span_in(text: &[u8], value: &str) -> Span {
+#[inline]
+pub(crate) fn span_in(text: &[u8], value: &[u8]) -> Span {
+    if value == b"null" {
+        return Span::NULL;
+    }
     let start = value.as_ptr().addr() - text.as_ptr().addr();
-    if value == "null" { Span::NULL } else { Span::new(start, start + value.len()) }
-}
-
-/// Finds the members of objects by name.
-pub(crate) struct Picker<'a> {
-    names: &'a [String],
-    /// The keys of the last object, each with the columns that take it.
-    seen: Vec<(String, Vec<usize>)>,
-    /// The text around the values of the last object. The next one mostly has the same.
-    frame: Frame,
-    /// Where each of its values is in it.
-    values: Vec<Range<usize>>,
-    /// The cells of the last object.
-    pub cells: Vec<Span>,
-}
-
-impl<'a> Picker<'a> {
-    pub fn new(names: &'a [String]) -> Self {
-        let (seen, frame, values) = Default::default();
-        Self { names, seen, frame, values, cells: vec![Span::NULL; names.len()] }
-    }
-
-    /// Reads an object that lies in `text`, and says whether any member has a value.
-    #[inline]
-    pub fn read(&mut self, text: &[u8], object: &[u8]) -> serde_json::Result<bool> {
-        if !self.frame.fits(object, &mut self.values) {
-            self.learn(object)?;
-        }
-        let mut has_value = false;
-        for (place, (_, columns)) in self.values.iter().zip(&self.seen) {
-            let (value, mut cell) = (&object[place.clone()], Span::NULL);
-            if value != b"null" {
-                let start = value.as_ptr().addr() - text.as_ptr().addr();
-                cell = Span::new(start, start + value.len());
-                has_value |= value != b"\"\"";
-            }
-            columns.iter().for_each(|column| self.cells[*column] = cell);
-        }
-        Ok(has_value)
-    }
-
-    /// Finds the keys and the values of an object that is unlike the last.
-    fn learn(&mut self, object: &[u8]) -> serde_json::Result<()> {
-        self.frame.clear();
-        self.values.clear();
-        self.cells.fill(Span::NULL);
-        members(object, |place, key, value| {
-            if place > MOST_COLUMNS {
-                return;
-            }
-            if self.seen.get(place).is_none_or(|(seen, _)| seen != key) {
-                let name = find_name(self.names, key).map(|found| &self.names[found]);
-                let columns =
-                    (0..self.names.len()).filter(|column| Some(&self.names[*column]) == name);
-                self.seen.resize_with(self.seen.len().max(place + 1), Default::default);
-                self.seen[place] = (key.to_owned(), columns.collect());
-            }
-            let start = value.as_ptr().addr() - object.as_ptr().addr();
-            self.values.truncate(place);
-            self.values.push(start..start + value.len());
-        })?;
-        if self.values.len() > MOST_COLUMNS {
-            return Err(serde::de::Error::custom(format_args!(
-                "it has more than {MOST_COLUMNS} keys, the limit"
-            )));
-        }
-        self.frame.learn(object, &self.values);
-        Ok(())
-    }
+    Span::new(start, start + value.len())
 }
 
 /// The lines of a block that are not blank, with their numbers.

@@ -2,7 +2,7 @@
 //! same members. At anything else, such as a mistake or an escape in a key, it gives up.
 
 /// Deeper values are left to the full parser.
-const MOST_DEPTH: usize = 16;
+pub(super) const MOST_DEPTH: usize = 16;
 
 #[inline]
 fn after_spaces(text: &[u8], mut at: usize) -> usize {
@@ -73,7 +73,7 @@ fn after_number(text: &[u8], start: usize) -> Option<usize> {
 }
 
 #[inline(always)]
-fn after_value(text: &[u8], at: usize, depth: usize) -> Option<usize> {
+pub(super) fn after_value(text: &[u8], at: usize, depth: usize) -> Option<usize> {
     let word = |word: &[u8]| text[at..].starts_with(word).then_some(at + word.len());
     match text.get(at)? {
         b'"' => after_string(text, at + 1),
@@ -116,7 +116,7 @@ fn after_items(
     }
 }
 
-type Place = std::ops::Range<usize>;
+pub(super) type Place = std::ops::Range<usize>;
 
 #[inline]
 fn after_object(
@@ -144,67 +144,10 @@ pub(super) fn members<'a>(object: &'a str, mut member: impl FnMut(&str, &'a str)
             .is_some_and(|end| after_spaces(text, end) == text.len())
 }
 
-/// All of an object but its values. With any other values in their places it is an object too.
-#[derive(Default)]
-pub(super) struct Frame {
-    text: Vec<u8>,
-    /// Where each value goes in `text`.
-    gaps: Vec<usize>,
-}
-
-/// Whether `text` starts with `start`. Most are too short to be worth a call of `memcmp`.
-#[inline(always)]
-fn starts_with(text: &[u8], start: &[u8]) -> bool {
-    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
-    }
-    text.get(..start.len()).is_some_and(|text| match start.len() {
-        4..8 => same_ends::<4>(text, start),
-        8..16 => same_ends::<8>(text, start),
-        _ => text == start,
-    })
-}
-
-impl Frame {
-    /// Makes it fit nothing.
-    pub fn clear(&mut self) {
-        self.text.clear();
-        self.gaps.clear();
-    }
-
-    /// Makes a cleared frame that of a valid `object`.
-    pub fn learn(&mut self, object: &[u8], values: &[Place]) {
-        let mut at = 0;
-        for value in values {
-            self.text.extend_from_slice(&object[at..value.start]);
-            self.gaps.push(self.text.len());
-            at = value.end;
-        }
-        self.text.extend_from_slice(&object[at..]);
-    }
-
-    /// Whether `object` is this frame with valid values. If so, `values` says where they are.
-    #[inline]
-    pub fn fits(&self, object: &[u8], values: &mut [Place]) -> bool {
-        let (mut at, mut own) = (0, 0);
-        for (gap, value) in self.gaps.iter().zip(values) {
-            let start = at + gap - own;
-            let is_alike = starts_with(&object[at..], &self.text[own..*gap]);
-            let end = if is_alike { after_value(object, start, MOST_DEPTH) } else { None };
-            let Some(end) = end else {
-                return false;
-            };
-            (*value, at, own) = (start..end, end, *gap);
-        }
-        !self.text.is_empty()
-            && object[at..].iter().eq(&self.text[own..])
-            && (object.is_ascii() || str::from_utf8(object).is_ok())
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::super::json::{Picker, members_by_serde};
+    use super::super::json::members_by_serde;
+    use super::super::picker::Picker;
 
     #[test]
     fn agrees_with_serde_wherever_it_answers() {

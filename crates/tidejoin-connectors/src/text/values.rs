@@ -15,8 +15,9 @@ use serde_json::value::RawValue;
 use tidejoin_operators::{Error, Result};
 
 use super::Span;
-use super::json::{self, Picker};
+use super::json;
 use super::numbers::{integer, quick_float, quick_integer};
+use super::picker::Picker;
 use super::time::{QuickTimes, TimeSpelling};
 
 /// The reading of one column.
@@ -168,7 +169,7 @@ impl Values<'_> {
             self.misfits.extend(matches!(list, Some(None)).then_some(row));
             nulls.append(matches!(list, Some(Some(_))));
             let list = list.flatten().unwrap_or_default();
-            items.extend(list.iter().map(|value| json::span_in(self.text, value.get())));
+            items.extend(list.iter().map(|value| json::span_in(self.text, value.get().as_bytes())));
             owners.resize(items.len(), row);
             lengths.push(list.len());
         }

@@ -14,8 +14,8 @@ use crate::prefetch::prefetch;
 use crate::store::{Entry, Log, RowId};
 use crate::{EventTime, Rows};
 
-const GROUP: usize = if cfg!(test) { 3 } else { 64 };
-/// How many rows before its turn a new row's head is fetched.
+const GROUP: usize = if cfg!(test) { 3 } else { 256 };
+/// How many turns ahead memory is asked for. One request a turn lets the work hide the waiting.
 const AHEAD: usize = 16;
 const FEWEST_HEADS: usize = if cfg!(test) { 2 } else { 1_024 };
 
@@ -132,13 +132,13 @@ impl Buckets {
     fn start_group(&mut self, ids: &ops::Range<RowId>, probes: &[Probe]) {
         let group = &probes[self.next_probe..probes.len().min(self.next_probe + GROUP)];
         let (mask, heads, shift) = (self.heads.len() - 1, &self.heads[..], self.shift);
-        for probe in group {
-            prefetch(&heads[slot(probe.hash, probe.reach.0.0 >> shift) & mask]);
-        }
         let (mut open, stored_until) = (self.open, self.latest);
         for (row, &Probe { hash, reach: (earliest, latest), .. }) in
             (self.next_probe as u32..).zip(group)
         {
+            if let Some(coming) = probes.get(row as usize + AHEAD) {
+                prefetch(&heads[slot(coming.hash, coming.reach.0.0 >> shift) & mask]);
+            }
             let latest = latest.min(stored_until);
             if earliest > latest {
                 continue;
@@ -169,13 +169,11 @@ impl Buckets {
         let (steps, cursors, shift) =
             (self.open.min(visitor.room()), &mut *self.cursors, self.shift);
         entries.clear();
-        entries.extend(cursors[..steps].iter().map(|cursor| {
-            let entry = log.entry(cursor.at);
-            prefetch(entry);
-            entry
-        }));
+        entries.extend(cursors[..steps].iter().map(|cursor| log.entry(cursor.at)));
+        entries.iter().take(AHEAD).for_each(|entry| prefetch(*entry));
         let (found, mut count, mut kept) = (&mut *self.found, 0, 0);
         for (index, entry) in entries.iter().enumerate() {
+            entries.get(index + AHEAD).inspect(|coming| prefetch(**coming));
             let cursor = cursors[index];
             let Probe { hash, reach: (earliest, latest), .. } = probes[cursor.row as usize];
             if entry.settled.get() {

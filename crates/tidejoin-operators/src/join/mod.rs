@@ -97,6 +97,7 @@ struct Arrival<R> {
     rows: Keyed<R>,
     probes: Vec<Probe>,
     matched: Vec<bool>,
+    weight: usize,
 }
 
 /// One call's share of a search.
@@ -213,7 +214,6 @@ impl<R: Rows> Join<R> {
     /// Searches on, and says whether the search is over.
     fn search(&mut self, arrival: &mut Arrival<R>, out: &mut Output) -> Result<bool> {
         let other = &self.sides[arrival.side.other()];
-        let row_bytes = arrival.rows.body.rows.bytes() / arrival.probes.len().max(1);
         let mut round = Round {
             kind: self.kind,
             side: arrival.side,
@@ -221,7 +221,7 @@ impl<R: Rows> Join<R> {
             matched: &mut arrival.matched,
             other,
             eager: !self.kind.gives_pairs() && self.residual.is_none(),
-            limit: other.log.batch_rows().min(BATCH_BYTES / row_bytes.max(1)).max(1),
+            limit: other.log.batch_rows().min(BATCH_BYTES / arrival.weight.max(1)).max(1),
             pairs: Vec::new(),
         };
         let is_over = other.search(&arrival.probes, &mut round);
@@ -236,7 +236,7 @@ impl<R: Rows> Join<R> {
 
     /// Stores the rows that can still match, and emits those that are already final.
     fn finish(&mut self, arrival: Arrival<R>, out: &mut Output) -> Result<()> {
-        let Arrival { side, rows, probes, matched } = arrival;
+        let Arrival { side, rows, probes, matched, .. } = arrival;
         let (watermark, settles) = (self.sides[side].other_watermark, self.kind.settles(side));
         let is_open = |row: &u32| {
             let (earliest, latest) = probes[*row as usize].reach;
@@ -275,7 +275,8 @@ impl<R: Rows> Operator for Join<R> {
         if rows.matchable {
             let (probes, matched) =
                 (Probe::all(&rows, self.sides[side].range), vec![false; rows.count()]);
-            self.arrival = Some(Arrival { side, rows, probes, matched });
+            self.arrival =
+                Some(Arrival { side, weight: rows.body.rows.weight(), rows, probes, matched });
         } else if self.kind.preserves(side) {
             pad(&mut self.assemble, side, Picks::of(&rows.body.rows, 0..rows.count() as u32), out)?;
         }

@@ -44,10 +44,12 @@ pub(crate) struct Entry {
 
 struct Page<R> {
     entries: Vec<Entry>,
-    /// Batches with the place of their first row. They are merged when the page fills.
+    /// Batches with the place of their first row. They are merged when the page fills, unless it is huge.
     pieces: Vec<(usize, Body<R>)>,
     expiry: EventTime,
     bytes: usize,
+    /// The greatest [`Rows::weight`] of its batches.
+    weight: usize,
 }
 
 pub(crate) struct Log<R> {
@@ -59,7 +61,8 @@ pub(crate) struct Log<R> {
     next_audit: RowId,
     /// How many rows the last audit found live, or fewer if fewer are left.
     live: usize,
-    widest_row: usize,
+    /// The greatest of any page.
+    weight: usize,
     /// Scratch space of `locate`: for each page, which part it is. All `None` between calls.
     part_of_page: RefCell<Vec<Option<usize>>>,
 }
@@ -73,7 +76,7 @@ impl<R: Rows> Log<R> {
             saved: FIRST_ID,
             next_audit: FIRST_ID + AUDIT_ROWS as u64,
             live: 0,
-            widest_row: 1,
+            weight: 1,
             part_of_page: RefCell::default(),
         }
     }
@@ -94,7 +97,7 @@ impl<R: Rows> Log<R> {
 
     /// How many of these rows may go into one batch.
     pub fn batch_rows(&self) -> usize {
-        (BATCH_BYTES / self.widest_row).clamp(1, BATCH_ROWS)
+        (BATCH_BYTES / self.weight).clamp(1, BATCH_ROWS)
     }
 
     #[inline]
@@ -155,9 +158,10 @@ impl<R: Rows> Log<R> {
         expiry: impl Fn(&Body<R>, usize, EventTime) -> EventTime,
     ) -> Result<ops::Range<RowId>> {
         let Keyed { hashes, times, body: mut rest, .. } = batch;
-        let row_bytes = (rest.rows.bytes() + rest.key_bytes.bytes()) / times.len().max(1);
-        self.widest_row = self.widest_row.max(row_bytes);
-        let row_bytes = row_bytes + OVERHEAD_BYTES;
+        let weight = rest.rows.weight() + rest.key_bytes.weight();
+        self.weight = self.weight.max(weight);
+        let row_bytes =
+            (rest.rows.bytes() + rest.key_bytes.bytes()) / times.len().max(1) + OVERHEAD_BYTES;
         let (first_id, mut start) = (self.ids.end, 0);
         while start < times.len() {
             let filled = (self.ids.end % PAGE_ROWS) as usize;
@@ -168,7 +172,9 @@ impl<R: Rows> Log<R> {
                 pieces: Vec::new(),
                 expiry: EventTime::START,
                 bytes: 0,
+                weight: 0,
             });
+            page.weight = page.weight.max(weight);
             page.bytes += (end - start) * row_bytes;
             self.bytes += (end - start) * row_bytes;
             let (hashes, times) = (&hashes[start..end], &times[start..end]);
@@ -184,7 +190,7 @@ impl<R: Rows> Log<R> {
                 settled: Cell::new(false),
             }));
             let is_full = page.entries.len() == PAGE_ROWS as usize;
-            if is_full && page.pieces.len() > 1 && self.batch_rows() >= PAGE_ROWS as usize {
+            if is_full && page.pieces.len() > 1 && page.bytes <= BATCH_BYTES {
                 let merged = Body::concat(page.pieces.drain(..).map(|(_, piece)| piece))?;
                 page.pieces = vec![(0, merged)];
             }
@@ -202,6 +208,9 @@ impl<R: Rows> Log<R> {
             self.ids.start += PAGE_ROWS;
             self.ids.end = self.ids.end.max(self.ids.start);
             self.live = self.live.min(self.len());
+            if page.weight == self.weight && self.batch_rows() < BATCH_ROWS {
+                self.weight = self.pages.iter().map(|page| page.weight).fold(1, Ord::max);
+            }
         }
     }
 
@@ -245,7 +254,7 @@ impl<R: Rows> Log<R> {
                 touched.push(page);
                 part_of_page[page] = Some(part);
             } else {
-                // A page in many pieces is the newest, so rows from it are few or in runs.
+                // Such a page is the newest or has huge rows, so few are picked from it, or in runs.
                 let recent = parts.len().saturating_sub(64);
                 let known = parts[recent..].iter().rposition(|part| std::ptr::eq(*part, body));
                 part = known.map_or(part, |at| recent + at);

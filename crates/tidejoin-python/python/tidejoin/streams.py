@@ -19,7 +19,7 @@ from ._ports import NOT_READY, Ports
 __all__ = ["Context", "Operator", "Punctuation"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Context:
     """Where an instance runs: on `worker`, from 0, of `workers`. The ports' names are in port order."""
 

@@ -56,6 +56,7 @@ impl Job {
                 source.name
             );
         }
+        run.board.iter().filter(|_| store.is_some()).for_each(|board| board.set_checkpoint(None));
         let signals = (run.takes_signals || store.is_some()).then(Signals::listen).transpose()?;
         Ok(Self { graph, run, shape, store, steps, signals })
     }

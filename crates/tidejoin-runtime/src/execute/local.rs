@@ -65,12 +65,16 @@ impl Local {
     }
 
     /// Gives this worker's gauges, if they are wanted.
-    pub fn answer(&self, tables: impl FnOnce() -> Vec<TableGauges>) {
-        let pair = |size: &Cell<Size>| [size.get().rows, size.get().bytes];
+    pub fn answer(&self, is_full: bool, tables: impl FnOnce() -> Vec<TableGauges>) {
         self.shared.answer(self.share.worker, || WorkerGauges {
             tables: tables(),
-            held: self.held.iter().map(|(sizes, _)| sizes.iter().map(pair).collect()).collect(),
+            held: self
+                .held
+                .iter()
+                .map(|(sizes, _)| sizes.iter().map(Cell::get).collect())
+                .collect(),
             is_waiting: self.held().1,
+            is_full,
             ..WorkerGauges::default()
         });
     }

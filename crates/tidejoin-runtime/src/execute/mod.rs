@@ -4,7 +4,7 @@ mod local;
 mod shared;
 
 use std::any::Any;
-use std::panic::{AssertUnwindSafe, UnwindSafe};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 pub(crate) use local::Local;
@@ -18,15 +18,7 @@ use timely::{CommunicationConfig, WorkerConfig};
 
 use crate::assembly::assemble;
 use crate::cluster::DataStream;
-
-/// Turns a panic, which can only come from users' code or a bug, into an error.
-pub(crate) fn catch_panic(run: impl FnOnce() -> Result<()> + UnwindSafe) -> Result<()> {
-    std::panic::catch_unwind(run).unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(Error::failed(format!("a thread panicked: {text}")))
-    })
-}
+use crate::panics::catch_panic;
 
 /// Running workers. Dropping them waits for their threads and those of the network.
 pub(crate) type Workers = WorkerGuards<()>;

@@ -10,8 +10,9 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use tidejoin_operators::EventTime;
 
-use super::{Source, wall_time};
+use super::Source;
 use crate::AtEnd;
+use crate::wall_time;
 
 /// How a table's partitions stand on one worker, or on all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -41,7 +41,7 @@ impl Judge {
             return Ok(Vec::new());
         };
         let (mut late, mut newest, mut newest_row) = (Vec::new(), self.newest.0, None);
-        let mut worst = (stats.latest.as_ref().map_or(0, |late| late.delay_needed), None);
+        let mut worst = (stats.worst_late.as_ref().map_or(0, |late| late.delay_needed_ns), None);
         let mut postponed = Vec::new();
         for (row, &time) in records.times().iter().enumerate() {
             if time < self.watermark {
@@ -63,12 +63,12 @@ impl Judge {
         }
         let before = self.newest.1;
         let offset = |row: Option<usize>| row.map_or(before, |row| records.offset(row));
-        if let (delay_needed, Some((set_at, row))) = worst {
+        if let (delay_needed_ns, Some((set_at, row))) = worst {
             let set_by = row
                 .map_or("another partition, an earlier run or the clock".into(), |row| {
                     records.describe(offset(row))
                 });
-            stats.latest = Some(Lateness { delay_needed, set_by, set_at });
+            stats.worst_late = Some(Lateness { delay_needed_ns, set_by, set_at });
         }
         stats.late += late.len() as u64;
         self.newest = (newest, offset(newest_row));

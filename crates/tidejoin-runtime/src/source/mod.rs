@@ -9,7 +9,7 @@ mod table;
 mod threaded;
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 pub(crate) use constant::Constant;
 pub(crate) use reading::Reading;
@@ -19,11 +19,6 @@ use tidejoin_operators::{Batch, EventTime, Result};
 
 use crate::SourceCounters;
 use crate::checkpoint::Bookmark;
-
-/// The time of day.
-pub fn wall_time() -> EventTime {
-    EventTime(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64))
-}
 
 /// A table or a stream: some partitions, each with its own watermark.
 pub struct Source {

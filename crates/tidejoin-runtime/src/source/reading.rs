@@ -156,7 +156,7 @@ impl Reading {
             self.report();
         }
         self.set_alarm(now);
-        self.local.answer(|| self.tables.iter().map(Table::gauges).collect());
+        self.local.answer(self.full.is_some(), || self.tables.iter().map(Table::gauges).collect());
         Ok(if has_news { Progress::Busy } else { Progress::Idle })
     }
 

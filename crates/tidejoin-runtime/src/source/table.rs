@@ -10,11 +10,12 @@ use timely::scheduling::SyncActivator;
 
 use super::floor::{Standing, TableFloor};
 use super::slot::{News, Slot};
-use super::{Dealt, Records, Source, wall_time};
+use super::{Dealt, Records, Source};
 use crate::checkpoint::{Bookmark, SourceState};
 use crate::edge::{self, Outlet};
 use crate::execute::Shared;
 use crate::timestamp::{Epoch, Floor};
+use crate::wall_time;
 use crate::watch::TableGauges;
 
 /// How many batches a source may lead by, so that workers need not wait for each other's news.
@@ -49,8 +50,9 @@ pub(crate) struct Table {
     /// The watermarks at which its last batches were read.
     lead: VecDeque<EventTime>,
     alarm: Option<Instant>,
-    /// The bytes of the files that have ended, and of all.
-    bytes: [u64; 2],
+    /// The length of all files, and of those that have ended.
+    bytes: u64,
+    bytes_ended: u64,
     /// When it last gave rows.
     pub(super) last_rows: Option<Instant>,
 }
@@ -75,7 +77,8 @@ impl Table {
             floor,
             lead,
             alarm: None,
-            bytes: [0; 2],
+            bytes: 0,
+            bytes_ended: 0,
             last_rows: None,
         }
     }
@@ -87,7 +90,7 @@ impl Table {
     pub(super) fn add(&mut self, dealt: Dealt, wake: &SyncActivator) -> Result<()> {
         let mut slot = Slot::new(dealt.bookmark, dealt.partition, self.source(), wake)?;
         slot.judge.raise(self.floor.time);
-        self.bytes[1] += slot.bytes;
+        self.bytes += slot.bytes;
         self.file(slot);
         Ok(())
     }
@@ -98,7 +101,7 @@ impl Table {
             self.newest = self.newest.max(slot.judge.watermark);
         }
         if slot.has_ended() {
-            self.bytes[0] += slot.bytes;
+            self.bytes_ended += slot.bytes;
             self.ended.push(slot.bookmark());
         } else if slot.is_idle || slot.quiet_for().is_some() {
             self.quiet.push(slot);
@@ -142,10 +145,10 @@ impl Table {
 
     pub(super) fn gauges(&self) -> TableGauges {
         let mut slots = Vec::from_iter(self.active.values().take(MOST_SHOWN).chain(&self.quiet));
-        let read = self.bytes[0] + slots.iter().map(|slot| slot.bytes_read()).sum::<u64>();
+        let read = self.bytes_ended + self.active.values().map(Slot::bytes_read).sum::<u64>();
         slots.sort_by_key(|slot| (slot.is_idle, slot.place()));
         let partitions = slots.into_iter().take(MOST_SHOWN).map(Slot::view).collect();
-        TableGauges { floor: self.floor.time, partitions, bytes: [read, self.bytes[1]] }
+        TableGauges { floor: self.floor.time, partitions, bytes: self.bytes, bytes_read: read }
     }
 
     /// Promises that no row is to come before its floor, or in an earlier epoch.

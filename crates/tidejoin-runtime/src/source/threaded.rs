@@ -9,7 +9,7 @@ use tidejoin_operators::{Error, EventTime, Result};
 use timely::scheduling::SyncActivator;
 
 use super::{Cursor, Next, PartitionReader};
-use crate::execute::catch_panic;
+use crate::panics::catch_panic;
 
 /// How long one read may wait. It bounds how stale a clock's watermark gets, and how long the
 /// thread outlives its job.

@@ -1,9 +1,9 @@
-//! What workers and processes report of themselves.
+//! What workers and processes report of themselves. It has places in the graph for names, and is never stored.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tidejoin_operators::EventTime;
+use tidejoin_operators::{EventTime, Size};
 
 use super::{Latency, PartitionView};
 use crate::stats::Tally;
@@ -13,17 +13,19 @@ use crate::stats::Tally;
 pub(crate) struct TableGauges {
     pub floor: EventTime,
     pub partitions: Vec<PartitionView>,
-    /// The bytes of its files that are read, and all their bytes.
-    pub bytes: [u64; 2],
+    /// The length of all its files that end, and how much of that is read.
+    pub bytes: u64,
+    pub bytes_read: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct WorkerGauges {
     /// By source. Empty until it first answers.
     pub tables: Vec<TableGauges>,
-    /// The rows and the bytes that each node holds of each input.
-    pub held: Vec<Vec<[usize; 2]>>,
+    /// What each node holds of each input.
+    pub held: Vec<Vec<Size>>,
     pub is_waiting: bool,
+    pub is_full: bool,
     /// For how long it has been asked for newer gauges than these.
     pub unanswered: Duration,
 }

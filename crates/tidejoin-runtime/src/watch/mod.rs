@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tidejoin_operators::{EventTime, Size};
 pub(crate) use watcher::Watcher;
 
-use crate::Stats;
+use crate::{Stats, wall_time};
 
 /// Where a run posts its [`Overview`].
 #[derive(Debug, Default)]
@@ -26,6 +26,17 @@ impl Board {
     /// The latest.
     pub fn read(&self) -> Overview {
         self.0.lock().clone()
+    }
+
+    /// Replaces all but the checkpoint, which outlasts a start of the dataflow.
+    fn post(&self, next: Overview) {
+        let mut overview = self.0.lock();
+        *overview = Overview { checkpoint: overview.checkpoint, ..next };
+    }
+
+    /// Notes that a checkpoint has been committed, or with `None` that the first is awaited.
+    pub(crate) fn set_checkpoint(&self, taken: Option<Duration>) {
+        self.0.lock().checkpoint = Some((wall_time(), taken));
     }
 
     pub(crate) fn set_phase(&self, phase: Phase) {
@@ -67,7 +78,8 @@ pub struct Overview {
     /// The worker that has left a question open for longest, and for how long.
     pub slowest: Option<(usize, Duration)>,
     /// When this run last committed a checkpoint, and how long it took to store and commit it.
-    pub checkpoint: Option<(EventTime, Duration)>,
+    /// Before the first it is when the run began, and without `--state` it is `None`.
+    pub checkpoint: Option<(EventTime, Option<Duration>)>,
     /// The time from the reading of rows until a sink has what they gave at once.
     pub latency: Latency,
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tidejoin_operators::{EventTime, Result, Size};
+use tidejoin_operators::{EventTime, Result};
 
 use super::{Gauges, Overview, Phase, StateView, TableView, WorkerGauges};
 use crate::cluster::Links;
@@ -19,8 +19,8 @@ pub(crate) struct Watcher<'a> {
     processes: Vec<Gauges>,
     /// When the workers handed over the checkpoint that is being stored.
     storing_since: Instant,
-    /// The number of the last checkpoint, when it was committed, and how long it had taken.
-    checkpoint: Option<(u64, EventTime, Duration)>,
+    /// The number of the last checkpoint of this start.
+    checkpoint: Option<u64>,
 }
 
 impl<'a> Watcher<'a> {
@@ -44,8 +44,14 @@ impl<'a> Watcher<'a> {
     }
 
     pub fn end_checkpoint(&mut self, number: u64) {
-        let taken = (number, wall_time(), self.storing_since.elapsed());
-        self.checkpoint = self.job.store.as_ref().map(|_| taken);
+        if self.job.store.is_some() {
+            self.checkpoint = Some(number);
+            self.job
+                .run
+                .board
+                .iter()
+                .for_each(|board| board.set_checkpoint(Some(self.storing_since.elapsed())));
+        }
     }
 
     pub fn take(&mut self, process: usize, gauges: Gauges, shared: &Shared) {
@@ -55,7 +61,7 @@ impl<'a> Watcher<'a> {
         if let Some(board) =
             self.job.run.board.as_ref().filter(|_| process == self.job.shape.process)
         {
-            *board.0.lock() = self.overview(shared);
+            board.post(self.overview(shared));
         }
     }
 
@@ -70,25 +76,24 @@ impl<'a> Watcher<'a> {
             counts.add(&process.counts);
             latency.add(&process.latency);
         }
-        if let Some((number, ..)) = self.checkpoint {
+        if let Some(number) = self.checkpoint {
             counts.checkpoints.taken = number;
         }
         let tables = self.workers().flat_map(|worker| &worker.tables);
-        let [read, all] = [0, 1].map(|at| tables.clone().map(|table| table.bytes[at]).sum::<u64>());
+        let all: u64 = tables.clone().map(|table| table.bytes).sum();
+        let read: u64 = tables.map(|table| table.bytes_read).sum();
         let waits = self.workers().map(|worker| worker.unanswered).enumerate();
-        let state = self.state();
-        let bytes: usize = state.iter().map(|state| state.size.bytes).sum();
         Overview {
             phase: Phase::Running,
             at: wall_time(),
             stats: self.job.stats(&counts, false),
             tables: self.tables(),
-            state,
+            state: self.state(),
             progress: (all > 0 && !self.job.is_endless()).then(|| read as f64 / all as f64),
             is_waiting: self.workers().any(|worker| worker.is_waiting),
-            is_full: self.job.graph.max_state_bytes.is_some_and(|most| bytes > most),
+            is_full: self.workers().any(|worker| worker.is_full),
             slowest: waits.max_by_key(|(_, wait)| *wait),
-            checkpoint: self.checkpoint.map(|(_, at, taken)| (at, taken)),
+            checkpoint: None,
             latency,
         }
     }
@@ -128,7 +133,7 @@ impl<'a> Watcher<'a> {
             names.push(node.name.as_str());
             for port in 0..node.inputs.len() {
                 let held = self.workers().filter_map(|worker| worker.held.get(index)?.get(port));
-                let size = held.map(|&[rows, bytes]| Size { rows, bytes }).sum();
+                let size = held.copied().sum();
                 views.push(StateView { operator: crate::graph::last_name(&names), port, size });
             }
         }

@@ -17,8 +17,8 @@ use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Range, Result};
 use tidejoin_runtime::Fingerprint;
+use tidejoin_runtime::format_duration;
 
-use crate::format_duration;
 use crate::plan::{Column, Diff, Modes, Node, Op, Plan, SinkInput, SinkPlan, column_at};
 use crate::table::{Fate, Table};
 

@@ -8,8 +8,8 @@ use datafusion_sql::sqlparser::ast::{
 };
 use datafusion_sql::sqlparser::parser::Parser;
 
-use super::functions::TIMESTAMP_DIFF;
 use super::interval::text_of;
+use super::time_functions::TIMESTAMP_DIFF;
 use crate::parse::{Checked, JobDialect, Mistake};
 
 const UNITS: [&str; 10] = [

@@ -1,4 +1,4 @@
-//! From DataFusion's plan to ours.
+//! From DataFusion's plan to ours. A node that has no counterpart is refused, never left out.
 
 use std::any::Any;
 use std::sync::Arc;

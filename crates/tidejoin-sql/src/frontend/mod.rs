@@ -15,6 +15,7 @@ mod lower;
 mod operator;
 mod refuse;
 mod rewrite;
+mod time_functions;
 mod using;
 mod window_node;
 mod windows;
@@ -31,8 +32,8 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::{LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
-pub(crate) use functions::{INTERVAL_TIMES, TIMESTAMP_DIFF};
 use tidejoin_connectors::{DIFF, Destination, Format, find_name, suggestion};
+pub(crate) use time_functions::{INTERVAL_TIMES, TIMESTAMP_DIFF};
 
 use crate::parse::types::rename_fields;
 use crate::parse::{Checked, Mistake, Parsed, Setting, Statement};

@@ -11,11 +11,11 @@ use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_connectors::{find_name, suggestion};
 use tidejoin_operators::Range;
+use tidejoin_runtime::parse_duration;
 
 use super::Planner;
 use crate::options::TableOptions;
 use crate::parse::{Checked, CreateOperator, JobDialect, Mistake, Routing};
-use crate::parse_duration;
 use crate::plan::{OperatorInput, OperatorPlan, SinkInput, column_at};
 
 impl Planner {

@@ -12,9 +12,9 @@ pub(crate) use kafka::metadata;
 use tidejoin_connectors::{
     Changelog, Destination, Format, Kafka, OnError, Pipe, is_endless, suggestion,
 };
+use tidejoin_runtime::parse_duration;
 
 use crate::parse::{Checked, Mistake, Setting};
-use crate::parse_duration;
 
 const ANY_SOURCE: &[&str] = &[
     "format",

@@ -1,10 +1,12 @@
-//! No job makes the parser or the planner panic. The jobs are those of the cases, changed at random.
+//! No changed job or damaged file causes a panic. The jobs are those of the cases, changed at random.
 //!
 //! `TIDEJOIN_FUZZ=N` tries N of them.
 
 use std::path::Path;
 
 use fastrand::Rng;
+use tidejoin_runtime::Run;
+use tidejoin_sql::{Destination, Format};
 
 use crate::plan;
 
@@ -98,4 +100,27 @@ fn changed_jobs_are_planned_or_refused() {
     }
     assert!(panicked.is_empty(), "{}", panicked.join("\n"));
     assert!(planned > rounds / 50, "only {planned} were planned");
+}
+
+#[test]
+fn a_damaged_parquet_file_is_read_or_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = "CREATE TABLE t (k BIGINT, s STRING) WITH ('connector' = 'filesystem', 'path' = 't.parquet');";
+    let run = |sql: &str| {
+        let job = plan(folder.path(), &format!("{table} {sql}")).unwrap();
+        job.run(&Run::on(1), &(Destination::Blackhole, Format::CSV))
+    };
+    run("INSERT INTO t VALUES (1, 'a'), (2, NULL), (1, 'bcd')").unwrap();
+    let (path, mut refused) = (folder.path().join("t.parquet"), 0);
+    let whole = std::fs::read(&path).unwrap();
+    for (at, bit) in (0..whole.len().min(300)).flat_map(|at| [(at, 1), (at, 4)]) {
+        let mut damaged = whole.clone();
+        damaged[at] ^= bit;
+        std::fs::write(&path, damaged).unwrap();
+        if let Err(error) = run("SELECT * FROM t").map_err(|error| error.to_string()) {
+            assert!(error.contains("t.parquet") && !error.contains("panicked"), "{at}: {error}");
+            refused += 1;
+        }
+    }
+    assert!(refused > 100, "{refused}");
 }

@@ -24,6 +24,7 @@ impl Operator for Sorter {
             context.submit_punctuation(Punctuation::Window, 0).is_err(),
             "the ports are not ready"
         );
+        assert!(context.worker_index() < context.worker_count() && context.output_ports() == 2);
         Ok(Self {
             watermarks: vec![EventTime::START; context.input_ports()],
             context,
