@@ -78,7 +78,9 @@ def _start(cls: type[Any], request: Header, body: bytes, wire: Wire) -> Instance
     ports = open_ports(name, outputs, read_port_schemas(body), wire)
     if issubclass(cls, IntervalLogic):
         return Logics(cls, request["params"], ports[0])
-    ctx = Context(name=name, worker=request["worker"], workers=request["workers"], inputs=inputs, outputs=outputs)
+    ctx = Context(
+        name=name, worker=request["worker"], workers=request["workers"], inputs=inputs, outputs=outputs
+    )
     return Instance(cls, ctx, request["params"], ports)
 
 

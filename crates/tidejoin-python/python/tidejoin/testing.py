@@ -52,7 +52,9 @@ class Harness(Generic[_Operator]):
         params: Mapping[str, str] | None = None,
     ) -> None:
         self._cls = cls
-        self._ctx = Context(name=cls.__name__, worker=0, workers=1, inputs=tuple(inputs), outputs=tuple(outputs))
+        self._ctx = Context(
+            name=cls.__name__, worker=0, workers=1, inputs=tuple(inputs), outputs=tuple(outputs)
+        )
         self._params = dict(params or {})
         self._open_inputs = dict(enumerate(inputs.values()))
         self._recorder = _Recorder(len(outputs))
