@@ -1,10 +1,16 @@
-"""No child outlives its test."""
+"""No child outlives its test, and no test silences the warnings of another."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 from child import Child, Spawn
+from tidejoin._warnings import warn_once
+
+
+@pytest.fixture(autouse=True)
+def forget_warnings() -> None:
+    warn_once.cache_clear()
 
 
 @pytest.fixture

@@ -38,8 +38,8 @@ def test_open_logics_carry_on_in_another_process(spawn: Spawn) -> None:
 @pytest.mark.parametrize(
     ("returned", "message"),
     [
-        ("value", "on_value must return a list of dicts or None"),
-        ("3", "on_value must return a list of dicts or None"),
+        ("'a'", "on_value must return a dict, a list of dicts, a data frame or None"),
+        ("3", "on_value must return a dict, a list of dicts, a data frame or None"),
         ("[3]", "a row is a dict, not int 3"),
         ("None", r"give it a snapshot\(\) method"),
     ],

@@ -140,4 +140,4 @@ def test_failures(spawn: Spawn, method: str, message: str) -> None:
         child.ask("snapshot")
         child.ask("stop")
     assert "<tidejoin>" not in str(failure.value)
-    assert child.printed() == ""
+    assert all(line.startswith("warning: Op emits no rows") for line in child.printed().splitlines())

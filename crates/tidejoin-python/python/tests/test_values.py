@@ -108,7 +108,7 @@ MISFITS = [
     (MONEY, Decimal("1E+50"), "c"),
     (pa.string(), b"a", "c"),
     (pa.binary(), "a", "c"),
-    (pa.date32(), datetime(2026, 1, 1), "c"),
+    (pa.date32(), datetime(2026, 1, 1, 1), "c"),
     (NANOS, 1, "c"),
     (NANOS, date(2026, 1, 1), "c"),
     (NANOS, datetime(9999, 1, 1), "c"),
@@ -119,7 +119,8 @@ MISFITS = [
     (POINT, {"y": [True]}, r"c\.y\[\]"),
 ]
 ROW_MISFITS = [
-    (pa.int64(), 1.0, "c"),
+    (pa.int64(), 2.0**53, "c"),
+    (pa.date32(), datetime(2026, 1, 1), "c"),
     (pa.int64(), 2**63, "c"),
     (pa.float64(), 10**400, "c"),
     (MONEY, Decimal("NaN"), "c"),

@@ -1,6 +1,6 @@
-"""Reading a dict as cells: one value for each declared column, in their order.
+"""Reading a row as cells: one value for each declared column, in their order.
 
-Cells share nothing mutable with the dict, so later changes to it have no effect. A value of the wrong class
+Cells share nothing mutable with the row, so later changes to it have no effect. A value of the wrong class
 is passed on as it is, to be refused when its column is built. This runs for every row, so all that depends
 only on the columns or on a row's keys is worked out once.
 """
@@ -13,10 +13,9 @@ from typing import Any
 import pyarrow as pa
 
 from ._columns import Misfit, Row, child_path, describe_value, is_list, match_names
+from ._foreign import plain_items, plain_row
 
-_Getter = Callable[[Row], Iterable[Any]]
-
-_SEQUENCES = (list, tuple)
+_Getter = Callable[[Any], Iterable[Any]]
 
 
 class StructCells(tuple[Any, ...]):
@@ -36,16 +35,18 @@ class Reader:
         names = [field.name for field in fields]
         spelling = lru_cache(maxsize=1024)(lambda keys: match_names(keys, names, path))
 
-        def respell(row: Row) -> Iterable[Any]:
-            if not isinstance(row, dict):
-                raise Misfit(path, f"a row is a dict, not {describe_value(row)}")
+        def respell(given: object) -> Iterable[Any]:
+            row = plain_row(given)
+            if row is None:
+                remedy = "; send a table with submitBatch" if hasattr(type(given), "columns") else ""
+                raise Misfit(path, f"a row is a dict, not {describe_value(given)}{remedy}")
             return map(row.get, spelling(tuple(row)))
 
         self.width = len(names)
         self.exact = _freezing(_getter(names), fields, path)
         self.respell = _freezing(respell, fields, path)
 
-    def read(self, row: Row) -> Iterable[Any]:
+    def read(self, row: object) -> Iterable[Any]:
         if type(row) is dict and len(row) == self.width:
             try:
                 return self.exact(row)
@@ -56,7 +57,7 @@ class Reader:
 
 def _freezing(get: _Getter, fields: Sequence[pa.Field], path: str) -> _Getter:
     nested = [
-        (index, _freezer(field.type, child_path(path, field.name)))
+        (index, freezer(field.type, child_path(path, field.name)))
         for index, field in enumerate(fields)
         if pa.types.is_nested(field.type)
     ]
@@ -77,11 +78,14 @@ def _getter(names: Sequence[str]) -> _Getter:
     return itemgetter(*names) if names else lambda row: ()
 
 
-def _freezer(of: pa.DataType, path: str) -> Callable[[Any], Any]:
+def freezer(of: pa.DataType, path: str) -> Callable[[Any], Any]:
+    """What reads one value of a column as its cell."""
     if pa.types.is_struct(of):
         read = Reader(list(of), path).read
-        return lambda value: StructCells(read(value)) if isinstance(value, dict) else value
-    if is_list(of) and pa.types.is_nested(of.value_type):
-        freeze = _freezer(of.value_type, path + "[]")
-        return lambda value: tuple(map(freeze, value)) if isinstance(value, _SEQUENCES) else value
-    return lambda value: tuple(value) if isinstance(value, list) else value
+        return lambda value: value if (row := plain_row(value)) is None else StructCells(read(row))
+    if not is_list(of):
+        return lambda value: value
+    if pa.types.is_nested(of.value_type):
+        freeze = freezer(of.value_type, path + "[]")
+        return lambda value: value if (items := plain_items(value)) is None else tuple(map(freeze, items))
+    return lambda value: value if (items := plain_items(value)) is None else tuple(items)

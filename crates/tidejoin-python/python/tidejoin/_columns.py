@@ -14,8 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import Error
+from ._warnings import warn_once
 
 Row = dict[str, Any]
+
+_UTC_NAMES = ("UTC", "Etc/UTC", "Z", "+00:00")
 
 
 class Misfit(Exception):
@@ -87,6 +90,19 @@ def narrow_floats(doubles: pa.Array, to: pa.DataType, path: str) -> pa.Array:
     if len(overflowed):
         raise Misfit(path, f"{overflowed[0].as_py()!r} does not fit {to}")
     return floats
+
+
+def is_local(of: pa.DataType) -> bool:
+    """Whether it is a timestamp in a zone other than UTC."""
+    return pa.types.is_timestamp(of) and of.tz is not None and of.tz not in _UTC_NAMES
+
+
+def warn_of_naive_times(to: pa.DataType, path: str) -> None:
+    """A naive time is in UTC for every column, as that of a watermark is, but its author may not think so."""
+    warn_once(
+        f"column {path!r} is in {to.tz}, but a submitted time with no zone is taken as UTC; "
+        "give it its zone, as with replace(tzinfo=...)"
+    )
 
 
 def assemble(arrays: Sequence[pa.Array], schema: pa.Schema) -> pa.RecordBatch:

@@ -15,7 +15,17 @@ from typing import Any
 import pyarrow as pa
 
 from ._cells import StructCells
-from ._columns import Misfit, assemble, child_path, describe_value, narrow_floats, native_type
+from ._columns import (
+    Misfit,
+    assemble,
+    child_path,
+    describe_value,
+    is_local,
+    narrow_floats,
+    native_type,
+    warn_of_naive_times,
+)
+from ._foreign import NANOSECONDS, Moment, is_instance, is_nan, plain_value
 
 # By now a dict has become `StructCells`, and a list a tuple.
 _ACCEPTED: dict[type, tuple[type, ...]] = {
@@ -24,6 +34,8 @@ _ACCEPTED: dict[type, tuple[type, ...]] = {
     list: (tuple,),
     dict: (StructCells,),
 }
+# From here on, one float stands for several integers.
+_EXACT_FLOATS = 2**53
 _REFUSALS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
@@ -33,19 +45,23 @@ def from_cells(cells: list[Any], schema: pa.Schema) -> pa.RecordBatch:
 
 def _fields(cells: list[Any], fields: Sequence[pa.Field], path: str) -> list[pa.Array]:
     return [
-        _array(cells[index :: len(fields)], field.type, child_path(path, field.name))
+        build_column(cells[index :: len(fields)], field.type, child_path(path, field.name))
         for index, field in enumerate(fields)
     ]
 
 
-def _array(values: list[Any], to: pa.DataType, path: str) -> pa.Array:
+def build_column(values: list[Any], to: pa.DataType, path: str) -> pa.Array:
     native = native_type(to)
     if native is None:
         raise Misfit(path, f"an operator cannot fill a column of {to}")
     classes = set(map(type, values))
-    if not all(_accepts(native, found) for found in classes):
-        value = next(value for value in values if not _accepts(native, type(value)))
-        raise Misfit(path, f"expected {native.__name__}, got {describe_value(value)}")
+    if is_local(to) and any(map(_is_naive, values)):
+        warn_of_naive_times(to, path)
+    # The timestamps of pandas, and its `NaT`, pass for datetimes.
+    foreign = {found for found in classes if not _accepts(native, found) or datetime in found.__mro__[1:]}
+    if foreign:
+        values = [_plain(value, native, to, path) if type(value) in foreign else value for value in values]
+        classes = set(map(type, values))
     if native is time and any(value and value.tzinfo for value in values):
         raise Misfit(path, "a time of day cannot have a zone")
 
@@ -58,7 +74,7 @@ def _array(values: list[Any], to: pa.DataType, path: str) -> pa.Array:
         return pa.StructArray.from_arrays(children, fields=list(to), mask=nulls)
     lists = [value or () for value in values]
     offsets = pa.array(list(accumulate(map(len, lists), initial=0)), pa.int32())
-    items = _array(list(chain.from_iterable(lists)), to.value_type, path + "[]")
+    items = build_column(list(chain.from_iterable(lists)), to.value_type, path + "[]")
     return pa.ListArray.from_arrays(offsets, items, type=to, mask=nulls)
 
 
@@ -69,6 +85,35 @@ def _accepts(native: type, found: type) -> bool:
     if (native is not bool and found is bool) or (native is date and issubclass(found, datetime)):
         return False
     return issubclass(found, _ACCEPTED.get(native, native))
+
+
+def _is_naive(given: object) -> bool:
+    value = plain_value(given)
+    if isinstance(value, Moment):
+        return not value.is_aware
+    return isinstance(value, datetime) and value.utcoffset() is None
+
+
+def _plain(given: object, native: type, to: pa.DataType, path: str) -> object:
+    """A value of another class as one that pyarrow stores with the same meaning."""
+    value = plain_value(given)
+    if _accepts(native, type(value)):
+        return value
+    # pandas marks a missing value of any type with NaN, and turns the integers beside it into floats.
+    if is_nan(value):
+        return None
+    if native is int and isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
+        return int(value)
+    if isinstance(value, Moment) and (native is datetime or (native is date and value.is_date())):
+        tick, bits = (NANOSECONDS[to.unit], 63) if native is datetime else (NANOSECONDS["D"], 31)
+        count = value.nanoseconds // tick
+        if not -(2**bits) <= count < 2**bits:
+            raise Misfit(path, f"{given} does not fit {to}")
+        return count if native is datetime else pa.scalar(count, pa.date32()).cast(to)
+    # Such an array could have changed since it was submitted.
+    is_boxed = is_instance(given, "numpy", "ndarray") and not getattr(given, "shape", None)
+    remedy = "; take the value out of the array with .item()" if is_boxed else ""
+    raise Misfit(path, f"expected {native.__name__}, got {describe_value(given)}{remedy}")
 
 
 def _flat(values: list[Any], to: pa.DataType, path: str) -> pa.Array:

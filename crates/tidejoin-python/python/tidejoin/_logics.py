@@ -5,17 +5,22 @@ A logic is held, under the number that its caller gave it, from its left row unt
 
 import pickle
 import reprlib
-from collections.abc import Iterable
 
 from . import Error
+from ._class_code import ClassCode
 from ._columns import Row
+from ._hooks import LOGIC_HOOKS, check_hooks
 from ._ports import Port
+from ._results import is_rows, refuse_async, refuse_unrun, send_rows
 from ._snapshots import dump
 from .interval import IntervalLogic
+
+_SEQUENCES = (list, tuple)
 
 
 class Logics:
     def __init__(self, cls: type[IntervalLogic], params: dict[str, str], output: Port) -> None:
+        check_hooks(cls, IntervalLogic, ClassCode(cls, IntervalLogic), LOGIC_HOOKS, has_output=True)
         self.output = output
         self._cls = cls
         self._params = params
@@ -39,16 +44,20 @@ class Logics:
     def _build(self, number: int, state: object) -> IntervalLogic:
         logic = self._cls.__new__(self._cls)
         logic.params = self._params
-        self._cls.__init__(logic, state)
+        result: object = self._cls.__init__(logic, state)
+        if result is not None:
+            refuse_unrun(result, f"{self._cls.__name__}.__init__")
         self._open[number] = logic
         return logic
 
-    def _emit(self, rows: Iterable[Row] | None, method: str) -> None:
+    def _emit(self, rows: object, method: str) -> None:
         if rows is None:
             return
-        if isinstance(rows, dict) or not hasattr(rows, "__iter__"):
+        # Lists and tuples are nearly all there is, and this runs for every match.
+        if not isinstance(rows, _SEQUENCES) and not is_rows(rows):
+            refuse_async(rows, f"{self._cls.__name__}.{method}")
             raise Error(
-                f"{self.output.place}: {method} must return a list of dicts or None, not {reprlib.repr(rows)}"
+                f"{self.output.place}: {method} must return a dict, a list of dicts, a data frame or None, "
+                f"not {reprlib.repr(rows)}"
             )
-        for row in rows:
-            self.output.add_row(row)
+        send_rows(rows, self.output)

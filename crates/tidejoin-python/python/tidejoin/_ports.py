@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from . import Error
 from ._cells import Reader
-from ._columns import Misfit, Row
-from ._from_batch import from_batch
+from ._columns import Misfit
+from ._frames import from_frame
 from ._from_cells import from_cells
 
 BATCH_ROWS = 8192
@@ -35,8 +35,13 @@ class Port:
         self._reader = Reader(list(schema))
         self._cells: list[Any] = []
         self._full = BATCH_ROWS * len(schema)
+        self._handed_on = 0
 
-    def add_row(self, row: Row) -> None:
+    def count(self) -> int:
+        """How many rows have been added so far."""
+        return self._handed_on + len(self._cells) // max(len(self._schema), 1)
+
+    def add_row(self, row: object) -> None:
         cells, reader = self._cells, self._reader
         try:
             # `Reader.read`, spelled out to save a call for each row.
@@ -53,16 +58,14 @@ class Port:
         if len(cells) == self._full:
             self.flush()
 
-    def add_batch(self, batch: pa.RecordBatch | pa.Table) -> None:
-        if not isinstance(batch, pa.RecordBatch | pa.Table):
-            raise Error(f"{self.place}: a batch is a RecordBatch or a Table, not {type(batch).__name__}")
+    def add_batch(self, batch: object) -> None:
         self.flush()
         try:
-            chunks = batch.to_batches() if isinstance(batch, pa.Table) else [batch]
-            chunks = [from_batch(chunk, self._schema) for chunk in chunks]
+            chunks = from_frame(batch, self._schema)
         except Misfit as misfit:
             raise misfit.at(self.place) from None
         for chunk in chunks:
+            self._handed_on += chunk.num_rows
             for start in range(0, chunk.num_rows, BATCH_ROWS):
                 self._sink.rows(self._index, chunk.slice(start, BATCH_ROWS))
 
@@ -79,6 +82,7 @@ class Port:
         except Misfit as misfit:
             raise misfit.at(self.place) from None
         self._cells = []
+        self._handed_on += batch.num_rows
         self._sink.rows(self._index, batch)
 
 
@@ -90,6 +94,9 @@ class Ports(dict[int, Port]):
 
     def __missing__(self, port: object) -> NoReturn:
         raise Error(f"cannot submit to port {port!r}: {self._reason}")
+
+    def count(self) -> int:
+        return sum(port.count() for port in self.values())
 
     def flush(self) -> None:
         for port in self.values():

@@ -4,7 +4,7 @@ One instance sees one left row, then the right rows that match it, then `on_clos
 instance carries on from the last snapshot and does not see the left row again.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from . import Error
@@ -20,13 +20,14 @@ class IntervalLogic:
     def __init__(self, state: Any) -> None:  # noqa: ANN401
         """Takes `None` for a new left row, and otherwise what `snapshot` returned."""
 
-    def on_value(
-        self, side: Literal["left", "right"], value: dict[str, Any]
-    ) -> Iterable[dict[str, Any]] | None:
-        """Takes a row, which is the logic's to keep or change, and returns the rows to emit."""
+    def on_value(self, side: Literal["left", "right"], value: dict[str, Any]) -> object:
+        """Takes a row, which is the logic's to keep or change, and returns the rows to emit.
+
+        They may be one row, a list of rows or a data frame, or they may be yielded.
+        """
         return None
 
-    def on_close(self) -> Iterable[dict[str, Any]] | None:
+    def on_close(self) -> object:
         """Returns the rows to emit now that no more right rows can match."""
         return None
 

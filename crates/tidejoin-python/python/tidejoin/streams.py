@@ -15,6 +15,7 @@ import pyarrow as pa
 from . import Error
 from ._from_arrow import to_rows
 from ._ports import NOT_READY, Ports
+from ._results import Results
 
 __all__ = ["Context", "Operator", "Punctuation"]
 
@@ -45,37 +46,47 @@ class Punctuation:
 
 
 class Operator:
-    """Override the calls that you need, and submit from `allPortsReady` or any `process` method."""
+    """Override the calls that you need, and submit from `allPortsReady` or any `process` method.
+
+    Those methods may instead yield rows, or return them if the class never submits. Such rows go to port 0.
+    """
 
     ctx: Context
     # Named so as not to meet an attribute of a subclass.
     _tidejoin_ports: Ports = NOT_READY
+    _tidejoin_results: Results | None = None
 
     def __init__(self, ctx: Context, params: dict[str, str] | None = None) -> None:
         """A subclass takes `(ctx, params)`, the latter from `WITH`, and calls `super().__init__(ctx)`."""
         self.ctx = ctx
 
-    def allPortsReady(self) -> None:
+    def allPortsReady(self) -> object:
         """Called once, before any input."""
+        return None
 
-    def processTuple(self, stream_tuple: dict[str, Any], port: int) -> None:
+    def processTuple(self, stream_tuple: dict[str, Any], port: int) -> object:
         """Takes one row, which is the operator's to keep or change."""
+        return None
 
-    def processBatch(self, batch: pa.RecordBatch, port: int) -> None:
+    def processBatch(self, batch: pa.RecordBatch, port: int) -> object:
         """Takes rows as Arrow. Unless overridden, hands each of them to `processTuple`."""
-        process = self.processTuple
+        process, results = self.processTuple, self._tidejoin_results
         for row in to_rows(batch):
-            process(row, port)
+            result = process(row, port)
+            if result is not None and results is not None:
+                results.take(result, "processTuple")
+        return None
 
-    def processPunctuation(self, punctuation: Punctuation, port: int) -> None:
+    def processPunctuation(self, punctuation: Punctuation, port: int) -> object:
         """Takes a marker, after the rows that came before it on that port."""
+        return None
 
-    def submitTuple(self, stream_tuple: dict[str, Any], port: int = 0) -> None:
-        """Sends a copy of the row. Its values are checked later, together with those of other rows."""
+    def submitTuple(self, stream_tuple: object, port: int = 0) -> None:
+        """Sends a copy of a dict, a named tuple or a pandas Series. Its values are checked later."""
         self._tidejoin_ports[port].add_row(stream_tuple)
 
-    def submitBatch(self, batch: pa.RecordBatch | pa.Table, port: int = 0) -> None:
-        """Sends rows whose columns are matched by name and cast to the declared types."""
+    def submitBatch(self, batch: object, port: int = 0) -> None:
+        """Sends an Arrow table or a data frame, whose columns are matched by name and cast as declared."""
         self._tidejoin_ports[port].add_batch(batch)
 
     def submitPunctuation(self, punctuation: Punctuation, port: int = 0) -> None:

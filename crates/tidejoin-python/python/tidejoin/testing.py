@@ -15,8 +15,8 @@ import pyarrow as pa
 from . import Error
 from ._cells import Reader
 from ._columns import Misfit
+from ._frames import from_frame, is_frame
 from ._from_arrow import to_rows
-from ._from_batch import from_batch
 from ._from_cells import from_cells
 from ._instance import Instance
 from ._logics import Logics
@@ -68,19 +68,20 @@ class Harness(Generic[_Operator]):
         assert isinstance(self._instance.operator, self._cls)
         return self._instance.operator
 
-    def send(self, rows: Iterable[dict[str, Any]] | pa.RecordBatch, port: int = 0) -> None:
-        """Delivers rows as one batch of the port's schema."""
+    def send(self, rows: Iterable[object] | pa.RecordBatch, port: int = 0) -> None:
+        """Delivers rows as one batch of the port's schema, or a table or a data frame as its batches."""
         schema = self._input_schema(port)
         try:
-            if isinstance(rows, pa.RecordBatch):
-                batch = from_batch(rows, schema)
+            if is_frame(rows):
+                batches = from_frame(rows, schema)
             else:
                 read = Reader(list(schema)).read
-                batch = from_cells([cell for row in rows for cell in read(row)], schema)
+                batches = [from_cells([cell for row in rows for cell in read(row)], schema)]
         except Misfit as misfit:
             raise misfit.at(f"input port {port} ({self._ctx.inputs[port]})") from None
-        if batch.num_rows:
-            self._instance.rows(batch, port)
+        for batch in batches:
+            if batch.num_rows:
+                self._instance.rows(batch, port)
 
     def punctuate(self, punctuation: Punctuation, port: int = 0) -> None:
         """Delivers a marker. A final one ends the port."""
