@@ -9,6 +9,7 @@ mod kafka;
 mod live;
 mod python;
 mod recovery;
+mod released;
 mod running;
 mod watch;
 

@@ -4,6 +4,7 @@
 mod joins;
 mod operators;
 mod readers;
+mod released;
 mod side_inputs;
 
 use std::fmt::Debug;
