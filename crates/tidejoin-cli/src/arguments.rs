@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use tidejoin_operators::interval;
 use tidejoin_operators::join::Kind;
 use tidejoin_runtime::{Options, parse_duration};
-use tidejoin_sql::{Format, JoinCommand, JoinMode};
+use tidejoin_sql::{Ambiguous, Format, JoinCommand, JoinMode};
 
 /// Joins event streams by time, with the batch answer and bounded state
 #[derive(Parser)]
@@ -123,11 +123,11 @@ pub struct JoinFlags {
     /// The right inputs
     #[arg(required = true)]
     right: Vec<PathBuf>,
-    /// The column with each row's time
-    #[arg(long, value_name = "COL[=RIGHT_COL]", value_parser = column_pair)]
+    /// The column with each row's time, or a field of one, such as meta.ts
+    #[arg(long, value_name = "COL[=RIGHT_COL]", value_parser = pair)]
     time: [String; 2],
     /// The columns that must be equal
-    #[arg(long, value_name = "COL[=RIGHT_COL],...", value_delimiter = ',', value_parser = column_pair)]
+    #[arg(long, value_name = "COL[=RIGHT_COL],...", value_delimiter = ',', value_parser = pair)]
     on: Vec<[String; 2]>,
     /// How long before a left row a right row can be, such as 90s or 1h30m
     #[arg(long, value_name = "D", default_value = "0s", allow_hyphen_values = true, value_parser = parse_duration)]
@@ -141,12 +141,24 @@ pub struct JoinFlags {
     /// How far out of order a row can be without being late [default: measured, so that none is]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     delay: Option<i64>,
-    /// The unit of times that are numbers since 1970
-    #[arg(long, value_name = "UNIT", value_parser = ["s", "ms", "us", "ns"])]
-    time_unit: Option<String>,
+    /// The unit of times that are numbers since 1970: s, ms, us or ns
+    #[arg(long, value_name = "UNIT[=RIGHT_UNIT]", value_parser = unit_pair)]
+    time_unit: Option<[String; 2]>,
     /// The strftime pattern of the times; ISO 8601 is always understood too
     #[arg(long, value_name = "F")]
     time_format: Option<String>,
+    /// The zone of times that have no offset, such as America/New_York [default: UTC]
+    #[arg(long, value_name = "ZONE[=RIGHT_ZONE]", allow_hyphen_values = true, value_parser = pair)]
+    time_zone: Option<[String; 2]>,
+    /// Which instant a time means if it came twice, because the clocks went back
+    #[arg(long, value_name = "WHICH", ignore_case = true)]
+    ambiguous: Option<Which>,
+    /// What a row with no time does
+    #[arg(long, value_name = "WHAT", default_value = "fail", ignore_case = true)]
+    null_time: NullTime,
+    /// The encoding of text files that are not Unicode, such as windows-1252
+    #[arg(long, value_name = "NAME[=RIGHT_NAME]", value_parser = pair)]
+    encoding: Option<[String; 2]>,
     /// Write the result to this file, in the format of its extension
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -156,6 +168,20 @@ pub struct JoinFlags {
     /// Write the right rows that fell in no interval to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     unpaired: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Which {
+    Earlier,
+    Later,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum NullTime {
+    /// It stops the join
+    Fail,
+    /// It matches nothing, as a row with no key does
+    Unmatched,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -212,6 +238,14 @@ impl From<Box<JoinFlags>> for JoinCommand {
             delay: join.delay,
             time_unit: join.time_unit,
             time_format: join.time_format,
+            time_zone: join.time_zone,
+            ambiguous: match join.ambiguous {
+                None => Ambiguous::Refuse,
+                Some(Which::Earlier) => Ambiguous::Earlier,
+                Some(Which::Later) => Ambiguous::Later,
+            },
+            takes_null_times: join.null_time == NullTime::Unmatched,
+            encoding: join.encoding,
             output: join.output,
             late: join.late,
             unpaired: join.unpaired,
@@ -220,10 +254,17 @@ impl From<Box<JoinFlags>> for JoinCommand {
     }
 }
 
-fn column_pair(text: &str) -> Result<[String; 2], &'static str> {
+/// Reads `BOTH` or `LEFT=RIGHT`.
+fn pair(text: &str) -> Result<[String; 2], &'static str> {
     let (left, right) = text.split_once('=').unwrap_or((text, text));
     let names = [left, right].map(|name| name.trim().to_owned());
-    if names.contains(&String::new()) { Err("a column's name is missing") } else { Ok(names) }
+    if names.contains(&String::new()) { Err("a name is missing") } else { Ok(names) }
+}
+
+fn unit_pair(text: &str) -> Result<[String; 2], &'static str> {
+    let are_known =
+        |units: &[String; 2]| units.iter().all(|unit| ["s", "ms", "us", "ns"].contains(&&**unit));
+    pair(text).ok().filter(are_known).ok_or("a unit is s, ms, us or ns")
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {

@@ -40,13 +40,19 @@ fn execute(command: Command, log_format: LogFormat) -> Result<()> {
     let shown = Shown {
         progress: log_format == LogFormat::Text && progress::has_room(),
         summary: std::io::stderr().is_terminal(),
+        is_join: false,
     };
     match command {
         Command::Join { join, running } => {
             let is_clustered =
                 running.options.cluster.is_some() || running.options.processes > Some(1);
             let command = JoinCommand { is_clustered, ..join.into() };
-            run("join", || Job::from_command(&command), &running, shown)
+            run(
+                "join",
+                || Job::from_command(command, &running.options),
+                &running,
+                Shown { is_join: true, ..shown },
+            )
         }
         Command::Run { job, running } => {
             run(&job.path.display().to_string(), || plan(&job), &running, shown)
@@ -87,6 +93,8 @@ fn plan(job: &JobFile) -> Result<Job> {
 struct Shown {
     progress: bool,
     summary: bool,
+    /// Whether remedies are flags of `join`, and not SQL.
+    is_join: bool,
 }
 
 fn run(
@@ -120,7 +128,7 @@ fn run(
     if shown.summary {
         summary::print(&stats);
     }
-    summary::warn(&stats);
+    summary::warn(&stats, shown.is_join);
     Ok(())
 }
 

@@ -26,14 +26,34 @@ pub fn print(stats: &Stats) {
     }
 }
 
-/// Rows that were left out are reported even where there is no summary.
-pub fn warn(stats: &Stats) {
+/// Rows that were left out, and joins that likely went wrong, are reported even with no summary.
+pub fn warn(stats: &Stats, is_join: bool) {
+    let (measuring, remedy) = match is_join {
+        true => (
+            "On files, leave out --delay to have it measured",
+            "Check --time-unit, which can differ by side, as in s=ms, and --time-zone",
+        ),
+        false => (
+            "On files, 'scan.watermark.measure' = 'true' measures it",
+            "Check the units of the times, such as the precision in TO_TIMESTAMP_LTZ, and their zones",
+        ),
+    };
+    for join in &stats.joins {
+        if let Some([left, right]) =
+            join.apart.map(|spans| spans.map(|span| span.map(iso).join(" to ")))
+        {
+            warn!(
+                "{}: the times of its inputs never overlap. One has {left}, and the other {right}. {remedy}",
+                join.name
+            );
+        }
+    }
     for (name, source) in &stats.sources {
         if let Some(worst) = &source.worst_late {
             let time = iso(worst.set_at);
             warn!(
                 "{name}: {} of {} came late and stayed out of the result. The worst came after the watermark \
-                 had been set by {} ({time}). A delay of {} would have kept them all",
+                 had been set by {} ({time}). A delay of {} would have kept them all. {measuring}",
                 source.late,
                 rows(source.read),
                 worst.set_by,

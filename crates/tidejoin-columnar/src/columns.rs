@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, concat_batches, interleave, take};
+use arrow::compute::{
+    CastOptions, can_cast_types, cast_with_options, concat_batches, interleave, take,
+};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
+use arrow::util::display::array_value_to_string;
 use tidejoin_operators::{Batch, Error, Picks, Result, Rows};
+
+use crate::sql_name;
 
 /// A batch of a job's rows.
 #[derive(Clone, Debug)]
@@ -30,8 +35,22 @@ pub fn conform(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     if array.data_type() == data_type {
         return Ok(Arc::clone(array));
     }
-    cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })
-        .map_err(Error::failed)
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    cast_with_options(array, data_type, &strict).map_err(|_| {
+        let unfit = |row: &usize| {
+            array.is_valid(*row)
+                && cast_with_options(&array.slice(*row, 1), data_type, &strict).is_err()
+        };
+        let (from, to) = (sql_name(array.data_type()), sql_name(data_type));
+        let row = (0..array.len()).find(unfit);
+        let row = row.filter(|_| can_cast_types(array.data_type(), data_type));
+        Error::failed(match row.and_then(|row| array_value_to_string(array, row).ok()) {
+            Some(value) => {
+                format!("'{:.80}' does not fit in {to}", value.escape_debug().to_string())
+            }
+            None => format!("{from} cannot be converted to {to}"),
+        })
+    })
 }
 
 /// Copies one column of the picked rows.

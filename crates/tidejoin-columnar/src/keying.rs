@@ -1,11 +1,14 @@
 //! Makes one input's rows ready for a join: key, time, reach and position are worked out once, and
 //! only the columns that the join still needs go with them.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Int64Type, UInt64Type};
 use tidejoin_operators::join::change_of;
 use tidejoin_operators::{Batch, Error, EventTime, Keyed, Output, Ragged, Range, Result, Rows};
+use tidejoin_runtime::JoinCounters;
 
 use crate::keys::{identities, keys};
 use crate::packed::Packed;
@@ -31,6 +34,8 @@ pub struct Keying {
     pub has_signs: Option<bool>,
     /// Whether the rows go to a machine of an [`Assembly`](crate::Assembly), which takes them packed.
     pub is_packed: bool,
+    /// The counters of the join that is told of the rows' times, and which of its inputs this is.
+    pub watched: Option<(Arc<JoinCounters>, usize)>,
 }
 
 impl Keying {
@@ -50,6 +55,7 @@ impl Keying {
             is_preserved: false,
             has_signs: None,
             is_packed: false,
+            watched: None,
         }
     }
 
@@ -134,6 +140,9 @@ impl Keying {
         if matchable.count_set_bits() < count {
             keyed = keyed.select(&self.set_aside(&rows, &matchable, out)?)?;
         }
+        if let Some((counters, input)) = &self.watched {
+            counters.see(*input, keyed.times());
+        }
         self.emit(keyed, out)
     }
 
@@ -165,7 +174,7 @@ pub fn with_position_by(rows: RecordBatch, columns: usize) -> Result<RecordBatch
     let positions =
         identities(&rows.columns()[..columns], rows.num_rows())?.map(|identity| identity as u64);
     unnamed(
-        [rows.columns(), &[std::sync::Arc::new(UInt64Array::from_iter_values(positions))]].concat(),
+        [rows.columns(), &[Arc::new(UInt64Array::from_iter_values(positions))]].concat(),
         rows.num_rows(),
     )
 }

@@ -60,6 +60,11 @@ pub(super) fn identities(
     }))
 }
 
+/// The one form of the doubles that are equal to this. Adding zero makes the two zeros one.
+pub(super) fn canonical(value: f64) -> f64 {
+    if value.is_nan() { f64::NAN } else { value + 0.0 }
+}
+
 fn encoder(column: &ArrayRef) -> Result<Encoder> {
     let (nulls, value) = (column.logical_nulls(), value_encoder(column)?);
     Ok(Box::new(move |row, out| {
@@ -79,8 +84,6 @@ fn value_encoder(column: &ArrayRef) -> Result<Encoder> {
         DataType::Dictionary(_, values) => value_encoder(&conform(column, values)?)?,
         float if float.is_floating() => {
             let values = conform(column, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
-            // Adding zero makes the two zeros one.
-            let canonical = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
             Box::new(move |row, out| out.extend(canonical(values.value(row)).to_le_bytes()))
         }
         fixed if let Some(width) = fixed.primitive_width() => {
@@ -106,7 +109,8 @@ fn value_encoder(column: &ArrayRef) -> Result<Encoder> {
         }
         other => {
             let unfit = |_| {
-                Error::invalid(format!("a key cannot have the type {other}. Cast it to a STRING"))
+                let other = crate::sql_name(other);
+                Error::invalid(format!("a key cannot be a {other}. Use a part of it"))
             };
             let values =
                 conform(column, &DataType::Binary).map_err(unfit)?.as_binary::<i32>().clone();

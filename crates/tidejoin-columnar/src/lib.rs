@@ -5,18 +5,27 @@
 
 mod aggregate;
 mod assembly;
+mod calendar;
 mod columns;
 mod expression;
+pub mod flink;
 mod keying;
 mod keys;
+mod nested;
 mod packed;
 mod time;
+mod types;
 mod windows;
+mod zone;
 
 pub use aggregate::{Evaluate, Function, Grouping, Measure};
 pub use assembly::{Assembly, Gather, Test};
+pub use calendar::{Step, Steps, add_intervals, steps_between};
 pub use columns::{Columns, batch_of, conform, unnamed};
 pub use expression::Expression;
 pub use keying::{Keying, with_position_by};
+pub use nested::{map_leaves, map_parts};
 pub use time::{TimeExpression, event_times, nanos_per, tick_of};
+pub use types::{in_sql_terms, sql_name};
 pub use windows::WindowColumns;
+pub use zone::{Shown, Zone, parse_offset};

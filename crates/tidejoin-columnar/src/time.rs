@@ -17,10 +17,14 @@ pub fn nanos_per(unit: TimeUnit) -> i64 {
     }
 }
 
-/// The nanoseconds in one step of a timestamp or a date. Whole numbers count nanoseconds.
+/// The nanoseconds in one step of a timestamp, a date, a time of day or a duration. Whole numbers count nanoseconds.
 pub fn tick_of(data_type: &DataType) -> i64 {
     match data_type {
-        DataType::Timestamp(unit, _) => nanos_per(*unit),
+        DataType::Timestamp(unit, _)
+        | DataType::Time32(unit)
+        | DataType::Time64(unit)
+        | DataType::Duration(unit) => nanos_per(*unit),
+        DataType::Date64 => nanos_per(TimeUnit::Millisecond),
         DataType::Date32 => 86_400 * nanos_per(TimeUnit::Second),
         _ => 1,
     }

@@ -10,7 +10,7 @@ use tidejoin_operators::{
 };
 
 use crate::columns::{gather_column, unnamed};
-use crate::{Columns, TimeExpression, conform, event_times};
+use crate::{Columns, TimeExpression, Zone, conform, event_times};
 
 const BATCH_ROWS: usize = 8_192;
 
@@ -52,22 +52,33 @@ impl WindowColumns {
         Ok(Batch::new(Columns(unnamed(columns, windows.len())?)))
     }
 
-    /// The operator for windows at regular steps. It takes plain rows.
-    pub fn regular(self, windowing: Windowing, time: TimeExpression) -> Box<dyn Operator> {
-        Box::new(Regular { columns: self, windowing, time, rest: None })
+    /// The operator for windows at regular steps on the clocks of `zone`. It takes plain rows.
+    pub fn regular(
+        self,
+        windowing: Windowing,
+        zone: Zone,
+        time: TimeExpression,
+    ) -> Box<dyn Operator> {
+        Box::new(Regular { columns: self, windowing, zone, time, rest: None })
     }
 
-    /// The operator for sessions. It takes keyed rows.
-    pub fn sessions(self, gap: i64) -> Box<dyn Operator> {
+    /// The operator for sessions. It takes keyed rows. If `is_inclusive`, rows that are exactly
+    /// the gap apart are in one session.
+    pub fn sessions(self, gap: i64, is_inclusive: bool) -> Box<dyn Operator> {
+        let extra = i64::from(is_inclusive);
         Box::new(Sessions::<Columns>::new(
-            gap,
+            gap.saturating_add(extra),
             Box::new(move |picks, windows| {
                 let fields = picks.parts[0].0.schema_ref().fields().iter().enumerate();
+                let shown = |window: &Window| match window.end {
+                    EventTime::END => *window,
+                    end => Window { end: end.minus(extra), ..*window },
+                };
                 self.label(
                     fields
                         .map(|(at, field)| gather_column(picks, at, field.data_type()))
                         .collect::<Result<_>>()?,
-                    windows,
+                    &Vec::from_iter(windows.iter().map(shown)),
                 )
             }),
         ))
@@ -78,6 +89,7 @@ impl WindowColumns {
 struct Regular {
     columns: WindowColumns,
     windowing: Windowing,
+    zone: Zone,
     time: TimeExpression,
     rest: Option<RecordBatch>,
 }
@@ -110,7 +122,8 @@ impl Operator for Regular {
                 .filter(|last| overlap == 1 && last.start <= time && time < last.end)
             {
                 Some(last) => windows.push(*last),
-                None => windows.extend(self.windowing.containing(time)),
+                None if self.zone.is_utc() => windows.extend(self.windowing.containing(time)),
+                None => windows.extend(self.zone.windows(self.windowing, time)),
             }
             places.resize(windows.len(), row);
         }

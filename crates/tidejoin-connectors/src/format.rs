@@ -3,7 +3,9 @@
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use tidejoin_operators::{Error, Result};
 
 use crate::handle::Handle;
 use crate::text::document;
@@ -48,7 +50,8 @@ impl Format {
 
     /// What the offsets in a file count.
     pub(crate) fn unit_of(self, path: &Path) -> &'static str {
-        let is_document = || open_text(path).and_then(document::as_lines).is_ok_and(|(_, is)| is);
+        let is_document =
+            || open_text(path, None).and_then(document::as_lines).is_ok_and(|(_, is)| is);
         match self {
             Self::Parquet => "row",
             Self::Json if is_document() => "object",
@@ -67,13 +70,30 @@ impl Format {
     }
 }
 
-/// A text file's contents as UTF-8.
-pub(crate) fn open_text(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+/// The encoding with a name such as `windows-1252` or `latin1`. There is none for UTF-8.
+pub fn find_encoding(name: &str) -> Result<Option<&'static Encoding>> {
+    let spellings = [name.to_owned(), name.replace('_', "-"), name.replace(['-', '_'], "")];
+    let mut known =
+        spellings.iter().filter_map(|name| Encoding::for_label_no_replacement(name.as_bytes()));
+    let unknown = || {
+        let examples = "windows-1252, iso-8859-15, shift_jis, gbk or utf-16le";
+        Error::invalid(format!("'{name}' is not an encoding, such as {examples}"))
+    };
+    Ok(Some(known.next().ok_or_else(unknown)?).filter(|encoding| *encoding != encoding_rs::UTF_8))
+}
+
+/// A text file's contents as UTF-8. A byte order mark overrules `encoding`.
+pub(crate) fn open_text(
+    path: &Path,
+    encoding: Option<&'static Encoding>,
+) -> io::Result<Box<dyn Read + Send>> {
     let file = Handle::open(path)?;
     let bytes: Box<dyn Read + Send> = match extension(path).as_str() {
         "gz" => Box::new(flate2::read::MultiGzDecoder::new(file)),
         "zst" => Box::new(zstd::Decoder::new(file)?),
         _ => Box::new(file),
     };
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
+    Ok(Box::new(decoder.build(bytes)))
 }

@@ -6,25 +6,33 @@
 // Without Kafka, the parts of the formats that only messages need are left unused.
 #![cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports))]
 
+mod convert;
 mod format;
 mod handle;
 mod infer;
 mod kafka;
 mod marks;
+mod misfit;
 mod names;
+mod parquet_schema;
 mod paths;
 mod sink;
 mod source;
 mod text;
+mod time;
 
-pub use format::Format;
-pub use infer::{Inferred, InferredColumn, infer, infer_sample};
+pub use convert::OnMisfit;
+pub use encoding_rs::Encoding;
+pub use format::{Format, find_encoding};
+pub use infer::{Inference, Inferred, InferredColumn};
 pub use kafka::{Kafka, KeyFormat, Metadata, Position, Properties};
-pub use names::{find_name, suggestion};
+pub use marks::is_uuid;
+pub use misfit::Remedies;
+pub use names::{find_name, nearest, suggestion};
 pub use paths::{is_endless, list_files};
 pub use sink::{Destination, STDOUT_ASIDE, Written, make_sink};
 pub use source::{
     Changelog, Decoder, Derive, Files, Layout, OnError, Pipe, SourceColumn, Watermark,
 };
 pub use text::debezium::DIFF;
-pub use text::time::TimeSpelling;
+pub use time::{Ambiguous, Clock, Form, Pattern, TimeSpelling, find_zone};

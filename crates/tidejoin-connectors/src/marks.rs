@@ -1,4 +1,4 @@
-//! What inference notes on a column of text, so that a sink can give its values their type.
+//! What a column's values are, where its type does not say. It is noted on the column's field.
 
 use arrow::datatypes::{DataType, Field};
 
@@ -6,6 +6,8 @@ use arrow::datatypes::{DataType, Field};
 pub(crate) const HOLDS_JSON: &str = "tidejoin.json";
 /// Names the type that all the values of a text column fit without loss.
 pub(crate) const FITS: &str = "tidejoin.fits";
+/// Marks the twelve bytes of Parquet's `INTERVAL`: months, days and milliseconds, little-endian.
+pub(crate) const INTERVAL: &str = "tidejoin.interval";
 
 pub(crate) fn holds_json(field: &Field) -> bool {
     field.metadata().contains_key(HOLDS_JSON)
@@ -13,4 +15,21 @@ pub(crate) fn holds_json(field: &Field) -> bool {
 
 pub(crate) fn fitting_type(field: &Field) -> Option<DataType> {
     field.metadata().get(FITS)?.parse().ok()
+}
+
+pub(crate) fn is_interval(field: &Field) -> bool {
+    field.metadata().contains_key(INTERVAL) && *field.data_type() == DataType::FixedSizeBinary(12)
+}
+
+/// The field, for Parquet's `INTERVAL`.
+pub(crate) fn as_interval(field: &Field) -> Field {
+    let mut field = field.clone().with_data_type(DataType::FixedSizeBinary(12));
+    field.metadata_mut().insert(INTERVAL, "");
+    field
+}
+
+/// Whether a column holds UUIDs, as 16 bytes each.
+pub fn is_uuid(field: &Field) -> bool {
+    field.extension_type_name() == Some("arrow.uuid")
+        && *field.data_type() == DataType::FixedSizeBinary(16)
 }

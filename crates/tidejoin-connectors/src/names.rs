@@ -12,17 +12,28 @@ pub fn find_name<S: AsRef<str>>(names: &[S], wanted: &str) -> Option<usize> {
         .or_else(|| names.position(|name| folded(name).eq(folded(wanted))))
 }
 
+/// The one of `names` that `wrong` is likely a slip for. In a short name, only letters that have
+/// changed places or are missing count as one: `mod` is not `mad`.
+pub fn nearest<'a>(wrong: &str, names: &[&'a str]) -> Option<&'a str> {
+    let wrong = wrong.to_lowercase();
+    let distance = |name: &str| strsim::osa_distance(&wrong, &name.to_lowercase());
+    let is_near = |name: &&str| match wrong.len().min(name.len()) {
+        ..4 => {
+            let name = name.to_lowercase();
+            let has_all = |all: &str, some: &str| some.chars().all(|c| all.contains(c));
+            distance(&name) <= 1 && (has_all(&name, &wrong) || has_all(&wrong, &name))
+        }
+        length => distance(name) <= (length + 1) / 4,
+    };
+    let near = names.iter().copied().filter(|name| name.len().abs_diff(wrong.len()) <= 8);
+    near.filter(is_near).min_by_key(|name| distance(name))
+}
+
 /// A sentence on what may have been meant by `wrong`: the nearest of `names`, or all of them.
 pub fn suggestion<S: AsRef<str>>(wrong: &str, names: &[S]) -> String {
     const MOST_LISTED: usize = 30;
     let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
-    let wrong = wrong.to_lowercase();
-    let distance = |name: &str| strsim::osa_distance(&wrong, &name.to_lowercase());
-    let near = names.iter().filter(|name| name.len().abs_diff(wrong.len()) <= 8);
-    match near
-        .min_by_key(|name| distance(name))
-        .filter(|name| distance(name) <= wrong.len().div_ceil(4))
-    {
+    match nearest(wrong, &names) {
         Some(name) => format!("Did you mean '{}'?", name.escape_debug()),
         None if names.is_empty() => "There are none".to_owned(),
         None => {

@@ -1,9 +1,14 @@
 //! From a table's path to its files.
 
+use std::collections::BTreeSet;
+use std::fs::DirEntry;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use percent_encoding::percent_decode_str;
 use tidejoin_operators::{Error, Result};
+
+use crate::Format;
 
 /// Whether the path is standard input or a pipe, which may never end.
 pub fn is_endless(path: &Path) -> bool {
@@ -49,7 +54,55 @@ pub(crate) fn find_files(path: &Path) -> Result<Vec<PathBuf>> {
     }
     files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     files.dedup();
+    if !path.is_file() {
+        refuse_table_formats(&files)?;
+    }
     Ok(files)
+}
+
+/// The table format whose log is in a directory, if any is.
+fn table_format(directory: &Path) -> Option<&'static str> {
+    let is_iceberg =
+        |entry: DirEntry| entry.file_name().to_string_lossy().contains(".metadata.json");
+    if directory.join("_delta_log").is_dir() {
+        Some("a Delta")
+    } else if directory.join(".hoodie").is_dir() {
+        Some("a Hudi")
+    } else {
+        let entries = directory.join("metadata").read_dir().ok()?;
+        entries.flatten().any(is_iceberg).then_some("an Iceberg")
+    }
+}
+
+/// Such a table keeps files that its log has removed, or has not yet added.
+fn refuse_table_formats(files: &[PathBuf]) -> Result<()> {
+    let data = files.iter().filter(|file| Format::of(file) == Some(Format::Parquet));
+    let parents: BTreeSet<_> = data.filter_map(|file| file.parent()).collect();
+    let parents =
+        Vec::from_iter(parents.iter().flat_map(|at| Path::new(".").join(at).canonicalize()));
+    let directories: BTreeSet<_> = parents.iter().flat_map(|parent| parent.ancestors()).collect();
+    match directories.into_iter().find_map(|directory| Some((directory, table_format(directory)?)))
+    {
+        None => Ok(()),
+        Some((directory, kind)) => Err(Error::invalid(format!(
+            "{} is {kind} table, whose log decides which of its files count. Export it to plain Parquet files first",
+            directory.display()
+        ))),
+    }
+}
+
+/// The columns that the `name=value` folders of a file's path give it, the outermost first.
+pub(crate) fn folder_columns(file: &Path) -> Vec<(String, Option<String>)> {
+    const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let folders = file.parent().into_iter().flatten();
+    let pairs = folders.filter_map(|folder| folder.to_str()?.split_once('='));
+    let pairs = pairs.filter(|(name, _)| !name.is_empty());
+    pairs
+        .map(|(name, value)| {
+            (decode(name), (!value.is_empty() && value != NULL).then(|| decode(value)))
+        })
+        .collect()
 }
 
 fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {

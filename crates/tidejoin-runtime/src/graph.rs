@@ -154,6 +154,11 @@ impl Graph {
         counters
     }
 
+    /// As [`Graph::join_counters`], for counters that the join's inputs have already.
+    pub fn count_join(&mut self, name: &str, counters: Arc<JoinCounters>) {
+        self.joins.push((name.into(), counters));
+    }
+
     pub(crate) fn is_afresh(&self, input: &Input) -> bool {
         match input.stream.producer {
             Producer::Source(index) => {

@@ -39,6 +39,6 @@ pub use source::{
 };
 pub use stats::{
     CheckpointStats, JoinCounters, JoinStats, Lateness, SinkStats, SourceCounters, SourceStats,
-    Stats,
+    Stats, TimeSpan,
 };
 pub use watch::{Activity, Board, Latency, Overview, PartitionView, Phase, StateView, TableView};

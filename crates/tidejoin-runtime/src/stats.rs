@@ -1,10 +1,11 @@
 //! The counts of a run. Every row read is accepted, late or rejected.
 
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize, Serializer};
-use tidejoin_operators::{Error, EventTime};
+use tidejoin_operators::{Error, EventTime, Range};
 
 /// The counts of a whole job. As JSON, the sources and the sinks are maps by name.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -95,25 +96,74 @@ pub struct JoinStats {
     pub matched: u64,
     /// Rows that came out without one.
     pub unmatched: u64,
+    /// The times of two of its inputs, if they lie so far apart that it is likely a mistake.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub apart: Option<[TimeSpan; 2]>,
+}
+
+/// The earliest and the latest of some times.
+pub type TimeSpan = [EventTime; 2];
+
+fn widen(spans: &mut Vec<Option<TimeSpan>>, input: usize, [first, last]: TimeSpan) {
+    spans.resize(spans.len().max(input + 1), None);
+    let own = spans[input].get_or_insert([first, last]);
+    *own = [own[0].min(first), own[1].max(last)];
 }
 
 /// The running counts of a join, which all workers add to.
 #[derive(Debug, Default)]
-pub struct JoinCounters([AtomicU64; 2]);
+pub struct JoinCounters {
+    rows: [AtomicU64; 2],
+    /// The times of each input, if any are reported.
+    spans: parking_lot::Mutex<Vec<Option<TimeSpan>>>,
+    /// A right time less the left time, in a match.
+    pub range: OnceLock<Range>,
+}
 
 impl JoinCounters {
     /// Counts rows of output.
     pub fn add(&self, matched: usize, unmatched: usize) {
-        self.0[0].fetch_add(matched as u64, Ordering::Relaxed);
-        self.0[1].fetch_add(unmatched as u64, Ordering::Relaxed);
+        self.rows[0].fetch_add(matched as u64, Ordering::Relaxed);
+        self.rows[1].fetch_add(unmatched as u64, Ordering::Relaxed);
+    }
+
+    /// Notes the times of some rows of an input.
+    pub fn see(&self, input: usize, times: &[EventTime]) {
+        if let Some(&time) = times.first() {
+            let wider =
+                |[first, last]: TimeSpan, time: &EventTime| [first.min(*time), last.max(*time)];
+            let span = times.iter().fold([time, time], wider);
+            widen(&mut self.spans.lock(), input, span);
+        }
     }
 
     pub(crate) fn read(&self) -> [u64; 2] {
-        self.0.each_ref().map(|count| count.load(Ordering::Relaxed))
+        self.rows.each_ref().map(|count| count.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn spans(&self) -> Vec<Option<TimeSpan>> {
+        self.spans.lock().clone()
+    }
+
+    /// The left input's span and a right one's, if no rows within them can match. Where the range is
+    /// open, any can, and it takes times that differ as seconds and milliseconds do.
+    pub(crate) fn apart(&self, spans: &[Option<TimeSpan>]) -> Option<[TimeSpan; 2]> {
+        let (range, left) = (self.range.get()?, (*spans.first()?)?);
+        let dwarfs = |large: TimeSpan, small: TimeSpan| {
+            small[0].0 > 0 && large[0].0 / 500 > small[1].0 && range.width().is_none()
+        };
+        let right = spans[1..].iter().flatten().find(|right| {
+            right[1] < range.around(left[0]).0
+                || right[0] > range.around(left[1]).1
+                || dwarfs(left, **right)
+                || dwarfs(**right, left)
+        });
+        right.map(|right| [left, *right])
     }
 
     pub(crate) fn reset(&self) {
-        self.0.iter().for_each(|count| count.store(0, Ordering::Relaxed));
+        self.rows.iter().for_each(|count| count.store(0, Ordering::Relaxed));
     }
 }
 
@@ -172,6 +222,9 @@ pub(crate) struct Tally {
     pub sources: Vec<SourceTally>,
     /// The matched and the unmatched rows of each.
     pub joins: Vec<[u64; 2]>,
+    /// For each join, the times of each input.
+    #[serde(default)]
+    pub spans: Vec<Vec<Option<TimeSpan>>>,
     pub sinks: Vec<u64>,
     pub checkpoints: CheckpointStats,
 }
@@ -189,6 +242,10 @@ impl Tally {
             own.latest = own.latest.take().max(more.latest.clone());
         });
         add(&mut self.joins, &other.joins, |own, more| *own = [own[0] + more[0], own[1] + more[1]]);
+        add(&mut self.spans, &other.spans, |own, more| {
+            let known = more.iter().enumerate().filter_map(|(input, span)| Some((input, (*span)?)));
+            known.for_each(|(input, span)| widen(own, input, span));
+        });
         add(&mut self.sinks, &other.sinks, |own, more| *own += more);
         let longest = &mut self.checkpoints.longest_pause_ns;
         *longest = other.checkpoints.longest_pause_ns.max(*longest);

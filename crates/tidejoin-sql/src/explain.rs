@@ -5,16 +5,17 @@ use std::fmt::Write;
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_common::tree_node::{Transformed, TreeNode};
-use datafusion_expr::{Expr, ident};
+use datafusion_expr::{Cast, Expr, TryCast, ident};
 use serde_json::json;
+use tidejoin_columnar::{Zone, sql_name};
 use tidejoin_connectors::Changelog;
 use tidejoin_operators::Side;
 use tidejoin_operators::window::Windowing;
 use tidejoin_runtime::format_duration;
 
 use crate::dataflow::aggregate_function;
-use crate::frontend::INTERVAL_TIMES;
-use crate::plan::{Aggregate, Column, Join, Node, Op, Plan, Windows, place_of};
+use crate::frontend::{INTERVAL_TIMES, as_cast};
+use crate::plan::{Aggregate, Column, Emits, Join, Node, Op, Plan, Windows, place_of};
 use crate::table::Table;
 use crate::timing::Keep;
 
@@ -23,13 +24,18 @@ pub(crate) fn show(expr: &Expr, columns: &[Column]) -> String {
     let spelled = expr.clone().transform_up(|part| {
         let text = match &part {
             Expr::Column(_) => place_of(&part).map(|place| columns[place].name.clone()),
-            Expr::Cast(cast)
-                if matches!(
-                    cast.field.data_type(),
-                    DataType::Timestamp(..) | DataType::Float64 | DataType::Interval(_)
-                ) =>
-            {
-                return Ok(Transformed::yes(*cast.expr.clone()));
+            Expr::ScalarFunction(_) if let Some((value, zone)) = as_cast(&part) => {
+                let shown = |zone: &Zone| ident(format!("{value} AT TIME ZONE '{}'", zone.name()));
+                return Ok(Transformed::yes(zone.map_or(value.clone(), shown)));
+            }
+            Expr::Cast(Cast { expr, field }) => match field.data_type() {
+                DataType::Timestamp(..) | DataType::Float64 | DataType::Interval(_) => {
+                    return Ok(Transformed::yes(*expr.clone()));
+                }
+                other => Some(format!("CAST({expr} AS {})", sql_name(other))),
+            },
+            Expr::TryCast(TryCast { expr, field }) => {
+                Some(format!("TRY_CAST({expr} AS {})", sql_name(field.data_type())))
             }
             Expr::ScalarFunction(call) if call.name() == INTERVAL_TIMES => {
                 return Ok(Transformed::yes(call.args[1].clone() * call.args[0].clone()));
@@ -147,7 +153,13 @@ fn describe_windows(windows: &Windows, columns: &[Column], indent: &str) -> Stri
             )
         }
         Windowing::Regular { size, period, .. } => {
-            format!("windows of {time}, {} long, every {}", length(size), length(period))
+            let zone = &windows.zone;
+            let clocks = if zone.is_utc() {
+                String::new()
+            } else {
+                format!(", by the clocks of {}", zone.name())
+            };
+            format!("windows of {time}, {} long, every {}{clocks}", length(size), length(period))
         }
         Windowing::Global => "one window".into(),
     }
@@ -162,10 +174,12 @@ fn describe_groups(aggregate: &Aggregate, node: &Node) -> [String; 2] {
         }
         None => format!("until {} ends", input.label),
     };
-    let coming_out = if aggregate.is_updating && !input.timing.is_static {
-        "each change to it comes out, with _diff"
-    } else {
-        "then comes out once"
+    let coming_out = match aggregate.emits {
+        Emits::Once => "then comes out once",
+        Emits::OnceWithoutState => {
+            "then comes out once; with --state, each change to it comes out, with _diff"
+        }
+        Emits::Changes => "each change to it comes out, with _diff",
     };
     let keeps_values = |call| {
         aggregate_function(call, &input.columns)

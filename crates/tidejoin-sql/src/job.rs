@@ -1,16 +1,17 @@
 //! A planned job: it can be explained, or checked and run.
 
+use std::collections::HashMap;
 use std::path::Path;
 
+use parking_lot::Mutex;
 use tidejoin_connectors::{DIFF, Destination, Format};
 use tidejoin_operators::{Error, Result, Side};
-use tidejoin_runtime::{Run, Stats};
+use tidejoin_runtime::{Fingerprint, Options, Run, Stats};
 
-use crate::frontend::{self, Settings};
 use crate::parse::{self, Checked, Mistake};
 use crate::plan::{Diff, Join, Node, Op, Plan, span_of};
 use crate::timing::{self, Keep};
-use crate::{JoinCommand, dataflow};
+use crate::{JoinCommand, dataflow, frontend};
 
 /// Planning recurses on the depth of a query, in code that is built without optimisation.
 const PLANNING_STACK_BYTES: usize = 128 << 20;
@@ -26,15 +27,31 @@ fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> 
     })
 }
 
+/// The part of a fingerprint that the checkpoints of the first release lack. A job that resumes from
+/// one of those is planned as it was then, wherever that decides the types and times of stored rows.
+const PLANNER: &str = "the planner";
+
+/// Plans a job, as the first release did if it is told to.
+type Planning = Box<dyn Fn(bool) -> Result<Plan> + Send + Sync>;
+
 /// A job, planned. No data has been read for a job file.
 pub struct Job {
     plan: Plan,
-    settings: Settings,
+    planning: Planning,
     /// The name and the text of its file, for messages.
     file: (String, String),
 }
 
+fn resumes_first_release(options: &Options) -> Result<bool> {
+    Ok(Fingerprint::saved(options)?.is_some_and(|saved| saved.text_of(PLANNER).is_none()))
+}
+
 impl Job {
+    fn new(plan: Plan, planning: Planning, file: (String, String)) -> Self {
+        plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Self { plan, planning, file }
+    }
+
     /// Plans the text of the job file at `path`, where its relative paths start. `variables` gives
     /// the value of each `${NAME}`.
     pub fn from_sql(
@@ -43,23 +60,38 @@ impl Job {
         variables: &(dyn Fn(&str) -> Option<String> + Sync),
     ) -> Result<Self> {
         let file = (path.display().to_string(), text.trim_start_matches('\u{feff}').to_owned());
-        let plan = || {
-            let (mut plan, settings) = frontend::plan(
-                parse::parse(&file.1, variables)?,
-                path.parent().unwrap_or(Path::new("")),
-            )?;
-            analyse(&mut plan).map(|()| (plan, settings))
+        let (own, base) = (file.clone(), path.parent().unwrap_or(Path::new("")).to_owned());
+        let plan = move |variables: &(dyn Fn(&str) -> Option<String> + Sync),
+                         is_as_first_released| {
+            let plan = || {
+                analysed(frontend::plan(
+                    parse::parse(&own.1, variables)?,
+                    &base,
+                    is_as_first_released,
+                )?)
+            };
+            on_deep_stack(|| plan().map_err(|mistake| mistake.render(&own.0, &own.1)))
         };
-        let (plan, settings) =
-            on_deep_stack(|| plan().map_err(|mistake| mistake.render(&file.0, &file.1)))?;
-        Ok(Self { plan, settings, file })
+        let used = Mutex::new(HashMap::new());
+        let noted = |name: &str| {
+            variables(name)
+                .inspect(|value| drop(used.lock().insert(name.to_owned(), value.clone())))
+        };
+        let (first, used) = (plan(&noted, false)?, used.into_inner());
+        let again =
+            move |is_as_first_released| plan(&|name| used.get(name).cloned(), is_as_first_released);
+        Ok(Self::new(first, Box::new(again), file))
     }
 
-    /// Plans `tidejoin join`. This reads the inputs, to infer their columns and their disorder.
-    pub fn from_command(command: &JoinCommand) -> Result<Self> {
-        let mut plan = command.plan()?;
-        analyse(&mut plan).map_err(|mistake| Error::invalid(mistake.message))?;
-        Ok(Self { plan, settings: Settings::default(), file: ("join".into(), String::new()) })
+    /// Plans `tidejoin join`, to be run with `options`. This reads the inputs, to infer their columns
+    /// and their disorder.
+    pub fn from_command(command: JoinCommand, options: &Options) -> Result<Self> {
+        let planning = move |is_as_first_released| {
+            analysed(command.plan(is_as_first_released)?)
+                .map_err(|mistake| Error::invalid(mistake.message))
+        };
+        let plan = planning(resumes_first_release(options)?)?;
+        Ok(Self::new(plan, Box::new(planning), ("join".into(), String::new())))
     }
 
     /// The plan, with how long each side of each join keeps its rows.
@@ -74,18 +106,24 @@ impl Job {
 
     /// Runs until the input ends or the job is stopped. Rows for standard output go to `printed`.
     pub fn run(&self, run: &Run, printed: &(Destination, Format)) -> Result<Stats> {
+        let is_as_first_released = resumes_first_release(&run.options)?;
+        let is_other = is_as_first_released != self.plan.settings.is_as_first_released;
+        let other = is_other.then(|| (self.planning)(is_as_first_released)).transpose()?;
+        let plan = other.as_ref().unwrap_or(&self.plan);
         let mut graph = on_deep_stack(|| {
-            self.check().map_err(|mistake| mistake.render(&self.file.0, &self.file.1))?;
-            dataflow::build(&self.plan, &self.settings, printed, run)
+            plan.check().map_err(|mistake| mistake.render(&self.file.0, &self.file.1))?;
+            dataflow::build(plan, printed, run)
         })?;
-        graph.max_state_bytes = self.settings.max_state_bytes;
+        graph.max_state_bytes = plan.settings.max_state_bytes;
         graph.run(run)
     }
+}
 
+impl Plan {
     /// Refuses what can be explained but not run.
     fn check(&self) -> Checked<()> {
         let mut nodes = Vec::new();
-        for input in self.plan.queries() {
+        for input in self.queries() {
             input.node.walk(&mut |node| nodes.push((node, input.span)));
         }
         for (node, span) in &nodes {
@@ -140,7 +178,10 @@ impl Job {
     }
 }
 
-fn analyse(plan: &mut Plan) -> Checked<()> {
+fn analysed(mut plan: Plan) -> Checked<Plan> {
+    if !plan.settings.is_as_first_released {
+        plan.fingerprint.add(PLANNER, "2");
+    }
     for operator in &mut plan.operators {
         timing::analyse_operator(operator, &mut plan.tables)
             .map_err(|mistake| mistake.or_at(operator.span))?;
@@ -166,5 +207,5 @@ fn analyse(plan: &mut Plan) -> Checked<()> {
             ));
         }
     }
-    Ok(())
+    Ok(plan)
 }

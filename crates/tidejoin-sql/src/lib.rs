@@ -15,4 +15,4 @@ mod timing;
 
 pub use command::{JoinCommand, JoinMode};
 pub use job::Job;
-pub use tidejoin_connectors::{Destination, Format, STDOUT_ASIDE};
+pub use tidejoin_connectors::{Ambiguous, Destination, Format, STDOUT_ASIDE};

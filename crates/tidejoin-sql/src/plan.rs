@@ -13,6 +13,7 @@ use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
+use tidejoin_columnar::Zone;
 use tidejoin_connectors::{DIFF, Destination, Format, Kafka};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
@@ -20,6 +21,7 @@ use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Range, Side};
 use tidejoin_runtime::Fingerprint;
 
+use crate::frontend::Settings;
 use crate::table::{Fate, Table};
 use crate::timing::{Fact, Strategy, Timing};
 
@@ -28,6 +30,9 @@ pub(crate) struct Plan {
     pub operators: Vec<OperatorPlan>,
     pub sinks: Vec<SinkPlan>,
     pub fingerprint: Fingerprint,
+    pub settings: Settings,
+    /// The ways in which its result may not be what was meant.
+    pub warnings: Vec<String>,
 }
 
 impl Plan {
@@ -157,6 +162,10 @@ pub(crate) enum Op {
 #[derive(Clone)]
 pub(crate) struct Windows {
     pub windowing: Windowing,
+    /// The zone whose clocks regular windows follow.
+    pub zone: Zone,
+    /// Whether rows that are exactly the gap apart share a session.
+    pub is_inclusive: bool,
     /// The place of the time.
     pub time: usize,
     /// The nanoseconds in a unit of the added columns.
@@ -175,8 +184,20 @@ pub(crate) struct Aggregate {
     pub calls: Vec<AggregateFunction>,
     /// The key whose watermark ends a group, and its lag. Filled in by `timing::analyse`, as is the next.
     pub closing: Option<(usize, i64)>,
-    /// Whether it has no window, so that its result changes.
+    /// Whether it has no window, so that its rows have a sign.
     pub is_updating: bool,
+    pub emits: Emits,
+}
+
+/// When the groups of an aggregate come out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Emits {
+    /// Each when it is final.
+    Once,
+    /// Likewise, in a run that keeps no checkpoints. One that does may have more input later.
+    OnceWithoutState,
+    /// Each time that they change.
+    Changes,
 }
 
 /// One interval for each row of the first input, over all the others. Each input is a scan.

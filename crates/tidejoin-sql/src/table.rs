@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Field};
 use datafusion_expr::Expr;
-use tidejoin_connectors::SourceColumn;
+use tidejoin_connectors::{Remedies, SourceColumn};
 
 use crate::options::TableOptions;
 
@@ -37,7 +37,11 @@ pub(crate) struct Table {
     pub watermark: Option<(usize, i64)>,
     pub primary_key: Vec<usize>,
     pub options: TableOptions,
-    pub time_remedy: &'static str,
+    pub remedies: &'static Remedies,
+    /// Whether a row may have no event time.
+    pub takes_null_times: bool,
+    /// As in the job's settings.
+    pub is_as_first_released: bool,
     /// If it is the output of an operator: which, and at which port.
     pub producer: Option<(usize, usize)>,
     /// What is known of that operator's inputs. Filled in by `timing::analyse_operator`.
@@ -51,6 +55,7 @@ pub(crate) struct Upstream {
     pub lag: i64,
     pub has_stream: bool,
     pub endless: Option<String>,
+    pub is_replayed: bool,
 }
 
 impl Table {

@@ -5,6 +5,7 @@
 
 mod groups;
 mod numbers;
+mod precise;
 mod summary;
 mod values;
 
@@ -37,6 +38,9 @@ pub struct Grouping {
     pub can_be_deleted: bool,
     /// Whether each change comes out. Otherwise a group comes out when it is final.
     pub is_updating: bool,
+    /// Whether it holds its output's watermark back until its input ends. Groups that come out
+    /// once can then be read as if they had come out with their first row.
+    pub holds_watermark: bool,
     /// The keys, the aggregates, and perhaps a sign.
     pub schema: SchemaRef,
 }
@@ -212,6 +216,11 @@ impl Operator for Aggregate {
         }
         self.close(&due);
         Ok(if due.is_empty() { Progress::Idle } else { Progress::Busy })
+    }
+
+    fn hold(&self) -> EventTime {
+        let is_holding = self.grouping.holds_watermark && self.watermark != EventTime::END;
+        if is_holding { EventTime::START } else { EventTime::END }
     }
 
     /// Slot 0 has each group's number of rows, and slot `n` the state of the `n`th aggregate.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tidejoin_operators::{Error, Result, Size, decode, encode};
 
 use super::groups::GroupId;
+use super::precise::Precise;
 use super::summary::{Function, Measure, Summary};
 use crate::conform;
 
@@ -25,6 +26,10 @@ trait Cell: Clone + Default + PartialEq + Serialize + DeserializeOwned + 'static
     ) -> Result<()>;
 
     fn evaluate<'a>(cells: impl Iterator<Item = &'a Self>, of: &Numbers<Self>) -> Result<ArrayRef>;
+
+    fn load(mut bytes: &[u8]) -> Result<Self> {
+        decode(&mut bytes)
+    }
 }
 
 impl Cell for i64 {
@@ -84,12 +89,14 @@ impl Cell for Exact {
             .wrapping_pow((scale(&of.result) - scale(&of.argument)).max(0) as u32);
         let values = cells.map(|Self(count, low, high)| {
             let sum = i256::from_parts(*low, *high).wrapping_mul(more_digits);
-            (*count > 0).then(|| {
-                if matches!(of.function, Function::Average) {
-                    sum.wrapping_div((*count).into())
-                } else {
-                    sum
+            let (divisor, two) = (i256::from(*count), i256::from_i128(2));
+            (*count > 0).then(|| match of.function {
+                Function::Average { is_rounded: false } => sum.wrapping_div(divisor),
+                Function::Average { is_rounded: true } => {
+                    let doubled = sum.wrapping_mul(two).wrapping_div(divisor);
+                    doubled.wrapping_add(doubled.signum()).wrapping_div(two)
                 }
+                _ => sum,
             })
         });
         let wide = Decimal256Array::from_iter(values)
@@ -112,6 +119,17 @@ struct Moments {
     odd: [i64; 3],
 }
 
+/// The index in `odd` for a value that is not finite.
+fn odd_kind(value: f64) -> usize {
+    usize::from(value > 0.0) + 2 * usize::from(value < 0.0)
+}
+
+/// The sum of the values that are not finite, which is zero if there are none.
+fn odd_sum(odd: [i64; 3]) -> f64 {
+    let kinds = odd.into_iter().zip([f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+    kinds.filter(|(count, _)| *count != 0).fold(0.0, |sum, (_, value)| sum + value)
+}
+
 impl Cell for Moments {
     fn add(
         cells: &mut [Self],
@@ -124,7 +142,7 @@ impl Cell for Moments {
         for (row, id, weight) in rows {
             let (cell, value) = (&mut cells[id], values.value(row));
             if !value.is_finite() {
-                cell.odd[usize::from(value > 0.0) + 2 * usize::from(value < 0.0)] += weight;
+                cell.odd[odd_kind(value)] += weight;
             } else if is_spread && cell.count == 0 && cell.bits == 0 {
                 cell.origin = value;
             } else {
@@ -145,13 +163,7 @@ impl Cell for Moments {
 
     fn evaluate<'a>(cells: impl Iterator<Item = &'a Self>, of: &Numbers<Self>) -> Result<ArrayRef> {
         let values = cells.map(|cell| {
-            let odd = cell
-                .odd
-                .iter()
-                .zip([f64::NAN, f64::INFINITY, f64::NEG_INFINITY])
-                .filter(|(count, _)| **count != 0);
-            let (count, sum) =
-                (cell.count as f64, odd.fold(cell.sum, |sum, (_, value)| sum + value));
+            let (count, sum) = (cell.count as f64, cell.sum + odd_sum(cell.odd));
             match of.function {
                 Function::Spread { is_sample, is_root } => (cell.count > i64::from(is_sample))
                     .then(|| {
@@ -160,11 +172,84 @@ impl Cell for Moments {
                         let variance = if sum.is_finite() { variance.max(0.0) } else { f64::NAN };
                         if is_root { variance.sqrt() } else { variance }
                     }),
-                Function::Average => (cell.count > 0).then(|| sum / count),
+                Function::Average { .. } => (cell.count > 0).then(|| sum / count),
                 _ => (cell.count > 0).then_some(sum),
             }
         });
         Ok(Arc::new(Float64Array::from_iter(values)))
+    }
+}
+
+/// As [`Moments`], for rows that can be deleted. Rounding would leave a part of each behind.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct PreciseMoments {
+    count: i64,
+    sum: Precise,
+    squares: Precise,
+    odd: [i64; 3],
+}
+
+impl From<Moments> for PreciseMoments {
+    fn from(Moments { count, origin, sum, squares, mut odd, .. }: Moments) -> Self {
+        let finite = count - odd.iter().sum::<i64>();
+        if !sum.is_finite() {
+            odd[odd_kind(sum)] += 1;
+        }
+        let exact = |value: f64| Precise::of(if value.is_finite() { value } else { 0.0 });
+        let [origin, mut sum, mut squares] = [origin, sum, squares].map(exact);
+        squares.add(&origin.times(&sum), 2);
+        squares.add(&origin.times(&origin), finite);
+        sum.add(&origin, finite);
+        Self { count, sum, squares, odd }
+    }
+}
+
+impl Cell for PreciseMoments {
+    fn add(
+        cells: &mut [Self],
+        values: &ArrayRef,
+        rows: impl Iterator<Item = (usize, GroupId, i64)>,
+        function: &Function,
+    ) -> Result<()> {
+        let values = values.as_primitive::<Float64Type>();
+        for (row, id, weight) in rows {
+            let (cell, value) = (&mut cells[id], values.value(row));
+            cell.count += weight;
+            if !value.is_finite() {
+                cell.odd[odd_kind(value)] += weight;
+                continue;
+            }
+            let value = Precise::of(value);
+            cell.sum.add(&value, weight);
+            if matches!(function, Function::Spread { .. }) {
+                cell.squares.add(&value.times(&value), weight);
+            }
+        }
+        Ok(())
+    }
+
+    fn evaluate<'a>(cells: impl Iterator<Item = &'a Self>, of: &Numbers<Self>) -> Result<ArrayRef> {
+        let values = cells.map(|cell| {
+            let (count, odd) = (i128::from(cell.count), odd_sum(cell.odd));
+            match of.function {
+                Function::Spread { is_sample, is_root } => (count > is_sample.into()).then(|| {
+                    let mut spread = Precise::default();
+                    spread.add(&cell.squares, cell.count);
+                    spread.add(&cell.sum.times(&cell.sum), -1);
+                    let variance = spread.over(count * (count - i128::from(is_sample))).max(0.0);
+                    let variance = if odd == 0.0 { variance } else { f64::NAN };
+                    if is_root { variance.sqrt() } else { variance }
+                }),
+                Function::Average { .. } => (count > 0).then(|| cell.sum.over(count) + odd),
+                _ => (count > 0).then(|| cell.sum.over(1) + odd),
+            }
+        });
+        Ok(Arc::new(Float64Array::from_iter(values)))
+    }
+
+    /// A checkpoint of the first release has [`Moments`] in its place.
+    fn load(bytes: &[u8]) -> Result<Self> {
+        decode(&mut &*bytes).or_else(|_| Moments::load(bytes).map(Self::from))
     }
 }
 
@@ -175,7 +260,7 @@ struct Numbers<C> {
     cells: Vec<C>,
 }
 
-pub(super) fn summary(measure: &Measure) -> Box<dyn Summary> {
+pub(super) fn summary(measure: &Measure, can_be_deleted: bool) -> Box<dyn Summary> {
     fn of<C: Cell>(measure: &Measure) -> Box<dyn Summary> {
         let (function, argument, result) =
             (measure.function.clone(), measure.arguments[0].1.clone(), measure.data_type.clone());
@@ -183,6 +268,7 @@ pub(super) fn summary(measure: &Measure) -> Box<dyn Summary> {
     }
     match (&measure.function, &measure.arguments[0].1) {
         (Function::Count, _) => of::<i64>(measure),
+        (_, DataType::Float64) if can_be_deleted => of::<PreciseMoments>(measure),
         (_, DataType::Float64) => of::<Moments>(measure),
         _ => of::<Exact>(measure),
     }
@@ -227,7 +313,7 @@ impl<C: Cell> Summary for Numbers<C> {
     fn load(&mut self, owners: &[GroupId], columns: &[ArrayRef]) -> Result<()> {
         let mut cells = owners.iter().zip(columns[0].as_binary::<i32>());
         cells.try_for_each(|(id, bytes)| {
-            decode(&mut bytes.unwrap_or_default()).map(|cell| self.cells[*id] = cell)
+            C::load(bytes.unwrap_or_default()).map(|cell| self.cells[*id] = cell)
         })
     }
 

@@ -24,8 +24,11 @@ pub enum Function {
     Count,
     /// Of whole numbers, decimals or doubles.
     Sum,
-    /// Of decimals or doubles.
-    Average,
+    /// Of whole numbers, decimals or doubles.
+    Average {
+        /// Whether the digits that its type has no room for are rounded, and not dropped.
+        is_rounded: bool,
+    },
     /// Of doubles.
     Spread {
         /// Whether the rows are a sample, and not the whole population.
@@ -55,7 +58,7 @@ impl Function {
     /// Whether its state for a group grows with the different values in it.
     pub fn keeps_values(&self, can_be_deleted: bool) -> bool {
         match self {
-            Self::Count | Self::Sum | Self::Average | Self::Spread { .. } => false,
+            Self::Count | Self::Sum | Self::Average { .. } | Self::Spread { .. } => false,
             Self::First { .. } => can_be_deleted,
             Self::CountDistinct | Self::Other { .. } => true,
         }
@@ -102,9 +105,10 @@ pub(super) trait Summary {
 impl Measure {
     pub(super) fn summary(&self, can_be_deleted: bool) -> Result<Box<dyn Summary>> {
         match self.function {
-            Function::Count | Function::Sum | Function::Average | Function::Spread { .. } => {
-                Ok(numbers::summary(self))
-            }
+            Function::Count
+            | Function::Sum
+            | Function::Average { .. }
+            | Function::Spread { .. } => Ok(numbers::summary(self, can_be_deleted)),
             _ => values::summary(self, self.function.keeps_values(can_be_deleted)),
         }
     }

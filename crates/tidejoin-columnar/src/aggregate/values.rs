@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array, new_empty_array};
+use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, UInt32Array, new_empty_array};
 use arrow::compute::{SortOptions, concat, take};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, Field, Float64Type, Int64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use tidejoin_operators::{Error, Result, Size};
 
 use super::groups::GroupId;
 use super::summary::{Function, Measure, Summary};
-use crate::conform;
+use crate::keys::canonical;
+use crate::{conform, map_parts};
 
 /// What a value costs beyond its bytes.
 const OVERHEAD_BYTES: usize = 48;
@@ -37,6 +38,19 @@ impl Codec {
             self.0.convert_rows(rows.map(|row| parser.parse(row))).map_err(Error::failed)?;
         columns.iter().zip(&self.1).map(|(column, data_type)| conform(column, data_type)).collect()
     }
+}
+
+/// The column with one zero and one NaN at every depth, since their other forms are equal to those.
+fn with_one_zero(column: &ArrayRef) -> Result<ArrayRef> {
+    let equate = |field: &Field, part: &ArrayRef| {
+        if !part.data_type().is_floating() {
+            return Ok(None);
+        }
+        let doubles = conform(part, &DataType::Float64)?;
+        let doubles: Float64Array = doubles.as_primitive::<Float64Type>().unary(canonical);
+        Ok(Some((field.clone(), conform(&(Arc::new(doubles) as _), part.data_type())?)))
+    };
+    Ok(map_parts(&Field::new("", column.data_type().clone(), true), column, &equate)?.1)
 }
 
 struct Values {
@@ -90,7 +104,13 @@ impl Summary for Values {
     }
 
     fn add(&mut self, arguments: &[ArrayRef], ids: &[GroupId], weights: &[i64]) -> Result<()> {
-        let rows = self.codec.encode(arguments)?;
+        let is_distinct = matches!(
+            self.function,
+            Function::CountDistinct | Function::Other { is_distinct: true, .. }
+        );
+        let equate = || arguments.iter().map(with_one_zero).collect::<Result<Vec<_>>>();
+        let equated = is_distinct.then(equate).transpose()?;
+        let rows = self.codec.encode(equated.as_deref().unwrap_or(arguments))?;
         for ((value, &id), &weight) in
             rows.iter().zip(ids).zip(weights).filter(|(_, weight)| **weight != 0)
         {

@@ -3,7 +3,7 @@
 //! Each is a timestamp in 8 bytes, and then its key and its value, each after its length in 4. All
 //! are little-endian, and -1 stands for none.
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimeUnit};
 use tidejoin_columnar::conform;
 use tidejoin_operators::{Error, Result};
@@ -49,10 +49,14 @@ impl Encoder {
     pub fn encode(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         let records = |places: &[usize], format| {
             each_record(&rows.project(places).map_err(Error::failed)?, format)
+                .map(BinaryArray::from)
         };
         let keys = match (&self.key[..], self.key_format) {
             ([], _) => None,
-            ([place, ..], KeyFormat::Raw) => Some(as_text(rows.column(*place))?),
+            ([place, ..], KeyFormat::Raw) => Some(match rows.column(*place).as_binary_opt() {
+                Some(bytes) => bytes.clone(),
+                None => as_text(rows.schema_ref().field(*place), rows.column(*place))?.into(),
+            }),
             (places, KeyFormat::Csv) => Some(records(
                 places,
                 if self.format == Format::Json { Format::CSV } else { self.format },
@@ -78,7 +82,7 @@ impl Encoder {
                 Some(values.value(row)),
             ] {
                 out.extend(part.map_or(-1, |text| text.len() as i32).to_le_bytes());
-                out.extend_from_slice(part.unwrap_or_default().as_bytes());
+                out.extend_from_slice(part.unwrap_or_default());
             }
         }
         Ok(())

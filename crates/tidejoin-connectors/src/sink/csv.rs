@@ -3,12 +3,12 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
-use chrono::{Datelike, NaiveDate};
-use tidejoin_columnar::nanos_per;
+use arrow::datatypes::{DataType, Field, Int64Type};
+use tidejoin_columnar::{Zone, nanos_per};
 use tidejoin_operators::{Error, Result};
 
 use super::as_text;
+use crate::time::write_timestamp;
 
 /// Writes a value that is not null.
 type Cell = Box<dyn Fn(usize, &mut Vec<u8>)>;
@@ -24,46 +24,7 @@ fn write_text(text: &[u8], separator: u8, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-fn write_digits<const N: usize>(before: &[u8], mut value: u32, out: &mut Vec<u8>) {
-    let mut digits = [b'0'; N];
-    for digit in digits.iter_mut().rev() {
-        *digit += (value % 10) as u8;
-        value /= 10;
-    }
-    out.extend_from_slice(before);
-    out.extend(digits);
-}
-
-/// Writes a time in the years 0 to 9999, given in units of which a second has `per_second`.
-fn write_time(count: i64, per_second: i64, out: &mut Vec<u8>) {
-    let (seconds, nanos) = (
-        count.div_euclid(per_second),
-        (count.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32,
-    );
-    let (date, clock) = (
-        NaiveDate::from_epoch_days(seconds.div_euclid(86_400) as i32).unwrap_or_default(),
-        seconds.rem_euclid(86_400) as u32,
-    );
-    write_digits::<4>(b"", date.year() as u32, out);
-    for (before, value) in [
-        (b"-", date.month()),
-        (b"-", date.day()),
-        (b"T", clock / 3_600),
-        (b":", clock / 60 % 60),
-        (b":", clock % 60),
-    ] {
-        write_digits::<2>(before, value, out);
-    }
-    match nanos {
-        0 => {}
-        _ if nanos.is_multiple_of(1_000_000) => write_digits::<3>(b".", nanos / 1_000_000, out),
-        _ if nanos.is_multiple_of(1_000) => write_digits::<6>(b".", nanos / 1_000, out),
-        _ => write_digits::<9>(b".", nanos, out),
-    }
-}
-
-fn cell(column: &ArrayRef, separator: u8) -> Result<Cell> {
-    const FOUR_DIGIT_YEARS: std::ops::Range<i64> = -62_167_219_200..253_402_300_800;
+fn cell(field: &Field, column: &ArrayRef, separator: u8) -> Result<Cell> {
     let counts = || {
         cast(column, &DataType::Int64)
             .map(|counts| counts.as_primitive::<Int64Type>().values().clone())
@@ -78,21 +39,16 @@ fn cell(column: &ArrayRef, separator: u8) -> Result<Cell> {
                 out.extend_from_slice(lexical_core::write(values[row], &mut [0; 24]))
             }));
         }
-        DataType::Timestamp(unit, zone)
-            if is_plain && zone.as_deref().is_none_or(|zone| zone == "UTC") =>
-        {
-            let (values, per_second, is_zoned) =
-                (counts()?, 1_000_000_000 / nanos_per(*unit), zone.is_some());
-            if values.iter().all(|count| FOUR_DIGIT_YEARS.contains(&count.div_euclid(per_second))) {
-                return Ok(Box::new(move |row, out| {
-                    write_time(values[row], per_second, out);
-                    out.extend(is_zoned.then_some(b'Z'));
-                }));
-            }
+        DataType::Timestamp(unit, zone) if is_plain => {
+            let (values, per_second) = (counts()?, 1_000_000_000 / nanos_per(*unit));
+            let zone = zone.as_ref().map(|_| Zone::of(column.data_type()));
+            return Ok(Box::new(move |row, out| {
+                write_timestamp(values[row], per_second, zone.as_ref(), out)
+            }));
         }
         _ => {}
     }
-    let values = as_text(column)?;
+    let values = as_text(field, column)?;
     Ok(Box::new(move |row, out| write_text(values.value(row).as_bytes(), separator, out)))
 }
 
@@ -105,7 +61,7 @@ pub(super) fn write(
 ) -> Result<()> {
     let (fields, mut cells) = (rows.schema_ref().fields(), Vec::new());
     for (field, column) in fields.iter().zip(rows.columns()) {
-        let cell = cell(column, separator)
+        let cell = cell(field, column, separator)
             .map_err(|error| error.at(format_args!("column {}", field.name())))?;
         cells.push((column.logical_nulls(), cell));
     }
@@ -147,7 +103,7 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (unit, zone) = (
                 [Second, Millisecond, Microsecond, Nanosecond][rng.usize(..4)],
-                [None, Some("UTC"), Some("Asia/Tokyo")][rng.usize(..3)],
+                [None, Some("UTC"), Some("+09:00")][rng.usize(..3)],
             );
             let mut numbers =
                 |most: i64| {

@@ -6,6 +6,7 @@
 mod cells;
 mod csv;
 mod directory;
+mod json;
 mod parquet_file;
 mod spreadsheet;
 mod staged;

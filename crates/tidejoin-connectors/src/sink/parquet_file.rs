@@ -2,26 +2,29 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray, RecordBatch};
+use arrow::datatypes::{
+    DataType, Field, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, SchemaRef,
+    TimeUnit,
+};
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{
+    ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
-use tidejoin_columnar::Columns;
+use tidejoin_columnar::{Columns, conform, in_sql_terms, map_parts};
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Seal, Sink, SinkWriter};
 
-use super::cells::without_json;
+use super::cells::{map_columns, without_json};
 use super::staged::Target;
 use crate::TimeSpelling;
-use crate::marks::fitting_type;
-use crate::text::Span;
-use crate::text::values::Values;
+use crate::marks::{FITS, HOLDS_JSON, as_interval, fitting_type};
+use crate::parquet_schema::schema_to_write;
 
 const GROUP_ROWS: usize = 128 << 10;
 const GROUP_BYTES: usize = 32 << 20;
@@ -35,40 +38,71 @@ pub(super) struct ParquetSink {
     file: Mutex<SerializedFileWriter<Target>>,
 }
 
-fn stored_type(field: &Field) -> DataType {
-    match fitting_type(field).unwrap_or_else(|| field.data_type().clone()) {
-        // Parquet has no timestamps in seconds: other readers would see plain numbers.
-        DataType::Timestamp(TimeUnit::Second, zone) => {
-            DataType::Timestamp(TimeUnit::Millisecond, zone)
-        }
-        other => other,
-    }
+/// Parquet's `INTERVAL` has no sign, and nothing below a millisecond.
+fn interval_bytes(interval: IntervalMonthDayNano) -> Result<[u8; 12]> {
+    const DAY_MILLIS: i64 = 86_400_000;
+    let IntervalMonthDayNano { months, days, nanoseconds } = interval;
+    let millis =
+        Some(nanoseconds / 1_000_000).filter(|_| nanoseconds % 1_000_000 == 0).unwrap_or(-1);
+    let parts = [months.into(), i64::from(days) + millis / DAY_MILLIS, millis % DAY_MILLIS];
+    let [Ok(months), Ok(days), Ok(millis)] = parts.map(u32::try_from) else {
+        return Err(Error::failed(
+            "Parquet has no INTERVAL that is negative, or finer than a millisecond. Cast it to a STRING",
+        ));
+    };
+    let mut bytes = [0; 12];
+    bytes.copy_from_slice([months, days, millis].map(u32::to_le_bytes).as_flattened());
+    Ok(bytes)
 }
 
-fn store(given: &Field, stored: &DataType, array: &ArrayRef) -> Result<ArrayRef> {
-    let array = without_json(given, array);
-    let Some(strings) = array.as_string_opt::<i32>().filter(|_| *stored != DataType::Utf8) else {
-        return cast(&array, stored).map_err(Error::failed);
-    };
-    let (mut text, cells) = Span::gather(strings);
-    Values { text: &mut text, spelling: &TimeSpelling::Plain, misfits: Vec::new() }
-        .read(&cells, stored)
+/// A column as it is stored.
+fn store(given: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
+    let (mut field, mut array) = (given.clone().with_nullable(true), without_json(given, array));
+    field.metadata_mut().retain(|key, _| ![FITS, HOLDS_JSON].contains(&key.as_str()));
+    if let Some(fitting) = fitting_type(given) {
+        let typed = field.clone().with_data_type(fitting);
+        (array, field) = (TimeSpelling::default().convert(&field, &array, &typed)?.0, typed);
+    }
+    map_parts(&field, &array, &|field, array| {
+        // Parquet has no times in seconds, nor dates in milliseconds: others would read plain numbers.
+        let stored = match array.data_type() {
+            DataType::Timestamp(TimeUnit::Second, zone) => {
+                DataType::Timestamp(TimeUnit::Millisecond, zone.clone())
+            }
+            DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+            DataType::Date64 => DataType::Date32,
+            DataType::Interval(IntervalUnit::MonthDayNano) => {
+                let intervals = array.as_primitive::<IntervalMonthDayNanoType>().iter();
+                let bytes = intervals.map(|interval| interval.map(interval_bytes).transpose());
+                let bytes = bytes.collect::<Result<Vec<_>>>()?.into_iter();
+                let bytes = FixedSizeBinaryArray::try_from_sparse_iter_with_size(bytes, 12);
+                return Ok(Some((as_interval(field), Arc::new(bytes.map_err(Error::failed)?))));
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some((field.clone().with_data_type(stored.clone()), conform(array, &stored)?)))
+    })
+}
+
+fn failed(error: ParquetError) -> Error {
+    Error::failed(in_sql_terms(error))
 }
 
 impl ParquetSink {
     pub fn open(target: Target, given: SchemaRef) -> Result<Self> {
-        let fields =
-            given.fields().iter().map(|field| Field::new(field.name(), stored_type(field), true));
-        let stored = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let stored =
+            map_columns(&given, &RecordBatch::new_empty(Arc::clone(&given)), store)?.schema();
         let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
         for field in stored.fields().iter().filter(|field| field.data_type().is_primitive()) {
             let column = field.name().as_str().into();
             properties =
                 properties.set_column_dictionary_page_size_limit(column, NUMBER_DICTIONARY_BYTES);
         }
-        let writer = ArrowWriter::try_new(target, Arc::clone(&stored), Some(properties.build()));
+        let options = ArrowWriterOptions::new().with_properties(properties.build());
+        let options = options.with_parquet_schema(schema_to_write(&stored).map_err(failed)?);
+        let writer = ArrowWriter::try_new_with_options(target, Arc::clone(&stored), options);
         let (file, groups) =
-            writer.and_then(ArrowWriter::into_serialized_writer).map_err(Error::failed)?;
+            writer.and_then(ArrowWriter::into_serialized_writer).map_err(failed)?;
         Ok(Self { given, stored, groups, file: Mutex::new(file) })
     }
 }
@@ -80,7 +114,7 @@ impl Sink for ParquetSink {
 
     fn close(&self) -> Result<()> {
         let mut file = self.file.lock();
-        file.finish().map_err(Error::failed)?;
+        file.finish().map_err(failed)?;
         file.inner_mut().commit()
     }
 }
@@ -124,12 +158,8 @@ impl GroupWriter {
 
 impl SinkWriter for GroupWriter {
     fn write(&mut self, batch: Batch) -> Result<()> {
-        let rows = Columns::of(batch)?;
-        let fields = self.sink.given.fields().iter().zip(self.sink.stored.fields());
-        let columns = fields
-            .zip(rows.columns())
-            .map(|((given, stored), array)| store(given, stored.data_type(), array));
-        self.add(&columns.collect::<Result<Vec<_>>>()?, rows.num_rows()).map_err(Error::failed)
+        let rows = map_columns(&self.sink.given, &Columns::of(batch)?, store)?;
+        self.add(rows.columns(), rows.num_rows()).map_err(failed)
     }
 
     fn seal(&mut self) -> Result<Option<Seal>> {
@@ -138,6 +168,6 @@ impl SinkWriter for GroupWriter {
             leaves: std::mem::take(&mut self.leaves),
             rows: std::mem::take(&mut self.rows),
         };
-        Ok(Some(Box::new(move || full.close_group().map(|()| None).map_err(Error::failed))))
+        Ok(Some(Box::new(move || full.close_group().map(|()| None).map_err(failed))))
     }
 }

@@ -45,7 +45,8 @@ pub(super) fn defuse(rows: &RecordBatch) -> Result<RecordBatch> {
         if matches!(array.data_type(), DataType::Timestamp(..)) || array.data_type().is_integer() {
             return Ok(named(&name, Arc::clone(array)));
         }
-        let values: StringArray = as_text(array)?.iter().map(|value| value.map(inert)).collect();
+        let values: StringArray =
+            as_text(field, array)?.iter().map(|value| value.map(inert)).collect();
         Ok(named(&name, Arc::new(values)))
     })
 }

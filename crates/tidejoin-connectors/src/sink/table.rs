@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::util::pretty::pretty_format_batches_with_schema;
 use parking_lot::Mutex;
 use tidejoin_columnar::{Columns, batch_of};
@@ -85,12 +85,21 @@ struct TableWriter(Arc<TableSink>);
 impl SinkWriter for TableWriter {
     fn write(&mut self, batch: Batch) -> Result<()> {
         let rows = flatten(&self.0.schema, &Columns::of(batch)?)?;
-        let shown = |column: &ArrayRef| -> Result<ArrayRef> {
+        let shown = |(field, column): (&FieldRef, &ArrayRef)| -> Result<ArrayRef> {
             Ok(Arc::new(
-                as_text(column)?.iter().map(|value| value.map(printable)).collect::<StringArray>(),
+                as_text(field, column)?
+                    .iter()
+                    .map(|value| value.map(printable))
+                    .collect::<StringArray>(),
             ))
         };
-        let columns = rows.columns().iter().map(shown).collect::<Result<_>>()?;
+        let columns = rows
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(rows.columns())
+            .map(shown)
+            .collect::<Result<_>>()?;
         let mut pages = self.0.pages.lock();
         pages.waiting.push(batch_of(&self.0.shown, columns, rows.num_rows())?);
         let is_full = pages.waiting.iter().map(RecordBatch::num_rows).sum::<usize>() >= PAGE_ROWS;

@@ -2,52 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::{FieldRef, Schema, SchemaRef};
-use arrow::error::ArrowError;
-use arrow::json::writer::{LineDelimited, NullableEncoder};
-use arrow::json::{Encoder, EncoderFactory, EncoderOptions};
+use arrow::array::{RecordBatch, StringArray};
+use arrow::datatypes::{Schema, SchemaRef};
 use parking_lot::Mutex;
 use tidejoin_columnar::Columns;
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Sink, SinkWriter};
 
-use super::cells::{as_text, flatten, map_columns, named};
+use super::cells::flatten;
 use super::staged::Target;
 use super::{Written, spreadsheet};
 use crate::Format;
-use crate::marks::holds_json;
-
-/// The JSON writer would print an error in place of a time that it cannot format.
-fn times_as_text(rows: &RecordBatch) -> Result<RecordBatch> {
-    map_columns(rows.schema_ref(), rows, |field, array| match field.data_type().is_temporal() {
-        true => Ok(named(field.name(), Arc::new(as_text(array)?))),
-        false => Ok((field.clone(), Arc::clone(array))),
-    })
-}
-
-/// Writes the text columns that hold JSON as they are.
-#[derive(Debug)]
-struct Verbatim;
-
-impl EncoderFactory for Verbatim {
-    fn make_default_encoder<'a>(
-        &self,
-        field: &'a FieldRef,
-        array: &'a dyn Array,
-        _options: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        struct Values<'a>(&'a StringArray);
-        impl Encoder for Values<'_> {
-            fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-                out.extend_from_slice(self.0.value(row).as_bytes());
-            }
-        }
-        let values = array.as_string_opt().filter(|_| holds_json(field));
-        Ok(values
-            .map(|values| NullableEncoder::new(Box::new(Values(values)), array.nulls().cloned())))
-    }
-}
 
 pub(super) struct TextSink {
     target: Mutex<Target>,
@@ -89,13 +54,7 @@ fn encode(
     if let Format::Csv(separator) = format {
         super::csv::write(&flatten(schema, rows)?, separator, with_header, &mut bytes)?;
     } else {
-        let writer = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
-        let mut writer =
-            writer.with_encoder_factory(Arc::new(Verbatim)).build::<_, LineDelimited>(&mut bytes);
-        writer
-            .write(&times_as_text(rows)?)
-            .and_then(|()| writer.finish())
-            .map_err(Error::failed)?;
+        super::json::write(rows, &mut bytes)?;
     }
     Ok(bytes)
 }

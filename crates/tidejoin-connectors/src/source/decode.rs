@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StructArray, new_null_array};
+use arrow::datatypes::{Field, Schema};
 use tidejoin_columnar::batch_of;
 use tidejoin_operators::Result;
 
 use super::file::{Piece, Raw, Split};
 use super::{Decoder, SourceColumn};
-use crate::names::excerpt;
+use crate::convert::member;
 use crate::sink::as_text;
 use crate::text::values::Values;
-use crate::text::{Fault, Span};
+use crate::text::{Fault, Span, json};
 use crate::{TimeSpelling, marks};
-
-pub(super) const MISSING_TIME: &str = "the event time is missing. Give the row one, or remove it";
 
 /// A piece's records, the faulty ones too.
 pub(super) struct Decoded {
@@ -27,41 +25,6 @@ pub(super) struct Decoded {
     pub snapshots: Vec<u64>,
     /// A record as the file has it.
     pub raw: Box<dyn Fn(usize) -> String>,
-}
-
-/// What a value of this type is called in a message.
-fn noun(data_type: &DataType) -> String {
-    match data_type {
-        DataType::Timestamp(..) => "a time".into(),
-        DataType::Date32 => "a date".into(),
-        DataType::Boolean => "true or false".into(),
-        DataType::Struct(_) => "an object with the declared fields".into(),
-        DataType::List(_) => "an array of the declared type".into(),
-        DataType::Decimal128(precision, scale) => {
-            format!("a number that fits DECIMAL({precision}, {scale})")
-        }
-        whole if whole.is_integer() => {
-            format!("a whole number of {} bits", 8 * whole.primitive_width().unwrap_or(8))
-        }
-        number if number.is_numeric() => "a number".into(),
-        other => format!("a value of the type {other}"),
-    }
-}
-
-/// Why `value` cannot be read as `field`, and what to do about it.
-pub(crate) fn misfit(field: &Field, value: &[u8], time_remedy: &str) -> String {
-    if value.is_empty() {
-        return format!("column {}: {MISSING_TIME}", field.name());
-    }
-    let (problem, remedy) = match field.data_type() {
-        _ if str::from_utf8(value).is_err() => ("UTF-8".into(), "Save the file as UTF-8"),
-        DataType::Utf8 => ("Unicode text".into(), "Correct its escapes"),
-        time @ DataType::Timestamp(..) => (noun(time), time_remedy),
-        other => {
-            (noun(other), "Correct the value, declare another type, or set 'on-error' = 'reject'")
-        }
-    };
-    format!("column {}: {} is not {problem}. {remedy}", field.name(), excerpt(value))
 }
 
 impl Decoder {
@@ -82,7 +45,10 @@ impl Decoder {
                 snapshots = found;
                 faults = broken;
                 let columns = self.columns.iter().zip(columns).map(|(column, raw)| match raw {
-                    Raw::Array(array) => self.convert(column, &array, &mut faults),
+                    Raw::Array(array) => {
+                        let field = Field::new("", array.data_type().clone(), true);
+                        self.convert(column, &field, &array, &column.path, &mut faults)
+                    }
                     Raw::Text { mut cells, is_json } => {
                         if let Some(literal) =
                             self.layout.null_literal.as_ref().filter(|_| !is_json)
@@ -92,6 +58,8 @@ impl Decoder {
                                 .filter(|cell| cell.of(&text) == Some(literal.as_bytes()));
                             nulls.for_each(|cell| *cell = Span::NULL);
                         }
+                        json::descend(&text, &mut cells, &column.path);
+                        let is_json = is_json || !column.path.is_empty();
                         let is_quoted = is_json && !marks::holds_json(&column.field);
                         self.read_cells(column, &mut text, &cells, is_quoted, &mut faults)
                     }
@@ -103,15 +71,15 @@ impl Decoder {
                 (columns, offsets, Box::new(raw))
             }
             Piece::Arrow(batch, first) => {
-                let columns = self.columns.iter().zip(batch.columns());
-                let columns = columns
-                    .map(|(column, array)| self.convert(column, array, &mut faults))
-                    .collect();
+                let given = batch.schema_ref().fields().iter().zip(batch.columns());
+                let columns = self.columns.iter().zip(given).map(|(column, (field, array))| {
+                    self.convert(column, field, array, &column.path, &mut faults)
+                });
+                let columns = columns.collect();
                 let rows = (first..first + batch.num_rows() as u64).collect();
                 let raw = move |row| {
-                    let record: ArrayRef =
-                        Arc::new(arrow::array::StructArray::from(batch.slice(row, 1)));
-                    as_text(&record)
+                    let record: ArrayRef = Arc::new(StructArray::from(batch.slice(row, 1)));
+                    as_text(&Field::new("", record.data_type().clone(), true), &record)
                         .map_or_else(|error| error.to_string(), |text| text.value(0).into())
                 };
                 (columns, rows, Box::new(raw))
@@ -137,49 +105,57 @@ impl Decoder {
         faults: &mut Vec<Fault>,
     ) -> Result<ArrayRef> {
         let mut values = Values { text, spelling: &column.spelling, misfits: Vec::new() };
-        let data_type = column.field.data_type();
         let array = if is_json {
-            values.read_json(cells, data_type)?
+            values.read_json(cells, &column.field)?
         } else {
-            values.read(cells, data_type)?
+            values.read_as(cells, &column.field)?
         };
-        faults.extend(values.misfits.into_iter().map(|row| {
-            let value = cells[row].of(text).unwrap_or_default();
-            Fault { row, problem: misfit(&column.field, value, self.layout.time_remedy) }
+        let misfits = values.misfits;
+        faults.extend(misfits.into_iter().map(|row| {
+            let mut cell = [cells[row]];
+            if is_json && column.field.data_type().is_temporal() {
+                json::unquote(text, &mut cell);
+            }
+            self.misfit(column, row, cell[0].of(text).unwrap_or_default())
         }));
         Ok(array)
     }
 
-    /// Converts a typed column. Where a cast could lose something in silence, the values go through
-    /// text, and so are judged as those of a text file are.
+    fn misfit(&self, column: &SourceColumn, row: usize, value: &[u8]) -> Fault {
+        let problem = self.layout.remedies.misfit(&column.field, value, &column.spelling);
+        Fault { row, problem: format!("column {}: {problem}", column.full_name()) }
+    }
+
+    /// Converts the part at `path` of a typed column.
     fn convert(
         &self,
         column: &SourceColumn,
+        field: &Field,
         array: &ArrayRef,
+        path: &[String],
         faults: &mut Vec<Fault>,
     ) -> Result<ArrayRef> {
-        let (from, to) = (array.data_type(), column.field.data_type());
-        if from == to {
-            return Ok(Arc::clone(array));
-        }
-        let is_instant = |of: &DataType| {
-            matches!(of, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64)
-        };
-        let is_exact = (is_instant(from) && is_instant(to))
-            || (from.is_integer() && to.is_numeric())
-            || (from.is_numeric() && to.is_floating());
-        if is_exact {
-            let mut values = Values {
-                text: &mut Vec::new(),
-                spelling: &TimeSpelling::Plain,
-                misfits: Vec::new(),
+        if let Some((name, rest)) = path.split_first() {
+            let Some(structs) = array.as_struct_opt() else {
+                let (mut text, mut cells) = TimeSpelling::cells(field, array)?;
+                json::descend(&text, &mut cells, path);
+                return self.read_cells(column, &mut text, &cells, true, faults);
             };
-            let converted = values.cast(array, to)?;
-            if values.misfits.is_empty() {
-                return Ok(converted);
-            }
+            return match member(structs, name)? {
+                Some((field, array)) => self.convert(column, &field, &array, rest, faults),
+                None => Ok(new_null_array(column.field.data_type(), array.len())),
+            };
         }
-        let (mut text, cells) = Span::gather(&as_text(array)?);
-        self.read_cells(column, &mut text, &cells, false, faults)
+        let at_column = |error: tidejoin_operators::Error| {
+            error.at(format_args!("column {}", column.full_name()))
+        };
+        let (converted, misfits) =
+            column.spelling.convert(field, array, &column.field).map_err(at_column)?;
+        if !misfits.is_empty() {
+            let (text, cells) = TimeSpelling::cells(field, array)?;
+            let value = |row: usize| cells[row].of(&text).unwrap_or_default();
+            faults.extend(misfits.into_iter().map(|row| self.misfit(column, row, value(row))));
+        }
+        Ok(converted)
     }
 }

@@ -1,25 +1,22 @@
 //! An open file of any format, as a sequence of pieces that any thread can decode.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::array::{ArrayRef, NullArray, RecordBatch, StringArray};
+use arrow::datatypes::{Field, Schema};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
-};
-use parquet::basic::Type;
-use parquet::schema::types::TypePtr;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use tidejoin_columnar::batch_of;
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::{Cursor, Offset, contain_panic};
+use tidejoin_runtime::{Cursor, Offset};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::handle::Handle;
-use crate::names::{find_name, suggestion};
+use super::columns::{Origin, folder_value};
+use crate::parquet_schema::{open_parquet, unless_damaged};
 use crate::text::blocks::{Block, Blocks};
 use crate::text::csv::{self, Dialect};
 use crate::text::header::read_header;
@@ -31,36 +28,96 @@ const PARQUET_BATCH_BYTES: i64 = 16 << 20;
 
 /// How to find the wanted columns in a block of text.
 pub(crate) enum Splitter {
-    Csv { dialect: Dialect, width: usize, picked: Vec<usize> },
-    Json { names: Vec<String>, changelog: Option<Changelog> },
+    Csv {
+        dialect: Dialect,
+        width: usize,
+        origins: Vec<Origin>,
+    },
+    /// `folders` has, for some of the names, the JSON value of the rows that have none of their own.
+    Json {
+        names: Vec<String>,
+        changelog: Option<Changelog>,
+        folders: Vec<(usize, String)>,
+    },
 }
 
 impl Splitter {
     pub fn csv(
+        path: &Path,
         dialect: Dialect,
         header: &[String],
         layout: &Layout,
         names: &[String],
     ) -> Result<Self> {
-        locate(header, &layout.required)?;
-        Ok(Self::Csv { dialect, width: header.len(), picked: locate(header, names)? })
+        Ok(Self::Csv { dialect, width: header.len(), origins: layout.locate(path, header, names)? })
     }
 
-    pub fn json(layout: &Layout, names: Vec<String>) -> Self {
-        Self::Json { names, changelog: layout.changelog }
+    pub fn json(path: &Path, layout: &Layout, names: Vec<String>) -> Self {
+        let as_json = |text: String| match text.parse::<i64>() {
+            Ok(number) if number.to_string() == text => text,
+            _ => serde_json::Value::from(text).to_string(),
+        };
+        let folders = names.iter().enumerate();
+        let folders =
+            folders.filter_map(|(at, name)| Some((at, as_json(folder_value(path, name)??))));
+        Self::Json { folders: folders.collect(), names, changelog: layout.changelog }
     }
 
     pub fn split(&self, block: Block) -> Split {
         match self {
-            Self::Csv { dialect, width, picked } => {
-                Split::of(csv::split(block, *dialect, *width, picked), false)
+            Self::Csv { dialect, width, origins } => {
+                let mut cells = csv::split(block, *dialect, *width, &own_columns(origins));
+                for (at, origin) in origins.iter().enumerate() {
+                    if let Origin::Constant(value) = origin {
+                        let append =
+                            |value: &String| Span::append(&mut cells.text, value.as_bytes());
+                        let cell = value.as_ref().map_or(Span::NULL, append);
+                        cells.columns.insert(at, vec![cell; cells.records.len()]);
+                    }
+                }
+                Split::of(cells, false)
             }
-            Self::Json { names, changelog: None } => Split::of(json::split(block, names), true),
-            Self::Json { names, changelog: Some(changelog) } => {
-                debezium::split(block, names, *changelog)
+            Self::Json { names, changelog, folders } => {
+                let mut split = match changelog {
+                    None => Split::of(json::split(block, names), true),
+                    Some(changelog) => debezium::split(block, names, *changelog),
+                };
+                for (at, value) in folders {
+                    let value = Span::append(&mut split.text, value.as_bytes());
+                    if let Raw::Text { cells, .. } = &mut split.columns[*at] {
+                        cells
+                            .iter_mut()
+                            .filter(|cell| **cell == Span::NULL)
+                            .for_each(|cell| *cell = value);
+                    }
+                }
+                split
             }
         }
     }
+}
+
+fn own_columns(origins: &[Origin]) -> Vec<usize> {
+    let index = |origin: &Origin| if let Origin::Own(index) = origin { Some(*index) } else { None };
+    origins.iter().filter_map(index).collect()
+}
+
+/// The wanted columns of a batch that was read from a file.
+fn arrange(read: &RecordBatch, origins: &[Origin], names: &[String]) -> Result<RecordBatch> {
+    let columns = origins.iter().zip(names).map(|(origin, name)| {
+        let constant: ArrayRef = match origin {
+            Origin::Own(at) => {
+                return (read.schema().field(*at).clone(), Arc::clone(read.column(*at)));
+            }
+            Origin::Constant(None) => Arc::new(NullArray::new(read.num_rows())),
+            Origin::Constant(Some(value)) => {
+                Arc::new(StringArray::new_repeated(value, read.num_rows()))
+            }
+        };
+        (Field::new(name, constant.data_type().clone(), true), constant)
+    });
+    let (fields, columns): (Vec<_>, _) = columns.unzip();
+    batch_of(&Schema::new(fields).into(), columns, read.num_rows())
 }
 
 pub(crate) enum Piece {
@@ -99,40 +156,12 @@ pub(crate) enum Contents {
     Text(Blocks, Arc<Splitter>),
     Parquet {
         reader: ParquetRecordBatchReader,
-        picked: Vec<usize>,
+        origins: Vec<Origin>,
+        names: Vec<String>,
         row: u64,
         all_rows: u64,
         identity: [u64; 3],
     },
-}
-
-/// The Parquet reader panics at some kinds of damage.
-fn unless_damaged<T, E: std::fmt::Display>(read: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let damaged = |how| Error::failed(format!("it is damaged ({how}). Get a new copy of it"));
-    contain_panic(read).map_err(damaged)?.map_err(Error::failed)
-}
-
-pub(crate) fn open_parquet(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<Handle>> {
-    let file = Handle::open(path).map_err(Error::failed)?;
-    let mut metadata =
-        unless_damaged(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
-    let roots = metadata.parquet_schema().root_schema().get_fields();
-    let is_int96 = |root: &TypePtr| root.is_primitive() && root.get_physical_type() == Type::INT96;
-    if roots.iter().any(is_int96) {
-        // Read as nanoseconds, the times of Spark and Hive would wrap around outside 1677 to 2262.
-        let fields = metadata.schema().fields().iter().zip(roots).map(|(field, root)| match field
-            .data_type()
-        {
-            DataType::Timestamp(_, zone) if is_int96(root) => Field::clone(field)
-                .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())),
-            _ => Field::clone(field),
-        });
-        let options =
-            ArrowReaderOptions::new().with_schema(Schema::new(fields.collect::<Vec<_>>()).into());
-        metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)
-            .map_err(Error::failed)?;
-    }
-    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
 }
 
 /// A Parquet file's length, and a hash of its end, which describes all the rest.
@@ -150,14 +179,6 @@ pub(super) fn changed() -> Error {
     Error::failed(
         "it has been truncated or replaced since the checkpoint, so rows would be lost or repeated. Put it back as it was, or start over with a new --state",
     )
-}
-
-/// The place of each of `wanted` among a file's columns.
-pub(crate) fn locate(columns: &[String], wanted: &[String]) -> Result<Vec<usize>> {
-    let missing = |name: &String| {
-        Error::invalid(format!("there is no column '{name}'. {}", suggestion(name, columns)))
-    };
-    wanted.iter().map(|name| find_name(columns, name).ok_or_else(|| missing(name))).collect()
 }
 
 impl Contents {
@@ -184,33 +205,30 @@ impl Contents {
             Format::Json => {
                 let mut blocks = Blocks::open(path, layout)?;
                 blocks.fit(names.len());
-                Ok(Self::Text(blocks, Arc::new(Splitter::json(layout, names))))
+                Ok(Self::Text(blocks, Arc::new(Splitter::json(path, layout, names))))
             }
             Format::Csv(_) | Format::Table => {
                 let mut blocks = Blocks::open(path, layout)?;
-                let header = read_header(&mut blocks, layout)?;
+                let header = read_header(&mut blocks, &layout.for_header(path))?;
                 let Some(dialect) = blocks.dialect else {
                     return Ok(Self::Empty);
                 };
-                Ok(Self::Text(blocks, Arc::new(Splitter::csv(dialect, &header, layout, &names)?)))
+                Ok(Self::Text(
+                    blocks,
+                    Arc::new(Splitter::csv(path, dialect, &header, layout, &names)?),
+                ))
             }
             Format::Parquet => {
                 let builder = open_parquet(path)?;
                 let columns: Vec<_> =
                     builder.schema().fields().iter().map(|field| field.name().clone()).collect();
-                locate(&columns, &layout.required)?;
-                let places = locate(&columns, &names)?;
-                let is_interval = |place: &&usize| {
-                    matches!(builder.schema().field(**place).data_type(), DataType::Interval(_))
-                };
-                if let Some(place) = places.iter().find(is_interval) {
-                    let problem = "is an INTERVAL, whose months would be lost. Save it as a number or as text";
-                    return Err(Error::invalid(format!("column {} {problem}", columns[*place])));
+                let mut origins = layout.locate(path, &columns, &names)?;
+                let roots = Vec::from_iter(BTreeSet::from_iter(own_columns(&origins)));
+                for origin in &mut origins {
+                    if let Origin::Own(index) = origin {
+                        *index = roots.partition_point(|root| root < index);
+                    }
                 }
-                let roots =
-                    Vec::from_iter(std::collections::BTreeSet::from_iter(places.iter().copied()));
-                let picked =
-                    places.iter().map(|place| roots.partition_point(|root| root < place)).collect();
                 let all_rows = builder.metadata().file_metadata().num_rows() as u64;
                 let groups = builder.metadata().row_groups().iter();
                 let widest = groups
@@ -223,7 +241,7 @@ impl Contents {
                 let reader =
                     unless_damaged(|| builder.with_projection(mask).with_batch_size(rows).build())?;
                 let identity = parquet_identity(path).map_err(Error::failed)?;
-                Ok(Self::Parquet { reader, picked, row, all_rows, identity })
+                Ok(Self::Parquet { reader, origins, names, row, all_rows, identity })
             }
         }
     }
@@ -243,12 +261,10 @@ impl Contents {
             Self::Text(blocks, splitter) => {
                 Ok(blocks.next()?.map(|block| Piece::Text(block, Arc::clone(splitter))))
             }
-            Self::Parquet { reader, picked, row, .. } => {
-                let batch = unless_damaged(|| {
-                    reader.next().map(|batch| batch?.project(picked)).transpose()
-                });
-                let batch =
-                    batch.map_err(|error| error.at(format_args!("after row {}", *row - 1)))?;
+            Self::Parquet { reader, origins, names, row, .. } => {
+                let batch = unless_damaged(|| reader.next().transpose())
+                    .map_err(|error| error.at(format_args!("after row {}", *row - 1)))?;
+                let batch = batch.map(|batch| arrange(&batch, origins, names)).transpose()?;
                 Ok(batch.map(|batch| {
                     *row += batch.num_rows() as u64;
                     Piece::Arrow(batch.clone(), *row - batch.num_rows() as u64)

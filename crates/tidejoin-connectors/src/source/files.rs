@@ -3,6 +3,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use tidejoin_operators::{Error, EventTime, Result};
@@ -27,6 +28,8 @@ pub struct Files {
     pub is_monitored: bool,
     /// The pipe, if it had to be opened to infer its columns.
     pub opened: Option<Arc<Pipe>>,
+    /// Whether some file is known to have each of the required columns.
+    pub has_required: AtomicBool,
 }
 
 impl Files {
@@ -46,7 +49,8 @@ impl Files {
             && let Next::Records(records) =
                 reader.next_with_timeout(Instant::now(), Default::default())?
         {
-            for (row, time) in records.times().iter().enumerate() {
+            let times = records.times().iter().enumerate();
+            for (row, time) in times.filter(|(_, time)| **time != EventTime::END) {
                 starts_with_snapshot.get_or_insert_with(|| records.is_snapshot(row));
                 if disorder.first.is_some() || !records.is_snapshot(row) {
                     disorder.see(*time);
@@ -68,12 +72,17 @@ impl Connector for Files {
             return Ok(vec![String::new()]);
         }
         let files = if self.is_monitored { find_files(&self.path) } else { list_files(&self.path) };
+        let (files, layout) = (files?, &self.decoder.layout);
+        if layout.differences.is_some() && !self.has_required.load(Ordering::Relaxed) {
+            layout.check_required(&files)?;
+            self.has_required.store(!files.is_empty(), Ordering::Relaxed);
+        }
         let root = root_of(&self.path);
         let id = |file: PathBuf| {
             let id = file.strip_prefix(&root).unwrap_or(&file).to_str().map(String::from);
             id.ok_or_else(|| Error::invalid("its name is not UTF-8. Rename it").at(file.display()))
         };
-        files?.into_iter().map(id).collect()
+        files.into_iter().map(id).collect()
     }
 
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
@@ -91,6 +100,10 @@ impl Connector for Files {
             && (format == Format::Parquet || unit != "line" || Format::is_compressed(&path))
         {
             let problem = "only CSV and JSON lines without compression can be read as they are written. Save it as a file first";
+            return Err(Error::invalid(problem).at(name));
+        }
+        if (is_pipe || self.follow) && self.decoder.layout.encoding.is_some() {
+            let problem = "only UTF-8 can be read as it is written. Pass it through iconv -t UTF-8, and name no encoding";
             return Err(Error::invalid(problem).at(name));
         }
         if is_pipe {

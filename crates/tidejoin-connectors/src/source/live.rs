@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -157,16 +157,24 @@ impl LiveReader {
             if blocks.consumed == 0 {
                 blocks.cut(blocks.pending.len() - without_bom(&blocks.pending).len());
             }
+            let path =
+                if let Input::Followed(file) = &self.input { &file.path } else { Path::new("") };
             let splitter = match decoder.layout.format {
-                Format::Csv(_) => match find_header(blocks, &decoder.layout, true)?
-                    .zip(blocks.dialect)
-                {
-                    Some((header, dialect)) => {
-                        Some(Splitter::csv(dialect, &header, &decoder.layout, &decoder.names())?)
+                Format::Csv(_) => {
+                    match find_header(blocks, &decoder.layout.for_header(path), true)?
+                        .zip(blocks.dialect)
+                    {
+                        Some((header, dialect)) => Some(Splitter::csv(
+                            path,
+                            dialect,
+                            &header,
+                            &decoder.layout,
+                            &decoder.names(),
+                        )?),
+                        None => None,
                     }
-                    None => None,
-                },
-                _ => Some(Splitter::json(&decoder.layout, decoder.names())),
+                }
+                _ => Some(Splitter::json(path, &decoder.layout, decoder.names())),
             };
             self.splitter = splitter.map(Arc::new);
         }

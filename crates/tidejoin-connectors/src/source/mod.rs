@@ -1,5 +1,6 @@
 //! From the bytes of a partition to a table's rows.
 
+mod columns;
 mod decode;
 mod file;
 mod files;
@@ -8,18 +9,18 @@ mod pipe;
 mod reader;
 mod records;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, SchemaRef};
-pub(crate) use decode::misfit;
-pub(crate) use file::{Contents, Piece, Raw, Split, locate, open_parquet};
+pub(crate) use columns::{column_names, no_column};
+pub(crate) use file::{Contents, Piece, Raw, Split};
 pub use files::Files;
 pub use pipe::Pipe;
 pub(crate) use records::Place;
 use tidejoin_operators::{EventTime, Result};
 
-use crate::{Format, TimeSpelling};
+use crate::{Encoding, Format, Remedies, TimeSpelling};
 
 /// What a bad record does to the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,14 +47,18 @@ pub struct Layout {
     pub format: Format,
     /// Set if the records are change events. The last column that is read is then their sign.
     pub changelog: Option<Changelog>,
-    /// The columns that each file must have. A CSV file's header is the row that has them.
+    /// The columns that the files must have. A CSV file's header is the row that has them.
     pub required: Vec<String>,
+    /// Set if a file may lack some of them, since others have them. It is used up by saying so.
+    pub differences: Option<Arc<Once>>,
+    /// That of text, if it is not Unicode.
+    pub encoding: Option<&'static Encoding>,
     /// The separator of CSV, unless it is to be found.
     pub separator: Option<u8>,
     /// A CSV value that means null, beside the empty one.
     pub null_literal: Option<String>,
-    /// What to tell someone whose times cannot be read.
-    pub time_remedy: &'static str,
+    /// What to tell someone whose values cannot be read.
+    pub remedies: &'static Remedies,
     /// The size of a block of text, if not the usual one.
     pub block_bytes: Option<usize>,
     /// The most rows in a batch, for a table that is read at a set pace.
@@ -67,6 +72,21 @@ pub struct SourceColumn {
     pub field: Field,
     /// How it writes times.
     pub spelling: TimeSpelling,
+    /// The members to go into, if only a part of each value is read.
+    pub path: Vec<String>,
+}
+
+impl SourceColumn {
+    /// A whole column, with its times spelled plainly.
+    pub fn new(field: Field, clock: &crate::Clock) -> Self {
+        let spelling = TimeSpelling { clock: clock.clone(), ..TimeSpelling::default() };
+        Self { field, spelling, path: Vec::new() }
+    }
+
+    /// Its name, with those of the members that are read.
+    pub fn full_name(&self) -> String {
+        self.path.iter().fold(self.field.name().clone(), |name, member| format!("{name}.{member}"))
+    }
 }
 
 /// Computes a table's rows from the columns that were read, row by row.
@@ -81,6 +101,8 @@ pub struct Watermark {
     pub measure: bool,
     /// Rows further than this past the wall clock are bad.
     pub max_ahead: Option<i64>,
+    /// Whether a row may have no time. It is then never late, and moves no watermark.
+    pub takes_nulls: bool,
 }
 
 /// How to make a table's rows.

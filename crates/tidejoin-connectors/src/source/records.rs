@@ -11,8 +11,9 @@ use tidejoin_columnar::{Columns, batch_of, event_times, tick_of};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
 use tidejoin_runtime::{Offset, Records, Sorted, wall_time};
 
-use super::decode::{Decoded, MISSING_TIME};
+use super::decode::Decoded;
 use super::{Changelog, Decoder, OnError, Piece};
+use crate::sink::as_text;
 use crate::text::Fault;
 
 /// A partition in its table.
@@ -114,7 +115,16 @@ impl Rowset {
         records.set_aside(faults, &raw_at)?;
         records.rejected.sort_by_key(|record| record.offset);
         match records.rejected.first().filter(|_| source.on_error == OnError::Fail) {
-            Some(bad) => Err(Error::failed(&bad.problem).at(records.place.describe(bad.offset))),
+            Some(bad) => {
+                let stop = if bad.problem.ends_with('?') || source.layout.remedies.go_on.is_empty()
+                {
+                    ""
+                } else {
+                    "."
+                };
+                let problem = format!("{}{stop} {}", bad.problem, source.layout.remedies.go_on);
+                Err(Error::failed(problem.trim_end()).at(records.place.describe(bad.offset)))
+            }
             None => Ok(records),
         }
     }
@@ -147,19 +157,21 @@ impl Rowset {
         self.times = event_times(column, tick_of(column.data_type()))?;
         let latest = watermark.max_ahead.map_or(EventTime::END, |ahead| wall_time().plus(ahead));
         let name = self.place.decoder.schema.field(watermark.column).name();
-        let nulls = column.nulls();
         let range = EventTime::START.plus(1)..=latest.min(EventTime::END.minus(1));
         if column.null_count() == 0 && self.times.iter().all(|time| range.contains(time)) {
             return Ok(Vec::new());
         }
-        let faults = self.times.iter().enumerate().filter_map(|(row, time)| {
-            let value = || arrow::util::display::array_value_to_string(column, row).unwrap_or_default();
-            let problem = if nulls.is_some_and(|nulls| nulls.is_null(row)) {
-                MISSING_TIME.to_owned()
+        let values = as_text(self.place.decoder.schema.field(watermark.column), column)?;
+        let faults = self.times.iter_mut().enumerate().filter_map(|(row, time)| {
+            let value = values.value(row);
+            let problem = if values.is_null(row) {
+                *time = EventTime::END;
+                let missing = || self.place.decoder.layout.remedies.missing_time(name);
+                return (!watermark.takes_nulls).then(|| Fault { row, problem: missing() });
             } else if *time == EventTime::START || *time == EventTime::END {
-                format!("'{}' is outside the years 1677 to 2262 that an event time can have. Check its unit", value())
+                format!("'{value}' is outside the years 1677 to 2262 that an event time can have. Check its unit")
             } else if *time > latest {
-                format!("'{}' is further in the future than 'scan.watermark.max-ahead' allows", value())
+                format!("'{value}' is further in the future than 'scan.watermark.max-ahead' allows")
             } else {
                 return None;
             };
@@ -192,7 +204,8 @@ impl Records for Rowset {
     }
 
     fn is_snapshot(&self, row: usize) -> bool {
-        self.snapshots.binary_search(&self.offsets[row]).is_ok()
+        self.times[row] == EventTime::END
+            || self.snapshots.binary_search(&self.offsets[row]).is_ok()
     }
 
     /// The deletion of a version carries that version's time, however old.

@@ -48,11 +48,13 @@ pub(crate) struct Blocks {
     size: usize,
     full_size: usize,
     most_lines: Option<usize>,
+    /// Whether the file is in a legacy encoding, whose start may be that of the text all the same.
+    is_transcoded: bool,
 }
 
 impl Blocks {
     pub fn open(path: &Path, layout: &Layout) -> Result<Self> {
-        let mut reader = open_text(path).map_err(Error::failed)?;
+        let mut reader = open_text(path, layout.encoding).map_err(Error::failed)?;
         if layout.format == Format::Json {
             (reader, _) = document::as_lines(reader).map_err(Error::failed)?;
         }
@@ -79,6 +81,7 @@ impl Blocks {
             size: FIRST_BLOCK_BYTES.min(full_size),
             full_size,
             most_lines: layout.block_rows,
+            is_transcoded: layout.encoding.is_some(),
         }
     }
 
@@ -187,7 +190,7 @@ impl Blocks {
         let [end, check, _] = cursor.more;
         self.drop_until(end.min(EDGE_BYTES as u64))?;
         let start = end.saturating_sub(EDGE_BYTES as u64);
-        if start > self.consumed + self.pending.len() as u64 {
+        if !self.is_transcoded && start > self.consumed + self.pending.len() as u64 {
             // Where the file's bytes are the text's, there is no need to read up to the place.
             let seek = || -> io::Result<_> {
                 let (mut file, mut first) = (Handle::open(path)?, Vec::new());

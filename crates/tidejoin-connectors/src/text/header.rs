@@ -72,8 +72,9 @@ pub(crate) fn find_header(
     let names = fields.into_iter().zip(1..).map(|(field, number)| {
         let name = str::from_utf8(&field).map_err(|_| {
             Error::failed(format!(
-                "the column name {} is not UTF-8. Save the file as UTF-8",
-                excerpt(&field)
+                "the column name {} is not UTF-8. {}",
+                excerpt(&field),
+                crate::misfit::ENCODING_REMEDY
             ))
         })?;
         let name = if name.is_empty() { format!("column{number}") } else { name.to_owned() };

@@ -107,13 +107,24 @@ pub(crate) fn split_each(text: &[u8], records: &[Span], names: &[String]) -> Cel
     cells
 }
 
+/// Replaces each cell, a JSON object, by its member at `path`. Any other value has none.
+pub(crate) fn descend(text: &[u8], cells: &mut [Span], path: &[String]) {
+    for name in path {
+        let mut picker = Picker::new(std::slice::from_ref(name));
+        for cell in cells.iter_mut() {
+            let is_object = cell.of(text).is_some_and(|object| picker.read(text, object).is_ok());
+            *cell = if is_object { picker.cells[0] } else { Span::NULL };
+        }
+    }
+}
+
 pub(crate) fn not_an_object(record: &[u8], error: &serde_json::Error) -> String {
     let cause = error.to_string();
     let cause = cause.split(" at line ").next().unwrap_or_default();
     let remedy = if str::from_utf8(record).is_ok() {
         "Write one object on each line"
     } else {
-        "Save the file as UTF-8"
+        crate::misfit::ENCODING_REMEDY
     };
     format!("{} is not a JSON object ({cause:.100}). {remedy}", excerpt(record))
 }

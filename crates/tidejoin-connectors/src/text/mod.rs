@@ -8,10 +8,9 @@ pub(crate) mod document;
 mod frame;
 pub(crate) mod header;
 pub(crate) mod json;
-mod numbers;
+pub(crate) mod numbers;
 mod picker;
 mod scan;
-pub(crate) mod time;
 pub(crate) mod values;
 
 /// The most fields in a record, keys in an object, and columns in a file.
@@ -39,12 +38,12 @@ impl Span {
         Self::new(text.len() - bytes.len(), text.len())
     }
 
-    /// A column of strings as a text and its cells.
-    pub fn gather(strings: &arrow::array::StringArray) -> (Vec<u8>, Vec<Self>) {
+    /// A column of bytes as a text and its cells.
+    pub fn gather(values: &arrow::array::BinaryArray) -> (Vec<u8>, Vec<Self>) {
         let mut text = Vec::new();
-        let cells = strings.iter().map(|value| {
-            value.map_or(Self::NULL, |value| Self::append(&mut text, value.as_bytes()))
-        });
+        let cells = values
+            .iter()
+            .map(|value| value.map_or(Self::NULL, |value| Self::append(&mut text, value)));
         let cells = cells.collect();
         (text, cells)
     }

@@ -22,7 +22,7 @@ fn value_of(word: u64, count: usize) -> u64 {
 
 /// The number and the value of up to eight digits at the start of `rest`, within its first `length` bytes.
 #[inline]
-pub(super) fn digits(rest: &[u8], length: usize) -> Option<(usize, u64)> {
+pub(crate) fn digits(rest: &[u8], length: usize) -> Option<(usize, u64)> {
     let word = u64::from_le_bytes(*rest.first_chunk()?);
     let count = leading_digits(word).min(length);
     (count > 0).then(|| (count, value_of(word, count)))

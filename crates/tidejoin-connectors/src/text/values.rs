@@ -3,22 +3,31 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, BinaryArray, ListArray, NullBufferBuilder, PrimitiveArray,
-    StringArray, StructArray,
+    Array, ArrayRef, ArrowPrimitiveType, BinaryArray, FixedSizeBinaryArray, Int64Array, ListArray,
+    NullBufferBuilder, PrimitiveArray, StringArray, StructArray,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{
-    DataType, Date32Type, FieldRef, Fields, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
+    DataType, Field, FieldRef, Fields, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
 };
 use serde_json::value::RawValue;
+use tidejoin_columnar::{conform, sql_name};
 use tidejoin_operators::{Error, Result};
 
 use super::Span;
 use super::json;
 use super::numbers::{integer, quick_float, quick_integer};
 use super::picker::Picker;
-use super::time::{QuickTimes, TimeSpelling};
+use crate::time::QuickTimes;
+use crate::{Form, TimeSpelling, is_uuid};
+
+/// A column of times of any kind, given the numbers that stand for them.
+pub(crate) fn of_counts(counts: Int64Array, data_type: &DataType) -> Result<ArrayRef> {
+    let is_narrow = data_type.primitive_width() == Some(4);
+    let plain = if is_narrow { DataType::Int32 } else { DataType::Int64 };
+    conform(&conform(&(Arc::new(counts) as _), &plain)?, data_type)
+}
 
 /// The reading of one column.
 pub(crate) struct Values<'a> {
@@ -30,16 +39,17 @@ pub(crate) struct Values<'a> {
 
 impl Values<'_> {
     /// Reads cells that are JSON values.
-    pub fn read_json(&mut self, cells: &[Span], data_type: &DataType) -> Result<ArrayRef> {
+    pub fn read_json(&mut self, cells: &[Span], field: &Field) -> Result<ArrayRef> {
         let mut cells = cells.to_vec();
         self.misfits.extend(json::unquote(self.text, &mut cells));
-        self.read(&cells, data_type)
+        self.read_as(&cells, field)
     }
 
     /// Reads cells that are plain text. Nested values are written as JSON.
-    pub fn read(&mut self, cells: &[Span], data_type: &DataType) -> Result<ArrayRef> {
-        let spelling = self.spelling;
+    pub fn read_as(&mut self, cells: &[Span], field: &Field) -> Result<ArrayRef> {
+        let (spelling, data_type) = (self.spelling, field.data_type());
         Ok(match data_type {
+            _ if is_uuid(field) => self.uuids(cells)?,
             DataType::Utf8 => Arc::new(self.strings(cells, |bytes| Some(bytes))?),
             DataType::Int8 => Arc::new(self.integers::<Int8Type>(cells)),
             DataType::Int16 => Arc::new(self.integers::<Int16Type>(cells)),
@@ -50,17 +60,25 @@ impl Values<'_> {
                     lexical_core::parse(text).ok()
                 }))
             }
-            DataType::Date32 => Arc::new(self.numbers::<Date32Type>(
-                cells,
-                |_, _| None,
-                |text| spelling.parse(text)?.seconds.div_euclid(86_400).try_into().ok(),
-            )),
             DataType::Timestamp(unit, _) => {
-                let mut clock = matches!(spelling, TimeSpelling::Plain).then(QuickTimes::default);
-                let quick = |rest: &[u8], length| clock.as_mut()?.parse(rest, length)?.count(*unit);
-                let counts = self
-                    .numbers::<Int64Type>(cells, quick, |text| spelling.parse(text)?.count(*unit));
-                cast(&counts, data_type).map_err(Error::failed)?
+                let is_quick = matches!(spelling.form, Form::Plain);
+                let (mut times, is_utc) = (QuickTimes::default(), spelling.clock.zone.is_utc());
+                let quick = |rest: &[u8], length| {
+                    let time = if is_quick { times.parse(rest, length)? } else { return None };
+                    if is_utc {
+                        time.count(*unit)
+                    } else {
+                        spelling.clock.count(time, data_type).ok()
+                    }
+                };
+                of_counts(
+                    self.numbers(cells, quick, |text| spelling.read(text, data_type).ok()),
+                    data_type,
+                )?
+            }
+            DataType::Date32 | DataType::Date64 | DataType::Time32(_) | DataType::Time64(_) => {
+                let read = |text: &[u8]| spelling.read(text, data_type).ok();
+                of_counts(self.numbers(cells, |_, _| None, read), data_type)?
             }
             DataType::Struct(fields) => self.structs(cells, fields)?,
             DataType::List(item) => self.lists(cells, item)?,
@@ -75,7 +93,10 @@ impl Values<'_> {
 
     /// Casts, and counts each value that the cast turns into a null as a misfit.
     pub fn cast(&mut self, array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
-        let values = cast(array, data_type).map_err(Error::failed)?;
+        let values = cast(array, data_type).map_err(|_| {
+            let [from, to] = [array.data_type(), data_type].map(sql_name);
+            Error::failed(format!("{from} cannot be read as {to}"))
+        })?;
         if values.logical_null_count() > array.logical_null_count() {
             let given = array.logical_nulls();
             let was_given = |row: usize| given.as_ref().is_none_or(|given| given.is_valid(row));
@@ -83,6 +104,15 @@ impl Values<'_> {
                 .extend((0..array.len()).filter(|row| values.is_null(*row) && was_given(*row)));
         }
         Ok(values)
+    }
+
+    fn uuids(&mut self, cells: &[Span]) -> Result<ArrayRef> {
+        let uuids = cells.iter().enumerate().map(|(row, cell)| {
+            let uuid = uuid::Uuid::try_parse_ascii(cell.of(self.text)?.trim_ascii());
+            uuid.inspect_err(|_| self.misfits.push(row)).ok().map(uuid::Uuid::into_bytes)
+        });
+        let uuids = FixedSizeBinaryArray::try_from_sparse_iter_with_size(uuids, 16);
+        Ok(Arc::new(uuids.map_err(Error::failed)?))
     }
 
     fn integers<T: ArrowPrimitiveType<Native: TryFrom<i64>>>(
@@ -151,10 +181,8 @@ impl Values<'_> {
                 member.push(if is_object == Some(true) { *cell } else { Span::NULL });
             }
         }
-        let columns = fields
-            .iter()
-            .zip(&members)
-            .map(|(field, cells)| self.read_json(cells, field.data_type()));
+        let columns =
+            fields.iter().zip(&members).map(|(field, cells)| self.read_json(cells, field));
         let array =
             StructArray::try_new(fields.clone(), columns.collect::<Result<_>>()?, nulls.finish());
         Ok(Arc::new(array.map_err(Error::failed)?))
@@ -174,7 +202,7 @@ impl Values<'_> {
             lengths.push(list.len());
         }
         let known = self.misfits.len();
-        let values = self.read_json(&items, item.data_type())?;
+        let values = self.read_json(&items, item)?;
         self.misfits[known..].iter_mut().for_each(|misfit| *misfit = owners[*misfit]);
         let array = ListArray::try_new(
             Arc::clone(item),

@@ -1,6 +1,10 @@
 //! What a job means. A checkpoint goes only to a job that means the same.
 
 use serde::{Deserialize, Serialize};
+use tidejoin_operators::Result;
+
+use super::Store;
+use crate::Options;
 
 /// The parts of a job that decide its result, each a subject and a text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,7 +16,17 @@ impl Fingerprint {
         self.0.push((subject.into(), text.into()));
     }
 
-    fn text_of(&self, subject: &str) -> Option<&str> {
+    /// That of the checkpoint that a run with these options resumes from, if there is one.
+    pub fn saved(options: &Options) -> Result<Option<Self>> {
+        let Some(state) = &options.state else {
+            return Ok(None);
+        };
+        let latest = Store::open(state, Box::new(|| Ok(())))?.latest()?;
+        Ok(latest.filter(|manifest| manifest.checkpoint > 0).map(|manifest| manifest.fingerprint))
+    }
+
+    /// The text of a part.
+    pub fn text_of(&self, subject: &str) -> Option<&str> {
         self.0.iter().find(|(other, _)| other == subject).map(|(_, text)| text.as_str())
     }
 

@@ -142,7 +142,12 @@ impl Job {
                 .map(|(source, counts)| (source.name.clone(), counts.clone().into()))
                 .collect(),
             joins: joins
-                .map(|(name, &[matched, unmatched])| JoinStats { name, matched, unmatched })
+                .enumerate()
+                .map(|(at, (name, &[matched, unmatched]))| {
+                    let apart =
+                        counts.spans.get(at).and_then(|spans| self.graph.joins[at].1.apart(spans));
+                    JoinStats { name, matched, unmatched, apart }
+                })
                 .collect(),
             sinks: sinks
                 .map(|((name, _), &written)| (name.into(), SinkStats { written }))

@@ -138,6 +138,7 @@ impl Shared {
                 .map(|source| source.counters.0.lock().clone().into())
                 .collect(),
             joins: self.job.graph.joins.iter().map(|(_, counters)| counters.read()).collect(),
+            spans: self.job.graph.joins.iter().map(|(_, counters)| counters.spans()).collect(),
             sinks: self.written.iter().map(|count| count.load(Ordering::Relaxed)).collect(),
             checkpoints: CheckpointStats {
                 taken: 0,

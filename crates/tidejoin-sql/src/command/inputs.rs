@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_connectors::{
-    Format, Inferred, Pipe, SourceColumn, TimeSpelling, find_name, infer, infer_sample, is_endless,
-    list_files,
+    Clock, Form, Format, Inference, Inferred, InferredColumn, Pattern, Pipe, Remedies,
+    SourceColumn, TimeSpelling, find_encoding, find_zone, is_endless, list_files,
 };
 use tidejoin_operators::{Error, Result};
 
@@ -16,8 +16,17 @@ use crate::options::TableOptions;
 use crate::plan::column_at;
 use crate::table::{Table, TableColumn};
 
-const TIME_REMEDY: &str = "Say how the times are written with --time-format, such as '%d/%m/%Y %H:%M:%S' or \
-                           '%m/%d/%Y %H:%M', or for a number since 1970 with --time-unit s, ms, us or ns";
+static REMEDIES: Remedies = Remedies {
+    time: "Say how the times are written with --time-format, such as '%d/%m/%Y %H:%M:%S' or \
+           '%m/%d/%Y %H:%M', or for a number since 1970 with --time-unit s, ms, us or ns",
+    pattern: "Correct the value, or what --time-format or --time-unit says of the times",
+    zone: "Write an offset in its place, or name the zone that it is short for, as in \
+           --time-zone America/Chicago",
+    ambiguous: "Say which is meant with --ambiguous earlier or --ambiguous later",
+    no_time: "Give the row one, or keep it as a row that matches nothing with --null-time unmatched",
+    value: "Correct the value, or write a job that declares the column's type",
+    go_on: "",
+};
 
 /// The places of a key column: as it is shown, and as it is compared.
 pub(super) struct KeyPlaces {
@@ -27,10 +36,13 @@ pub(super) struct KeyPlaces {
 
 pub(super) struct Input {
     pub table: Table,
-    /// How many of the table's columns are the file's own. The others are second readings of those.
-    width: usize,
+    /// How many of the table's columns are the file's own. The others are parts or second readings of those.
+    pub width: usize,
     pub time: usize,
     pub keys: Vec<KeyPlaces>,
+    /// Whether some times have no zone, and whether some have one other than UTC.
+    pub has_wall_times: bool,
+    pub has_local_times: bool,
 }
 
 impl Input {
@@ -43,25 +55,26 @@ impl Input {
 struct Surveyed {
     table: Table,
     inferred: Inferred,
-    time: usize,
-    keys: Vec<usize>,
 }
 
 impl JoinCommand {
-    fn spelling(&self) -> Result<TimeSpelling> {
-        match (self.time_unit.as_deref(), &self.time_format) {
+    fn spelling(&self, side: usize) -> Result<TimeSpelling> {
+        let form = match (self.time_unit.as_ref().map(|units| &*units[side]), &self.time_format) {
             (Some(_), Some(_)) => {
-                Err(Error::invalid("give either --time-unit or --time-format, not both"))
+                return Err(Error::invalid("give either --time-unit or --time-format, not both"));
             }
-            (Some("s"), _) => Ok(TimeSpelling::Epoch(TimeUnit::Second)),
-            (Some("ms"), _) => Ok(TimeSpelling::Epoch(TimeUnit::Millisecond)),
-            (Some("us"), _) => Ok(TimeSpelling::Epoch(TimeUnit::Microsecond)),
-            (Some(_), _) => Ok(TimeSpelling::Epoch(TimeUnit::Nanosecond)),
-            (None, Some(pattern)) => {
-                TimeSpelling::pattern(pattern).map_err(|error| error.at("--time-format"))
-            }
-            (None, None) => Ok(TimeSpelling::Plain),
-        }
+            (Some("s"), _) => Form::Epoch(TimeUnit::Second),
+            (Some("ms"), _) => Form::Epoch(TimeUnit::Millisecond),
+            (Some("us"), _) => Form::Epoch(TimeUnit::Microsecond),
+            (Some(_), _) => Form::Epoch(TimeUnit::Nanosecond),
+            (None, Some(pattern)) => Form::PatternOrPlain(
+                Pattern::new(pattern, 1900).map_err(|error| error.at("--time-format"))?,
+            ),
+            (None, None) => Form::Plain,
+        };
+        let zone = self.time_zone.as_ref().map(|zones| find_zone(&zones[side])).transpose();
+        let zone = zone.map_err(|error| error.at("--time-zone"))?.unwrap_or_default();
+        Ok(TimeSpelling { form, clock: Clock { zone, ambiguous: self.ambiguous } })
     }
 
     fn sample(&self, path: &Path) -> Result<Arc<Pipe>> {
@@ -77,7 +90,8 @@ impl JoinCommand {
         Err(Error::invalid(problem).at(path.display()))
     }
 
-    fn survey(&self, index: usize, path: &Path, spelling: &TimeSpelling) -> Result<Surveyed> {
+    fn survey(&self, index: usize, path: &Path, is_as_first_released: bool) -> Result<Surveyed> {
+        let spelling = &self.spelling(index.min(1))?;
         let (pipe, side) = (is_endless(path).then(|| self.sample(path)).transpose()?, index.min(1));
         let files = if pipe.is_some() { vec![path.into()] } else { list_files(path)? };
         let unknown = || {
@@ -92,7 +106,10 @@ impl JoinCommand {
             1 => "right".into(),
             _ => format!("right{index}"),
         };
-        let table = Table {
+        let encoding = self.encoding.as_ref().map_or(Ok(None), |names| find_encoding(&names[side]));
+        let encoding =
+            encoding.map_err(|error| error.at("--encoding"))?.filter(|_| format != Format::Parquet);
+        let mut table = Table {
             name,
             stored: Vec::new(),
             required: [&self.time]
@@ -105,30 +122,30 @@ impl JoinCommand {
             primary_key: Vec::new(),
             options: TableOptions {
                 opened: pipe.clone(),
+                encoding,
                 ..TableOptions::files(path.into(), format)
             },
-            time_remedy: TIME_REMEDY,
+            remedies: &REMEDIES,
+            takes_null_times: self.takes_null_times,
+            is_as_first_released,
             producer: None,
             upstream: Default::default(),
         };
-        let inferred = match &pipe {
-            Some(pipe) => infer_sample(pipe, path, &table.layout(), &self.time[side], spelling)?,
-            None => infer(&files, &table.layout(), &self.time[side], spelling)?,
-        };
-        let names: Vec<_> = inferred.columns.iter().map(|column| column.field.name()).collect();
-        let mut places: Vec<_> =
-            table.required.iter().filter_map(|name| find_name(&names, name)).collect();
-        Ok(Surveyed { time: places.remove(0), keys: places, table, inferred })
+        let (layout, takes_null_times) = (&table.layout(), self.takes_null_times);
+        let inference =
+            Inference { path, layout, spelling, takes_null_times, is_as_first_released };
+        let inferred =
+            pipe.map_or_else(|| inference.of_files(&files), |pipe| inference.of_pipe(&pipe))?;
+        table.required =
+            inferred.required.iter().map(|at| inferred.columns[*at].field.name().clone()).collect();
+        Ok(Surveyed { table, inferred })
     }
 
-    pub(super) fn read_inputs(&self) -> Result<Vec<Input>> {
-        let spelling = &self.spelling()?;
+    pub(super) fn read_inputs(&self, is_as_first_released: bool) -> Result<Vec<Input>> {
         let surveyed = std::thread::scope(|scope| {
-            let threads = self
-                .inputs
-                .iter()
-                .enumerate()
-                .map(|(index, path)| scope.spawn(move || self.survey(index, path, spelling)));
+            let threads = self.inputs.iter().enumerate().map(|(index, path)| {
+                scope.spawn(move || self.survey(index, path, is_as_first_released))
+            });
             let threads: Vec<_> = threads.collect();
             threads
                 .into_iter()
@@ -138,53 +155,65 @@ impl JoinCommand {
                 .collect::<Result<Vec<_>>>()
         })?;
         let readings = (0..self.on.len()).map(|key| {
-            let columns = surveyed
-                .iter()
-                .zip(&self.inputs)
-                .map(|(input, path)| (path.as_path(), &input.inferred.columns[input.keys[key]]));
-            common_reading(&columns.collect::<Vec<_>>())
+            let columns =
+                surveyed.iter().zip(&self.inputs).map(|(Surveyed { inferred, .. }, path)| {
+                    (path.as_path(), &inferred.columns[inferred.required[1 + key]])
+                });
+            common_reading(&columns.collect::<Vec<_>>(), is_as_first_released)
         });
         let readings = readings.collect::<Result<Vec<_>>>()?;
-        Ok(surveyed.into_iter().map(|input| self.input(input, &readings, spelling)).collect())
+        Ok(surveyed.into_iter().map(|input| self.input(input, &readings)).collect())
     }
 
-    fn input(&self, surveyed: Surveyed, readings: &[KeyReading], spelling: &TimeSpelling) -> Input {
-        let Surveyed { mut table, inferred, time, keys } = surveyed;
-        let width = inferred.columns.len();
-        let plain =
-            |field: &Field| SourceColumn { field: field.clone(), spelling: TimeSpelling::Plain };
-        let mut stored: Vec<_> =
-            inferred.columns.iter().map(|column| plain(&column.field)).collect();
-        // The column at `place` read as `data_type`: itself if it is read so already.
+    fn input(&self, Surveyed { mut table, inferred }: Surveyed, readings: &[KeyReading]) -> Input {
+        let (time, keys, spelling) =
+            (inferred.required[0], &inferred.required[1..], &inferred.spelling);
+        let width = inferred.columns.iter().filter(|column| column.path.is_empty()).count();
+        let as_found = |column: &InferredColumn| SourceColumn {
+            path: column.path.clone(),
+            ..SourceColumn::new(column.field.clone(), &Clock::default())
+        };
+        let mut stored: Vec<_> = inferred.columns.iter().map(as_found).collect();
+        // The column at `place` read as `field`: itself if it is read so already.
         let reread = |stored: &mut Vec<SourceColumn>,
                       place: usize,
-                      data_type: &DataType,
+                      field: &Field,
                       spelling: &TimeSpelling| {
-            if stored[place].field.data_type() != data_type
-                || (data_type.is_string() && !stored[place].field.metadata().is_empty())
-            {
-                stored.push(SourceColumn {
-                    field: Field::new(stored[place].field.name(), data_type.clone(), true),
-                    spelling: spelling.clone(),
-                });
-                return stored.len() - 1;
+            let field = field.clone().with_name(stored[place].field.name());
+            let is_marked =
+                field.data_type().is_string() && !stored[place].field.metadata().is_empty();
+            if stored[place].field.data_type() == field.data_type() && !is_marked {
+                return place;
             }
-            place
+            stored.push(SourceColumn {
+                field,
+                spelling: spelling.clone(),
+                path: stored[place].path.clone(),
+            });
+            stored.len() - 1
         };
         for (place, reading) in keys.iter().zip(readings) {
             stored[*place].field = reading.shown.clone().with_name(stored[*place].field.name());
         }
-        // A number stays as it was typed; any other time is written as ISO 8601.
-        if !inferred.columns[time].value_type.is_numeric()
-            || !matches!(spelling, TimeSpelling::Epoch(_))
-        {
-            let field = Field::new(stored[time].field.name(), inferred.time_type.clone(), true);
-            stored[time] = SourceColumn { field, spelling: spelling.clone() };
+        // A number, a time of day or a duration stays as it was; any other time is written as ISO 8601.
+        let timestamps = Field::new(stored[time].field.name(), inferred.time_type.clone(), true);
+        let is_kept = match spelling.form {
+            Form::Epoch(_) => inferred.columns[time].value_type.is_numeric(),
+            ref other => matches!(other, Form::Elapsed),
+        };
+        if !is_kept {
+            (stored[time].field, stored[time].spelling) = (timestamps.clone(), spelling.clone());
         }
-        let event_time = reread(&mut stored, time, &inferred.time_type, spelling);
-        let keys = keys.into_iter().zip(readings).map(|(shown, reading)| {
-            let spelling = if shown == time { spelling } else { &TimeSpelling::Plain };
-            KeyPlaces { shown, compared: reread(&mut stored, shown, &reading.compared, spelling) }
+        let event_time = reread(&mut stored, time, &timestamps, spelling);
+        let keys = keys.iter().zip(readings).map(|(&shown, reading)| {
+            let mut compared = reading.compared.clone();
+            let mut own = if shown == time { spelling.clone() } else { TimeSpelling::default() };
+            if let (DataType::Timestamp(unit, _), Some(_)) = (compared.data_type(), &self.time_zone)
+            {
+                compared.set_data_type(DataType::Timestamp(*unit, Some("UTC".into())));
+                own.clock = spelling.clock.clone();
+            }
+            KeyPlaces { shown, compared: reread(&mut stored, shown, &compared, &own) }
         });
         let keys = keys.collect();
         let column = |(place, stored): (usize, &SourceColumn)| TableColumn {
@@ -197,6 +226,7 @@ impl JoinCommand {
         table.stored = stored;
         table.watermark = Some((event_time, self.delay.or(inferred.disorder).unwrap_or_default()));
         table.options.measure = self.delay.or(inferred.disorder).is_none();
-        Input { table, width, time: event_time, keys }
+        let Inferred { has_wall_times, has_local_times, .. } = inferred;
+        Input { table, width, time: event_time, keys, has_wall_times, has_local_times }
     }
 }

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use tidejoin_connectors::InferredColumn;
+use tidejoin_columnar::sql_name;
+use tidejoin_connectors::{InferredColumn, is_uuid};
 use tidejoin_operators::{Error, Result};
 
 pub(super) struct KeyReading {
     /// How the column is read for the output, where any input may have to fill it.
     pub shown: Field,
-    pub compared: DataType,
+    pub compared: Field,
 }
 
 fn describe((path, column): &(&Path, &InferredColumn)) -> String {
@@ -19,12 +20,16 @@ fn describe((path, column): &(&Path, &InferredColumn)) -> String {
         DataType::Utf8 if column.has_other_numbers => "text with numbers such as 007 or 7.0".into(),
         DataType::Utf8 => "text".into(),
         DataType::Timestamp(..) => "times".into(),
-        other => other.to_string(),
+        _ if is_uuid(&column.field) => "UUIDs".into(),
+        other => format!("values of the type {}", sql_name(other)),
     };
     format!("{} in {} has {kind}", column.field.name(), path.display())
 }
 
-pub(super) fn common_reading(columns: &[(&Path, &InferredColumn)]) -> Result<KeyReading> {
+pub(super) fn common_reading(
+    columns: &[(&Path, &InferredColumn)],
+    is_as_first_released: bool,
+) -> Result<KeyReading> {
     let filled: Vec<_> =
         columns.iter().filter(|(_, column)| column.value_type != DataType::Null).collect();
     let first = filled.first().map_or(columns[0].1, |(_, column)| column);
@@ -35,6 +40,14 @@ pub(super) fn common_reading(columns: &[(&Path, &InferredColumn)]) -> Result<Key
     };
     let described =
         || filled.iter().map(|column| describe(column)).collect::<Vec<_>>().join(", and ");
+    let uuids = filled.iter().find(|(_, column)| is_uuid(&column.field));
+    if let Some((_, uuids)) = uuids
+        && all(&|column| {
+            column.value_type == DataType::Utf8 || column.value_type == uuids.value_type
+        })
+    {
+        return Ok(KeyReading { shown: uuids.field.clone(), compared: uuids.field.clone() });
+    }
     let compared = if filled.is_empty() {
         DataType::Utf8
     } else if all(&|column| column.value_type == first.value_type) {
@@ -44,7 +57,7 @@ pub(super) fn common_reading(columns: &[(&Path, &InferredColumn)]) -> Result<Key
             tracing::warn!("the keys of --on are compared as text, because {}", described());
         }
         first.value_type.clone()
-    } else if all(&|column| column.value_type.is_integer()) {
+    } else if all(&|column| column.value_type.is_integer() && !column.has_huge_integers) {
         DataType::Int64
     } else if all(&|column| column.value_type.is_numeric() && !column.value_type.is_floating()) {
         let scale = |(_, column): &&(_, &InferredColumn)| {
@@ -55,7 +68,16 @@ pub(super) fn common_reading(columns: &[(&Path, &InferredColumn)]) -> Result<Key
         DataType::Float64
     } else if all(&|column| matches!(column.value_type, DataType::Timestamp(..) | DataType::Date32))
     {
-        DataType::Timestamp(TimeUnit::Nanosecond, None)
+        let is_coarse = all(&|column| {
+            !matches!(column.value_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
+        });
+        // Nanoseconds end in 2262.
+        let unit = if is_coarse && !is_as_first_released {
+            TimeUnit::Microsecond
+        } else {
+            TimeUnit::Nanosecond
+        };
+        DataType::Timestamp(unit, None)
     } else if all(&|column| matches!(column.value_type, DataType::Date32 | DataType::Utf8)) {
         DataType::Date32
     } else if all(&|column| column.value_type.is_integer() || is_plain_text(column)) {
@@ -76,7 +98,10 @@ pub(super) fn common_reading(columns: &[(&Path, &InferredColumn)]) -> Result<Key
     let is_one_reading = all(&|column| column.field.metadata() == first.field.metadata());
     let shown = match as_typed.filter(|_| is_one_reading || compared == DataType::Float64) {
         Some(column) => column.field.clone(),
+        None if *first.field.data_type() == compared && !compared.is_string() => {
+            first.field.clone()
+        }
         None => Field::new("", compared.clone(), true),
     };
-    Ok(KeyReading { shown, compared })
+    Ok(KeyReading { shown, compared: Field::new("", compared, true) })
 }

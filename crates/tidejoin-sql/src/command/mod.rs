@@ -11,14 +11,15 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::{Expr, cast, lit, when};
 use datafusion_sql::sqlparser::tokenizer::Span;
 use inputs::Input;
-use tidejoin_columnar::nanos_per;
-use tidejoin_connectors::{Destination, Format, find_name};
+use tidejoin_columnar::{Zone, nanos_per};
+use tidejoin_connectors::{Ambiguous, Destination, Format, find_name};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Range, Result};
 use tidejoin_runtime::Fingerprint;
 use tidejoin_runtime::format_duration;
 
+use crate::frontend::Settings;
 use crate::plan::{Column, Diff, Modes, Node, Op, Plan, SinkInput, SinkPlan, column_at};
 use crate::table::{Fate, Table};
 
@@ -48,8 +49,16 @@ pub struct JoinCommand {
     pub mode: JoinMode,
     /// The watermarks' delay. Without one it is measured.
     pub delay: Option<i64>,
-    /// The unit of times that are numbers: `s`, `ms`, `us` or `ns`.
-    pub time_unit: Option<String>,
+    /// The unit of times that are numbers, on the left and on the right: `s`, `ms`, `us` or `ns`.
+    pub time_unit: Option<[String; 2]>,
+    /// The zone of times that have none, on the left and on the right.
+    pub time_zone: Option<[String; 2]>,
+    /// What to do with those that the clocks showed twice.
+    pub ambiguous: Ambiguous,
+    /// Whether a row with no time is kept, as one that matches nothing.
+    pub takes_null_times: bool,
+    /// The encoding of text, on the left and on the right.
+    pub encoding: Option<[String; 2]>,
     /// The strftime pattern of the times.
     pub time_format: Option<String>,
     /// Where the result goes, if not to standard output.
@@ -101,9 +110,9 @@ fn add(outputs: &mut Outputs, value: Expr, field: &Field, suffix: &str) {
 }
 
 impl JoinCommand {
-    pub(crate) fn plan(&self) -> Result<Plan> {
+    pub(crate) fn plan(&self, is_as_first_released: bool) -> Result<Plan> {
         self.check()?;
-        let inputs = self.read_inputs()?;
+        let inputs = self.read_inputs(is_as_first_released)?;
         let tables: Vec<_> = inputs.iter().map(|input| input.table.clone()).collect();
         let (destination, format) =
             match self.output.as_deref().filter(|path| *path != Path::new("-")) {
@@ -129,13 +138,23 @@ impl JoinCommand {
             });
             sinks.push(set_aside("unpaired", path, rows)?);
         }
-        Ok(Plan { fingerprint: self.fingerprint(&tables), tables, operators: Vec::new(), sinks })
+        Ok(Plan {
+            fingerprint: self.fingerprint(&tables),
+            tables,
+            operators: Vec::new(),
+            sinks,
+            settings: Settings { is_as_first_released, ..Settings::default() },
+            warnings: self.warnings(&inputs),
+        })
     }
 
     fn fingerprint(&self, tables: &[Table]) -> Fingerprint {
         let mut fingerprint = Fingerprint::default();
         let paths = |paths: &[PathBuf]| {
             paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" ")
+        };
+        let pair = |[left, right]: &[String; 2]| {
+            if left == right { left.clone() } else { format!("{left}={right}") }
         };
         let parts = [
             ("the list of inputs", paths(&self.inputs)),
@@ -144,13 +163,14 @@ impl JoinCommand {
             ("--before", format_duration(self.before.into())),
             ("--after", format_duration(self.after.into())),
             ("--mode", format!("{:?}", self.mode)),
-            ("--time-unit", self.time_unit.clone().unwrap_or_default()),
+            ("--time-unit", self.time_unit.as_ref().map(pair).unwrap_or_default()),
             ("--time-format", self.time_format.clone().unwrap_or_default()),
             ("--output", paths(self.output.as_slice())),
             ("--late", paths(self.late.as_slice())),
             ("--unpaired", paths(self.unpaired.as_slice())),
         ];
         parts.into_iter().for_each(|(subject, text)| fingerprint.add(subject, text));
+        self.time_zone.iter().for_each(|zones| fingerprint.add("--time-zone", pair(zones)));
         for table in tables {
             let columns = table.columns.iter().map(|column| {
                 format!("{}:{}", column.field.name(), type_name(column.field.data_type()))
@@ -181,13 +201,44 @@ impl JoinCommand {
                 "the extension of --output gives its format. Use .csv, .tsv, .json, .jsonl, .ndjson or .parquet",
             ));
         }
+        Ok(())
+    }
+
+    /// The ways in which the result is probably not what was meant.
+    fn warnings(&self, inputs: &[Input]) -> Vec<String> {
+        let mut warnings = Vec::new();
         if self.after < self.before.saturating_neg() {
             let [start, end] = [-i128::from(self.before), self.after.into()].map(format_duration);
-            tracing::warn!(
+            warnings.push(format!(
                 "no row can match: --before starts the interval at {start}, after its end at {end}"
-            );
+            ));
         }
-        Ok(())
+        if let JoinMode::Interval(mode @ (Mode::First | Mode::Final | Mode::Nearest)) = self.mode
+            && (self.before, self.after) == (0, 0)
+        {
+            let (mode, flag) = (
+                format!("{mode:?}").to_lowercase(),
+                if mode == Mode::First { "--after" } else { "--before" },
+            );
+            warnings.push(format!(
+                "the interval is zero, so --mode {mode} takes only rows at the very same time. Say how far to look, as in {flag} 1h"
+            ));
+        }
+        let path = |has: fn(&Input) -> bool| {
+            inputs.iter().position(has).map(|at| (at, self.inputs[at].display()))
+        };
+        if self.time_zone.is_none()
+            && let Some((_, wall)) = path(|input| input.has_wall_times)
+            && let Some((at, local)) = path(|input| input.has_local_times)
+        {
+            let zone = Zone::of(inputs[at].table.columns[inputs[at].time].field.data_type());
+            let example = if zone.is_utc() { "Europe/Paris".into() } else { zone.name() };
+            warnings.push(format!(
+                "{wall} has times with no zone, and {local} has times in a zone other than UTC. The former are taken to be \
+                 in UTC. Name their zone, as in --time-zone {example} or --time-zone UTC"
+            ));
+        }
+        warnings
     }
 
     /// The SQL join of the left input and a right one, in the order of `sides`.
@@ -250,7 +301,8 @@ impl JoinCommand {
             inputs[0].shown().map(|(place, field)| (column_at(place), field.clone())).collect();
         if matches!(kind, Kind::Right | Kind::Full) {
             for (left, right) in inputs[0].keys.iter().zip(&inputs[1].keys) {
-                let (own, field) = outputs[left.shown].clone();
+                // A part of a nested value has no column of its own.
+                let Some((own, field)) = outputs.get(left.shown).cloned() else { continue };
                 let other = cast(column_at(first(1) + right.shown), field.data_type().clone());
                 outputs[left.shown].0 = when(own.clone().is_null(), other)
                     .otherwise(own)
@@ -258,9 +310,12 @@ impl JoinCommand {
             }
         }
         for (index, input) in inputs.iter().enumerate().skip(1).filter(|_| kind.gives_pairs()) {
-            for (place, field) in
-                input.shown().filter(|(place, _)| input.keys.iter().all(|key| key.shown != *place))
-            {
+            // The left row shows the keys, unless it has them only within a nested value.
+            let pairs = || input.keys.iter().zip(&inputs[0].keys);
+            let is_shown = |place: usize| {
+                pairs().any(|(own, left)| own.shown == place && left.shown < inputs[0].width)
+            };
+            for (place, field) in input.shown().filter(|(place, _)| !is_shown(*place)) {
                 add(
                     &mut outputs,
                     column_at(first(index) + place),

@@ -4,25 +4,33 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
+use arrow::datatypes::DataType;
 use datafusion_common::DataFusionError;
 use datafusion_common::cast::as_boolean_array;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_expr::execution_props::ExecutionProps;
-use datafusion_expr::{Expr, ExprSchemable, Operator, cast, lit};
+use datafusion_expr::{Cast, Expr, ExprSchemable, Operator, cast, lit};
 use datafusion_physical_expr::expressions::BinaryExpr;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
-use tidejoin_columnar::Expression;
+use tidejoin_columnar::{Expression, in_sql_terms};
 use tidejoin_operators::{Error, Result};
 
 use crate::explain::show;
+use crate::frontend::checked_cast;
 use crate::plan::{Column, schema_of};
 
 /// For batches that start with the `columns` at `places`.
 pub(crate) fn compile(expr: &Expr, columns: &[Column], places: &[usize]) -> Result<Expression> {
     let (schema, text) = (schema_of(columns, places.iter().copied()), show(expr, columns));
-    let subtract = |part| match part {
+    let is_plain = |of: &DataType| of.is_numeric() || of.is_string() || *of == DataType::Boolean;
+    let mend = |part| match part {
         Expr::Negative(value) if value.get_type(&schema)?.is_integer() => {
             Ok(Transformed::yes(cast(lit(0), value.get_type(&schema)?) - *value))
+        }
+        Expr::Cast(Cast { expr, field })
+            if is_plain(&expr.get_type(&schema)?) && is_plain(field.data_type()) =>
+        {
+            Ok(Transformed::yes(checked_cast(*expr, field.data_type())))
         }
         other => Ok(Transformed::no(other)),
     };
@@ -32,14 +40,16 @@ pub(crate) fn compile(expr: &Expr, columns: &[Column], places: &[usize]) -> Resu
         }
         None => Ok(Transformed::no(part)),
     };
-    let physical = expr.clone().transform_up(subtract).and_then(|expr| {
+    let physical = expr.clone().transform_up(mend).and_then(|expr| {
         create_physical_expr(&expr.data, &schema, &ExecutionProps::new(), &Default::default())?
             .transform_up(check)
     });
-    let physical = physical.map_err(|error| Error::invalid(error.message()).at(&text))?.data;
+    let physical =
+        physical.map_err(|error| Error::invalid(in_sql_terms(error.message())).at(&text))?.data;
     Ok(Expression::new(move |rows| {
         evaluate(&physical, rows).map_err(|error| {
-            Error::failed(error.find_root().message()).at(format_args!("cannot compute {text}"))
+            Error::failed(in_sql_terms(error.find_root().message()))
+                .at(format_args!("cannot compute {text}"))
         })
     }))
 }

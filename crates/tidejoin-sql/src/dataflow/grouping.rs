@@ -12,13 +12,14 @@ use datafusion_physical_expr::aggregate::AggregateExprBuilder;
 use datafusion_physical_expr::{PhysicalSortExpr, create_physical_expr};
 use tidejoin_columnar::{
     Evaluate, Expression, Function, Grouping, Keying, Measure, TimeExpression, WindowColumns,
-    tick_of,
+    in_sql_terms, tick_of,
 };
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Error, Result};
 
 use super::{Builder, Pipe, Tail, Wanted, compile, schema};
-use crate::plan::{Aggregate, Column, Node, Windows, column_at, places_in, schema_of};
+use crate::frontend::Retyped;
+use crate::plan::{Aggregate, Column, Emits, Node, Windows, column_at, places_in, schema_of};
 
 /// How an aggregate is computed, and from which values.
 pub(crate) fn function(
@@ -36,7 +37,9 @@ pub(crate) fn function(
         "count" if params.distinct => Function::CountDistinct,
         "count" => Function::Count,
         "sum" if is_summed => Function::Sum,
-        "avg" if is_summed && data_type != DataType::Int64 => Function::Average,
+        "avg" if is_summed => Function::Average {
+            is_rounded: data_type.is_decimal() && Retyped::original(&call.func).is_some(),
+        },
         "var" | "var_pop" | "stddev" | "stddev_pop"
             if is_summed && data_type == DataType::Float64 =>
         {
@@ -62,8 +65,8 @@ pub(crate) fn function(
             ));
         }
         _ => {
-            let evaluate =
-                by_datafusion(call, columns).map_err(|error| Error::invalid(error.message()))?;
+            let evaluate = by_datafusion(call, columns)
+                .map_err(|error| Error::invalid(in_sql_terms(error.message())))?;
             let is_descending = params.order_by.first().is_some_and(|sort| !sort.asc);
             let evaluate =
                 if name == "percentile_cont" { percentile(is_descending) } else { evaluate };
@@ -108,7 +111,7 @@ fn by_datafusion(
         ))
     });
     let aggregate = AggregateExprBuilder::new(
-        Arc::clone(&call.func),
+        Arc::clone(Retyped::original(&call.func).unwrap_or(&call.func)),
         params.args.iter().map(physical).collect::<datafusion_common::Result<_>>()?,
     )
     .schema(Arc::clone(schema.inner()))
@@ -124,7 +127,7 @@ fn by_datafusion(
             accumulator.update_batch(&arguments[..width])?;
             accumulator.evaluate()?.to_array()
         });
-        result.map_err(|error| Error::failed(error.message()))
+        result.map_err(|error| Error::failed(in_sql_terms(error.message())))
     }))
 }
 
@@ -163,6 +166,7 @@ impl Builder<'_> {
             own.iter().position(|place| *place == windows.time).unwrap_or_default(),
             input.columns[windows.time].data_type.clone(),
         );
+        let (zone, is_inclusive) = (windows.zone.clone(), windows.is_inclusive);
         let stream = if let Windowing::Sessions { gap } = windows.windowing {
             let keys =
                 windows.keys.iter().map(|key| Ok((compile(key, &input.columns, &own)?, true)));
@@ -175,14 +179,16 @@ impl Builder<'_> {
             self.graph.operator(
                 format!("sessions of {}", input.label),
                 vec![keyed.by_key(windows.lag)],
-                move |_| Ok(columns.clone().sessions(gap)),
+                move |_| Ok(columns.clone().sessions(gap, is_inclusive)),
             )
         } else {
             let (rows, windowing) = (pipe.into_stream(&mut self.graph), windows.windowing);
             self.graph.operator(
                 format!("windows of {}", input.label),
                 vec![rows.local()],
-                move |_| Ok(columns.clone().regular(windowing, time_at(place, &data_type))),
+                move |_| {
+                    Ok(columns.clone().regular(windowing, zone.clone(), time_at(place, &data_type)))
+                },
             )
         };
         Ok(Pipe {
@@ -251,12 +257,13 @@ impl Builder<'_> {
         );
         let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
         let tail = if aggregate.is_updating { Tail::Sign } else { Tail::Positions(0) };
+        let waits = aggregate.emits == Emits::OnceWithoutState && !self.has_state;
         let grouping = Arc::new(Grouping {
             keys: computed[..key_count].iter().map(|key| key.data_type.clone()).collect(),
             measures,
             can_be_deleted: input.timing.changes,
-            // A static input has one result, and steps on the way to it would be noise.
-            is_updating: aggregate.is_updating && !input.timing.is_static,
+            is_updating: aggregate.emits != Emits::Once && !waits,
+            holds_watermark: waits && node.timing.has_watermark(),
             schema: schema(&node.columns, &places, tail),
         });
         let inputs = vec![keyed.by_key(aggregate.closing.map(|(_, lag)| lag))];

@@ -1,13 +1,14 @@
 //! The joins of a plan: what each input computes and stores, and which machine they feed.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use datafusion_expr::Expr;
 use datafusion_expr::utils::conjunction;
 use tidejoin_columnar::{Assembly, Gather, Keying, Test, TimeExpression, tick_of};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::{Operator, Result, Side};
-use tidejoin_runtime::Input;
+use tidejoin_runtime::{Input, JoinCounters};
 
 use super::{Builder, Pipe, Tail, Wanted, compile, schema};
 use crate::plan::{Column, Join, Modes, Node, column_at, places_in};
@@ -55,6 +56,7 @@ impl Recipe {
             is_preserved: self.is_preserved,
             has_signs: None,
             is_packed: true,
+            watched: None,
         })
     }
 }
@@ -66,6 +68,7 @@ struct Inputs {
     /// For each input, the places among `columns` of those that it stores, and how many columns of
     /// position follow.
     stored: Vec<(Vec<usize>, usize)>,
+    counters: Arc<JoinCounters>,
 }
 
 impl Inputs {
@@ -102,8 +105,8 @@ impl Builder<'_> {
         stored: &BTreeSet<usize>,
         positioned: usize,
     ) -> Result<Inputs> {
-        let mut inputs =
-            Inputs { edges: Vec::new(), columns: node.input_columns(), stored: Vec::new() };
+        let (columns, counters) = (node.input_columns(), Arc::default());
+        let mut inputs = Inputs { edges: Vec::new(), columns, stored: Vec::new(), counters };
         let mut first = 0;
         for (index, (input, recipe)) in node.inputs.iter().zip(recipes).enumerate() {
             let own: Vec<_> = stored.range(first..first + input.columns.len()).copied().collect();
@@ -120,6 +123,7 @@ impl Builder<'_> {
             let keying = recipe.keying(&inputs.columns, &present, pipe.tail.width(), carried)?;
             let keying = Keying {
                 has_signs: node.timing.changes.then_some(pipe.tail == Tail::Sign),
+                watched: keying.time.as_ref().map(|_| (Arc::clone(&inputs.counters), index)),
                 ..keying
             };
             let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
@@ -144,8 +148,9 @@ impl Builder<'_> {
         let places = Vec::from_iter(wanted.places.iter().copied());
         let assembly = Assembly {
             gather: inputs.gather(&places, true),
-            counters: self.graph.join_counters(&name),
+            counters: Arc::clone(&inputs.counters),
         };
+        self.graph.count_join(&name, inputs.counters);
         let tail = if node.timing.changes {
             Tail::Sign
         } else {
@@ -182,6 +187,7 @@ impl Builder<'_> {
             .as_ref()
             .map(|_| if strategy.looks_forward { Mode::Next } else { Mode::Final });
         let (range, changes) = (strategy.range, node.timing.changes);
+        inputs.counters.range.get_or_init(|| range);
         Ok(self.machine(node, join.kind_name(), inputs, wanted, move |assembly| match mode {
             Some(mode) => assembly.asof(kind, mode, range, test.clone()),
             None if changes => assembly.join_changes(kind, range, test.clone()),
@@ -204,6 +210,7 @@ impl Builder<'_> {
             });
         let inputs = self.inputs(node, &recipes.collect::<Vec<_>>(), &wanted.places, 0)?;
         let (mode, range, rights) = (modes.mode, modes.range, node.inputs.len() - 1);
+        inputs.counters.range.get_or_init(|| range);
         let kind = format!("{mode:?}").to_lowercase();
         Ok(self.machine(node, &kind, inputs, wanted, move |assembly| {
             assembly.intervals(mode, range, rights)

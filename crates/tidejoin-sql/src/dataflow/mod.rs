@@ -25,7 +25,6 @@ use tidejoin_connectors::{Destination, Format};
 use tidejoin_operators::{Batch, Error, Output, Result};
 use tidejoin_runtime::{Graph, Run, Stream};
 
-use crate::frontend::Settings;
 use crate::plan::{Column, Node, Op, Plan, places_in};
 
 type Step = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
@@ -151,21 +150,17 @@ struct Builder<'a> {
     sources: Sources<'a>,
     /// Inside a static part of a query, whether each start reads that afresh.
     is_afresh: Option<bool>,
+    /// Whether the run keeps checkpoints.
+    has_state: bool,
 }
 
 /// The graph of a plan, which opens nothing until it is run.
-pub(crate) fn build(
-    plan: &Plan,
-    settings: &Settings,
-    printed: &(Destination, Format),
-    run: &Run,
-) -> Result<Graph> {
+pub(crate) fn build(plan: &Plan, printed: &(Destination, Format), run: &Run) -> Result<Graph> {
     let mut graph = Graph::default();
     graph.fingerprint = plan.fingerprint.clone();
-    let mut builder = Builder { sources: Sources::new(plan, &mut graph), graph, is_afresh: None };
-    plan.operators
-        .iter()
-        .try_for_each(|operator| builder.python(plan, operator, settings, &run.options))?;
+    let (sources, has_state) = (Sources::new(plan, &mut graph), run.options.state.is_some());
+    let mut builder = Builder { sources, graph, is_afresh: None, has_state };
+    plan.operators.iter().try_for_each(|operator| builder.python(plan, operator, &run.options))?;
     let mut streams = Vec::new();
     for sink in &plan.sinks {
         let inputs = sink.inputs.iter().map(|input| {

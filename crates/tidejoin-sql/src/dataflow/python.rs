@@ -10,7 +10,6 @@ use tidejoin_runtime::{Input, Options, Route, SourceStreams};
 
 use super::grouping::time_at;
 use super::{Builder, Pipe, Tail, Wanted, compile};
-use crate::frontend::Settings;
 use crate::plan::{Node, Op, OperatorInput, OperatorPlan, Plan, place_of};
 use crate::table::Fate;
 
@@ -101,7 +100,6 @@ impl Builder<'_> {
         &mut self,
         plan: &Plan,
         operator: &OperatorPlan,
-        settings: &Settings,
         options: &Options,
     ) -> Result<()> {
         let (name, range) = (format!("operator {}", operator.name), operator.range);
@@ -141,7 +139,7 @@ impl Builder<'_> {
                 .clone()
                 .or_else(from_environment)
                 .unwrap_or_else(|| "python3".into()),
-            timeout: settings.python_timeout,
+            timeout: plan.settings.python_timeout,
             file: operator.file.clone(),
             class: operator.class.clone(),
             parameters: operator.parameters.iter().cloned().collect(),

@@ -1,7 +1,7 @@
 //! The sources of a job. Each table is read once, for all the columns that any of its scans wants.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt64Array};
@@ -135,6 +135,7 @@ impl<'a> Sources<'a> {
                         follow,
                         is_monitored,
                         opened: options.opened.clone(),
+                        has_required: false.into(),
                     })
                 }
             };
@@ -168,13 +169,17 @@ impl Table {
     }
 
     pub fn layout(&self) -> Layout {
+        let is_one = |path: &Path| path.is_file() || is_endless(path);
+        let has_several = !self.options.path.as_deref().is_none_or(is_one) && !self.options.follow;
         Layout {
             format: self.options.format.unwrap_or(Format::CSV),
             required: self.required.clone(),
             changelog: self.options.changelog,
             separator: self.options.separator,
             null_literal: self.options.null_literal.clone(),
-            time_remedy: self.time_remedy,
+            remedies: self.remedies,
+            encoding: self.options.encoding,
+            differences: has_several.then(|| Arc::clone(&self.options.differences)),
             block_bytes: None,
             // A hundredth of a second's worth.
             block_rows: self.options.rows_per_second.map(|rate| (rate / 100.0).ceil() as usize),
@@ -224,8 +229,12 @@ fn decoder(table: &Table, number: u32, reading: &Reading) -> Result<Decoder> {
         );
         batch_of(&derived, columns.collect::<Result<_>>()?, rows.num_rows())
     });
-    let watermark =
-        |(column, _)| Watermark { column, measure: options.measure, max_ahead: options.max_ahead };
+    let watermark = |(column, _)| Watermark {
+        column,
+        measure: options.measure,
+        max_ahead: options.max_ahead,
+        takes_nulls: table.takes_null_times,
+    };
     Ok(Decoder {
         layout: table.layout(),
         columns: stored.iter().map(|place| table.stored[*place].clone()).collect(),

@@ -1,43 +1,26 @@
 //! Mends what DataFusion's arithmetic and coercions would get wrong in silence.
 
+use std::sync::Arc;
+
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result};
+use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
+use datafusion_expr::{Between, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
+use tidejoin_columnar::Zone;
 
+use super::catalog::Catalog;
+use super::dialect::at_least_zero;
 use super::lower::constant;
+use super::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF};
 
-/// The type that an operand must be cast to, to meet operands of the types `peers`.
-fn meeting_type(
-    operand: &Expr,
-    own: &DataType,
-    peers: &[DataType],
-    is_division: bool,
-) -> Option<DataType> {
-    let is_local =
-        |of: &DataType| matches!(of, DataType::Timestamp(_, Some(zone)) if &**zone != "UTC");
-    let is_coarse = |of: &&DataType| matches!(of, DataType::Timestamp(unit, _) if *unit != TimeUnit::Nanosecond);
-    match own {
-        // A float would be rounded to 15 places, and a quotient cut off after a few.
-        _ if own.is_decimal() && (is_division || peers.iter().any(DataType::is_floating)) => {
-            Some(DataType::Float64)
-        }
-        // A time without a zone would be taken to be in the other's zone.
-        DataType::Timestamp(unit, None) if peers.iter().any(is_local) => {
-            Some(DataType::Timestamp(*unit, Some("UTC".into())))
-        }
-        // Both would become nanoseconds, which end in 2262.
-        DataType::Utf8 | DataType::Date32
-            if own.is_temporal() || operand.as_literal().is_some() =>
-        {
-            let DataType::Timestamp(_, zone) = peers.iter().find(is_coarse)? else {
-                return None;
-            };
-            Some(DataType::Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| "UTC".into())))
-        }
-        _ => None,
-    }
+fn zone_of(data_type: &DataType) -> Option<&Arc<str>> {
+    if let DataType::Timestamp(_, zone) = data_type { zone.as_ref() } else { None }
+}
+
+fn is_fine(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
 }
 
 /// The hours, minutes and seconds of a length of time are its fields, and not its whole.
@@ -58,52 +41,155 @@ fn field_of_length(part: &Expr, schema: &DFSchema) -> Option<Expr> {
     (call.name() == "date_part" && is_length).then(|| part.clone() % lit(limit))
 }
 
-/// Mends an expression whose types are not yet settled.
-pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    expr.transform_up(|part| {
-        let has_peers = match &part {
-            Expr::ScalarFunction(call) => {
-                matches!(call.name(), "coalesce" | "nvl" | "nullif" | "least" | "greatest")
+/// Mends a single step that needs no look at the job's settings.
+fn mend_step(part: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
+    match part {
+        // DataFusion panics at a negative length.
+        Expr::ScalarFunction(call)
+            if matches!(call.name(), "lpad" | "rpad") && call.args.len() > 1 =>
+        {
+            let mut arguments = call.args.clone();
+            arguments[1] = at_least_zero(&arguments[1]);
+            Some(call.func.call(arguments))
+        }
+        Expr::ScalarFunction(call)
+            if matches!(call.name(), TIMESTAMP_DIFF | DATE_FLOOR | DATE_CEIL) =>
+        {
+            let as_time = |(at, time): (usize, &Expr)| match type_of(time) {
+                text if at > 0 && (text.is_string() || text.is_null()) => {
+                    cast(time.clone(), DataType::Timestamp(TimeUnit::Microsecond, None))
+                }
+                _ => time.clone(),
+            };
+            Some(call.func.call(call.args.iter().enumerate().map(as_time).collect()))
+        }
+        _ => field_of_length(part, schema),
+    }
+}
+
+impl Catalog {
+    /// The type that an operand must be cast to, to meet operands of the types `peers`.
+    fn meeting_type(
+        &self,
+        operand: &Expr,
+        own: &DataType,
+        peers: &[DataType],
+        is_division: bool,
+    ) -> Option<DataType> {
+        let (local, zone) = (self.settings.clock.zone.name(), peers.iter().find_map(zone_of));
+        let is_foreign = |of: &DataType| zone_of(of).is_some_and(|zone| *zone != local);
+        let is_coarse = |of: &&DataType| matches!(of, DataType::Timestamp(..)) && !is_fine(of);
+        match own {
+            // A float would be rounded to 15 places, and a quotient cut off after a few.
+            _ if own.is_decimal() && (is_division || peers.iter().any(DataType::is_floating)) => {
+                Some(DataType::Float64)
             }
+            // A time without a zone is a local one, whatever the other's zone.
+            DataType::Timestamp(unit, None) if zone.is_some() => {
+                let other = peers
+                    .iter()
+                    .filter(|of| is_foreign(of))
+                    .map(Zone::of)
+                    .find(|zone| !zone.is_utc());
+                if let Some(other) = other.filter(|_| self.settings.clock.zone.is_utc()) {
+                    self.warn(format!(
+                        "a time with no zone meets one in {0}, and is taken to be in UTC. If it is not, write it as ts AT TIME ZONE '{0}'",
+                        other.name()
+                    ));
+                }
+                let is_plain = self.settings.clock.zone.is_utc() && !peers.iter().any(is_foreign);
+                (!is_plain).then(|| DataType::Timestamp(*unit, Some(local)))
+            }
+            // Both would become nanoseconds, which end in 2262.
+            DataType::Utf8 | DataType::Date32
+                if own.is_temporal() || operand.as_literal().is_some() =>
+            {
+                let unit = peers.iter().find(is_coarse).map(|_| TimeUnit::Microsecond);
+                let unit = unit.or(zone.filter(|_| own.is_temporal()).map(|_| TimeUnit::Second))?;
+                Some(DataType::Timestamp(unit, zone.map(|_| local)))
+            }
+            _ => None,
+        }
+    }
+
+    /// Casts the operands of a step to types in which they meet as they should.
+    fn meet(&self, part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+        let has_peers = match &part {
+            Expr::ScalarFunction(call) => matches!(
+                call.name().trim_start_matches("strict_"),
+                "coalesce" | "nvl" | "nullif" | "least" | "greatest" | TIMESTAMP_DIFF
+            ),
             Expr::BinaryExpr(binary) => {
                 binary.op != Operator::StringConcat && !binary.op.is_logic_operator()
             }
             other => matches!(other, Expr::Between(_) | Expr::InList(_) | Expr::Case(_)),
         };
         if !has_peers {
-            return Ok(
-                field_of_length(&part, schema).map_or(Transformed::no(part), Transformed::yes)
-            );
+            return Ok(Transformed::no(part));
         }
         let mut peers = Vec::new();
         part.apply_children(|child| {
             peers.push(child.get_type(schema).unwrap_or(DataType::Null));
             Ok(TreeNodeRecursion::Continue)
         })?;
-        if matches!(part, Expr::Case(_)) {
+        match part {
             // Its operands may be compared or returned, so only numbers are safe to change.
-            peers.iter_mut().filter(|of| of.is_temporal()).for_each(|of| *of = DataType::Null);
+            Expr::Case(_) => {
+                peers.iter_mut().filter(|of| of.is_temporal()).for_each(|of| *of = DataType::Null)
+            }
+            // One bound in nanoseconds must not decide how the value meets the other.
+            Expr::Between(Between { expr, negated, low, high })
+                if !is_fine(&peers[0]) && peers.iter().any(is_fine) =>
+            {
+                let [low, high] = [expr.clone().gt_eq(*low), expr.lt_eq(*high)]
+                    .map(|test| self.meet(test, schema));
+                let both = low?.data.and(high?.data);
+                return Ok(Transformed::yes(if negated { !both } else { both }));
+            }
+            _ => {}
         }
         let (is_division, mut types) = (
             matches!(part, Expr::BinaryExpr(BinaryExpr { op: Operator::Divide, .. })),
             peers.iter(),
         );
         part.map_children(|child| {
-            match types.next().and_then(|own| meeting_type(&child, own, &peers, is_division)) {
+            match types.next().and_then(|own| self.meeting_type(&child, own, &peers, is_division)) {
                 Some(wanted) => Ok(Transformed::yes(cast(child, wanted))),
                 None => Ok(Transformed::no(child)),
             }
         })
-    })
+    }
+
+    /// Mends an expression whose types are not yet settled.
+    pub(super) fn mend(&self, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+        expr.transform_up(|part| {
+            let mut part = self.in_dialect(&part, schema).unwrap_or(part);
+            if let Expr::ScalarFunction(call) = &part {
+                part = self
+                    .own_reading(call, schema)?
+                    .or_else(|| mend_step(&part, schema))
+                    .unwrap_or(part);
+            }
+            Ok(Transformed::yes(self.meet(part, schema)?.data))
+        })
+    }
 }
 
-/// Applies [`mend`] to a whole plan.
-pub(super) fn mend_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mend_node = |node: LogicalPlan| {
-        let schema = merge_schema(&node.inputs());
-        node.map_expressions(|expr| mend(expr, &schema))?.map_data(LogicalPlan::recompute_schema)
+/// Changes every expression of a plan. The columns keep their names.
+pub(super) fn map_expressions(
+    plan: LogicalPlan,
+    change: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<LogicalPlan> {
+    let change_node = |node: LogicalPlan| {
+        let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+        let changed = node.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(change(expr, &schema)?.update_data(|expr| name.restore(expr)))
+        });
+        changed?.map_data(LogicalPlan::recompute_schema)
     };
-    Ok(plan.transform_up_with_subqueries(mend_node)?.data)
+    Ok(plan.transform_up_with_subqueries(change_node)?.data)
 }
 
 /// Fails on arithmetic of constants that overflows, which DataFusion would fold by wrapping.

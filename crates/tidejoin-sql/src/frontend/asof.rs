@@ -18,6 +18,14 @@ use datafusion_expr::{
     Volatility, build_join_schema, lit,
 };
 
+use super::catalog::Catalog;
+use super::lower::by_place;
+use crate::explain::show;
+use crate::plan::Column;
+
+/// What counts against a comparison of other values than times, in the choice of the order.
+const NOT_TIMES: usize = 3;
+
 /// Its arguments are the comparison that orders the matches, or `true` if that is still to be found
 /// in the condition, and then the primary key, if any.
 pub(crate) const ASOF_MARKER: &str = "__asof";
@@ -96,9 +104,9 @@ impl UserDefinedLogicalNodeCore for AsofNode {
 }
 
 /// Replaces each marked join by an [`AsofNode`].
-pub(super) fn protect(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn protect(plan: LogicalPlan, catalog: &Catalog) -> Result<LogicalPlan> {
     let replace = |plan| match &plan {
-        LogicalPlan::Join(join) => Ok(match marked(join)? {
+        LogicalPlan::Join(join) => Ok(match marked(join, catalog)? {
             Some(node) => {
                 Transformed::yes(LogicalPlan::Extension(Extension { node: Arc::new(node) }))
             }
@@ -109,12 +117,13 @@ pub(super) fn protect(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan.transform_up_with_subqueries(replace)?.data)
 }
 
-fn marked(join: &Join) -> Result<Option<AsofNode>> {
-    let (mut markers, mut conditions) = (Vec::new(), Vec::new());
+fn marked(join: &Join, catalog: &Catalog) -> Result<Option<AsofNode>> {
+    let (mut markers, mut conditions, mut betweens) = (Vec::new(), Vec::new(), Vec::new());
     for condition in join.filter.iter().cloned().flat_map(split_conjunction_owned) {
         match condition {
             Expr::ScalarFunction(call) if call.name() == ASOF_MARKER => markers.push(call.args),
             Expr::Between(Between { expr, negated: false, low, high }) => {
+                betweens.push(conditions.len());
                 conditions.extend([expr.clone().gt_eq(*low), expr.lt_eq(*high)])
             }
             other => conditions.push(other),
@@ -133,9 +142,25 @@ fn marked(join: &Join) -> Result<Option<AsofNode>> {
             .iter()
             .enumerate()
             .filter_map(|(place, condition)| Some((offsets(condition, join)?, place)));
-        let (_, place) = orders.min().ok_or_else(|| {
+        let (fewest, place) = orders.clone().min().ok_or_else(|| {
             plan_datafusion_err!("an ASOF join needs a comparison of the two sides' times, such as a.ts >= b.ts, joined to the keys by AND")
         })?;
+        let mut rivals = orders.filter(|(count, other)| *count < NOT_TIMES && *other != place);
+        let is_between = betweens.contains(&place) || betweens.contains(&place.wrapping_sub(1));
+        if rivals.any(|(count, other)| count == fewest || other < place || is_between) {
+            let named = Vec::from_iter(join.schema.columns().iter().zip(join.schema.fields()).map(
+                |(column, field)| Column {
+                    name: column.flat_name(),
+                    data_type: field.data_type().clone(),
+                },
+            ));
+            let order =
+                by_place(&conditions[place], &join.schema).map(|order| show(&order, &named))?;
+            catalog.warn(format!(
+                "an ASOF condition can be read in either direction. It is taken to look for the nearest row with {order}. \
+                 Put the comparison that is meant in MATCH_CONDITION (...), before ON"
+            ));
+        }
         exprs[0] = conditions.remove(place);
     }
     exprs.insert(1, conditions.into_iter().reduce(Expr::and).unwrap_or(lit(true)));
@@ -162,6 +187,6 @@ fn offsets(condition: &Expr, join: &Join) -> Option<usize> {
     let is_time = left.get_type(&join.schema).is_ok_and(|data_type| data_type.is_temporal());
     is_on_both.then(|| {
         [left, right].iter().filter(|operand| operand.try_as_col().is_none()).count()
-            + 3 * usize::from(!is_time)
+            + NOT_TIMES * usize::from(!is_time)
     })
 }

@@ -1,6 +1,7 @@
 //! The tables, views and functions of a job, as DataFusion's planner asks for them.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -17,9 +18,10 @@ use datafusion_expr::{
 use datafusion_sql::planner::SqlToRel;
 use datafusion_sql::sqlparser::ast::{self, Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
+use tidejoin_columnar::in_sql_terms;
 use tidejoin_connectors::suggestion;
 
-use super::{asof, functions, rewrite, window_node};
+use super::{Settings, asof, functions, rewrite, window_node};
 use crate::parse::types::scalar_type;
 use crate::parse::{Checked, Mistake, Spellings};
 use crate::plan::place_in_text;
@@ -51,6 +53,10 @@ pub(super) struct Catalog {
     pub tables: Vec<Table>,
     pub spellings: Spellings,
     pub config: Arc<ConfigOptions>,
+    pub settings: Settings,
+    /// What the job uses that has another meaning in Flink, if it has not chosen one.
+    pub two_meanings: RefCell<Vec<String>>,
+    warnings: RefCell<Vec<String>>,
     relations: HashMap<String, Arc<Relation>>,
     /// For the name of a column in lower case, how it was last declared.
     column_spellings: HashMap<String, String>,
@@ -60,7 +66,7 @@ pub(super) struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(spellings: Spellings) -> Self {
+    pub fn new(spellings: Spellings, settings: Settings) -> Self {
         let mut config = ConfigOptions::default();
         config.sql_parser.collect_spans = true;
         config.sql_parser.enable_ident_normalization = false;
@@ -72,10 +78,32 @@ impl Catalog {
             config: Arc::new(config),
             relations: HashMap::new(),
             column_spellings: HashMap::new(),
-            functions: functions::all(),
+            functions: functions::all(&settings),
+            settings,
+            two_meanings: RefCell::default(),
+            warnings: RefCell::default(),
             aggregates: functions::aggregates(),
             planners: functions::planners(),
         }
+    }
+
+    /// Notes that the result may not be what was meant.
+    pub fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let doubtful = self.two_meanings.borrow();
+        let dialect = (!doubtful.is_empty()).then(|| {
+            format!(
+                "Flink gives another answer for {}. Choose with SET 'sql.dialect' = 'flink', or 'standard' for the one used now",
+                doubtful.join(", and for ")
+            )
+        });
+        self.warnings.borrow().iter().cloned().chain(dialect).collect()
     }
 
     pub fn note_spelling(&mut self, column: &Ident) {
@@ -155,8 +183,8 @@ impl Catalog {
         self.functions.get(name)
     }
 
-    pub fn logical_plan(&mut self, mut query: Query) -> Checked<LogicalPlan> {
-        rewrite::query(&mut query, self)?;
+    pub fn logical_plan(&mut self, mut query: Query, is_view: bool) -> Checked<LogicalPlan> {
+        rewrite::query(&mut query, self, is_view)?;
         let plan =
             SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
         let mut nodes = 0;
@@ -167,19 +195,27 @@ impl Catalog {
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
-        Ok(window_node::protect(asof::protect(plan)?)?)
+        Ok(window_node::protect(asof::protect(plan, self)?)?)
     }
 }
 
 #[derive(Debug)]
-struct FlinkTypes;
+struct FlinkTypes {
+    local_zone: Arc<str>,
+}
 
 impl TypePlanner for FlinkTypes {
     fn plan_type_field(
         &self,
         sql_type: &ast::DataType,
     ) -> datafusion_common::Result<Option<FieldRef>> {
-        Ok(scalar_type(sql_type).map(|data_type| Arc::new(Field::new("", data_type, true))))
+        let localized = scalar_type(sql_type).map(|data_type| match data_type {
+            DataType::Timestamp(unit, Some(_)) => {
+                DataType::Timestamp(unit, Some(self.local_zone.clone()))
+            }
+            other => other,
+        });
+        Ok(localized.map(|data_type| Arc::new(Field::new("", data_type, true))))
     }
 }
 
@@ -204,7 +240,7 @@ impl ContextProvider for Catalog {
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(Arc::new(FlinkTypes))
+        Some(Arc::new(FlinkTypes { local_zone: self.settings.clock.zone.name() }))
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
@@ -279,8 +315,14 @@ impl From<DataFusionError> for Mistake {
                 }
                 other => other.to_string(),
             },
-            DataFusionError::NotImplemented(what) => format!("this is not supported: {what:.200}"),
-            other => other.message().replace('\n', " "),
+            DataFusionError::NotImplemented(what) => {
+                format!("this is not supported: {:.200}", in_sql_terms(what))
+            }
+            other => {
+                let message = other.message();
+                in_sql_terms(message.split("\n\tCandidate functions").next().unwrap_or_default())
+                    .replace('\n', " ")
+            }
         };
         Self::new(span, message)
     }

@@ -9,9 +9,10 @@ use datafusion_expr::{Expr, ExprSchemable};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
-use tidejoin_connectors::{DIFF, SourceColumn, TimeSpelling, find_name, suggestion};
+use tidejoin_columnar::sql_name;
+use tidejoin_connectors::{DIFF, Remedies, SourceColumn, find_name, suggestion};
 
-use super::arithmetic::mend;
+use super::casts::is_time;
 use super::catalog::Catalog;
 use super::{interval, lower, rewrite};
 use crate::options::{self, TableOptions};
@@ -20,8 +21,18 @@ use crate::parse::{Checked, ColumnKind, CreateTable, Mistake};
 use crate::plan::column_at;
 use crate::table::{Table, TableColumn};
 
-const TIME_REMEDY: &str = "Write it as 2026-03-04 10:00:00, or declare the column as a STRING or a BIGINT and compute \
-                           the time with TO_TIMESTAMP(text, 'dd/MM/yyyy HH:mm') or TO_TIMESTAMP_LTZ(number, 3)";
+/// What to do about a bad value in a declared table.
+pub(super) const REMEDIES: Remedies = Remedies {
+    time: "Write it as 2026-03-04 10:00:00, or declare the column as a STRING or a BIGINT and compute \
+           the time with TO_TIMESTAMP(text, 'dd/MM/yyyy HH:mm') or TO_TIMESTAMP_LTZ(number, 3)",
+    pattern: "Correct the value",
+    zone: "Write an offset in its place, or name the zone that it is short for, as in \
+           SET 'table.local-time-zone' = 'America/Chicago'",
+    ambiguous: "Say which is meant with SET 'table.ambiguous-time' = 'earlier', or 'later'",
+    no_time: "Give the row one",
+    value: "Correct the value, or declare another type",
+    go_on: "To set such rows aside, give the table 'on-error' = 'reject'",
+};
 
 impl Catalog {
     pub fn declare(&mut self, table: CreateTable, base: &Path) -> Checked<()> {
@@ -34,7 +45,17 @@ impl Catalog {
             .filter(is_in_record)
             .map(|(column, _)| self.spellings.of(column))
             .collect();
-        let options = TableOptions::parse(&table.options, table.name.span, &in_record, base)?;
+        let mut options = TableOptions::parse(&table.options, table.name.span, &in_record, base)?;
+        options.is_partitioned = !table.partitioned_by.is_empty();
+        if let Some(key) =
+            table.partitioned_by.iter().find(|key| find_name(&in_record, &key.value).is_none())
+        {
+            let advice = suggestion(&key.value, &in_record);
+            return Err(Mistake::new(
+                key.span,
+                format!("there is no column '{}'. {advice}", key.value),
+            ));
+        }
         self.declare_with(table, options, None)
     }
 
@@ -65,8 +86,9 @@ impl Catalog {
                         options::metadata(&metadata.key, column.span)?,
                     ));
                 }
-                let field = Field::new(self.spellings.of(column), self.lower_case(data_type), true);
-                stored.push(SourceColumn { field, spelling: TimeSpelling::Plain });
+                let data_type = self.lower_case(&self.settings.localized(data_type));
+                let field = Field::new(self.spellings.of(column), data_type, true);
+                stored.push(SourceColumn::new(field, &self.settings.clock));
             }
         }
         let (mut columns, mut places) = (Vec::new(), 0..stored.len());
@@ -111,7 +133,7 @@ impl Catalog {
                 not_null: true,
                 is_written: false,
             });
-            stored.push(SourceColumn { field, spelling: TimeSpelling::Plain });
+            stored.push(SourceColumn::new(field, &self.settings.clock));
         }
         let place = |column: &Ident| {
             let problem = || {
@@ -135,7 +157,9 @@ impl Catalog {
             stored,
             columns,
             options,
-            time_remedy: TIME_REMEDY,
+            remedies: &REMEDIES,
+            takes_null_times: false,
+            is_as_first_released: self.settings.is_as_first_released,
             producer,
             upstream: Default::default(),
         };
@@ -167,17 +191,31 @@ impl Catalog {
         let expr = SqlToRel::new(self).sql_to_expr(expr, &schema, &mut PlannerContext::new())?;
         let simplifier =
             ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-        let expr = simplifier.simplify(simplifier.coerce(mend(expr, &schema)?.data, &schema)?)?;
+        let expr = simplifier.coerce(self.mend(expr, &schema)?.data, &schema)?;
+        let expr = simplifier.simplify(self.settings.take_over(expr, &schema)?.data)?;
         Ok((lower::by_place(&expr, &schema)?, expr.get_type(&*schema)?))
     }
 }
 
 /// The delay in `WATERMARK FOR name AS expr`.
 fn delay(name: &Ident, column: &TableColumn, expr: &ast::Expr) -> Checked<i64> {
-    if !matches!(column.field.data_type(), DataType::Timestamp(..)) {
+    let data_type = column.field.data_type();
+    if !is_time(data_type) {
+        let time = if data_type.is_string() {
+            format!("CAST({name} AS TIMESTAMP(3))")
+        } else {
+            format!("TO_TIMESTAMP_LTZ({name}, 3)")
+        };
+        let remedy = match data_type.is_string() || data_type.is_numeric() {
+            true => format!(
+                "Put the WATERMARK on a computed column, such as {}_time AS {time}",
+                name.value
+            ),
+            false => "Put the WATERMARK on another column".into(),
+        };
         let problem = format!(
-            "an event time must be a TIMESTAMP, and {name} is {}. Add a computed column, such as ts AS TO_TIMESTAMP_LTZ({name}, 3)",
-            column.field.data_type()
+            "an event time must be a TIMESTAMP, a DATE or a TIME, and {name} is a {}. {remedy}",
+            sql_name(data_type)
         );
         return Err(Mistake::new(name.span, problem));
     }

@@ -3,16 +3,41 @@
 use std::ops::ControlFlow;
 
 use datafusion_sql::sqlparser::ast::{
-    CeilFloorKind, DateTimeField, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned,
-    Value, visit_expressions_mut,
+    CeilFloorKind, CharacterLength, DataType, DateTimeField, Expr, FunctionArg, FunctionArgExpr,
+    FunctionArguments, Spanned, Value, visit_expressions_mut,
 };
 use datafusion_sql::sqlparser::parser::Parser;
+use tidejoin_connectors::find_zone;
 
+use super::catalog::Catalog;
 use super::interval::text_of;
-use super::time_functions::TIMESTAMP_DIFF;
+use super::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF, java_pattern};
 use crate::parse::{Checked, JobDialect, Mistake};
 
-const UNITS: [&str; 10] = [
+/// The functions that are written with others, and so are not in the catalog.
+pub(super) const TRANSLATED: [&str; 19] = [
+    "year",
+    "quarter",
+    "month",
+    "week",
+    "day",
+    "hour",
+    "minute",
+    "second",
+    "dayofmonth",
+    "dayofyear",
+    "dayofweek",
+    "epoch",
+    "sign",
+    "mod",
+    "if",
+    "timestampadd",
+    "timestampdiff",
+    "unix_timestamp",
+    "date_format",
+];
+
+const UNITS: [&str; 11] = [
     "year",
     "quarter",
     "month",
@@ -23,6 +48,7 @@ const UNITS: [&str; 10] = [
     "second",
     "millisecond",
     "microsecond",
+    "nanosecond",
 ];
 
 /// The expression that `sql` spells, with `$1`, `$2` and so on replaced by the arguments.
@@ -68,72 +94,91 @@ fn one(unit: &str) -> String {
     }
 }
 
-/// A pattern of Java's, as strftime has it. One with a `%` is taken for strftime already.
-fn pattern(expr: &Expr) -> Checked<Expr> {
-    let wrong = |problem: String| Mistake::new(expr.span(), problem);
-    let java = text_of(expr).ok_or_else(|| wrong("a pattern must be a text in quotes".into()))?;
-    if java.contains('%') {
-        return Ok(string(java));
+/// A pattern as the functions that write times take it. Those that read them take either kind.
+fn pattern(expr: &Expr, is_read: bool) -> Checked<Expr> {
+    let wrong = |problem: &dyn ToString| Mistake::new(expr.span(), problem.to_string());
+    match text_of(expr) {
+        Some(text) if is_read => java_pattern::to_read_by(&text).map(|_| string(text)),
+        Some(text) => java_pattern::to_strftime(&text, false).map(string),
+        None if is_read => Ok(expr.clone()),
+        None => return Err(wrong(&"a pattern must be a text in quotes")),
     }
-    let mut strftime = String::new();
-    for (index, part) in java.split('\'').enumerate() {
-        if index % 2 == 1 {
-            strftime.push_str(if part.is_empty() { "'" } else { part });
-            continue;
+    .map_err(|error| wrong(&error))
+}
+
+/// `EXTRACT`, where Flink counts from another start or leaves out a part.
+fn extract(field: &DateTimeField, catalog: &Catalog) -> Option<String> {
+    let field = field.to_string().to_lowercase();
+    let field = field.trim_matches('\'').trim_end_matches('s');
+    let part = format!("date_part('{field}', $1)");
+    let own = match field {
+        "dow" => format!("{part} + 1"),
+        "millisecond" => format!("{part} % 1000"),
+        "microsecond" => format!("{part} % 1000000"),
+        "nanosecond" => format!("{part} % 1000000000"),
+        "epoch" => format!("CAST({part} AS BIGINT)"),
+        _ => return None,
+    };
+    catalog.is_as_in_flink(&format!("EXTRACT({})", field.to_uppercase())).then_some(own)
+}
+
+/// A cast to text of a given length, which in Flink cuts or pads it.
+fn sized_text(data_type: &DataType, catalog: &Catalog) -> Option<String> {
+    let length = |length: &Option<CharacterLength>| match length {
+        Some(CharacterLength::IntegerLength { length, .. }) => Some(*length),
+        _ => None,
+    };
+    let (name, own) = match data_type {
+        DataType::Varchar(size) | DataType::CharacterVarying(size) => {
+            ("VARCHAR(n)", format!("left(CAST($1 AS STRING), {})", length(size)?))
         }
-        for run in part.chars().collect::<Vec<_>>().chunk_by(|a, b| a == b) {
-            let run = String::from_iter(run);
-            strftime.push_str(match run.as_str() {
-                "yyyy" | "uuuu" | "y" => "%Y",
-                "yy" => "%y",
-                "MMMM" => "%B",
-                "MMM" => "%b",
-                "MM" => "%m",
-                "M" => "%-m",
-                "dd" => "%d",
-                "d" => "%-d",
-                "DDD" => "%j",
-                "EEEE" => "%A",
-                "EEE" | "E" => "%a",
-                "HH" => "%H",
-                "H" => "%-H",
-                "hh" => "%I",
-                "h" => "%-I",
-                "a" => "%p",
-                "mm" => "%M",
-                "ss" => "%S",
-                "SSS" => "%3f",
-                "SSSSSS" => "%6f",
-                "SSSSSSSSS" => "%9f",
-                "XXX" | "xxx" => "%:z",
-                "Z" | "XX" | "xx" => "%z",
-                letters if letters.starts_with(|c: char| c.is_ascii_alphabetic()) => {
-                    return Err(wrong(format!("'{letters}' is not supported in a pattern. Write one like 'yyyy-MM-dd HH:mm:ss.SSS'")));
-                }
-                other => other,
-            });
+        DataType::Char(size) => {
+            ("CHAR(n)", format!("rpad(CAST($1 AS STRING), {})", length(size).unwrap_or(1)))
         }
-    }
-    Ok(string(strftime))
+        _ => return None,
+    };
+    catalog.is_as_in_flink(&format!("a cast to {name}")).then_some(own)
 }
 
 /// The replacement for an expression, if it is one of Flink's.
-pub(super) fn translate(expr: &Expr) -> Checked<Option<Expr>> {
+pub(super) fn translate(expr: &Expr, catalog: &Catalog) -> Checked<Option<Expr>> {
     let field = |kind: &CeilFloorKind| match kind {
         CeilFloorKind::DateTimeField(field) if *field != DateTimeField::NoDateTime => {
-            Some(unit(&field.to_string(), expr))
+            unit(&field.to_string(), expr).map(Some)
         }
-        _ => None,
+        _ => Ok(None),
     };
+    let filled =
+        |sql: Option<String>, value: &Expr| sql.map(|sql| template(&sql, &[value])).transpose();
     match expr {
-        Expr::Floor { expr, field: kind } => field(kind)
-            .map(|unit| template(&format!("date_trunc('{}', $1)", unit?), &[expr]))
-            .transpose(),
-        Expr::Ceil { expr, field: kind } => {
-            let ceiling = |unit| {
-                format!("date_trunc('{unit}', $1 - INTERVAL '1 nanosecond') + {}", one(unit))
+        Expr::Floor { expr, field: kind } => {
+            let floor = |unit| {
+                let is_flink = catalog.settings.is_flink()
+                    || (unit == "week" && catalog.is_as_in_flink("FLOOR TO WEEK"));
+                format!("{}('{unit}', $1)", if is_flink { DATE_FLOOR } else { "date_trunc" })
             };
-            field(kind).map(|unit| template(&ceiling(unit?), &[expr])).transpose()
+            filled(field(kind)?.map(floor), expr)
+        }
+        Expr::Ceil { expr, field: kind } => {
+            // Flink drops the time of day before it rounds up to a week or more.
+            let ceiling = |unit: &str| match UNITS[..4].contains(&unit)
+                && catalog.is_as_in_flink(&format!("CEIL TO {}", unit.to_uppercase()))
+            {
+                true => format!("{DATE_CEIL}('{unit}', {DATE_FLOOR}('day', $1))"),
+                false => format!("{DATE_CEIL}('{unit}', $1)"),
+            };
+            filled(field(kind)?.map(ceiling), expr)
+        }
+        Expr::Extract { field, expr, .. } => filled(extract(field, catalog), expr),
+        Expr::Cast { expr, data_type, .. } => filled(sized_text(data_type, catalog), expr),
+        Expr::AtTimeZone { timestamp, time_zone } if let Some(name) = text_of(time_zone) => {
+            let zone = find_zone(&name).map_err(|error| Mistake::new(time_zone.span(), error))?;
+            let name =
+                if catalog.settings.is_as_first_released { name.into() } else { zone.name() };
+            Ok(Some(Expr::AtTimeZone {
+                timestamp: timestamp.clone(),
+                time_zone: string(&*name).into(),
+            }))
         }
         Expr::Function(function) => {
             let FunctionArguments::List(list) = &function.args else {
@@ -145,15 +190,17 @@ pub(super) fn translate(expr: &Expr) -> Checked<Option<Expr>> {
             });
             arguments
                 .collect::<Option<Vec<_>>>()
-                .map_or(Ok(None), |arguments| call(&function.name.to_string(), &arguments))
+                .map_or(Ok(None), |arguments| call(&function.name.to_string(), &arguments, catalog))
         }
         _ => Ok(None),
     }
 }
 
-fn call(name: &str, arguments: &[&Expr]) -> Checked<Option<Expr>> {
-    let with_pattern =
-        |sql: &str| template(sql, &[arguments[0], &pattern(arguments[1])?]).map(Some);
+fn call(name: &str, arguments: &[&Expr], catalog: &Catalog) -> Checked<Option<Expr>> {
+    let with_pattern = |sql: &str| {
+        template(sql, &[arguments[0], &pattern(arguments[1], !sql.starts_with("to_char"))?])
+            .map(Some)
+    };
     let sql = match (name, arguments) {
         ("year" | "quarter" | "month" | "week" | "day" | "hour" | "minute" | "second", [_]) => {
             format!("date_part('{name}', $1)")
@@ -163,28 +210,17 @@ fn call(name: &str, arguments: &[&Expr]) -> Checked<Option<Expr>> {
         ("dayofweek", [_]) => "date_part('dow', $1) + 1".into(),
         ("epoch", [_]) => "date_part('epoch', $1)".into(),
         ("sign", [_]) => "signum($1)".into(),
+        ("mod", [_, _]) => "$1 % $2".into(),
         ("if", [_, _, _]) => "CASE WHEN $1 THEN $2 ELSE $3 END".into(),
         ("timestampadd", [name, _, _]) => {
             format!("$3 + $2 * {}", one(unit(&name.to_string(), name)?))
         }
         ("timestampdiff", [name, _, _]) => {
-            format!("{TIMESTAMP_DIFF}({}, $2, $3)", one(unit(&name.to_string(), name)?))
-        }
-        ("to_timestamp_ltz", [_]) => "CAST(to_timestamp_millis($1) AS timestamp_ltz(3))".into(),
-        ("to_timestamp_ltz", [_, digits]) => {
-            let (function, digits) = match text_of(digits).as_deref() {
-                Some("0") => ("seconds", 0),
-                Some("3") => ("millis", 3),
-                Some("6") => ("micros", 6),
-                Some("9") => ("nanos", 9),
-                _ => {
-                    return Err(Mistake::new(
-                        digits.span(),
-                        "the precision must be 0 (seconds), 3 (milliseconds), 6 or 9",
-                    ));
-                }
-            };
-            format!("CAST(to_timestamp_{function}($1) AS timestamp_ltz({digits}))")
+            let unit = unit(&name.to_string(), name)?;
+            if UNITS[..3].contains(&unit) {
+                catalog.is_as_in_flink("TIMESTAMPDIFF in months or years");
+            }
+            format!("{TIMESTAMP_DIFF}({}, $2, $3)", one(unit))
         }
         ("unix_timestamp", [_]) => "to_unixtime($1)".into(),
         ("from_unixtime", [_]) => "to_char(to_timestamp_seconds($1), '%Y-%m-%d %H:%M:%S')".into(),

@@ -16,8 +16,8 @@ use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_functions_aggregate::planner::AggregateFunctionPlanner;
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 
-use super::time_functions::{TimeArithmetic, timestamp_diff};
-use super::{asof, window_node};
+use super::time_functions::TimeArithmetic;
+use super::{Settings, asof, calendar, window_node};
 
 /// `(value, label)`: the value. DataFusion leaves casts out of the names by which it tells aggregates
 /// apart, so a cast inside one carries its type as a label until the plan is lowered.
@@ -44,17 +44,14 @@ impl ScalarUDFImpl for Labelled {
     }
 }
 
-pub(super) fn all() -> HashMap<String, Arc<ScalarUDF>> {
-    let own = [
-        asof::marker(),
-        timestamp_diff(),
-        Labelled(Signature::any(2, Volatility::Immutable)).into(),
-    ]
-    .map(Arc::new);
+pub(super) fn all(settings: &Settings) -> HashMap<String, Arc<ScalarUDF>> {
+    let kernels = settings.reading_functions().chain(calendar::functions(settings));
+    let markers = [asof::marker(), Labelled(Signature::any(2, Volatility::Immutable)).into()];
+    let own = kernels.map(ScalarUDF::from).chain(markers).map(Arc::new);
     let functions = [
         datafusion_functions::all_default_functions(),
         datafusion_functions_nested::all_default_nested_functions(),
-        own.into(),
+        own.collect(),
         window_node::markers().map(Arc::new).into(),
     ];
     let mut by_name = HashMap::new();

@@ -2,13 +2,15 @@
 
 use datafusion_common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion_expr::{Expr, ExprSchemable, logical_plan};
-use tidejoin_columnar::tick_of;
+use tidejoin_columnar::{Step, Zone, tick_of};
 use tidejoin_operators::window::Windowing;
 
+use super::catalog::Catalog;
+use super::is_rounding;
 use super::lower::by_place;
 use super::window_node::WindowNode;
 use crate::explain::show;
-use crate::plan::{Aggregate, Column, Node, Op, Windows, column_at, place_of, schema_of};
+use crate::plan::{Aggregate, Column, Emits, Node, Op, Windows, column_at, place_of, schema_of};
 
 /// Adds to `input` a column for `value`, unless it is one already. Returns the column's place.
 fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {
@@ -36,7 +38,7 @@ pub(super) fn aggregate(
         }
         // The timing follows a rounded time only from a single column.
         if let Expr::ScalarFunction(call) = &mut key
-            && matches!(call.name(), "date_trunc" | "date_bin")
+            && is_rounding(call.name())
         {
             let (wider, place) = as_column(input, &call.args[1])?;
             (input, call.args[1]) = (wider, column_at(place));
@@ -62,41 +64,69 @@ pub(super) fn aggregate(
             }
             other => not_impl_err!("the aggregate {other}"),
         });
-    let aggregate =
-        Aggregate { keys, calls: calls.collect::<Result<_>>()?, closing: None, is_updating: true };
+    let aggregate = Aggregate {
+        keys,
+        calls: calls.collect::<Result<_>>()?,
+        closing: None,
+        is_updating: true,
+        emits: Emits::Changes,
+    };
     Ok(Node::new(Op::Aggregate(aggregate), vec![input], columns))
 }
 
-pub(super) fn windows(node: &WindowNode, input: Node, columns: &[Column]) -> Result<Node> {
-    let exprs = node
-        .exprs
-        .iter()
-        .map(|expr| by_place(expr, node.input.schema()))
-        .collect::<Result<Vec<_>>>()?;
-    let [size, period, offset] = [1, 2, 3].map(|at| match exprs[at].as_literal() {
-        Some(ScalarValue::Int64(Some(nanos))) => *nanos,
-        _ => 0,
-    });
-    let data_type = &columns[columns.len() - 1].data_type;
-    let tick = tick_of(data_type);
-    if [size, period, offset].iter().any(|length| length % tick != 0) {
-        return plan_err!(
-            "this window is finer than its time. Give it whole milliseconds, or declare a TIMESTAMP(9)"
-        );
+impl Catalog {
+    pub(super) fn windows(
+        &self,
+        node: &WindowNode,
+        input: Node,
+        columns: &[Column],
+    ) -> Result<Node> {
+        let exprs = node
+            .exprs
+            .iter()
+            .map(|expr| by_place(expr, node.input.schema()))
+            .collect::<Result<Vec<_>>>()?;
+        let [size, period, offset] = [1, 2, 3].map(|at| match exprs[at].as_literal() {
+            Some(ScalarValue::Int64(Some(nanos))) => *nanos,
+            _ => 0,
+        });
+        let data_type = &columns[columns.len() - 1].data_type;
+        let tick = tick_of(data_type);
+        if [size, period, offset].iter().any(|length| length % tick != 0) {
+            return plan_err!(
+                "this window is finer than its time. Give it whole milliseconds, or declare a TIMESTAMP(9)"
+            );
+        }
+        let windowing = if period == 0 {
+            Windowing::Sessions { gap: size }
+        } else {
+            Windowing::Regular { size, period, offset }
+        };
+        let (width, (input, time)) = (input.columns.len(), as_column(input, &exprs[0])?);
+        let added = super::windows::COLUMNS
+            .map(|name| Column { name: name.into(), data_type: data_type.clone() });
+        let all = [&input.columns[..], &added].concat();
+        let kept = (0..width)
+            .chain(all.len() - 3..all.len())
+            .map(|place| (column_at(place), all[place].clone()))
+            .collect();
+        let zone = match period {
+            1.. if !self.settings.is_as_first_released => {
+                Zone::of(data_type).for_steps(Step::Fixed(period))
+            }
+            _ => Zone::default(),
+        };
+        let is_inclusive =
+            period == 0 && self.is_as_in_flink("SESSION, of rows exactly the gap apart");
+        let windows = Windows {
+            windowing,
+            zone,
+            is_inclusive,
+            time,
+            tick,
+            keys: exprs[4..].to_vec(),
+            lag: None,
+        };
+        Ok(Node::new(Op::Windows(windows), vec![input], all).project(kept))
     }
-    let windowing = if period == 0 {
-        Windowing::Sessions { gap: size }
-    } else {
-        Windowing::Regular { size, period, offset }
-    };
-    let (width, (input, time)) = (input.columns.len(), as_column(input, &exprs[0])?);
-    let added = super::windows::COLUMNS
-        .map(|name| Column { name: name.into(), data_type: data_type.clone() });
-    let all = [&input.columns[..], &added].concat();
-    let kept = (0..width)
-        .chain(all.len() - 3..all.len())
-        .map(|place| (column_at(place), all[place].clone()))
-        .collect();
-    let windows = Windows { windowing, time, tick, keys: exprs[4..].to_vec(), lag: None };
-    Ok(Node::new(Op::Windows(windows), vec![input], all).project(kept))
 }

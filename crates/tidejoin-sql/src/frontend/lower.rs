@@ -21,7 +21,7 @@ use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
 use tidejoin_columnar::batch_of;
 use tidejoin_operators::join::Kind;
 
-use super::arithmetic::{check_constants, mend_plan};
+use super::arithmetic::{check_constants, map_expressions};
 use super::asof::AsofNode;
 use super::catalog::{Catalog, Relation};
 use super::grouping;
@@ -65,7 +65,9 @@ impl Catalog {
     /// Settles the types, turns subqueries into joins and moves filters down. Joins keep the order
     /// in which they were written.
     pub fn lower(&self, plan: LogicalPlan) -> Checked<Node> {
-        let plan = Analyzer::new().execute_and_check(mend_plan(plan)?, &self.config, |_, _| {})?;
+        let plan = map_expressions(plan, |expr, schema| self.mend(expr, schema))?;
+        let plan = Analyzer::new().execute_and_check(plan, &self.config, |_, _| {})?;
+        let plan = map_expressions(plan, |expr, schema| self.settings.take_over(expr, schema))?;
         check_constants(&plan)?;
         let optimizer = Optimizer::with_rules(vec![
             Arc::new(OptimizeUnions::new()),
@@ -173,7 +175,7 @@ impl Catalog {
             LogicalPlan::Extension(extension)
                 if let Some(window) = extension.node.as_any().downcast_ref::<WindowNode>() =>
             {
-                grouping::windows(window, self.node(&window.input)?, &columns)
+                self.windows(window, self.node(&window.input)?, &columns)
             }
             LogicalPlan::Aggregate(aggregate) => {
                 grouping::aggregate(aggregate, self.node(&aggregate.input)?, columns)

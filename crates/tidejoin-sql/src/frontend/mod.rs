@@ -5,16 +5,23 @@
 
 mod arithmetic;
 mod asof;
+mod calendar;
+mod casts;
 mod catalog;
 mod declare;
+mod dialect;
 mod flink;
 mod functions;
 mod grouping;
 mod interval;
+mod java_pattern;
+mod kernel;
 mod lower;
 mod operator;
+mod reading;
 mod refuse;
 mod rewrite;
+mod settings;
 mod time_functions;
 mod using;
 mod window_node;
@@ -22,77 +29,51 @@ mod windows;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, Field, Schema};
 pub(crate) use asof::ASOF_MARKER;
+pub(crate) use calendar::{
+    DATE_CEIL, DATE_FLOOR, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, is_rounding, step_in, step_of,
+    zone_for,
+};
+pub(crate) use casts::{as_cast, checked_cast};
 use catalog::{Catalog, Relation};
 use datafusion_common::ScalarValue;
-use datafusion_expr::{LogicalPlanBuilder, lit};
+use datafusion_expr::{ExprSchemable, LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
-use tidejoin_connectors::{DIFF, Destination, Format, find_name, suggestion};
-pub(crate) use time_functions::{INTERVAL_TIMES, TIMESTAMP_DIFF};
+pub(crate) use dialect::Retyped;
+pub(crate) use reading::epoch_scale;
+pub(crate) use settings::Settings;
+use tidejoin_columnar::sql_name;
+use tidejoin_connectors::{DIFF, Destination, Format, OnMisfit, find_name, suggestion};
+pub(crate) use time_functions::INTERVAL_TIMES;
 
 use crate::parse::types::rename_fields;
-use crate::parse::{Checked, Mistake, Parsed, Setting, Statement};
-use crate::plan::{Column, Diff, OperatorPlan, Plan, SinkInput, SinkPlan, column_at};
+use crate::parse::{Checked, Mistake, Parsed, Statement};
+use crate::plan::{Column, Diff, OperatorPlan, Plan, SinkInput, SinkPlan, column_at, schema_of};
 
 /// The name in the counts of the sink that a bare `SELECT` prints to.
 const PRINTED: &str = "stdout";
 
-pub(crate) struct Settings {
-    /// How long a Python operator may be silent.
-    pub python_timeout: Duration,
-    pub allows_unbounded_state: bool,
-    pub max_state_bytes: Option<usize>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            python_timeout: Duration::from_secs(60),
-            allows_unbounded_state: false,
-            max_state_bytes: None,
-        }
-    }
-}
-
-impl Settings {
-    fn apply(&mut self, setting: &Setting) -> Checked<()> {
-        match setting.key.as_str() {
-            "state.unbounded" => {
-                self.allows_unbounded_state = setting.choice(&["refuse", "allow"])? == 1
-            }
-            "python.timeout" => {
-                self.python_timeout = setting.period()?.max(Duration::from_millis(1))
-            }
-            "state.max-bytes" => self.max_state_bytes = Some(setting.bytes()?),
-            key => {
-                let problem = format!(
-                    "there is no setting '{key}'. {}",
-                    suggestion(key, &["state.unbounded", "state.max-bytes", "python.timeout"])
-                );
-                return Err(Mistake::new(setting.key_span, problem));
-            }
-        }
-        Ok(())
-    }
-}
-
 /// Plans a job whose relative paths start at `base`.
-pub(crate) fn plan(parsed: Parsed, base: &Path) -> Checked<(Plan, Settings)> {
-    let Parsed { statements, spellings, fingerprint } = parsed;
-    let mut planner =
-        Planner { catalog: Catalog::new(spellings), operators: Vec::new(), sinks: Vec::new() };
-    let mut settings = Settings::default();
+pub(crate) fn plan(parsed: Parsed, base: &Path, is_as_first_released: bool) -> Checked<Plan> {
+    let Parsed { statements, spellings, mut fingerprint } = parsed;
+    let given = statements.iter().filter_map(|(_, statement)| match statement {
+        Statement::Set(setting) => Some(setting),
+        _ => None,
+    });
+    let settings = Settings::new(&Vec::from_iter(given), is_as_first_released)?;
+    settings.describe(&mut fingerprint);
+    let catalog = Catalog::new(spellings, settings);
+    let mut planner = Planner { catalog, operators: Vec::new(), sinks: Vec::new() };
     for (span, statement) in statements {
         let outcome = match statement {
             Statement::CreateTable(table) => planner.catalog.declare(*table, base),
             Statement::CreateView { name, columns, query } => planner.view(&name, &columns, *query),
             Statement::CreateOperator(operator) => planner.operator(operator, base, span),
-            Statement::Set(setting) => settings.apply(&setting),
+            Statement::Set(_) => Ok(()),
             Statement::Insert { table, columns, query } => {
                 planner.insert(&table, &columns, *query, span)
             }
@@ -106,15 +87,16 @@ pub(crate) fn plan(parsed: Parsed, base: &Path) -> Checked<(Plan, Settings)> {
             "the job has nothing to do. Add a SELECT or an INSERT INTO",
         ));
     }
-    Ok((
-        Plan {
-            tables: planner.catalog.tables,
-            operators: planner.operators,
-            sinks: planner.sinks,
-            fingerprint,
-        },
-        settings,
-    ))
+    let Planner { catalog, operators, sinks } = planner;
+    let warnings = catalog.warnings();
+    Ok(Plan {
+        tables: catalog.tables,
+        operators,
+        sinks,
+        fingerprint,
+        settings: catalog.settings,
+        warnings,
+    })
 }
 
 struct Planner {
@@ -125,7 +107,7 @@ struct Planner {
 
 impl Planner {
     fn view(&mut self, name: &Ident, columns: &[Ident], query: Query) -> Checked<()> {
-        let mut plan = self.catalog.logical_plan(query)?;
+        let mut plan = self.catalog.logical_plan(query, true)?;
         let given = plan.schema().columns();
         if !columns.is_empty() && columns.len() != given.len() {
             let problem = format!(
@@ -166,7 +148,7 @@ impl Planner {
 
     /// A query, with its columns named as it names them.
     fn printed(&mut self, query: Query, span: Span) -> Checked<SinkInput> {
-        let plan = self.catalog.logical_plan(query)?;
+        let plan = self.catalog.logical_plan(query, false)?;
         // DataFusion names the field of a row `t.row[field]`.
         let last_part = |name: &str| {
             name.strip_suffix(']')
@@ -202,6 +184,18 @@ impl Planner {
         if table.options.kafka.as_ref().is_some_and(|kafka| kafka.topics.len() > 1) {
             return Err(Mistake::new(name.span, "a table with several topics can only be read"));
         }
+        if table.options.is_partitioned {
+            return Err(Mistake::new(
+                name.span,
+                "a table that is PARTITIONED BY can only be read. Leave that out to write plain files",
+            ));
+        }
+        if table.options.encoding.is_some() {
+            return Err(Mistake::new(
+                name.span,
+                "output is always UTF-8. Leave out the table's 'encoding'",
+            ));
+        }
         if table.producer.is_some() {
             return Err(Mistake::new(name.span, "the output of an operator can only be read"));
         }
@@ -218,7 +212,7 @@ impl Planner {
             Field::new(column.field.name(), data_type, !column.not_null)
         };
         let mut fields: Vec<_> = stored.map(declared).collect();
-        let plan = self.catalog.logical_plan(query)?;
+        let plan = self.catalog.logical_plan(query, false)?;
         let node = self.catalog.lower(plan)?;
         let gives_diff = if columns.is_empty() {
             node.columns.len() >= fields.len()
@@ -279,14 +273,19 @@ impl Planner {
                     && (from.is_numeric() || to.is_numeric()))
             {
                 let problem = format!(
-                    "{} is {from}, which does not go into {}.{} ({to}). Reorder the columns, or add a CAST",
+                    "{} is a {}, which does not go into {}.{} ({}). Reorder the columns, or add a CAST",
                     column.name,
+                    sql_name(from),
                     table.name,
-                    field.name()
+                    field.name(),
+                    sql_name(to)
                 );
                 return Err(Mistake::new(name.span, problem));
             }
-            values.push((value, column));
+            let value =
+                self.catalog.settings.own_cast(&value, [from, to], OnMisfit::Fail).unwrap_or(value);
+            let data_type = value.get_type(&schema_of(&node.columns, 0..node.columns.len()))?;
+            values.push((value, Column { data_type, ..column }));
         }
         let input =
             SinkInput { node: node.project(values), schema: Arc::new(Schema::new(fields)), span };

@@ -2,12 +2,15 @@
 //! would ignore some of it.
 
 use datafusion_expr::Volatility;
+use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
+use tidejoin_connectors::nearest;
 
 use super::catalog::Catalog;
+use super::flink::TRANSLATED;
 use crate::parse::{Checked, Mistake};
 
 /// Functions that people bring from other engines, for which the nearest name would be bad advice.
@@ -131,6 +134,26 @@ pub(super) fn relation(relation: &TableFactor) -> Checked<()> {
         _ => "this kind of table",
     };
     refuse(relation.span(), what, "")
+}
+
+/// Refuses a call that is left after the translations, unless the catalog has its function.
+pub(super) fn unknown_function(expr: &Expr, catalog: &Catalog) -> Checked<()> {
+    let Expr::Function(function) = expr else {
+        return Ok(());
+    };
+    let name = function.name.to_string();
+    let name = name.trim_matches(['"', '`']);
+    if catalog.function(name).is_some() || catalog.get_aggregate_meta(name).is_some() {
+        return Ok(());
+    }
+    let known = [catalog.udf_names(), catalog.udaf_names()].concat();
+    let known = Vec::from_iter(known.iter().map(String::as_str).chain(TRANSLATED));
+    let problem = match nearest(name, &known) {
+        Some(own) if own == name => format!("{name} does not take this number of arguments"),
+        Some(near) => format!("there is no function '{name}'. Did you mean '{near}'?"),
+        None => format!("there is no function '{name}'"),
+    };
+    Err(Mistake::new(function.name.span(), problem))
 }
 
 pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {

@@ -6,7 +6,7 @@ use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
     Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem, Spanned,
-    TableAlias, TableFactor, TableVersion, Value, VisitMut, VisitorMut,
+    TableAlias, TableFactor, TableVersion, TableWithJoins, Value, VisitMut, VisitorMut,
 };
 
 use tidejoin_connectors::Changelog;
@@ -21,12 +21,14 @@ use crate::parse::{Checked, Mistake};
 /// Expressions are planned and evaluated by recursion.
 const MAX_DEPTH: usize = 128;
 
-pub(super) fn query(query: &mut Query, catalog: &mut Catalog) -> Checked<()> {
-    query.visit(&mut Rewrite { catalog, depth: 0, aggregates: 0 }).break_value().map_or(Ok(()), Err)
+pub(super) fn query(query: &mut Query, catalog: &mut Catalog, is_view: bool) -> Checked<()> {
+    let mut rewrite = Rewrite { catalog, depth: 0, aggregates: 0, queries: is_view.into() };
+    query.visit(&mut rewrite).break_value().map_or(Ok(()), Err)
 }
 
 pub(super) fn expression(expr: &mut Expr, catalog: &mut Catalog) -> Checked<()> {
-    expr.visit(&mut Rewrite { catalog, depth: 0, aggregates: 0 }).break_value().map_or(Ok(()), Err)
+    let mut rewrite = Rewrite { catalog, depth: 0, aggregates: 0, queries: 0 };
+    expr.visit(&mut rewrite).break_value().map_or(Ok(()), Err)
 }
 
 struct Rewrite<'a> {
@@ -34,6 +36,8 @@ struct Rewrite<'a> {
     depth: usize,
     /// How many calls of aggregates the visit is inside.
     aggregates: usize,
+    /// How many queries it is inside. A view counts as inside those that will use it.
+    queries: usize,
 }
 
 fn flow(outcome: Checked<()>) -> ControlFlow<Mistake> {
@@ -44,7 +48,20 @@ impl VisitorMut for Rewrite<'_> {
     type Break = Mistake;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Mistake> {
+        self.queries += 1;
         flow(refuse::query(query))
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Mistake> {
+        self.queries -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
+        if self.queries > 1 {
+            name_fields(select);
+        }
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
@@ -137,10 +154,14 @@ impl VisitorMut for Rewrite<'_> {
             }
             Expr::Cast { kind, data_type, .. } if self.aggregates > 0 => {
                 let label = Expr::value(Value::SingleQuotedString(format!("{kind:?} {data_type}")));
-                template(&format!("{LABELLED}($1, $2)"), &[expr, &label]).map(Some)
+                let own = translate(expr, self.catalog)?;
+                template(&format!("{LABELLED}($1, $2)"), &[own.as_ref().unwrap_or(expr), &label]).map(Some)
             }
-            other => translate(other),
+            other => translate(other, self.catalog),
         });
+        if matches!(replacement, Ok(None)) {
+            flow(refuse::unknown_function(expr, self.catalog))?;
+        }
         flow(replacement.map(|replacement| replacement.into_iter().for_each(|new| *expr = new)))
     }
 }
@@ -148,6 +169,51 @@ impl VisitorMut for Rewrite<'_> {
 fn is_column(expr: &Expr) -> bool {
     matches!(expr, Expr::Identifier(_))
         || matches!(expr, Expr::CompoundIdentifier(parts) if parts.len() < 3)
+}
+
+/// The names by which a query knows its inputs.
+fn input_names<'a>(from: &'a TableWithJoins, names: &mut Vec<&'a str>) {
+    for relation in [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
+    {
+        match relation {
+            TableFactor::Table { alias: Some(alias), .. }
+            | TableFactor::Derived { alias: Some(alias), .. }
+            | TableFactor::NestedJoin { alias: Some(alias), .. } => names.push(&alias.name.value),
+            TableFactor::Table { name, .. } => {
+                names.extend(name.0.iter().filter_map(|part| Some(&*part.as_ident()?.value)))
+            }
+            TableFactor::NestedJoin { table_with_joins, .. } => {
+                input_names(table_with_joins, names)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Names `bid.auction` after its field, where `bid` is no input and that name is free.
+fn name_fields(select: &mut Select) {
+    let mut inputs = Vec::new();
+    select.from.iter().for_each(|from| input_names(from, &mut inputs));
+    let name = |item: &SelectItem| match item {
+        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
+        SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name.value.clone()),
+        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
+            Some(parts.last()?.value.clone())
+        }
+        _ => None,
+    };
+    // What `*` stands for is not known yet.
+    let names: Option<Vec<_>> = select.projection.iter().map(name).collect();
+    let columns = |own: &Ident| names.iter().flatten().filter(|name| **name == own.value).count();
+    for item in &mut select.projection {
+        if let SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(parts)) = &*item
+            && let [row, field] = &parts[..]
+            && !inputs.contains(&row.value.as_str())
+            && columns(field) == 1
+        {
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: field.clone() };
+        }
+    }
 }
 
 /// Regroups a long chain of `AND` or of `OR`, so that its depth is the logarithm of its length.

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, IntervalMonthDayNanoArray};
+use arrow::array::{ArrayRef, AsArray, IntervalMonthDayNanoArray};
 use arrow::datatypes::{
     DataType, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
-    TimestampNanosecondType,
 };
-use chrono::{DateTime, Datelike};
 use datafusion_common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion_expr::{
@@ -16,8 +14,6 @@ use datafusion_expr::{
 use datafusion_sql::sqlparser::ast::BinaryOperator;
 use tidejoin_columnar::nanos_per;
 
-/// `(unit, from, to)`: how many whole units lie between two times.
-pub(crate) const TIMESTAMP_DIFF: &str = "timestamp_diff";
 /// `(interval, number)`: their product.
 pub(crate) const INTERVAL_TIMES: &str = "interval_times";
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -36,32 +32,6 @@ fn function(
         }
     };
     create_udf(name, takes, gives, Volatility::Immutable, Arc::new(on_values))
-}
-
-pub(super) fn timestamp_diff() -> ScalarUDF {
-    fn whole_units(unit: IntervalMonthDayNano, from: i64, to: i64) -> Option<i64> {
-        if unit.months == 0 {
-            return (i128::from(to) - i128::from(from))
-                .checked_div(unit.nanoseconds.into())?
-                .try_into()
-                .ok();
-        }
-        let [early, late] = [from.min(to), from.max(to)].map(DateTime::from_timestamp_nanos);
-        let months = (late.year() - early.year()) * 12 + late.month() as i32 - early.month() as i32;
-        let is_short = (late.day(), late.time()) < (early.day(), early.time());
-        Some(
-            i64::from((months - i32::from(is_short)) / unit.months)
-                * if from <= to { 1 } else { -1 },
-        )
-    }
-    let time = DataType::Timestamp(TimeUnit::Nanosecond, None);
-    function(TIMESTAMP_DIFF, vec![INTERVAL, time.clone(), time], DataType::Int64, |arrays| {
-        let units = arrays[0].as_primitive::<IntervalMonthDayNanoType>();
-        let [from, to] = [1, 2].map(|at| arrays[at].as_primitive::<TimestampNanosecondType>());
-        let counts =
-            units.iter().zip(from).zip(to).map(|((unit, from), to)| whole_units(unit?, from?, to?));
-        Ok(Arc::new(counts.collect::<Int64Array>()))
-    })
 }
 
 fn interval_times() -> ScalarUDF {

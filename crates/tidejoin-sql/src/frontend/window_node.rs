@@ -15,6 +15,7 @@ use datafusion_expr::{
     ColumnarValue, Expr, ExprSchemable, Extension, LogicalPlan, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, UserDefinedLogicalNodeCore, Volatility, lit,
 };
+use tidejoin_columnar::sql_name;
 
 use super::windows::COLUMNS;
 
@@ -27,7 +28,11 @@ fn window_type(time: &DataType) -> Result<DataType> {
         DataType::Timestamp(unit, zone) => {
             Ok(DataType::Timestamp(*unit.max(&TimeUnit::Millisecond), zone.clone()))
         }
-        other => plan_err!("a window needs a TIMESTAMP, and this time is {other}"),
+        DataType::Date32 => Ok(DataType::Timestamp(TimeUnit::Millisecond, None)),
+        other => plan_err!(
+            "a window needs a TIMESTAMP or a DATE, and this time is a {}",
+            sql_name(other)
+        ),
     }
 }
 

@@ -3,14 +3,15 @@
 mod kafka;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use datafusion_sql::sqlparser::tokenizer::Span;
 use kafka::Settings;
 pub(crate) use kafka::metadata;
 use tidejoin_connectors::{
-    Changelog, Destination, Format, Kafka, OnError, Pipe, is_endless, suggestion,
+    Changelog, Destination, Encoding, Format, Kafka, OnError, Pipe, find_encoding, is_endless,
+    suggestion,
 };
 use tidejoin_runtime::parse_duration;
 
@@ -27,7 +28,7 @@ const ANY_SOURCE: &[&str] = &[
     "csv.null-literal",
 ];
 const FILESYSTEM: &[&str] =
-    &["path", "scan.watermark.measure", "source.follow", "source.monitor-interval"];
+    &["path", "encoding", "scan.watermark.measure", "source.follow", "source.monitor-interval"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct TableOptions {
@@ -40,6 +41,11 @@ pub(crate) struct TableOptions {
     pub changelog: Option<Changelog>,
     pub is_readable: bool,
     pub is_endless: bool,
+    /// Whether it is declared `PARTITIONED BY`. Its folders are read as columns either way.
+    pub is_partitioned: bool,
+    pub encoding: Option<&'static Encoding>,
+    /// Used up by saying that its files differ.
+    pub differences: Arc<Once>,
     pub separator: Option<u8>,
     pub null_literal: Option<String>,
     pub on_error: OnError,
@@ -140,6 +146,9 @@ impl TableOptions {
             is_readable: true,
             is_endless: is_endless(&path),
             path: Some(path),
+            is_partitioned: false,
+            encoding: None,
+            differences: Arc::new(Once::new()),
             separator: None,
             null_literal: None,
             on_error: OnError::Fail,
@@ -239,6 +248,10 @@ impl TableOptions {
                 let choice = setting.choice(&["csv", "json", "parquet", "debezium-json"])?;
                 self.format = Some([csv, Format::Json, Format::Parquet, Format::Json][choice]);
                 self.changelog = (choice == 3).then_some(Changelog::Changes);
+            }
+            "encoding" => {
+                self.encoding =
+                    find_encoding(&setting.value).map_err(|error| setting.wrong(error))?
             }
             "csv.field-delimiter" => self.separator = Some(setting.separator()?),
             "csv.null-literal" => self.null_literal = Some(setting.value.clone()),

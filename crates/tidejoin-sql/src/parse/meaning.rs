@@ -10,7 +10,7 @@ use super::{Statement, is_secret};
 
 /// Whether an option may change between the runs of one job.
 fn is_tuning(key: &str) -> bool {
-    key == "on-error"
+    ["on-error", "encoding"].contains(&key)
         || ["properties.", "scan.", "source."].iter().any(|prefix| key.starts_with(prefix))
 }
 

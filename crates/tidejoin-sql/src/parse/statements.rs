@@ -37,6 +37,7 @@ pub(crate) struct CreateTable {
     pub columns: Vec<(Ident, ColumnKind)>,
     pub watermark: Option<(Ident, Expr)>,
     pub primary_key: Vec<Ident>,
+    pub partitioned_by: Vec<Ident>,
     pub options: Vec<Setting>,
 }
 
@@ -230,6 +231,7 @@ impl Reader<'_> {
             columns: Vec::new(),
             watermark: None,
             primary_key: Vec::new(),
+            partitioned_by: Vec::new(),
             options: Vec::new(),
         };
         self.list(|reader| reader.element(&mut table)).map(|()| table)
@@ -238,6 +240,9 @@ impl Reader<'_> {
     fn table(&mut self, name: Ident) -> Checked<Statement> {
         let mut table = self.columns(name)?;
         self.comment()?;
+        if self.words(&["partitioned", "by"]) {
+            table.partitioned_by = self.column_list()?;
+        }
         if !self.words(&["with"]) {
             return self.expected("WITH ('connector' = ...)");
         }

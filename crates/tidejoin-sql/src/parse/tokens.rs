@@ -131,10 +131,41 @@ fn awaits_table(tokens: &[TokenWithSpan]) -> bool {
     matches!(tokens, [.., name, last] if last.token == Token::RArrow || (last.token == Token::LParen && is_name(&name.token)))
 }
 
+/// The text of the likes of Spark's `3 minutes 30 seconds`, and how many tokens that is.
+fn several_units(tokens: &[TokenWithSpan]) -> Option<(String, usize)> {
+    const UNITS: [&str; 10] = [
+        "year",
+        "month",
+        "week",
+        "day",
+        "hour",
+        "minute",
+        "second",
+        "millisecond",
+        "microsecond",
+        "nanosecond",
+    ];
+    let (mut parts, mut length) = (Vec::new(), 0);
+    loop {
+        let is_negative = tokens.get(length).is_some_and(|sign| sign.token == Token::Minus);
+        match &tokens[length + usize::from(is_negative)..] {
+            [count, unit, ..]
+                if let Token::Number(count, _) | Token::SingleQuotedString(count) =
+                    &count.token
+                    && UNITS.contains(&unit.token.to_string().trim_end_matches('s')) =>
+            {
+                parts.push(format!("{}{count} {}", if is_negative { "-" } else { "" }, unit.token));
+                length += 2 + usize::from(is_negative);
+            }
+            _ => return (parts.len() > 1).then(|| (parts.join(" "), length)),
+        }
+    }
+}
+
 /// An ASOF join becomes a `GLOBAL` one, which the parser records as a flag on a plain join, and
 /// `MATCH_CONDITION (c) ON k` becomes `ON marker(c) AND k`. `>>` becomes the two brackets that it is
 /// at the end of a nested type, and a `LOCAL TIME ZONE` a plain one. A window's
-/// `TABLE t PARTITION BY k` becomes `t, k`.
+/// `TABLE t PARTITION BY k` becomes `t, k`, and an interval of several units one text.
 fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
     use Keyword::{
         ASOF, FULL, GLOBAL, INNER, JOIN, LEFT, MATCH_CONDITION, ON, OUTER, RIGHT, UNION,
@@ -150,14 +181,18 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
         return Err(Mistake::new(tokens[0].span, problem));
     }
     let (mut respelled, mut depth, mut condition_depth) = (Vec::<TokenWithSpan>::new(), 0, None);
-    let mut window_depth = None;
+    let (mut window_depths, mut skipped) = (Vec::new(), 0..0);
     for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
         let word = |text| TokenWithSpan::new(Token::make_keyword(text), *span);
         depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
-        window_depth.take_if(|at| *at > depth);
+        window_depths.pop_if(|at| *at > depth);
+        if *token == Token::LParen && awaits_table(&tokens[..=index]) {
+            window_depths.push(depth);
+        }
         let follows_condition =
             *token != Token::RParen && condition_depth.take_if(|at| *at == depth).is_some();
         match &keywords[index..] {
+            _ if skipped.contains(&index) => {}
             [ASOF, JOIN | LEFT | INNER | RIGHT | FULL, ..] => {
                 let kind = keywords[..index]
                     .iter()
@@ -171,13 +206,20 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
             [Keyword::MATCH_RECOGNIZE, ..] => {
                 return Err(Mistake::new(*span, "MATCH_RECOGNIZE is not supported"));
             }
-            [Keyword::PARTITIONED, Keyword::BY, ..] => {
-                return Err(Mistake::new(*span, "PARTITIONED BY is not supported"));
-            }
-            [Keyword::TABLE, ..] if awaits_table(&tokens[..index]) => window_depth = Some(depth),
-            [Keyword::PARTITION, Keyword::BY, ..] if window_depth == Some(depth) => {}
-            [Keyword::BY, ..] if window_depth.take_if(|at| *at == depth).is_some() => {
+            [Keyword::TABLE, ..] if awaits_table(&tokens[..index]) => {}
+            [Keyword::PARTITION, Keyword::BY, ..] if window_depths.last() == Some(&depth) => {}
+            [Keyword::BY, ..] if window_depths.pop_if(|at| *at == depth).is_some() => {
                 respelled.push(TokenWithSpan::new(Token::Comma, *span))
+            }
+            [Keyword::INTERVAL, ..]
+                if let Some((text, length)) = several_units(&tokens[index + 1..]) =>
+            {
+                skipped = index + 1..index + 1 + length;
+                let whole = tokens[index + 1].span.union(&tokens[index + length].span);
+                respelled.extend([
+                    word("INTERVAL"),
+                    TokenWithSpan::new(Token::SingleQuotedString(text), whole),
+                ]);
             }
             [MATCH_CONDITION, ..] => {
                 respelled.extend([word("ON"), word(ASOF_MARKER)]);

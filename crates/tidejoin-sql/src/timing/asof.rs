@@ -11,12 +11,13 @@ use super::Timing;
 use super::join::{Keep, Solved, Strategy};
 use super::scope::Scope;
 use crate::explain::show;
+use crate::frontend::as_cast;
 use crate::parse::{Checked, Mistake};
 use crate::plan::{Asof, Join, Key, Node, place_of, places_in, side_of, span_of};
 
 /// The column that an expression is, looking through casts.
 fn bare_place(expr: &Expr) -> Option<usize> {
-    if let Expr::Cast(cast) = expr { bare_place(&cast.expr) } else { place_of(expr) }
+    if let Some((value, None)) = as_cast(expr) { bare_place(value) } else { place_of(expr) }
 }
 
 pub(super) fn infer(
@@ -76,7 +77,11 @@ pub(super) fn infer(
     solved.output(join, timing, |side, column| {
         let place = |column| place_of(&solved.scope.value(column).value);
         let first = if side == Side::Left { 0 } else { solved.scope.split };
-        let pair = [place(column)? - first, place(times[side])? - first];
+        let Some(time) = place(times[side]) else {
+            let spread = solved.scope.clone().solve([], &[]).range(column, times[side]).max?;
+            return [left_lag, right_lag][side]?.checked_add(spread);
+        };
+        let pair = [place(column)? - first, time - first];
         let spread =
             inputs[side as usize].timing.facts.iter().find_map(|fact| match [fact.from, fact.to] {
                 forward if forward == pair => fact.range.max,

@@ -1,7 +1,8 @@
 //! The times of windows and of groups.
 //!
-//! A group is final when the watermark of any of its keys is past that key's value. If that key is
-//! a window, or a rounded event time, the group comes out then, once. Otherwise each change does.
+//! A group is final when the watermark of any of its keys is past that key's value. It comes out then,
+//! once, if that key is a window or a rounded time, or if no row is ever taken back. Otherwise each
+//! change does, unless the input is sure to end soon.
 
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_operators::Range;
@@ -9,7 +10,7 @@ use tidejoin_operators::window::Windowing;
 
 use super::{Fact, Mark, Time, Timing};
 use crate::parse::{Checked, Mistake};
-use crate::plan::{Aggregate, Node, Windows};
+use crate::plan::{Aggregate, Emits, Node, Windows};
 
 /// The lag of a time that a window is to be on.
 fn needed_lag(name: &str, time: Option<&Time>) -> Checked<i64> {
@@ -36,12 +37,15 @@ pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) 
         |from, to, min, max| timing.facts.push(Fact { from, to, range: Range::new(min, max) });
     fact(end, last, -tick, -tick);
     let start_mark = if let Windowing::Regular { size, .. } = windows.windowing {
-        fact(start, end, size, size);
-        fact(start, last, size - tick, size - tick);
-        fact(windows.time, start, 1 - size, 0);
-        fact(windows.time, end, 1, size);
-        fact(windows.time, last, 1 - tick, size - tick);
-        trailing(size - 1)
+        // Where the clocks change, a window is longer or shorter.
+        let slack = windows.zone.slack(size);
+        let (shortest, longest) = (size - slack, size.saturating_add(slack));
+        fact(start, end, shortest, longest);
+        fact(start, last, shortest - tick, longest - tick);
+        fact(windows.time, start, 1 - longest, 0);
+        fact(windows.time, end, 1, longest);
+        fact(windows.time, last, 1 - tick, longest - tick);
+        trailing(longest - 1)
     } else if given.changes {
         return Err(Mistake::new(
             Span::empty(),
@@ -57,7 +61,10 @@ pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) 
         held.for_each(|time| time.mark = lost.clone());
         if given.is_static { Mark::Never } else { lost }
     };
-    for (place, mark) in [(start, start_mark), (end, trailing(-1)), (last, trailing(tick - 1))] {
+    // A session that takes a row at its very end waits for the watermark to pass that.
+    let wait = i64::from(windows.is_inclusive) - 1;
+    for (place, mark) in [(start, start_mark), (end, trailing(wait)), (last, trailing(tick + wait))]
+    {
         timing.times[place] =
             Some(Time { scale: tick, mark, never_null: true, is_window: true, null_without: None });
     }
@@ -95,16 +102,34 @@ pub(super) fn aggregate(
     for time in timing.times.iter_mut().flatten().filter(|_| !given.is_static) {
         time.mark = lost.clone();
     }
-    for (key, time) in times() {
-        let mut time = time.clone();
-        if let (Some((false, lag, closing)), Mark::Lag(_)) = (best, &time.mark) {
-            // A group waits for the closing key, so its other times trail by their distance from that.
-            let nearest = timing.between(closing, key).and_then(|range| range.min);
-            time.mark =
-                nearest.and_then(|min| lag.checked_sub(min)).map_or(lost.clone(), Mark::Lag);
+    // A group that comes out once waits for the closing key, so its other times trail by their
+    // distance from that.
+    let waiting_lag = |key: usize| {
+        let (_, lag, closing) = best?;
+        lag.checked_sub(timing.between(closing, key)?.min?)
+    };
+    let keeps_watermarks =
+        times().all(|(key, time)| time.mark.lag().is_none() || waiting_lag(key).is_some());
+    let waits = match best {
+        Some((true, ..)) => keeps_watermarks && !given.changes && !given.is_as_first_released,
+        other => other.is_some(),
+    };
+    let marked = times().map(|(key, time)| match time.mark {
+        Mark::Lag(_) if waits => {
+            (key, Time { mark: waiting_lag(key).map_or(lost.clone(), Mark::Lag), ..time.clone() })
         }
+        _ => (key, time.clone()),
+    });
+    for (key, time) in Vec::from_iter(marked) {
         timing.times[key] = Some(time);
     }
+    aggregate.emits = if waits || given.is_static {
+        Emits::Once
+    } else if given.endless.is_none() && !given.is_replayed {
+        Emits::OnceWithoutState
+    } else {
+        Emits::Changes
+    };
     (aggregate.closing, aggregate.is_updating) =
         (best.map(|(_, lag, key)| (key, lag)), timing.changes);
     Ok(())

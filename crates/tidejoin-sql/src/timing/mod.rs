@@ -80,7 +80,8 @@ struct Time {
 
 impl Time {
     fn of(data_type: &DataType) -> Option<Self> {
-        let is_time = matches!(data_type, DataType::Timestamp(..) | DataType::Date32);
+        let is_time =
+            matches!(data_type, DataType::Timestamp(..) | DataType::Date32 | DataType::Time64(_));
         is_time.then(|| Self::new(tick_of(data_type), Mark::Never, false))
     }
 
@@ -99,9 +100,18 @@ pub(crate) struct Timing {
     pub endless: Option<String>,
     /// Whether its rows can be taken back.
     pub changes: bool,
+    /// Whether it reads a changelog or a paced table, so that the steps to a result are of interest.
+    is_replayed: bool,
+    /// As in the job's settings. Times in other zones than UTC then bound nothing.
+    is_as_first_released: bool,
 }
 
 impl Timing {
+    /// Whether any column has a watermark.
+    pub fn has_watermark(&self) -> bool {
+        self.times.iter().flatten().any(|time| time.mark.lag().is_some())
+    }
+
     /// The lag of the column that trails furthest, which makes a watermark that holds for all.
     pub fn widest_lag(&self) -> i64 {
         self.times.iter().flatten().filter_map(|time| time.mark.lag()).max().unwrap_or_default()
@@ -146,6 +156,7 @@ pub(crate) fn analyse_operator(operator: &mut OperatorPlan, tables: &mut [Table]
         lag: timings().map(Timing::widest_lag).max().unwrap_or_default(),
         has_stream: timings().any(|timing| !timing.is_static),
         endless: timings().find_map(|timing| timing.endless.clone()),
+        is_replayed: timings().any(|timing| timing.is_replayed),
     };
     tables[operator.outputs.clone()].iter_mut().for_each(|table| table.upstream = upstream.clone());
     Ok(())
@@ -183,6 +194,8 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
         is_static: node.inputs.iter().all(|input| input.timing.is_static),
         endless: node.inputs.iter().find_map(|input| input.timing.endless.clone()),
         changes: node.inputs.iter().any(|input| input.timing.changes),
+        is_replayed: node.inputs.iter().any(|input| input.timing.is_replayed),
+        is_as_first_released: node.inputs.iter().any(|input| input.timing.is_as_first_released),
     };
     match &mut node.op {
         Op::Scan { table, fate } => projection::scan(&tables[*table], *fate, &mut timing),

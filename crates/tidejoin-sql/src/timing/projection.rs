@@ -5,8 +5,8 @@ use tidejoin_bounds::{Predicate, Range, Side, Term};
 use tidejoin_connectors::Changelog;
 
 use super::scope::Scope;
-use super::terms::epoch_scale;
 use super::{Fact, Mark, Time, Timing};
+use crate::frontend::{as_cast, epoch_scale, is_rounding};
 use crate::plan::{Column, place_of, places_in};
 use crate::table::{Fate, Table};
 
@@ -16,6 +16,9 @@ pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
         table.sign(fate).is_some() && table.options.changelog == Some(Changelog::Changes);
     timing.endless =
         table.options.is_endless.then(|| table.name.clone()).or(table.upstream.endless.clone());
+    timing.is_replayed =
+        timing.changes || table.options.rows_per_second.is_some() || table.upstream.is_replayed;
+    timing.is_as_first_released = table.is_as_first_released;
     let Some((event_time, delay)) = table.watermark.filter(|_| fate != Fate::Rejected) else {
         return;
     };
@@ -26,10 +29,11 @@ pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
     } else {
         Mark::Lag(lag)
     };
-    let marked = |scale| Some(Time::new(scale, mark.clone(), true));
+    let marked = |scale| Some(Time::new(scale, mark.clone(), !table.takes_null_times));
     let columns: Vec<_> = table.stored.iter().map(|stored| Column::from(&stored.field)).collect();
     let mut stored = Timing {
         times: columns.iter().map(|column| Time::of(&column.data_type)).collect(),
+        is_as_first_released: table.is_as_first_released,
         ..Timing::default()
     };
     // The stored column that the event time is, or is the epoch count of, shares its watermark.
@@ -54,9 +58,7 @@ fn epoch_count(value: &Expr) -> Option<(usize, i64)> {
         Expr::Cast(cast) if cast.field.data_type().is_integer() => None,
         Expr::Cast(cast) => epoch_count(&cast.expr)
             .filter(|(_, scale)| scale_of(cast).is_some_and(|own| own <= *scale)),
-        Expr::ScalarFunction(call) if call.args.len() == 1 => {
-            Some((place_of(&call.args[0])?, epoch_scale(call.name())?))
-        }
+        Expr::ScalarFunction(call) => Some((place_of(call.args.first()?)?, epoch_scale(call)?)),
         _ => None,
     }
 }
@@ -93,10 +95,10 @@ pub(super) fn project(columns: &[Column], input: &Timing, values: &[Expr], timin
 fn is_window(value: &Expr, input: &Timing) -> bool {
     let times = || places_in([value]).into_iter().filter_map(|place| input.times[place].as_ref());
     match value {
-        Expr::ScalarFunction(call) if matches!(call.name(), "date_trunc" | "date_bin") => {
+        Expr::ScalarFunction(call) if is_rounding(call.name()) => {
             times().any(|time| !matches!(time.mark, Mark::Never))
         }
-        Expr::Cast(cast) => is_window(&cast.expr, input),
+        _ if let Some((inner, _)) = as_cast(value) => is_window(inner, input),
         Expr::BinaryExpr(moved) if moved.right.as_literal().is_some() => {
             is_window(&moved.left, input)
         }
@@ -108,7 +110,7 @@ fn is_window(value: &Expr, input: &Timing) -> bool {
 fn has_a_value(value: &Expr, input: &Timing) -> bool {
     fn choices(value: &Expr) -> Vec<&Expr> {
         match value {
-            Expr::Cast(cast) => choices(&cast.expr),
+            _ if let Some((inner, _)) = as_cast(value) => choices(inner),
             Expr::ScalarFunction(call)
                 if matches!(call.name(), "coalesce" | "least" | "greatest") =>
             {
@@ -150,7 +152,7 @@ fn sum(a: Range, b: Range) -> Range {
 }
 
 /// The one column that a time is computed from, and how far from it the time can be.
-fn base_of(scope: &mut Scope, value: &Expr) -> Option<(usize, Range)> {
+pub(super) fn base_of(scope: &mut Scope, value: &Expr) -> Option<(usize, Range)> {
     if let Some(place) = place_of(value) {
         return Some((place, Range::new(0, 0)));
     }
@@ -165,7 +167,7 @@ fn base_of(scope: &mut Scope, value: &Expr) -> Option<(usize, Range)> {
     range.width().map(|_| (base, range))
 }
 
-fn mark_of(scope: &mut Scope, value: &Expr) -> Mark {
+pub(super) fn mark_of(scope: &mut Scope, value: &Expr) -> Mark {
     let choices: Vec<&Expr> = match value {
         Expr::Case(case) => case
             .when_then_expr
@@ -173,7 +175,12 @@ fn mark_of(scope: &mut Scope, value: &Expr) -> Mark {
             .map(|(_, then)| &**then)
             .chain(case.else_expr.as_deref())
             .collect(),
-        Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "least" | "greatest") => {
+        Expr::ScalarFunction(call)
+            if matches!(
+                call.name().trim_start_matches("strict_"),
+                "coalesce" | "least" | "greatest"
+            ) =>
+        {
             call.args.iter().collect()
         }
         Expr::Literal(null, _) if null.is_null() => return Mark::Lag(0),

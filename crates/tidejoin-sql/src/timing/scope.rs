@@ -25,7 +25,9 @@ pub(super) struct Scope {
     pub columns: Vec<plan::Column>,
     /// The inputs' times, by place.
     pub given: Vec<Option<Time>>,
-    declared: Vec<(Column, TimeValue)>,
+    /// As in the job's settings.
+    pub is_as_first_released: bool,
+    declared: Vec<(Column, TimeValue, Time)>,
 }
 
 impl Scope {
@@ -36,7 +38,9 @@ impl Scope {
     pub fn over<'a>(inputs: impl IntoIterator<Item = (&'a [plan::Column], &'a Timing)>) -> Self {
         let (mut columns, mut given, mut facts, mut split) =
             (Vec::new(), Vec::new(), Vec::new(), None);
+        let mut is_as_first_released = false;
         for (more, timing) in inputs {
+            is_as_first_released |= timing.is_as_first_released;
             facts.extend(
                 timing
                     .facts
@@ -48,8 +52,15 @@ impl Scope {
             split.get_or_insert(columns.len());
         }
         let (schema, split) = (schema_of(&columns, 0..columns.len()), split.unwrap_or_default());
-        let mut scope =
-            Self { solver: Solver::new(), schema, split, columns, given, declared: Vec::new() };
+        let mut scope = Self {
+            solver: Solver::new(),
+            schema,
+            split,
+            columns,
+            given,
+            is_as_first_released,
+            declared: Vec::new(),
+        };
         // The solver takes a limited number of columns, so the others wait until they are named.
         for place in 0..scope.given.len() {
             if scope.given[place].as_ref().is_some_and(|time| time.mark.lag().is_some()) {
@@ -72,7 +83,8 @@ impl Scope {
 
     /// The solver's column for an expression on one side's columns.
     pub fn declare(&mut self, value: Expr, time: &Time) -> Option<Column> {
-        if let Some((column, _)) = self.declared.iter().find(|(_, known)| known.value == value) {
+        if let Some((column, ..)) = self.declared.iter().find(|(_, known, _)| known.value == value)
+        {
             return Some(*column);
         }
         let column = self.solver.column(show(&value, &self.columns), side_of(&value, self.split)?);
@@ -81,18 +93,18 @@ impl Scope {
         if time.never_null {
             self.solver.never_null(column);
         }
-        self.declared.push((column, TimeValue { value, scale: time.scale }));
+        self.declared.push((column, TimeValue { value, scale: time.scale }, time.clone()));
         Some(column)
     }
 
     pub fn value(&self, column: Column) -> &TimeValue {
-        let found = self.declared.iter().find(|(declared, _)| *declared == column);
+        let found = self.declared.iter().find(|(declared, ..)| *declared == column);
         &found.expect("the solver answers only with columns declared to it").1
     }
 
-    /// What is known of a column, unless it is computed.
+    /// What is known of a column.
     pub fn time(&self, column: Column) -> Option<&Time> {
-        self.given[place_of(&self.value(column).value)?].as_ref()
+        self.declared.iter().find(|(declared, ..)| *declared == column).map(|(.., time)| time)
     }
 
     pub fn side(&self, place: usize) -> Side {
@@ -104,7 +116,7 @@ impl Scope {
         let known = self
             .declared
             .iter()
-            .filter_map(|(column, time)| Some((place_of(&time.value)?, *column)));
+            .filter_map(|(column, time, _)| Some((place_of(&time.value)?, *column)));
         let mut known: Vec<_> = known.collect();
         known.sort_unstable();
         known

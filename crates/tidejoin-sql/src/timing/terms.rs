@@ -8,11 +8,15 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Between, BinaryExpr, Expr, ExprSchemable, Operator};
 use tidejoin_bounds::{Predicate, Term};
-use tidejoin_columnar::nanos_per;
+use tidejoin_columnar::{Step, Zone, nanos_per, tick_of};
 
 use super::Time;
+use super::projection::{base_of, mark_of};
 use super::scope::Scope;
-use crate::frontend::TIMESTAMP_DIFF;
+use crate::frontend::{
+    DATE_CEIL, DATE_FLOOR, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, as_cast, epoch_scale, step_in,
+    step_of, zone_for,
+};
 use crate::plan::place_of;
 
 const SECOND: i64 = 1_000_000_000;
@@ -20,38 +24,15 @@ pub(super) const DAY: i64 = 86_400 * SECOND;
 /// Epoch seconds are doubles, which are up to 2 µs apart. This covers some arithmetic on them.
 const FLOAT_ERROR: i64 = 16_000;
 
-/// The nanoseconds in a unit of the functions that make a time of a number.
-pub(super) fn epoch_scale(function: &str) -> Option<i64> {
-    match function {
-        "to_timestamp" | "to_timestamp_seconds" => Some(SECOND),
-        "to_timestamp_millis" => Some(1_000_000),
-        "to_timestamp_micros" => Some(1_000),
-        "to_timestamp_nanos" => Some(1),
-        _ => None,
-    }
-}
-
-/// The greatest length of a unit of `date_trunc`.
-fn longest(unit: &str) -> Option<i64> {
-    Some(match unit {
-        "microsecond" => 1_000,
-        "millisecond" => 1_000_000,
-        "second" => SECOND,
-        "minute" => 60 * SECOND,
-        "hour" => 3_600 * SECOND,
-        "day" => DAY,
-        "week" => 7 * DAY,
-        "month" => 31 * DAY,
-        "quarter" => 92 * DAY,
-        "year" => 366 * DAY,
-        _ => return None,
-    })
-}
-
-/// The tick of a type of instants whose calendar is that of UTC.
-fn utc_tick(data_type: &DataType) -> Option<i64> {
-    let is_local = matches!(data_type, DataType::Timestamp(_, Some(zone)) if !matches!(&**zone, "UTC" | "+00:00"));
-    Time::of(data_type).filter(|_| !is_local).map(|time| time.scale)
+/// The greatest length of a step on the clocks of a zone.
+fn longest(step: Step, zone: &Zone) -> Option<i64> {
+    let length = match step {
+        Step::Fixed(length) => length,
+        Step::Months(12) => 366 * DAY,
+        Step::Months(3) => 92 * DAY,
+        Step::Months(months) => i64::from(months).checked_mul(31 * DAY)?,
+    };
+    length.checked_add(zone.for_steps(step).slack(length))
 }
 
 fn is_length(data_type: &DataType) -> bool {
@@ -144,11 +125,36 @@ impl Scope {
         expr.get_type(&self.schema).ok()
     }
 
+    /// The tick of a type of timestamps or dates.
+    fn tick(&self, data_type: &DataType) -> Option<i64> {
+        match data_type {
+            DataType::Timestamp(_, Some(zone))
+                if self.is_as_first_released && !matches!(&**zone, "UTC" | "+00:00") =>
+            {
+                None
+            }
+            DataType::Timestamp(..) | DataType::Date32 => Some(tick_of(data_type)),
+            _ => None,
+        }
+    }
+
     fn term(&mut self, expr: &Expr) -> Option<Term> {
-        self.understood(expr).or_else(|| {
+        self.shifted(expr).or_else(|| self.understood(expr)).or_else(|| {
             let time = Time::of(&self.data_type(expr)?)?;
             self.declare(expr.clone(), &time).map(Term::from)
         })
+    }
+
+    /// A time that has gone between wall times and instants, as a column of its own with a watermark.
+    /// As a term it would be uncertain by all the offsets that its zone has had.
+    fn shifted(&mut self, expr: &Expr) -> Option<Term> {
+        let (least, most) = as_cast(expr)?.1?.offsets();
+        let (base, range) = (least < most).then(|| base_of(self, expr))??;
+        let never_null = self.given[base].as_ref()?.never_null;
+        let time = Time::new(self.tick(&self.data_type(expr)?)?, mark_of(self, expr), never_null);
+        let (base, column) = (self.column(base)?, self.declare(expr.clone(), &time)?);
+        self.solver.assume(base, column, range);
+        Some(column.into())
     }
 
     /// The term for an expression whose outermost step is known.
@@ -171,7 +177,7 @@ impl Scope {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
                 self.arithmetic(left, *op, right, &result)
             }
-            Expr::Cast(cast) => self.cast(&cast.expr, &result),
+            _ if let Some((value, zone)) = as_cast(expr) => self.cast(value, zone, &result),
             Expr::ScalarFunction(call) => self.call(call, &result),
             _ => None,
         }
@@ -185,7 +191,7 @@ impl Scope {
         result: &DataType,
     ) -> Option<Term> {
         let (left_type, right_type) = (self.data_type(left)?, self.data_type(right)?);
-        if let Some(tick) = utc_tick(result) {
+        if let Some(tick) = self.tick(result) {
             let (time, length) = if op == Operator::Plus && is_length(&left_type) {
                 (right, left)
             } else {
@@ -200,6 +206,14 @@ impl Scope {
             let time = self.term(time)?;
             let moved = if months == 0 { time + nanos } else { time.plus_months(months) + nanos };
             return Some(if nanos % tick == 0 { moved } else { moved.near(-tick, tick) });
+        }
+        if let (DataType::Time64(TimeUnit::Nanosecond), Some((0, nanos))) =
+            (result, interval(right))
+        {
+            // A time of day goes round at midnight.
+            let nanos = if op == Operator::Plus { nanos } else { nanos.checked_neg()? } % DAY;
+            let moved = self.term(left)? + nanos;
+            return Some(if nanos < 0 { moved.near(0, DAY) } else { moved.near(-DAY, 0) });
         }
         let is_exact = |of: &DataType| {
             of.is_integer() || matches!(of, DataType::Float64 | DataType::Decimal128(..))
@@ -217,12 +231,19 @@ impl Scope {
         }
     }
 
-    fn cast(&mut self, value: &Expr, to: &DataType) -> Option<Term> {
-        let (from, term) = (self.data_type(value)?, self.term(value)?);
+    fn cast(&mut self, value: &Expr, zone: Option<&Zone>, to: &DataType) -> Option<Term> {
+        let (from, mut term) = (self.data_type(value)?, self.term(value)?);
+        if let Some((least, most)) = zone.map(Zone::offsets) {
+            let is_instant = matches!(from, DataType::Timestamp(_, Some(_)));
+            let (least, most) = if is_instant { (least, most) } else { (-most, -least) };
+            term = (term + least * SECOND).near(0, (most - least) * SECOND);
+        }
         let length_tick =
             |of: &DataType| if let DataType::Duration(unit) = of { nanos_per(*unit) } else { 1 };
-        match (utc_tick(&from), utc_tick(to)) {
+        match (self.tick(&from), self.tick(to)) {
             (Some(coarse), Some(fine)) if fine <= coarse => Some(term),
+            // Our own casts round down, and Arrow's towards zero.
+            (Some(_), Some(tick)) if zone.is_some() => Some(term.floor(tick)),
             (Some(_), Some(DAY)) => Some(term.floor(DAY)),
             (Some(_), Some(tick)) => Some(truncated(term, tick)),
             (Some(tick), None) if to.is_integer() => Some(term / tick),
@@ -243,25 +264,41 @@ impl Scope {
     fn call(&mut self, call: &ScalarFunction, result: &DataType) -> Option<Term> {
         let last = call.args.last()?;
         let last_type = self.data_type(last)?;
-        let is_instant = utc_tick(&last_type).is_some();
+        let is_instant = self.tick(&last_type).is_some();
         match (call.name(), &call.args[..]) {
             ("abs", [value]) => Some(self.term(value)?.abs()),
             ("floor", [value]) if last_type.is_numeric() => Some(self.term(value)?.floor(1)),
             ("ceil", [value]) if last_type.is_numeric() => Some(-(-self.term(value)?).floor(1)),
             ("round", [value]) => Some(self.term(value)? + Term::from(0).near(-1, 1) / 2),
-            ("date_trunc", [unit, time]) if is_instant => {
-                Some(self.term(time)?.floor(longest(&text(unit)?)?))
+            ("date_trunc" | DATE_FLOOR | DATE_CEIL, [unit, time]) if is_instant => {
+                let step = step_of(&text(unit)?)?;
+                let (term, length) = (self.term(time)?, longest(step, &zone_for(step, result))?);
+                Some(if call.name() == DATE_CEIL {
+                    -(-term).floor(length)
+                } else {
+                    term.floor(length)
+                })
             }
-            ("date_bin", [width, time, ..]) if utc_tick(result).is_some() => match interval(width)?
-            {
-                (0, width) if width % utc_tick(result)? == 0 && call.args.len() == 2 => {
-                    Some(self.term(time)?.floor(width))
-                }
-                (0, width) => {
-                    Some(self.term(time)?.near(width.checked_add(SECOND)?.checked_neg()?, SECOND))
-                }
-                _ => None,
-            },
+            ("date_bin", [width, time, ..]) if let Some(tick) = self.tick(result) => {
+                let step = step_in(width.as_literal()?)
+                    .filter(|step| matches!(step, Step::Fixed(_)) || !self.is_as_first_released)?;
+                let length = longest(step, &Zone::of(result))?;
+                Some(match length % tick == 0 && call.args.len() == 2 {
+                    true => self.term(time)?.floor(length),
+                    false => {
+                        self.term(time)?.near(length.checked_add(SECOND)?.checked_neg()?, SECOND)
+                    }
+                })
+            }
+            (name @ (LOCAL_PLUS | LOCAL_MINUS), [time, length]) => {
+                let ((months, nanos), (least, most)) =
+                    (interval(length)?, Zone::of(result).offsets());
+                let (sign, slack) =
+                    (if name == LOCAL_PLUS { 1 } else { -1 }, (most - least + 1) * SECOND);
+                let moved = self.term(time)?.plus_months(months.checked_mul(sign)?)
+                    + nanos.checked_mul(sign.into())?;
+                Some(moved.near(-slack, slack))
+            }
             ("date_part", [part, time])
                 if text(part)? == "epoch" && (is_instant || is_length(&last_type)) =>
             {
@@ -272,8 +309,10 @@ impl Scope {
                 (0, unit) => Some(((self.term(to)? - self.term(from)?) / unit).truncate()),
                 _ => None,
             },
-            (name, [number]) if last_type.is_integer() && utc_tick(result).is_some() => {
-                Some(self.term(number)? * epoch_scale(name)?)
+            (_, [number, ..])
+                if self.data_type(number)?.is_integer() && self.tick(result).is_some() =>
+            {
+                Some(self.term(number)? * epoch_scale(call)?)
             }
             ("to_timestamp", [time])
                 if is_instant && matches!(result, DataType::Timestamp(TimeUnit::Nanosecond, _)) =>

@@ -1,0 +1,216 @@
+//! Finds the columns of files and their types. Text is read whole, which also gives its disorder.
+//!
+//! So no later row can contradict a type. And no value changes: a column is read as whole numbers
+//! only if each prints as it was typed. Any other stays text, with a note of what its values are,
+//! for the output formats that have types.
+
+mod parquet;
+mod seen;
+mod text;
+mod widen;
+
+use std::path::{Path, PathBuf};
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use seen::{Seen, Times};
+use tidejoin_operators::{Error, Result};
+
+use crate::paths::{folder_columns, root_of};
+use crate::source::no_column;
+use crate::text::blocks::last_break;
+use crate::text::csv::Dialect;
+use crate::time::Unfit;
+use crate::{Form, Format, Layout, Pipe, TimeSpelling, find_name};
+
+/// What inference found in one column, or in a part of one.
+#[derive(Clone, Debug)]
+pub struct InferredColumn {
+    /// Its name, and how to read it without changing a value.
+    pub field: Field,
+    /// The members to go into, if it is a part.
+    pub path: Vec<String>,
+    /// The type of its values: `Null` if it has none, `Utf8` if they have none in common.
+    pub value_type: DataType,
+    /// Whether any value may be a whole number as it would be printed.
+    pub has_integers: bool,
+    /// Whether any value is a number spelled in another way, such as `007` or `7.0`.
+    pub has_other_numbers: bool,
+    /// Whether any value is a whole number that a double cannot hold.
+    pub has_wide_integers: bool,
+    /// Whether any value may be a whole number that a `BIGINT` cannot hold.
+    pub has_huge_integers: bool,
+}
+
+/// What inference found in a table.
+#[derive(Clone, Debug)]
+pub struct Inferred {
+    /// The columns, in the order of the files, and then the parts that the layout requires.
+    pub columns: Vec<InferredColumn>,
+    /// The index among those of each column that the layout requires.
+    pub required: Vec<usize>,
+    /// The type that holds the event times exactly.
+    pub time_type: DataType,
+    /// How to read them.
+    pub spelling: TimeSpelling,
+    /// Whether some have no zone.
+    pub has_wall_times: bool,
+    /// Whether some are in a zone other than UTC.
+    pub has_local_times: bool,
+    /// The least delay with which no row is late, unless the format is not read for inference.
+    pub disorder: Option<i64>,
+}
+
+/// What to infer. The first column that the layout requires is the event time.
+pub struct Inference<'a> {
+    /// The table's path.
+    pub path: &'a Path,
+    /// How its files are written.
+    pub layout: &'a Layout,
+    /// How they write the event time.
+    pub spelling: &'a TimeSpelling,
+    /// Whether a row may have none.
+    pub takes_null_times: bool,
+    /// Whether to find just what the first release did, whose checkpoints hold rows of those types.
+    pub is_as_first_released: bool,
+}
+
+/// A column, and the members to go into.
+type Part = (String, Vec<String>);
+
+/// The event times of a table, as far as they have been read.
+struct EventTimes {
+    spelling: TimeSpelling,
+    seen: Times,
+}
+
+impl EventTimes {
+    /// The instant of a value, in nanoseconds if it fits. The first decides whether they have dates.
+    fn see(&mut self, value: &[u8]) -> Result<Option<i64>, Unfit> {
+        let mut time = self.spelling.parse(value);
+        if time.is_err() && self.seen.count == 0 && matches!(self.spelling.form, Form::Plain) {
+            let elapsed = TimeSpelling::default().with_form(Form::Elapsed);
+            if let Ok(own) = elapsed.parse(value) {
+                (time, self.spelling) = (Ok(own), elapsed);
+            }
+        }
+        self.seen.see(time?);
+        Ok(self.spelling.clock.instant(time?)?.count(TimeUnit::Nanosecond))
+    }
+
+    fn inferred(
+        self,
+        columns: Vec<InferredColumn>,
+        required: Vec<usize>,
+        mut time_type: DataType,
+    ) -> Inferred {
+        let Self { spelling, seen } = self;
+        if let DataType::Timestamp(_, zone) = &mut time_type
+            && !spelling.clock.zone.is_utc()
+            && (zone.is_none() || seen.walls > 0)
+        {
+            *zone = Some(spelling.clock.zone.name());
+        }
+        let has_local_times = seen.is_local || !tidejoin_columnar::Zone::of(&time_type).is_utc();
+        let has_wall_times = seen.walls > 0;
+        Inferred {
+            columns,
+            required,
+            time_type,
+            spelling,
+            has_wall_times,
+            has_local_times,
+            disorder: None,
+        }
+    }
+}
+
+impl Inference<'_> {
+    /// Infers a table of files.
+    pub fn of_files(&self, files: &[PathBuf]) -> Result<Inferred> {
+        match self.layout.format {
+            _ if files.is_empty() => {
+                Err(Error::invalid("there are no files, so the columns are not known"))
+            }
+            Format::Parquet => self.of_parquet(files),
+            _ => self.of_text(files),
+        }
+    }
+
+    /// Infers a table from the first rows of a pipe. Unless those are all, a later row may have any
+    /// value, so only the columns that the layout requires get a type.
+    pub fn of_pipe(&self, pipe: &Pipe) -> Result<Inferred> {
+        let is_json = self.layout.format == Format::Json;
+        let length = if pipe.has_ended {
+            pipe.sample.len()
+        } else {
+            last_break((!is_json).then_some(Dialect::new(b',')), &pipe.sample)
+                .map_or(0, |at| at + 1)
+        };
+        let file = tempfile::NamedTempFile::new().map_err(Error::failed)?;
+        std::fs::write(&file, &pipe.sample[..length]).map_err(Error::failed)?;
+        let sample = Inference { path: file.path(), ..*self };
+        let mut inferred = sample.of_text(&[file.path().into()]).map_err(|error| {
+            let [own, name] = [file.path(), self.path].map(|path| path.display().to_string());
+            Error::new(error.kind(), error.to_string().replace(&own, &name))
+        })?;
+        if let (DataType::Timestamp(unit, _), false) = (&mut inferred.time_type, pipe.has_ended) {
+            *unit = TimeUnit::Nanosecond;
+            for (at, column) in inferred.columns.iter_mut().enumerate() {
+                if !inferred.required.contains(&at) {
+                    *column = Seen::anything(is_json).column(column.field.name(), is_json);
+                }
+            }
+        }
+        Ok(inferred)
+    }
+
+    fn event_times(&self) -> EventTimes {
+        EventTimes { spelling: self.spelling.clone(), seen: Times::default() }
+    }
+
+    /// The columns that the folders of a file give it: those below the table's path, and any above
+    /// that are asked for.
+    fn folders(&self, file: &Path) -> Vec<(String, Option<String>)> {
+        let below = folder_columns(file.strip_prefix(root_of(self.path)).unwrap_or(file)).len();
+        let mut all = folder_columns(file);
+        let mut indices = 0..;
+        let above = all.len() - below;
+        all.retain(|(name, _)| {
+            let is_below = indices.next() >= Some(above) && !self.is_as_first_released;
+            is_below || find_name(&self.layout.required, name).is_some()
+        });
+        all
+    }
+
+    /// The columns with these names and then the required parts, and the index of each required one.
+    fn parts(&self, names: &[String]) -> Result<(Vec<Part>, Vec<usize>)> {
+        let mut parts = Vec::from_iter(names.iter().map(|name| (name.clone(), Vec::new())));
+        let required = self.layout.required.iter().map(|wanted| {
+            let nested = || {
+                let (root, rest) = wanted.rmatch_indices('.').find_map(|(at, _)| {
+                    Some((find_name(names, &wanted[..at])?, &wanted[at + 1..]))
+                })?;
+                parts.push((names[root].clone(), rest.split('.').map(String::from).collect()));
+                Some(parts.len() - 1)
+            };
+            find_name(names, wanted).or_else(nested).ok_or_else(|| no_column(wanted, names))
+        });
+        let required = required.collect::<Result<_>>()?;
+        Ok((parts, required))
+    }
+
+    /// The same layout, requiring the whole columns that have the required parts.
+    fn layout_for(&self, parts: &[Part], required: &[usize]) -> Layout {
+        Layout {
+            required: required.iter().map(|at| parts[*at].0.clone()).collect(),
+            ..self.layout.clone()
+        }
+    }
+}
+
+fn no_member((name, path): &Part) -> Error {
+    Error::invalid(format!(
+        "no value of the column {name} has a member '{}'. Check its name",
+        path.join(".")
+    ))
+}

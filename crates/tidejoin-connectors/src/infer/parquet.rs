@@ -1,0 +1,242 @@
+//! Infers a table of Parquet files from their footers.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use parquet::basic::Type;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::statistics::Statistics;
+use tidejoin_columnar::{map_leaves, sql_name};
+use tidejoin_operators::{Error, Result};
+
+use super::seen::Seen;
+use super::widen::widen;
+use super::{Inference, Inferred, InferredColumn, Part, no_member};
+use crate::convert::member;
+use crate::marks::is_interval;
+use crate::parquet_schema::open_parquet;
+use crate::source::{Contents, Piece};
+use crate::text::{Span, json};
+use crate::{Form, Layout, TimeSpelling, find_name, is_uuid};
+
+/// A column with these values, of which nothing more is known.
+fn column_of(field: &Field) -> InferredColumn {
+    let value_type = match field.data_type() {
+        DataType::Dictionary(_, values) => values,
+        DataType::Date64 => &DataType::Date32,
+        other => other,
+    };
+    let value_type = if value_type.is_string() { DataType::Utf8 } else { value_type.clone() };
+    let mut own = Field::new(field.name(), value_type.clone(), true);
+    if is_uuid(field) || is_interval(field) {
+        own.metadata_mut().clone_from(field.metadata());
+        own.metadata_mut().retain(|key, _| !key.starts_with("PARQUET:"));
+    }
+    InferredColumn {
+        field: own,
+        path: Vec::new(),
+        has_integers: true,
+        has_other_numbers: false,
+        has_wide_integers: false,
+        has_huge_integers: value_type == DataType::UInt64,
+        value_type,
+    }
+}
+
+/// The least and the greatest 64 bits in a column, as a signed number, if every row group says.
+fn extremes(file: &ParquetMetaData, leaf: usize) -> Option<Vec<i64>> {
+    let groups = file.row_groups().iter().map(|group| match group.column(leaf).statistics()? {
+        Statistics::Int64(values) => Some([*values.min_opt()?, *values.max_opt()?]),
+        _ => None,
+    });
+    Some(groups.collect::<Option<Vec<_>>>()?.into_flattened())
+}
+
+/// The columns that a file has in itself.
+fn columns_of(path: &Path, is_as_first_released: bool) -> Result<Vec<InferredColumn>> {
+    let builder = open_parquet(path)?;
+    let (file, leaves) = (builder.metadata(), builder.parquet_schema().columns());
+    let mut pairs = file.file_metadata().key_value_metadata().into_iter().flatten();
+    let (has_arrow_schema, mut next) = (pairs.any(|pair| pair.key == "ARROW:schema"), 0);
+    let columns = builder.schema().fields().iter().map(|field| {
+        let (first, is_nested) = (next, field.data_type().is_nested());
+        let as_released = map_leaves(field, &mut |leaf| {
+            let (mut leaf, is_int96) = (
+                leaf.clone(),
+                leaves.get(next).is_some_and(|own| own.physical_type() == Type::INT96),
+            );
+            next += 1;
+            leaf.metadata_mut().retain(|key, _| has_arrow_schema || !key.starts_with("ARROW:"));
+            match leaf.data_type().clone() {
+                DataType::Timestamp(_, zone) if is_int96 && is_nested && !has_arrow_schema => {
+                    leaf.with_data_type(DataType::Timestamp(TimeUnit::Nanosecond, zone))
+                }
+                _ => leaf,
+            }
+        });
+        if is_as_first_released {
+            return InferredColumn { has_huge_integers: false, ..column_of(&as_released) };
+        }
+        let mut column = column_of(field);
+        if let Some(extremes) =
+            column.value_type.is_integer().then(|| extremes(file, first)).flatten()
+        {
+            column.has_huge_integers &= extremes.iter().any(|bits| *bits < 0);
+            column.has_wide_integers = extremes.iter().any(|value| value.unsigned_abs() > 1 << 53);
+        }
+        column.has_wide_integers |= column.has_huge_integers;
+        column
+    });
+    Ok(columns.collect())
+}
+
+/// The part at `path` of a column. It is given as text. Text or a map on the way is read as JSON.
+fn descend(field: &Field, array: &ArrayRef, path: &[String]) -> Result<(Vec<u8>, Vec<Span>)> {
+    if let Some((structs, (name, rest))) = array.as_struct_opt().zip(path.split_first())
+        && let Some((field, array)) = member(structs, name)?
+    {
+        return descend(&field, &array, rest);
+    }
+    let (mut text, mut cells) = TimeSpelling::cells(field, array)?;
+    json::descend(&text, &mut cells, path);
+    if !path.is_empty() {
+        json::unquote(&mut text, &mut cells);
+    }
+    Ok((text, cells))
+}
+
+/// Calls `see` with each value of a part, as text, until it says that it has seen enough.
+fn each_value(
+    files: &[PathBuf],
+    layout: &Layout,
+    (name, path): &Part,
+    mut see: impl FnMut(&[u8]) -> bool,
+) -> Result<()> {
+    for file in files {
+        let at_file = |error: Error| error.at(file.display());
+        let mut contents =
+            Contents::open(file, layout, vec![name.clone()], None).map_err(at_file)?;
+        while let Some(Piece::Arrow(rows, _)) = contents.next().map_err(at_file)? {
+            let (text, cells) = descend(rows.schema_ref().field(0), rows.column(0), path)?;
+            if cells
+                .iter()
+                .filter_map(|cell| cell.of(&text))
+                .fold(false, |is_enough, value| see(value) || is_enough)
+            {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The field of a part, if structs lead all the way to it. It is an error if they have no such member.
+fn typed_part(whole: &Field, part: &Part) -> Result<Option<Field>> {
+    let mut field = Arc::new(whole.clone());
+    for name in &part.1 {
+        let DataType::Struct(members) = field.data_type() else {
+            return Ok(None);
+        };
+        let names = Vec::from_iter(members.iter().map(|member| member.name()));
+        field = Arc::clone(&members[find_name(&names, name).ok_or_else(|| no_member(part))?]);
+    }
+    Ok(Some(Field::clone(&field).with_name(whole.name())))
+}
+
+impl Inference<'_> {
+    /// The columns of all the files, and then those of their folders.
+    fn united(&self, files: &[PathBuf]) -> Result<Vec<InferredColumn>> {
+        let (mut columns, mut folders) =
+            (Vec::<InferredColumn>::new(), Vec::<(String, Seen)>::new());
+        let names = |columns: &[InferredColumn]| {
+            Vec::from_iter(columns.iter().map(|column| column.field.name().clone()))
+        };
+        for path in &files[..if self.is_as_first_released { 1 } else { files.len() }] {
+            let known = names(&columns);
+            for new in columns_of(path, self.is_as_first_released)
+                .map_err(|error| error.at(path.display()))?
+            {
+                let Some(own) = find_name(&known, new.field.name()).map(|at| &mut columns[at])
+                else {
+                    columns.push(new);
+                    continue;
+                };
+                own.has_wide_integers |= new.has_wide_integers;
+                own.has_huge_integers |= new.has_huge_integers;
+                let wider = widen(&own.field, &new.field, own.has_wide_integers);
+                let [before, other, both] =
+                    [&own.field, &new.field, &wider].map(|of| sql_name(of.data_type()));
+                if before != other {
+                    let (name, path) = (wider.name(), path.display());
+                    self.layout.note_difference(|| {
+                        format!("column {name} is {other} in {path} and {before} before it, so it is read as {both}")
+                    });
+                }
+                (own.value_type, own.field) = (wider.data_type().clone(), wider);
+            }
+            for (name, value) in self.folders(path) {
+                let at = find_name(&Vec::from_iter(folders.iter().map(|(name, _)| name)), &name);
+                let seen = match at {
+                    Some(at) => &mut folders[at].1,
+                    None => &mut folders.push_mut((name, Seen::default())).1,
+                };
+                value.into_iter().for_each(|value| seen.see_bare(value.as_bytes()));
+            }
+        }
+        let own = names(&columns);
+        let folders = folders.into_iter().filter(|(name, _)| find_name(&own, name).is_none());
+        columns.extend(folders.map(|(name, seen)| seen.column(&name, false)));
+        Ok(columns)
+    }
+
+    pub(super) fn of_parquet(&self, files: &[PathBuf]) -> Result<Inferred> {
+        let mut columns = self.united(files)?;
+        let names = Vec::from_iter(columns.iter().map(|column| column.field.name().clone()));
+        let at_table = |error: Error| error.at(self.path.display());
+        let (parts, required) = self.parts(&names).map_err(at_table)?;
+        let layout = self.layout_for(&parts, &required);
+        for part in &parts[names.len()..] {
+            let whole = &columns[find_name(&names, &part.0).unwrap_or_default()].field;
+            let column = match typed_part(whole, part).map_err(at_table)? {
+                Some(field) => column_of(&field),
+                None => {
+                    let mut seen = Seen::default();
+                    each_value(files, &layout, part, |value| {
+                        seen.see_bare(value);
+                        false
+                    })?;
+                    Some(seen.column(&part.0, false))
+                        .filter(|column| column.value_type != DataType::Null)
+                        .ok_or_else(|| at_table(no_member(part)))?
+                }
+            };
+            columns.push(InferredColumn { path: part.1.clone(), ..column });
+        }
+        let (mut times, mut time_type) =
+            (self.event_times(), DataType::Timestamp(TimeUnit::Nanosecond, None));
+        match columns[required[0]].field.data_type() {
+            timestamp @ DataType::Timestamp(_, zone) => {
+                (time_type, times.seen.walls) = (timestamp.clone(), zone.is_none().into());
+            }
+            DataType::Date32 => times.seen.walls = 1,
+            DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_) => {
+                times.spelling = TimeSpelling::default().with_form(Form::Elapsed);
+            }
+            DataType::Utf8 if !self.is_as_first_released => {
+                // The first batch tells how they are written. A bad one is reported when it is read.
+                each_value(files, &layout, &parts[required[0]], |value| {
+                    let _ = times.see(value.trim_ascii());
+                    true
+                })?;
+                time_type = DataType::Timestamp(
+                    TimeUnit::Nanosecond,
+                    (times.seen.zoned > 0).then(|| "UTC".into()),
+                );
+            }
+            _ => {}
+        }
+        Ok(times.inferred(columns, required, time_type))
+    }
+}

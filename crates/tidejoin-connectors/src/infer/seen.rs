@@ -1,0 +1,160 @@
+//! The type of a column of text, from the kinds of value in it.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+
+use super::InferredColumn;
+use crate::TimeSpelling;
+use crate::marks::{FITS, HOLDS_JSON};
+use crate::time::{Anchor, Time};
+
+static PLAIN: LazyLock<TimeSpelling> = LazyLock::new(TimeSpelling::default);
+
+/// The kinds of value that a column has shown.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Seen {
+    integers: bool,
+    quoted_integers: bool,
+    /// Whole numbers that a double cannot hold.
+    wide_integers: bool,
+    doubles: bool,
+    /// JSON numbers that a double cannot hold.
+    long_numbers: bool,
+    /// Numbers that are not JSON, such as `007`.
+    odd_numbers: bool,
+    booleans: bool,
+    times: Times,
+    text: bool,
+    nested: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Times {
+    pub count: u64,
+    /// How many have an offset, and how many neither that nor the form of a number.
+    pub zoned: u64,
+    pub walls: u64,
+    /// Whether any has an offset other than that of UTC.
+    pub is_local: bool,
+    /// The finest unit that any needs, from 0 for milliseconds to 2 for nanoseconds.
+    fineness: usize,
+    outside_nanos: bool,
+}
+
+impl Times {
+    pub fn see(&mut self, time: Time) {
+        self.count += 1;
+        self.zoned += u64::from(matches!(time.anchor, Anchor::Offset(_)));
+        self.walls += u64::from(time.anchor == Anchor::Wall);
+        self.is_local |= matches!(time.anchor, Anchor::Offset(offset) if offset != 0);
+        let fineness = usize::from(!time.nanos.is_multiple_of(1_000_000))
+            + usize::from(!time.nanos.is_multiple_of(1_000));
+        self.fineness = self.fineness.max(fineness);
+        self.outside_nanos |= time.count(TimeUnit::Nanosecond).is_none();
+    }
+
+    pub fn data_type(self) -> DataType {
+        let unit =
+            [TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond][self.fineness];
+        DataType::Timestamp(unit, (self.zoned > 0).then(|| "UTC".into()))
+    }
+}
+
+/// A whole number that prints as it is written.
+fn plain_integer(value: &[u8]) -> Option<i64> {
+    let digits = value.strip_prefix(b"-").unwrap_or(value);
+    let is_plain = matches!(digits, [b'1'..=b'9', ..]) || value == b"0";
+    is_plain.then(|| lexical_core::parse(value).ok()).flatten()
+}
+
+impl Seen {
+    pub fn see_bare(&mut self, value: &[u8]) {
+        if let Some(integer) = plain_integer(value) {
+            self.integers = true;
+            self.wide_integers |= integer.unsigned_abs() > 1 << 53;
+        } else if matches!(value, b"true" | b"false") {
+            self.booleans = true;
+        } else if let Ok(double) = lexical_core::parse::<f64>(value.trim_ascii())
+            && value.iter().any(u8::is_ascii_digit)
+        {
+            let is_json = value == value.trim_ascii()
+                && serde_json::from_slice::<serde::de::IgnoredAny>(value).is_ok();
+            let is_short = value.len() <= 15
+                && (double.is_normal() || !value.iter().any(|byte| matches!(byte, b'1'..=b'9')));
+            let is_exact = is_short || double.to_string().as_bytes() == value;
+            self.doubles |= is_json && is_exact;
+            self.long_numbers |= is_json && !is_exact;
+            self.odd_numbers |= !is_json;
+        } else {
+            self.see_string(value);
+        }
+    }
+
+    fn see_string(&mut self, value: &[u8]) {
+        let could_be_time = !self.text && value.len() > 10 && value[0].is_ascii_digit();
+        match could_be_time.then(|| PLAIN.parse(value).ok()).flatten() {
+            Some(time) => self.times.see(time),
+            None => self.text = true,
+        }
+    }
+
+    pub fn see_json(&mut self, value: &[u8]) {
+        match value {
+            [b'"', string @ .., b'"'] => {
+                self.quoted_integers |= plain_integer(string).is_some();
+                self.see_string(string);
+            }
+            [b'{' | b'[', ..] => self.nested = true,
+            _ => self.see_bare(value),
+        }
+    }
+
+    /// What a column may yet show, if only its start is known.
+    pub fn anything(is_json: bool) -> Self {
+        Self { text: true, nested: is_json, ..Self::default() }
+    }
+
+    pub fn column(self, name: &str, is_json: bool) -> InferredColumn {
+        let fractions = self.doubles || self.long_numbers;
+        let numbers = self.integers || fractions;
+        let strings = self.text || self.odd_numbers || self.times.count > 0;
+        let times_fit = !(self.text || self.odd_numbers || self.times.outside_nanos)
+            && [0, self.times.count].contains(&self.times.zoned);
+        let value_type = match (numbers, self.booleans, strings, self.nested) {
+            (false, false, false, false) => DataType::Null,
+            (true, false, false, false) if !fractions => DataType::Int64,
+            (true, false, false, false) if !self.long_numbers && !self.wide_integers => {
+                DataType::Float64
+            }
+            (false, true, false, false) => DataType::Boolean,
+            (false, false, true, false) if times_fit => self.times.data_type(),
+            _ => DataType::Utf8,
+        };
+        let mut notes = HashMap::new();
+        let is_literal = if is_json {
+            numbers || self.booleans || self.nested
+        } else {
+            matches!(value_type, DataType::Float64)
+        };
+        let read_as = if matches!(value_type, DataType::Int64 | DataType::Boolean) {
+            value_type.clone()
+        } else {
+            notes.extend(is_literal.then(|| (HOLDS_JSON.to_owned(), String::new())));
+            let fits = !matches!(value_type, DataType::Null | DataType::Utf8);
+            notes.extend(fits.then(|| (FITS.to_owned(), value_type.to_string())));
+            DataType::Utf8
+        };
+        let field = Field::new(name, read_as, true).with_metadata(notes);
+        InferredColumn {
+            field,
+            path: Vec::new(),
+            value_type,
+            has_integers: self.integers || self.quoted_integers,
+            has_other_numbers: self.doubles || self.odd_numbers,
+            has_wide_integers: self.wide_integers,
+            has_huge_integers: false,
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Infers a table of CSV or JSON files by reading them whole.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use tidejoin_operators::{Error, EventTime, Result};
+
+use super::seen::Seen;
+use super::{EventTimes, Inference, Inferred, InferredColumn, Part, no_member};
+use crate::source::{Contents, Disorder, Piece, Raw, column_names};
+use crate::text::blocks::Blocks;
+use crate::text::{MOST_COLUMNS, Span, json};
+use crate::{Format, Layout};
+
+/// The keys of the objects in a JSON file.
+fn keys(path: &Path, layout: &Layout) -> Result<Vec<String>> {
+    let mut blocks = Blocks::open(path, layout)?;
+    let (mut names, mut known) = (Vec::new(), HashSet::new());
+    while let Some(block) = blocks.next()? {
+        for (_, _, line) in json::lines(&block) {
+            // A line that is not an object is reported by the pass after this one.
+            let _ = json::members(line, |_, key, _| {
+                if names.len() <= MOST_COLUMNS
+                    && !known.contains(key)
+                    && known.insert(key.to_owned())
+                {
+                    names.push(key.to_owned());
+                }
+            });
+        }
+        if names.len() > MOST_COLUMNS {
+            return Err(Error::failed(format!(
+                "there are more than {MOST_COLUMNS} different keys, the limit on columns"
+            )));
+        }
+    }
+    Ok(names)
+}
+
+/// What the files of a table have shown so far.
+struct Survey {
+    layout: Layout,
+    parts: Vec<Part>,
+    seen: Vec<Seen>,
+    time_column: usize,
+    takes_null_times: bool,
+    times: EventTimes,
+    disorder: i64,
+    has_rows: bool,
+}
+
+impl Survey {
+    fn is_json(&self, column: usize) -> bool {
+        self.layout.format == Format::Json || !self.parts[column].1.is_empty()
+    }
+
+    /// The instant of an event time, or what is wrong with it.
+    fn time(&mut self, value: &[u8]) -> Result<Option<i64>, String> {
+        let name = || {
+            self.parts[self.time_column]
+                .1
+                .iter()
+                .fold(self.parts[self.time_column].0.clone(), |name, member| {
+                    format!("{name}.{member}")
+                })
+        };
+        if value.is_empty() {
+            return if self.takes_null_times {
+                Ok(None)
+            } else {
+                Err(self.layout.remedies.missing_time(&name()))
+            };
+        }
+        self.times.see(value).map_err(|_| {
+            let zoned =
+                Field::new("", DataType::Timestamp(TimeUnit::Second, Some("UTC".into())), true);
+            format!(
+                "column {}: {}",
+                name(),
+                self.layout.remedies.misfit(&zoned, value, &self.times.spelling)
+            )
+        })
+    }
+
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let names = self.parts.iter().map(|(name, _)| name.clone()).collect();
+        let mut contents = Contents::open(path, &self.layout, names, None)
+            .map_err(|error| error.at(path.display()))?;
+        let (mut disorder, format) = (Disorder::default(), self.layout.format);
+        while let Some(Piece::Text(block, splitter)) =
+            contents.next().map_err(|error| error.at(path.display()))?
+        {
+            let mut cells = splitter.split(block);
+            let text_of =
+                |column| if let Raw::Text { cells, .. } = column { cells } else { Vec::new() };
+            let mut columns: Vec<_> =
+                std::mem::take(&mut cells.columns).into_iter().map(text_of).collect();
+            let fail = |row: usize, problem: &str| {
+                let (file, unit) = (path.display(), format.unit_of(path));
+                Error::failed(problem).at(format!("{file}, {unit} {}", cells.offsets[row]))
+            };
+            if let Some(fault) = cells.faults.first() {
+                return Err(fail(fault.row, &fault.problem));
+            }
+            self.has_rows |= !cells.offsets.is_empty();
+            for (at, column) in columns.iter_mut().enumerate() {
+                json::descend(&cells.text, column, &self.parts[at].1);
+                let (is_json, seen) = (self.is_json(at), &mut self.seen[at]);
+                let values = column.iter().filter_map(|cell| cell.of(&cells.text));
+                values.for_each(
+                    |value| if is_json { seen.see_json(value) } else { seen.see_bare(value) },
+                );
+            }
+            let times: &mut [Span] = &mut columns[self.time_column];
+            if self.is_json(self.time_column) {
+                json::unquote(&mut cells.text, times);
+            }
+            for (row, cell) in times.iter().enumerate() {
+                let time = self.time(cell.of(&cells.text).unwrap_or_default().trim_ascii());
+                let time = time.map_err(|problem| fail(row, &problem))?;
+                time.into_iter().for_each(|nanos| disorder.see(EventTime(nanos)));
+            }
+        }
+        self.disorder = self.disorder.max(disorder.worst);
+        Ok(())
+    }
+}
+
+impl Inference<'_> {
+    pub(super) fn of_text(&self, files: &[PathBuf]) -> Result<Inferred> {
+        let (mut names, mut folders, layout) = (Vec::new(), Vec::new(), self.layout);
+        let (folded, mut known) = (|name: &String| name.trim().to_lowercase(), HashSet::new());
+        for path in files {
+            let found = if layout.format == Format::Json {
+                keys(path, layout)
+            } else {
+                column_names(path, layout)
+            };
+            let found = found.map_err(|error| error.at(path.display()))?;
+            folders.extend(
+                self.folders(path).into_iter().map(|(name, _)| name).filter(|_| !found.is_empty()),
+            );
+            let new =
+                Vec::from_iter(found.into_iter().filter(|name| !known.contains(&folded(name))));
+            known.extend(new.iter().map(folded));
+            names.extend(new);
+        }
+        names.extend(folders.into_iter().filter(|name| known.insert(folded(name))));
+        let is_empty = names.is_empty();
+        if is_empty {
+            // An empty file has no rows, so it may as well have just the columns that the join needs.
+            names.clone_from(&layout.required);
+        }
+        let (parts, required) = self.parts(&names).map_err(|error| error.at(files[0].display()))?;
+        let mut survey = Survey {
+            layout: self.layout_for(&parts, &required),
+            seen: vec![Seen::default(); parts.len()],
+            parts,
+            time_column: required[0],
+            takes_null_times: self.takes_null_times,
+            times: self.event_times(),
+            disorder: 0,
+            has_rows: false,
+        };
+        files.iter().filter(|_| !is_empty).try_for_each(|path| survey.read(path))?;
+        let column = |(at, part): (usize, &Part)| {
+            let column = survey.seen[at].column(&part.0, survey.is_json(at));
+            match survey.has_rows && !part.1.is_empty() && column.value_type == DataType::Null {
+                true => Err(no_member(part).at(self.path.display())),
+                false => Ok(InferredColumn { path: part.1.clone(), ..column }),
+            }
+        };
+        let columns = survey.parts.iter().enumerate().map(column).collect::<Result<_>>()?;
+        let time_type = survey.times.seen.data_type();
+        Ok(Inferred {
+            disorder: Some(survey.disorder),
+            ..survey.times.inferred(columns, required, time_type)
+        })
+    }
+}

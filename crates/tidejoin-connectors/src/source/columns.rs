@@ -1,0 +1,102 @@
+//! Where a file has each column of its table: in itself, in a `name=value` folder, or nowhere.
+
+use std::path::{Path, PathBuf};
+
+use tidejoin_operators::{Error, Result};
+
+use crate::names::{find_name, suggestion};
+use crate::parquet_schema::open_parquet;
+use crate::paths::folder_columns;
+use crate::text::blocks::Blocks;
+use crate::text::header::read_header;
+use crate::{Format, Layout};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// The file's column with this index.
+    Own(usize),
+    /// All its rows have this value.
+    Constant(Option<String>),
+}
+
+pub(crate) fn no_column(name: &str, columns: &[String]) -> Error {
+    Error::invalid(format!("there is no column '{name}'. {}", suggestion(name, columns)))
+}
+
+/// The value that the folders of a file give a column, if they give it one.
+pub(crate) fn folder_value(file: &Path, name: &str) -> Option<Option<String>> {
+    let (names, mut values): (Vec<_>, Vec<_>) = folder_columns(file).into_iter().rev().unzip();
+    find_name(&names, name).map(|at| values.swap_remove(at))
+}
+
+/// The columns that a CSV or Parquet file has in itself.
+pub(crate) fn column_names(file: &Path, layout: &Layout) -> Result<Vec<String>> {
+    if layout.format == Format::Parquet {
+        let builder = open_parquet(file)?;
+        return Ok(builder.schema().fields().iter().map(|field| field.name().clone()).collect());
+    }
+    read_header(&mut Blocks::open(file, layout)?, &layout.for_header(file))
+}
+
+impl Layout {
+    /// The same layout, without the required columns that the folders of a file give.
+    pub(crate) fn for_header(&self, file: &Path) -> Self {
+        let mut layout = self.clone();
+        layout.required.retain(|name| folder_value(file, name).is_none());
+        layout
+    }
+
+    /// Says, the first time for its table, that the files differ.
+    pub(crate) fn note_difference(&self, how: impl FnOnce() -> String) {
+        if let Some(once) = &self.differences {
+            once.call_once(|| tracing::warn!("the files of a table differ: {}", how()));
+        }
+    }
+
+    /// Where each of `wanted` is, for a file that has `columns` in itself.
+    pub(crate) fn locate(
+        &self,
+        file: &Path,
+        columns: &[String],
+        wanted: &[String],
+    ) -> Result<Vec<Origin>> {
+        let find = |name: &String| {
+            let own = find_name(columns, name).map(Origin::Own);
+            own.or_else(|| folder_value(file, name).map(Origin::Constant))
+        };
+        let required = self.for_header(file).required;
+        let has_some = required.iter().any(|name| find(name).is_some());
+        let missing = required.iter().find(|name| find(name).is_none());
+        if let Some(name) = missing.filter(|_| self.differences.is_none() || !has_some) {
+            return Err(no_column(name, columns));
+        }
+        let or_null = |name: &String| {
+            self.note_difference(|| {
+                format!("{} has no column {name}, so that is null in its rows", file.display())
+            });
+            Origin::Constant(None)
+        };
+        Ok(wanted.iter().map(|name| find(name).unwrap_or_else(|| or_null(name))).collect())
+    }
+
+    /// Fails if none of the files has some required column. Mostly the first has them all.
+    pub(crate) fn check_required(&self, files: &[PathBuf]) -> Result<()> {
+        if self.format == Format::Json {
+            return Ok(());
+        }
+        let (mut missing, mut first) = (Vec::from_iter(&self.required), None);
+        for file in files {
+            let own = column_names(file, self).map_err(|error| error.at(file.display()))?;
+            missing.retain(|name| {
+                find_name(&own, name).is_none() && folder_value(file, name).is_none()
+            });
+            if missing.is_empty() {
+                return Ok(());
+            } else if !own.is_empty() {
+                let folders = folder_columns(file).into_iter().map(|(name, _)| name);
+                first.get_or_insert((file, Vec::from_iter(own.into_iter().chain(folders))));
+            }
+        }
+        first.map_or(Ok(()), |(file, own)| Err(no_column(missing[0], &own).at(file.display())))
+    }
+}

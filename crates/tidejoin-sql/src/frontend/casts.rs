@@ -1,0 +1,178 @@
+//! Takes over, once the types are settled, the casts and the roundings that involve a zone or read a
+//! time. Arrow has its own spellings of times, and its own ideas of a time that has no zone.
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{DFSchema, Result};
+use datafusion_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast};
+use tidejoin_columnar::{Zone, conform, map_leaves};
+use tidejoin_connectors::{Clock, OnMisfit, Remedies, TimeSpelling};
+
+use super::Settings;
+use super::calendar::in_zone;
+use super::kernel::Kernel;
+
+/// `(value)`: the value as another type.
+const CAST: &str = "__cast";
+
+/// What to do about a value that a cast or a function cannot read.
+pub(super) static REMEDIES: Remedies = Remedies {
+    time: "Give its pattern, as in TO_TIMESTAMP(text, 'dd/MM/yyyy HH:mm'), or get a null with TRY_CAST",
+    pattern: "Correct the value or the pattern, or get a null with SET 'sql.dialect' = 'flink'",
+    value: "Correct the value, or get a null with TRY_CAST",
+    go_on: "",
+    ..super::declare::REMEDIES
+};
+
+/// The value that an expression casts, if it is a cast that gives no null for a value. With it is the
+/// zone in which the cast goes between instants and wall times, unless that is UTC.
+pub(crate) fn as_cast(expr: &Expr) -> Option<(&Expr, Option<&Zone>)> {
+    match expr {
+        Expr::Cast(cast) => Some((&cast.expr, None)),
+        Expr::ScalarFunction(call) if call.name() == CAST => {
+            Some((&call.args[0], call.func.inner().downcast_ref::<Kernel>()?.zone.as_ref()))
+        }
+        _ => None,
+    }
+}
+
+fn is_zoned(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, Some(_)))
+}
+
+/// Whether it is a type of timestamps, dates or times of day.
+pub(super) fn is_time(data_type: &DataType) -> bool {
+    data_type.is_temporal() && !matches!(data_type, DataType::Duration(_) | DataType::Interval(_))
+}
+
+/// A cast in which `clock` shows the times that have no zone.
+pub(super) fn cast_on(
+    clock: Clock,
+    value: Expr,
+    [from, to]: [&DataType; 2],
+    on_misfit: OnMisfit,
+) -> Expr {
+    let is_shifted = is_time(from) && is_zoned(from) != is_zoned(to) && !clock.zone.is_utc();
+    let (zone, name) = (is_shifted.then(|| clock.zone.clone()), clock.zone.name());
+    let spelling = TimeSpelling { clock, ..TimeSpelling::default() };
+    let own_name = if on_misfit == OnMisfit::Null { "try_cast" } else { CAST };
+    let mut kernel = Kernel::giving(own_name, to.clone(), move |call| {
+        spelling.cast(&call.array(0)?, call.result, on_misfit, &REMEDIES)
+    });
+    kernel.zone = zone;
+    kernel.varying((name, on_misfit)).call(vec![value])
+}
+
+/// A cast of text or a number, whose error is in our words.
+pub(crate) fn checked_cast(value: Expr, to: &DataType) -> Expr {
+    Kernel::giving(CAST, to.clone(), |call| conform(&call.array(0)?, call.result)).call(vec![value])
+}
+
+fn leaves(data_type: &DataType) -> Vec<DataType> {
+    let mut leaves = Vec::new();
+    map_leaves(&Field::new("", data_type.clone(), true), &mut |leaf| {
+        leaves.push(leaf.data_type().clone());
+        leaf.clone()
+    });
+    leaves
+}
+
+impl Settings {
+    /// The zone whose clocks a cast goes by, if Arrow cannot be left to do it.
+    fn zone_of_cast(&self, from: &DataType, to: &DataType) -> Option<Zone> {
+        let zone = match (from, to) {
+            _ if !is_time(to) || !(from.is_string() || is_time(from)) => return None,
+            (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, Some(_))) => return None,
+            (_, DataType::Timestamp(_, Some(_))) => Zone::of(to),
+            (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, None)) => {
+                self.clock.zone.clone()
+            }
+            _ if from.is_string() => self.clock.zone.clone(),
+            _ => Zone::of(from),
+        };
+        (from.is_string() || !(zone.is_utc() || self.is_as_first_released)).then_some(zone)
+    }
+
+    /// Our part of a cast, if it has one. Arrow does what is then left to do in a nested value.
+    pub(super) fn own_cast(
+        &self,
+        value: &Expr,
+        [from, to]: [&DataType; 2],
+        on_misfit: OnMisfit,
+    ) -> Option<Expr> {
+        let (mut wanted, mut zone) = (leaves(to).into_iter(), None);
+        if leaves(from).len() != wanted.len() || from.is_nested() != to.is_nested() {
+            return None;
+        }
+        let partly = map_leaves(&Field::new("", from.clone(), true), &mut |leaf| {
+            let own =
+                wanted.next().and_then(|to| Some((self.zone_of_cast(leaf.data_type(), &to)?, to)));
+            own.map_or(leaf.clone(), |(own, to)| {
+                zone = Some(own);
+                leaf.clone().with_data_type(to)
+            })
+        });
+        let clock = Clock { zone: zone?, ..self.clock };
+        Some(cast_on(clock, value.clone(), [from, partly.data_type()], on_misfit))
+    }
+
+    /// An operand of a comparison. Nanoseconds end in 2262, and a later time is later than them all.
+    fn compared(&self, operand: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+        let is_fine = |of: &DataType| matches!(of, DataType::Timestamp(TimeUnit::Nanosecond, _));
+        match &operand {
+            Expr::Cast(Cast { expr, field }) if is_fine(field.data_type()) => {
+                let (from, to) = (expr.get_type(schema)?, field.data_type());
+                if is_fine(&from) {
+                    return operand.map_children(|inner| self.compared(inner, schema));
+                } else if !is_time(&from) && !from.is_string() {
+                    return Ok(Transformed::no(operand));
+                }
+                let clock =
+                    Clock { zone: self.zone_of_cast(&from, to).unwrap_or_default(), ..self.clock };
+                Ok(Transformed::yes(cast_on(clock, *expr.clone(), [&from, to], OnMisfit::Saturate)))
+            }
+            Expr::ScalarFunction(call)
+                if matches!(call.name(), "coalesce" | "nvl" | "least" | "greatest") =>
+            {
+                operand.map_children(|inner| self.compared(inner, schema))
+            }
+            Expr::Case(_) => operand.map_children(|inner| self.compared(inner, schema)),
+            _ => Ok(Transformed::no(operand)),
+        }
+    }
+
+    /// Takes over in an expression whose types are settled.
+    pub(super) fn take_over(&self, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+        use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+        let saturated = expr.transform_down(|part| match part {
+            Expr::BinaryExpr(BinaryExpr {
+                op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
+                ..
+            }) => part.map_children(|operand| self.compared(operand, schema)),
+            _ => Ok(Transformed::no(part)),
+        })?;
+        saturated.transform_data(|expr| {
+            expr.transform_up(|part| {
+                let (value, to, on_misfit) = match &part {
+                    Expr::Cast(Cast { expr, field }) => (expr, field.data_type(), OnMisfit::Fail),
+                    Expr::TryCast(TryCast { expr, field }) => {
+                        (expr, field.data_type(), OnMisfit::Null)
+                    }
+                    _ if self.is_as_first_released => return Ok(Transformed::no(part)),
+                    _ => {
+                        return Ok(
+                            in_zone(&part, schema)?.map_or(Transformed::no(part), Transformed::yes)
+                        );
+                    }
+                };
+                match self.own_cast(value, [&value.get_type(schema)?, to], on_misfit) {
+                    Some(own) if to.is_nested() => {
+                        part.map_children(|_| Ok(Transformed::yes(own.clone())))
+                    }
+                    Some(own) => Ok(Transformed::yes(own)),
+                    None => Ok(Transformed::no(part)),
+                }
+            })
+        })
+    }
+}
