@@ -29,6 +29,8 @@ pub enum OnMisfit {
     Fail,
     /// It becomes null.
     Null,
+    /// It becomes null, unless it is a time that the clocks skipped or repeated.
+    NullIfBad,
     /// A time that is out of range becomes the first or the last, which compares as it would.
     Saturate,
 }
@@ -91,10 +93,18 @@ impl TimeSpelling {
         for row in misfits {
             let value = values.value(row).as_bytes();
             ends.push(match self.read(value.trim_ascii(), to.data_type()) {
+                Err(Unfit::Spelling | Unfit::Zone | Unfit::Early | Unfit::Late)
+                    if on_misfit == OnMisfit::NullIfBad =>
+                {
+                    continue;
+                }
                 Err(Unfit::Early) if on_misfit == OnMisfit::Saturate => (row, i64::MIN),
                 Err(Unfit::Late) if on_misfit == OnMisfit::Saturate => (row, i64::MAX),
                 _ => return Err(Error::failed(remedies.misfit(&to, value, self))),
             });
+        }
+        if ends.is_empty() {
+            return Ok(converted);
         }
         let counts = conform(&converted, &DataType::Int64)?;
         let mut counts = Vec::from_iter(counts.as_primitive::<Int64Type>());

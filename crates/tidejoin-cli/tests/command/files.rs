@@ -90,7 +90,8 @@ fn parquet_files_of_differing_types_are_not_rounded_to_the_first() {
         ("b.csv", "ts\n2026-01-01 00:00:00.0005\n"),
     ]);
     folder.output("for n in a b; do tidejoin join $n.csv $n.csv --time ts --mode semi -o both/$n.parquet; done");
-    folder.assert_fails("tidejoin join both a.csv --time ts", 2, &["b.parquet", "column ts"]);
+    let printed = folder.output("tidejoin join both a.csv --time ts --mode anti");
+    assert_eq!(printed, "ts\n2026-01-01T00:00:00.000500\n");
 }
 
 fn copy_job(source: &str, sink: &str) -> String {

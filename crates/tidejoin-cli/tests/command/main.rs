@@ -1,6 +1,7 @@
 //! The binary, as its users run it.
 #![allow(clippy::unwrap_used)]
 
+mod directories;
 mod docs;
 mod files;
 mod join;
@@ -10,7 +11,10 @@ mod live;
 mod python;
 mod recovery;
 mod released;
+mod remedies;
 mod running;
+mod times;
+mod types;
 mod watch;
 
 use std::path::Path;
@@ -36,6 +40,13 @@ fn sorted(text: &str) -> Vec<&str> {
     lines.iter_mut().skip(1).for_each(|line| *line = line.trim_end());
     lines.get_mut(1..).unwrap_or_default().sort_unstable();
     lines
+}
+
+/// Declares a table of files.
+fn table(name: &str, columns: &str, path: &str, options: &str) -> String {
+    format!(
+        "CREATE TABLE {name} ({columns}) WITH ('connector' = 'filesystem', 'path' = '{path}'{options});"
+    )
 }
 
 impl Folder {
@@ -78,6 +89,21 @@ impl Folder {
         let outcome = self.shell(line);
         assert_eq!(outcome.status, 0, "{line}: {}", outcome.stderr);
         outcome.stdout
+    }
+
+    /// Runs a script in the interpreter that the tests of Python operators use, which has pyarrow.
+    fn python(&self, script: &str) -> String {
+        let start = "from datetime import *\nimport pyarrow as pa, pyarrow.parquet as pq";
+        self.write("script.py", format!("{start}\n{script}"));
+        self.output("\"${TIDEJOIN_PYTHON:-python3}\" script.py")
+    }
+
+    /// Runs a job that must succeed.
+    fn job(&self, sql: &str) -> Outcome {
+        self.write("job.sql", sql);
+        let outcome = self.shell("tidejoin run job.sql");
+        assert_eq!(outcome.status, 0, "{sql}: {}", outcome.stderr);
+        outcome
     }
 
     fn assert_fails(&self, line: &str, status: i32, words: &[&str]) {

@@ -176,3 +176,22 @@ impl Drop for Server {
         self.call(&["stop"]);
     }
 }
+
+#[test]
+fn a_group_is_written_once_unless_more_may_come() {
+    let rows = (0..60_000).map(|at| format!("{},{}\n", at % 20, at / 100));
+    let folder = Folder::with(&[("t.csv", &format!("k,at\n{}", rows.collect::<String>()))]);
+    let columns = "k INT, at BIGINT, ts AS TO_TIMESTAMP_LTZ(at, 0), WATERMARK FOR ts AS ts";
+    let lines = |query: &str, flags: &str| {
+        folder.write("job.sql", crate::table("t", columns, "t.csv", "") + query);
+        let printed = folder.output(&format!("rm -rf state; tidejoin run job.sql {flags}"));
+        (printed.lines().count() - 1, printed.lines().filter(|line| line.ends_with(",-1")).count())
+    };
+    assert_eq!(lines("SELECT k, count(*) FROM t GROUP BY k", ""), (20, 0));
+    assert_eq!(
+        lines("SELECT n, count(*) FROM (SELECT count(*) AS n FROM t GROUP BY k) GROUP BY n", ""),
+        (1, 0)
+    );
+    assert_eq!(lines("SELECT ts, count(*) FROM t GROUP BY ts", "--state state"), (600, 0));
+    assert_ne!(lines("SELECT k, count(*) FROM t GROUP BY k", "--state state").1, 0);
+}

@@ -36,6 +36,8 @@ pub struct Grouping {
     pub measures: Vec<Measure>,
     /// Whether the input can take rows back.
     pub can_be_deleted: bool,
+    /// Whether doubles are summed with no rounding on the way.
+    pub is_precise: bool,
     /// Whether each change comes out. Otherwise a group comes out when it is final.
     pub is_updating: bool,
     /// Whether it holds its output's watermark back until its input ends. Groups that come out
@@ -48,11 +50,8 @@ pub struct Grouping {
 impl Grouping {
     /// The machine for one worker.
     pub fn operator(self: Arc<Self>, share: Share) -> Result<Box<dyn Operator>> {
-        let summaries = self
-            .measures
-            .iter()
-            .map(|measure| measure.summary(self.can_be_deleted))
-            .collect::<Result<_>>()?;
+        let summaries =
+            self.measures.iter().map(|measure| measure.summary(&self)).collect::<Result<_>>()?;
         let whole =
             Keyed::new(Columns(unnamed(Vec::new(), 1)?), keys(&[], 1, true)?, vec![EventTime(0)]);
         let whole = Some(whole).filter(|whole| self.keys.is_empty() && share.has(whole.key(0).0));

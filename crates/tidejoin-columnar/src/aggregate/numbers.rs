@@ -26,10 +26,6 @@ trait Cell: Clone + Default + PartialEq + Serialize + DeserializeOwned + 'static
     ) -> Result<()>;
 
     fn evaluate<'a>(cells: impl Iterator<Item = &'a Self>, of: &Numbers<Self>) -> Result<ArrayRef>;
-
-    fn load(mut bytes: &[u8]) -> Result<Self> {
-        decode(&mut bytes)
-    }
 }
 
 impl Cell for i64 {
@@ -189,21 +185,6 @@ struct PreciseMoments {
     odd: [i64; 3],
 }
 
-impl From<Moments> for PreciseMoments {
-    fn from(Moments { count, origin, sum, squares, mut odd, .. }: Moments) -> Self {
-        let finite = count - odd.iter().sum::<i64>();
-        if !sum.is_finite() {
-            odd[odd_kind(sum)] += 1;
-        }
-        let exact = |value: f64| Precise::of(if value.is_finite() { value } else { 0.0 });
-        let [origin, mut sum, mut squares] = [origin, sum, squares].map(exact);
-        squares.add(&origin.times(&sum), 2);
-        squares.add(&origin.times(&origin), finite);
-        sum.add(&origin, finite);
-        Self { count, sum, squares, odd }
-    }
-}
-
 impl Cell for PreciseMoments {
     fn add(
         cells: &mut [Self],
@@ -246,11 +227,6 @@ impl Cell for PreciseMoments {
         });
         Ok(Arc::new(Float64Array::from_iter(values)))
     }
-
-    /// A checkpoint of the first release has [`Moments`] in its place.
-    fn load(bytes: &[u8]) -> Result<Self> {
-        decode(&mut &*bytes).or_else(|_| Moments::load(bytes).map(Self::from))
-    }
 }
 
 struct Numbers<C> {
@@ -260,7 +236,7 @@ struct Numbers<C> {
     cells: Vec<C>,
 }
 
-pub(super) fn summary(measure: &Measure, can_be_deleted: bool) -> Box<dyn Summary> {
+pub(super) fn summary(measure: &Measure, is_precise: bool) -> Box<dyn Summary> {
     fn of<C: Cell>(measure: &Measure) -> Box<dyn Summary> {
         let (function, argument, result) =
             (measure.function.clone(), measure.arguments[0].1.clone(), measure.data_type.clone());
@@ -268,7 +244,7 @@ pub(super) fn summary(measure: &Measure, can_be_deleted: bool) -> Box<dyn Summar
     }
     match (&measure.function, &measure.arguments[0].1) {
         (Function::Count, _) => of::<i64>(measure),
-        (_, DataType::Float64) if can_be_deleted => of::<PreciseMoments>(measure),
+        (_, DataType::Float64) if is_precise => of::<PreciseMoments>(measure),
         (_, DataType::Float64) => of::<Moments>(measure),
         _ => of::<Exact>(measure),
     }
@@ -313,7 +289,7 @@ impl<C: Cell> Summary for Numbers<C> {
     fn load(&mut self, owners: &[GroupId], columns: &[ArrayRef]) -> Result<()> {
         let mut cells = owners.iter().zip(columns[0].as_binary::<i32>());
         cells.try_for_each(|(id, bytes)| {
-            C::load(bytes.unwrap_or_default()).map(|cell| self.cells[*id] = cell)
+            decode(&mut bytes.unwrap_or_default()).map(|cell| self.cells[*id] = cell)
         })
     }
 

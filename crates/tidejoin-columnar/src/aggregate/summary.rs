@@ -12,7 +12,7 @@ use arrow::datatypes::DataType;
 use tidejoin_operators::{Result, Size};
 
 use super::groups::GroupId;
-use super::{numbers, values};
+use super::{Grouping, numbers, values};
 
 /// Computes an aggregate of one group's arguments, as an array of one value.
 pub type Evaluate = Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
@@ -103,13 +103,13 @@ pub(super) trait Summary {
 }
 
 impl Measure {
-    pub(super) fn summary(&self, can_be_deleted: bool) -> Result<Box<dyn Summary>> {
+    pub(super) fn summary(&self, grouping: &Grouping) -> Result<Box<dyn Summary>> {
         match self.function {
             Function::Count
             | Function::Sum
             | Function::Average { .. }
-            | Function::Spread { .. } => Ok(numbers::summary(self, can_be_deleted)),
-            _ => values::summary(self, self.function.keeps_values(can_be_deleted)),
+            | Function::Spread { .. } => Ok(numbers::summary(self, grouping.is_precise)),
+            _ => values::summary(self, self.function.keeps_values(grouping.can_be_deleted)),
         }
     }
 

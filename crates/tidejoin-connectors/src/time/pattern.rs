@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use chrono::format::{Fixed, Item, Numeric, StrftimeItems};
+use chrono::format::{Fixed, Item, Numeric, Pad, StrftimeItems};
 use chrono::{Datelike, Days, NaiveDate, Weekday};
 use tidejoin_columnar::parse_offset;
 use tidejoin_operators::{Error, Result};
@@ -67,7 +67,8 @@ enum Part {
     Number(Field, RangeInclusive<usize>, RangeInclusive<i64>),
     /// One of these names, or its first three letters. They count from 1.
     Name(Field, &'static [&'static str]),
-    Fraction,
+    /// Of this many digits, unless only another number of them fits.
+    Fraction(usize),
     /// A point and a fraction, or nothing.
     OptionalFraction,
     Zone,
@@ -116,7 +117,7 @@ fn part_of(item: Item<'_>) -> Option<Part> {
             Numeric::Hour12 => number(Field::Hour12, 1..=2, 1..=12),
             Numeric::Minute => number(Field::Minute, 1..=2, 0..=59),
             Numeric::Second => number(Field::Second, 1..=2, 0..=60),
-            Numeric::Nanosecond => Some(Part::Fraction),
+            Numeric::Nanosecond => Some(Part::Fraction(6)),
             Numeric::Timestamp => number(Field::Epoch, 1..=13, 0..=i64::MAX),
             _ => None,
         },
@@ -129,7 +130,9 @@ fn part_of(item: Item<'_>) -> Option<Part> {
             Fixed::Nanosecond | Fixed::Nanosecond3 | Fixed::Nanosecond6 | Fixed::Nanosecond9 => {
                 Some(Part::OptionalFraction)
             }
-            _ if ["%3f", "%6f", "%9f"].into_iter().any(is) => Some(Part::Fraction),
+            _ if let Some(at) = ["%3f", "%6f", "%9f"].into_iter().position(is) => {
+                Some(Part::Fraction(3 + 3 * at))
+            }
             _ => ["%Z", "%z", "%:z", "%::z", "%:::z", "%#z"]
                 .into_iter()
                 .any(is)
@@ -145,7 +148,16 @@ impl Pattern {
         // DuckDB has two more letters for a fraction.
         let spelled = text.replace(".%g", ".%f").replace(".%n", ".%f");
         let spelled = spelled.replace("%+", "%Y-%m-%dT%H:%M:%S%.f%z");
-        let parts: Option<Vec<_>> = StrftimeItems::new(spelled.trim()).map(part_of).collect();
+        let (mut parts, mut follows_text) = (Vec::new(), false);
+        for item in StrftimeItems::new(spelled.trim()) {
+            // A number may be padded with spaces, where that cannot be taken for the end of another.
+            if matches!(&item, Item::Numeric(_, pad) if follows_text || *pad == Pad::Space) {
+                parts.push(Some(Part::Spaces));
+            }
+            follows_text = matches!(item, Item::Literal(_));
+            parts.push(part_of(item));
+        }
+        let parts: Option<Vec<_>> = parts.into_iter().collect();
         let fields = |parts: &[Part]| {
             parts.iter().filter(|part| !matches!(part, Part::Literal(_) | Part::Spaces)).count()
         };
@@ -224,7 +236,6 @@ impl<'a> Found<'a> {
                 self.read(rest, &text[spaces.len() - spaces.trim_start().len()..])
             }
             Part::Number(field, lengths, range) => {
-                let text = text.trim_ascii_start();
                 let (sign, text) = match text {
                     [b'-', text @ ..] if *field == Field::Epoch => (-1, text),
                     _ => (1, text),
@@ -240,13 +251,13 @@ impl<'a> Found<'a> {
                 let mut texts = forms.into_iter().filter_map(after);
                 texts.any(|text| self.read_after(*field, value, rest, text))
             }),
-            Part::Fraction | Part::OptionalFraction => {
-                let text = match (part, after(b".")) {
-                    (Part::Fraction, _) => text,
-                    (_, Some(text)) => text,
+            Part::Fraction(_) | Part::OptionalFraction => {
+                let (text, usual) = match (part, after(b".")) {
+                    (Part::Fraction(usual), _) => (text, *usual),
+                    (_, Some(text)) => (text, 9),
                     (_, None) => return self.read(rest, text),
                 };
-                (1..=digits(text)).rev().any(|length| {
+                (1..=digits(text).min(usual)).rev().chain(usual + 1..=digits(text)).any(|length| {
                     let nanos = Scanner(&text[..length]).fraction().unwrap_or(0);
                     self.read_after(Field::Nanos, nanos.into(), rest, &text[length..])
                 })

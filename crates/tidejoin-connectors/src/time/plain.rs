@@ -114,10 +114,11 @@ impl<'a> Scanner<'a> {
         let mut hour = self.number()?;
         let has_colons = self.skip(b":").is_some();
         let has_minutes = has_colons || (is_dated && has_digit(self));
-        let minute = if has_minutes { self.two_digits()? } else { 0 };
+        let part = if has_colons { Self::number } else { Self::two_digits };
+        let minute = if has_minutes { part(self)? } else { 0 };
         let has_seconds =
             if has_colons { self.skip(b":").is_some() } else { has_minutes && has_digit(self) };
-        let second = if has_seconds { self.two_digits()? } else { 0 };
+        let second = if has_seconds { part(self)? } else { 0 };
         let nanos = if has_seconds && self.skip(b".,").is_some() { self.fraction()? } else { 0 };
         let is_word = |scanner: &Self| !scanner.0.first().is_some_and(u8::is_ascii_alphabetic);
         let half = [b"am", b"pm"].iter().position(|word| {

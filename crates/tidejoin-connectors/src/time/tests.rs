@@ -138,6 +138,7 @@ for _ in range(20000):
     if random.random() < 0.5:
         random.shuffle(fields)
     pattern = "".join(f"%{field}{random.choice(['', '', '-', '/', ':', ' ', '.', ', '])}" for field in fields).strip()
+    pattern = pattern.replace("%z%", "%z %")
     zone = timezone(timedelta(minutes=random.choice([0, 60, -330, 765])))
     time = datetime(1950, 1, 1, tzinfo=zone) + timedelta(microseconds=random.randrange(4 * 10**15))
     text = time.strftime(pattern)

@@ -262,6 +262,8 @@ impl Builder<'_> {
             keys: computed[..key_count].iter().map(|key| key.data_type.clone()).collect(),
             measures,
             can_be_deleted: input.timing.changes,
+            // A job of the first release must take back the very sums that it has written.
+            is_precise: input.timing.changes && !input.timing.is_as_first_released,
             is_updating: aggregate.emits != Emits::Once && !waits,
             holds_watermark: waits && node.timing.has_watermark(),
             schema: schema(&node.columns, &places, tail),

@@ -57,7 +57,8 @@ impl Settings {
             1 if self.is_flink() => Form::PatternOrPlain(patterns.remove(0)),
             _ => Form::Patterns(patterns),
         };
-        let on_misfit = if is_text && self.is_flink() { OnMisfit::Null } else { OnMisfit::Fail };
+        let on_misfit =
+            if is_text && self.is_flink() { OnMisfit::NullIfBad } else { OnMisfit::Fail };
         TimeSpelling { form, clock }.cast(&values, call.result, on_misfit, &REMEDIES)
     }
 
@@ -93,7 +94,11 @@ impl Settings {
     /// `(number [, precision])` or `(text [, pattern [, zone]])`
     fn to_timestamp_ltz(&self) -> Kernel {
         let (settings, zone) = (self.clone(), self.clock.zone.name());
-        let keeps_fractions = !self.is_as_first_released;
+        let finest = match self.is_flink() {
+            _ if self.is_as_first_released => TimeUnit::Second,
+            true => TimeUnit::Millisecond,
+            false => TimeUnit::Nanosecond,
+        };
         let returns = move |types: &[DataType], constants: &[Option<&ScalarValue>]| {
             let precision = match types {
                 [_, digits] if digits.is_numeric() => constants[1].map(|digits| digits.to_string()),
@@ -114,7 +119,7 @@ impl Settings {
                 TimeUnit::Nanosecond
             };
             Ok(DataType::Timestamp(
-                if has_fraction && keeps_fractions { finer } else { unit },
+                if has_fraction { finer.min(finest).max(unit) } else { unit },
                 Some(zone.clone()),
             ))
         };
@@ -152,7 +157,7 @@ impl Settings {
                 let is_lenient = settings.is_flink() && times.data_type().is_string();
                 for (zone, to) in zones.iter().zip([Some("UTC".into()), None]) {
                     let clock = Clock { zone: find_zone(zone)?, ..settings.clock };
-                    let on_misfit = if is_lenient { OnMisfit::Null } else { OnMisfit::Fail };
+                    let on_misfit = if is_lenient { OnMisfit::NullIfBad } else { OnMisfit::Fail };
                     times = TimeSpelling { form: Form::Plain, clock }.cast(
                         &times,
                         &DataType::Timestamp(unit, to),

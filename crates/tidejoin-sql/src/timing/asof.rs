@@ -9,6 +9,7 @@ use tidejoin_operators::{Range, Side};
 
 use super::Timing;
 use super::join::{Keep, Solved, Strategy};
+use super::projection::base_of;
 use super::scope::Scope;
 use crate::explain::show;
 use crate::frontend::as_cast;
@@ -37,6 +38,7 @@ pub(super) fn infer(
     let timings: Vec<_> =
         inputs.iter().map(|input| Timing { facts: Vec::new(), ..input.timing.clone() }).collect();
     let mut scope = Scope::over(inputs.iter().map(|input| &input.columns[..]).zip(&timings));
+    scope.links_zones = false;
     let bounds = scope.solve([&asof.order], &[]);
     let mut solved = Solved { scope, bounds, conditions: vec![asof.order.clone()], inputs };
     let order = solved.bounds.times().map(|times| (times, solved.bounds.range(times[0], times[1])));
@@ -78,7 +80,9 @@ pub(super) fn infer(
         let place = |column| place_of(&solved.scope.value(column).value);
         let first = if side == Side::Left { 0 } else { solved.scope.split };
         let Some(time) = place(times[side]) else {
-            let spread = solved.scope.clone().solve([], &[]).range(column, times[side]).max?;
+            let computed = &solved.scope.value(times[side]).value;
+            let (base, offsets) = base_of(&mut solved.scope.clone(), computed)?;
+            let spread = offsets.max.filter(|_| place(column) == Some(base))?;
             return [left_lag, right_lag][side]?.checked_add(spread);
         };
         let pair = [place(column)? - first, time - first];

@@ -103,7 +103,7 @@ pub(crate) struct Timing {
     /// Whether it reads a changelog or a paced table, so that the steps to a result are of interest.
     is_replayed: bool,
     /// As in the job's settings. Times in other zones than UTC then bound nothing.
-    is_as_first_released: bool,
+    pub is_as_first_released: bool,
 }
 
 impl Timing {

@@ -27,6 +27,8 @@ pub(super) struct Scope {
     pub given: Vec<Option<Time>>,
     /// As in the job's settings.
     pub is_as_first_released: bool,
+    /// Whether the solver is told how far a time in another zone is from the column that it is made of.
+    pub links_zones: bool,
     declared: Vec<(Column, TimeValue, Time)>,
 }
 
@@ -59,6 +61,7 @@ impl Scope {
             columns,
             given,
             is_as_first_released,
+            links_zones: true,
             declared: Vec::new(),
         };
         // The solver takes a limited number of columns, so the others wait until they are named.

@@ -153,7 +153,9 @@ impl Scope {
         let never_null = self.given[base].as_ref()?.never_null;
         let time = Time::new(self.tick(&self.data_type(expr)?)?, mark_of(self, expr), never_null);
         let (base, column) = (self.column(base)?, self.declare(expr.clone(), &time)?);
-        self.solver.assume(base, column, range);
+        if self.links_zones {
+            self.solver.assume(base, column, range);
+        }
         Some(column.into())
     }
 

@@ -82,6 +82,21 @@ fn functions() {
 }
 
 #[test]
+fn times() {
+    check("times.txt");
+}
+
+#[test]
+fn zones() {
+    check("zones.txt");
+}
+
+#[test]
+fn dialects() {
+    check("dialects.txt");
+}
+
+#[test]
 fn plans() {
     check("plans.txt");
 }

@@ -106,3 +106,69 @@ fn pruning_never_changes_the_answer() {
     }
     assert!(total > 10 * seeds, "the queries select too little to prove anything");
 }
+
+/// Rows about 20 minutes apart around `change`, an instant at which the clocks change.
+fn file_around(rng: &mut Rng, change: &str) -> String {
+    let row = |id: i64| {
+        let minutes =
+            20 * (id - 20) * if (15..25).contains(&id) { 1 } else { 4 } - 10 * rng.i64(0..3);
+        format!("{id},{},{minutes},{change}\n", rng.u8(..2))
+    };
+    format!("id,k,minutes,change\n{}", (0..40).map(row).collect::<String>())
+}
+
+#[test]
+fn bounds_hold_where_the_clocks_change() {
+    let changes = [
+        ("America/New_York", "2026-11-01 06:00"),
+        ("America/New_York", "2026-03-08 07:00"),
+        ("Australia/Lord_Howe", "2026-04-04 15:00"),
+        ("America/Havana", "2026-11-01 05:00"),
+        ("Asia/Kathmandu", "2026-01-01 00:00"),
+    ];
+    let queries = [
+        "SELECT a.id, b.id FROM a FULL JOIN b ON a.k = b.k AND date_trunc('day', a.ts) = date_trunc('day', b.ts)",
+        "SELECT a.id, b.id FROM a LEFT JOIN b ON date_bin(INTERVAL '2' HOUR, a.ts) = date_bin(INTERVAL '2' HOUR, b.ts)",
+        "SELECT a.id, b.id FROM a RIGHT JOIN b ON a.k = b.k AND CAST(a.ts AS DATE) = CAST(b.ts AS DATE)",
+        "SELECT a.id, b.id FROM a FULL JOIN b ON a.k = b.k AND b.ts BETWEEN a.ts AND CEIL(a.ts TO DAY)",
+        "SELECT a.id, b.id FROM a FULL JOIN b ON b.ts AT TIME ZONE 'ZONE' BETWEEN a.ts AT TIME ZONE 'ZONE' AND a.ts AT TIME ZONE 'ZONE' + INTERVAL '30' MINUTE",
+        "SELECT a.id, b.id FROM a ASOF LEFT JOIN b ON a.k = b.k AND CAST(a.ts AS TIMESTAMP(3)) >= CAST(b.ts AS TIMESTAMP(3))",
+        "SELECT a.id, b.id FROM a FULL JOIN b ON b.ts - INTERVAL '1' MONTH BETWEEN a.ts - INTERVAL '1' MONTH AND a.ts - INTERVAL '1' MONTH + INTERVAL '1' HOUR",
+        "SELECT a.id, w.n FROM a LEFT JOIN (SELECT window_start, window_end, count(*) AS n FROM TABLE(HOP(TABLE b, DESCRIPTOR(ts), INTERVAL '45' MINUTE, INTERVAL '3' HOUR)) GROUP BY 1, 2) w ON a.ts >= w.window_start AND a.ts < w.window_end",
+        "SELECT CAST(ts AS TIMESTAMP(3)) AS wall, count(*) AS n FROM a GROUP BY 1",
+        "SELECT date_trunc('day', ts) AS day, count(*) AS n FROM a GROUP BY 1",
+    ];
+    let (folder, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
+    for (zone, change) in changes {
+        for name in ["a.csv", "b.csv"] {
+            std::fs::write(folder.path().join(name), file_around(&mut rng, &format!("{change}Z")))
+                .unwrap();
+        }
+        for query in queries.map(|query| query.replace("ZONE'", &format!("{zone}'"))) {
+            let job = |watermark: &str| {
+                let table = |name| {
+                    let columns = "id INT, k INT, minutes INT, change TIMESTAMP_LTZ(3), ts AS change + minutes * INTERVAL '1' MINUTE";
+                    format!(
+                        "CREATE TABLE {name} ({columns}{watermark}) WITH ('connector' = 'filesystem', 'path' = '{name}.csv');"
+                    )
+                };
+                let tables = ["a", "b"].map(table).concat();
+                plan(
+                    folder.path(),
+                    &format!("SET 'table.local-time-zone' = '{zone}'; {tables} {query}"),
+                )
+                .unwrap()
+            };
+            let [batch, tiny, _] = configurations();
+            // A rounded time is a window only where it has a watermark.
+            let rows = |job, run| rows(folder.path(), job, run).unwrap().replace(",_diff", "");
+            let whole = job("");
+            let expected = rows(&whole, &batch);
+            let streaming = job(", WATERMARK FOR ts AS ts - INTERVAL '20' MINUTE");
+            assert!(!streaming.explain().contains("UNBOUNDED"), "{}", streaming.explain());
+            let tiny = tidejoin_runtime::Run { stop_after: Some(25), ..tiny };
+            assert_eq!(rows(&streaming, &tiny), expected, "{zone}: {query}");
+            assert!(expected.lines().count() > 2, "{zone}: {query}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Tables of several files, which may differ.
+
+use crate::{Folder, sorted, table};
+
+const ROW: &str = "2026-01-01T00:00:00";
+
+fn with_parquet(script: &str) -> Folder {
+    let folder = Folder::with(&[("none.csv", "ts\n")]);
+    folder.python(&format!(
+        "import os\n\
+         def save(path, **columns):\n \
+          os.makedirs(os.path.dirname(path), exist_ok=True)\n \
+          pq.write_table(pa.table({{'ts': [datetime(2026, 1, 1)], **columns}}), path)\n{script}"
+    ));
+    folder
+}
+
+#[test]
+fn folders_are_columns_in_every_format() {
+    let folder = with_parquet(
+        "save('parquet/site=a%2Fb/n=1/0.parquet')\n\
+         save('parquet/site=__HIVE_DEFAULT_PARTITION__/n=2/0.parquet')",
+    );
+    for place in ["site=a%2Fb/n=1", "site=__HIVE_DEFAULT_PARTITION__/n=2"] {
+        folder.write(&format!("csv/{place}/0.csv"), format!("ts\n{ROW}\n"));
+        folder.write(&format!("json/{place}/0.json"), format!("{{\"ts\": \"{ROW}\"}}\n"));
+    }
+    let expected = ["ts,site,n".into(), format!("{ROW},,2"), format!("{ROW},a/b,1")];
+    for format in ["csv", "json", "parquet"] {
+        let printed = folder.output(&format!(
+            "tidejoin join {format} '{format}/*/*/*' --on n --time ts --mode semi"
+        ));
+        assert_eq!(sorted(&printed), expected, "{format}");
+        let declared = table(
+            "t",
+            "ts TIMESTAMP(3), site STRING, n INT",
+            format,
+            &format!(", 'format' = '{format}'"),
+        );
+        for declared in [declared.replace(") WITH", ") PARTITIONED BY (site, n) WITH"), declared] {
+            assert_eq!(
+                sorted(&folder.job(&format!("{declared} SELECT * FROM t")).stdout),
+                expected,
+                "{declared}"
+            );
+        }
+    }
+}
+
+#[test]
+fn columns_are_united_and_types_widened_with_one_warning() {
+    let folder = with_parquet(
+        "save('t/0.parquet', n=pa.nulls(1), r=[{'a': 1}])\n\
+         save('t/1.parquet', n=pa.array([1], pa.int32()), r=[{'b': 'x'}])\n\
+         save('t/2.parquet', N=[2.5], ts=pa.array([1767225600 * 10**9 + 1], pa.timestamp('ns')), later=['y'])",
+    );
+    let outcome = folder.shell("tidejoin join t none.csv --time ts --mode anti --format json");
+    let expected = [
+        format!(r#"{{"ts":"{ROW}","n":1.0,"r":{{"a":null,"b":"x"}},"later":null}}"#),
+        format!(r#"{{"ts":"{ROW}","n":null,"r":{{"a":1,"b":null}},"later":null}}"#),
+        format!(r#"{{"ts":"{ROW}.000000001","n":2.5,"r":null,"later":"y"}}"#),
+    ];
+    assert_eq!(sorted(&format!("\n{}", outcome.stdout))[1..], expected);
+    assert_eq!(outcome.stderr.matches("differ").count(), 1, "{}", outcome.stderr);
+}
+
+#[test]
+fn a_declared_column_must_be_in_some_file() {
+    let folder = with_parquet("save('parquet/0.parquet')\nsave('parquet/1.parquet', value=[7])");
+    folder.write("csv/0.csv", format!("ts\n{ROW}\n"));
+    folder.write("csv/1.csv", format!("value;ts\n7;{ROW}\n"));
+    for format in ["csv", "parquet"] {
+        let job =
+            table("t", "ts TIMESTAMP(3), value INT", format, &format!(", 'format' = '{format}'"))
+                + "SELECT ts, value FROM t";
+        let printed = folder.job(&job).stdout;
+        assert_eq!(sorted(&printed), ["ts,value".into(), format!("{ROW},"), format!("{ROW},7")]);
+        folder.write("job.sql", job.replace("value", "valeu"));
+        folder.assert_fails("tidejoin run job.sql", 2, &["no column 'valeu'"]);
+    }
+}
+
+#[test]
+fn a_table_with_a_log_is_refused_by_name() {
+    let logs = [
+        ("Delta", "_delta_log/0.json"),
+        ("Hudi", ".hoodie/0.commit"),
+        ("Iceberg", "metadata/v1.metadata.json"),
+    ];
+    for (name, log) in logs {
+        let folder = with_parquet("save('t/data/0.parquet')");
+        folder.write(&format!("t/{log}"), "{}");
+        for path in ["t", "t/data", "'t/*/*.parquet'"] {
+            folder.assert_fails(&format!("tidejoin join {path} none.csv --time ts"), 2, &[name]);
+        }
+        folder.output("tidejoin join t/data/0.parquet none.csv --time ts");
+    }
+}

@@ -1,0 +1,123 @@
+//! Where a message proposes SQL or a flag, that is applied, and must make the message go away.
+
+use crate::{Folder, table};
+
+fn folder() -> Folder {
+    let folder = Folder::with(&[
+        ("plain.csv", "k,ts\n1,2026-03-04 10:00\n"),
+        ("slashes.csv", "k,ts\n1,04/03/2026 10:00\n"),
+        ("millis.csv", "k,ts\n1,1772618400000\n"),
+        ("short.csv", "k,ts\n1,2026-03-04 10:00 CST\n"),
+        ("paris.csv", "k,ts\n1,2026-03-04 10:00+01:00\n"),
+        ("twice.csv", "k,ts\n1,2026-11-01 01:30\n"),
+        ("gap.csv", "k,ts\n1,\n"),
+        ("late.csv", "k,ts\n1,2026-03-04 10:00\n2,2026-03-04 09:00\n"),
+    ]);
+    folder.write("latin.csv", b"k,ts\nZo\xeb,2026-03-04\n");
+    folder
+}
+
+#[test]
+fn those_of_join() {
+    let cases = [
+        ("slashes.csv slashes.csv", "--time-format '%m/%d/%Y %H:%M'", "'%m/%d/%Y %H:%M'"),
+        ("millis.csv millis.csv", "--time-unit ms", "--time-unit s, ms"),
+        ("short.csv short.csv", "--time-zone America/Chicago", ""),
+        ("plain.csv paris.csv --before 1h", "--time-zone Europe/Paris", ""),
+        ("plain.csv paris.csv --before 1h", "--time-zone UTC", ""),
+        ("twice.csv twice.csv --time-zone America/New_York", "--ambiguous later", ""),
+        ("gap.csv plain.csv", "--null-time unmatched", ""),
+        ("latin.csv latin.csv", "--encoding windows-1252", ""),
+        ("plain.csv plain.csv --mode nearest", "--before 1h", ""),
+    ];
+    let folder = folder();
+    for (arguments, remedy, words) in cases {
+        let line = format!("tidejoin join {arguments} --time ts");
+        let said = folder.shell(&line).stderr;
+        assert!(said.contains(if words.is_empty() { remedy } else { words }), "{line}: {said}");
+        let outcome = folder.shell(&format!("{line} {remedy}"));
+        assert_eq!((outcome.status, &*outcome.stderr), (0, ""), "{line} {remedy}");
+    }
+}
+
+#[test]
+fn those_of_jobs() {
+    let timed = "k INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts";
+    let all = |columns: &str, path: &str| table("t", columns, path, "") + " SELECT * FROM t";
+    let query = |query: &str| all(timed, "plain.csv").replace("SELECT * FROM t", query);
+    let in_new_york = "SET 'table.local-time-zone' = 'America/New_York'; ";
+    let asof =
+        "SELECT a.k FROM t a ASOF JOIN t b ON b.ts >= a.ts - INTERVAL '1' HOUR AND a.ts >= b.ts";
+    // Each job, the remedy in its message, and an edit in which `{}` stands for that.
+    let cases = [
+        (
+            all("ts BIGINT, WATERMARK FOR ts AS ts", "millis.csv"),
+            "ts_time AS TO_TIMESTAMP_LTZ(ts, 3)",
+            "WATERMARK FOR ts AS ts",
+            "{}, WATERMARK FOR ts_time AS ts_time",
+        ),
+        (
+            all("ts STRING, WATERMARK FOR ts AS ts", "plain.csv"),
+            "ts_time AS CAST(ts AS TIMESTAMP(3))",
+            "WATERMARK FOR ts AS ts",
+            "{}, WATERMARK FOR ts_time AS ts_time",
+        ),
+        (
+            all("ts TIMESTAMP", "slashes.csv"),
+            "'dd/MM/yyyy HH:mm'",
+            "CREATE TABLE t (ts TIMESTAMP",
+            "SET 'sql.dialect' = 'standard'; CREATE TABLE t (ts STRING, at AS TO_TIMESTAMP(ts, {})",
+        ),
+        (
+            all("ts TIMESTAMP", "short.csv"),
+            "SET 'table.local-time-zone' = 'America/Chicago'",
+            "CREATE",
+            "{}; CREATE",
+        ),
+        (
+            in_new_york.to_owned() + &all("ts TIMESTAMP_LTZ", "twice.csv"),
+            "SET 'table.ambiguous-time' = 'earlier'",
+            "CREATE",
+            "{}; CREATE",
+        ),
+        (all("k STRING", "latin.csv"), "'encoding' = 'windows-1252'", "'path'", "{}, 'path'"),
+        (all(timed, "late.csv"), "'scan.watermark.measure' = 'true'", "'path'", "{}, 'path'"),
+        (query("SELECT log(k) FROM t"), "SET 'sql.dialect' = 'flink'", "CREATE", "{}; CREATE"),
+        (query("SELECT CAST(k || 'x' AS DATE) FROM t"), "TRY_CAST", "CAST", "{}"),
+        (query("SELECT uper('a')"), "upper", "uper", "{}"),
+        (query("SELECT ts AT TIME ZONE 'New York' FROM t"), "America/New_York", "New York", "{}"),
+        (
+            query("SELECT ts < ts AT TIME ZONE 'Asia/Tokyo' FROM t"),
+            "ts AT TIME ZONE 'Asia/Tokyo'",
+            "ts <",
+            "{} <",
+        ),
+        (
+            query(asof),
+            "MATCH_CONDITION",
+            "ON b.ts >= a.ts - INTERVAL '1' HOUR AND a.ts >= b.ts",
+            "{} (a.ts >= b.ts) ON b.ts >= a.ts - INTERVAL '1' HOUR",
+        ),
+        (
+            query("SELECT a.k FROM t a JOIN t b ON b.ts >= a.ts"),
+            "b.ts <= a.ts + INTERVAL '1' HOUR",
+            "ON",
+            "ON {} AND",
+        ),
+    ];
+    let folder = folder();
+    for (job, remedy, old, new) in cases {
+        folder.write("job.sql", &job);
+        let said = folder.shell("tidejoin run job.sql").stderr;
+        assert!(said.contains(remedy), "{job}: {said}");
+        let mended = job.replacen(old, &new.replace("{}", remedy), 1);
+        assert_eq!(folder.job(&mended).stderr, "", "{mended}");
+    }
+}
+
+#[test]
+fn only_a_near_name_is_proposed() {
+    let folder = Folder::with(&[("job.sql", "SELECT mad(7, 2)")]);
+    let said = folder.shell("tidejoin run job.sql").stderr;
+    assert!(said.contains("no function 'mad'") && !said.contains("Did you mean"), "{said}");
+}

@@ -1,0 +1,133 @@
+//! Times as `join` reads them, and what it says when they cannot be what was meant.
+
+use crate::{Folder, sorted};
+
+fn times(values: &[&str]) -> String {
+    let rows = values.iter().enumerate().map(|(id, time)| format!("{id},\"{time}\"\n"));
+    format!("id,ts\n{}", rows.collect::<String>())
+}
+
+/// The ids of the pairs that a join of these times gives, and what it says.
+fn pairs(left: &[&str], right: &[&str], flags: &str) -> (String, String) {
+    let folder = Folder::with(&[("l.csv", &times(left)), ("r.csv", &times(right))]);
+    let line = format!("tidejoin join l.csv r.csv --time ts {flags} | tail -n +2 | cut -d, -f1,3");
+    let outcome = folder.shell(&format!("{line} | sort | xargs"));
+    (outcome.stdout.trim().into(), outcome.stderr)
+}
+
+#[test]
+fn each_spelling_meets_its_instant() {
+    let cases = [
+        (
+            "03/02/2026 10:00:00.250",
+            "--time-format '%m/%d/%Y %H:%M:%S.%f'",
+            "2026-03-02T10:00:00.25Z",
+        ),
+        ("03/02/2026 05:00 EST", "--time-format '%m/%d/%Y %H:%M %Z'", "2026-03-02T10:00Z"),
+        ("2026-03", "--time-format %Y-%m", "2026-03-01"),
+        ("2026030210", "--time-format %Y%m%d%H", "2026-03-02 10:00"),
+        ("1772900012.75", "--time-unit s=ms", "1772900012750"),
+        ("2026-11-01 02:30", "--time-zone America/New_York", "2026-11-01T07:30Z"),
+        ("2026-11-01 00:30", "--time-zone america/new_york=Europe/Berlin", "2026-11-01 05:30"),
+        (
+            "2026-11-01 01:30",
+            "--time-zone America/New_York --ambiguous earlier",
+            "2026-11-01T05:30Z",
+        ),
+        ("2026-11-01 01:30", "--time-zone America/New_York --ambiguous later", "2026-11-01T06:30Z"),
+        ("2026-03-02 05:00", "--time-zone -05:00=UTC", "2026-03-02 10:00"),
+        ("09:30:00.008", "", "0 days 09:30:00.008000"),
+    ];
+    for (left, flags, right) in cases {
+        assert_eq!(
+            pairs(&[left], &[right], flags),
+            ("0,0".into(), String::new()),
+            "{left} {flags}"
+        );
+    }
+}
+
+#[test]
+fn a_time_that_the_clocks_skipped_is_bad() {
+    let (_, said) =
+        pairs(&["2026-03-08 02:30"], &[], "--time-zone America/New_York --ambiguous later");
+    assert!(
+        said.contains("l.csv, line 2") && said.contains("never came in America/New_York"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_join_that_is_probably_not_what_was_meant_says_so() {
+    let cases = [
+        ("1772900012", "1772900012000", "--time-unit ms", "never overlap"),
+        ("1772900012", "1772900012000", "--time-unit ms --processes 2", "never overlap"),
+        ("2026-03-02 10:00", "2026-03-02 11:00+01:00", "", "--time-zone"),
+        ("2026-03-02 10:00", "2026-03-02 10:00", "--mode final", "--before 1h"),
+        ("2026-03-02 10:00", "2026-03-02 10:00", "--mode first", "--after 1h"),
+    ];
+    for (left, right, flags, words) in cases {
+        let (_, said) = pairs(&[left], &[right], flags);
+        assert!(said.contains(words) && said.lines().count() == 1, "{flags}: {said}");
+    }
+    assert_eq!(pairs(&["2026-03-02 10:00"], &["2026-03-02 09:00"], "--before 1h").1, "");
+}
+
+#[test]
+fn a_row_with_no_time_matches_nothing_and_makes_no_other_late() {
+    let rows = times(&["2026-01-01", "", "2026-01-02"]);
+    let folder = Folder::with(&[("a.csv", &rows)]);
+    let flags = "--time ts --null-time unmatched";
+    folder.output(&format!("tidejoin join a.csv a.csv {flags} --mode left -o b.parquet"));
+    for (input, mode) in
+        [("a.csv", "full"), ("b.parquet", "full"), ("b.parquet", "nearest --after 1s")]
+    {
+        let line = format!("tidejoin join {input} a.csv {flags} --mode {mode} --format json");
+        let outcome = folder.shell(&format!("{line} | grep -c '\"ts\":null'"));
+        let expected = if mode == "full" { "2\n" } else { "1\n" };
+        assert_eq!((&*outcome.stdout, &*outcome.stderr), (expected, ""), "{line}");
+    }
+}
+
+#[test]
+fn parquet_times_keep_their_zone_and_their_bounds() {
+    let folder = Folder::with(&[("utc.csv", "ts\n2026-03-02T10:00:00Z\n")]);
+    folder.python(
+        r#"
+at = datetime(2026, 3, 2, 10)
+for name, zone in enumerate(["America/New_York", "Etc/UTC", "+01:00"]):
+    pq.write_table(pa.table({"ts": pa.array([at], pa.timestamp("us", zone))}), f"{name}.parquet")
+pq.write_table(pa.table({"ts": ["2026-03-02T10:00:00Z"]}), "3.parquet")
+pq.write_table(pa.table({"ts": [time(9, 30), time(9, 31)]}), "clock.parquet")
+pq.write_table(pa.table({"ts": [timedelta(hours=9.5, seconds=1)]}), "duration.parquet")"#,
+    );
+    let shown = ["05:00:00-05:00", "10:00:00Z", "11:00:00+01:00", "10:00:00Z"];
+    for (name, time) in shown.into_iter().enumerate() {
+        let outcome =
+            folder.shell(&format!("tidejoin join {name}.parquet utc.csv --time ts --mode semi"));
+        assert_eq!(
+            (outcome.stdout, outcome.stderr),
+            (format!("ts\n2026-03-02T{time}\n"), String::new())
+        );
+    }
+    let printed = folder
+        .output("tidejoin join clock.parquet duration.parquet --time ts --after 2s --mode left");
+    assert_eq!(sorted(&printed), ["ts,ts_right", "09:30:00,PT34201S", "09:31:00,"]);
+}
+
+#[test]
+fn keys_and_times_can_be_fields_of_nested_values() {
+    let row = |user: u8| {
+        format!(r#"{{"user":{{"id":{user}}},"meta":{{"at":{{"ts":"2026-01-01 00:00:0{user}"}}}}}}"#)
+    };
+    let folder = Folder::with(&[("a.json", &[row(1), row(2)].join("\n"))]);
+    folder.python(
+        r#"
+meta = {"at": {"ts": datetime(2026, 1, 1, 0, 0, 2)}}
+pq.write_table(pa.table({"user": [{"id": 2}, None], "meta": [meta, meta]}), "b.parquet")"#,
+    );
+    let line =
+        "tidejoin join a.json b.parquet --on user.id --time meta.at.ts --mode semi --format json";
+    assert_eq!(folder.output(line).trim(), row(2));
+    folder.assert_fails(&line.replace("user.id", "user.name"), 2, &["user", "'name'"]);
+}

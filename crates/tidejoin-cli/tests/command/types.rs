@@ -1,0 +1,130 @@
+//! Every type that Parquet can hold, through `join` and into each format.
+
+use crate::{Folder, table};
+
+/// Each column: its name, an array of one value, and that value as CSV has it.
+const COLUMNS: [(&str, &str, &str); 17] = [
+    ("huge", "pa.array([2**64 - 1], pa.uint64())", "18446744073709551615"),
+    ("half", "pa.array([1.5], pa.float32()).cast(pa.float16())", "1.5"),
+    ("wide", "pa.array([Decimal('1.50')], pa.decimal256(50, 2))", "1.50"),
+    ("bytes", r"pa.array([b'\xff\n'])", "ff0a"),
+    ("fixed", "pa.array([b'ab'], pa.binary(2))", "6162"),
+    ("id", "pa.array([bytes(range(16))], pa.uuid())", "00010203-0405-0607-0809-0a0b0c0d0e0f"),
+    ("nothing", "pa.nulls(1)", ""),
+    ("coded", "pa.array(['a']).dictionary_encode()", "a"),
+    ("far", "pa.array([2**31 - 1], pa.date32())", "+5881580-07-11"),
+    ("clock", "pa.array([34200500], pa.time32('ms'))", "09:30:00.500"),
+    ("length", "pa.array([-1500], pa.duration('ms'))", "-PT1.5S"),
+    (
+        "old",
+        "pa.array([-3 * 10**12], pa.timestamp('ms', 'Asia/Tokyo'))",
+        "1874-12-08T03:58:59+09:18:59",
+    ),
+    ("row", "pa.array([{'x': float('inf'), 'b': b'a'}])", r#""{""x"":""inf"",""b"":""61""}""#),
+    (
+        "ids",
+        "pa.ListArray.from_arrays([0, 1], pa.array([bytes(16)], pa.uuid()))",
+        r#""[""00000000-0000-0000-0000-000000000000""]""#,
+    ),
+    ("pair", "pa.array([[1, None]], pa.list_(pa.int8(), 2))", r#""[1,null]""#),
+    ("days", "pa.array([[date(2026, 1, 1)]], pa.large_list(pa.date32()))", r#""[""2026-01-01""]""#),
+    (
+        "map",
+        "pa.array([[(7, time(1))]], pa.map_(pa.int32(), pa.time64('us')))",
+        r#""{""7"":""01:00:00""}""#,
+    ),
+];
+
+#[test]
+fn every_type_passes_through_a_join_into_every_format() {
+    let folder = Folder::with(&[("left.csv", "ts\n2026-01-01\n2026-01-02\n")]);
+    let arrays = COLUMNS.map(|(name, array, _)| format!("'{name}': {array}")).join(", ");
+    folder.python(&format!(
+        "from decimal import Decimal\n\
+         rows = pa.table({{'at': [datetime(2026, 1, 1)], {arrays}}})\n\
+         pq.write_table(rows, 'all.parquet', compression='brotli', write_page_checksum=True)"
+    ));
+    let join = "tidejoin join left.csv all.parquet --time ts=at";
+    let cells = COLUMNS.map(|(.., cell)| cell).join(",");
+    assert!(folder.output(join).ends_with(&format!(":00,{cells}\n")), "{}", folder.output(join));
+    for flags in ["--format json", "--format table", "--spreadsheet", "--processes 2"] {
+        let printed = folder.output(&format!("{join} --mode left {flags}"));
+        assert!(printed.contains("ff0a") && printed.contains("00010203-0405"), "{printed}");
+    }
+    let said = folder.shell(&format!("{join} --format json")).stderr;
+    assert!(said.contains("JSON has no infinity"), "{said}");
+    folder.output(&format!("{join} -o out.parquet"));
+    folder.python(
+        "given, out = pq.read_table('all.parquet'), pq.read_table('out.parquet')\n\
+         differing = [name for name in given.column_names if given[name] != out[name]]\n\
+         assert differing == ['coded'] and out['coded'].to_pylist() == ['a'], differing",
+    );
+}
+
+#[test]
+fn an_interval_keeps_its_months() {
+    let folder = Folder::with(&[]);
+    folder.python(
+        r#"
+from struct import pack
+pq.write_table(pa.table({"ts": [datetime(2026, 1, 1)], "span": pa.array([pack("<III", 14, 2, 1500)], pa.binary(12))}),
+               "a.parquet", store_schema=False)
+# pyarrow writes no INTERVAL, so the converted type is put in after the column's name.
+data = open("a.parquet", "rb").read()
+length = int.from_bytes(data[-8:-4], "little")
+footer = data[-8 - length : -8].replace(b"\x18\x04span\x00", b"\x18\x04span\x25\x2a\x00", 1)
+open("a.parquet", "wb").write(data[: -8 - length] + footer + pack("<I", len(footer)) + b"PAR1")"#,
+    );
+    folder.output("tidejoin join a.parquet a.parquet --time ts --mode semi -o b.parquet");
+    let printed =
+        folder.job(&format!("{} SELECT span FROM b", table("b", "span STRING", "b.parquet", "")));
+    assert_eq!(printed.stdout, "span\nP14M2DT1.5S\n");
+}
+
+#[test]
+fn nested_times_and_floats_keep_what_they_are() {
+    let folder = Folder::with(&[]);
+    folder.python(
+        "rows = pa.table({'r': [{'x': float('-inf'), 'until': datetime(9999, 12, 31)}]})\n\
+         pq.write_table(rows, 'a.parquet', use_deprecated_int96_timestamps=True, store_schema=False)",
+    );
+    let columns = "r ROW<until TIMESTAMP(0), x DOUBLE>";
+    let tables = table("a", columns, "a.parquet", "") + &table("b", columns, "b.parquet", "");
+    folder.job(&format!("{tables} INSERT INTO b SELECT * FROM a"));
+    let read = folder.python("print(pq.ParquetFile('b.parquet').schema.column(0).logical_type.type, *pq.read_table('b.parquet')['r'][0].as_py().values())");
+    assert_eq!(read, "TIMESTAMP 9999-12-31 00:00:00 -inf\n");
+}
+
+#[test]
+fn keys_of_other_types_meet() {
+    let text = "k,ts\n00010203-0405-0607-0809-0A0B0C0D0E0F,2026-01-01\n";
+    let folder =
+        Folder::with(&[("text.csv", text), ("signed.csv", "k,ts\n5,2026-01-01\n-1,2026-01-01\n")]);
+    folder.python(
+        "ts = [datetime(2026, 1, 1)] * 2\n\
+         pq.write_table(pa.table({'k': pa.array([bytes(range(16)), None], pa.uuid()), 'ts': ts}), 'uuid.parquet')\n\
+         pq.write_table(pa.table({'k': pa.array([5, 2**64 - 1], pa.uint64()), 'ts': ts}), 'unsigned.parquet')",
+    );
+    let keys = |inputs: &str| {
+        folder.output(&format!("tidejoin join {inputs} --on k --time ts | cut -d, -f1 | xargs"))
+    };
+    assert_eq!(keys("text.csv uuid.parquet"), "k 00010203-0405-0607-0809-0a0b0c0d0e0f\n");
+    assert_eq!(keys("signed.csv unsigned.parquet"), "k 5\n");
+}
+
+#[test]
+fn row_groups_are_trusted_over_the_footer_and_pages_are_checked() {
+    let folder = Folder::with(&[]);
+    folder.python(
+        r#"
+pq.write_table(pa.table({"s": ["unharmed"] * 6}), "a.parquet", compression="none", write_page_checksum=True, write_statistics=False)
+data = open("a.parquet", "rb").read()
+assert data.count(b"\x16\x0c\x19\x1c") == 1  # Six rows in all, and a list of one row group.
+open("no-total.parquet", "wb").write(data.replace(b"\x16\x0c\x19\x1c", b"\x16\x00\x19\x1c"))
+open("harmed.parquet", "wb").write(data.replace(b"unharmed", b"unharmeD"))"#,
+    );
+    let job = |path| table("t", "s STRING", path, "") + "SELECT count(s) AS n FROM t";
+    assert_eq!(folder.job(&job("no-total.parquet")).stdout, "n,_diff\n6,1\n");
+    folder.write("job.sql", job("harmed.parquet"));
+    folder.assert_fails("tidejoin run job.sql", 1, &["harmed.parquet", "damaged", "checksum"]);
+}
