@@ -31,11 +31,11 @@ pub fn warn(stats: &Stats, is_join: bool) {
     let (measuring, remedy) = match is_join {
         true => (
             "On files, leave out --delay to have it measured",
-            "Check --time-unit, which can differ by side, as in s=ms, and --time-zone",
+            "Check --before and --after, --time-zone, and --time-unit, which can differ by side, as in s=ms",
         ),
         false => (
             "On files, 'scan.watermark.measure' = 'true' measures it",
-            "Check the units of the times, such as the precision in TO_TIMESTAMP_LTZ, and their zones",
+            "Check the join's interval, the zones of the times, and their units, such as the precision in TO_TIMESTAMP_LTZ",
         ),
     };
     for join in &stats.joins {

@@ -51,7 +51,14 @@ pub fn sql_name(data_type: &DataType) -> String {
 }
 
 /// What Arrow, Parquet and DataFusion say, and what we say in its place.
-const PHRASES: [(&str, &str); 15] = [
+const PHRASES: [(&str, &str); 19] = [
+    (
+        "converted value exceeds the representable i64 range",
+        "that holds only the years 1677 to 2262. CAST the times that it meets to TIMESTAMP(6)",
+    ),
+    ("While expanding wildcard, column", "the column"),
+    ("a Decimal128 of precision", "a DECIMAL of precision"),
+    ("Cannot cast to Decimal128", "cannot cast to Decimal128"),
     ("Arrow error: ", ""),
     ("Arrow: ", ""),
     ("Parquet argument error: ", ""),

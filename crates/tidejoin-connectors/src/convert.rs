@@ -194,6 +194,7 @@ impl TimeSpelling {
     ) -> Result<Converted> {
         let (counts, own) = (conform(array, &DataType::Int64)?, tick_of(to));
         let counts = counts.as_primitive::<Int64Type>();
+        let is_date = matches!(array.data_type(), DataType::Date32 | DataType::Date64);
         let is_unshifted = match to {
             DataType::Timestamp(_, zone) => {
                 self.clock.zone.is_utc() || zone.is_some() == (anchor != Anchor::Wall)
@@ -206,7 +207,7 @@ impl TimeSpelling {
             (true, factor) => counts.unary_opt(|count| count.checked_mul(factor)),
             (false, _) => counts.unary_opt(|count| {
                 let time = Time::of_nanos(i128::from(count) * i128::from(tick), anchor)?;
-                self.clock.count(time, to).ok()
+                self.clock.count(Time { is_date, ..time }, to).ok()
             }),
         };
         let rows = if converted.null_count() > counts.null_count() { 0..array.len() } else { 0..0 };

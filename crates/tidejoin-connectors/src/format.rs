@@ -72,6 +72,15 @@ impl Format {
 
 /// The encoding with a name such as `windows-1252` or `latin1`. There is none for UTF-8.
 pub fn find_encoding(name: &str) -> Result<Option<&'static Encoding>> {
+    // These are Python's names, which the web's standard lacks.
+    let name = match &*name.to_lowercase().replace('_', "-") {
+        "utf-8-sig" => "utf-8",
+        "cp932" => "shift_jis",
+        "cp936" => "gbk",
+        "cp949" => "euc-kr",
+        "cp950" => "big5",
+        _ => name,
+    };
     let spellings = [name.to_owned(), name.replace('_', "-"), name.replace(['-', '_'], "")];
     let mut known =
         spellings.iter().filter_map(|name| Encoding::for_label_no_replacement(name.as_bytes()));

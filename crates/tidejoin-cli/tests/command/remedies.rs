@@ -13,7 +13,7 @@ fn folder() -> Folder {
         ("gap.csv", "k,ts\n1,\n"),
         ("late.csv", "k,ts\n1,2026-03-04 10:00\n2,2026-03-04 09:00\n"),
     ]);
-    folder.write("latin.csv", b"k,ts\nZo\xeb,2026-03-04\n");
+    folder.write("latin.csv", b"k,ts\nZo\xeb,2026-03-04 10:00\n");
     folder
 }
 
@@ -27,7 +27,7 @@ fn those_of_join() {
         ("plain.csv paris.csv --before 1h", "--time-zone UTC", ""),
         ("twice.csv twice.csv --time-zone America/New_York", "--ambiguous later", ""),
         ("gap.csv plain.csv", "--null-time unmatched", ""),
-        ("latin.csv latin.csv", "--encoding windows-1252", ""),
+        ("latin.csv plain.csv", "--encoding windows-1252=utf-8", ""),
         ("plain.csv plain.csv --mode nearest", "--before 1h", ""),
     ];
     let folder = folder();
@@ -113,6 +113,15 @@ fn those_of_jobs() {
         let mended = job.replacen(old, &new.replace("{}", remedy), 1);
         assert_eq!(folder.job(&mended).stderr, "", "{mended}");
     }
+}
+
+#[test]
+fn json_may_have_pythons_numbers_and_a_member_that_it_lacks_is_named() {
+    let folder = Folder::with(&[("t.jsonl", "{\"price\": NaN}\n{\"price\": -Infinity}\n")]);
+    let job =
+        |name: &str| table("t", &format!("{name} DOUBLE"), "t.jsonl", "") + " SELECT * FROM t";
+    assert_eq!(folder.job(&job("price")).stdout, "price\nNaN\n-inf\n");
+    assert!(folder.job(&job("prize")).stderr.contains("Did you mean 'price'?"));
 }
 
 #[test]

@@ -174,6 +174,9 @@ impl Inference<'_> {
                         format!("column {name} is {other} in {path} and {before} before it, so it is read as {both}")
                     });
                 }
+                let is_fraction = |of: &DataType| of.is_numeric() && !of.is_integer();
+                own.has_other_numbers |= wider.data_type().is_string()
+                    && (is_fraction(&own.value_type) || is_fraction(&new.value_type));
                 (own.value_type, own.field) = (wider.data_type().clone(), wider);
             }
             for (name, value) in self.folders(path) {

@@ -107,6 +107,7 @@ impl Seen {
                 self.see_string(string);
             }
             [b'{' | b'[', ..] => self.nested = true,
+            b"NaN" | b"Infinity" | b"-Infinity" => self.doubles = true,
             _ => self.see_bare(value),
         }
     }

@@ -95,7 +95,12 @@ pub(super) fn widen(a: &Field, b: &Field, has_wide_integers: bool) -> Field {
         (Duration(own), Duration(other)) => Some(Duration(*own.max(other))),
         (Struct(own), Struct(other)) => Some(Struct(members(own, other))),
         (Map(own, _), Map(other, _)) => entries(own, other).map(|entries| Map(entries, false)),
-        (own, other) if is_bytes(own) && is_bytes(other) => Some(DataType::Binary),
+        (own, other)
+            if (is_bytes(own) || is_bytes(other))
+                && [own, other].iter().all(|of| is_bytes(of) || of.is_string()) =>
+        {
+            Some(DataType::Binary)
+        }
         (own, other) => item_of(own)
             .zip(item_of(other))
             .map(|(own, other)| DataType::List(widen(own, other, false).into())),
@@ -119,6 +124,7 @@ mod tests {
             ("Null", "Date32", "Date32"),
             ("Timestamp(ms)", "Timestamp(ns)", "Timestamp(ns)"),
             ("List(Null)", "LargeList(Int8)", "List(Int8)"),
+            ("Utf8", "Binary", "Binary"),
             ("Boolean", "Int8", "Utf8"),
         ];
         let field = |name: &str| Field::new("x", name.parse().unwrap(), true);

@@ -1,5 +1,6 @@
 //! Where a file has each column of its table: in itself, in a `name=value` folder, or nowhere.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tidejoin_operators::{Error, Result};
@@ -9,6 +10,7 @@ use crate::parquet_schema::open_parquet;
 use crate::paths::folder_columns;
 use crate::text::blocks::Blocks;
 use crate::text::header::read_header;
+use crate::text::json;
 use crate::{Format, Layout};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,9 +81,34 @@ impl Layout {
         Ok(wanted.iter().map(|name| find(name).unwrap_or_else(|| or_null(name))).collect())
     }
 
+    /// A JSON record may leave out any member, so only the start of the first and the last file is
+    /// looked at. Whatever goes wrong there is reported when they are read.
+    fn warn_of_absent_members(&self, files: &[PathBuf]) {
+        let mut keys = BTreeSet::new();
+        for file in files.first().into_iter().chain(files.iter().skip(1).last()) {
+            let block = Blocks::open(file, self).and_then(|mut blocks| blocks.next());
+            for (.., line) in block.iter().flatten().flat_map(json::lines) {
+                let _ = json::members(line, |_, key, _| {
+                    if !keys.contains(key) {
+                        keys.insert(key.to_owned());
+                    }
+                });
+            }
+        }
+        let (keys, Some(first)) = (Vec::from_iter(keys), files.first()) else { return };
+        let is_absent = |name: &&String| find_name(&keys, name).is_none() && !keys.is_empty();
+        if let Some(name) = self.for_header(first).required.iter().find(is_absent) {
+            let (file, advice) = (first.display(), suggestion(name, &keys));
+            tracing::warn!(
+                "{file}: the first records have no member '{name}', so that is null in them. {advice}"
+            );
+        }
+    }
+
     /// Fails if none of the files has some required column. Mostly the first has them all.
     pub(crate) fn check_required(&self, files: &[PathBuf]) -> Result<()> {
         if self.format == Format::Json {
+            self.warn_of_absent_members(if self.changelog.is_some() { &[] } else { files });
             return Ok(());
         }
         let (mut missing, mut first) = (Vec::from_iter(&self.required), None);

@@ -10,10 +10,11 @@ use tidejoin_operators::Result;
 use super::file::{Piece, Raw, Split};
 use super::{Decoder, SourceColumn};
 use crate::convert::member;
+use crate::names::excerpt;
 use crate::sink::as_text;
 use crate::text::values::Values;
 use crate::text::{Fault, Span, json};
-use crate::{TimeSpelling, marks};
+use crate::{Format, TimeSpelling, marks};
 
 /// A piece's records, the faulty ones too.
 pub(super) struct Decoded {
@@ -122,7 +123,12 @@ impl Decoder {
     }
 
     fn misfit(&self, column: &SourceColumn, row: usize, value: &[u8]) -> Fault {
-        let problem = self.layout.remedies.misfit(&column.field, value, &column.spelling);
+        let problem = match (self.layout.format, str::from_utf8(value)) {
+            (Format::Parquet, Err(_)) => {
+                format!("{} is not UTF-8. Declare it as BYTES", excerpt(value))
+            }
+            _ => self.layout.remedies.misfit(&column.field, value, &column.spelling),
+        };
         Fault { row, problem: format!("column {}: {problem}", column.full_name()) }
     }
 

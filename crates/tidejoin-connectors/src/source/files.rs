@@ -73,7 +73,8 @@ impl Connector for Files {
         }
         let files = if self.is_monitored { find_files(&self.path) } else { list_files(&self.path) };
         let (files, layout) = (files?, &self.decoder.layout);
-        if layout.differences.is_some() && !self.has_required.load(Ordering::Relaxed) {
+        let may_lack_some = layout.differences.is_some() || layout.format == Format::Json;
+        if may_lack_some && !self.has_required.load(Ordering::Relaxed) {
             layout.check_required(&files)?;
             self.has_required.store(!files.is_empty(), Ordering::Relaxed);
         }

@@ -1,5 +1,6 @@
-//! A quick way through ordinary JSON objects. It takes only what `serde_json` takes, and finds the
-//! same members. At anything else, such as a mistake or an escape in a key, it gives up.
+//! A quick way through ordinary JSON objects. It takes what `serde_json` takes, and finds the same
+//! members. It also takes Python's `NaN` and `Infinity`. At anything else, such as a mistake or an
+//! escape in a key, it gives up.
 
 /// Deeper values are left to the full parser.
 pub(super) const MOST_DEPTH: usize = 16;
@@ -78,7 +79,9 @@ pub(super) fn after_value(text: &[u8], at: usize, depth: usize) -> Option<usize>
     match text.get(at)? {
         b'"' => after_string(text, at + 1),
         b'0'..=b'9' => after_number(text, at),
-        b'-' => after_number(text, at + 1),
+        b'-' => after_number(text, at + 1).or_else(|| word(b"-Infinity")),
+        b'N' => word(b"NaN"),
+        b'I' => word(b"Infinity"),
         b'n' => word(b"null"),
         b't' => word(b"true"),
         b'f' => word(b"false"),

@@ -94,16 +94,18 @@ pub(crate) struct Time {
     pub seconds: i64,
     pub nanos: u32,
     pub anchor: Anchor,
+    /// Whether it is the start of a day that was given with no time of day.
+    pub is_date: bool,
 }
 
 impl Time {
     fn wall(seconds: i64, nanos: u32) -> Self {
-        Self { seconds, nanos, anchor: Anchor::Wall }
+        Self { seconds, nanos, anchor: Anchor::Wall, is_date: false }
     }
 
     pub fn of_nanos(nanos: i128, anchor: Anchor) -> Option<Self> {
         let seconds = nanos.div_euclid(SECOND).try_into().ok()?;
-        Some(Self { seconds, nanos: nanos.rem_euclid(SECOND) as u32, anchor })
+        Some(Self { seconds, nanos: nanos.rem_euclid(SECOND) as u32, anchor, is_date: false })
     }
 
     /// This wall time, on a clock that is `offset` seconds ahead of UTC.
@@ -134,9 +136,11 @@ impl Clock {
             return Ok(time);
         }
         let instant = match (self.zone.instants(time.seconds), self.ambiguous) {
+            (Shown::Twice(first, _), _) if time.is_date => first,
             (Shown::Once(instant), _)
             | (Shown::Twice(instant, _), Ambiguous::Earlier)
             | (Shown::Twice(_, instant), Ambiguous::Later) => instant,
+            (Shown::Skipped(first), _) if time.is_date => first,
             (Shown::Twice(..), Ambiguous::Refuse) => return Err(Unfit::Repeated),
             (Shown::Skipped(_), _) => return Err(Unfit::Skipped),
         };

@@ -171,6 +171,19 @@ impl Pattern {
         }
     }
 
+    /// The same, but numbers with nothing between them must have all their digits.
+    #[must_use]
+    pub fn with_full_widths(mut self) -> Self {
+        let are_numbers =
+            |a: &Part, b: &Part| matches!((a, b), (Part::Number(..), Part::Number(..)));
+        for part in self.parts.chunk_by_mut(are_numbers).filter(|run| run.len() > 1).flatten() {
+            if let Part::Number(_, digits, _) = part {
+                *digits = *digits.end()..=*digits.end();
+            }
+        }
+        self
+    }
+
     /// The pattern as it was written.
     pub(crate) fn text(&self) -> &str {
         &self.text
@@ -191,11 +204,13 @@ impl Pattern {
         }
         let nanos = found.get(Field::Nanos).unwrap_or(0) as u32;
         if let Some(seconds) = found.get(Field::Epoch) {
-            return Ok(Time { seconds, nanos, anchor: Anchor::Epoch });
+            return Ok(Time { seconds, nanos, anchor: Anchor::Epoch, is_date: false });
         }
         let (date, seconds) =
             found.date(self.least_year).zip(found.clock()).ok_or(Unfit::Spelling)?;
         let time = Time::wall(i64::from(date.to_epoch_days()) * DAY_SECONDS + seconds, nanos);
+        let time =
+            Time { is_date: found.get(Field::Hour).or(found.get(Field::Hour12)).is_none(), ..time };
         match (found.get(Field::Offset), found.zone) {
             (Some(offset), _) => Ok(time.at_offset(offset)),
             (None, Some(name)) => zones::apply(time, name, clock),

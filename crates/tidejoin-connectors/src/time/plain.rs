@@ -42,7 +42,12 @@ impl QuickTimes {
             _ => known.insert((*minute, Self::start_of(minute)?)).1,
         };
         let anchor = if is_zoned { Anchor::Offset(0) } else { Anchor::Wall };
-        Some(Time { seconds: start + i64::from((tens - b'0') * 10 + ones - b'0'), nanos, anchor })
+        Some(Time {
+            seconds: start + i64::from((tens - b'0') * 10 + ones - b'0'),
+            nanos,
+            anchor,
+            is_date: false,
+        })
     }
 
     fn start_of(minute: &[u8; 16]) -> Option<i64> {
@@ -138,13 +143,16 @@ impl<'a> Scanner<'a> {
     /// The wall time on the day with this number, and what follows it.
     #[inline]
     fn on_day(mut self, day: i64) -> Option<(Time, &'a [u8])> {
-        let mut clock = (0, 0);
-        if !self.0.is_empty() {
+        let (mut clock, is_date) = ((0, 0), self.0.is_empty());
+        if !is_date {
             self.skip(b" Tt")?;
             self.0 = self.0.trim_ascii_start();
             clock = self.clock(true)?;
         }
-        Some((Time::wall(day * DAY_SECONDS + i64::from(clock.0), clock.1), self.0))
+        Some((
+            Time { is_date, ..Time::wall(day * DAY_SECONDS + i64::from(clock.0), clock.1) },
+            self.0,
+        ))
     }
 }
 
@@ -220,7 +228,7 @@ pub(super) fn compact_date(text: &[u8]) -> Option<Time> {
     let mut scanner = Scanner(Some(text).filter(|text| text.len() == 8)?);
     let year = scanner.two_digits()? * 100 + scanner.two_digits()?;
     let day = day_number(year.into(), scanner.two_digits()?, scanner.two_digits()?)?;
-    Some(Time::wall(day * DAY_SECONDS, 0))
+    Some(Time { is_date: true, ..Time::wall(day * DAY_SECONDS, 0) })
 }
 
 /// `13:05`, `13:05:00.250` or `1:05 PM`, on the first day of 1970.

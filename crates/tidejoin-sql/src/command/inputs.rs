@@ -61,7 +61,10 @@ impl JoinCommand {
     fn spelling(&self, side: usize) -> Result<TimeSpelling> {
         let form = match (self.time_unit.as_ref().map(|units| &*units[side]), &self.time_format) {
             (Some(_), Some(_)) => {
-                return Err(Error::invalid("give either --time-unit or --time-format, not both"));
+                return Err(Error::invalid(
+                    "give either --time-unit or --time-format, not both. If one input has numbers and the \
+                     other a pattern, write a job, with TO_TIMESTAMP_LTZ for one and TO_TIMESTAMP for the other",
+                ));
             }
             (Some("s"), _) => Form::Epoch(TimeUnit::Second),
             (Some("ms"), _) => Form::Epoch(TimeUnit::Millisecond),

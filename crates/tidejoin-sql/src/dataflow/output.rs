@@ -49,7 +49,7 @@ pub(super) fn make(
         Destination::File(path) if options.state.is_some() || options.cluster.is_some() => {
             if Format::of(path).is_some() || path.is_file() {
                 return Err(Error::invalid(format!(
-                    "with --state or --cluster, {} must go to a directory, whose files can be committed one by one. Give a path such as {}",
+                    "with --state or --cluster, {} must go to a directory, whose files can be committed one by one. Give a path such as {}, and name the format with --format or 'format'",
                     sink.name,
                     path.with_extension("").display()
                 )));

@@ -7,7 +7,9 @@ use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result};
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
-use datafusion_expr::{Between, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
+use datafusion_expr::{
+    Between, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast, lit,
+};
 use tidejoin_columnar::Zone;
 
 use super::catalog::Catalog;
@@ -113,8 +115,54 @@ impl Catalog {
         }
     }
 
+    /// Casts the dates and times among values that end up in one column. Says whether it cast any.
+    fn meet_times<'a>(&self, values: impl Iterator<Item = (&'a mut Expr, &'a DFSchema)>) -> bool {
+        let typed =
+            values.filter_map(|(value, schema)| Some((value.get_type(schema).ok()?, value)));
+        let (peers, values): (Vec<_>, Vec<_>) =
+            typed.filter(|(of, _)| of.is_temporal() && !self.settings.is_as_first_released).unzip();
+        let mut has_cast = false;
+        for (value, own) in values.into_iter().zip(&peers) {
+            if let Some(wanted) = self.meeting_type(value, own, &peers, false) {
+                (*value, has_cast) = (cast(value.clone(), wanted), true);
+            }
+        }
+        has_cast
+    }
+
+    /// Casts the times in the inputs of each `UNION` to types in which they meet as they should.
+    pub(super) fn mend_unions(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let mend = |node: LogicalPlan| {
+            let LogicalPlan::Union(Union { inputs, schema }) = &node else {
+                return node.recompute_schema().map(Transformed::yes);
+            };
+            let columns =
+                |input: &Arc<LogicalPlan>| Vec::from_iter(input.schema().iter().map(Expr::from));
+            let (mut values, mut has_cast) = (Vec::from_iter(inputs.iter().map(columns)), false);
+            for index in 0..schema.fields().len() {
+                let own = values.iter_mut().zip(inputs);
+                has_cast |=
+                    self.meet_times(own.map(|(own, input)| (&mut own[index], &**input.schema())));
+            }
+            if !has_cast {
+                return Ok(Transformed::no(node));
+            }
+            let inputs = inputs.iter().zip(values).map(|(input, values)| {
+                let named = values.into_iter().zip(input.schema().iter());
+                let named = named.map(|(value, (table, field))| {
+                    value.alias_qualified(table.cloned(), field.name())
+                });
+                let projection = Projection::try_new(named.collect(), Arc::clone(input))?;
+                Ok(Arc::new(LogicalPlan::Projection(projection)))
+            });
+            let union = Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?)?;
+            Ok(Transformed::yes(LogicalPlan::Union(union)))
+        };
+        Ok(plan.transform_up_with_subqueries(mend)?.data)
+    }
+
     /// Casts the operands of a step to types in which they meet as they should.
-    fn meet(&self, part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    fn meet(&self, mut part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         let has_peers = match &part {
             Expr::ScalarFunction(call) => matches!(
                 call.name().trim_start_matches("strict_"),
@@ -134,9 +182,13 @@ impl Catalog {
             Ok(TreeNodeRecursion::Continue)
         })?;
         match part {
-            // Its operands may be compared or returned, so only numbers are safe to change.
-            Expr::Case(_) => {
-                peers.iter_mut().filter(|of| of.is_temporal()).for_each(|of| *of = DataType::Null)
+            // Its operands may be compared or returned. Only the times that it returns meet.
+            Expr::Case(ref mut case) => {
+                peers.iter_mut().filter(|of| of.is_temporal()).for_each(|of| *of = DataType::Null);
+                let results = case.when_then_expr.iter_mut().map(|(_, result)| result);
+                self.meet_times(
+                    results.chain(&mut case.else_expr).map(|result| (&mut **result, schema)),
+                );
             }
             // One bound in nanoseconds must not decide how the value meets the other.
             Expr::Between(Between { expr, negated, low, high })

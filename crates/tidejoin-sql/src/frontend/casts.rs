@@ -80,9 +80,12 @@ fn leaves(data_type: &DataType) -> Vec<DataType> {
 impl Settings {
     /// The zone whose clocks a cast goes by, if Arrow cannot be left to do it.
     fn zone_of_cast(&self, from: &DataType, to: &DataType) -> Option<Zone> {
+        // Arrow would round a time before 1970 up.
+        let is_narrowed = matches!((from, to), (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) if to < from)
+            && !self.is_as_first_released;
         let zone = match (from, to) {
             _ if !is_time(to) || !(from.is_string() || is_time(from)) => return None,
-            (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, Some(_))) => return None,
+            (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, Some(_))) => Zone::default(),
             (_, DataType::Timestamp(_, Some(_))) => Zone::of(to),
             (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, None)) => {
                 self.clock.zone.clone()
@@ -90,7 +93,8 @@ impl Settings {
             _ if from.is_string() => self.clock.zone.clone(),
             _ => Zone::of(from),
         };
-        (from.is_string() || !(zone.is_utc() || self.is_as_first_released)).then_some(zone)
+        (from.is_string() || is_narrowed || !(zone.is_utc() || self.is_as_first_released))
+            .then_some(zone)
     }
 
     /// Our part of a cast, if it has one. Arrow does what is then left to do in a nested value.
@@ -148,7 +152,9 @@ impl Settings {
             Expr::BinaryExpr(BinaryExpr {
                 op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
                 ..
-            }) => part.map_children(|operand| self.compared(operand, schema)),
+            })
+            | Expr::Between(_)
+            | Expr::InList(_) => part.map_children(|operand| self.compared(operand, schema)),
             _ => Ok(Transformed::no(part)),
         })?;
         saturated.transform_data(|expr| {

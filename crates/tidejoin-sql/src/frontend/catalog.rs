@@ -307,6 +307,15 @@ impl From<DataFusionError> for Mistake {
                         suggestion(&field.flat_name(), &names.collect::<Vec<_>>())
                     )
                 }
+                SchemaError::AmbiguousReference { field }
+                    if super::windows::COLUMNS.contains(&&*field.name) =>
+                {
+                    format!(
+                        "there is more than one column '{}'. Put its input's name before it, or if a \
+                     window is made of rows that have one already, rename that with AS",
+                        field.name
+                    )
+                }
                 SchemaError::AmbiguousReference { field } => {
                     format!(
                         "more than one input has a column '{}'. Put the input's name before it",
@@ -316,12 +325,24 @@ impl From<DataFusionError> for Mistake {
                 other => other.to_string(),
             },
             DataFusionError::NotImplemented(what) => {
+                // It may go on with a syntax tree.
+                let what = what.split(" { ").next().unwrap_or_default();
                 format!("this is not supported: {:.200}", in_sql_terms(what))
             }
             other => {
                 let message = other.message();
-                in_sql_terms(message.split("\n\tCandidate functions").next().unwrap_or_default())
-                    .replace('\n', " ")
+                let message = message.split("\n\tCandidate functions").next().unwrap_or_default();
+                // What comes before this is about DataFusion's own rules of coercion.
+                match message.split_once("No function matches the given name and argument types") {
+                    Some((_, call)) => {
+                        let call = call.split(". You might").next().unwrap_or_default();
+                        format!(
+                            "there is no function{}. Check its arguments, or add a CAST",
+                            in_sql_terms(call)
+                        )
+                    }
+                    None => in_sql_terms(message).replace('\n', " "),
+                }
             }
         };
         Self::new(span, message)

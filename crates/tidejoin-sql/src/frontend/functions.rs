@@ -17,7 +17,7 @@ use datafusion_functions_aggregate::planner::AggregateFunctionPlanner;
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 
 use super::time_functions::TimeArithmetic;
-use super::{Settings, asof, calendar, window_node};
+use super::{Settings, asof, calendar, coalesce, window_node};
 
 /// `(value, label)`: the value. DataFusion leaves casts out of the names by which it tells aggregates
 /// apart, so a cast inside one carries its type as a label until the plan is lowered.
@@ -47,7 +47,8 @@ impl ScalarUDFImpl for Labelled {
 pub(super) fn all(settings: &Settings) -> HashMap<String, Arc<ScalarUDF>> {
     let kernels = settings.reading_functions().chain(calendar::functions(settings));
     let markers = [asof::marker(), Labelled(Signature::any(2, Volatility::Immutable)).into()];
-    let own = kernels.map(ScalarUDF::from).chain(markers).map(Arc::new);
+    let own =
+        kernels.map(ScalarUDF::from).chain(markers).chain(coalesce::functions()).map(Arc::new);
     let functions = [
         datafusion_functions::all_default_functions(),
         datafusion_functions_nested::all_default_nested_functions(),
@@ -59,6 +60,7 @@ pub(super) fn all(settings: &Settings) -> HashMap<String, Arc<ScalarUDF>> {
         let names = function.aliases().iter().map(String::as_str).chain([function.name()]);
         by_name.extend(names.map(|name| (name.to_owned(), Arc::clone(&function))));
     }
+    by_name.extend(by_name.get("length").cloned().map(|length| ("len".to_owned(), length)));
     by_name
 }
 

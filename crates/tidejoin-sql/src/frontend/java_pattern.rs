@@ -68,5 +68,10 @@ pub(super) fn to_strftime(java: &str, is_read: bool) -> Result<String> {
 
 /// A pattern of either kind, to read times by. With no year, Java's are in 1970 and strftime's in 1900.
 pub(super) fn to_read_by(pattern: &str) -> Result<Pattern> {
-    Pattern::new(&to_strftime(pattern, true)?, if pattern.contains('%') { 1900 } else { 1970 })
+    if pattern.contains('%') {
+        return Pattern::new(pattern, 1900);
+    }
+    let strftime = to_strftime(pattern, true)?;
+    let pattern = Pattern::new(&strftime, 1970)?;
+    Ok(if strftime.contains("%-") { pattern } else { pattern.with_full_widths() })
 }

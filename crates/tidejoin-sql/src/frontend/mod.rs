@@ -8,6 +8,7 @@ mod asof;
 mod calendar;
 mod casts;
 mod catalog;
+mod coalesce;
 mod declare;
 mod dialect;
 mod flink;

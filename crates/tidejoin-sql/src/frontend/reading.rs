@@ -5,12 +5,19 @@ use datafusion_common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Expr, ExprSchemable, cast};
 use tidejoin_columnar::{Zone, nanos_per, sql_name};
-use tidejoin_connectors::{Clock, Form, OnMisfit, TimeSpelling, find_zone};
+use tidejoin_connectors::{Clock, Form, OnMisfit, Remedies, TimeSpelling, find_zone};
 
-use super::casts::{REMEDIES, cast_on, is_time};
+use super::casts::{cast_on, is_time};
 use super::catalog::Catalog;
 use super::kernel::{Call, Computed, Kernel};
 use super::{Settings, java_pattern};
+
+static REMEDIES: Remedies = Remedies {
+    time: "Give its pattern, as in TO_TIMESTAMP(text, 'dd/MM/yyyy HH:mm'), or get a null from \
+           TRY_CAST(text AS TIMESTAMP)",
+    value: "Correct the value, or write CAST(text AS TIMESTAMP(6)), which holds any year",
+    ..super::casts::REMEDIES
+};
 
 const TO_TIMESTAMP_LTZ: &str = "to_timestamp_ltz";
 /// Each function, the unit of the numbers that it takes, and that of its result.
@@ -218,6 +225,14 @@ impl Catalog {
             _ if settings.is_as_first_released => return Ok(None),
             ("to_unixtime", [time]) if is_wall && !settings.clock.zone.is_utc() => {
                 call.func.call(vec![cast(time.clone(), instant)])
+            }
+            ("date_bin", [width, time, origin])
+                if matches!(time.get_type(schema)?, DataType::Timestamp(_, Some(_)))
+                    && !matches!(origin.get_type(schema)?, DataType::Timestamp(_, Some(_))) =>
+            {
+                let local =
+                    DataType::Timestamp(TimeUnit::Nanosecond, Some(settings.clock.zone.name()));
+                call.func.call(vec![width.clone(), time.clone(), cast(origin.clone(), local)])
             }
             ("to_local_time", [time]) if matches!(first, DataType::Timestamp(_, Some(_))) => {
                 settings.at_time_zone(Zone::of(&first), time.clone(), &first)

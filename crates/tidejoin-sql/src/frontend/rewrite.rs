@@ -1,5 +1,6 @@
 //! One pass over a query's syntax tree, which leaves only what DataFusion plans as we mean it.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion_sql::planner::ContextProvider;
@@ -67,6 +68,11 @@ impl VisitorMut for Rewrite<'_> {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
         flow(spell_out_star(select).and_then(|()| windows::group_by(select)))?;
         let mut named = Vec::new();
+        let mut taken =
+            HashSet::<_>::from_iter(select.projection.iter().filter_map(|item| match item {
+                SelectItem::UnnamedExpr(expr) if !is_column(expr) => None,
+                item => name_of(item),
+            }));
         for (item, number) in select.projection.iter_mut().zip(1..) {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => self.catalog.note_spelling(alias),
@@ -80,7 +86,12 @@ impl VisitorMut for Rewrite<'_> {
                             "{}_{number}",
                             column.to_string().rsplit('.').next().unwrap_or_default()
                         ),
-                        Expr::CompoundIdentifier(parts) => parts[parts.len() - 1].value.clone(),
+                        Expr::CompoundIdentifier(parts) => {
+                            let field = &parts[parts.len() - 1].value;
+                            let numbered = (1..).map(|number| format!("{field}_{number}"));
+                            let mut names = [field.clone()].into_iter().chain(numbered);
+                            names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+                        }
                         Expr::Function(function) => format!("{}_{number}", function.name),
                         _ => format!("column_{number}"),
                     };
@@ -190,20 +201,23 @@ fn input_names<'a>(from: &'a TableWithJoins, names: &mut Vec<&'a str>) {
     }
 }
 
-/// Names `bid.auction` after its field, where `bid` is no input and that name is free.
-fn name_fields(select: &mut Select) {
-    let mut inputs = Vec::new();
-    select.from.iter().for_each(|from| input_names(from, &mut inputs));
-    let name = |item: &SelectItem| match item {
+fn name_of(item: &SelectItem) -> Option<String> {
+    match item {
         SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
         SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name.value.clone()),
         SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
             Some(parts.last()?.value.clone())
         }
         _ => None,
-    };
+    }
+}
+
+/// Names `bid.auction` after its field, where `bid` is no input and that name is free.
+fn name_fields(select: &mut Select) {
+    let mut inputs = Vec::new();
+    select.from.iter().for_each(|from| input_names(from, &mut inputs));
     // What `*` stands for is not known yet.
-    let names: Option<Vec<_>> = select.projection.iter().map(name).collect();
+    let names: Option<Vec<_>> = select.projection.iter().map(name_of).collect();
     let columns = |own: &Ident| names.iter().flatten().filter(|name| **name == own.value).count();
     for item in &mut select.projection {
         if let SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(parts)) = &*item
