@@ -33,7 +33,7 @@
 //! # Limits
 //!
 //! The work is linear in the size of the predicate. To keep it so, the solver gives a wider
-//! answer, never a wrong one, past 48 columns, past 64 alternatives from `OR`, past 16 cases in
+//! answer, never a wrong one, past 127 columns, past 64 alternatives from `OR`, past 16 cases in
 //! one term, and past 4,096 nodes or 256 levels of nesting.
 
 mod bounds;

@@ -7,7 +7,7 @@ use crate::Column;
 use crate::linear::{Difference, gcd};
 
 /// Columns past this many are ignored.
-pub(crate) const MAX_COLUMNS: usize = 48;
+pub(crate) const MAX_COLUMNS: usize = 127;
 /// No two times differ by this much, so it stands for "no bound".
 const UNBOUNDED: i128 = 1 << 65;
 
@@ -16,7 +16,7 @@ const UNBOUNDED: i128 = 1 << 65;
 pub(crate) struct Zone {
     ticks: Vec<i64>,
     max: Vec<i128>,
-    not_null: u64,
+    not_null: u128,
 }
 
 impl Zone {

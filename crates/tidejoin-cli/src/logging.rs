@@ -3,9 +3,12 @@
 use std::fmt;
 use std::io::{self, Write};
 
+use tidejoin_runtime::OWN_NEWS;
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::arguments::LogFormat;
@@ -47,17 +50,15 @@ impl Write for Stderr {
 }
 
 pub fn start(is_verbose: bool, format: LogFormat) {
-    let level = if is_verbose {
-        Level::DEBUG
-    } else if tidejoin_runtime::is_child() {
-        // Its parent says the same.
-        Level::ERROR
-    } else {
-        Level::INFO
-    };
+    let level = if is_verbose { Level::DEBUG } else { Level::INFO };
+    // Of most things its parent says the same.
+    let common = if tidejoin_runtime::is_child() && !is_verbose { Level::ERROR } else { level };
+    let targets = Targets::new().with_default(common).with_target(OWN_NEWS, level);
     let log = tracing_subscriber::fmt().with_writer(|| Stderr).with_max_level(level);
     match format {
-        LogFormat::Text => log.event_format(Plain).init(),
-        LogFormat::Json => log.json().flatten_event(true).with_target(false).init(),
+        LogFormat::Text => log.event_format(Plain).finish().with(targets).init(),
+        LogFormat::Json => {
+            log.json().flatten_event(true).with_target(false).finish().with(targets).init()
+        }
     }
 }

@@ -67,5 +67,11 @@ pub fn warn(stats: &Stats, is_join: bool) {
                 rows(source.read)
             );
         }
+        if source.skipped > 0 {
+            warn!("{name}: {} offsets were gone before they were read", source.skipped);
+        }
+    }
+    for (name, sink) in stats.sinks.iter().filter(|(_, sink)| sink.rejected > 0) {
+        warn!("{name}: {} refused and skipped", rows(sink.rejected));
     }
 }

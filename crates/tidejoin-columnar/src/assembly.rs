@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use tidejoin_operators::interval::{Interval, Mode, Modes};
-use tidejoin_operators::join::{ChangeJoin, Join, Kind};
+use tidejoin_operators::join::{ChangeJoin, Join, Kind, Pausable};
 use tidejoin_operators::{Batch, Combine, Operator, Picks, Range, Result};
 use tidejoin_runtime::JoinCounters;
 
@@ -58,7 +58,12 @@ impl Assembly {
     pub fn join(self, kind: Kind, range: Range, residual: Option<Test>) -> Box<dyn Operator> {
         let residual =
             residual.map(|test| -> Combine<_, _> { Box::new(move |inputs| test.apply(inputs)) });
-        Box::new(Join::new(kind, range, residual, Box::new(move |inputs| self.apply(inputs))))
+        Box::new(Pausable::new(Join::new(
+            kind,
+            range,
+            residual,
+            Box::new(move |inputs| self.apply(inputs)),
+        )))
     }
 
     /// The same for inputs that can change. The output has each row's sign last.
@@ -70,7 +75,7 @@ impl Assembly {
     ) -> Box<dyn Operator> {
         let residual =
             residual.map(|test| -> Combine<_, _> { Box::new(move |inputs| test.apply(inputs)) });
-        Box::new(ChangeJoin::new(
+        Box::new(Pausable::new(ChangeJoin::new(
             kind,
             range,
             residual,
@@ -86,7 +91,7 @@ impl Assembly {
                     rows.num_rows(),
                 )?)))
             }),
-        ))
+        )))
     }
 
     /// The interval machine in a stock mode.

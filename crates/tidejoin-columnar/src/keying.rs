@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Int64Type, UInt64Type};
 use tidejoin_operators::join::change_of;
 use tidejoin_operators::{Batch, Error, EventTime, Keyed, Output, Ragged, Range, Result, Rows};
-use tidejoin_runtime::JoinCounters;
+use tidejoin_runtime::{JoinCounters, StepCounters};
 
 use crate::keys::{identities, keys};
 use crate::packed::Packed;
@@ -36,6 +36,8 @@ pub struct Keying {
     pub is_packed: bool,
     /// The counters of the join that is told of the rows' times, and which of its inputs this is.
     pub watched: Option<(Arc<JoinCounters>, usize)>,
+    /// Where its rows and its keys are counted.
+    pub counters: Option<Arc<StepCounters>>,
 }
 
 impl Keying {
@@ -56,6 +58,7 @@ impl Keying {
             has_signs: None,
             is_packed: false,
             watched: None,
+            counters: None,
         }
     }
 
@@ -94,6 +97,7 @@ impl Keying {
 
     /// Emits the rows, keyed.
     pub fn apply(&self, mut rows: RecordBatch, out: &mut Output) -> Result<()> {
+        let given = rows.num_rows();
         for filter in &self.filters {
             let kept = self.set_aside(&rows, filter.test(&rows)?.values(), out)?;
             rows = Columns(rows).take(&kept)?.0;
@@ -131,6 +135,11 @@ impl Keying {
         let keys =
             keys(&key_columns, count, self.keys.iter().any(|(_, is_null_safe)| *is_null_safe))?;
         let mut keyed = self.mark(Keyed::new(self.carry(&rows)?, keys, times), &rows)?;
+        if let Some(counters) = &self.counters {
+            counters.add(given, matchable.count_set_bits());
+            let sampled = if key_columns.is_empty() { 0 } else { count };
+            counters.see_keys(sampled, |row| keyed.key(row).0, |row| describe(&key_columns, row));
+        }
         if !self.limits.is_empty() {
             keyed = keyed.with_limits(&reaches);
         }
@@ -155,6 +164,15 @@ impl Keying {
         }
         Ok(())
     }
+}
+
+/// The start of a row's key.
+fn describe(columns: &[ArrayRef], row: usize) -> String {
+    let value = |column: &ArrayRef| match column.is_null(row) {
+        true => "null".into(),
+        false => arrow::util::display::array_value_to_string(column, row).unwrap_or_default(),
+    };
+    format!("{:.80}", Vec::from_iter(columns.iter().map(value)).join(", "))
 }
 
 /// A null, for a side of a join that had no match, comes first.

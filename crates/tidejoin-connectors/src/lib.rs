@@ -30,7 +30,7 @@ pub use marks::is_uuid;
 pub use misfit::Remedies;
 pub use names::{find_name, nearest, suggestion};
 pub use paths::{is_endless, list_files};
-pub use sink::{Destination, STDOUT_ASIDE, Written, make_sink};
+pub use sink::{Destination, STDOUT_ASIDE, Written, describe_row, make_sink};
 pub use source::{
     Changelog, Decoder, Derive, Files, Layout, OnError, Pipe, SourceColumn, Watermark,
 };

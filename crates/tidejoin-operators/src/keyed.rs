@@ -159,6 +159,12 @@ impl<R: Rows> Keyed<R> {
         self.times.len()
     }
 
+    /// Takes the rows from `at` on.
+    pub(crate) fn split_off(&mut self, at: usize) -> Self {
+        let (hashes, times) = (self.hashes.split_off(at), self.times.split_off(at));
+        Self { hashes, times, body: self.body.split_off(at), matchable: self.matchable }
+    }
+
     /// A batch for each of some lists of places, no two of which have one in common.
     fn deal(self, lists: &[&[u32]]) -> Result<Vec<Self>> {
         let Self { hashes, times, body: Body { rows, key_bytes, positions, limits }, matchable } =

@@ -52,6 +52,15 @@ pub trait Operator {
         EventTime::END
     }
 
+    /// Asks it to put off the rows that it has not begun on, so that an epoch can end, or lets it go
+    /// on with them. While it is paused it may be idle with such a backlog, which is in its snapshot.
+    fn set_paused(&mut self, _is_paused: bool) {}
+
+    /// Whether it has rows that were put off.
+    fn has_backlog(&self) -> bool {
+        false
+    }
+
     /// The state at the end of an epoch. The whole job waits for it.
     fn snapshot(&mut self) -> Result<Vec<Saved>>;
 

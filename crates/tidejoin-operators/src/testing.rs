@@ -75,6 +75,8 @@ pub struct Cluster<'a> {
     pages: HashMap<(usize, usize, u64), Batch>,
     pub watermarks: Vec<EventTime>,
     pub output: Vec<Ids>,
+    /// After this many more calls for work, the worker that is called is paused.
+    pause_after: Option<usize>,
 }
 
 impl<'a> Cluster<'a> {
@@ -86,12 +88,17 @@ impl<'a> Cluster<'a> {
             pages: HashMap::new(),
             watermarks,
             output: Vec::new(),
+            pause_after: None,
         }
     }
 
     fn settle(&mut self, worker: usize, mut out: Output) {
         let mut progress = Progress::Busy;
         while progress == Progress::Busy {
+            if self.pause_after == Some(0) {
+                self.workers[worker].set_paused(true);
+            }
+            self.pause_after = self.pause_after.and_then(|calls| calls.checked_sub(1));
             progress = self.workers[worker].work(&mut out).unwrap();
         }
         for (_, batch) in out.drain() {
@@ -159,7 +166,7 @@ impl<'a> Cluster<'a> {
         sizes.map(|size| size.rows).sum()
     }
 
-    /// Deals the inputs in random batches, with the tightest watermarks and some rescaling. After
+    /// Deals the inputs in random batches, with the tightest watermarks and some pauses and rescaling. After
     /// each step, `check` gets the events that have arrived.
     pub fn run(
         &mut self,
@@ -176,13 +183,22 @@ impl<'a> Cluster<'a> {
             let rest = &inputs[port][sent[port]..];
             let (now, later) = rest.split_at(rng.usize(..=batch).min(rest.len()));
             sent[port] += now.len();
+            self.pause_after = (rng.u8(..3) == 0).then(|| rng.usize(..6));
             self.push(port, keyed(now, limits.get(port).copied().flatten()));
             let least = later.iter().map(|event| EventTime(event.time)).min();
             self.advance(port, least.unwrap_or(EventTime::END));
-            if restores && rng.u8(..6) == 0 {
+            self.pause_after = None;
+            let has_backlog = self.workers.iter().any(|worker| worker.has_backlog());
+            if has_backlog && rng.bool() && self.watermarks.iter().any(|at| *at < EventTime::END) {
+                continue;
+            } else if restores && rng.u8(..if has_backlog { 2 } else { 6 }) == 0 {
                 self.rescale(rng.usize(1..4));
             } else if restores && rng.bool() {
                 self.checkpoint();
+            }
+            for worker in 0..self.workers.len() {
+                self.workers[worker].set_paused(false);
+                self.settle(worker, Output::default());
             }
             self.output.sort();
             check(

@@ -8,7 +8,7 @@ use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::{DataType, SchemaRef};
 use tidejoin_columnar::{Columns, event_times, tick_of, unnamed};
 use tidejoin_operators::{
-    Batch, Error, EventTime, Operator, Output, Part, Progress, Result, Saved, Share, Size,
+    Batch, Error, EventTime, Heir, Operator, Output, Part, Progress, Result, Saved, Share, Size,
 };
 use tidejoin_runtime::SourceCounters;
 
@@ -62,20 +62,38 @@ pub(crate) struct Judged<O> {
     /// The least input watermark, and what it was when the operator last had no more to do.
     given: EventTime,
     passed_on: EventTime,
+    /// Each output's watermark at the checkpoint, which a longer delay must not take back.
+    floors: Vec<EventTime>,
 }
+
+/// The slot of the outputs' watermarks, past any of the operator's own.
+const FLOORS: usize = 1 << 16;
 
 impl<O: Operator> Judged<O> {
     pub fn new(python: Arc<Python>, inner: O) -> Self {
-        Self { python, inner, given: EventTime::START, passed_on: EventTime::START }
+        Self {
+            python,
+            inner,
+            given: EventTime::START,
+            passed_on: EventTime::START,
+            floors: Vec::new(),
+        }
+    }
+
+    fn watermark(&self, output: usize) -> EventTime {
+        let own =
+            self.python.outputs[output].watermark.map(|(_, delay)| self.passed_on.trailing(delay));
+        own.max(self.floors.get(output).copied()).unwrap_or(EventTime::START)
     }
 
     /// Counts the rows, and says which are late if any is.
-    fn judge(&self, table: &OutputTable, rows: &RecordBatch) -> Result<Option<BooleanArray>> {
+    fn judge(&self, output: usize, rows: &RecordBatch) -> Result<Option<BooleanArray>> {
+        let table = &self.python.outputs[output];
         table.counters.add_read(rows.num_rows());
-        let Some((place, delay)) = table.watermark else {
+        let Some((place, _)) = table.watermark else {
             return Ok(None);
         };
-        let (column, watermark) = (rows.column(place), self.passed_on.trailing(delay));
+        let (column, watermark) = (rows.column(place), self.watermark(output));
         let times = event_times(column, tick_of(column.data_type()))?;
         if column.null_count() > 0
             || times.iter().any(|time| [EventTime::START, EventTime::END].contains(time))
@@ -114,7 +132,7 @@ impl<O: Operator> Judged<O> {
                 continue;
             }
             let mut rows = Columns::of(batch)?;
-            if let Some(is_late) = self.judge(&self.python.outputs[output], &rows)? {
+            if let Some(is_late) = self.judge(output, &rows)? {
                 out.emit(
                     port_of(output, Kind::Late),
                     as_from_source(&filter_record_batch(&rows, &is_late).map_err(Error::failed)?)?,
@@ -153,10 +171,22 @@ impl<O: Operator> Operator for Judged<O> {
     }
 
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
-        self.inner.snapshot()
+        let floors =
+            Vec::from_iter((0..self.python.outputs.len()).map(|output| self.watermark(output)));
+        let mut saved = self.inner.snapshot()?;
+        saved.push(Saved::once(FLOORS, Heir::All, Batch::new(floors)));
+        Ok(saved)
     }
 
-    fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
+    fn restore(
+        &mut self,
+        watermarks: &[EventTime],
+        mut parts: Vec<Part>,
+        share: Share,
+    ) -> Result<()> {
+        for part in parts.extract_if(.., |part| part.slot == FLOORS) {
+            self.floors = part.rows.into_rows()?;
+        }
         (self.given, self.passed_on) = (least(watermarks), least(watermarks));
         self.inner.restore(watermarks, parts, share)
     }

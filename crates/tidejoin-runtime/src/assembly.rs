@@ -17,12 +17,53 @@ use crate::graph::{Node, Producer, Role};
 use crate::source::{Reading, Table};
 use crate::timestamp::{Epoch, Timestamp};
 
-/// Builds the dataflow, with each operator as the checkpoint has it.
-pub(crate) fn assemble(scope: Scope<'_, Timestamp>, local: &Rc<Local>) -> Result<()> {
+/// A node's machine, and the watermarks that it has been given.
+type Restored = (Machine, Vec<EventTime>);
+
+/// Each node as the checkpoint has it. This can fail, and timely panics if one worker builds less
+/// of a dataflow than another, so it comes first.
+pub(crate) fn restore(local: &Local) -> Result<Vec<Restored>> {
+    local.shared.job.graph.nodes.iter().map(|node| machine(local, node)).collect()
+}
+
+fn machine(local: &Local, node: &Node) -> Result<Restored> {
+    let (shared, share) = (&local.shared, local.share);
+    let mut watermarks = vec![EventTime::START; node.inputs.len()];
+    let machine = match &node.role {
+        Role::Sink(_, sink) if !shared.job.has(&**sink) => Machine::Sink(None),
+        Role::Sink(_, sink) => Machine::Sink(Some(Arc::clone(sink).writer(share.worker)?)),
+        Role::Operator(number, build) => {
+            let (mut operator, manifest) = (build(share)?, &shared.manifest);
+            let stored = number.and_then(|number| manifest.snapshot.operators.get(number));
+            if let Some((stored, store)) = stored.zip(shared.job.store.as_ref()) {
+                watermarks.clone_from(&stored.watermarks);
+                let parts = stored.read(store, manifest.workers, share)?;
+                let restored = operator.restore(&watermarks, parts, share);
+                restored.map_err(|error| {
+                    error.at(format_args!("cannot restore the {} from the checkpoint", node.name))
+                })?;
+                for (watermark, input) in watermarks.iter_mut().zip(&node.inputs) {
+                    if shared.job.graph.is_afresh(input) {
+                        *watermark = EventTime::START;
+                    }
+                }
+            }
+            Machine::Operator(operator)
+        }
+    };
+    Ok((machine, watermarks))
+}
+
+/// Builds the dataflow.
+pub(crate) fn assemble(
+    scope: Scope<'_, Timestamp>,
+    local: &Rc<Local>,
+    machines: Vec<Restored>,
+) -> Result<()> {
     let mut assembly = Assembly { scope, local, loose: HashMap::new() };
     assembly.sources();
-    let mut nodes = local.shared.job.graph.nodes.iter().enumerate();
-    nodes.try_for_each(|(index, node)| assembly.node(index, node))
+    let mut nodes = local.shared.job.graph.nodes.iter().zip(machines).enumerate();
+    nodes.try_for_each(|(index, (node, machine))| assembly.node(index, node, machine))
 }
 
 struct Assembly<'a, 'scope> {
@@ -88,41 +129,7 @@ impl<'scope> Assembly<'_, 'scope> {
         });
     }
 
-    /// A node's machine, and the watermarks that it has been given.
-    fn machine(&self, node: &Node) -> Result<(Machine, Vec<EventTime>)> {
-        let (shared, share) = (&self.local.shared, self.local.share);
-        let mut watermarks = vec![EventTime::START; node.inputs.len()];
-        let machine = match &node.role {
-            Role::Sink(_, sink) if !shared.job.has(&**sink) => Machine::Sink(None),
-            Role::Sink(_, sink) => Machine::Sink(Some(Arc::clone(sink).writer(share.worker)?)),
-            Role::Operator(number, build) => {
-                let (mut operator, manifest) = (build(share)?, &shared.manifest);
-                let stored = number.and_then(|number| manifest.snapshot.operators.get(number));
-                if let Some((stored, store)) = stored.zip(shared.job.store.as_ref()) {
-                    watermarks.clone_from(&stored.watermarks);
-                    let parts = stored.read(store, manifest.workers, share)?;
-                    let restored = operator.restore(&watermarks, parts, share);
-                    restored.map_err(|error| {
-                        error.at(format_args!(
-                            "cannot restore the {} from the checkpoint",
-                            node.name
-                        ))
-                    })?;
-                    for (watermark, input) in watermarks.iter_mut().zip(&node.inputs) {
-                        if shared.job.graph.is_afresh(input) {
-                            *watermark = EventTime::START;
-                        }
-                    }
-                }
-                Machine::Operator(operator)
-            }
-        };
-        Ok((machine, watermarks))
-    }
-
-    fn node(&mut self, index: usize, node: &Node) -> Result<()> {
-        // All that can fail comes first: timely panics if an operator is begun and not built.
-        let (machine, watermarks) = self.machine(node)?;
+    fn node(&mut self, index: usize, node: &Node, (machine, watermarks): Restored) -> Result<()> {
         let edges: Option<Vec<_>> =
             (0..node.inputs.len()).map(|port| self.loose.remove(&(index, port))).collect();
         let edges =
@@ -134,6 +141,7 @@ impl<'scope> Assembly<'_, 'scope> {
             builder.set_notify_for(port, FrontierInterest::Always);
         }
         let outlets = self.outlets(&mut builder, Producer::Node(index));
+        let activator = self.scope.activator_for(builder.operator_info().address);
         let (after_turn, local) =
             (self.after_turn(builder.operator_info().address), Rc::clone(self.local));
         builder.build_reschedule(|capabilities| {
@@ -149,6 +157,9 @@ impl<'scope> Assembly<'_, 'scope> {
                 epoch,
                 progress,
                 arrival: None,
+                activator,
+                is_paused: false,
+                has_backlog: false,
             };
             move |frontiers| {
                 // An operator that has failed must not be called again.

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use tidejoin_operators::{Batch, EventTime, Operator, Output, Progress, Result};
 use timely::progress::frontier::MutableAntichain;
+use timely::scheduling::Activator;
 
 use crate::SinkWriter;
 use crate::edge::{self, Inlet, Outlet};
@@ -36,15 +37,31 @@ pub(crate) struct Driver {
     pub progress: Progress,
     /// When the rows that it is working on were read. `None` while it works on a watermark.
     pub arrival: Option<EventTime>,
+    pub activator: Activator,
+    pub is_paused: bool,
+    pub has_backlog: bool,
 }
 
 impl Driver {
     /// Takes a turn. It is `Busy` if it wants another without waiting for anything.
     pub fn turn(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<Progress> {
         self.inlets.iter_mut().for_each(|(inlet, _)| inlet.receive());
+        if let Machine::Operator(operator) = &mut self.machine
+            && self.is_paused != self.local.should_pause(self.node)
+        {
+            (self.is_paused, self.progress) = (!self.is_paused, Progress::Busy);
+            operator.set_paused(self.is_paused);
+            if self.is_paused {
+                self.local.resume_later(self.activator.clone());
+            }
+        }
         let progress = self.call(frontiers)?;
         if let Machine::Operator(operator) = &self.machine {
             self.local.measure(self.node, &**operator);
+            if self.has_backlog != operator.has_backlog() {
+                self.has_backlog = !self.has_backlog;
+                self.local.count_backlog(self.has_backlog);
+            }
         }
         Ok(progress)
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use tidejoin_operators::{Batch, Operator, Output, Result, Share, Stateless};
 
 use crate::source::Constant;
-use crate::{Connector, Fingerprint, JoinCounters, Sink, Source, SourceCounters};
+use crate::{
+    Connector, Fingerprint, JoinCounters, Sink, SinkCounters, Source, SourceCounters, StepCounters,
+};
 
 /// An output port of a source or an operator. Any number of inputs may read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +112,8 @@ pub struct Graph {
     pub(crate) sources: Vec<Source>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) joins: Vec<(String, Arc<JoinCounters>)>,
+    pub(crate) steps: Vec<Arc<StepCounters>>,
+    pub(crate) sink_counters: Vec<Arc<SinkCounters>>,
 }
 
 impl Graph {
@@ -157,6 +161,13 @@ impl Graph {
     /// As [`Graph::join_counters`], for counters that the join's inputs have already.
     pub fn count_join(&mut self, name: &str, counters: Arc<JoinCounters>) {
         self.joins.push((name.into(), counters));
+    }
+
+    /// Adds a step to those that the status page shows.
+    pub fn step_counters(&mut self, name: String) -> Arc<StepCounters> {
+        let peers = self.steps.iter().filter(|step| step.name.starts_with(&name)).count();
+        let name = if peers == 0 { name } else { format!("{name} ({})", peers + 1) };
+        Arc::clone(self.steps.push_mut(Arc::new(StepCounters::new(name))))
     }
 
     pub(crate) fn is_afresh(&self, input: &Input) -> bool {
@@ -236,6 +247,18 @@ impl Graph {
 
     /// Adds a sink that takes the rows of all of `streams`.
     pub fn sink(&mut self, name: impl Into<String>, streams: &[Stream], sink: Arc<dyn Sink>) {
+        self.counted_sink(name, streams, sink, Arc::default());
+    }
+
+    /// As [`Graph::sink`], for a sink that can refuse rows, and tells `counters` of them.
+    pub fn counted_sink(
+        &mut self,
+        name: impl Into<String>,
+        streams: &[Stream],
+        sink: Arc<dyn Sink>,
+        counters: Arc<SinkCounters>,
+    ) {
+        self.sink_counters.push(counters);
         let route = if sink.is_central() { Route::Central } else { Route::Local };
         let inputs = streams.iter().map(|stream| Input { route, ..stream.local() }).collect();
         self.add(name.into(), inputs, Role::Sink(self.sinks().count(), sink));

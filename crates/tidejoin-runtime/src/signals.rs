@@ -2,57 +2,64 @@
 //! while no run listens, ends the process as it would without us.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Once};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use crossbeam_channel::{RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
-use tidejoin_operators::{Error, Result};
+use tidejoin_operators::{Error, ErrorKind, Result};
 
 /// Signals this close together count as one, since `timeout` signals a child and then its group.
 const ECHO: Duration = Duration::from_millis(200);
 
-/// Whether a signal has come, and whether the next one ends the process.
-static FLAGS: LazyLock<Result<[Arc<AtomicBool>; 2]>> = LazyLock::new(|| {
-    let [has_come, is_fatal] = [false, true].map(|value| Arc::new(AtomicBool::new(value)));
+static HAS_COME: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+/// Whether the next one ends the process.
+static IS_FATAL: LazyLock<Result<Arc<AtomicBool>>> = LazyLock::new(|| {
+    let is_fatal = Arc::new(AtomicBool::new(true));
     for signal in [SIGINT, SIGTERM] {
         flag::register_conditional_default(signal, Arc::clone(&is_fatal))
-            .and_then(|_| flag::register(signal, Arc::clone(&has_come)))
+            .and_then(|_| flag::register(signal, Arc::clone(&HAS_COME)))
             .map_err(Error::failed)?;
     }
-    Ok([has_come, is_fatal])
+    Ok(is_fatal)
 });
 static LISTENERS: Mutex<usize> = Mutex::new(0);
 
+/// Whether the runs of this process have been asked to stop. Whatever may take long looks at this.
+pub fn is_stopping() -> bool {
+    HAS_COME.load(Ordering::SeqCst)
+}
+
+/// Ends a run quietly if it has been asked to stop. It is for work whose loss costs no row.
+pub fn check_stop() -> Result<()> {
+    if is_stopping() { Err(Error::new(ErrorKind::Closed, "stopped by a signal")) } else { Ok(()) }
+}
+
 /// Listens for as long as it lives.
 pub(crate) struct Signals {
-    flags: [Arc<AtomicBool>; 2],
-    noticed: Once,
+    is_fatal: Arc<AtomicBool>,
+    /// Dropping it ends the thread that makes a second signal fatal.
+    _alive: Sender<()>,
 }
 
 impl Signals {
     pub fn listen() -> Result<Self> {
-        let (flags, mut listeners) = (FLAGS.clone()?, LISTENERS.lock());
+        let (is_fatal, mut listeners) = (IS_FATAL.clone()?, LISTENERS.lock());
+        let ((alive, end), flag) = (crossbeam_channel::bounded(0), Arc::clone(&is_fatal));
+        let watch = move || {
+            let mut had_come = false;
+            while end.recv_timeout(ECHO) == Err(RecvTimeoutError::Timeout) {
+                flag.fetch_or(std::mem::replace(&mut had_come, is_stopping()), Ordering::SeqCst);
+            }
+        };
+        std::thread::Builder::new().name("signals".into()).spawn(watch).map_err(Error::failed)?;
         if *listeners == 0 {
-            flags.iter().for_each(|flag| flag.store(false, Ordering::SeqCst));
+            is_fatal.store(false, Ordering::SeqCst);
         }
         *listeners += 1;
-        Ok(Self { flags, noticed: Once::new() })
-    }
-
-    pub fn has_come(&self) -> bool {
-        let has_come = self.flags[0].load(Ordering::SeqCst);
-        if has_come {
-            self.noticed.call_once(|| {
-                let [has_come, is_fatal] = self.flags.clone();
-                std::thread::spawn(move || {
-                    std::thread::sleep(ECHO);
-                    is_fatal.fetch_or(has_come.load(Ordering::SeqCst), Ordering::SeqCst);
-                });
-            });
-        }
-        has_come
+        Ok(Self { is_fatal, _alive: alive })
     }
 }
 
@@ -60,6 +67,9 @@ impl Drop for Signals {
     fn drop(&mut self) {
         let mut listeners = LISTENERS.lock();
         *listeners -= 1;
-        self.flags[1].fetch_or(*listeners == 0, Ordering::SeqCst);
+        if *listeners == 0 {
+            self.is_fatal.store(true, Ordering::SeqCst);
+            HAS_COME.store(false, Ordering::SeqCst);
+        }
     }
 }

@@ -5,8 +5,48 @@
 //! after a crash it gets the same receipts again.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use tidejoin_operators::{Batch, Result};
+use parking_lot::Mutex;
+use tidejoin_operators::{Batch, Error, Result};
+
+use crate::{OWN_NEWS, Throttle};
+
+/// The counts of a sink since the dataflow last started, and what becomes of a row that it refuses.
+#[derive(Debug, Default)]
+pub struct SinkCounters {
+    /// All the rows that came for it, the refused ones too.
+    pub(crate) taken: AtomicU64,
+    pub(crate) refused: AtomicU64,
+    /// Set if a refused row is skipped.
+    log: Option<Mutex<Throttle>>,
+}
+
+impl SinkCounters {
+    /// For a sink that skips the rows that it refuses, or else fails at the first.
+    pub fn new(skips: bool) -> Self {
+        Self { log: skips.then(Mutex::default), ..Self::default() }
+    }
+
+    /// Counts rows that came for the sink.
+    pub fn add_taken(&self, rows: usize) {
+        self.taken.fetch_add(rows as u64, Ordering::Relaxed);
+    }
+
+    /// Fails unless refused rows are skipped. `problem` names the row.
+    pub fn check_skips(&self, problem: &Error) -> Result<()> {
+        let remedy = "To skip such rows, give the table 'on-error' = 'reject'";
+        self.log.as_ref().map(drop).ok_or_else(|| Error::failed(format!("{problem}. {remedy}")))
+    }
+
+    /// Logs and counts a row that has been skipped.
+    pub fn add_refused(&self, problem: &Error) {
+        self.refused.fetch_add(1, Ordering::Relaxed);
+        if let Some(rows) = self.log.as_ref().and_then(|log| log.lock().add(1)) {
+            tracing::warn!(target: OWN_NEWS, "skipped {rows} that a sink refused. The last: {problem}");
+        }
+    }
+}
 
 /// What a sink needs to publish the rows that one writer took in one epoch.
 pub type Receipt = Vec<u8>;

@@ -35,6 +35,10 @@ impl Stats {
     }
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 fn by_name<S: Serializer>(entries: &[(String, impl Serialize)], out: S) -> Result<S::Ok, S::Error> {
     out.collect_map(entries.iter().map(|(name, counts)| (name, counts)))
 }
@@ -49,6 +53,9 @@ pub struct SourceStats {
     pub late: u64,
     /// Bad rows that were set aside.
     pub rejected: u64,
+    /// Offsets that were passed over, because Kafka no longer had them.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub skipped: u64,
     /// The worst case among the late rows.
     #[serde(skip)]
     pub worst_late: Option<Lateness>,
@@ -173,6 +180,8 @@ impl JoinCounters {
 pub struct SinkStats {
     /// Rows written.
     pub written: u64,
+    /// Rows that it refused, and that were skipped.
+    pub rejected: u64,
 }
 
 /// The checkpoints of a job.
@@ -192,27 +201,30 @@ pub(crate) struct SourceTally {
     late: u64,
     rejected: u64,
     latest: Option<(u64, String, EventTime)>,
+    #[serde(default)]
+    skipped: u64,
 }
 
 impl From<SourceStats> for SourceTally {
-    fn from(SourceStats { read, late, rejected, worst_late }: SourceStats) -> Self {
+    fn from(SourceStats { read, late, rejected, skipped, worst_late }: SourceStats) -> Self {
         Self {
             read,
             late,
             rejected,
+            skipped,
             latest: worst_late.map(|row| (row.delay_needed_ns, row.set_by, row.set_at)),
         }
     }
 }
 
 impl From<SourceTally> for SourceStats {
-    fn from(SourceTally { read, late, rejected, latest }: SourceTally) -> Self {
+    fn from(SourceTally { read, late, rejected, skipped, latest }: SourceTally) -> Self {
         let worst_late = latest.map(|(delay_needed_ns, set_by, set_at)| Lateness {
             delay_needed_ns,
             set_by,
             set_at,
         });
-        Self { read, late, rejected, worst_late }
+        Self { read, late, rejected, skipped, worst_late }
     }
 }
 
@@ -225,7 +237,10 @@ pub(crate) struct Tally {
     /// For each join, the times of each input.
     #[serde(default)]
     pub spans: Vec<Vec<Option<TimeSpan>>>,
+    /// The rows that came for each sink, and those of them that it refused.
     pub sinks: Vec<u64>,
+    #[serde(default)]
+    pub refused: Vec<u64>,
     pub checkpoints: CheckpointStats,
 }
 
@@ -239,6 +254,7 @@ impl Tally {
             own.read += more.read;
             own.late += more.late;
             own.rejected += more.rejected;
+            own.skipped += more.skipped;
             own.latest = own.latest.take().max(more.latest.clone());
         });
         add(&mut self.joins, &other.joins, |own, more| *own = [own[0] + more[0], own[1] + more[1]]);
@@ -247,6 +263,7 @@ impl Tally {
             known.for_each(|(input, span)| widen(own, input, span));
         });
         add(&mut self.sinks, &other.sinks, |own, more| *own += more);
+        add(&mut self.refused, &other.refused, |own, more| *own += more);
         let longest = &mut self.checkpoints.longest_pause_ns;
         *longest = other.checkpoints.longest_pause_ns.max(*longest);
     }

@@ -13,7 +13,7 @@ use tidejoin_operators::{
 };
 use tidejoin_runtime::{
     Connector, Cursor, Graph, Next, Offset, Partition, PartitionReader, Records, Run, Sink,
-    SinkWriter, Sorted, Source, Start, Stream,
+    SinkWriter, Sorted, Source, Start, Stream, Waiting,
 };
 
 /// An id, a key and a time.
@@ -95,7 +95,8 @@ impl Connector for Partitions {
         let Given { mut batches, on_read, is_live } = self.0[rank as usize].clone();
         let first_time = batches.front().map(|events| EventTime(events[0].2));
         batches.drain(..start.cursor().map_or(0, |left| batches.len() - left.offset.0 as usize));
-        Ok(Partition { first_time, is_live, ..Partition::new(id, || Ok(Reader(batches, on_read))) })
+        let waiting = if is_live { Waiting::Blocks } else { Waiting::Never };
+        Ok(Partition { first_time, waiting, ..Partition::new(id, || Ok(Reader(batches, on_read))) })
     }
 }
 

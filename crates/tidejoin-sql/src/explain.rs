@@ -119,7 +119,12 @@ fn sentence(keep: &Keep, other: &str) -> String {
 
 fn describe_table(table: &Table) -> String {
     let Some((time, delay)) = table.watermark else {
-        return if table.upstream.has_stream { "no watermark" } else { "static" }.into();
+        return if table.upstream.has_stream || table.options.is_endless {
+            "no watermark"
+        } else {
+            "static"
+        }
+        .into();
     };
     let measured = if table.options.measure { ", or more if measured" } else { "" };
     let ending = if table.options.is_endless { "; may never end" } else { "" };

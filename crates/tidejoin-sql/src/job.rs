@@ -9,7 +9,7 @@ use tidejoin_operators::{Error, Result, Side};
 use tidejoin_runtime::{Fingerprint, Options, Run, Stats};
 
 use crate::parse::{self, Checked, Mistake};
-use crate::plan::{Diff, Join, Node, Op, Plan, span_of};
+use crate::plan::{Diff, Join, Node, Op, Plan, SinkInput, SinkPlan, span_of};
 use crate::timing::{self, Keep};
 use crate::{JoinCommand, dataflow, frontend};
 
@@ -126,14 +126,14 @@ impl Plan {
         for input in self.queries() {
             input.node.walk(&mut |node| nodes.push((node, input.span)));
         }
-        for (node, span) in &nodes {
-            if let Op::Join(join) = &node.op {
-                let refusal =
-                    |problem| Mistake::new(span_of(join.all_conditions()), problem).or_at(*span);
-                self.check_state(node, join).map_err(refusal)?;
-            }
-        }
-        Ok(())
+        Mistake::all(nodes.into_iter().map(|(node, span)| {
+            let Op::Join(join) = &node.op else {
+                return Ok(());
+            };
+            let refusal =
+                |problem| Mistake::new(span_of(join.all_conditions()), problem).or_at(span);
+            self.check_state(node, join).map_err(refusal)
+        }))
     }
 
     fn check_state(&self, node: &Node, join: &Join) -> Result<(), String> {
@@ -186,26 +186,30 @@ fn analysed(mut plan: Plan) -> Checked<Plan> {
         timing::analyse_operator(operator, &mut plan.tables)
             .map_err(|mistake| mistake.or_at(operator.span))?;
     }
-    for sink in &mut plan.sinks {
-        for input in &mut sink.inputs {
+    let checks = plan.sinks.iter_mut().flat_map(|SinkPlan { name, diff, inputs, .. }| {
+        inputs.iter_mut().map(|input| {
             timing::analyse(&mut input.node, &plan.tables)
                 .map_err(|mistake| mistake.or_at(input.span))?;
-            let has_own =
-                input.schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(DIFF));
-            let reason = match sink.diff {
-                _ if !input.node.timing.changes => continue,
-                _ if has_own => "it has another column of that name",
-                Diff::Impossible(reason) => reason,
-                _ => continue,
-            };
-            return Err(Mistake::new(
-                input.span,
-                format!(
-                    "this result can change, and {} cannot take its {DIFF}: {reason}. Declare {DIFF} BIGINT as the table's last column, or group by a window",
-                    sink.name
-                ),
-            ));
-        }
-    }
+            check_diff(name, diff, input)
+        })
+    });
+    Mistake::all(checks)?;
     Ok(plan)
+}
+
+/// Refuses a result that can change if its sink has no place for the signs.
+fn check_diff(sink: &str, diff: &Diff, input: &SinkInput) -> Checked<()> {
+    let has_own = input.schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(DIFF));
+    let reason = match diff {
+        _ if !input.node.timing.changes => return Ok(()),
+        _ if has_own => "it has another column of that name",
+        Diff::Impossible(reason) => reason,
+        _ => return Ok(()),
+    };
+    Err(Mistake::new(
+        input.span,
+        format!(
+            "this result can change, and {sink} cannot take its {DIFF}: {reason}. Declare {DIFF} BIGINT as the table's last column, or group by a window"
+        ),
+    ))
 }

@@ -14,7 +14,7 @@ use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
 use tidejoin_columnar::Zone;
-use tidejoin_connectors::{DIFF, Destination, Format, Kafka};
+use tidejoin_connectors::{DIFF, Destination, Format, Kafka, OnError};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::window::Windowing;
@@ -36,6 +36,17 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// Whether any row may wait in it for later ones.
+    pub fn keeps_state(&self) -> bool {
+        let mut found = !self.operators.is_empty();
+        for query in self.queries() {
+            query.node.walk(&mut |node| {
+                found |= matches!(node.op, Op::Join(_) | Op::Windows(_) | Op::Aggregate(_))
+            });
+        }
+        found
+    }
+
     /// Every query whose rows go to an operator or a sink.
     pub fn queries(&self) -> impl Iterator<Item = &SinkInput> {
         let inputs =
@@ -72,6 +83,8 @@ pub(crate) struct SinkPlan {
     /// If set, the rows go there instead.
     pub kafka: Option<Kafka>,
     pub diff: Diff,
+    /// What a row that it refuses does.
+    pub on_error: OnError,
     pub inputs: Vec<SinkInput>,
 }
 

@@ -77,7 +77,7 @@ fn once<T: Send>(value: T) -> impl Fn() -> Result<T> + Send + Sync {
 /// Ends a process that was started for another's `processes`, so that it runs none of the caller's
 /// code that follows.
 pub(crate) fn unless_child(outcome: Result<Stats>) -> Result<Stats> {
-    if runtime::is_child() {
+    if runtime::is_child_done() {
         std::process::exit(outcome.is_err().into())
     }
     outcome

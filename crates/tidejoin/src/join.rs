@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidejoin_operators::interval::Mode;
-use tidejoin_operators::join::{Join, Kind};
+use tidejoin_operators::join::{Join, Kind, Pausable};
 use tidejoin_operators::{Batch, Combine, Picks, Range, prefetch};
 
 use crate::clock::nanos;
@@ -147,7 +147,7 @@ pub(crate) fn join_rows<K: Data, L: Data, R: Data, O: Data>(
                     }));
                     Ok(Batch::new(elements))
                 });
-                Ok(Box::new(Join::new(kind, range, None, assemble)))
+                Ok(Box::new(Pausable::new(Join::new(kind, range, None, assemble))))
             },
         )
     })

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tidejoin_operators::Batch;
 use tidejoin_runtime::{
-    Connector, Cursor, Next, Offset, Partition, PartitionReader, Records, Sorted, Start,
+    Connector, Cursor, Next, Offset, Partition, PartitionReader, Records, Sorted, Start, Waiting,
 };
 
 use crate::item::{BATCH_ITEMS, Element, Stamp};
@@ -62,7 +62,10 @@ impl<R: Reader> Connector for Readers<R> {
                 floor: EventTime(cursor.more[0] as i64),
             })
         });
-        Ok(Partition { is_live, ..partition })
+        Ok(Partition {
+            waiting: if is_live { Waiting::Blocks } else { Waiting::Never },
+            ..partition
+        })
     }
 }
 

@@ -56,6 +56,9 @@ fn watermark(table: &TableView, partition: Option<&PartitionView>) -> String {
     let state = match partition.activity {
         Activity::Queued => "Its turn to be read comes next.".into(),
         _ if partition.silent_for < LONG => "It is being read.".into(),
+        Activity::Withheld => format!(
+            "It has given nothing for {silence}: a producer's transaction in it is open, or its broker is away."
+        ),
         Activity::Quiet if table.can_be_idle => {
             format!(
                 "It has had no rows for {silence}, and is passed over at its 'scan.watermark.idle-timeout'."
@@ -92,6 +95,11 @@ pub(super) fn reasons(job: &Overview) -> Vec<String> {
             roughly(wait)
         ));
     }
+    let blocked = job.steps.iter().find(|step| step.rows_in > 0 && step.rows_out == 0);
+    reasons.extend(
+        blocked
+            .map(|step| format!("None of {} rows has got past the {}.", step.rows_in, step.name)),
+    );
     if job.is_full {
         reasons
             .push("The state is past 'state.max-bytes', so the leading inputs have paused.".into());
@@ -113,7 +121,7 @@ pub(super) fn reasons(job: &Overview) -> Vec<String> {
             ));
         }
     }
-    if stats.sources.iter().all(|(_, source)| source.read > 0) {
+    if stats.sources.iter().all(|(_, source)| source.read > 0) && blocked.is_none() {
         let barren = stats.joins.iter().filter(|join| join.matched + join.unmatched == 0);
         reasons.extend(barren.map(|join| {
             format!(

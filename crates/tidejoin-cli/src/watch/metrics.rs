@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use tidejoin_runtime::{Latency, Overview, Phase, wall_time};
+use tidejoin_runtime::{Latency, Overview, Phase, Stats, wall_time};
 
 use super::{known, seconds_between, side};
 
@@ -37,9 +37,9 @@ impl Page {
         samples.into_iter().for_each(|(labels, value)| self.sample(name, &labels, value));
     }
 
-    fn counts(&mut self, job: &Overview) {
+    fn counts(&mut self, stats: &Stats) {
         let sources =
-            || job.stats.sources.iter().map(|(name, counts)| (vec![("source", &**name)], counts));
+            || stats.sources.iter().map(|(name, counts)| (vec![("source", &**name)], counts));
         let help = "Rows read, the late and the rejected ones too.";
         self.family("rows_read_total", help, sources().map(|(labels, of)| (labels, of.read)));
         let help = "Rows that were behind their partition's watermark.";
@@ -50,7 +50,13 @@ impl Page {
             help,
             sources().map(|(labels, of)| (labels, of.rejected)),
         );
-        let joins = || job.stats.joins.iter().map(|join| (vec![("join", &*join.name)], join));
+        let help = "Offsets that were passed over, since Kafka no longer had them.";
+        self.family(
+            "offsets_skipped_total",
+            help,
+            sources().map(|(labels, of)| (labels, of.skipped)),
+        );
+        let joins = || stats.joins.iter().map(|join| (vec![("join", &*join.name)], join));
         let help = "Rows that came out of a join with a match.";
         self.family("rows_matched_total", help, joins().map(|(labels, of)| (labels, of.matched)));
         let help = "Rows that came out of a join without a match.";
@@ -59,8 +65,24 @@ impl Page {
             help,
             joins().map(|(labels, of)| (labels, of.unmatched)),
         );
-        let sinks = job.stats.sinks.iter().map(|(name, of)| (vec![("sink", &**name)], of.written));
-        self.family("rows_written_total", "Rows that a sink has taken.", sinks);
+        let sinks = || stats.sinks.iter().map(|(name, counts)| (vec![("sink", &**name)], counts));
+        let help = "Rows that a sink has taken.";
+        self.family("rows_written_total", help, sinks().map(|(labels, of)| (labels, of.written)));
+        let help = "Rows that a sink has refused, and that were skipped.";
+        self.family("rows_refused_total", help, sinks().map(|(labels, of)| (labels, of.rejected)));
+    }
+
+    fn keys(&mut self, job: &Overview) {
+        let keys = job.steps.iter().flat_map(|step| {
+            step.hot_keys
+                .iter()
+                .map(|hot| (vec![("step", &*step.name), ("key", &*hot.key)], hot.share))
+        });
+        self.family(
+            "hot_key_share",
+            "About what share of a step's recent rows have one key.",
+            keys,
+        );
     }
 
     fn time(&mut self, job: &Overview) {
@@ -74,6 +96,17 @@ impl Page {
             Some((labels, seconds_between(known(partition.watermark)?, wall_time())))
         });
         self.family("watermark_lag_seconds", "The clock less a partition's watermark.", lags);
+        let lags = partitions().filter_map(|(labels, partition)| Some((labels, partition.lag?)));
+        self.family(
+            "partition_lag_messages",
+            "The messages of a partition that are still to be read.",
+            lags,
+        );
+        let lags = job
+            .tables
+            .iter()
+            .filter_map(|table| Some((vec![("source", &*table.name)], table.lag?)));
+        self.family("source_lag_messages", "The same for all the partitions of a source.", lags);
         let silences = partitions().map(|(labels, of)| (labels, of.silent_for.as_secs_f64()));
         self.family(
             "partition_silent_seconds",
@@ -133,7 +166,9 @@ pub(super) fn render(job: &Overview) -> String {
     let (mut page, is_running) = (Page::default(), job.phase == Phase::Running);
     let help = "1 unless the job is starting or waits for a process.";
     page.family("running", help, [(vec![], u8::from(is_running))]);
-    page.counts(job);
+    // A restart takes back whatever was counted since the last checkpoint, and a counter must not fall.
+    page.counts(job.committed.as_ref().unwrap_or(&job.stats));
+    page.keys(job);
     page.time(job);
     page.state(job);
     page.checkpoints(job);

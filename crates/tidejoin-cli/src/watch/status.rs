@@ -17,6 +17,7 @@ pub(super) fn describe(watched: &Watched) -> Value {
                 "lag_s": known(partition.watermark).map(|time| seconds_between(time, job.at)),
                 "activity": partition.activity,
                 "silent_s": partition.silent_for.as_secs_f64(),
+                "lag": partition.lag,
                 "holds": holder.is_some_and(|holder| std::ptr::eq(holder, partition)),
             })
         })
@@ -37,6 +38,7 @@ pub(super) fn describe(watched: &Watched) -> Value {
         "lag_s": diagnosis::laggard(&job).and_then(|(table, _)| known(table.watermark)).map(|time| seconds_between(time, job.at)),
         "partitions": Vec::from_iter(partitions),
         "state": Vec::from_iter(state),
+        "steps": job.steps,
         "progress": job.progress,
         "checkpoint": checkpoint,
         "latency": {"bounds_s": Latency::BOUNDS, "counts": job.latency.counts},

@@ -12,23 +12,23 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use crate::running::{Server, wait_until};
 use crate::{Folder, ROOT};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
-struct Broker {
-    server: Server,
+pub struct Broker {
+    pub server: Server,
     producer: BaseProducer,
-    admin: AdminClient<DefaultClientContext>,
+    pub admin: AdminClient<DefaultClientContext>,
 }
 
-fn config(server: &Server) -> ClientConfig {
+pub fn config(server: &Server) -> ClientConfig {
     ClientConfig::new().set("bootstrap.servers", &server.address).set("log_level", "0").clone()
 }
 
-fn wait<T>(future: impl Future<Output = T>) -> T {
+pub fn wait<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
 
-fn offsets(topic: &str, offsets: impl IntoIterator<Item = Offset>) -> TopicPartitionList {
+pub fn offsets(topic: &str, offsets: impl IntoIterator<Item = Offset>) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     (0..).zip(offsets).for_each(|(partition, offset)| {
         list.add_partition_offset(topic, partition, offset).unwrap()
@@ -38,13 +38,22 @@ fn offsets(topic: &str, offsets: impl IntoIterator<Item = Offset>) -> TopicParti
 
 impl Broker {
     /// Makes a topic, and returns the options of a table on it.
-    fn topic(&self, name: &str, partitions: i32) -> String {
-        let topic = NewTopic::new(name, partitions, rdkafka::admin::TopicReplication::Fixed(1));
+    pub fn topic(&self, name: &str, partitions: i32) -> String {
+        self.topic_with(name, partitions, &[])
+    }
+
+    pub fn topic_with(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> String {
+        let mut topic = NewTopic::new(name, partitions, rdkafka::admin::TopicReplication::Fixed(1));
+        topic.config.extend(settings);
         wait(self.admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
         wait_until("its leaders", || {
             // A client remembers that a topic was missing, so each try has a new one.
             let (client, timeout) = (self.consumer("probe"), Duration::from_secs(3));
-            (0..partitions).all(|at| client.fetch_watermarks(name, at, timeout).is_ok())
+            let ends = client
+                .offsets_for_times(offsets(name, vec![Offset::End; partitions as usize]), timeout);
+            ends.is_ok_and(|ends| {
+                ends.elements().iter().all(|end| matches!(end.offset(), Offset::Offset(_)))
+            })
         });
         format!(
             "'connector' = 'kafka', 'topic' = '{name}', 'properties.bootstrap.servers' = '{}'",
@@ -52,7 +61,7 @@ impl Broker {
         )
     }
 
-    fn send<'a>(&self, topic: &str, partition: i32, values: impl IntoIterator<Item = &'a str>) {
+    pub fn send<'a>(&self, topic: &str, partition: i32, values: impl IntoIterator<Item = &'a str>) {
         values.into_iter().for_each(|value| {
             self.producer
                 .send(BaseRecord::<(), _>::to(topic).partition(partition).payload(value))
@@ -61,7 +70,7 @@ impl Broker {
         self.producer.flush(PATIENCE).unwrap();
     }
 
-    fn consumer(&self, group: &str) -> BaseConsumer {
+    pub fn consumer(&self, group: &str) -> BaseConsumer {
         config(&self.server)
             .set("group.id", group)
             .set("enable.auto.commit", "false")
@@ -72,7 +81,7 @@ impl Broker {
     }
 
     /// The committed messages as `key value`, sorted.
-    fn read(&self, topic: &str, partitions: usize) -> Vec<String> {
+    pub fn read(&self, topic: &str, partitions: usize) -> Vec<String> {
         let (consumer, mut found, mut ends) =
             (self.consumer("reader"), Vec::new(), std::collections::BTreeSet::new());
         consumer.assign(&offsets(topic, vec![Offset::Beginning; partitions])).unwrap();
@@ -171,27 +180,6 @@ impl Broker {
         );
     }
 
-    fn an_offset_that_is_gone_is_an_error(&self) {
-        let (table, folder) = (self.topic("short", 1), Folder::with(&[]));
-        folder.write(
-            "job.sql",
-            format!("CREATE TABLE t (n INT) WITH ({table}, 'format' = 'csv'); SELECT * FROM t"),
-        );
-        self.send("short", 0, ["1"]);
-        let mut running = folder.start("run job.sql --state state");
-        running.expect(&["n", "1"]);
-        running.signal("TERM");
-        running.assert_exits(0, "");
-        self.send("short", 0, ["2", "3"]);
-        wait(
-            self.admin.delete_records(&offsets("short", [Offset::Offset(2)]), &AdminOptions::new()),
-        )
-        .unwrap();
-        folder
-            .start("run job.sql --state state")
-            .assert_exits(1, "offset 1 is not in short-0, which now goes from 2 to 3");
-    }
-
     fn an_outer_join_is_exactly_once_through_ten_kills(&self) {
         const ROWS: i32 = 3_000;
         let (folder, mut expected) = (Folder::with(&[]), Vec::new());
@@ -252,13 +240,15 @@ impl Broker {
 
     fn a_new_partition_is_found_and_a_restart_is_ridden_out(&self) {
         let (from, to, folder) = (self.topic("from", 1), self.topic("to", 1), Folder::with(&[]));
+        let once = self.topic("once", 1);
         folder.write("job.sql", format!(
             "CREATE TABLE f (n INT) WITH ({from}, 'format' = 'csv', 'scan.topic-partition-discovery.interval' = '100ms');
              CREATE TABLE t (n INT) WITH ({to}, 'format' = 'json', 'key.fields' = 'n');
-             INSERT INTO t SELECT * FROM f; SELECT * FROM f"
+             CREATE TABLE once (n INT) WITH ({once}, 'format' = 'csv', 'sink.delivery-guarantee' = 'exactly-once');
+             INSERT INTO t SELECT * FROM f; INSERT INTO once SELECT * FROM f; SELECT * FROM f"
         ));
         self.send("from", 0, ["1"]);
-        let mut running = folder.start("run job.sql");
+        let mut running = folder.start("run job.sql --state state --checkpoint-interval 200ms");
         running.expect(&["n", "1"]);
         wait(self.admin.create_partitions([&NewPartitions::new("from", 2)], &AdminOptions::new()))
             .unwrap()
@@ -274,6 +264,10 @@ impl Broker {
         running.expect(&["2"]);
         self.server.call(&["stop"]);
         running.wait_for_log("does not answer");
+        let mut stopped = folder.start("run job.sql --state other");
+        wait_until("its start", || folder.path().join("other/lock").exists());
+        stopped.signal("INT");
+        stopped.assert_exits(0, "");
         folder
             .start("run job.sql")
             .assert_exits(1, &format!("cannot reach Kafka at {}", self.server.address));
@@ -283,6 +277,7 @@ impl Broker {
         running.signal("INT");
         running.assert_exits(0, "");
         assert_eq!(self.read("to", 1), [1, 2, 3].map(|n| format!(r#"{{"n":{n}}} {{"n":{n}}}"#)));
+        wait_until("the last transaction", || self.read("once", 1) == [" 1", " 2", " 3"]);
     }
 }
 
@@ -296,10 +291,12 @@ fn kafka() {
         admin: config(&server).create().unwrap(),
         server,
     };
-    broker.reads_keys_metadata_and_committed_messages_between_positions();
-    broker.conforms();
-    broker.an_offset_that_is_gone_is_an_error();
-    broker.an_outer_join_is_exactly_once_through_ten_kills();
+    std::thread::scope(|scope| {
+        scope.spawn(|| broker.reads_keys_metadata_and_committed_messages_between_positions());
+        scope.spawn(|| broker.conforms());
+        scope.spawn(|| broker.meets_faults());
+        scope.spawn(|| broker.an_outer_join_is_exactly_once_through_ten_kills());
+    });
     broker.a_new_partition_is_found_and_a_restart_is_ridden_out();
 }
 

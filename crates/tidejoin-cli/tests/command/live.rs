@@ -199,3 +199,63 @@ fn a_quiet_input_is_named_and_a_full_state_pauses_the_others() {
         &["past the 'state.max-bytes' of 1048576", "waits for a.csv"],
     );
 }
+
+#[test]
+fn a_monitored_name_that_is_used_again_is_read_again() {
+    let folder = Folder::with(&[("in/a.csv", "n\n1\n")]);
+    let options = ", 'format' = 'csv', 'source.monitor-interval' = '20ms'";
+    folder.write("job.sql", crate::table("t", "n INT", "in", options) + "SELECT n FROM t");
+    let start = || folder.start("run job.sql --state state --checkpoint-interval 20ms");
+    let deliver = |text: &str| folder.output(&format!("printf '{text}' > new; mv new in/a.csv"));
+    let mut running = start();
+    running.expect(&["n", "1"]);
+    deliver(r"n\n2\n");
+    running.expect(&["2"]);
+    folder.output("rm in/a.csv; sleep 0.1");
+    deliver(r"n\n3\n");
+    running.expect(&["3"]);
+    deliver(r"n\n3\n4\n");
+    running.expect(&["4"]);
+    running.signal("TERM");
+    running.assert_exits(0, "");
+    deliver(r"n\n5\n");
+    let running = start();
+    running.expect(&["n", "5"]);
+    running.expect_silence();
+}
+
+#[test]
+fn late_and_rejected_rows_are_logged_as_they_come_and_totals_need_no_watermark() {
+    let folder = Folder::with(&[("t.csv", "t\n5\n1\nx\n2\n")]);
+    let options = ", 'source.follow' = 'true', 'on-error' = 'reject'";
+    let timed = crate::table(
+        "t",
+        "t INT, ts AS TO_TIMESTAMP_LTZ(t, 0), WATERMARK FOR ts AS ts",
+        "t.csv",
+        options,
+    );
+    folder.write("job.sql", timed + "SELECT t FROM t");
+    let running = folder.start("run job.sql");
+    running.wait_for_log("t: 2 rows came late. The last, at t.csv, line 5, is 3s behind");
+    running.wait_for_log("t: rejected 1 row, such as that at t.csv, line 4: column t: 'x'");
+    folder.write(
+        "job.sql",
+        crate::table("t", "t INT", "t.csv", options) + "SELECT sum(t) AS total FROM t",
+    );
+    let running = folder.start("run job.sql");
+    while running.line() != "8,1" {}
+}
+
+#[test]
+fn a_row_that_a_sink_refuses_is_named_or_skipped() {
+    let folder = Folder::with(&[("t.csv", "a,b\n1,1\n2,\n3,300\n4,4\n")]);
+    let job = |options: &str| {
+        crate::table("t", "a INT, b INT", "t.csv", "")
+            + &crate::table("o", "a INT, b TINYINT NOT NULL", "o.csv", options)
+            + "INSERT INTO o SELECT * FROM t"
+    };
+    folder.write("job.sql", job(""));
+    folder.assert_fails("tidejoin run job.sql", 1, &["The row is '2,'", "'on-error' = 'reject'"]);
+    assert!(folder.job(&job(", 'on-error' = 'reject'")).stderr.contains("o: 2 rows refused"));
+    assert_eq!(folder.read("o.csv"), "a,b\n1,1\n4,4\n");
+}

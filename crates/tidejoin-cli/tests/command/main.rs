@@ -7,12 +7,16 @@ mod files;
 mod join;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod kafka_faults;
 mod live;
 mod python;
 mod recovery;
 mod released;
 mod remedies;
 mod running;
+mod s3;
+mod stopping;
 mod times;
 mod types;
 mod watch;

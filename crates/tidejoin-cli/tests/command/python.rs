@@ -237,3 +237,30 @@ fn interval_logic_moves_with_its_keys_and_a_plain_snapshot_stays_with_its_worker
         assert_eq!(folder.committed("pairs"), rows);
     }
 }
+
+#[test]
+fn a_longer_delay_on_an_output_does_not_reopen_a_window() {
+    let job = |delay: u32| {
+        format!(
+            "CREATE TABLE t (id INT, ts AS TO_TIMESTAMP_LTZ(id, 0), WATERMARK FOR ts AS ts) WITH ('connector' = 'filesystem', 'path' = 't.csv');
+             CREATE OPERATOR back PYTHON 'back.py:Back' INPUT (t)
+               OUTPUT (o (ts TIMESTAMP_LTZ(0), WATERMARK FOR ts AS ts - INTERVAL '{delay}' SECOND));
+             SELECT count(*) AS n FROM o GROUP BY TUMBLE(ts, INTERVAL '10' SECOND)"
+        )
+    };
+    let class = "from datetime import timedelta\nfrom tidejoin import streams\nclass Back(streams.Operator):\n  \
+                 def processTuple(self, row, port):\n    self.submitTuple({'ts': row['ts'] - timedelta(seconds=20 * (row['id'] == 25))})\n";
+    let folder =
+        Folder::with(&[("back.py", class), ("t.csv", "id\n1\n2\n20\n"), ("job.sql", &job(1))]);
+    let run = "tidejoin run job.sql --state state --workers 1";
+    assert_eq!(folder.output(&format!("{run} --at-end suspend")), "n\n2\n");
+    folder.write("job.sql", job(60));
+    folder.write("t.csv", "id\n1\n2\n20\n25\n");
+    let outcome = folder.shell(run);
+    assert!(
+        outcome.stdout == "n\n1\n" && outcome.stderr.contains("came late"),
+        "{}{}",
+        outcome.stdout,
+        outcome.stderr
+    );
+}

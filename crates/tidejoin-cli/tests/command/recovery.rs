@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use crate::Folder;
-use crate::running::{Running, Server, signal, wait_until};
+use crate::running::{Running, signal, wait_until};
 
 const ROWS: usize = 600;
 const RUN: &str = "run job.sql --state state --checkpoint-interval 50ms";
@@ -214,28 +214,15 @@ fn the_sample_cluster_file_runs() {
 }
 
 #[test]
-fn checkpoints_on_s3_resume_and_a_new_run_fences_the_old() {
-    let Some(server) = Server::start("s3") else {
-        return;
-    };
-    let (folder, rows) = paced();
-    let run = format!(
-        "AWS_ENDPOINT={} AWS_ALLOW_HTTP=true AWS_REGION=us-east-1 AWS_ACCESS_KEY_ID=tidejoin AWS_SECRET_ACCESS_KEY=test-only-secret \
-         run job.sql --state s3://checkpoints/one/job --checkpoint-interval 50ms",
-        server.address
-    );
-    folder
-        .start(&run.replace("test-only-secret", "wrong"))
-        .assert_exits(1, "cannot read a checkpoint in s3://checkpoints/one/job");
-    let killed = folder.start(&format!("{run} --workers 1"));
+fn a_damaged_checkpoint_is_an_error_on_any_number_of_workers() {
+    let (folder, _) = paced();
+    let mut running = folder.start(&format!("{RUN} --workers 4"));
     folder.wait_for_more_rows();
-    drop(killed);
-    let mut old = folder.start(&format!("{run} --workers 3"));
-    old.wait_for_log("resuming");
-    folder.wait_for_more_rows();
-    old.signal("STOP");
-    folder.start(&format!("{run} --processes 2")).assert_exits(0, "resuming");
-    old.signal("CONT");
-    old.assert_exits(1, "");
-    assert_eq!(folder.committed("pairs"), rows);
+    running.signal("TERM");
+    running.assert_exits(0, "");
+    // Only some workers read the first bytes.
+    folder.output("for file in state/data/*; do printf damage | dd of=$file conv=notrunc; done");
+    for flags in ["--workers 4", "--workers 8", "--processes 2 --workers 2"] {
+        folder.start(&format!("{RUN} {flags}")).assert_exits(1, "is damaged");
+    }
 }

@@ -11,8 +11,9 @@ use tempfile::TempDir;
 use crate::{BINARY, Folder, ROOT};
 
 /// Long enough for a debug build on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(60);
 
+#[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
@@ -82,7 +83,14 @@ impl Running {
     }
 
     pub fn wait_for_log(&self, words: &str) {
-        wait_until(words, || self.log().contains(words));
+        wait_until(words, || {
+            let log = self.log();
+            assert!(
+                log.contains(words) || !log.lines().any(|line| line.starts_with("error: ")),
+                "{log}"
+            );
+            log.contains(words)
+        });
     }
 
     pub fn line(&self) -> String {
@@ -104,9 +112,15 @@ impl Running {
         signal(self.child.id(), name);
     }
 
+    #[track_caller]
     pub fn assert_exits(&mut self, status: i32, words: &str) {
-        wait_until("the process to end", || self.child.try_wait().unwrap().is_some());
-        let (found, log) = (self.child.wait().unwrap().code(), self.log());
+        let start = Instant::now();
+        wait_until("the process to end", || {
+            start.elapsed() > PATIENCE - Duration::from_secs(1)
+                || self.child.try_wait().unwrap().is_some()
+        });
+        let (found, log) =
+            (self.child.try_wait().unwrap().and_then(|exit| exit.code()), self.log());
         assert!(
             found == Some(status) && log.contains(words) && !log.contains("panicked"),
             "{found:?}: {log}"

@@ -53,7 +53,8 @@ fn get(address: &str, path: &str) -> String {
 #[test]
 fn the_metrics_cover_the_whole_job() {
     for flags in ["--workers 2 --state state", "--processes 2 --workers 1 --state state"] {
-        let (_folder, mut running, address) = stalled(flags);
+        let (_folder, mut running, address) =
+            stalled(&format!("{flags} --checkpoint-interval 100ms"));
         let join = "\"left join of o and p\"";
         let wanted = [
             "running 1\n".into(),
@@ -194,4 +195,45 @@ fn a_terminal_gets_a_bar_and_a_table_and_a_pipe_neither() {
         logged.contains("\"message\":\"a: 40 rows read") && !logged.contains('\u{1b}'),
         "{logged:?}"
     );
+}
+
+#[test]
+fn a_filter_that_takes_every_row_and_a_hot_key_are_named_and_counters_never_fall() {
+    let rows = (0..2_000).map(|at| format!("{},{at}\n", if at % 2 == 0 { 7 } else { at }));
+    let folder = Folder::with(&[("t.csv", &format!("k,t\n{}", String::from_iter(rows)))]);
+    let columns = "k INT, t INT, ts AS TO_TIMESTAMP_LTZ(t, 0), WATERMARK FOR ts AS ts";
+    let source = crate::table(
+        "t",
+        columns,
+        "t.csv",
+        ", 'source.follow' = 'true', 'scan.rows-per-second' = '1000'",
+    );
+    folder.write(
+        "job.sql",
+        source + "SELECT a.k FROM t a JOIN t b ON a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' SECOND WHERE b.t < 0",
+    );
+    let mut seen = 0;
+    for _ in 0..2 {
+        let running =
+            folder.start("run job.sql --http 0 --state state --checkpoint-interval 700ms");
+        running.wait_for_log("/\n");
+        let address = running.log().split('/').nth(2).unwrap().to_owned();
+        let before = seen;
+        wait_until("more rows", || {
+            let metrics = get(&address, "/metrics");
+            let read = metrics.lines().find_map(|line| {
+                line.strip_prefix("tidejoin_rows_read_total{source=\"t\"} ")?.parse().ok()
+            });
+            assert!(read.unwrap_or(seen) >= seen, "{metrics}");
+            seen = read.unwrap_or(seen);
+            (seen > before || seen == 2_000) && (before > 0 || metrics.contains("key=\"7\"}"))
+        });
+        let status = get(&address, "/status.json");
+        assert!(
+            before > 0
+                || (status.contains("has got past the filter")
+                    && !status.contains("compare the keys")),
+            "{status}"
+        );
+    }
 }

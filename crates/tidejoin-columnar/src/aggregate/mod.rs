@@ -6,6 +6,7 @@
 mod groups;
 mod numbers;
 mod precise;
+mod rank;
 mod summary;
 mod values;
 

@@ -38,6 +38,17 @@ pub enum Function {
     },
     /// The number of different arguments.
     CountDistinct,
+    /// The value at a fraction of the way through the first arguments, in order.
+    Quantile {
+        /// From 0 to 1.
+        fraction: f64,
+        /// Whether it counts from the greatest.
+        is_descending: bool,
+        /// Gives it from the one or two nearest values. Without this, they are doubles to interpolate.
+        between: Option<Evaluate>,
+        /// Whether equal arguments count once.
+        is_distinct: bool,
+    },
     /// The last argument of the row that comes first when the arguments are sorted in these ways.
     First {
         /// For each argument.
@@ -60,7 +71,7 @@ impl Function {
         match self {
             Self::Count | Self::Sum | Self::Average { .. } | Self::Spread { .. } => false,
             Self::First { .. } => can_be_deleted,
-            Self::CountDistinct | Self::Other { .. } => true,
+            Self::CountDistinct | Self::Quantile { .. } | Self::Other { .. } => true,
         }
     }
 }
@@ -125,6 +136,7 @@ impl Measure {
         let checked = match self.function {
             Function::Other { .. } | Function::First { takes_nulls: true, .. } => &[][..],
             Function::First { .. } => &arguments[arguments.len() - 1..],
+            Function::Quantile { .. } => &arguments[..1],
             _ => &arguments,
         };
         let filter = self.filter.map(|place| rows.column(place));

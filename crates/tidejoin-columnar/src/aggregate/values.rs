@@ -1,6 +1,6 @@
 //! The aggregates that keep values: a group's different arguments in order, or only the first.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, UInt32Array, new_empty_array};
@@ -10,7 +10,8 @@ use arrow::row::{RowConverter, Rows, SortField};
 use tidejoin_operators::{Error, Result, Size};
 
 use super::groups::GroupId;
-use super::summary::{Function, Measure, Summary};
+use super::rank::{Counts, Finger};
+use super::summary::{Evaluate, Function, Measure, Summary};
 use crate::keys::canonical;
 use crate::{conform, map_parts};
 
@@ -60,7 +61,9 @@ struct Values {
     /// Otherwise only the first is kept.
     keeps_all: bool,
     /// Each group's values with their counts, none of which is zero.
-    groups: Vec<BTreeMap<Box<[u8]>, i64>>,
+    groups: Vec<Counts>,
+    /// For a quantile, where each group's was last found.
+    fingers: Vec<RefCell<Finger>>,
     size: Size,
 }
 
@@ -77,6 +80,7 @@ pub(super) fn summary(measure: &Measure, keeps_all: bool) -> Result<Box<dyn Summ
         codec,
         keeps_all,
         groups: Vec::new(),
+        fingers: Vec::new(),
         size: Size::default(),
     }))
 }
@@ -90,6 +94,43 @@ impl Values {
             .map(|(value, count)| (&**value, *count as usize))
     }
 
+    fn quantile(
+        &self,
+        id: GroupId,
+        fraction: f64,
+        is_descending: bool,
+        between: Option<&Evaluate>,
+    ) -> Result<ArrayRef> {
+        let mut finger = self.fingers[id].borrow_mut();
+        let last = finger.total - 1;
+        let place = fraction * last.max(0) as f64;
+        let ranks = (place as i64..=place.ceil() as i64).take_while(|_| last >= 0);
+        let ranks = ranks.map(|rank| if is_descending { last - rank } else { rank });
+        let nearest =
+            self.codec.decode(ranks.filter_map(|rank| finger.seek(&self.groups[id], rank)))?;
+        if let Some(between) = between {
+            return between(&nearest);
+        }
+        let doubles = conform(&nearest[0], &DataType::Float64)?;
+        let doubles = doubles.as_primitive::<Float64Type>().values();
+        let result =
+            doubles.first().zip(doubles.last()).map(|(before, after)| match before == after {
+                true => *before,
+                false => before + (after - before) * place.fract(),
+            });
+        Ok(Arc::new(Float64Array::from(vec![result])))
+    }
+
+    /// The results of groups that are computed one by one.
+    fn gather(&self, results: impl Iterator<Item = Result<ArrayRef>>) -> Result<ArrayRef> {
+        let results = results.map(|result| conform(&result?, &self.result));
+        let results = [Ok(new_empty_array(&self.result))]
+            .into_iter()
+            .chain(results)
+            .collect::<Result<Vec<_>>>()?;
+        concat(&Vec::from_iter(results.iter().map(Arc::as_ref))).map_err(Error::failed)
+    }
+
     fn forget(&mut self, value: &[u8]) {
         self.size = Size {
             rows: self.size.rows - 1,
@@ -100,13 +141,18 @@ impl Values {
 
 impl Summary for Values {
     fn grow(&mut self, groups: usize) {
-        self.groups.resize_with(groups, BTreeMap::new);
+        self.groups.resize_with(groups, Counts::new);
+        if let Function::Quantile { is_distinct, .. } = self.function {
+            self.fingers.resize_with(groups, || Finger::new(is_distinct).into());
+        }
     }
 
     fn add(&mut self, arguments: &[ArrayRef], ids: &[GroupId], weights: &[i64]) -> Result<()> {
         let is_distinct = matches!(
             self.function,
-            Function::CountDistinct | Function::Other { is_distinct: true, .. }
+            Function::CountDistinct
+                | Function::Other { is_distinct: true, .. }
+                | Function::Quantile { is_distinct: true, .. }
         );
         let equate = || arguments.iter().map(with_one_zero).collect::<Result<Vec<_>>>();
         let equated = is_distinct.then(equate).transpose()?;
@@ -121,7 +167,12 @@ impl Summary for Values {
                 }
                 self.clear(id);
             }
-            match self.groups[id].get_mut(value) {
+            let count = self.groups[id].get_mut(value);
+            if let Some(finger) = self.fingers.get_mut(id) {
+                let before = count.as_deref().copied().unwrap_or_default();
+                finger.get_mut().change(value, before, before + weight);
+            }
+            match count {
                 Some(count) if *count + weight != 0 => *count += weight,
                 Some(_) => {
                     self.groups[id].remove(value);
@@ -138,19 +189,16 @@ impl Summary for Values {
 
     fn evaluate(&self, ids: &[GroupId]) -> Result<ArrayRef> {
         match &self.function {
-            Function::Other { evaluate, is_distinct } => {
-                let results = ids.iter().map(|id| {
-                    let values = self.present(*id).flat_map(|(value, count)| {
-                        std::iter::repeat_n(value, if *is_distinct { 1 } else { count })
-                    });
-                    conform(&evaluate(&self.codec.decode(values)?)?, &self.result)
+            Function::Other { evaluate, is_distinct } => self.gather(ids.iter().map(|id| {
+                let values = self.present(*id).flat_map(|(value, count)| {
+                    std::iter::repeat_n(value, if *is_distinct { 1 } else { count })
                 });
-                let results = [Ok(new_empty_array(&self.result))]
-                    .into_iter()
-                    .chain(results)
-                    .collect::<Result<Vec<_>>>()?;
-                concat(&Vec::from_iter(results.iter().map(Arc::as_ref))).map_err(Error::failed)
-            }
+                evaluate(&self.codec.decode(values)?)
+            })),
+            Function::Quantile { fraction, is_descending, between, .. } => self.gather(
+                ids.iter()
+                    .map(|id| self.quantile(*id, *fraction, *is_descending, between.as_ref())),
+            ),
             Function::First { .. } => {
                 let firsts: Vec<_> = ids.iter().map(|id| self.present(*id).next()).collect();
                 let (found, mut places) =
@@ -170,6 +218,7 @@ impl Summary for Values {
     }
 
     fn clear(&mut self, id: GroupId) {
+        self.fingers.get_mut(id).into_iter().for_each(|finger| finger.get_mut().clear());
         std::mem::take(&mut self.groups[id]).keys().for_each(|value| self.forget(value));
     }
 
@@ -186,7 +235,15 @@ impl Summary for Values {
     }
 
     fn load(&mut self, owners: &[GroupId], columns: &[ArrayRef]) -> Result<()> {
-        self.add(&columns[1..], owners, columns[0].as_primitive::<Int64Type>().values())
+        let mut counts = columns[0].as_primitive::<Int64Type>().values().to_vec();
+        // The first release kept a quantile's nulls too.
+        if let Some(nulls) = columns[1].logical_nulls().filter(|_| !self.fingers.is_empty()) {
+            counts
+                .iter_mut()
+                .zip(&nulls)
+                .for_each(|(count, is_valid)| *count *= i64::from(is_valid));
+        }
+        self.add(&columns[1..], owners, &counts)
     }
 
     fn size(&self) -> Size {

@@ -1,30 +1,32 @@
 //! Makes librdkafka's clients, and turns what goes wrong with them into errors that name it.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::producer::{DeliveryResult, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tidejoin_operators::{Error, Result};
+use tidejoin_runtime::check_stop;
 
 use super::Kafka;
 
-/// How long a question may go unanswered.
+/// How long a job that is starting waits for its first answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(15);
-/// How long a running job waits for the brokers to come back.
-pub(super) const OUTAGE: Duration = Duration::from_secs(300);
+/// How long a running job waits for the brokers to come back: five minutes, and time to reconnect.
+pub(super) const OUTAGE: Duration = Duration::from_secs(330);
+/// The longest wait between two looks at whether the job is to stop.
+pub(super) const SLICE: Duration = Duration::from_secs(1);
 
 /// Keeps what a client reports on the side.
 #[derive(Default)]
 pub(super) struct Context {
-    /// Why the last connection failed, and whether trying again is of no use.
+    /// Why the last connection failed, and whether that was a refusal.
     trouble: Mutex<Option<(String, bool)>>,
-    /// Why the first message that was given up could not be delivered.
-    pub undelivered: Mutex<Option<KafkaError>>,
+    has_been_answered: AtomicBool,
 }
 
 impl ClientContext for Context {
@@ -35,38 +37,72 @@ impl ClientContext for Context {
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode::{AllBrokersDown, Authentication, PartitionEOF, SSL};
         let code = error.rdkafka_error_code();
+        // A handshake that is cut short has the same code as one that is refused.
+        let is_refusal = matches!(code, Some(Authentication | SSL)) && !reason.contains("Local: ");
         if !matches!(code, Some(AllBrokersDown | PartitionEOF)) {
-            *self.trouble.lock() =
-                Some((reason.into(), matches!(code, Some(Authentication | SSL))));
+            *self.trouble.lock() = Some((reason.into(), is_refusal));
         }
     }
 }
 
 impl ConsumerContext for Context {}
 
-impl ProducerContext for Context {
-    /// A message holds one of these until it is delivered or given up.
-    type DeliveryOpaque = Arc<()>;
+pub(super) type Reader = BaseConsumer<Context>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, _held: Arc<()>) {
-        if let Err((error, _)) = result {
-            self.undelivered.lock().get_or_insert_with(|| error.clone());
-        }
+/// A topic, and the number of a partition in it.
+pub(super) type PartitionId = (String, i32);
+pub(super) type Offsets = HashMap<PartitionId, i64>;
+
+pub(super) fn list_of<'a>(
+    offsets: impl IntoIterator<Item = (&'a PartitionId, Offset)>,
+) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for ((topic, number), offset) in offsets {
+        list.add_partition(topic, *number).set_offset(offset)?;
     }
+    Ok(list)
 }
 
-pub(super) type Reader = BaseConsumer<Context>;
+/// The offsets in an answer. A partition may have none.
+pub(super) fn offsets_in(list: &TopicPartitionList) -> KafkaResult<Offsets> {
+    let mut offsets = Offsets::new();
+    for element in list.elements() {
+        element.error()?;
+        if let Offset::Offset(offset) = element.offset() {
+            offsets.insert((element.topic().into(), element.partition()), offset);
+        }
+    }
+    Ok(offsets)
+}
+
+/// Each partition's offset at its beginning, its end or a timestamp. It takes one request to each broker.
+pub(super) fn offsets_at(
+    client: &Reader,
+    partitions: &[PartitionId],
+    at: Offset,
+    timeout: Duration,
+) -> KafkaResult<Offsets> {
+    let offsets = offsets_in(
+        &client.offsets_for_times(list_of(partitions.iter().map(|id| (id, at)))?, timeout)?,
+    )?;
+    match offsets.len() < partitions.len() && !matches!(at, Offset::Offset(_)) {
+        true => Err(KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable)),
+        false => Ok(offsets),
+    }
+}
 
 impl Kafka {
     pub(super) fn property(&self, name: &str) -> Option<&str> {
         self.properties.0.get(name).map(String::as_str)
     }
 
-    /// A client with the user's properties, which override `defaults` but not `fixed`.
-    pub(super) fn client<C: FromClientConfigAndContext<Context>>(
+    /// A client with the user's properties, which override `defaults` but not `fixed`. It joins no
+    /// group, so the settings of one are left out.
+    pub(super) fn client<X: ClientContext, C: FromClientConfigAndContext<X>>(
         &self,
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
+        context: X,
     ) -> Result<C> {
         let common = [
             ("client.id", "tidejoin"),
@@ -74,13 +110,16 @@ impl Kafka {
             ("reconnect.backoff.max.ms", "1000"),
         ];
         let given = self.properties.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let given = given.filter(|(name, _)| {
+            !["group.id", "group.protocol", "group.remote.assignor"].contains(name)
+        });
         let mut config = ClientConfig::new();
         for (name, value) in
             common.iter().chain(defaults).copied().chain(given).chain(fixed.iter().copied())
         {
             config.set(name, value);
         }
-        config.create_with_context(Context::default()).map_err(|error| match error {
+        config.create_with_context(context).map_err(|error| match error {
             // The error as a whole would show the value.
             KafkaError::ClientConfig(_, problem, name, _) => Error::invalid(format!(
                 "'properties.{name}': {problem}. The names and the values are those of librdkafka"
@@ -90,22 +129,17 @@ impl Kafka {
     }
 
     /// A consumer that never moves or commits an offset by itself.
-    pub(super) fn consumer(&self, group: &str) -> Result<Reader> {
-        let defaults = [
-            ("isolation.level", "read_committed"),
-            ("queued.max.messages.kbytes", "4096"),
-            ("fetch.queue.backoff.ms", "5"),
-            ("session.timeout.ms", "6000"),
-        ];
-        let fixed = [
-            ("group.id", group),
+    pub(super) fn consumer(&self, group: Option<&str>, tuning: &[(&str, &str)]) -> Result<Reader> {
+        let defaults = [("isolation.level", "read_committed"), ("session.timeout.ms", "6000")];
+        let mut fixed = vec![
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             ("enable.partition.eof", "true"),
             ("auto.offset.reset", "error"),
             ("allow.auto.create.topics", "false"),
         ];
-        self.client(&defaults, &fixed)
+        fixed.extend(group.map(|group| ("group.id", group)));
+        self.client(&[&defaults, tuning].concat(), &fixed, Context::default())
     }
 
     pub(super) fn unreachable(&self, context: &Context, error: impl ToString) -> Error {
@@ -117,27 +151,35 @@ impl Kafka {
         ))
     }
 
-    /// Asks until there is an answer, or no hope of one. `control` must have no partitions.
+    /// Asks until there is an answer, or no hope of one, or the job is to stop.
     pub(super) fn ask<T>(
         &self,
         control: &Reader,
         question: impl Fn(Duration) -> KafkaResult<T>,
     ) -> Result<T> {
-        let (start, mut timeout) = (Instant::now(), Duration::from_secs(1));
+        let (start, context, mut timeout) = (Instant::now(), control.context(), SLICE);
         loop {
             let answer = question(timeout);
             // Only polling brings in the reports of trouble.
             while control.poll(Duration::ZERO).is_some() {}
-            let is_hopeless =
-                control.context().trouble.lock().as_ref().is_some_and(|(_, is_final)| *is_final);
+            let is_refused =
+                context.trouble.lock().as_ref().is_some_and(|(_, is_refusal)| *is_refusal);
+            let patience =
+                match context.has_been_answered.fetch_or(answer.is_ok(), Ordering::Relaxed) {
+                    true => OUTAGE,
+                    false if is_refused => Duration::ZERO,
+                    false => PATIENCE,
+                };
             match answer {
                 Ok(answer) => return Ok(answer),
-                Err(error) if is_hopeless || start.elapsed() >= PATIENCE => {
-                    return Err(self.unreachable(control.context(), error));
+                Err(error) if let Some(denied) = denial(&error) => return Err(denied),
+                Err(error) if start.elapsed() >= patience => {
+                    return Err(self.unreachable(context, error));
                 }
-                Err(_) => std::thread::sleep(Duration::from_millis(100)),
+                Err(_) => check_stop()?,
             }
-            timeout = (2 * timeout).min(PATIENCE.saturating_sub(start.elapsed()));
+            std::thread::sleep(SLICE / 10);
+            timeout = (timeout + SLICE / 4).min(2 * SLICE);
         }
     }
 
@@ -175,4 +217,27 @@ impl Kafka {
         numbers.sort_unstable();
         Ok(numbers)
     }
+}
+
+/// The error for a user who lacks an ACL.
+pub(super) fn denial(error: &KafkaError) -> Option<Error> {
+    use RDKafkaErrorCode::*;
+    let code = match error {
+        KafkaError::Transaction(error) => error.code(),
+        other => other.rdkafka_error_code()?,
+    };
+    let needed = match code {
+        TopicAuthorizationFailed => {
+            "Read on a source's topic, Write on a sink's, and Read too if that is exactly once"
+        }
+        GroupAuthorizationFailed => {
+            "Read on the consumer group, which for an exactly-once sink is named as its transactional id"
+        }
+        TransactionalIdAuthorizationFailed => {
+            "Write on the transactional ids that start with 'sink.transactional-id-prefix'"
+        }
+        ClusterAuthorizationFailed => "IdempotentWrite on the cluster",
+        _ => return None,
+    };
+    Some(Error::failed(format!("Kafka denies access ({error}). Grant the user {needed}")))
 }

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, Int64Array, StringArray, TimestampMillisecondArray};
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Timestamp};
+use rdkafka::Timestamp;
 
+use super::native::Fetched;
 use super::{Kafka, KeyFormat, Metadata};
 use crate::source::{Piece, Raw, Split};
 use crate::text::csv::{self, Dialect};
@@ -32,13 +32,12 @@ impl Messages {
         self.text.len()
     }
 
-    pub fn push(&mut self, message: &BorrowedMessage<'_>) {
-        if let Some(value) = message.payload().filter(|value| !value.trim_ascii().is_empty()) {
-            self.keys
-                .push(message.key().map_or(Span::NULL, |key| Span::append(&mut self.text, key)));
+    pub fn push(&mut self, message: &Fetched<'_>) {
+        if let Some(value) = message.value.filter(|value| !value.trim_ascii().is_empty()) {
+            self.keys.push(message.key.map_or(Span::NULL, |key| Span::append(&mut self.text, key)));
             self.values.push(Span::append(&mut self.text, value));
-            self.offsets.push(message.offset() as u64);
-            self.timestamps.push(message.timestamp());
+            self.offsets.push(message.offset as u64);
+            self.timestamps.push(message.timestamp);
         }
     }
 

@@ -21,6 +21,7 @@ pub(super) struct Encoder {
     timestamp: Option<usize>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Encoded<'a> {
     pub timestamp: Option<i64>,
     pub key: Option<&'a [u8]>,

@@ -6,7 +6,13 @@ mod client;
 #[cfg(feature = "kafka")]
 mod decode;
 #[cfg(feature = "kafka")]
+mod delivery;
+#[cfg(feature = "kafka")]
 mod encode;
+#[cfg(feature = "kafka")]
+mod fetcher;
+#[cfg(feature = "kafka")]
+mod native;
 #[cfg(feature = "kafka")]
 mod reader;
 #[cfg(feature = "kafka")]
@@ -31,6 +37,10 @@ pub struct Kafka {
     pub start: Position,
     /// Where it ends, if anywhere.
     pub end: Option<Position>,
+    /// Whether to pass over offsets that are gone, and not fail.
+    pub skips_missing: bool,
+    /// Whether the job keeps state, which a start in the middle of the topic would lack.
+    pub feeds_state: bool,
     /// How long a partition may be quiet, if that has consequences.
     pub idle_timeout: Option<Duration>,
     /// How a key is written.
@@ -104,7 +114,7 @@ mod absent {
 
     use arrow::datatypes::SchemaRef;
     use tidejoin_operators::{Error, Result};
-    use tidejoin_runtime::{Connector, Sink};
+    use tidejoin_runtime::{Connector, Sink, SinkCounters};
 
     use crate::{Decoder, Format};
 
@@ -117,7 +127,13 @@ mod absent {
         }
 
         /// Fails.
-        pub fn sink(&self, _: &str, _: Format, _: SchemaRef) -> Result<Arc<dyn Sink>> {
+        pub fn sink(
+            &self,
+            _: &str,
+            _: Format,
+            _: SchemaRef,
+            _: Arc<SinkCounters>,
+        ) -> Result<Arc<dyn Sink>> {
             Err(Error::invalid(ABSENT))
         }
     }

@@ -2,84 +2,107 @@
 //! brokers have all that came before it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::producer::{BaseRecord, Producer as _, ThreadedProducer};
+use parking_lot::Mutex;
+use rdkafka::producer::Producer as _;
 use tidejoin_columnar::Columns;
-use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{Opening, Seal, Sink, SinkWriter};
+use tidejoin_operators::{Batch, Result};
+use tidejoin_runtime::{Opening, Seal, Sink, SinkCounters, SinkWriter};
 
 use super::Kafka;
-use super::client::Context;
+use super::delivery::{ALONE, Failure, Failures, GLANCE, Producer, Standstill, Verdict};
 use super::encode::{Encoder, messages};
 use super::transaction::Transactional;
 use crate::Format;
 
-const GLANCE: Duration = Duration::from_millis(1);
-
-pub(super) type Producer = ThreadedProducer<Context>;
-
 impl Kafka {
     /// The topic as the sink of the table `name`.
-    pub fn sink(&self, name: &str, format: Format, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
+    pub fn sink(
+        &self,
+        name: &str,
+        format: Format,
+        schema: SchemaRef,
+        counters: Arc<SinkCounters>,
+    ) -> Result<Arc<dyn Sink>> {
         let (kafka, encoder) = (self.clone(), Encoder::new(self, format, &schema));
-        Ok(match &self.transactions {
-            Some(prefix) => {
-                Arc::new(Transactional::new(kafka, encoder, format!("{prefix}-{name}")))
-            }
-            None => Arc::new(Direct { producer: self.producer(&[])?, kafka, encoder }),
-        })
-    }
-
-    pub(super) fn producer(&self, fixed: &[(&str, &str)]) -> Result<Producer> {
-        // Keys go to the same partitions as with the Java client.
-        let defaults = [
-            ("enable.idempotence", "true"),
-            ("partitioner", "murmur2_random"),
-            ("linger.ms", "1"),
-            ("queue.buffering.max.kbytes", "32768"),
-        ];
-        self.client(&defaults, fixed)
+        if let Some(prefix) = &self.transactions {
+            return Ok(Arc::new(Transactional::new(
+                kafka,
+                encoder,
+                format!("{prefix}-{name}"),
+                counters,
+            )));
+        }
+        let failures = Failures::default();
+        let producer =
+            Arc::new(self.producer(None, self.batch_bytes(), Arc::clone(&failures))?).into();
+        Ok(Arc::new(Direct {
+            kafka,
+            encoder,
+            producer,
+            prober: Mutex::default(),
+            failures,
+            counters,
+        }))
     }
 
     /// Fails if the topic is not there.
     pub(super) fn check_topic(&self) -> Result<()> {
-        self.partitions(&self.consumer(self.group())?, &self.topics[0]).map(drop)
-    }
-
-    /// Queues encoded messages, waiting while the queue is full. Each holds `held` until it is settled.
-    pub(super) fn send(
-        &self,
-        producer: &Producer,
-        encoded: &[u8],
-        held: &Arc<()>,
-    ) -> KafkaResult<()> {
-        for message in messages(encoded) {
-            let mut record = BaseRecord::with_opaque_to(&self.topics[0], Arc::clone(held))
-                .payload(message.value);
-            (record.key, record.timestamp) = (message.key, message.timestamp);
-            while let Err((error, refused)) = producer.send(record) {
-                if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) {
-                    return Err(error);
-                }
-                std::thread::sleep(GLANCE);
-                record = refused;
-            }
-        }
-        producer.context().undelivered.lock().clone().map_or(Ok(()), Err)
-    }
-
-    pub(super) fn unwritable(&self, error: impl ToString) -> Error {
-        Error::failed(error).at(format_args!("cannot write to the topic '{}'", self.topics[0]))
+        self.partitions(&self.consumer(None, &[])?, &self.topics[0]).map(drop)
     }
 }
 
 struct Direct {
     kafka: Kafka,
     encoder: Encoder,
-    producer: Producer,
+    producer: Mutex<Arc<Producer>>,
+    /// It sends each message alone, to find out which of a batch was not valid.
+    prober: Mutex<Option<Producer>>,
+    failures: Failures,
+    counters: Arc<SinkCounters>,
+}
+
+impl Direct {
+    /// A producer whose batches have at most this size.
+    fn producer(&self, batch_bytes: usize) -> Result<Arc<Producer>> {
+        let mut producer = self.producer.lock();
+        if batch_bytes < producer.context().batch_bytes {
+            *producer =
+                Arc::new(self.kafka.producer(None, batch_bytes, Arc::clone(&self.failures))?);
+        }
+        Ok(Arc::clone(&producer))
+    }
+
+    fn send_alone(&self, failure: &Failure) -> Result<()> {
+        let mut prober = self.prober.lock();
+        let prober = match &mut *prober {
+            Some(prober) => prober,
+            none => none.insert(self.kafka.producer(None, ALONE, Arc::clone(&self.failures))?),
+        };
+        self.kafka.send(prober, failure.message(), &failure.ticket.held, 0)
+    }
+
+    /// Skips the messages that were refused, and sends those again that only went down with them.
+    fn settle_failures(&self) -> Result<()> {
+        let failures = std::mem::take(&mut *self.failures.lock());
+        let outcome = failures.iter().try_for_each(|failure| match failure.verdict() {
+            Verdict::Refused => {
+                let problem = self.kafka.refusal(failure.message(), &failure.error);
+                self.counters.check_skips(&problem).map(|()| self.counters.add_refused(&problem))
+            }
+            Verdict::Suspect => self.send_alone(failure),
+            Verdict::Again(bytes) => {
+                self.kafka.send(&*self.producer(bytes)?, failure.message(), &failure.ticket.held, 0)
+            }
+            Verdict::Trouble(error) => Err(self.kafka.unwritable(&error)),
+        });
+        if outcome.is_err() {
+            // No checkpoint may take them for settled.
+            self.failures.lock().extend(failures);
+        }
+        outcome
+    }
 }
 
 impl Sink for Direct {
@@ -100,21 +123,26 @@ struct Sender {
 
 impl SinkWriter for Sender {
     fn write(&mut self, batch: Batch) -> Result<()> {
-        let (Direct { kafka, encoder, producer }, mut encoded) = (&*self.sink, Vec::new());
-        encoder.encode(&Columns::of(batch)?, &mut encoded)?;
-        kafka.send(producer, &encoded, &self.held).map_err(|error| kafka.unwritable(error))
+        let (sink, mut encoded) = (&self.sink, Vec::new());
+        sink.encoder.encode(&Columns::of(batch)?, &mut encoded)?;
+        let producer = sink.producer(usize::MAX)?;
+        messages(&encoded)
+            .try_for_each(|message| sink.kafka.send(&producer, message, &self.held, 0))?;
+        sink.settle_failures()
     }
 
     fn seal(&mut self) -> Result<Option<Seal>> {
         let (sink, mut held) = (Arc::clone(&self.sink), std::mem::take(&mut self.held));
         Ok(Some(Box::new(move || {
+            let mut standstill = Standstill::default();
             while Arc::get_mut(&mut held).is_none() {
+                sink.settle_failures()?;
+                if standstill.is_hopeless(Arc::strong_count(&held)) {
+                    return Err(sink.kafka.abandoned());
+                }
                 std::thread::sleep(GLANCE);
             }
-            sink.kafka
-                .send(&sink.producer, &[], &held)
-                .map(|()| None)
-                .map_err(|error| sink.kafka.unwritable(error))
+            Ok(None)
         })))
     }
 }

@@ -3,16 +3,20 @@
 //! The offsets that count are in our checkpoints. Those of the consumer group are only a place for
 //! a new job to start, and for tools that show lag.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
+use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::{Offset, TopicPartitionList};
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::{Connector, Cursor, Partition, Start};
+use tidejoin_runtime::{Connector, Cursor, OWN_NEWS, Partition, Start, Waiting, Wanted};
+use tracing::warn;
 
-use super::client::Reader;
-use super::reader::{KafkaReader, gone};
+use super::client::{Offsets, PartitionId, Reader, SLICE, list_of, offsets_at, offsets_in};
+use super::fetcher::Fetcher;
+use super::native::{TopicId, topic_id};
+use super::reader::KafkaReader;
 use super::{Kafka, Position};
 use crate::Decoder;
 use crate::source::Place;
@@ -21,97 +25,198 @@ pub(super) struct Topics {
     pub kafka: Kafka,
     decoder: Arc<Decoder>,
     /// It asks questions, and reads nothing.
-    pub control: Arc<Reader>,
+    control: Arc<Reader>,
+    /// It lives as long as any reader does.
+    fetcher: Mutex<Weak<Fetcher>>,
+    /// Held by the thread that commits offsets to the group.
+    committing: Arc<()>,
+}
+
+/// How far a partition has been read.
+#[derive(Clone, Copy)]
+pub(super) struct Bookmark {
+    pub next: u64,
+    pub end: Option<u64>,
+    topic: TopicId,
+}
+
+/// A cursor has 1 more than the offset at which to end, or 0, and then the topic's id.
+impl From<Bookmark> for Cursor {
+    fn from(Bookmark { next, end, topic }: Bookmark) -> Self {
+        Self { more: [end.map_or(0, |end| end + 1), topic[0], topic[1]], ..Self::at(next) }
+    }
+}
+
+impl From<Cursor> for Bookmark {
+    fn from(Cursor { offset, more: [end, topic @ ..] }: Cursor) -> Self {
+        Self { next: offset.0, end: end.checked_sub(1), topic }
+    }
+}
+
+impl Bookmark {
+    pub fn has_finished(&self) -> bool {
+        self.end.is_some_and(|end| self.next >= end)
+    }
+
+    pub fn is_of_other_than(&self, topic: TopicId) -> bool {
+        self.topic != topic && ![self.topic, topic].contains(&TopicId::default())
+    }
+}
+
+/// What a partition has now.
+#[derive(Clone, Copy)]
+pub(super) struct Range {
+    low: u64,
+    high: u64,
+    topic: TopicId,
 }
 
 impl Kafka {
     /// The topics as a source.
     pub fn source(&self, decoder: Arc<Decoder>) -> Result<Arc<dyn Connector>> {
-        Ok(Arc::new(Topics {
-            kafka: self.clone(),
-            decoder,
-            control: Arc::new(self.consumer(self.group())?),
-        }))
-    }
-
-    /// librdkafka wants a group even of a consumer that joins none.
-    pub(super) fn group(&self) -> &str {
-        self.property("group.id").unwrap_or("tidejoin")
+        let control = Arc::new(self.consumer(self.property("group.id"), &[])?);
+        let (fetcher, committing) = Default::default();
+        Ok(Arc::new(Topics { kafka: self.clone(), decoder, control, fetcher, committing }))
     }
 }
 
-/// The topic and the number in a partition's id.
-fn parse(id: &str) -> (&str, i32) {
-    id.rsplit_once('-')
-        .map_or((id, 0), |(topic, number)| (topic, number.parse().unwrap_or_default()))
-}
-
-pub(super) fn list_of(
-    topic: &str,
-    number: i32,
-    offset: i64,
-) -> rdkafka::error::KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    list.add_partition_offset(topic, number, Offset::Offset(offset)).map(|()| list)
-}
-
-/// The offset of the one partition in a list, if it has one.
-pub(super) fn offset_in(list: &TopicPartitionList) -> rdkafka::error::KafkaResult<Option<i64>> {
-    let elements = list.elements();
-    elements.iter().try_for_each(|element| element.error())?;
-    Ok(elements.first().and_then(|element| element.offset().to_raw()).filter(|offset| *offset >= 0))
+fn parse(id: &str) -> PartitionId {
+    let (topic, number) = id.rsplit_once('-').unwrap_or((id, ""));
+    (topic.into(), number.parse().unwrap_or_default())
 }
 
 impl Topics {
-    /// The offset at a position, in a partition that has those from `low` to `high`.
-    fn offset(
-        &self,
-        id: &str,
-        position: &Position,
-        (low, high): (i64, i64),
-        is_start: bool,
-    ) -> Result<i64> {
-        let ((topic, number), Self { kafka, control, .. }) = (parse(id), self);
-        match position {
-            Position::Earliest => Ok(low),
-            Position::Latest => Ok(high),
-            Position::Timestamp(millis) => {
-                let found = kafka.ask(control, |timeout| {
-                    offset_in(
-                        &control.offsets_for_times(list_of(topic, number, *millis)?, timeout)?,
-                    )
-                })?;
-                Ok(found.unwrap_or(high))
-            }
-            Position::Offsets(offsets) => {
-                let missing = || {
-                    Error::invalid(format!(
-                        "the specific offsets have none for {id}. Give one for every partition"
-                    ))
-                };
-                offsets.get(&number).copied().ok_or_else(missing)
-            }
-            Position::Group => {
-                let ask = |_| {
-                    kafka.ask(control, |timeout| {
-                        offset_in(&control.committed_offsets(list_of(topic, number, 0)?, timeout)?)
-                    })
-                };
-                match (
-                    kafka.property("group.id").map(ask).transpose()?.flatten(),
-                    kafka.property("auto.offset.reset"),
-                ) {
-                    (Some(offset), _) => Ok(offset),
-                    (None, Some("latest" | "largest" | "end")) if is_start => Ok(high),
-                    (None, None | Some("earliest" | "smallest" | "beginning")) if is_start => {
-                        Ok(low)
-                    }
-                    (None, _) => Err(Error::failed(format!(
-                        "the consumer group has committed no offset for {id}. Choose another mode"
-                    ))),
-                }
-            }
+    fn offsets_at(&self, partitions: &[PartitionId], at: Offset) -> Result<Offsets> {
+        self.kafka.ask(&self.control, |timeout| offsets_at(&self.control, partitions, at, timeout))
+    }
+
+    pub fn ranges(&self, partitions: &[PartitionId]) -> Result<Vec<Range>> {
+        let mut topics = HashMap::new();
+        for topic in &self.kafka.topics {
+            self.kafka.partitions(&self.control, topic)?;
+            topics.insert(
+                topic,
+                self.kafka.ask(&self.control, |timeout| topic_id(&self.control, topic, timeout))?,
+            );
         }
+        let (low, high) = (
+            self.offsets_at(partitions, Offset::Beginning)?,
+            self.offsets_at(partitions, Offset::End)?,
+        );
+        let range = |id: &PartitionId| Range {
+            low: low[id] as u64,
+            high: high[id] as u64,
+            topic: topics.get(&id.0).copied().unwrap_or_default(),
+        };
+        Ok(partitions.iter().map(range).collect())
+    }
+
+    /// Moves a bookmark into the range that its partition has, and returns the offsets passed over.
+    pub fn fit(
+        &self,
+        name: &str,
+        at: &mut Bookmark,
+        Range { low, high, topic }: Range,
+    ) -> Result<u64> {
+        let (next, is_new) = (at.next, at.is_of_other_than(topic));
+        let was_cut = next > high && at.topic == topic;
+        let (cause, resumed) = match (is_new, next < low) {
+            (true, _) => ("The topic was deleted and made anew", low),
+            (_, true) => ("Retention has removed messages that were not read", low),
+            _ if was_cut => ("The partition has been cut short", high),
+            _ if next > high => ("The topic was cut short or made anew", low),
+            _ => {
+                at.topic = topic;
+                return Ok(0);
+            }
+        };
+        let problem =
+            format!("offset {next} is not in {name}, which now goes from {low} to {high}. {cause}");
+        if !self.kafka.skips_missing {
+            return Err(Error::failed(format!(
+                "{problem}. To go on from offset {resumed} and keep the state, give the table 'scan.on-missing-offset' = 'skip'"
+            )));
+        }
+        warn!(target: OWN_NEWS, "{problem}. Going on from offset {resumed}");
+        *at = Bookmark {
+            next: resumed,
+            end: at.end.map(|end| if is_new { high } else { end.min(high) }),
+            topic,
+        };
+        Ok(if is_new { low } else { resumed.saturating_sub(next) })
+    }
+
+    /// The offsets of these partitions at a position.
+    fn offsets(
+        &self,
+        partitions: &[PartitionId],
+        ranges: &[Range],
+        position: &Position,
+        is_start: bool,
+    ) -> Result<Vec<u64>> {
+        let Self { kafka, control, .. } = self;
+        let found = match position {
+            Position::Timestamp(millis) => self.offsets_at(partitions, Offset::Offset(*millis))?,
+            Position::Group if kafka.property("group.id").is_some() => {
+                kafka.ask(control, |timeout| {
+                    let asked = list_of(partitions.iter().map(|id| (id, Offset::Invalid)))?;
+                    offsets_in(&control.committed_offsets(asked, timeout)?)
+                })?
+            }
+            _ => Offsets::new(),
+        };
+        let offset =
+            |(id, range): (&PartitionId, &Range)| {
+                match (
+            position,
+            kafka.property("auto.offset.reset"),
+        ) {
+            _ if let Some(offset) = found.get(id) => Ok(*offset as u64),
+            (Position::Earliest, _) => Ok(range.low),
+            (Position::Latest | Position::Timestamp(_), _) => Ok(range.high),
+            (Position::Offsets(offsets), _) => {
+                offsets.get(&id.1).map(|offset| *offset as u64).ok_or_else(|| {
+                    Error::invalid(format!(
+                        "the specific offsets have none for {}-{}. Give one for every partition",
+                        id.0, id.1
+                    ))
+                })
+            }
+            (Position::Group, Some("latest" | "largest" | "end")) if is_start => Ok(range.high),
+            (Position::Group, None | Some("earliest" | "smallest" | "beginning")) if is_start => {
+                Ok(range.low)
+            }
+            (Position::Group, _) => Err(Error::failed(format!(
+                "the consumer group has committed no offset for {}-{}. Choose another mode",
+                id.0, id.1
+            ))),
+        }
+            };
+        let is_midway = |(id, range): (&PartitionId, &Range)| {
+            found.get(id).is_some_and(|at| *at as u64 > range.low)
+        };
+        if is_start
+            && kafka.feeds_state
+            && matches!(position, Position::Group)
+            && partitions.iter().zip(ranges).any(is_midway)
+        {
+            warn!(
+                "this job has no checkpoint, and starts {} at the offsets of its consumer group. If an earlier job left \
+                 those, the rows that waited in its joins and windows are not read again, and so are lost. To read \
+                 them, set 'scan.startup.mode' to 'earliest-offset' or 'timestamp'",
+                kafka.topics.join(" and ")
+            );
+        }
+        partitions.iter().zip(ranges).map(offset).collect()
+    }
+
+    fn fetcher(&self, partitions: usize) -> Result<Arc<Fetcher>> {
+        let mut shared = self.fetcher.lock();
+        let fetcher = shared
+            .upgrade()
+            .map_or_else(|| Fetcher::start(&self.kafka, &self.control, partitions), Ok)?;
+        *shared = Arc::downgrade(&fetcher);
+        Ok(fetcher)
     }
 }
 
@@ -119,70 +224,86 @@ impl Connector for Topics {
     fn list(&self) -> Result<Vec<String>> {
         let mut ids = Vec::new();
         for topic in &self.kafka.topics {
-            ids.extend(
-                self.kafka
-                    .partitions(&self.control, topic)?
-                    .into_iter()
-                    .map(|number| format!("{topic}-{number}")),
-            );
+            let numbers = self.kafka.partitions(&self.control, topic)?;
+            ids.extend(numbers.into_iter().map(|number| format!("{topic}-{number}")));
         }
         Ok(ids)
     }
 
-    /// A cursor has 1 more than the offset at which to end, or 0.
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
-        let ((topic, number), kafka) = (parse(id), &self.kafka);
-        let range = kafka
-            .ask(&self.control, |timeout| self.control.fetch_watermarks(topic, number, timeout))?;
-        let next = match start {
-            Start::First => self.offset(id, &kafka.start, range, true)?,
-            Start::Found => range.0,
-            Start::At(cursor) => cursor.offset.0 as i64,
-        };
-        if next < range.0 {
-            return Err(gone(id, next, Some(range)));
+        Ok(self.partitions(&[(id, rank, start)])?.remove(0))
+    }
+
+    fn partitions(self: Arc<Self>, wanted: &[Wanted<'_>]) -> Result<Vec<Partition>> {
+        if wanted.is_empty() {
+            return Ok(Vec::new());
         }
-        let stored = start.cursor().and_then(|cursor| cursor.more[0].checked_sub(1));
-        let end = kafka.end.as_ref().map(|end| {
-            stored.map_or_else(|| self.offset(id, end, range, false), |end| Ok(end as i64))
-        });
-        let cursor = Cursor {
-            more: [end.transpose()?.map_or(0, |end| end as u64 + 1), 0, 0],
-            ..Cursor::at(next as u64)
+        let (kafka, ids) = (&self.kafka, Vec::from_iter(wanted.iter().map(|(id, ..)| parse(id))));
+        let (ranges, fetcher) = (self.ranges(&ids)?, self.fetcher(ids.len())?);
+        let is_first = wanted.iter().any(|(.., start)| *start == Start::First);
+        let starts =
+            is_first.then(|| self.offsets(&ids, &ranges, &kafka.start, true)).transpose()?;
+        let stored_end = |start: Start| {
+            if let Start::At(cursor) = start { Bookmark::from(cursor).end } else { None }
         };
-        let place = Arc::new(Place {
-            decoder: Arc::clone(&self.decoder),
-            name: id.into(),
-            unit: "offset",
-            rank,
-        });
-        let topic = topic.to_owned();
-        let partition =
-            Partition::new(id, move || KafkaReader::open(self, place, topic, number, cursor));
-        Ok(Partition { is_live: true, cursor: Some(cursor), ..partition })
+        let end = kafka
+            .end
+            .as_ref()
+            .filter(|_| wanted.iter().any(|(.., start)| stored_end(*start).is_none()));
+        let ends = end.map(|end| self.offsets(&ids, &ranges, end, false)).transpose()?;
+        let partitions = wanted.iter().zip(ids).zip(ranges).enumerate().map(
+            |(index, ((&(name, rank, start), id), range))| {
+                let next = starts
+                    .as_ref()
+                    .filter(|_| start == Start::First)
+                    .map_or(range.low, |starts| starts[index]);
+                let mut at = start
+                    .cursor()
+                    .map_or(Bookmark { next, end: None, topic: range.topic }, Bookmark::from);
+                at.end = kafka
+                    .end
+                    .as_ref()
+                    .and_then(|_| stored_end(start).or_else(|| Some(ends.as_ref()?[index])));
+                // An offset past the end may be one in an open transaction, so the broker is left to judge it.
+                let is_unchecked = at.next > range.high && at.topic == range.topic;
+                let skipped = if is_unchecked { 0 } else { self.fit(name, &mut at, range)? };
+                let place = Arc::new(Place {
+                    decoder: Arc::clone(&self.decoder),
+                    name: name.into(),
+                    unit: "offset",
+                    rank,
+                });
+                let (topics, fetcher) = (Arc::clone(&self), Arc::clone(&fetcher));
+                let partition = Partition::new(name, move || {
+                    KafkaReader::open(topics, fetcher, place, id, (at, skipped))
+                });
+                Ok(Partition { waiting: Waiting::Wakes, cursor: Some(at.into()), ..partition })
+            },
+        );
+        partitions.collect()
     }
 
     fn committed(&self, cursors: &[(&str, Cursor)]) {
-        if self.kafka.property("group.id").is_none() || cursors.is_empty() {
+        let is_free = Arc::strong_count(&self.committing) == 1 && !cursors.is_empty();
+        let Some(group) = self.kafka.property("group.id").filter(|_| is_free) else {
             return;
-        }
-        let (mut list, control) = (TopicPartitionList::new(), Arc::clone(&self.control));
-        let listed = cursors.iter().try_for_each(|(id, cursor)| {
-            list.add_partition_offset(
-                parse(id).0,
-                parse(id).1,
-                Offset::Offset(cursor.offset.0 as i64),
-            )
-        });
+        };
+        let ids = Vec::from_iter(cursors.iter().map(|(id, _)| parse(id)));
+        let list = list_of(
+            ids.iter()
+                .zip(cursors.iter().map(|(_, cursor)| Offset::Offset(cursor.offset.0 as i64))),
+        );
         // A commit takes no timeout, and must not hold up the job while the brokers are away.
+        let (control, held) = (Arc::clone(&self.control), Arc::clone(&self.committing));
         let (done, outcome) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
-            done.send(listed.and_then(|()| control.commit(&list, CommitMode::Sync)))
+            let outcome = list.and_then(|list| control.commit(&list, CommitMode::Sync));
+            drop(held);
+            done.send(outcome)
         });
-        if let Ok(Err(error)) = outcome.recv_timeout(Duration::from_secs(2)) {
-            tracing::warn!(
-                "cannot commit offsets to the group {}, so the lag shown for it is stale: {error}",
-                self.kafka.group()
+        if let Ok(Err(error)) = outcome.recv_timeout(SLICE) {
+            warn!(
+                "cannot commit offsets to the group {group}, so the lag shown for it is stale: {error}"
             );
         }
     }

@@ -5,22 +5,25 @@
 //! offset of a consumer group of the sink's own. A start fences the old producer, reads that
 //! number, and sends the last checkpoint's messages if it is behind.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
+use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
 use tidejoin_columnar::Columns;
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{Opening, Receipt, Seal, Sink, SinkWriter};
+use tidejoin_runtime::{
+    Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter, is_stopping, wall_time,
+};
 
 use super::Kafka;
-use super::client::{OUTAGE, PATIENCE, Reader};
-use super::encode::Encoder;
-use super::sink::Producer;
-use super::source::{list_of, offset_in};
+use super::client::{OUTAGE, PATIENCE, Reader, SLICE, denial, list_of, offsets_in};
+use super::delivery::{ALONE, Failure, GLANCE, LAST_CHANCE, Producer, Standstill, Verdict};
+use super::encode::{Encoded, Encoder, messages};
 
 /// A writer that holds this much asks for a checkpoint.
 const EPOCH_BYTES: usize = 16 << 20;
@@ -34,70 +37,191 @@ struct Session {
     sent: Option<u64>,
 }
 
+/// Why a transaction did not go through.
+enum Setback {
+    Kafka(KafkaError),
+    /// More is known of its messages than before.
+    Messages,
+    Final(Error),
+}
+
+impl From<KafkaError> for Setback {
+    fn from(error: KafkaError) -> Self {
+        Self::Kafka(error)
+    }
+}
+
+/// The messages of a checkpoint, and what the brokers have made of them. Each goes by its place.
+struct Shipment<'a> {
+    messages: Vec<Encoded<'a>>,
+    refused: BTreeMap<usize, Error>,
+    /// Those of a batch that was not valid. They are tried alone, in a transaction that is never committed.
+    suspects: Vec<usize>,
+    batch_bytes: usize,
+}
+
+/// Whether the brokers, having refused one message, would refuse another for the same reason. Each
+/// refusal costs a transaction, and often thousands of rows have the same fault.
+fn is_as_bad(other: Encoded<'_>, refused: &Failure, now: i64) -> bool {
+    match (refused.error.rdkafka_error_code(), other.timestamp.zip(refused.message().timestamp)) {
+        (Some(RDKafkaErrorCode::InvalidTimestamp), Some((other, own))) => {
+            if own > now {
+                other >= own
+            } else {
+                other <= own
+            }
+        }
+        (Some(RDKafkaErrorCode::InvalidRecord), _) => {
+            other.key.is_none() && refused.message().key.is_none()
+        }
+        _ => false,
+    }
+}
+
 pub(super) struct Transactional {
     kafka: Kafka,
     encoder: Encoder,
     name: String,
+    counters: Arc<SinkCounters>,
     session: Mutex<Option<Session>>,
 }
 
 impl Transactional {
-    pub fn new(kafka: Kafka, encoder: Encoder, name: String) -> Self {
-        Self { kafka, encoder, name, session: Mutex::default() }
+    pub fn new(kafka: Kafka, encoder: Encoder, name: String, counters: Arc<SinkCounters>) -> Self {
+        Self { kafka, encoder, name, counters, session: Mutex::default() }
     }
 
-    fn session(&self, id: String) -> Result<Session> {
-        let producer = self.kafka.producer(&[("transactional.id", &id)])?;
+    fn session(&self, id: String, batch_bytes: usize) -> Result<Session> {
+        let producer = self.kafka.producer(Some(&id), batch_bytes, Arc::default())?;
         let mut committed = self.kafka.clone();
         committed.properties.0.remove("isolation.level");
-        Ok(Session { group: committed.consumer(&id)?, id, producer, sent: None })
+        Ok(Session { group: committed.consumer(Some(&id), &[])?, id, producer, sent: None })
+    }
+
+    /// Calls a step that librdkafka carries on with after a timeout, in short slices.
+    fn step<T>(&self, call: impl Fn() -> KafkaResult<T>) -> Result<T, Setback> {
+        let start = Instant::now();
+        loop {
+            match call() {
+                Err(error) if is_timeout(&error) && start.elapsed() < PATIENCE => {
+                    if is_stopping() && start.elapsed() > LAST_CHANCE {
+                        return Err(Setback::Final(self.kafka.abandoned()));
+                    }
+                    std::thread::sleep(10 * GLANCE);
+                }
+                other => return Ok(other?),
+            }
+        }
+    }
+
+    /// Sends the suspects, or else all the messages that are not refused. Returns those that failed.
+    fn deliver(&self, producer: &Producer, shipment: &Shipment<'_>) -> Result<Vec<Failure>> {
+        let (held, mut standstill, mut failures) =
+            (Arc::default(), Standstill::default(), Vec::new());
+        let all = (0..shipment.messages.len()).filter(|number| {
+            shipment.suspects.is_empty() && !shipment.refused.contains_key(number)
+        });
+        for number in all.chain(shipment.suspects.iter().copied()) {
+            self.kafka.send(producer, shipment.messages[number], &held, number)?;
+        }
+        while Arc::strong_count(&held) > 1 + failures.len() {
+            if standstill.is_hopeless(Arc::strong_count(&held)) {
+                return Err(self.kafka.abandoned());
+            }
+            std::thread::sleep(GLANCE);
+            failures.append(&mut producer.context().failures.lock());
+        }
+        Ok(failures)
+    }
+
+    /// Learns what it can from the messages that failed.
+    fn judge(&self, failures: &[Failure], shipment: &mut Shipment<'_>) -> Result<Setback> {
+        let (known, now) =
+            ((shipment.refused.len(), shipment.batch_bytes), wall_time().0 / 1_000_000);
+        let mut trouble = KafkaError::MessageProduction(RDKafkaErrorCode::PurgeQueue);
+        shipment.suspects.clear();
+        for failure in failures {
+            match failure.verdict() {
+                Verdict::Refused if shipment.refused.contains_key(&failure.ticket.number) => {}
+                Verdict::Refused => {
+                    self.counters
+                        .check_skips(&self.kafka.refusal(failure.message(), &failure.error))?;
+                    let all = shipment.messages.iter().copied().enumerate();
+                    let alike = all.filter(|(number, other)| {
+                        *number == failure.ticket.number || is_as_bad(*other, failure, now)
+                    });
+                    shipment.refused.extend(alike.map(|(number, other)| {
+                        (number, self.kafka.refusal(other, &failure.error))
+                    }));
+                }
+                Verdict::Suspect => shipment.suspects.push(failure.ticket.number),
+                Verdict::Again(bytes) if bytes > ALONE => {
+                    shipment.batch_bytes = shipment.batch_bytes.min(bytes)
+                }
+                Verdict::Again(_) => {}
+                Verdict::Trouble(error) => trouble = error,
+            }
+        }
+        shipment.suspects.sort_by_key(|number| {
+            shipment.messages[*number].timestamp.map(|own| own.abs_diff(now))
+        });
+        let has_learnt = (shipment.refused.len(), shipment.batch_bytes) != known
+            || !shipment.suspects.is_empty();
+        Ok(if has_learnt { Setback::Messages } else { Setback::Kafka(trouble) })
     }
 
     fn try_to_send(
         &self,
         session: &mut Session,
         checkpoint: u64,
-        receipts: &[Receipt],
-    ) -> KafkaResult<()> {
-        let (Session { producer, group, .. }, progress) =
-            (&*session, list_of(&self.kafka.topics[0], 0, checkpoint as i64)?);
+        shipment: &mut Shipment<'_>,
+    ) -> Result<(), Setback> {
+        let (Session { producer, group, .. }, first) =
+            (&*session, (self.kafka.topics[0].clone(), 0));
+        let progress = list_of([(&first, Offset::Offset(checkpoint as i64))])?;
         let sent = match session.sent {
             Some(sent) => sent,
             None => {
                 // This also ends whatever transaction the last producer had open.
-                producer.init_transactions(PATIENCE)?;
-                offset_in(&group.committed_offsets(progress.clone(), PATIENCE)?)?
-                    .unwrap_or_default() as u64
+                self.step(|| producer.init_transactions(SLICE))?;
+                let found =
+                    self.step(|| offsets_in(&group.committed_offsets(progress.clone(), SLICE)?))?;
+                found.get(&first).map_or(0, |sent| *sent as u64)
             }
         };
-        if sent < checkpoint && !receipts.is_empty() {
+        if sent < checkpoint && !shipment.messages.is_empty() {
             producer.begin_transaction()?;
-            let held = Arc::default();
-            receipts.iter().try_for_each(|encoded| self.kafka.send(producer, encoded, &held))?;
+            let failures = self.deliver(producer, shipment).map_err(Setback::Final)?;
+            if !failures.is_empty() || !shipment.suspects.is_empty() {
+                return Err(self.judge(&failures, shipment).unwrap_or_else(Setback::Final));
+            }
             let metadata =
                 group.group_metadata().ok_or(KafkaError::Global(RDKafkaErrorCode::UnknownGroup))?;
-            producer.send_offsets_to_transaction(&progress, &metadata, PATIENCE)?;
-            producer.commit_transaction(OUTAGE)?;
+            self.step(|| producer.send_offsets_to_transaction(&progress, &metadata, SLICE))?;
+            self.step(|| producer.commit_transaction(SLICE))?;
         }
         session.sent = Some(sent.max(checkpoint));
         Ok(())
     }
 }
 
-/// Whether the brokers would refuse the same again, or another run has taken over.
+fn is_timeout(error: &KafkaError) -> bool {
+    match error {
+        KafkaError::Transaction(error) => error.is_retriable(),
+        other => other.rdkafka_error_code() == Some(RDKafkaErrorCode::OperationTimedOut),
+    }
+}
+
+/// Whether the brokers would say the same to a new producer.
 fn is_final(error: &KafkaError) -> bool {
-    use RDKafkaErrorCode::*;
-    let refusals = [
-        MessageSizeTooLarge,
-        InvalidRecord,
-        InvalidTimestamp,
-        TopicAuthorizationFailed,
-        GroupAuthorizationFailed,
-        Fatal,
-        Fenced,
-    ];
-    matches!(error, KafkaError::Transaction(error) if error.is_fatal())
-        || error.rdkafka_error_code().is_some_and(|code| refusals.contains(&code))
+    let is_misfit = |code| {
+        matches!(
+            code,
+            RDKafkaErrorCode::InvalidTransactionTimeout | RDKafkaErrorCode::UnsupportedFeature
+        )
+    };
+    denial(error).is_some()
+        || matches!(error, KafkaError::Transaction(error) if is_misfit(error.code()))
 }
 
 impl Sink for Transactional {
@@ -112,7 +236,8 @@ impl Sink for Transactional {
             ));
         }
         self.kafka.check_topic()?;
-        *self.session.lock() = Some(self.session(format!("{}-{}", self.name, opening.job))?);
+        *self.session.lock() =
+            Some(self.session(format!("{}-{}", self.name, opening.job), self.kafka.batch_bytes())?);
         self.publish(opening.checkpoint, &opening.receipts)
     }
 
@@ -121,18 +246,43 @@ impl Sink for Transactional {
     }
 
     fn publish(&self, checkpoint: u64, receipts: &[Receipt]) -> Result<()> {
-        let (mut session, start) = (self.session.lock(), Instant::now());
+        let mut session = self.session.lock();
+        let mut shipment = Shipment {
+            messages: receipts.iter().flat_map(|encoded| messages(encoded)).collect(),
+            refused: BTreeMap::new(),
+            suspects: Vec::new(),
+            batch_bytes: session
+                .as_ref()
+                .map_or(0, |session| session.producer.context().batch_bytes),
+        };
+        let (mut start, mut has_warned) = (Instant::now(), false);
         while let Some(current) = &mut *session
-            && let Err(error) = self.try_to_send(current, checkpoint, receipts)
+            && let Err(setback) = self.try_to_send(current, checkpoint, &mut shipment)
         {
-            if is_final(&error) || start.elapsed() > OUTAGE {
-                return Err(self.kafka.unwritable(error));
+            match setback {
+                Setback::Final(error) => return Err(error),
+                Setback::Kafka(error) if is_final(&error) || start.elapsed() > OUTAGE => {
+                    return Err(self.kafka.unwritable(&error));
+                }
+                _ if is_stopping() && start.elapsed() > LAST_CHANCE => {
+                    return Err(self.kafka.abandoned());
+                }
+                Setback::Messages => start = Instant::now(),
+                Setback::Kafka(error) => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        let (problem, minutes) =
+                            (self.kafka.unwritable(&error), OUTAGE.as_secs() / 60);
+                        tracing::warn!("{problem}. Trying again for {minutes} minutes");
+                    }
+                    std::thread::sleep(SLICE / 2);
+                }
             }
-            tracing::warn!("{}. Trying again", self.kafka.unwritable(error));
-            std::thread::sleep(Duration::from_secs(1));
+            let batch_bytes =
+                if shipment.suspects.is_empty() { shipment.batch_bytes } else { ALONE };
             // Whether that transaction went through is found out as after a crash.
-            *current = self.session(current.id.clone())?;
+            *current = self.session(current.id.clone(), batch_bytes)?;
         }
+        shipment.refused.values().for_each(|problem| self.counters.add_refused(problem));
         Ok(())
     }
 }

@@ -24,6 +24,7 @@ pub use staged::STDOUT_ASIDE;
 use staged::Target;
 use table::TableSink;
 use text::TextSink;
+pub use text::describe_row;
 pub(crate) use text::each_record;
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_runtime::{Opening, Sink, SinkWriter};

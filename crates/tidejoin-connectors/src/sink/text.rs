@@ -89,3 +89,9 @@ impl SinkWriter for TextWriter {
         self.0.send(&Columns::of(batch)?, false)
     }
 }
+
+/// The start of a row, for a message.
+pub fn describe_row(rows: &RecordBatch, row: usize) -> String {
+    let record = each_record(&rows.slice(row, 1), Format::CSV);
+    crate::names::excerpt(record.as_ref().map_or(&[], |text| text.value(0).as_bytes()))
+}

@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use tidejoin_operators::{Error, EventTime, Result};
-use tidejoin_runtime::{Connector, Next, Partition, PartitionReader, Start};
+use tidejoin_runtime::{
+    Connector, Cursor, Next, Partition, PartitionReader, Start, Waiting, check_stop,
+};
 
 use super::live::LiveReader;
-use super::reader::FileReader;
+use super::reader::{FileReader, stamp_of};
 use super::records::Place;
 use super::{Decoder, Disorder, Pipe};
 use crate::paths::{find_files, root_of};
@@ -33,6 +35,10 @@ pub struct Files {
 }
 
 impl Files {
+    fn path_of(&self, id: &str) -> PathBuf {
+        if id.is_empty() { self.path.clone() } else { root_of(&self.path).join(id) }
+    }
+
     /// A file's first time, and its delay. It is read up to its first row, or measured, and closed.
     fn survey(
         &self,
@@ -40,6 +46,7 @@ impl Files {
         place: &Arc<Place>,
         start: Start,
     ) -> Result<(Option<EventTime>, Option<i64>)> {
+        check_stop()?;
         let mut reader = FileReader::open(Arc::clone(place), path, None)?;
         let Some(watermark) = &self.decoder.watermark else {
             return Ok((None, None));
@@ -49,6 +56,7 @@ impl Files {
             && let Next::Records(records) =
                 reader.next_with_timeout(Instant::now(), Default::default())?
         {
+            check_stop()?;
             let times = records.times().iter().enumerate();
             for (row, time) in times.filter(|(_, time)| **time != EventTime::END) {
                 starts_with_snapshot.get_or_insert_with(|| records.is_snapshot(row));
@@ -86,8 +94,12 @@ impl Connector for Files {
         files.into_iter().map(id).collect()
     }
 
-    fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
-        let path = if id.is_empty() { self.path.clone() } else { root_of(&self.path).join(id) };
+    fn has_changed(&self, id: &str, end: Cursor) -> bool {
+        self.path_of(id).metadata().is_ok_and(|found| stamp_of(&found) != end.more[2])
+    }
+
+    fn partition(self: Arc<Self>, id: &str, rank: u32, mut start: Start) -> Result<Partition> {
+        let path = self.path_of(id);
         let name = if path == Path::new("-") {
             "standard input".into()
         } else {
@@ -110,9 +122,18 @@ impl Connector for Files {
         if is_pipe {
             let pipe = self.opened.clone().map_or_else(|| Pipe::open(&path).map(Arc::new), Ok)?;
             return Ok(Partition {
-                is_live: true,
+                waiting: Waiting::Blocks,
                 ..Partition::new(name, move || Ok(LiveReader::of_pipe(place, pipe)))
             });
+        }
+        let is_replaced = matches!(start, Start::Past(end) if self.is_monitored
+            && self.has_changed(id, end)
+            && FileReader::open(Arc::clone(&place), &path, Some(end)).is_err());
+        if is_replaced {
+            tracing::info!(
+                "{name} is another file than the one that was read under that name, so it is read too"
+            );
+            start = Start::Found;
         }
         if start.cursor().is_some() && !path.exists() {
             let problem = "it was partly read, and has gone since the checkpoint. Put it back, or start over with a new --state";
@@ -120,7 +141,10 @@ impl Connector for Files {
         }
         if self.follow {
             let reader = LiveReader::following(place, path, start.cursor())?;
-            return Ok(Partition { is_live: true, ..Partition::new(name, || Ok(reader)) });
+            return Ok(Partition {
+                waiting: Waiting::Blocks,
+                ..Partition::new(name, || Ok(reader))
+            });
         }
         let is_measured =
             self.decoder.watermark.as_ref().is_some_and(|watermark| watermark.measure);
@@ -133,6 +157,7 @@ impl Connector for Files {
             first_time,
             delay,
             bytes: path.metadata().map_or(0, |found| found.len()),
+            cursor: is_replaced.then(Cursor::default),
             ..Partition::new(name, move || FileReader::open(place, &path, start.cursor()))
         })
     }

@@ -58,8 +58,7 @@ impl ReadAhead for Pipeline {
 pub(super) struct FileReader {
     pipeline: Arc<Pipeline>,
     cursor: Cursor,
-    /// A hash of the file's length and of when it was written. It goes into the cursor at the end, so
-    /// that a restart need not open a file that is as it was.
+    /// It goes into the cursor at the end, so that a restart need not open a file that is as it was.
     stamp: u64,
     extent: Extent,
 }
@@ -71,14 +70,17 @@ enum Extent {
     Unknown,
 }
 
+/// A hash of a file's length and of when it was written.
+pub(super) fn stamp_of(file: &std::fs::Metadata) -> u64 {
+    xxh3_64(
+        [file.len() as i64, file.mtime(), file.mtime_nsec()].map(i64::to_le_bytes).as_flattened(),
+    )
+}
+
 impl FileReader {
     pub fn open(place: Arc<Place>, path: &Path, from: Option<Cursor>) -> Result<Self> {
         let found = path.metadata().map_err(|error| Error::failed(error).at(&place.name))?;
-        let stamp = xxh3_64(
-            [found.len() as i64, found.mtime(), found.mtime_nsec()]
-                .map(i64::to_le_bytes)
-                .as_flattened(),
-        );
+        let stamp = stamp_of(&found);
         let (contents, cursor) = match from.filter(|cursor| cursor.more[2] == stamp) {
             Some(cursor) => (None, cursor),
             None => {

@@ -236,6 +236,10 @@ impl Records for Rowset {
         (self.offsets.len(), self.rejected.len())
     }
 
+    fn first_rejected(&self) -> Option<(Offset, &str)> {
+        self.rejected.first().map(|bad| (Offset(bad.offset), &*bad.problem))
+    }
+
     fn offset(&self, row: usize) -> Offset {
         Offset(self.offsets[row])
     }

@@ -17,6 +17,11 @@ use crate::{EventTime, Rows};
 const GROUP: usize = if cfg!(test) { 3 } else { 256 };
 /// How many turns ahead memory is asked for. One request a turn lets the work hide the waiting.
 const AHEAD: usize = 16;
+/// About how many links the probes that are under way may have before them, since a checkpoint waits
+/// for those. A search also pauses after this many.
+const LINKS_AT_A_TIME: usize = if cfg!(test) { 16 } else { 1 << 19 };
+/// How many links a probe may pass in vain, on average, before a tree would be quicker.
+const WASTE_PER_PROBE: usize = if cfg!(test) { 1 } else { 32 };
 const FEWEST_HEADS: usize = if cfg!(test) { 2 } else { 1_024 };
 
 /// Two bits of eight for a key. A chain that lacks either has no row of that key.
@@ -67,6 +72,11 @@ pub(super) struct Buckets {
     cursors: Box<[Cursor; 3 * GROUP]>,
     open: usize,
     found: Box<[(u32, RowId); 3 * GROUP]>,
+    /// The size of the next group, and the links that have been walked since the last was started.
+    group: usize,
+    links: usize,
+    /// The links that gave no candidate, beyond those that are to be expected.
+    waste: usize,
 }
 
 /// The place of a chain's head, before it is cut to the size of the table.
@@ -87,7 +97,19 @@ impl Buckets {
             cursors: Box::new([Cursor::default(); 3 * GROUP]),
             open: 0,
             found: Box::new([(0, 0); 3 * GROUP]),
+            group: 1,
+            links: 0,
+            waste: 0,
         }
+    }
+
+    pub fn begun(&self) -> usize {
+        self.next_probe
+    }
+
+    /// Whether searches have wasted more than it would cost to sort the rows.
+    pub fn is_wasteful(&self, rows: usize) -> bool {
+        self.waste > WASTE_PER_PROBE * rows
     }
 
     /// The id with this low half, and whether it is among `ids`.
@@ -130,7 +152,10 @@ impl Buckets {
 
     /// Opens the chains of the next group of probes.
     fn start_group(&mut self, ids: &ops::Range<RowId>, probes: &[Probe]) {
-        let group = &probes[self.next_probe..probes.len().min(self.next_probe + GROUP)];
+        let depth = std::mem::take(&mut self.links) / self.group + 1;
+        self.group = (LINKS_AT_A_TIME / depth).clamp(1, GROUP.min(2 * self.group));
+        let group = &probes[self.next_probe..probes.len().min(self.next_probe + self.group)];
+        self.waste = self.waste.saturating_sub(WASTE_PER_PROBE * group.len());
         let (mask, heads, shift) = (self.heads.len() - 1, &self.heads[..], self.shift);
         let (mut open, stored_until) = (self.open, self.latest);
         for (row, &Probe { hash, reach: (earliest, latest), .. }) in
@@ -194,6 +219,7 @@ impl Buckets {
         }
         cursors.copy_within(steps..self.open, kept);
         self.open -= steps - kept;
+        (self.links, self.waste) = (self.links + steps, self.waste + steps - count);
         visitor.visit(&found[..count]);
     }
 
@@ -205,14 +231,16 @@ impl Buckets {
         visitor: &mut impl Visitor,
     ) -> bool {
         let mut entries = Vec::with_capacity(3 * GROUP);
-        while visitor.room() > 0 {
-            if self.open < GROUP && self.next_probe < probes.len() {
+        let mut links = 0;
+        while visitor.room() > 0 && links < LINKS_AT_A_TIME {
+            if self.open < self.group && self.next_probe < probes.len() {
                 self.start_group(&log.ids(), probes);
             } else if self.open == 0 {
                 self.next_probe = 0;
                 return true;
             }
             self.step(log, probes, &mut entries, visitor);
+            links += entries.len();
         }
         false
     }

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 
 use super::held::Held;
-use super::{Kind, Probe, Visitor, side_by_side};
+use super::{Kind, Probe, Visitor, WindDown, side_by_side};
 use crate::keyed::Body;
 use crate::store::{Log, RowId};
 use crate::{
@@ -132,6 +132,8 @@ pub struct ChangeJoin<R> {
     assemble: Assemble<R>,
     sides: [Stored<R>; 2],
     arrival: Option<Arrival<R>>,
+    /// What it left of its last batch.
+    rest: Option<(usize, Keyed<R>)>,
 }
 
 /// The places of the rows that are left when insertions and deletions of one row have cancelled.
@@ -184,7 +186,7 @@ impl<R: Rows> ChangeJoin<R> {
             ),
             matches: (kind.preserves(side) || kind.settles(side)).then(VecDeque::new),
         });
-        Self { kind, residual, assemble, sides, arrival: None }
+        Self { kind, residual, assemble, sides, arrival: None, rest: None }
     }
 
     /// Searches on, and says whether the search is over.
@@ -263,13 +265,30 @@ impl<R: Rows> ChangeJoin<R> {
             rows: &deleted,
             is_cancelled: vec![false; probes.len()],
         };
-        own.held.search(&Vec::from_iter(deleted.iter().map(at_own_time)), &mut twins);
+        let probes = Vec::from_iter(deleted.iter().map(at_own_time));
+        while !own.held.search(&probes, &mut twins) {}
         kept.retain(|row| !twins.is_cancelled[*row as usize]);
         if kept.is_empty() {
             Ok(())
         } else {
             own.store(rows.select(&kept)?, kept.iter().map(|row| matches[*row as usize]))
         }
+    }
+}
+
+impl<R: Rows> WindDown<R> for ChangeJoin<R> {
+    fn wind_down(&mut self) {
+        if let Some(arrival) = &mut self.arrival {
+            let begun = self.sides[arrival.side.other()].held.begun();
+            if begun < arrival.probes.len() {
+                arrival.probes.truncate(begun);
+                self.rest = Some((arrival.side as usize, arrival.rows.split_off(begun)));
+            }
+        }
+    }
+
+    fn take_rest(&mut self) -> Option<(usize, Keyed<R>)> {
+        self.rest.take()
     }
 }
 

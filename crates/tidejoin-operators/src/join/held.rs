@@ -63,6 +63,29 @@ impl<R: Rows> Held<R> {
         }
     }
 
+    /// How many probes a paused search has begun on. It can go on with just those.
+    pub fn begun(&self) -> usize {
+        match &*self.index.borrow() {
+            Index::Buckets(index) => index.begun(),
+            Index::Ordered(index) => index.begun(),
+        }
+    }
+
+    /// Changes to the ordered index if searches keep walking past rows that they do not want. A
+    /// paused search then starts over, so it must do no harm to find a pair twice.
+    pub fn order_if_wasteful(&mut self) {
+        if let Index::Buckets(buckets) = self.index.get_mut()
+            && buckets.is_wasteful(self.log.len())
+        {
+            let mut index = Ordered::taking_over(buckets.begun());
+            let rows = Vec::from_iter(self.live().map(|id| (until(&self.log, self.range, id), id)));
+            rows.iter().for_each(|(until, id)| index.insert(self.log.entry(*id), *until, *id));
+            (self.index, self.expiring) =
+                (RefCell::new(Index::Ordered(index)), TimeQueue::default());
+            self.expiring.extend(rows.into_iter());
+        }
+    }
+
     pub fn store(&mut self, rows: Keyed<R>, matched: impl Fn(usize) -> bool) -> Result<()> {
         self.has_key_bytes |= !rows.body.key_bytes.is_blank();
         let range = self.range;

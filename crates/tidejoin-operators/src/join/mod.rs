@@ -4,6 +4,7 @@
 //! once. It is then stored until the other side's watermark is past the latest time that could
 //! match it; only then may it come out unmatched.
 
+mod backlog;
 mod buckets;
 mod changes;
 mod held;
@@ -11,6 +12,8 @@ mod ordered;
 #[cfg(test)]
 mod tests;
 
+pub use backlog::Pausable;
+use backlog::WindDown;
 pub use changes::{ChangeJoin, change_of};
 use held::Held;
 
@@ -21,6 +24,9 @@ use crate::{
     Batch, Combine, EventTime, Keyed, Operator, Output, Part, Picks, Progress, Range, Reach,
     Result, Rows, Saved, Share, Side, Size,
 };
+
+/// Fewer candidates than this are not worth a test of their own.
+const FEWEST_PAIRS: usize = 32;
 
 /// Which rows a join gives, as in SQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,8 +145,8 @@ impl<R: Rows> Round<'_, R> {
         side_by_side(self.side, arriving, stored)
     }
 
-    /// Cuts the candidates down to the matches that give output.
-    fn decide(&mut self, residual: Option<&mut Combine<R, Vec<bool>>>) -> Result<()> {
+    /// Cuts the candidates down to the matches that give output. Returns the number of the other matches.
+    fn decide(&mut self, residual: Option<&mut Combine<R, Vec<bool>>>) -> Result<usize> {
         let mut pairs = std::mem::take(&mut self.pairs);
         if self.other.has_key_bytes || !self.rows.body.key_bytes.is_blank() {
             self.other.log.retain_same_keys(&self.rows.body, &mut pairs);
@@ -151,11 +157,12 @@ impl<R: Rows> Round<'_, R> {
             pairs = std::mem::take(&mut self.pairs);
             pairs.retain(|_| holds.next() == Some(true));
         }
+        let matches = pairs.len();
         if self.kind != Kind::Inner {
             pairs.retain(|(row, id)| self.confirm(*row, *id));
         }
         self.pairs = pairs;
-        Ok(())
+        Ok(matches - self.pairs.len())
     }
 }
 
@@ -195,6 +202,10 @@ pub struct Join<R> {
     assemble: Combine<R, Batch>,
     sides: [Held<R>; 2],
     arrival: Option<Arrival<R>>,
+    /// What it left of its last batch.
+    rest: Option<(usize, Keyed<R>)>,
+    /// The most candidates to take at a time, which is few while most of them turn out needless.
+    round_pairs: usize,
 }
 
 impl<R: Rows> Join<R> {
@@ -208,12 +219,24 @@ impl<R: Rows> Join<R> {
     ) -> Self {
         let left = Held::new(range, kind.preserves(Side::Left));
         let right = Held::new(range.reversed(), kind.preserves(Side::Right));
-        Self { kind, residual, assemble, sides: [left, right], arrival: None }
+        Self {
+            kind,
+            residual,
+            assemble,
+            sides: [left, right],
+            arrival: None,
+            rest: None,
+            round_pairs: usize::MAX,
+        }
     }
 
     /// Searches on, and says whether the search is over.
     fn search(&mut self, arrival: &mut Arrival<R>, out: &mut Output) -> Result<bool> {
+        if !self.kind.gives_pairs() {
+            self.sides[arrival.side.other()].order_if_wasteful();
+        }
         let other = &self.sides[arrival.side.other()];
+        let limit = other.log.batch_rows().min(BATCH_BYTES / arrival.weight.max(1)).max(1);
         let mut round = Round {
             kind: self.kind,
             side: arrival.side,
@@ -221,12 +244,16 @@ impl<R: Rows> Join<R> {
             matched: &mut arrival.matched,
             other,
             eager: !self.kind.gives_pairs() && self.residual.is_none(),
-            limit: other.log.batch_rows().min(BATCH_BYTES / arrival.weight.max(1)).max(1),
+            limit: limit.min(self.round_pairs),
             pairs: Vec::new(),
         };
         let is_over = other.search(&arrival.probes, &mut round);
         if !round.eager {
-            round.decide(self.residual.as_mut())?;
+            let (found, needless) = (round.pairs.len(), round.decide(self.residual.as_mut())?);
+            self.round_pairs = match needless > found / 2 {
+                true => (round.limit / 2).max(FEWEST_PAIRS),
+                false => round.limit.saturating_mul(2),
+            };
         }
         if self.kind != Kind::Anti && !round.pairs.is_empty() {
             out.emit(0, (self.assemble)(&round.picks())?);
@@ -267,6 +294,22 @@ fn pad<R>(
         out.emit(0, assemble(&side_by_side(side, rows, nulls))?);
     }
     Ok(())
+}
+
+impl<R: Rows> WindDown<R> for Join<R> {
+    fn wind_down(&mut self) {
+        if let Some(arrival) = &mut self.arrival {
+            let begun = self.sides[arrival.side.other()].begun();
+            if begun < arrival.probes.len() {
+                arrival.probes.truncate(begun);
+                self.rest = Some((arrival.side as usize, arrival.rows.split_off(begun)));
+            }
+        }
+    }
+
+    fn take_rest(&mut self) -> Option<(usize, Keyed<R>)> {
+        self.rest.take()
+    }
 }
 
 impl<R: Rows> Operator for Join<R> {

@@ -18,6 +18,8 @@ pub(super) struct Ordered {
     next_probe: usize,
     /// Where the search for the next probe was paused.
     paused: Option<Place>,
+    /// How many probes of the present search another index had begun on.
+    taken_over: usize,
 }
 
 fn place(entry: &Entry, until: EventTime, id: RowId) -> Place {
@@ -30,6 +32,14 @@ fn place(entry: &Entry, until: EventTime, id: RowId) -> Place {
 }
 
 impl Ordered {
+    pub fn taking_over(begun: usize) -> Self {
+        Self { taken_over: begun, ..Self::default() }
+    }
+
+    pub fn begun(&self) -> usize {
+        self.taken_over.max(self.next_probe + usize::from(self.paused.is_some()))
+    }
+
     pub fn insert(&mut self, entry: &Entry, until: EventTime, id: RowId) {
         self.rows.insert(place(entry, until, id));
     }
@@ -56,7 +66,7 @@ impl Ordered {
             }
             self.next_probe += 1;
         }
-        self.next_probe = 0;
+        (self.next_probe, self.taken_over) = (0, 0);
         true
     }
 

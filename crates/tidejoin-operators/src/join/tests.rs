@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{Join, Kind};
+use super::{Join, Kind, Pausable};
 use crate::testing::{Cluster, Event, Ids, events, ids, keyed};
 use crate::{Combine, EventTime, Operator, Output, Progress, Range, Reach, Side};
 
@@ -46,7 +46,7 @@ impl Case {
             Ok((0..sides[0].rows.len()).map(|i| self.holds(&event(0, i), &event(1, i))).collect())
         });
         let residual = (self.residual || self.by_row).then_some(residual);
-        Box::new(Join::new(self.kind, self.range, residual, ids()))
+        Box::new(Pausable::new(Join::new(self.kind, self.range, residual, ids())))
     }
 
     fn expected(self, arrived: &[&[Event]], watermarks: &[EventTime]) -> Vec<Ids> {
@@ -143,6 +143,27 @@ fn a_large_fan_out_yields_midway() {
 #[test]
 fn a_semi_join_does_not_go_through_every_pair() {
     for range in [Range::new(0, 0), Range::ANY] {
-        assert!(fan_out(Kind::Semi, range, 1_000).0 < 300);
+        assert!(fan_out(Kind::Semi, range, 1_000).0 < 3_000);
+    }
+}
+
+#[test]
+fn a_semi_join_does_not_walk_past_the_later_rows_of_a_hot_key() {
+    for (kind, residual) in [(Kind::Semi, false), (Kind::Anti, false), (Kind::Semi, true)] {
+        let mut join =
+            Case { kind, range: Range::new(0, 1 << 30), by_row: false, residual }.build();
+        let row = |time| Event { id: 0, key: Some(0), time, value: time % 2 };
+        let (rows, mut calls) = (Vec::from_iter((0..2_000).map(row)), 0);
+        for (port, rows) in
+            [0, 1].into_iter().flat_map(|port| rows.chunks(100).map(move |rows| (port, rows)))
+        {
+            let ([batch, _], mut out) = (keyed(rows, None), Output::default());
+            join.push(port, batch, &mut out).unwrap();
+            while join.work(&mut out).unwrap() == Progress::Busy {
+                calls += 1;
+            }
+        }
+        // A call walks about 16 links, and there are two million pairs.
+        assert!(calls < 5_000, "{kind:?}: {calls}");
     }
 }

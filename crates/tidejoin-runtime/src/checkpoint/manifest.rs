@@ -29,6 +29,9 @@ pub(crate) struct Manifest {
     /// How many workers took the last one.
     pub workers: usize,
     pub snapshot: Snapshot,
+    /// Drawn at each start, so that a run can tell its own manifest from another's.
+    #[serde(default)]
+    pub nonce: u64,
 }
 
 /// The state of a job at the end of an epoch, or one process's part of it.
@@ -39,6 +42,9 @@ pub(crate) struct Snapshot {
     pub operators: Vec<OperatorState>,
     /// The receipts that may not be published yet, each by the number of its sink.
     pub receipts: Vec<(usize, Extent)>,
+    /// Whether some operator has put off rows.
+    #[serde(default)]
+    pub has_backlog: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,6 +99,14 @@ impl Default for SourceState {
     }
 }
 
+impl SourceState {
+    /// Of a partition that has been reopened, keeps only the last reading.
+    pub fn drop_superseded(&mut self) {
+        self.partitions.sort_by(|a, b| (&a.id, b.rank).cmp(&(&b.id, a.rank)));
+        self.partitions.dedup_by(|a, b| a.id == b.id);
+    }
+}
+
 impl Bookmark {
     pub fn new(id: String, rank: u32) -> Self {
         let (watermark, newest) = (EventTime::START, (EventTime::START, Offset::default()));
@@ -120,6 +134,7 @@ impl Snapshot {
             }
         }
         self.receipts.extend(other.receipts);
+        self.has_backlog |= other.has_backlog;
     }
 
     /// The data files that it needs.
@@ -137,6 +152,7 @@ impl Manifest {
     /// Whether every source has ended, and all that waited has come out.
     pub fn is_finished(&self) -> bool {
         self.checkpoint > 0
+            && !self.snapshot.has_backlog
             && self.snapshot.sources.iter().all(|source| source.watermark == EventTime::END)
     }
 

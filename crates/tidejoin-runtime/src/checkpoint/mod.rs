@@ -5,6 +5,8 @@
 mod fingerprint;
 mod manifest;
 mod pieces;
+mod retry;
+mod s3;
 mod store;
 
 pub use fingerprint::Fingerprint;

@@ -9,19 +9,20 @@ use std::path::PathBuf;
 
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tidejoin_operators::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Manifest;
 use super::manifest::{Extent, Unreadable};
+use super::retry::Retries;
+use super::{Manifest, s3};
 
 const MANIFESTS: &str = "manifests";
 const DATA: &str = "data";
 
 pub(crate) struct Store {
     objects: Box<dyn ObjectStore>,
-    runtime: tokio::runtime::Runtime,
+    retries: Retries,
     /// As the user gave it.
     pub name: String,
     directory: Option<PathBuf>,
@@ -29,22 +30,14 @@ pub(crate) struct Store {
     before_change: Box<dyn Fn() -> Result<()> + Send + Sync>,
 }
 
-#[cfg(feature = "s3")]
-fn open_s3(url: &str) -> Result<Box<dyn ObjectStore>> {
-    let (bucket, prefix) = url.split_once('/').unwrap_or((url, ""));
-    let retry = object_store::RetryConfig {
-        retry_timeout: std::time::Duration::from_secs(60),
-        ..Default::default()
-    };
-    let builder =
-        object_store::aws::AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-    let bucket = builder.build().map_err(Error::invalid)?;
-    Ok(Box::new(object_store::prefix::PrefixStore::new(bucket, prefix)))
-}
+/// Keeps other runs out of a directory for as long as it lives.
+pub(crate) struct Lock(File);
 
-#[cfg(not(feature = "s3"))]
-fn open_s3(_url: &str) -> Result<Box<dyn ObjectStore>> {
-    Err(Error::invalid("this build has no S3. Build it with the feature s3"))
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough, since a process that is being started has a copy of the descriptor.
+        let _ = self.0.unlock();
+    }
 }
 
 fn manifest_path(number: u64) -> Path {
@@ -61,7 +54,7 @@ impl Store {
         before_change: Box<dyn Fn() -> Result<()> + Send + Sync>,
     ) -> Result<Self> {
         let open = || match name.split_once("://").unwrap_or(("file", name)) {
-            ("s3" | "s3a", url) => Ok((open_s3(url)?, None)),
+            ("s3" | "s3a", url) => Ok((s3::open(url)?, None)),
             ("file", path) if !path.is_empty() => {
                 std::fs::create_dir_all(path).map_err(Error::failed)?;
                 let files = LocalFileSystem::new_with_prefix(path).map_err(Error::failed)?;
@@ -71,11 +64,8 @@ impl Store {
         };
         let (objects, directory) =
             open().map_err(|error| error.at(format_args!("--state {name}")))?;
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(Error::failed)?;
-        Ok(Self { objects, runtime, name: name.into(), directory, before_change })
+        let retries = Retries::new(name, directory.is_none())?;
+        Ok(Self { objects, retries, name: name.into(), directory, before_change })
     }
 
     fn error(&self, doing: &str, error: impl ToString) -> Error {
@@ -96,8 +86,7 @@ impl Store {
         ))
     }
 
-    /// Keeps other runs out of a directory for as long as the returned file is open.
-    pub fn lock(&self) -> Result<Option<File>> {
+    pub fn lock(&self) -> Result<Option<Lock>> {
         let Some(directory) = &self.directory else {
             return Ok(None);
         };
@@ -106,12 +95,13 @@ impl Store {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Err(self.in_use()),
             // On a file system without locks, the manifests still keep two runs apart.
-            _ => Ok(Some(file)),
+            _ => Ok(Some(Lock(file))),
         }
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let listed = self.runtime.block_on(self.objects.list_with_delimiter(Some(&folder.into())));
+        let listed =
+            self.retries.run(async || self.objects.list_with_delimiter(Some(&folder.into())).await);
         let objects = listed.map_err(|error| self.error("read", error))?.objects;
         Ok(objects
             .iter()
@@ -125,7 +115,7 @@ impl Store {
     }
 
     fn get(&self, path: &Path) -> Result<Option<Vec<u8>>> {
-        match self.runtime.block_on(async { self.objects.get(path).await?.bytes().await }) {
+        match self.retries.run(async || self.objects.get(path).await?.bytes().await) {
             Ok(bytes) => Ok(Some(bytes.into())),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.error("read", error)),
@@ -159,27 +149,44 @@ impl Store {
         Err(self.in_use())
     }
 
-    /// Says whether there was no such object before.
-    fn create(&self, path: &Path, bytes: Vec<u8>) -> Result<bool> {
+    /// Says whether the object now has these bytes. A request that was sent again finds its own object.
+    fn create(&self, path: &Path, bytes: &PutPayload) -> Result<bool> {
         (self.before_change)()?;
-        match self.runtime.block_on(self.objects.put_opts(
-            path,
-            bytes.into(),
-            PutMode::Create.into(),
-        )) {
-            Ok(_) => Ok(true),
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+        let created = self.retries.run(async || {
+            match self.objects.put_opts(path, bytes.clone(), PutMode::Create.into()).await {
+                Err(object_store::Error::AlreadyExists { source, .. }) => {
+                    match self.objects.get(path).await {
+                        Ok(found) => Ok(found.bytes().await?.iter().eq(bytes.iter().flatten())),
+                        // S3 says the same of a write that only overlapped another.
+                        Err(object_store::Error::NotFound { .. }) => {
+                            Err(object_store::Error::Generic { store: "S3", source })
+                        }
+                        Err(other) => Err(other),
+                    }
+                }
+                other => other.map(|_| true),
+            }
+        });
+        created.map_err(|error| self.error("write", error))
+    }
+
+    /// Whether the store refuses to create an object that is there.
+    fn refuses_again(&self, path: &Path, bytes: &PutPayload) -> Result<bool> {
+        (self.before_change)()?;
+        match self
+            .retries
+            .run(async || self.objects.put_opts(path, bytes.clone(), PutMode::Create.into()).await)
+        {
+            Ok(_) => Ok(false),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(true),
             Err(error) => Err(self.error("write", error)),
         }
     }
 
     /// The commit point.
     pub fn commit(&self, manifest: &Manifest) -> Result<()> {
-        let (path, bytes) =
-            (manifest_path(manifest.number), manifest.encode().map_err(Error::failed)?);
-        // A request that was sent again finds its own object.
-        let is_own = self.create(&path, bytes.clone())?
-            || (manifest.checkpoint > 0 && self.get(&path)? == Some(bytes));
+        let bytes = manifest.encode().map_err(Error::failed)?.into();
+        let is_own = self.create(&manifest_path(manifest.number), &bytes)?;
         // The number may have been free only because a later run has deleted that manifest.
         if is_own && self.numbers()?.into_iter().max() == Some(manifest.number) {
             Ok(())
@@ -191,10 +198,10 @@ impl Store {
     /// Commits the first manifest of a start, and deletes whatever earlier ones left behind.
     pub fn claim(&self, manifest: &Manifest) -> Result<()> {
         let (path, bytes) =
-            (manifest_path(manifest.number), manifest.encode().map_err(Error::failed)?);
-        if !self.create(&path, bytes.clone())? {
+            (manifest_path(manifest.number), manifest.encode().map_err(Error::failed)?.into());
+        if !self.create(&path, &bytes)? {
             return Err(self.in_use());
-        } else if self.create(&path, bytes)? {
+        } else if !self.refuses_again(&path, &bytes)? {
             return Err(self.error(
                 "write",
                 "the server ignores If-None-Match, so it cannot keep two runs apart",
@@ -246,7 +253,7 @@ impl Store {
     fn delete(&self, paths: impl IntoIterator<Item = Path>) -> Result<()> {
         paths.into_iter().try_for_each(|path| {
             (self.before_change)()?;
-            match self.runtime.block_on(self.objects.delete(&path)) {
+            match self.retries.run(async || self.objects.delete(&path).await) {
                 Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
                 Err(error) => Err(self.error("delete", error)),
             }
@@ -260,7 +267,8 @@ impl Store {
 
     pub fn put_data(&self, file: &str, bytes: Vec<u8>) -> Result<()> {
         (self.before_change)()?;
-        let written = self.runtime.block_on(self.objects.put(&data_path(file), bytes.into()));
+        let (path, bytes) = (data_path(file), PutPayload::from(bytes));
+        let written = self.retries.run(async || self.objects.put(&path, bytes.clone()).await);
         written.map(drop).map_err(|error| self.error("write", error))
     }
 

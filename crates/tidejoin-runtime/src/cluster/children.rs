@@ -8,14 +8,60 @@ use std::io;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use tidejoin_operators::{Error, Result};
 
 use super::handshake::nonce;
 use super::{Addresses, Membership, Shape};
+use crate::Options;
 
 /// The parent's process id, the child's number, the secret and the hosts, with spaces between.
 const PLACE: &str = "TIDEJOIN_CHILD";
+
+/// Which of the program's runs a child is started for.
+const RUN: &str = "TIDEJOIN_CHILD_RUN";
+
+static RUNS: AtomicUsize = AtomicUsize::new(0);
+static HAS_CHILDREN: AtomicBool = AtomicBool::new(false);
+
+/// A run's place among those of its program. A child goes through the same program as its parent, and
+/// must take part in the one run that it was started for.
+pub(crate) struct Turn {
+    number: usize,
+    has_children: bool,
+}
+
+fn wanted_run() -> Option<usize> {
+    std::env::var(RUN).ok().filter(|_| is_child())?.parse().ok()
+}
+
+impl Turn {
+    /// `None` in a child that has not come to its run yet.
+    pub fn take(options: &Options) -> Result<Option<Self>> {
+        let (number, has_children) =
+            (RUNS.fetch_add(1, Ordering::SeqCst), options.processes > Some(1));
+        if wanted_run().is_some_and(|wanted| number < wanted) {
+            return Ok(None);
+        } else if has_children && HAS_CHILDREN.swap(true, Ordering::SeqCst) {
+            return Err(Error::invalid(
+                "a program can have only one run with --processes at a time. Run them one after the other",
+            ));
+        }
+        Ok(Some(Self { number, has_children }))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        HAS_CHILDREN.fetch_and(!self.has_children, Ordering::SeqCst);
+    }
+}
+
+/// Whether this process is a child that has done the run that it was started for.
+pub fn is_child_done() -> bool {
+    is_child() && wanted_run().is_none_or(|wanted| RUNS.load(Ordering::SeqCst) > wanted)
+}
 
 /// Whether this process was started for another's `--processes`.
 pub fn is_child() -> bool {
@@ -46,7 +92,7 @@ pub(crate) struct Children(Vec<Child>);
 
 impl Children {
     /// Starts all processes but the first. Returns the first one's listener too.
-    pub fn start(processes: usize) -> Result<(Self, Addresses, TcpListener)> {
+    pub fn start(processes: usize, turn: &Turn) -> Result<(Self, Addresses, TcpListener)> {
         let secret = nonce()?.map(|byte| format!("{byte:02x}")).concat();
         let start = || -> io::Result<_> {
             let mut listeners = (0..processes)
@@ -64,6 +110,7 @@ impl Children {
                 command
                     .args(std::env::args_os().skip(1))
                     .env(PLACE, place)
+                    .env(RUN, turn.number.to_string())
                     .stdin(Stdio::from(OwnedFd::from(listener)));
                 children.0.push(command.spawn()?);
             }

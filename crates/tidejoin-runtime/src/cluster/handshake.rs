@@ -21,7 +21,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) type Nonce = [u8; 16];
 
-pub(super) fn nonce() -> Result<Nonce> {
+pub(crate) fn nonce() -> Result<Nonce> {
     let random = ring::rand::generate(&SystemRandom::new());
     random
         .map(|random| random.expose())

@@ -9,12 +9,13 @@ mod handshake;
 mod links;
 mod mesh;
 
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, TcpListener, ToSocketAddrs};
 use std::path::Path;
 
-pub(crate) use children::Children;
-pub use children::is_child;
+pub(crate) use children::{Children, Turn};
+pub use children::{is_child, is_child_done};
 pub(crate) use data::DataStream;
+pub(crate) use handshake::nonce;
 pub(crate) use links::Links;
 pub(crate) use mesh::{Mesh, Pairs};
 use serde::Deserialize;
@@ -106,8 +107,17 @@ impl ClusterFile {
                 "{host} is not a loopback address, so every process needs the same long random text in {SECRET}"
             )));
         }
-        let listener = TcpListener::bind(own)
-            .map_err(|error| Error::failed(error).at(format_args!("cannot listen on {own}")))?;
+        // On Debian a machine's own name stands for 127.0.1.1, where no other machine can reach it.
+        let mut addresses = Vec::from_iter(own.to_socket_addrs().into_iter().flatten());
+        if !is_loopback(own) && addresses.iter().all(|address| address.ip().is_loopback()) {
+            addresses.iter_mut().for_each(|address| address.set_ip(Ipv4Addr::UNSPECIFIED.into()));
+        }
+        let listener = if addresses.is_empty() {
+            TcpListener::bind(own)
+        } else {
+            TcpListener::bind(&addresses[..])
+        }
+        .map_err(|error| Error::failed(error).at(format_args!("cannot listen on {own}")))?;
         Ok(Membership::Host(Addresses { hosts: self.hosts, secret }, listener))
     }
 }

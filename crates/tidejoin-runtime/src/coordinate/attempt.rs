@@ -73,7 +73,7 @@ fn serve<'a>(
             links.send(0, Message::Stop)?;
         }
         let due = match (&mut *leader, &*member) {
-            (Some(leader), Some(member)) => leader.prompt(&member.shared),
+            (Some(leader), Some(member)) => leader.prompt(&member.shared)?,
             _ => None,
         };
         member.iter().try_for_each(|member| watcher.prompt(&member.shared, links))?;
@@ -91,10 +91,13 @@ fn serve<'a>(
             (Event::Lost(who) | Event::Message(Message::Lost(who)), _, member) => {
                 return Ok(Ending::Lost { who, had_started: member.is_some() });
             }
-            (Event::Message(Message::Start(manifest)), _, member) => {
+            (Event::Message(Message::Start(manifest, counts)), _, member) => {
+                watcher.set_committed(counts);
                 *member = Some(start(*manifest)?)
             }
-            (Event::Message(Message::Found(found)), _, Some(member)) => member.take(found, true)?,
+            (Event::Message(Message::Found { source, partitions, cleared }), _, Some(member)) => {
+                member.take(source, partitions, true, cleared)?
+            }
             (Event::Message(Message::Gauges(process, gauges)), _, Some(member)) => {
                 watcher.take(process, *gauges, &member.shared)
             }
@@ -102,7 +105,8 @@ fn serve<'a>(
                 watcher.begin_checkpoint();
                 member.store(drained, counts)?
             }
-            (Event::Message(Message::Committed), _, Some(member)) => {
+            (Event::Message(Message::Committed(counts)), _, Some(member)) => {
+                watcher.set_committed(counts);
                 watcher.end_checkpoint(member.checkpoint);
                 member.publish()?
             }

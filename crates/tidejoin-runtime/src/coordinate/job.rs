@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use tidejoin_operators::{Error, Heir, Result};
 use tracing::warn;
 
@@ -10,6 +11,7 @@ use crate::checkpoint::{Manifest, Store};
 use crate::cluster::Shape;
 use crate::graph::{Role, last_name};
 use crate::signals::Signals;
+use crate::source::Losses;
 use crate::stats::Tally;
 use crate::{AtEnd, Graph, JoinStats, Phase, Run, Sink, SinkStats, Stats};
 
@@ -34,6 +36,8 @@ pub(crate) struct Job {
     pub shape: Shape,
     pub store: Option<Store>,
     pub steps: Steps,
+    /// For each source.
+    pub losses: Vec<Mutex<Losses>>,
     signals: Option<Signals>,
 }
 
@@ -58,11 +62,13 @@ impl Job {
         }
         run.board.iter().filter(|_| store.is_some()).for_each(|board| board.set_checkpoint(None));
         let signals = (run.takes_signals || store.is_some()).then(Signals::listen).transpose()?;
-        Ok(Self { graph, run, shape, store, steps, signals })
+        let is_endless = graph.sources.iter().any(|source| source.is_endless);
+        let losses = graph.sources.iter().map(|_| Losses::new(is_endless).into()).collect();
+        Ok(Self { graph, run, shape, store, steps, losses, signals })
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.signals.as_ref().is_some_and(Signals::has_come)
+        self.signals.is_some() && crate::is_stopping()
     }
 
     pub fn announce(&self, phase: Phase) {
@@ -104,7 +110,9 @@ impl Job {
         }
         if let Some(difference) = self.graph.fingerprint.difference(&manifest.fingerprint) {
             return Err(Error::invalid(format!(
-                "the checkpoint in {} is that of another job: {difference}. Undo the change, or give this job a new --state",
+                "the checkpoint in {} is that of another job: {difference}. Undo the change, or start a new job \
+                 with a new --state and a new output. That has none of the rows that this one holds, so it must read \
+                 its input from early enough: on Kafka, set 'scan.startup.mode' to 'earliest-offset' or 'timestamp'",
                 store.name
             )));
         }
@@ -150,7 +158,11 @@ impl Job {
                 })
                 .collect(),
             sinks: sinks
-                .map(|((name, _), &written)| (name.into(), SinkStats { written }))
+                .enumerate()
+                .map(|(at, ((name, _), taken))| {
+                    let rejected = counts.refused.get(at).copied().unwrap_or_default();
+                    (name.into(), SinkStats { written: taken.saturating_sub(rejected), rejected })
+                })
                 .collect(),
             has_finished,
             checkpoints: counts.checkpoints.clone(),

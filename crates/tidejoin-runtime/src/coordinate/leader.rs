@@ -3,33 +3,21 @@
 //! One checkpoint is under way at a time. The next is not begun until every process has published
 //! this one, because its manifest no longer has this one's receipts.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use crossbeam_channel::{RecvTimeoutError, Sender};
-use tidejoin_operators::{Error, Result};
+use crossbeam_channel::Sender;
+use tidejoin_operators::{EventTime, Result};
 use tracing::{debug, info, warn};
 
+use super::search::{Known, search};
 use super::{Event, Job, Message};
-use crate::checkpoint::{Bookmark, Manifest, Snapshot, SourceState};
+use crate::checkpoint::{Manifest, Snapshot, SourceState};
 use crate::cluster::Links;
 use crate::execute::{Request, Shared};
 use crate::stats::Tally;
 use crate::{SourceStats, wall_time};
-
-/// The partitions of a source that have a rank, and the next rank.
-#[derive(Default)]
-struct Known(HashSet<String>, u32);
-
-impl Known {
-    fn add(&mut self, listed: Vec<String>) -> Vec<Bookmark> {
-        let new = listed.into_iter().filter(|id| self.0.insert(id.clone()));
-        let new: Vec<_> = new.zip(self.1..).map(|(id, rank)| Bookmark::new(id, rank)).collect();
-        self.1 += new.len() as u32;
-        new
-    }
-}
 
 pub(super) struct Leader<'a> {
     job: &'a Job,
@@ -42,13 +30,15 @@ pub(super) struct Leader<'a> {
     /// Whose turn it is for a new partition.
     turn: usize,
     /// Dropping these ends the threads that look for new partitions.
-    searches: Vec<Sender<()>>,
+    searches: Option<Vec<Sender<()>>>,
     /// How many processes have given the answer that is awaited, and what they have stored.
     answers: usize,
     stored: Snapshot,
     under_way: Option<Request>,
     due: Option<Instant>,
-    wants_last: bool,
+    /// How the run is to end, once that has been asked for.
+    ending: Option<Request>,
+    has_committed: bool,
     done: Option<Message>,
 }
 
@@ -62,27 +52,41 @@ impl<'a> Leader<'a> {
             earlier: Tally::default(),
             known: Vec::new(),
             turn: 0,
-            searches: Vec::new(),
+            searches: None,
             answers: 0,
             stored: Snapshot::default(),
             under_way: None,
             due: None,
-            wants_last: false,
+            ending: None,
+            has_committed: false,
             done: None,
         }
     }
 
     /// Begins a checkpoint if it is time. Otherwise says when it will be.
-    pub fn prompt(&mut self, shared: &Shared) -> Option<Instant> {
+    pub fn prompt(&mut self, shared: &Shared) -> Result<Option<Instant>> {
+        if self.searches.is_none() {
+            let sources = self.job.graph.sources.iter().enumerate().take(self.known.len());
+            let searches = sources.filter_map(|(index, source)| {
+                let (proposed, events) = (Arc::clone(&shared.proposed[index]), self.events.clone());
+                Some(search((index, source), source.search_interval?, proposed, events))
+            });
+            self.searches = Some(searches.collect::<Result<_>>()?);
+        }
+        if self.ending == Some(Request::Stop) && !shared.may_pause.swap(true, Ordering::Relaxed) {
+            shared.wake();
+        }
         let now = Instant::now();
-        if self.under_way.is_none() && (self.wants_last || self.due.is_some_and(|due| due <= now)) {
-            self.under_way =
-                Some(if self.wants_last { Request::EndLastEpoch } else { Request::EndEpoch });
+        if self.under_way.is_none()
+            && (self.ending.is_some() || self.due.is_some_and(|due| due <= now))
+        {
+            self.under_way = Some(self.ending.unwrap_or(Request::Checkpoint));
+            self.ending.take_if(|ending| *ending == Request::Finish);
             self.due = now.checked_add(self.job.run.checkpoint_interval());
             *shared.request.lock() = self.under_way;
             shared.wake();
         }
-        self.due.filter(|_| self.under_way.is_none())
+        Ok(self.due.filter(|_| self.under_way.is_none()))
     }
 
     /// Counts an answer, and says whether it was the last one awaited.
@@ -93,9 +97,10 @@ impl<'a> Leader<'a> {
 
     pub fn handle(&mut self, event: Event) -> Result<()> {
         match event {
-            Event::Exhausted | Event::Message(Message::Stop) => self.wants_last = true,
+            Event::Exhausted => self.ending = self.ending.or(Some(Request::Finish)),
+            Event::Message(Message::Stop) => self.ending = Some(Request::Stop),
             Event::SinkFull => self.due = Some(Instant::now()),
-            Event::Listed(source, listed) => self.deal(source, listed)?,
+            Event::Listed(source, listed, cleared) => self.deal(source, listed, cleared)?,
             Event::Message(Message::Ready) if self.all_have_answered() => self.start()?,
             Event::Message(Message::Stored(part)) => {
                 self.stored.merge(*part);
@@ -106,7 +111,12 @@ impl<'a> Leader<'a> {
             Event::Message(Message::Leaving) if self.all_have_answered() => {
                 self.done.take().map_or(Ok(()), |done| self.links.send(0, done))?
             }
-            Event::Message(Message::Published) if self.all_have_answered() => self.conclude()?,
+            Event::Message(Message::Published(refused)) => {
+                self.stored.counts.add(&Tally { refused, ..Tally::default() });
+                if self.all_have_answered() {
+                    self.conclude()?;
+                }
+            }
             _ => {}
         }
         Ok(())
@@ -135,22 +145,12 @@ impl<'a> Leader<'a> {
                 *state = SourceState::default();
                 started.counts.sources.get_mut(index).map(std::mem::take);
             }
-            let listed = source.connector.list()?;
-            let present: HashSet<_> = listed.iter().collect();
-            // One that was cut short stays, for its connector to say what has become of it.
-            state.partitions.retain(|old| {
-                present.contains(&old.id) || (old.cursor.is_some() && !old.has_ended)
-            });
-            let next = state.partitions.iter().map(|old| old.rank + 1).fold(0, Ord::max);
-            let mut known =
-                Known(state.partitions.iter().map(|old| old.id.clone()).collect(), next);
-            state.partitions.extend(known.add(listed));
+            self.known.push(Known::resume(state, source.connector.list()?));
             self.turn += state.partitions.len();
-            self.known.push(known);
-            self.search(index)?;
         }
         manifest.number += 1;
         manifest.generation += 1;
+        manifest.nonce = u128::from_le_bytes(crate::cluster::nonce()?) as u64;
         job.store.iter().try_for_each(|store| store.claim(&manifest))?;
         // An endless source may start at what is now its end, which a restart must not skip past.
         let first = if job.is_endless() && job.store.is_some() {
@@ -161,44 +161,27 @@ impl<'a> Leader<'a> {
         self.due =
             Instant::now().checked_add(first).filter(|_| job.is_endless() || job.store.is_some());
         (self.earlier, self.manifest) = (started.counts.clone(), manifest.clone());
-        self.links.broadcast(&Message::Start(Box::new(Manifest { snapshot: started, ..manifest })))
+        let counts = manifest.snapshot.counts.clone();
+        self.links.broadcast(&Message::Start(
+            Box::new(Manifest { snapshot: started, ..manifest }),
+            counts,
+        ))
     }
 
-    /// Lists a source's partitions again and again, on a thread, since that can take long.
-    fn search(&mut self, index: usize) -> Result<()> {
-        let source = &self.job.graph.sources[index];
-        let Some(interval) = source.search_interval else {
-            return Ok(());
-        };
-        let (connector, events, name) =
-            (Arc::clone(&source.connector), self.events.clone(), source.name.clone());
-        let (alive, end) = crossbeam_channel::bounded(0);
-        self.searches.push(alive);
-        let search = move || {
-            let mut had_failed = false;
-            while end.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                let listed =
-                    connector.list().map(|listed| drop(events.send(Event::Listed(index, listed))));
-                if let (Err(error), false) = (&listed, had_failed) {
-                    warn!("cannot look for new partitions of {name}, and will try again: {error}");
-                }
-                had_failed = listed.is_err();
-            }
-        };
-        std::thread::Builder::new()
-            .name("search".into())
-            .spawn(search)
-            .map(drop)
-            .map_err(Error::failed)
-    }
-
-    fn deal(&mut self, source: usize, listed: Vec<String>) -> Result<()> {
-        let new = self.known[source].add(listed).into_iter().zip(self.turn..);
-        let found: Vec<_> = new
-            .map(|(bookmark, turn)| (source, turn % self.job.shape.workers(), bookmark))
-            .collect();
-        self.turn += found.len();
-        if found.is_empty() { Ok(()) } else { self.links.broadcast(&Message::Found(found)) }
+    fn deal(&mut self, source: usize, listed: Vec<String>, cleared: EventTime) -> Result<()> {
+        let (known, own) = (&mut self.known[source], &self.job.graph.sources[source]);
+        let mut found = known.add(listed);
+        // What had ended at the checkpoint of an earlier start has been reopened by this one.
+        if self.has_committed {
+            found.extend(known.reopen(&self.manifest.snapshot.sources[source], &*own.connector));
+        }
+        let workers = (self.turn..).map(|turn| turn % self.job.shape.workers());
+        let partitions = Vec::from_iter(workers.zip(found));
+        self.turn += partitions.len();
+        match partitions.is_empty() && !own.waits_for_search() {
+            true => Ok(()),
+            false => self.links.broadcast(&Message::Found { source, partitions, cleared }),
+        }
     }
 
     /// Makes `next` the latest manifest.
@@ -211,6 +194,7 @@ impl<'a> Leader<'a> {
     fn commit(&mut self) -> Result<()> {
         let (job, mut snapshot) = (self.job, std::mem::take(&mut self.stored));
         snapshot.counts.add(&self.earlier);
+        snapshot.sources.iter_mut().for_each(SourceState::drop_superseded);
         let (checkpoint, workers) = (self.manifest.checkpoint + 1, job.shape.workers());
         snapshot.counts.checkpoints.taken = if job.store.is_some() { checkpoint } else { 0 };
         let next = Manifest { checkpoint, workers, snapshot, ..self.manifest.clone() };
@@ -227,8 +211,9 @@ impl<'a> Leader<'a> {
             return self.end(Message::Done { counts, has_finished: false, is_whole: false });
         }
         let old = self.replace(next)?;
+        self.has_committed = true;
         debug!("committed checkpoint {checkpoint}");
-        self.links.broadcast(&Message::Committed)?;
+        self.links.broadcast(&Message::Committed(self.manifest.snapshot.counts.clone()))?;
         job.store.iter().try_for_each(|store| store.retire(&old, &self.manifest))
     }
 
@@ -241,10 +226,22 @@ impl<'a> Leader<'a> {
                 .filter_map(|bookmark| Some((bookmark.id.as_str(), bookmark.cursor?)));
             source.connector.committed(&cursors.collect::<Vec<_>>());
         }
-        if self.under_way != Some(Request::EndLastEpoch) {
-            self.under_way = None;
-            return Ok(());
+        let (mut counts, snapshot) =
+            (std::mem::take(&mut self.stored).counts, &mut self.manifest.snapshot);
+        match self.under_way {
+            Some(Request::Finish) if !snapshot.has_backlog => {}
+            Some(Request::Stop) if snapshot.has_backlog && self.job.store.is_none() => warn!(
+                "stopped before a join had given all the matches of the rows that were read. With --state the job could resume"
+            ),
+            Some(Request::Stop) => {}
+            _ => {
+                self.under_way = None;
+                return Ok(());
+            }
         }
+        // A sink may refuse rows as it publishes them.
+        counts.add(&self.earlier);
+        snapshot.counts.refused = counts.refused;
         if !self.manifest.snapshot.receipts.is_empty() {
             let mut published = self.manifest.clone();
             published.snapshot.receipts.clear();

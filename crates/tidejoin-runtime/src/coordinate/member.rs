@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use tidejoin_operators::{Error, Result};
+use tidejoin_operators::{Error, EventTime, Result};
 
 use super::{Event, Job, Message};
 use crate::checkpoint::{Bookmark, Manifest, Snapshot, Store, Writer};
@@ -52,52 +52,62 @@ impl<'a> Member<'a> {
             checkpoint,
             receipts: Vec::new(),
         };
-        member.take(member.deal(), checkpoint > 0)?;
+        for (source, partitions) in member.deal().into_iter().enumerate() {
+            member.take(source, partitions, checkpoint > 0, EventTime::START)?;
+        }
         member.open_sinks()?;
         member.workers = Some(execute::start(&member.shared, links.data_streams()?)?);
         Ok(member)
     }
 
-    /// Spreads the partitions over all workers, first those that have more to give.
-    fn deal(&self) -> Vec<(usize, usize, Bookmark)> {
-        let (manifest, workers) = (&self.shared.manifest, self.shared.job.shape.workers());
-        let sources = manifest.snapshot.sources.iter().enumerate();
-        let mut all: Vec<_> = sources
-            .flat_map(|(source, state)| {
-                state.partitions.iter().map(move |bookmark| (source, bookmark))
-            })
-            .collect();
-        all.sort_by_key(|(source, bookmark)| (bookmark.has_ended, *source, bookmark.rank));
-        let dealt = all.into_iter().enumerate().map(|(turn, (source, bookmark))| {
-            let is_central = self.shared.job.graph.sources[source].is_central;
-            (
-                source,
-                turn % if is_central { self.shared.job.shape.threads } else { workers },
-                bookmark.clone(),
-            )
+    /// Spreads each source's partitions over all workers, first those that have more to give.
+    fn deal(&self) -> Vec<Vec<(usize, Bookmark)>> {
+        let (job, sources) = (&self.shared.job, &self.shared.manifest.snapshot.sources);
+        let all = sources.iter().enumerate().flat_map(|(source, state)| {
+            state.partitions.iter().map(move |bookmark| (source, bookmark))
         });
-        dealt.collect()
+        let (mut all, mut dealt) = (Vec::from_iter(all), vec![Vec::new(); sources.len()]);
+        all.sort_by_key(|(source, bookmark)| (bookmark.has_ended, *source, bookmark.rank));
+        for (turn, (source, bookmark)) in all.into_iter().enumerate() {
+            let is_central = job.graph.sources[source].is_central;
+            let workers = if is_central { job.shape.threads } else { job.shape.workers() };
+            dealt[source].push((turn % workers, bookmark.clone()));
+        }
+        dealt
     }
 
-    /// Hands this process's workers their partitions. `is_under_way` if the job has read before.
+    /// Hands this process's workers their partitions of a source, and then lets its watermark go as
+    /// far as `cleared`. `is_under_way` if the job has read before.
     pub fn take(
         &self,
-        partitions: Vec<(usize, usize, Bookmark)>,
+        source: usize,
+        mut partitions: Vec<(usize, Bookmark)>,
         is_under_way: bool,
+        cleared: EventTime,
     ) -> Result<()> {
-        let (job, mut dealt) = (&self.shared.job, Vec::new());
-        for (source, worker, mut bookmark) in
-            partitions.into_iter().filter(|(_, worker, _)| job.shape.has(*worker))
-        {
-            let start = bookmark
-                .cursor
-                .map_or(if is_under_way { Start::Found } else { Start::First }, Start::At);
-            let connector = Arc::clone(&job.graph.sources[source].connector);
-            let partition = connector.partition(&bookmark.id, bookmark.rank, start)?;
+        let (job, stored) = (&self.shared.job, &self.shared.manifest.snapshot.sources[source]);
+        let was_suspended =
+            stored.watermark < EventTime::END && partitions.iter().all(|(_, own)| own.has_ended);
+        let wants_more = was_suspended || job.graph.sources[source].search_interval.is_some();
+        partitions.retain(|(worker, _)| job.shape.has(*worker));
+        let wanted = partitions.iter().map(|(_, bookmark)| {
+            let start = match bookmark.cursor {
+                Some(cursor) if bookmark.has_ended && wants_more => Start::Past(cursor),
+                Some(cursor) => Start::At(cursor),
+                None if is_under_way => Start::Found,
+                None => Start::First,
+            };
+            (&*bookmark.id, bookmark.rank, start)
+        });
+        let opened =
+            Arc::clone(&job.graph.sources[source].connector).partitions(&Vec::from_iter(wanted))?;
+        let mut inbox = self.shared.inbox.lock();
+        for ((worker, mut bookmark), partition) in partitions.into_iter().zip(opened) {
             bookmark.cursor = partition.cursor.or(bookmark.cursor);
-            dealt.push(Dealt { source, worker, bookmark, partition });
+            inbox.dealt.push(Dealt { source, worker, bookmark, partition });
         }
-        self.shared.dealt.lock().extend(dealt);
+        inbox.cleared[source] = inbox.cleared[source].max(cleared);
+        drop(inbox);
         self.shared.wake();
         Ok(())
     }
@@ -130,11 +140,12 @@ impl<'a> Member<'a> {
     pub fn store(&mut self, mut drained: Vec<Drained>, counts: Tally) -> Result<()> {
         let (job, mut snapshot) = (&self.shared.job, Snapshot { counts, ..Snapshot::default() });
         self.checkpoint += 1;
-        self.receipts = vec![Vec::new(); self.shared.written.len()];
+        self.receipts = vec![Vec::new(); job.graph.sink_counters.len()];
         drained.sort_by_key(|drained| drained.worker);
         for worker in &mut drained {
             snapshot.merge(Snapshot {
                 sources: std::mem::take(&mut worker.sources),
+                has_backlog: worker.has_backlog,
                 ..Snapshot::default()
             });
             for (sink, seal) in worker.seals.drain(..) {
@@ -142,6 +153,7 @@ impl<'a> Member<'a> {
                 self.receipts[sink].extend(seal()?);
             }
         }
+        snapshot.counts.refused = self.shared.tally().refused;
         if let Some(store) = &job.store {
             let prefix =
                 Store::prefix(self.shared.manifest.generation, self.checkpoint, job.shape.process);
@@ -161,7 +173,7 @@ impl<'a> Member<'a> {
             job.steps.take()?;
             sink.publish(self.checkpoint, &receipts)?;
         }
-        self.links.send(0, Message::Published)
+        self.links.send(0, Message::Published(self.shared.tally().refused))
     }
 
     pub fn close(&self) -> Result<()> {

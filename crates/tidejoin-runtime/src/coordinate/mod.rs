@@ -8,6 +8,7 @@ mod attempt;
 mod job;
 mod leader;
 mod member;
+mod search;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use attempt::{Ending, attempt};
 pub(crate) use job::Job;
 use serde::{Deserialize, Serialize};
-use tidejoin_operators::{Error, ErrorKind, Result};
+use tidejoin_operators::{Error, ErrorKind, EventTime, Result};
 use tracing::{info, warn};
 
 use crate::checkpoint::{Bookmark, Manifest, Snapshot};
@@ -33,18 +34,18 @@ const MOST_RESTARTS: usize = 3;
 pub(crate) enum Message {
     /// To the leader: it is connected to all the others.
     Ready,
-    /// To all: start from this manifest.
-    Start(Box<Manifest>),
-    /// To all: new partitions, each with its source and its worker.
-    Found(Vec<(usize, usize, Bookmark)>),
+    /// To all: start from this manifest. The counts are those that were last committed.
+    Start(Box<Manifest>, Tally),
+    /// To all: a source's new partitions, each with its worker, and how far its watermark may now go.
+    Found { source: usize, partitions: Vec<(usize, Bookmark)>, cleared: EventTime },
     /// To the leader: take a last checkpoint.
     Stop,
     /// To the leader: this process's part of a checkpoint is stored.
     Stored(Box<Snapshot>),
-    /// To all: the checkpoint counts, so publish its output.
-    Committed,
-    /// To the leader: it has.
-    Published,
+    /// To all: the checkpoint with these counts is committed, so publish its output.
+    Committed(Tally),
+    /// To the leader: it has, and each sink has refused this many rows since the start.
+    Published(Vec<u64>),
     /// To all: the run is over, with these counts. If the job is whole, the sinks are closed.
     Done { counts: Tally, has_finished: bool, is_whole: bool },
     /// To the leader: it knows that.
@@ -66,8 +67,8 @@ pub(crate) enum Event {
     Exhausted,
     /// A sink wants a checkpoint before its time.
     SinkFull,
-    /// A source has these partitions now.
-    Listed(usize, Vec<String>),
+    /// A source has these partitions, after its rows had asked for this watermark.
+    Listed(usize, Vec<String>, EventTime),
     Failed(Error),
     /// Which process was lost, and how.
     Lost(String),
@@ -76,6 +77,9 @@ pub(crate) enum Event {
 impl Graph {
     /// Runs until every source has ended, or until it is asked to stop.
     pub fn run(self, run: &Run) -> Result<Stats> {
+        let Some(turn) = cluster::Turn::take(&run.options)? else {
+            return Ok(Stats::default());
+        };
         let (shape, membership) = cluster::resolve(&run.options)?;
         let job = Arc::new(Job::new(self, run.clone(), shape)?);
         let _lock = job
@@ -84,7 +88,7 @@ impl Graph {
             .filter(|_| shape.process == 0)
             .map(|store| store.lock())
             .transpose()?;
-        let stats = supervise(&job, membership)?;
+        let stats = supervise(&job, membership, &turn)?;
         if let Some(path) = run.options.stats.as_ref().filter(|_| shape.process == 0) {
             stats.write(path)?;
         }
@@ -93,7 +97,7 @@ impl Graph {
 }
 
 /// Starts the dataflow as often as it takes.
-fn supervise(job: &Arc<Job>, membership: Membership) -> Result<Stats> {
+fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Result<Stats> {
     let (is_parent, is_child) =
         (matches!(membership, Membership::Parent), matches!(membership, Membership::Child(..)));
     let mesh = |addresses, listener| Mesh::new(job.shape, job.identity(), addresses, listener);
@@ -118,7 +122,7 @@ fn supervise(job: &Arc<Job>, membership: Membership) -> Result<Stats> {
         }
         let mut children = None;
         if is_parent {
-            let (started, addresses, listener) = Children::start(job.shape.processes)?;
+            let (started, addresses, listener) = Children::start(job.shape.processes, turn)?;
             (children, connections) = (Some(started), Some(mesh(addresses, listener)?));
         }
         let gives_up = || {
@@ -134,7 +138,13 @@ fn supervise(job: &Arc<Job>, membership: Membership) -> Result<Stats> {
         // The parent has been told of a child's error, and reports it.
         let quietly =
             |error: Error| if is_child { Error::new(ErrorKind::Closed, error) } else { error };
-        let (lost, had_started) = match attempt(job, pairs).map_err(quietly)? {
+        let ending = match attempt(job, pairs) {
+            Err(error) if error.kind() == ErrorKind::Closed && job.is_stopping() => {
+                return Ok(stored);
+            }
+            other => other.map_err(quietly)?,
+        };
+        let (lost, had_started) = match ending {
             Ending::Done(stats) => {
                 children.into_iter().for_each(Children::finish);
                 return Ok(stats);

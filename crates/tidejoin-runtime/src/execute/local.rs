@@ -3,8 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tidejoin_operators::{EventTime, Operator, Result, Share, Size};
 use timely::scheduling::Activator;
@@ -15,6 +14,9 @@ use crate::driver::Machine;
 use crate::graph::Role;
 use crate::wall_time;
 use crate::watch::{TableGauges, WorkerGauges};
+
+/// How long an epoch may take to drain before joins put off the rest of their rows.
+const DRAINING_TIME: Duration = Duration::from_millis(250);
 
 pub(crate) struct Local {
     pub shared: Arc<Shared>,
@@ -27,6 +29,12 @@ pub(crate) struct Local {
     pub is_sink_full: Cell<bool>,
     /// Gives the sources a turn.
     pub sources: OnceCell<Activator>,
+    /// Since when an epoch has been ending for which joins may be paused.
+    draining_since: Cell<Option<Instant>>,
+    /// Each gives a turn to a node that is paused.
+    paused: RefCell<Vec<Activator>>,
+    /// How many nodes have a backlog.
+    pub backlogs: Cell<usize>,
     drained: RefCell<Drained>,
     /// How many nodes have ended the epoch.
     ended: Cell<usize>,
@@ -46,6 +54,9 @@ impl Local {
             is_over: Cell::default(),
             is_sink_full: Cell::default(),
             sources: OnceCell::new(),
+            draining_since: Cell::default(),
+            paused: RefCell::default(),
+            backlogs: Cell::default(),
             drained: RefCell::default(),
             ended: Cell::default(),
         })
@@ -82,13 +93,41 @@ impl Local {
     /// Counts rows that a sink has taken, perhaps with the arrival of those that gave them.
     pub fn count_written(&self, node: usize, rows: usize, arrival: Option<EventTime>) {
         if let Role::Sink(number, _) = self.shared.job.graph.nodes[node].role {
-            self.shared.written[number].fetch_add(rows as u64, Ordering::Relaxed);
+            self.shared.job.graph.sink_counters[number].add_taken(rows);
         }
         if let Some(arrival) = arrival {
             // The clock of another machine may be ahead.
             let taken = wall_time().0.saturating_sub(arrival.0).max(0);
             self.shared.latency.lock().record(Duration::from_nanos(taken as u64), rows);
         }
+    }
+
+    /// Notes whether an epoch is ending for which joins may be paused. If not, all go on.
+    pub fn set_draining(&self, is_draining: bool) {
+        let since = is_draining.then(|| self.draining_since.get().unwrap_or_else(Instant::now));
+        self.draining_since.set(since);
+        if !is_draining {
+            self.paused.take().iter().for_each(Activator::activate);
+        }
+    }
+
+    /// Whether a node should put off its rows. It may not if checkpoints would lose them.
+    pub fn should_pause(&self, node: usize) -> bool {
+        let job = &self.shared.job;
+        self.draining_since.get().is_some_and(|since| since.elapsed() > DRAINING_TIME)
+            && (job.store.is_none()
+                || matches!(job.graph.nodes[node].role, Role::Operator(Some(_), _)))
+    }
+
+    /// Notes that a node has come to have a backlog, or no longer has one.
+    pub fn count_backlog(&self, has_one: bool) {
+        self.backlogs.update(|count| if has_one { count + 1 } else { count - 1 });
+        self.sources.get().inspect(|sources| sources.activate());
+    }
+
+    /// Gives a paused node a turn when the next epoch has begun.
+    pub fn resume_later(&self, node: Activator) {
+        self.paused.borrow_mut().push(node);
     }
 
     pub fn ask_for_checkpoint(&self) {
@@ -129,6 +168,7 @@ impl Local {
             self.shared.deposit(Drained {
                 worker: self.share.worker,
                 sources: sources(),
+                has_backlog: self.backlogs.get() > 0,
                 ..self.drained.take()
             });
         }

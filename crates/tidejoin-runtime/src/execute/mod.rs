@@ -16,7 +16,7 @@ use timely::communication::{AllocatorBuilder, Hooks, WorkerGuards};
 use timely::worker::Worker;
 use timely::{CommunicationConfig, WorkerConfig};
 
-use crate::assembly::assemble;
+use crate::assembly::{assemble, restore};
 use crate::cluster::DataStream;
 use crate::panics::catch_panic;
 
@@ -58,8 +58,9 @@ pub(crate) fn start(shared: &Arc<Shared>, streams: Vec<Option<DataStream>>) -> R
 
 fn work(worker: &mut Worker, shared: &Arc<Shared>) -> Result<()> {
     let local = Local::new(Arc::clone(shared), worker.index());
+    let machines = restore(&local)?;
     worker.dataflow::<u64, _, _>(|epochs| {
-        epochs.iterative::<i64, _, _>(|scope| assemble(scope, &local))
+        epochs.iterative::<i64, _, _>(|scope| assemble(scope, &local, machines))
     })?;
     while worker.step() && !local.is_over.get() && !shared.is_halted() {
         if !local.was_called.take() && !shared.help() {

@@ -1,6 +1,6 @@
 //! What the workers of one process have in common, from one start to the next.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -17,10 +17,14 @@ use crate::watch::{Gauges, WorkerGauges};
 use crate::{CheckpointStats, Latency, ReadAhead, Seal, SourceStats};
 
 /// What worker 0 is asked to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Request {
-    EndEpoch,
-    EndLastEpoch,
+    /// End the epoch.
+    Checkpoint,
+    /// End the run too, unless some join is left with a backlog.
+    Finish,
+    /// End the run in any case.
+    Stop,
 }
 
 /// What one worker had at the end of an epoch.
@@ -32,6 +36,15 @@ pub(crate) struct Drained {
     pub operators: Vec<(usize, Vec<EventTime>, Vec<Saved>)>,
     /// Each by the number of its sink.
     pub seals: Vec<(usize, Seal)>,
+    pub has_backlog: bool,
+}
+
+/// What the workers are to learn of the sources' partitions.
+pub(crate) struct Inbox {
+    /// The partitions that their workers have not yet taken.
+    pub dealt: Vec<Dealt>,
+    /// For each source, how far its watermark may go. All partitions that are older have been dealt.
+    pub cleared: Vec<EventTime>,
 }
 
 pub(crate) struct Shared {
@@ -40,10 +53,11 @@ pub(crate) struct Shared {
     pub manifest: Manifest,
     pub events: Sender<Event>,
     pub request: Mutex<Option<Request>>,
-    /// The partitions that their workers have not yet taken.
-    pub dealt: Mutex<Vec<Dealt>>,
-    /// The rows that each sink has taken since this start.
-    pub written: Vec<AtomicU64>,
+    /// Whether joins may put rows off, so that an epoch can end.
+    pub may_pause: AtomicBool,
+    pub inbox: Mutex<Inbox>,
+    /// For each source, the watermark that worker 0 would let it have if no partition were new.
+    pub proposed: Vec<Arc<AtomicI64>>,
     pub batches_read: AtomicU64,
     /// When worker 0 stopped reading for a checkpoint, and the longest that it has.
     pub paused_since: Mutex<Option<Instant>>,
@@ -64,15 +78,23 @@ impl Shared {
             .iter()
             .for_each(|source| *source.counters.0.lock() = SourceStats::default());
         job.graph.joins.iter().for_each(|(_, counters)| counters.reset());
+        let sinks = job.graph.sink_counters.iter().flat_map(|sink| [&sink.taken, &sink.refused]);
+        sinks.for_each(|count| count.store(0, Ordering::Relaxed));
+        let sources = job.graph.sources.iter();
+        let cleared = sources.clone().map(|source| match source.waits_for_search() {
+            true => EventTime::START,
+            false => EventTime::END,
+        });
         Self {
-            written: job.graph.sinks().map(|_| AtomicU64::default()).collect(),
+            may_pause: AtomicBool::new(job.store.is_some() || job.is_endless()),
+            inbox: Mutex::new(Inbox { dealt: Vec::new(), cleared: cleared.collect() }),
+            proposed: sources.map(|_| Arc::new(EventTime::START.0.into())).collect(),
             gauges: (0..job.shape.threads).map(|_| Mutex::default()).collect(),
             latency: Mutex::default(),
             job,
             manifest,
             events,
             request: Mutex::default(),
-            dealt: Mutex::default(),
             batches_read: AtomicU64::default(),
             paused_since: Mutex::default(),
             longest_pause_ns: AtomicU64::default(),
@@ -129,6 +151,7 @@ impl Shared {
 
     /// This process's counts since this start.
     pub fn tally(&self) -> Tally {
+        let sinks = self.job.graph.sink_counters.iter();
         Tally {
             sources: self
                 .job
@@ -139,7 +162,8 @@ impl Shared {
                 .collect(),
             joins: self.job.graph.joins.iter().map(|(_, counters)| counters.read()).collect(),
             spans: self.job.graph.joins.iter().map(|(_, counters)| counters.spans()).collect(),
-            sinks: self.written.iter().map(|count| count.load(Ordering::Relaxed)).collect(),
+            sinks: sinks.clone().map(|sink| sink.taken.load(Ordering::Relaxed)).collect(),
+            refused: sinks.map(|sink| sink.refused.load(Ordering::Relaxed)).collect(),
             checkpoints: CheckpointStats {
                 taken: 0,
                 longest_pause_ns: self.longest_pause_ns.load(Ordering::Relaxed),
@@ -158,7 +182,8 @@ impl Shared {
         });
         let workers = workers.collect();
         self.wake();
-        Gauges { counts: self.tally(), latency: self.latency.lock().clone(), workers }
+        let steps = self.job.graph.steps.iter().map(|step| step.view()).collect();
+        Gauges { counts: self.tally(), latency: self.latency.lock().clone(), workers, steps }
     }
 
     /// Measures a worker's gauges, if it has been asked for them.

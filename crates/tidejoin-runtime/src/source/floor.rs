@@ -48,6 +48,8 @@ impl Standing {
 
 pub(super) struct TableFloor {
     pub time: EventTime,
+    /// It goes no further than this, since a partition with older rows may not have been found yet.
+    pub cleared: EventTime,
     /// Whether more partitions may come, in this run or the next.
     may_grow: bool,
     /// The table's delay, if its partitions can be idle.
@@ -58,10 +60,11 @@ pub(super) struct TableFloor {
 
 impl TableFloor {
     pub fn new(source: &Source, at_end: AtEnd, stored: EventTime) -> Self {
-        let may_grow = source.delay.is_some()
-            && (source.search_interval.is_some() || at_end == AtEnd::Suspend);
+        let may_grow = source.search_interval.is_some()
+            || (source.delay.is_some() && at_end == AtEnd::Suspend);
         Self {
             time: stored,
+            cleared: EventTime::START,
             may_grow,
             idle_delay: source.delay.filter(|_| source.idle_timeout.is_some()),
             idle_since: None,
@@ -69,8 +72,14 @@ impl TableFloor {
     }
 
     /// Raises the floor, given this worker's partitions and all of them, whose floor is worker 0's.
-    /// Only that worker looks at the clock, and it gets the newest watermark of any table.
-    pub fn raise(&mut self, own: Standing, all: Standing, newest_anywhere: Option<EventTime>) {
+    /// Only that worker looks at the clock, and it gets the newest watermark of any table. Returns
+    /// where the floor would be if that were cleared.
+    pub fn raise(
+        &mut self,
+        own: Standing,
+        all: Standing,
+        newest_anywhere: Option<EventTime>,
+    ) -> EventTime {
         let (was_idle, ticks) = (self.idle_since.take(), self.idle_delay.zip(newest_anywhere));
         let wanted = if !self.may_grow && self.idle_delay.is_none() {
             own.least
@@ -88,6 +97,7 @@ impl TableFloor {
         } else {
             all.newest.max(all.floor)
         };
-        self.time = self.time.max(wanted);
+        self.time = self.time.max(wanted.min(self.cleared));
+        wanted
     }
 }

@@ -4,10 +4,11 @@
 //! below that when it is read. So the verdict depends on nothing but the order of the partition.
 
 use tidejoin_operators::{Error, EventTime, Result};
+use tracing::warn;
 
 use super::{Offset, Records};
 use crate::checkpoint::Bookmark;
-use crate::{Lateness, SourceStats};
+use crate::{Lateness, OWN_NEWS, SourceStats, Throttle, format_duration};
 
 pub(super) struct Judge {
     delay: Option<i64>,
@@ -76,6 +77,42 @@ impl Judge {
             records.postpone(&postponed)?;
         }
         Ok(late)
+    }
+}
+
+/// Logs a source's late and rejected rows as they come.
+pub(crate) struct Losses {
+    late: Throttle,
+    rejected: Throttle,
+}
+
+impl Losses {
+    /// A job that ends within seconds says it all in its summary.
+    pub fn new(is_endless: bool) -> Self {
+        let throttle = if is_endless { Throttle::default } else { Throttle::delayed };
+        Self { late: throttle(), rejected: throttle() }
+    }
+
+    pub(super) fn report(
+        &mut self,
+        source: &str,
+        records: &dyn Records,
+        late: &[u32],
+        judge: &Judge,
+    ) {
+        if let Some((rows, row)) = self.late.add(late.len()).zip(late.last()) {
+            let (row, watermark) = (*row as usize, judge.watermark.0);
+            let behind =
+                format_duration(i128::from(watermark) - i128::from(records.times()[row].0));
+            let place = records.describe(records.offset(row));
+            warn!(target: OWN_NEWS, "{source}: {rows} came late. The last, at {place}, is {behind} behind the watermark");
+        }
+        if let Some((rows, (offset, problem))) =
+            self.rejected.add(records.counts().1).zip(records.first_rejected())
+        {
+            let place = records.describe(offset);
+            warn!(target: OWN_NEWS, "{source}: rejected {rows}, such as that at {place}: {problem}");
+        }
     }
 }
 

@@ -7,11 +7,14 @@ mod reading;
 mod slot;
 mod table;
 mod threaded;
+mod woken;
 
 use std::sync::{Arc, Weak};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 pub(crate) use constant::Constant;
+pub(crate) use lateness::Losses;
 pub(crate) use reading::Reading;
 use serde::{Deserialize, Serialize};
 pub(crate) use table::Table;
@@ -37,6 +40,9 @@ pub struct Source {
     pub idle_timeout: Option<Duration>,
     /// How often to look for new partitions.
     pub search_interval: Option<Duration>,
+    /// Whether a look is so cheap that the watermark can wait for one, before it passes the rows that
+    /// were read since the last. A new partition is then never found too late.
+    pub is_search_cheap: bool,
     /// Whether it may never end.
     pub is_endless: bool,
     /// Whether a partition can be read again from a cursor.
@@ -61,12 +67,17 @@ impl Source {
             rows_per_second: None,
             idle_timeout: None,
             search_interval: None,
+            is_search_cheap: false,
             is_endless: false,
             can_replay: true,
             is_central: false,
             is_read_afresh: false,
             counters: Arc::default(),
         }
+    }
+
+    pub(crate) fn waits_for_search(&self) -> bool {
+        self.is_search_cheap && self.search_interval.is_some() && self.delay.is_some()
     }
 }
 
@@ -78,9 +89,25 @@ pub trait Connector: Send + Sync {
     /// Gets a partition ready to be read. `rank` is its place in that order, for good.
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition>;
 
+    /// As [`Connector::partition`], for all that this process is to read, which may be quicker.
+    fn partitions(self: Arc<Self>, wanted: &[Wanted<'_>]) -> Result<Vec<Partition>> {
+        wanted
+            .iter()
+            .map(|&(id, rank, start)| Arc::clone(&self).partition(id, rank, start))
+            .collect()
+    }
+
+    /// Whether a partition that ended at this cursor may have more now. Only process 0 is asked.
+    fn has_changed(&self, _id: &str, _end: Cursor) -> bool {
+        false
+    }
+
     /// Learns, in process 0, how far the partitions were read at a committed checkpoint.
     fn committed(&self, _cursors: &[(&str, Cursor)]) {}
 }
+
+/// A partition's id, its rank and its start.
+pub type Wanted<'a> = (&'a str, u32, Start);
 
 /// Where to start reading a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,13 +118,26 @@ pub enum Start {
     Found,
     /// Where a checkpoint left off.
     At(Cursor),
+    /// Likewise, but it had ended there, and the job now wants what has come since.
+    Past(Cursor),
 }
 
 impl Start {
     /// The cursor, if there is one.
     pub fn cursor(self) -> Option<Cursor> {
-        if let Self::At(cursor) = self { Some(cursor) } else { None }
+        if let Self::At(cursor) | Self::Past(cursor) = self { Some(cursor) } else { None }
     }
+}
+
+/// How a reader waits for data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waiting {
+    /// It has no need to.
+    Never,
+    /// In a read, so it gets a thread of its own.
+    Blocks,
+    /// A read returns at once, and it [wakes](PartitionReader::set_waker) its worker for the next.
+    Wakes,
 }
 
 /// One file, pipe, Kafka partition or channel.
@@ -111,8 +151,8 @@ pub struct Partition {
     pub first_time: Option<EventTime>,
     /// Where it starts, if that would be another place at another time.
     pub cursor: Option<Cursor>,
-    /// Whether a read may have to wait for data. Such a reader gets a thread of its own.
-    pub is_live: bool,
+    /// How its reader waits for data.
+    pub waiting: Waiting,
     /// Its length if it is a file that ends, and otherwise 0.
     pub bytes: u64,
     /// Opens the reader.
@@ -131,7 +171,7 @@ impl Partition {
             delay: None,
             first_time: None,
             cursor: None,
-            is_live: false,
+            waiting: Waiting::Never,
             bytes: 0,
             open,
         }
@@ -179,6 +219,14 @@ pub trait PartitionReader: Send {
         false
     }
 
+    /// Takes what to wake whenever it has news. Only a reader that [`Waiting::Wakes`] is given one.
+    fn set_waker(&mut self, _waker: Waker) {}
+
+    /// How many records its partition has that it has not given, if it can tell.
+    fn lag(&self) -> Option<u64> {
+        None
+    }
+
     /// How much of a file it has given, from 0 to 1, if it can tell.
     fn share_read(&self) -> f64 {
         0.0
@@ -203,8 +251,12 @@ pub enum Next {
     /// The partition is at its end for now. No record still to come is before this time, which is
     /// [`EventTime::START`] unless the times come from a clock.
     Quiet(EventTime),
-    /// Nothing came, and it is not known whether more is there, as when a broker is down.
+    /// Nothing came, but more may be on its way.
     Unknown,
+    /// More may be there, but it cannot be had for now: a transaction is open, or a broker is down.
+    Withheld,
+    /// It has passed over this many records that are gone.
+    Skipped(u64),
     /// The partition has ended.
     Finished,
 }
@@ -231,6 +283,11 @@ pub trait Records: Send {
 
     /// The number of good records and of bad ones.
     fn counts(&self) -> (usize, usize);
+
+    /// Where the first bad record is, and what is wrong with it.
+    fn first_rejected(&self) -> Option<(Offset, &str)> {
+        None
+    }
 
     /// Where the good record at `row` is.
     fn offset(&self, row: usize) -> Offset;

@@ -43,10 +43,14 @@ pub(crate) struct Status {
     behind: EventTime,
     tables: Vec<Standing>,
     epoch: Epoch,
-    /// Whether the run ends when the epoch before has drained.
-    is_last: bool,
+    /// Why the epoch before ends, and whether joins may put rows off for that.
+    request: Request,
+    may_pause: bool,
     /// It has drained the epochs before this one.
     drained: Epoch,
+    /// Whether it has rows that were put off, and the last epoch that began with some.
+    has_backlog: bool,
+    backlog_in: Option<Epoch>,
     /// The size of its state, if there is a limit.
     bytes: usize,
     /// Whether it has output that waits for a watermark.
@@ -96,7 +100,10 @@ impl Reading {
             behind: EventTime::START,
             tables: vec![Standing::UNKNOWN; tables.len()],
             epoch: Epoch::default(),
-            is_last: false,
+            request: Request::Checkpoint,
+            may_pause: false,
+            has_backlog: false,
+            backlog_in: None,
             drained: Epoch::default(),
             bytes: 0,
             is_waiting: false,
@@ -133,11 +140,17 @@ impl Reading {
                 *known = status;
             }
         }
-        let dealt: Vec<_> =
-            self.local.shared.dealt.lock().extract_if(.., |dealt| dealt.worker == worker).collect();
+        let mut inbox = self.local.shared.inbox.lock();
+        let dealt = Vec::from_iter(inbox.dealt.extract_if(.., |dealt| dealt.worker == worker));
+        self.tables
+            .iter_mut()
+            .zip(&inbox.cleared)
+            .for_each(|(table, to)| table.floor.cleared = *to);
+        drop(inbox);
         dealt.into_iter().try_for_each(|dealt| self.tables[dealt.source].add(dealt, &self.wake))?;
         let mut has_news = false;
-        if !self.is_paused() && !self.own().is_last {
+        self.own().has_backlog = self.local.backlogs.get() > 0;
+        if !self.is_paused() && !self.is_last() {
             has_news = self.read()?;
             self.raise_floors();
             if worker == 0 {
@@ -163,6 +176,17 @@ impl Reading {
     fn is_paused(&self) -> bool {
         let epoch = self.statuses[self.local.share.worker].epoch;
         self.statuses.iter().any(|status| status.drained < epoch)
+    }
+
+    /// Whether the run is over, once all workers have drained the epoch before.
+    fn is_last(&self) -> bool {
+        let Status { epoch, request, .. } = self.statuses[self.local.share.worker];
+        let is_done = self.statuses.iter().all(|status| status.backlog_in != Some(epoch));
+        request == Request::Stop || (request == Request::Finish && is_done)
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.statuses.iter().any(|status| status.has_backlog)
     }
 
     /// The partitions of a table on all workers.
@@ -202,7 +226,8 @@ impl Reading {
         if is_sink_full && self.hurried.replace(epoch) != Some(epoch) {
             local.shared.report(Event::SinkFull);
         }
-        let is_resting = self.full.is_some_and(|full| full.overgrown.is_some());
+        let is_resting =
+            self.full.is_some_and(|full| full.overgrown.is_some()) || self.has_backlog();
         for index in 0..self.tables.len() {
             self.refresh();
             let others = match is_full {
@@ -269,13 +294,23 @@ impl Reading {
                     slot.name
                 )));
             }
-            if !can_be_idle
+            if slot.is_withheld
+                && slot.last_rows.elapsed() >= STALL
+                && !std::mem::replace(&mut slot.is_reported, true)
+            {
+                tracing::warn!(
+                    target: crate::OWN_NEWS,
+                    "output is waiting for {} of {source}, where a producer's transaction is open or the broker is away",
+                    slot.name
+                );
+            } else if !can_be_idle
                 && slot.quiet_for() >= Some(STALL)
                 && !std::mem::replace(&mut slot.is_reported, true)
             {
                 let effect =
                     if overflow.is_some() { "the state is full, so reading" } else { "output" };
                 tracing::warn!(
+                    target: crate::OWN_NEWS,
                     "{effect} is waiting for {} of {source}, which has been quiet for {} s. If it may stay so, set \
                      'scan.watermark.idle-timeout' on {source}",
                     slot.name,
@@ -292,7 +327,10 @@ impl Reading {
             self.statuses.iter().flat_map(|status| &status.tables).map(|table| table.newest).max();
         for index in 0..self.tables.len() {
             let (own, all) = (self.statuses[worker].tables[index], self.overall(index));
-            self.tables[index].floor.raise(own, all, newest.filter(|_| worker == 0));
+            let wanted = self.tables[index].floor.raise(own, all, newest.filter(|_| worker == 0));
+            if worker == 0 {
+                self.local.shared.proposed[index].store(wanted.0, Ordering::Release);
+            }
         }
         self.refresh();
     }
@@ -308,6 +346,7 @@ impl Reading {
                 .all(|status| !status.tables[table].has_more && status.tables[table].floor == floor)
         };
         if !self.has_asked_to_end
+            && !self.has_backlog()
             && tables
                 .clone()
                 .all(|(table, source)| source.search_interval.is_none() && is_settled(table))
@@ -319,23 +358,28 @@ impl Reading {
             || tables.all(|(table, source)| !source.is_read_afresh || is_settled(table));
         if let Some(request) = shared.request.lock().take_if(|_| has_loaded) {
             let own = &mut self.statuses[0];
-            (own.epoch.0, own.is_last) = (own.epoch.0 + 1, request == Request::EndLastEpoch);
+            (own.epoch.0, own.request) = (own.epoch.0 + 1, request);
+            // If the run goes on after all, the end of the input must be reported again.
+            self.has_asked_to_end &= request != Request::Finish;
             *shared.paused_since.lock() = Some(Instant::now());
         }
     }
 
     /// Moves to worker 0's epoch, and hands over the one before once it has drained here.
     fn follow(&mut self) {
-        let Status { epoch, is_last, .. } = self.statuses[0];
-        (self.own().epoch, self.own().is_last) = (epoch, is_last);
+        self.own().may_pause = self.local.shared.may_pause.load(Ordering::Relaxed);
+        let Status { epoch, request, may_pause, .. } = self.statuses[0];
+        (self.own().epoch, self.own().request) = (epoch, request);
         self.tables.iter_mut().for_each(|table| table.advance(epoch));
         let is_drained = self.own().drained == epoch;
         if !is_drained && self.local.hand_over(|| self.tables.iter().map(Table::state).collect()) {
-            self.own().drained = epoch;
+            let own = self.own();
+            (own.drained, own.backlog_in) = (epoch, own.has_backlog.then_some(epoch));
             self.local.sources.get().inspect(|sources| sources.activate());
         }
+        self.local.set_draining(may_pause && (self.is_paused() || self.is_last()));
         if !self.is_paused() {
-            self.local.is_over.set(is_last);
+            self.local.is_over.set(self.is_last());
             if self.local.share.worker == 0 {
                 self.local.shared.end_pause();
             }

@@ -1,7 +1,8 @@
 //! One partition on its worker: its reader, how far it has come, and whether it is quiet or idle.
 //!
 //! It is *quiet* while its reader confirms that it is at its end, and *idle* once two such reports
-//! with nothing in between are the timeout apart. So time spent unread never makes it idle.
+//! with nothing in between are the timeout apart. So time spent unread never makes it idle. While
+//! its rows are *withheld* it keeps no other from being read, as if it were quiet, but is never idle.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,8 @@ use timely::scheduling::SyncActivator;
 
 use super::lateness::Judge;
 use super::threaded::{Report, Threaded};
-use super::{Next, Partition, PartitionReader, Records, Source};
+use super::woken::Woken;
+use super::{Next, Partition, PartitionReader, Records, Source, Waiting};
 use crate::checkpoint::Bookmark;
 use crate::execute::Shared;
 use crate::{Activity, PartitionView};
@@ -22,6 +24,7 @@ enum Reader {
     Waiting(Partition),
     Direct(Box<dyn PartitionReader>),
     Threaded(Threaded),
+    Woken(Woken),
     Closed,
 }
 
@@ -35,6 +38,7 @@ pub(super) struct Slot {
     /// The first and the latest report that it is at its end.
     quiet: Option<(Instant, Instant)>,
     pub is_idle: bool,
+    pub is_withheld: bool,
     /// When its reader last gave rows, or else when it was found.
     pub last_rows: Instant,
     /// Its length, if it is a file that ends.
@@ -62,13 +66,14 @@ impl Slot {
         let (judge, name) =
             (Judge::new(delay, partition.first_time, &bookmark), partition.name.clone());
         let bytes = partition.bytes;
-        let reader = match partition.is_live {
-            true => Reader::Threaded(Threaded::spawn(
+        let reader = match partition.waiting {
+            Waiting::Blocks => Reader::Threaded(Threaded::spawn(
                 partition.open,
                 wake.clone(),
                 source.idle_timeout.is_some(),
             )?),
-            false => Reader::Waiting(partition),
+            Waiting::Wakes => Reader::Woken(Woken::new((partition.open)()?, wake.clone())),
+            Waiting::Never => Reader::Waiting(partition),
         };
         let bookmark = Bookmark { has_ended: false, ..bookmark };
         Ok(Self {
@@ -81,6 +86,7 @@ impl Slot {
             last_rows: Instant::now(),
             bytes,
             is_idle: false,
+            is_withheld: false,
             is_reported: false,
         })
     }
@@ -100,6 +106,15 @@ impl Slot {
 
     pub fn is_open(&self) -> bool {
         !matches!(self.reader, Reader::Waiting(_))
+    }
+
+    pub fn may_have_news(&self) -> bool {
+        !matches!(&self.reader, Reader::Woken(reader) if !reader.has_news())
+    }
+
+    /// How many records it is behind, if that is known.
+    pub fn lag(&self) -> Option<u64> {
+        if let Reader::Woken(woken) = &self.reader { woken.reader.lag() } else { None }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -123,10 +138,17 @@ impl Slot {
             (false, ..) => Activity::Queued,
             (_, true, _) => Activity::Idle,
             (.., Some(_)) => Activity::Quiet,
+            _ if self.is_withheld => Activity::Withheld,
             _ => Activity::Reading,
         };
         let (name, watermark) = (self.name.clone(), self.judge.watermark);
-        PartitionView { name, watermark, activity, silent_for: self.last_rows.elapsed() }
+        PartitionView {
+            name,
+            watermark,
+            activity,
+            silent_for: self.last_rows.elapsed(),
+            lag: self.lag(),
+        }
     }
 
     pub fn poll(&mut self, source: &Source, shared: &Shared) -> Result<News> {
@@ -141,6 +163,7 @@ impl Slot {
         let report = match &mut self.reader {
             Reader::Direct(reader) => Some(Report::of(&mut **reader, Duration::ZERO)?),
             Reader::Threaded(reader) => reader.poll()?,
+            Reader::Woken(reader) => reader.poll()?,
             Reader::Waiting(_) | Reader::Closed => None,
         };
         Ok(report.map_or(News::None, |report| self.note(report, source)))
@@ -148,9 +171,12 @@ impl Slot {
 
     fn note(&mut self, Report { next, cursor, is_at_end, at }: Report, source: &Source) -> News {
         self.bookmark.cursor = Some(cursor);
+        self.is_withheld = matches!(next, Next::Withheld);
         match next {
             Next::Finished => self.bookmark.has_ended = true,
             Next::Unknown => self.quiet = None,
+            Next::Withheld => (self.quiet, self.is_idle) = (None, false),
+            Next::Skipped(records) => source.counters.0.lock().skipped += records,
             Next::Quiet(floor) => {
                 self.judge.raise(floor);
                 self.quiet = Some((self.quiet.map_or(at, |(first, _)| first), at));

@@ -41,7 +41,7 @@ pub(crate) struct Table {
     outlets: Vec<Outlet>,
     /// The partitions that have data, or may have.
     active: BTreeMap<(EventTime, u32), Slot>,
-    /// The live partitions that are quiet or idle.
+    /// The live partitions that are quiet or idle, or whose rows are withheld.
     quiet: Vec<Slot>,
     ended: Vec<Bookmark>,
     /// The greatest watermark that the rows of any partition have set.
@@ -103,7 +103,7 @@ impl Table {
         if slot.has_ended() {
             self.bytes_ended += slot.bytes;
             self.ended.push(slot.bookmark());
-        } else if slot.is_idle || slot.quiet_for().is_some() {
+        } else if slot.is_idle || slot.is_withheld || slot.quiet_for().is_some() {
             self.quiet.push(slot);
         } else {
             self.active.insert(slot.place(), slot);
@@ -148,7 +148,13 @@ impl Table {
         let read = self.bytes_ended + self.active.values().map(Slot::bytes_read).sum::<u64>();
         slots.sort_by_key(|slot| (slot.is_idle, slot.place()));
         let partitions = slots.into_iter().take(MOST_SHOWN).map(Slot::view).collect();
-        TableGauges { floor: self.floor.time, partitions, bytes: self.bytes, bytes_read: read }
+        let lag = self
+            .active
+            .values()
+            .chain(&self.quiet)
+            .filter_map(Slot::lag)
+            .reduce(u64::saturating_add);
+        TableGauges { floor: self.floor.time, partitions, lag, bytes: self.bytes, bytes_read: read }
     }
 
     /// Promises that no row is to come before its floor, or in an earlier epoch.
@@ -161,10 +167,10 @@ impl Table {
         self.outlets.iter_mut().all(Outlet::has_credit)
     }
 
-    /// Reads each quiet partition, and the one furthest behind. Says whether there was any news.
+    /// Reads each quiet partition, and the one furthest behind that has data. Says whether there was any news.
     pub(super) fn read(&mut self, Allowance { others, is_strict }: Allowance) -> Result<bool> {
         let (mut has_news, mut unread) = (false, Vec::new());
-        for slot in std::mem::take(&mut self.quiet) {
+        for slot in Vec::from_iter(self.quiet.extract_if(.., |slot| slot.may_have_news())) {
             if self.has_credit() && (!is_strict || slot.is_idle || slot.judge.watermark <= others) {
                 has_news |= self.poll(slot)?;
             } else {
@@ -174,19 +180,18 @@ impl Table {
         // They come first next time, so that none is starved.
         self.quiet.splice(..0, unread);
         self.lead.retain(|watermark| *watermark > others);
+        let may_lead = !is_strict && self.lead.len() < LEAD;
+        let allowed = self.active.iter().take_while(|((watermark, _), slot)| {
+            *watermark <= others || (may_lead && slot.is_open())
+        });
+        let next = allowed.filter(|(_, slot)| slot.may_have_news()).map(|(place, _)| *place).next();
         if self.has_credit()
-            && let Some(first) = self.active.first_entry()
+            && let Some(((watermark, _), slot)) =
+                next.and_then(|next| self.active.remove_entry(&next))
         {
-            let (watermark, _) = *first.key();
-            if watermark <= others
-                || (!is_strict && self.lead.len() < LEAD && first.get().is_open())
-            {
-                let slot = first.remove();
-                if self.poll(slot)? {
-                    self.lead.push_back(watermark);
-                    has_news = true;
-                }
-            }
+            let last_rows = self.last_rows;
+            has_news |= self.poll(slot)?;
+            self.lead.extend((self.last_rows != last_rows).then_some(watermark));
         }
         Ok(has_news)
     }
@@ -211,6 +216,12 @@ impl Table {
     fn deliver(&mut self, mut records: Box<dyn Records>, slot: &mut Slot) -> Result<()> {
         let (source, mut stats) = (self.source(), self.source().counters.0.lock());
         let late = slot.judge.judge(&mut *records, &mut stats)?;
+        self.shared.job.losses[self.index].lock().report(
+            &source.name,
+            &*records,
+            &late,
+            &slot.judge,
+        );
         if source.is_endless && stats.read >= ROWS_TO_JUDGE {
             stats.check_late(&source.name, source.max_late_fraction)?;
         }

@@ -13,6 +13,7 @@ use crate::stats::Tally;
 pub(crate) struct TableGauges {
     pub floor: EventTime,
     pub partitions: Vec<PartitionView>,
+    pub lag: Option<u64>,
     /// The length of all its files that end, and how much of that is read.
     pub bytes: u64,
     pub bytes_read: u64,
@@ -36,4 +37,5 @@ pub(crate) struct Gauges {
     pub counts: Tally,
     pub latency: Latency,
     pub workers: Vec<WorkerGauges>,
+    pub steps: Vec<crate::StepView>,
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tidejoin_operators::{EventTime, Size};
 pub(crate) use watcher::Watcher;
 
-use crate::{Stats, wall_time};
+use crate::{Stats, StepView, wall_time};
 
 /// Where a run posts its [`Overview`].
 #[derive(Debug, Default)]
@@ -65,6 +65,10 @@ pub struct Overview {
     pub at: EventTime,
     /// Its counts.
     pub stats: Stats,
+    /// Those of its last checkpoint, which no crash takes back. `None` without `--state`.
+    pub committed: Option<Stats>,
+    /// Its filters, and the inputs of its keyed operators.
+    pub steps: Vec<StepView>,
     /// The sources that have not ended.
     pub tables: Vec<TableView>,
     /// What each input of each keyed operator holds.
@@ -91,6 +95,8 @@ pub struct TableView {
     pub name: String,
     /// Its watermark.
     pub watermark: EventTime,
+    /// How many messages are still to be read, if that is known.
+    pub lag: Option<u64>,
     /// Whether it has event times at all.
     pub has_times: bool,
     /// Whether it has a timeout for quiet partitions.
@@ -110,6 +116,8 @@ pub struct PartitionView {
     pub activity: Activity,
     /// The time since it last gave rows, or was found.
     pub silent_for: Duration,
+    /// How many messages are still to be read, if that is known.
+    pub lag: Option<u64>,
 }
 
 /// What a partition is doing.
@@ -120,6 +128,8 @@ pub enum Activity {
     Queued,
     /// It has rows to give, or may have.
     Reading,
+    /// Its next rows are in an open transaction, or its broker is away.
+    Withheld,
     /// It is confirmed to be at its end for now.
     Quiet,
     /// It has been so for its timeout, and holds nothing back.

@@ -8,7 +8,8 @@ use super::{Gauges, Overview, Phase, StateView, TableView, WorkerGauges};
 use crate::cluster::Links;
 use crate::coordinate::{Job, Message};
 use crate::execute::Shared;
-use crate::{Route, wall_time};
+use crate::stats::Tally;
+use crate::{Route, StepView, wall_time};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
@@ -21,12 +22,20 @@ pub(crate) struct Watcher<'a> {
     storing_since: Instant,
     /// The number of the last checkpoint of this start.
     checkpoint: Option<u64>,
+    committed: Tally,
 }
 
 impl<'a> Watcher<'a> {
     pub fn new(job: &'a Job) -> Self {
         let (now, processes) = (Instant::now(), vec![Gauges::default(); job.shape.processes]);
-        Self { job, due: now, processes, storing_since: now, checkpoint: None }
+        Self {
+            job,
+            due: now,
+            processes,
+            storing_since: now,
+            checkpoint: None,
+            committed: Tally::default(),
+        }
     }
 
     /// If it is time, and somebody may be looking, tells all processes how this one stands.
@@ -37,6 +46,10 @@ impl<'a> Watcher<'a> {
         }
         self.due = now + INTERVAL;
         links.broadcast(&Message::Gauges(shape.process, Box::new(shared.gauges())))
+    }
+
+    pub fn set_committed(&mut self, counts: Tally) {
+        self.committed = counts;
     }
 
     pub fn begin_checkpoint(&mut self) {
@@ -72,7 +85,9 @@ impl<'a> Watcher<'a> {
     fn overview(&self, shared: &Shared) -> Overview {
         let mut counts = shared.manifest.snapshot.counts.clone();
         let mut latency = super::Latency::default();
+        let mut steps = vec![StepView::default(); self.job.graph.steps.len()];
         for process in &self.processes {
+            steps.iter_mut().zip(&process.steps).for_each(|(all, own)| all.add(own));
             counts.add(&process.counts);
             latency.add(&process.latency);
         }
@@ -87,6 +102,8 @@ impl<'a> Watcher<'a> {
             phase: Phase::Running,
             at: wall_time(),
             stats: self.job.stats(&counts, false),
+            committed: self.job.store.as_ref().map(|_| self.job.stats(&self.committed, false)),
+            steps,
             tables: self.tables(),
             state: self.state(),
             progress: (all > 0 && !self.job.is_endless()).then(|| read as f64 / all as f64),
@@ -108,6 +125,7 @@ impl<'a> Watcher<'a> {
                 partitions.sort_by_key(|partition| partition.watermark);
                 Some(TableView {
                     name: source.name.clone(),
+                    lag: parts.clone().filter_map(|part| part.lag).reduce(u64::saturating_add),
                     watermark: parts
                         .map(|part| part.floor)
                         .min()

@@ -124,6 +124,7 @@ impl JoinCommand {
             destination,
             format,
             kafka: None,
+            on_error: tidejoin_connectors::OnError::Fail,
             diff: Diff::Added,
             inputs: vec![self.result(&inputs, &tables)],
         }];
@@ -359,6 +360,7 @@ fn set_aside<'a>(
     }
     Ok(SinkPlan {
         kafka: None,
+        on_error: tidejoin_connectors::OnError::Fail,
         diff: Diff::Added,
         name: name.into(),
         destination: Destination::File(path.into()),

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch};
-use arrow::compute::{SortOptions, cast};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion_expr::{Expr, ExprSchemable};
@@ -68,33 +69,37 @@ pub(crate) fn function(
             let evaluate = by_datafusion(call, columns)
                 .map_err(|error| Error::invalid(in_sql_terms(error.message())))?;
             let is_descending = params.order_by.first().is_some_and(|sort| !sort.asc);
-            let evaluate =
-                if name == "percentile_cont" { percentile(is_descending) } else { evaluate };
-            return Ok((
-                Function::Other { evaluate, is_distinct: params.distinct },
-                params.args.iter().cloned().chain(sorted_by).collect(),
-            ));
+            let function = match (
+                name,
+                params.args.get(1).filter(|_| name == "percentile_cont").and_then(fraction_in),
+            ) {
+                // DataFusion's cuts the weight of a neighbour to six digits.
+                ("percentile_cont", Some(fraction)) => Function::Quantile {
+                    fraction,
+                    is_descending,
+                    between: None,
+                    is_distinct: params.distinct,
+                },
+                ("median", _) => Function::Quantile {
+                    fraction: 0.5,
+                    is_descending: false,
+                    between: Some(evaluate),
+                    is_distinct: params.distinct,
+                },
+                _ => Function::Other { evaluate, is_distinct: params.distinct },
+            };
+            return Ok((function, params.args.iter().cloned().chain(sorted_by).collect()));
         }
     };
     Ok((function, params.args.clone()))
 }
 
-/// `percentile_cont` of ascending values. DataFusion's cuts the weight of a neighbour to six digits.
-fn percentile(is_descending: bool) -> Evaluate {
-    Arc::new(move |arguments: &[ArrayRef]| {
-        let doubles = |at: usize| cast(&arguments[at], &DataType::Float64).map_err(Error::failed);
-        let (values, fractions) = (doubles(0)?, doubles(1)?);
-        let mut values: Vec<_> = values.as_primitive::<Float64Type>().iter().flatten().collect();
-        if is_descending {
-            values.reverse();
-        }
-        let result = values.len().checked_sub(1).map(|last| {
-            let place = fractions.as_primitive::<Float64Type>().value(0) * last as f64;
-            let (before, after) = (values[place as usize], values[place.ceil() as usize]);
-            if before == after { before } else { before + (after - before) * place.fract() }
-        });
-        Ok(Arc::new(Float64Array::from(vec![result])) as ArrayRef)
-    })
+/// The fraction that a constant is, if it is one.
+fn fraction_in(constant: &Expr) -> Option<f64> {
+    match crate::frontend::constant(constant).ok()?.cast_to(&DataType::Float64).ok()? {
+        ScalarValue::Float64(fraction) => fraction,
+        _ => None,
+    }
 }
 
 fn by_datafusion(
@@ -255,6 +260,10 @@ impl Builder<'_> {
             time,
             (0..values.len() + tail.width()).collect(),
         );
+        let keying = Keying {
+            counters: self.step(format!("keys of the GROUP BY of {}", input.label)),
+            ..keying
+        };
         let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
         let tail = if aggregate.is_updating { Tail::Sign } else { Tail::Positions(0) };
         let waits = aggregate.emits == Emits::OnceWithoutState && !self.has_state;

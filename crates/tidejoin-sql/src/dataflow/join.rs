@@ -57,6 +57,7 @@ impl Recipe {
             has_signs: None,
             is_packed: true,
             watched: None,
+            counters: None,
         })
     }
 }
@@ -124,6 +125,10 @@ impl Builder<'_> {
             let keying = Keying {
                 has_signs: node.timing.changes.then_some(pipe.tail == Tail::Sign),
                 watched: keying.time.as_ref().map(|_| (Arc::clone(&inputs.counters), index)),
+                counters: self.step(format!(
+                    "keys and conditions of {} in the join {}",
+                    input.label, node.label
+                )),
                 ..keying
             };
             let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));

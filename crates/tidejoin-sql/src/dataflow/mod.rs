@@ -21,9 +21,9 @@ use datafusion_expr::Expr;
 pub(crate) use grouping::function as aggregate_function;
 use sources::Sources;
 use tidejoin_columnar::{Columns, batch_of, unnamed};
-use tidejoin_connectors::{Destination, Format};
+use tidejoin_connectors::{Destination, Format, OnError};
 use tidejoin_operators::{Batch, Error, Output, Result};
-use tidejoin_runtime::{Graph, Run, Stream};
+use tidejoin_runtime::{Graph, Run, SinkCounters, StepCounters, Stream};
 
 use crate::plan::{Column, Node, Op, Plan, places_in};
 
@@ -152,6 +152,8 @@ struct Builder<'a> {
     is_afresh: Option<bool>,
     /// Whether the run keeps checkpoints.
     has_state: bool,
+    /// Whether somebody may look at how the run stands.
+    is_watched: bool,
 }
 
 /// The graph of a plan, which opens nothing until it is run.
@@ -159,10 +161,13 @@ pub(crate) fn build(plan: &Plan, printed: &(Destination, Format), run: &Run) -> 
     let mut graph = Graph::default();
     graph.fingerprint = plan.fingerprint.clone();
     let (sources, has_state) = (Sources::new(plan, &mut graph), run.options.state.is_some());
-    let mut builder = Builder { sources, graph, is_afresh: None, has_state };
+    let is_watched =
+        run.board.is_some() || run.options.cluster.is_some() || run.options.processes.is_some();
+    let mut builder = Builder { sources, graph, is_afresh: None, has_state, is_watched };
     plan.operators.iter().try_for_each(|operator| builder.python(plan, operator, &run.options))?;
     let mut streams = Vec::new();
     for sink in &plan.sinks {
+        let counters = Arc::new(SinkCounters::new(sink.on_error == OnError::Reject));
         let inputs = sink.inputs.iter().map(|input| {
             let wanted =
                 Wanted { places: (0..input.node.columns.len()).collect(), positions: false };
@@ -175,21 +180,27 @@ pub(crate) fn build(plan: &Plan, printed: &(Destination, Format), run: &Run) -> 
                     )
                 });
             }
-            let step = output::step(sink, input);
+            let step = output::step(sink, input, Arc::clone(&counters));
             Ok(pipe.then(step).into_stream(&mut builder.graph))
         });
-        streams.push(inputs.collect::<Result<Vec<_>>>()?);
+        streams.push((inputs.collect::<Result<Vec<_>>>()?, counters));
     }
     let Builder { mut graph, sources, .. } = builder;
-    let inputs = sources.open(&mut graph, run.batch_size)?;
+    let inputs = sources.open(&mut graph, run.batch_size, plan.keeps_state())?;
     output::check_paths(&plan.sinks, &inputs)?;
-    for (sink, streams) in plan.sinks.iter().zip(streams) {
-        graph.sink(&sink.name, &streams, output::make(sink, printed, &run.options)?);
+    for (sink, (streams, counters)) in plan.sinks.iter().zip(streams) {
+        let made = output::make(sink, printed, &run.options, &counters)?;
+        graph.counted_sink(&sink.name, &streams, made, counters);
     }
     Ok(graph)
 }
 
 impl Builder<'_> {
+    /// The counters of a step, if they may be looked at.
+    fn step(&mut self, name: String) -> Option<Arc<StepCounters>> {
+        self.is_watched.then(|| self.graph.step_counters(name))
+    }
+
     /// The rows of `node`, with at least the wanted columns.
     fn pipe(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
         let outer = self.is_afresh;
@@ -212,10 +223,17 @@ impl Builder<'_> {
             Op::Filter(predicate) => {
                 let needed = Wanted { places: &wanted.places | &places_in([predicate]), ..*wanted };
                 let pipe = self.pipe(&node.inputs[0], &needed)?;
-                let predicate = compile(predicate, &node.inputs[0].columns, &pipe.places)?;
+                let columns = &node.inputs[0].columns;
+                let counters =
+                    self.step(format!("filter {:.200}", crate::explain::show(predicate, columns)));
+                let predicate = compile(predicate, columns, &pipe.places)?;
                 Ok(pipe.then(move |rows| {
-                    arrow::compute::filter_record_batch(&rows, &predicate.test(&rows)?)
-                        .map_err(Error::failed)
+                    let kept = arrow::compute::filter_record_batch(&rows, &predicate.test(&rows)?)
+                        .map_err(Error::failed)?;
+                    counters
+                        .iter()
+                        .for_each(|counters| counters.add(rows.num_rows(), kept.num_rows()));
+                    Ok(kept)
                 }))
             }
             Op::Project(values) => {

@@ -4,40 +4,72 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
 use tidejoin_columnar::{batch_of, conform};
-use tidejoin_connectors::{Destination, Format, Written, make_sink};
+use tidejoin_connectors::{Destination, Format, Written, describe_row, make_sink};
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::{Options, Sink};
+use tidejoin_runtime::{Options, Sink, SinkCounters};
 
 use super::sources::check_brokers;
 use crate::plan::{SinkInput, SinkPlan};
 
+/// The rows with the sink's names and types.
+fn fitted(rows: &RecordBatch, name: &str, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().zip(rows.columns()).map(|(field, column)| {
+        let column = match !field.is_nullable() && column.logical_null_count() > 0 {
+            true => Err(Error::failed("a value is null, and the column is NOT NULL")),
+            false => conform(column, field.data_type()),
+        };
+        column.map_err(|error| error.at(format_args!("cannot write {name}.{}", field.name())))
+    });
+    batch_of(schema, columns.collect::<Result<_>>()?, rows.num_rows())
+}
+
+/// Finds by halving the rows that do not fit, and gives the others.
+fn sift(
+    rows: &RecordBatch,
+    name: &str,
+    schema: &SchemaRef,
+    counters: &SinkCounters,
+) -> Result<RecordBatch> {
+    let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
+    match fitted(rows, name, schema) {
+        Err(error) if count == 1 => {
+            let problem = Error::failed(format!("{error}. The row is {}", describe_row(rows, 0)));
+            counters.check_skips(&problem)?;
+            counters.add_taken(1);
+            counters.add_refused(&problem);
+            Ok(RecordBatch::new_empty(Arc::clone(schema)))
+        }
+        Err(_) if count > 1 => {
+            let first = sift(&rows.slice(0, half), name, schema, counters)?;
+            let second = sift(&rows.slice(half, count - half), name, schema, counters)?;
+            concat_batches(schema, [&first, &second]).map_err(Error::failed)
+        }
+        other => other,
+    }
+}
+
 pub(super) fn step(
     sink: &SinkPlan,
     input: &SinkInput,
+    counters: Arc<SinkCounters>,
 ) -> impl Fn(RecordBatch) -> Result<RecordBatch> + use<> {
     let (name, schema) = (sink.name.clone(), sink.schema(input));
-    move |rows| {
-        let columns = schema.fields().iter().zip(rows.columns()).map(|(field, column)| {
-            let column = match !field.is_nullable() && column.logical_null_count() > 0 {
-                true => Err(Error::failed("a value is null, and the column is NOT NULL")),
-                false => conform(column, field.data_type()),
-            };
-            column.map_err(|error| error.at(format_args!("cannot write {name}.{}", field.name())))
-        });
-        batch_of(&schema, columns.collect::<Result<_>>()?, rows.num_rows())
-    }
+    move |rows| sift(&rows, &name, &schema, &counters)
 }
 
 pub(super) fn make(
     sink: &SinkPlan,
     printed: &(Destination, Format),
     options: &Options,
+    counters: &Arc<SinkCounters>,
 ) -> Result<Arc<dyn Sink>> {
     let (format, schema) = (sink.format.unwrap_or(printed.1), sink.schema(&sink.inputs[0]));
     if let Some(kafka) = &sink.kafka {
         return check_brokers(&sink.name, kafka)
-            .and_then(|()| kafka.sink(&sink.name, format, schema));
+            .and_then(|()| kafka.sink(&sink.name, format, schema, Arc::clone(counters)));
     }
     let mut written = Written {
         format,
@@ -72,7 +104,7 @@ pub(super) fn check_paths(sinks: &[SinkPlan], inputs: &[PathBuf]) -> Result<()> 
         Vec::from_iter(inputs.iter().filter(|path| path.is_dir()).map(|path| identity(path))),
         taken.len(),
     );
-    for sink in sinks {
+    for sink in sinks.iter().filter(|sink| sink.kafka.is_none()) {
         if let Destination::File(path) | Destination::Directory(path) = &sink.destination {
             let target = identity(path);
             if let Some(found) = taken

@@ -110,15 +110,21 @@ impl<'a> Sources<'a> {
     }
 
     /// Gives each source its connector. Returns all the paths that the job reads.
-    pub fn open(self, graph: &mut Graph, block_bytes: Option<usize>) -> Result<Vec<PathBuf>> {
+    pub fn open(
+        self,
+        graph: &mut Graph,
+        block_bytes: Option<usize>,
+        feeds_state: bool,
+    ) -> Result<Vec<PathBuf>> {
         let mut inputs = Vec::new();
         for (number, (table, reading)) in (0..).zip(self.tables.iter().zip(self.readings)) {
             let Some(reading) = reading.filter(|_| table.producer.is_none()) else { continue };
             let (mut decoder, options) = (decoder(table, number, &reading)?, &table.options);
             decoder.layout.block_bytes = block_bytes;
             let connector = match (&options.kafka, options.path.clone()) {
-                (Some(kafka), _) => check_brokers(&table.name, kafka)
-                    .and_then(|()| kafka.source(Arc::new(decoder)))?,
+                (Some(kafka), _) => check_brokers(&table.name, kafka).and_then(|()| {
+                    Kafka { feeds_state, ..kafka.clone() }.source(Arc::new(decoder))
+                })?,
                 (None, path) => {
                     let path = path.unwrap_or_default();
                     if is_endless(&path) && inputs.contains(&path) {
@@ -160,6 +166,7 @@ impl Table {
             rows_per_second: options.rows_per_second,
             idle_timeout: options.idle_timeout,
             search_interval: options.search_interval,
+            is_search_cheap: options.kafka.is_some(),
             is_endless: options.is_endless,
             can_replay: !is_pipe,
             is_central: is_pipe,

@@ -157,7 +157,7 @@ impl Settings {
             | Expr::InList(_) => part.map_children(|operand| self.compared(operand, schema)),
             _ => Ok(Transformed::no(part)),
         })?;
-        saturated.transform_data(|expr| {
+        saturated.transform_data(super::growth::seal_betweens)?.transform_data(|expr| {
             expr.transform_up(|part| {
                 let (value, to, on_misfit) = match &part {
                     Expr::Cast(Cast { expr, field }) => (expr, field.data_type(), OnMisfit::Fail),

@@ -1,19 +1,19 @@
 //! The tables, views and functions of a job, as DataFusion's planner asks for them.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion_common::config::ConfigOptions;
-use datafusion_common::tree_node::TreeNodeRecursion;
+use datafusion_common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion_common::{
-    DataFusionError, SchemaError, TableReference, plan_datafusion_err, plan_err,
+    DFSchema, DataFusionError, SchemaError, TableReference, plan_datafusion_err, plan_err,
 };
 use datafusion_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion_expr::{
-    AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+    AggregateUDF, EmptyRelation, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion_sql::planner::SqlToRel;
 use datafusion_sql::sqlparser::ast::{self, Ident, Query};
@@ -31,7 +31,12 @@ use crate::table::{Fate, Table};
 const MAX_NODES: usize = 2_000;
 
 pub(super) enum Relation {
-    Rows { table: usize, fate: Fate, schema: SchemaRef },
+    Rows {
+        table: usize,
+        fate: Fate,
+        schema: SchemaRef,
+    },
+    /// An empty stand-in, since DataFusion copies all of a view at each use.
     View(LogicalPlan),
 }
 
@@ -57,6 +62,11 @@ pub(super) struct Catalog {
     /// What the job uses that has another meaning in Flink, if it has not chosen one.
     pub two_meanings: RefCell<Vec<String>>,
     warnings: RefCell<Vec<String>>,
+    /// The tables and views whose declarations have mistakes, and whether one has been asked for.
+    pub broken: HashSet<String>,
+    pub has_used_broken: Cell<bool>,
+    /// Each view's plan and its number of steps, by the address of its stand-in's schema.
+    views: HashMap<usize, (LogicalPlan, usize)>,
     relations: HashMap<String, Arc<Relation>>,
     /// For the name of a column in lower case, how it was last declared.
     column_spellings: HashMap<String, String>,
@@ -82,6 +92,9 @@ impl Catalog {
             settings,
             two_meanings: RefCell::default(),
             warnings: RefCell::default(),
+            broken: HashSet::new(),
+            has_used_broken: Cell::default(),
+            views: HashMap::new(),
             aggregates: functions::aggregates(),
             planners: functions::planners(),
         }
@@ -163,6 +176,7 @@ impl Catalog {
     }
 
     fn unknown(&self, name: &str) -> String {
+        self.has_used_broken.set(self.broken.contains(name));
         let mut names: Vec<_> = self.relations.keys().filter(|name| !name.ends_with(')')).collect();
         names.sort();
         format!("there is no table '{name}'. {}", suggestion(name, &names))
@@ -187,16 +201,47 @@ impl Catalog {
         rewrite::query(&mut query, self, is_view)?;
         let plan =
             SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
-        let mut nodes = 0;
-        plan.apply_with_subqueries(|_| {
-            nodes += 1;
-            if nodes > MAX_NODES {
+        self.count_steps(&plan)?;
+        let plan = window_node::protect(asof::protect(plan, self)?)?;
+        if is_view {
+            return Ok(plan);
+        }
+        let write_out = |node: LogicalPlan| match self.view_of(&node) {
+            Some((view, _)) => Ok(Transformed::yes(view.clone())),
+            None => Ok(Transformed::no(node)),
+        };
+        Ok(plan.transform_down_with_subqueries(write_out)?.data)
+    }
+
+    pub fn add_view(&mut self, name: &Ident, plan: LogicalPlan) -> Checked<()> {
+        let schema = Arc::new(DFSchema::clone(plan.schema()));
+        let stand_in = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
+        let (address, steps) = (address_of(&stand_in), self.count_steps(&plan)?);
+        self.add(name, Relation::View(stand_in))?;
+        self.views.insert(address, (plan, steps));
+        Ok(())
+    }
+
+    fn view_of(&self, node: &LogicalPlan) -> Option<&(LogicalPlan, usize)> {
+        self.views.get(&address_of(node)).filter(|_| matches!(node, LogicalPlan::EmptyRelation(_)))
+    }
+
+    fn count_steps(&self, plan: &LogicalPlan) -> Checked<usize> {
+        let mut steps = 0;
+        plan.apply_with_subqueries(|node| {
+            steps += self.view_of(node).map_or(1, |(_, steps)| *steps);
+            if steps > MAX_NODES {
                 return plan_err!("with its views written out, this query is past the limit of {MAX_NODES} steps. Split it");
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
-        Ok(window_node::protect(asof::protect(plan, self)?)?)
+        Ok(steps)
     }
+}
+
+/// What a plan has in common with its clones.
+fn address_of(plan: &LogicalPlan) -> usize {
+    Arc::as_ptr(plan.schema()).addr()
 }
 
 #[derive(Debug)]

@@ -4,15 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion_common::Result;
-use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
-
-/// DataFusion makes a `CASE` of the call, which computes an argument only where it is needed, but
-/// has all but the last twice. So larger ones stay a call.
-const MOST_REPEATED_STEPS: usize = 200;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Coalesce(Arc<ScalarUDF>);
@@ -56,14 +51,8 @@ impl ScalarUDFImpl for Coalesce {
     }
 
     fn simplify(&self, arguments: Vec<Expr>, info: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        let mut steps = 0;
-        for argument in arguments.iter().rev().skip(1) {
-            argument.apply(|_| {
-                steps += 1;
-                Ok(TreeNodeRecursion::Continue)
-            })?;
-        }
-        match steps > MOST_REPEATED_STEPS {
+        // A `CASE` computes an argument only where it is needed, but has all but the last twice.
+        match super::growth::are_large(arguments.iter().rev().skip(1)) {
             true => Ok(ExprSimplifyResult::Original(arguments)),
             false => self.0.simplify(arguments, info),
         }

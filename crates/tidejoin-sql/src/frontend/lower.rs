@@ -15,7 +15,6 @@ use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, bi
 use datafusion_optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
 use datafusion_optimizer::eliminate_outer_join::EliminateOuterJoin;
 use datafusion_optimizer::optimize_unions::OptimizeUnions;
-use datafusion_optimizer::push_down_filter::PushDownFilter;
 use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
 use tidejoin_columnar::batch_of;
@@ -25,6 +24,7 @@ use super::arithmetic::{check_constants, map_expressions};
 use super::asof::AsofNode;
 use super::catalog::{Catalog, Relation};
 use super::grouping;
+use super::growth::PushDownSmallFilters;
 use super::window_node::WindowNode;
 use crate::dataflow::compile;
 use crate::parse::Checked;
@@ -55,7 +55,7 @@ fn has_months(expr: &Expr) -> bool {
 }
 
 /// The value of an expression that names no column.
-pub(super) fn constant(expr: &Expr) -> Result<ScalarValue> {
+pub(crate) fn constant(expr: &Expr) -> Result<ScalarValue> {
     let value =
         || compile(expr, &[], &[])?.evaluate(&batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?);
     ScalarValue::try_from_array(&value().map_err(|error| plan_datafusion_err!("{error}"))?, 0)
@@ -75,7 +75,7 @@ impl Catalog {
             Arc::new(SimplifyExpressions::new()),
             Arc::new(DecorrelatePredicateSubquery::new()),
             Arc::new(EliminateOuterJoin::new()),
-            Arc::new(PushDownFilter::new()),
+            Arc::new(PushDownSmallFilters::default()),
         ]);
         let context = OptimizerContext::new_with_config_options(Arc::clone(&self.config));
         Ok(self.node(&optimizer.optimize(plan, &context, |_, _| {})?)?)

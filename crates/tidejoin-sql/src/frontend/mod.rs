@@ -14,6 +14,7 @@ mod dialect;
 mod flink;
 mod functions;
 mod grouping;
+mod growth;
 mod interval;
 mod java_pattern;
 mod kernel;
@@ -39,16 +40,17 @@ pub(crate) use calendar::{
     zone_for,
 };
 pub(crate) use casts::{as_cast, checked_cast};
-use catalog::{Catalog, Relation};
+use catalog::Catalog;
 use datafusion_common::ScalarValue;
 use datafusion_expr::{ExprSchemable, LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
 pub(crate) use dialect::Retyped;
+pub(crate) use lower::constant;
 pub(crate) use reading::epoch_scale;
 pub(crate) use settings::Settings;
 use tidejoin_columnar::sql_name;
-use tidejoin_connectors::{DIFF, Destination, Format, OnMisfit, find_name, suggestion};
+use tidejoin_connectors::{DIFF, Destination, Format, OnError, OnMisfit, find_name, suggestion};
 pub(crate) use time_functions::INTERVAL_TIMES;
 
 use crate::parse::types::rename_fields;
@@ -69,7 +71,8 @@ pub(crate) fn plan(parsed: Parsed, base: &Path, is_as_first_released: bool) -> C
     settings.describe(&mut fingerprint);
     let catalog = Catalog::new(spellings, settings);
     let mut planner = Planner { catalog, operators: Vec::new(), sinks: Vec::new() };
-    for (span, statement) in statements {
+    Mistake::all(statements.into_iter().map(|(span, statement)| {
+        let declared = statement.declared();
         let outcome = match statement {
             Statement::CreateTable(table) => planner.catalog.declare(*table, base),
             Statement::CreateView { name, columns, query } => planner.view(&name, &columns, *query),
@@ -80,8 +83,15 @@ pub(crate) fn plan(parsed: Parsed, base: &Path, is_as_first_released: bool) -> C
             }
             Statement::Select(query) => planner.select(*query, span),
         };
-        outcome.map_err(|mistake| mistake.or_at(span))?;
-    }
+        if outcome.is_err() {
+            planner.catalog.broken.extend(declared);
+        }
+        // What only follows from an earlier mistake is not reported.
+        match planner.catalog.has_used_broken.take() {
+            true => Ok(()),
+            false => outcome.map_err(|mistake| mistake.or_at(span)),
+        }
+    }))?;
     if planner.sinks.is_empty() && planner.operators.is_empty() {
         return Err(Mistake::new(
             Span::empty(),
@@ -125,7 +135,7 @@ impl Planner {
                 .map(|(given, name)| datafusion_expr::Expr::from(given).alias(&name.value));
             plan = LogicalPlanBuilder::from(plan).project(renamed)?.build()?;
         }
-        self.catalog.add(name, Relation::View(plan))
+        self.catalog.add_view(name, plan)
     }
 
     fn select(&mut self, query: Query, span: Span) -> Checked<()> {
@@ -142,6 +152,7 @@ impl Planner {
             format: None,
             kafka: None,
             diff: Diff::Added,
+            on_error: OnError::Fail,
             inputs,
         });
         Ok(())
@@ -300,6 +311,7 @@ impl Planner {
                     format,
                     kafka: table.options.kafka,
                     diff,
+                    on_error: table.options.on_error,
                     inputs: vec![input],
                 });
             }

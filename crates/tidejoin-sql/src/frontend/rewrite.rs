@@ -22,13 +22,17 @@ use crate::parse::{Checked, Mistake};
 /// Expressions are planned and evaluated by recursion.
 const MAX_DEPTH: usize = 128;
 
+/// DataFusion takes twice as long for each `EXISTS` or `IN` that a subquery is inside.
+const MAX_SUBQUERY_DEPTH: usize = 10;
+
 pub(super) fn query(query: &mut Query, catalog: &mut Catalog, is_view: bool) -> Checked<()> {
-    let mut rewrite = Rewrite { catalog, depth: 0, aggregates: 0, queries: is_view.into() };
+    let mut rewrite =
+        Rewrite { catalog, depth: 0, aggregates: 0, subqueries: 0, queries: is_view.into() };
     query.visit(&mut rewrite).break_value().map_or(Ok(()), Err)
 }
 
 pub(super) fn expression(expr: &mut Expr, catalog: &mut Catalog) -> Checked<()> {
-    let mut rewrite = Rewrite { catalog, depth: 0, aggregates: 0, queries: 0 };
+    let mut rewrite = Rewrite { catalog, depth: 0, aggregates: 0, subqueries: 0, queries: 0 };
     expr.visit(&mut rewrite).break_value().map_or(Ok(()), Err)
 }
 
@@ -37,6 +41,8 @@ struct Rewrite<'a> {
     depth: usize,
     /// How many calls of aggregates the visit is inside.
     aggregates: usize,
+    /// How many subqueries in expressions it is inside.
+    subqueries: usize,
     /// How many queries it is inside. A view counts as inside those that will use it.
     queries: usize,
 }
@@ -131,6 +137,13 @@ impl VisitorMut for Rewrite<'_> {
                 problem,
             ));
         }
+        self.subqueries += usize::from(is_subquery(expr));
+        if self.subqueries > MAX_SUBQUERY_DEPTH {
+            let problem = format!(
+                "EXISTS and IN can be nested {MAX_SUBQUERY_DEPTH} deep. Write the outer ones as SEMI JOIN or ANTI JOIN"
+            );
+            return ControlFlow::Break(Mistake::new(expr.span(), problem));
+        }
         balance(expr);
         if let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr
             && name.to_string() == "listagg"
@@ -147,6 +160,7 @@ impl VisitorMut for Rewrite<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
         self.depth -= 1;
+        self.subqueries -= usize::from(is_subquery(expr));
         self.aggregates -= usize::from(self.is_aggregate(expr));
         let replacement = refuse::expression(expr, self.catalog).and_then(|()| match &*expr {
             Expr::Interval(Interval {
@@ -172,9 +186,19 @@ impl VisitorMut for Rewrite<'_> {
         });
         if matches!(replacement, Ok(None)) {
             flow(refuse::unknown_function(expr, self.catalog))?;
+            // DataFusion labels a call by another name with its whole text, which doubles when nested.
+            if let Expr::Function(call) = expr
+                && let Some(function) = self.catalog.function(&call.name.to_string())
+            {
+                call.name = vec![Ident::with_span(call.name.span(), function.name())].into();
+            }
         }
         flow(replacement.map(|replacement| replacement.into_iter().for_each(|new| *expr = new)))
     }
+}
+
+fn is_subquery(expr: &Expr) -> bool {
+    matches!(expr, Expr::Exists { .. } | Expr::InSubquery { .. } | Expr::Subquery(_))
 }
 
 fn is_column(expr: &Expr) -> bool {

@@ -16,6 +16,7 @@ pub(super) const KEYS: &[&str] = &[
     "scan.bounded.mode",
     "scan.bounded.specific-offsets",
     "scan.bounded.timestamp-millis",
+    "scan.on-missing-offset",
     "scan.startup.mode",
     "scan.startup.specific-offsets",
     "scan.startup.timestamp-millis",
@@ -25,7 +26,7 @@ pub(super) const KEYS: &[&str] = &[
 ];
 
 /// How often to look for new partitions, unless told.
-pub(super) const SEARCH_INTERVAL: Duration = Duration::from_secs(10);
+pub(super) const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 
 const METADATA: [(&str, Metadata); 5] = [
     ("topic", Metadata::Topic),
@@ -126,6 +127,7 @@ impl Settings<'_> {
             "scan.bounded",
             &["unbounded", "latest-offset", "group-offsets", "timestamp", "specific-offsets"],
         )?;
+        kafka.skips_missing = self.choice("scan.on-missing-offset", &["fail", "skip"])? == 1;
         if let Some(setting) = self.get("key.fields") {
             let column = |name| {
                 let unknown = || {

@@ -1,5 +1,6 @@
 //! A table's `WITH` options, checked once and turned into a struct.
 
+mod flink;
 mod kafka;
 
 use std::path::{Path, PathBuf};
@@ -228,7 +229,7 @@ impl TableOptions {
                 Self::files(path, format)
             }
         };
-        settings.iter().try_for_each(|setting| options.apply(setting))?;
+        Mistake::all(settings.iter().map(|setting| options.apply(setting)))?;
         if let (Some(Format::Csv(separator)), Some(chosen)) =
             (&mut options.format, options.separator)
         {
@@ -291,17 +292,19 @@ fn check_keys(settings: &[Setting], connector: Option<&str>) -> Checked<()> {
         Some("print" | "blackhole") => vec!["connector"],
         _ => [&["connector"], FILESYSTEM, ANY_SOURCE].concat(),
     };
-    for (index, Setting { key, key_span, .. }) in settings.iter().enumerate() {
+    let check = |(index, Setting { key, key_span, .. }): (usize, &Setting)| {
         let is_open_ended = connector == Some("kafka") && key.starts_with("properties.");
-        if !known.contains(&key.as_str()) && !is_open_ended {
-            return Err(Mistake::new(
-                *key_span,
-                format!("there is no option '{key}'. {}", suggestion(key, &known)),
-            ));
-        }
-        if settings[..index].iter().any(|earlier| earlier.key == *key) {
-            return Err(Mistake::new(*key_span, format!("the option '{key}' is given twice")));
-        }
-    }
-    Ok(())
+        let problem = match flink::advice(key) {
+            Some(advice) => format!("there is no option '{key}'. {advice}"),
+            None if !known.contains(&key.as_str()) && !is_open_ended => {
+                format!("there is no option '{key}'. {}", suggestion(key, &known))
+            }
+            None if settings[..index].iter().any(|earlier| earlier.key == *key) => {
+                format!("the option '{key}' is given twice")
+            }
+            None => return Ok(()),
+        };
+        Err(Mistake::new(*key_span, problem))
+    };
+    Mistake::all(settings.iter().enumerate().map(check))
 }

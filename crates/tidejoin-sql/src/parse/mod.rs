@@ -24,13 +24,26 @@ use tidejoin_operators::Error;
 pub(crate) struct Mistake {
     pub span: Span,
     pub message: String,
+    /// Those that were found after it.
+    later: Vec<Mistake>,
 }
 
 pub(crate) type Checked<T> = Result<T, Mistake>;
 
 impl Mistake {
     pub fn new(span: Span, message: impl ToString) -> Self {
-        Self { span, message: message.to_string() }
+        Self { span, message: message.to_string(), later: Vec::new() }
+    }
+
+    /// Goes through checks that do not depend on each other, and fails with the mistakes of them all.
+    pub fn all(checks: impl IntoIterator<Item = Checked<()>>) -> Checked<()> {
+        const MOST_MISTAKES: usize = 20;
+        let mut mistakes = checks.into_iter().filter_map(Result::err).take(MOST_MISTAKES);
+        let Some(mut first) = mistakes.next() else {
+            return Ok(());
+        };
+        first.later.extend(mistakes);
+        Err(first)
     }
 
     /// Gives it `span` if it has none.
@@ -38,8 +51,13 @@ impl Mistake {
         Self { span: if self.span == Span::empty() { span } else { self.span }, ..self }
     }
 
-    /// As an error that shows the line and points at the place.
+    /// As an error that shows the line of each mistake and points at the place.
     pub fn render(&self, file: &str, text: &str) -> Error {
+        let later = self.later.iter().map(|mistake| format!("\n{}", mistake.render(file, text)));
+        Error::invalid(format!("{}{}", self.render_own(file, text), String::from_iter(later)))
+    }
+
+    fn render_own(&self, file: &str, text: &str) -> Error {
         const WIDTH: usize = 100;
         let Span { start, end } = self.span;
         let Some(line) =

@@ -21,6 +21,20 @@ pub(crate) enum Statement {
     Select(Box<Query>),
 }
 
+impl Statement {
+    /// The names of the tables and views that it makes.
+    pub fn declared(&self) -> Vec<String> {
+        match self {
+            Self::CreateTable(table) => vec![table.name.value.clone()],
+            Self::CreateView { name, .. } => vec![name.value.clone()],
+            Self::CreateOperator(operator) => {
+                operator.outputs.iter().map(|table| table.name.value.clone()).collect()
+            }
+            Self::Set(_) | Self::Insert { .. } | Self::Select(_) => Vec::new(),
+        }
+    }
+}
+
 /// `'key' = 'value'`
 #[derive(Clone, Debug)]
 pub(crate) struct Setting {
@@ -78,7 +92,7 @@ pub(crate) struct Parsed {
 pub(crate) fn parse(text: &str, variables: Variables<'_>) -> Checked<Parsed> {
     let (tokens, spellings) = tokenize(text, variables)?;
     let (mut statements, mut meaning) = (Vec::new(), Meaning::default());
-    for tokens in tokens {
+    Mistake::all(tokens.into_iter().map(|tokens| {
         let (start, end) = (tokens[0].span, tokens[tokens.len() - 1].span);
         let parser = Parser::new(&JobDialect)
             .with_recursion_limit(128)
@@ -88,7 +102,8 @@ pub(crate) fn parse(text: &str, variables: Variables<'_>) -> Checked<Parsed> {
             meaning.add(&statement, &tokens, &reader.incidental);
             statements.push((start, statement));
         }
-    }
+        Ok(())
+    }))?;
     Ok(Parsed { statements, spellings, fingerprint: meaning.finish() })
 }
 

@@ -25,7 +25,7 @@ fn needed_lag(name: &str, time: Option<&Time>) -> Checked<i64> {
 
 pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) -> Checked<()> {
     let (given, width, tick) = (&input.timing, input.columns.len(), windows.tick);
-    let lag = (!given.is_static)
+    let lag = (!given.is_awaited_whole())
         .then(|| needed_lag(&input.columns[windows.time].name, given.times[windows.time].as_ref()));
     windows.lag = lag.transpose()?;
     timing.times[..width].clone_from_slice(&given.times);
@@ -59,7 +59,7 @@ pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) 
         let held =
             timing.times[..width].iter_mut().flatten().filter(|time| time.mark.lag().is_some());
         held.for_each(|time| time.mark = lost.clone());
-        if given.is_static { Mark::Never } else { lost }
+        if given.is_awaited_whole() { Mark::Never } else { lost }
     };
     // A session that takes a row at its very end waits for the watermark to pass that.
     let wait = i64::from(windows.is_inclusive) - 1;
@@ -88,7 +88,7 @@ pub(super) fn aggregate(
     let best = times().filter_map(lag).min();
     let window = times().find(|(_, time)| time.is_window);
     if let Some((key, time)) =
-        window.filter(|_| !given.is_static && best.is_none_or(|(is_plain, ..)| is_plain))
+        window.filter(|_| !given.is_awaited_whole() && best.is_none_or(|(is_plain, ..)| is_plain))
     {
         needed_lag(&input.columns[keys[key]].name, Some(time))?;
     }
@@ -123,7 +123,7 @@ pub(super) fn aggregate(
     for (key, time) in Vec::from_iter(marked) {
         timing.times[key] = Some(time);
     }
-    aggregate.emits = if waits || given.is_static {
+    aggregate.emits = if waits || given.is_static || (given.is_piped && window.is_some()) {
         Emits::Once
     } else if given.endless.is_none() && !given.is_replayed {
         Emits::OnceWithoutState

@@ -9,7 +9,7 @@ use super::scope::{Scope, TimeValue};
 use super::{Mark, Timing, asof};
 use crate::explain::show;
 use crate::parse::Checked;
-use crate::plan::{Join, Key, Node, side_of};
+use crate::plan::{Join, Key, Node, places_in, side_of};
 
 /// With more conditions than this, `explain` does not look for the ones that give a bound.
 const MOST_CONDITIONS_TRACED: usize = 32;
@@ -96,8 +96,10 @@ impl Solved<'_> {
         // Facts that rest on later joins' demands are not enforced here, so they are left out.
         let bare = |input: &Node| Timing { facts: Vec::new(), ..input.timing.clone() };
         let timings: Vec<_> = self.inputs.iter().map(bare).collect();
-        let mut scope =
-            Scope::over(self.inputs.iter().map(|input| &input.columns[..]).zip(&timings));
+        let mut scope = Scope::with(
+            self.inputs.iter().map(|input| &input.columns[..]).zip(&timings),
+            &places_in([condition]),
+        );
         let declare = |time: Column| {
             let TimeValue { value, scale } = self.scope.value(time).clone();
             scope.declare(value, &super::Time::new(scale, Mark::Never, true))
@@ -179,6 +181,14 @@ impl Solved<'_> {
                 self.name(other),
                 self.name(own)
             ),
+            None if let Some(input) =
+                self.inputs.iter().find(|input| !input.timing.has_watermark()) =>
+            {
+                format!(
+                    "Give {} a WATERMARK, and bound the times of one side by the other's",
+                    input.label
+                )
+            }
             None => "Select an event time on each side, and bound one by the other".into(),
         };
         Keep::Unbounded { why: why.to_string(), mend, has_lost_watermark: false }
@@ -254,7 +264,7 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
     if let Some(order) = join.asof.clone() {
         return asof::infer(join, &order, inputs, timing);
     }
-    let mut scope = Scope::new(inputs);
+    let mut scope = Scope::naming(inputs, &places_in(&join.conditions));
     let bounds = scope.solve(&join.conditions, &join.demands);
     let solved = Solved { scope, bounds, conditions: join.conditions.clone(), inputs };
     let (scope, bounds) = (&solved.scope, &solved.bounds);
@@ -263,6 +273,12 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
     let times = bounds.times().filter(|times| times.iter().any(|time| solved.lag(*time).is_some()));
     if let Some([left, right]) = times {
         strategy.range = bounds.range(left, right);
+    }
+    // Any others stop at the ends of time, which brings two closer. So they only find candidates.
+    let loose = bounds.times().filter(|_| times.is_none() && !scope.is_as_first_released);
+    if let Some([left, right]) = loose {
+        let Range { min, max } = bounds.range(left, right);
+        strategy.range = Range { min: min.map(|min| min.min(0)), max: max.map(|max| max.max(0)) };
     }
     for condition in &join.conditions {
         if let Some(key) = Key::of(condition, scope.split) {
@@ -278,8 +294,8 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
         let own = &mut strategy.sides[side];
         own.keep = solved.keep(side, join);
         own.filters.extend(bounds.is_empty().then(|| lit(false)));
+        own.time = times.or(loose).map(|times| scope.value(times[side]).clone());
         if let Some(times) = times {
-            own.time = Some(scope.value(times[side]).clone());
             own.lag = solved.lag(times[side]).filter(|_| !solved.is_static(side.other()));
             own.limits = bounds
                 .row_limits(side)

@@ -96,6 +96,8 @@ pub(crate) struct Timing {
     facts: Vec<Fact>,
     /// Whether all its rows are out before its frontier first moves.
     pub is_static: bool,
+    /// Whether it would be static, but that some of its tables are pipes. A window waits for their end.
+    is_piped: bool,
     /// A table that it reads and that may never end.
     pub endless: Option<String>,
     /// Whether its rows can be taken back.
@@ -107,6 +109,11 @@ pub(crate) struct Timing {
 }
 
 impl Timing {
+    /// Whether it has no watermark, and a window can only wait for its end.
+    fn is_awaited_whole(&self) -> bool {
+        self.is_static || self.is_piped
+    }
+
     /// Whether any column has a watermark.
     pub fn has_watermark(&self) -> bool {
         self.times.iter().flatten().any(|time| time.mark.lag().is_some())
@@ -192,6 +199,7 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
         times: node.columns.iter().map(|column| Time::of(&column.data_type)).collect(),
         facts: Vec::new(),
         is_static: node.inputs.iter().all(|input| input.timing.is_static),
+        is_piped: node.inputs.iter().all(|input| input.timing.is_awaited_whole()),
         endless: node.inputs.iter().find_map(|input| input.timing.endless.clone()),
         changes: node.inputs.iter().any(|input| input.timing.changes),
         is_replayed: node.inputs.iter().any(|input| input.timing.is_replayed),

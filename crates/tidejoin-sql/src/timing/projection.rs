@@ -2,7 +2,7 @@
 
 use datafusion_expr::Expr;
 use tidejoin_bounds::{Predicate, Range, Side, Term};
-use tidejoin_connectors::Changelog;
+use tidejoin_connectors::{Changelog, is_endless};
 
 use super::scope::Scope;
 use super::{Fact, Mark, Time, Timing};
@@ -11,7 +11,9 @@ use crate::plan::{Column, place_of, places_in};
 use crate::table::{Fate, Table};
 
 pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
-    timing.is_static = table.watermark.is_none() && !table.upstream.has_stream;
+    let is_untimed = table.watermark.is_none() && !table.upstream.has_stream;
+    timing.is_static = is_untimed && (!table.options.is_endless || table.is_as_first_released);
+    timing.is_piped = is_untimed && table.options.path.as_deref().is_some_and(is_endless);
     timing.changes =
         table.sign(fate).is_some() && table.options.changelog == Some(Changelog::Changes);
     timing.endless =

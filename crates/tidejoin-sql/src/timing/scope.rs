@@ -1,5 +1,7 @@
 //! The times that one node's expressions can name, as columns of the solver.
 
+use std::collections::BTreeSet;
+
 use datafusion_common::DFSchema;
 use datafusion_expr::Expr;
 use tidejoin_bounds::{Bounds, Column, Predicate, Range, Side, Solver, Term};
@@ -7,6 +9,9 @@ use tidejoin_bounds::{Bounds, Column, Predicate, Range, Side, Solver, Term};
 use super::{Fact, Time, Timing};
 use crate::explain::show;
 use crate::plan::{self, Node, column_at, place_of, schema_of, side_of};
+
+/// Near the number of columns that the solver takes.
+const MANY_COLUMNS: usize = 100;
 
 /// A time that can be computed from one input's row.
 #[derive(Clone, Debug)]
@@ -37,7 +42,19 @@ impl Scope {
         Self::over(inputs.iter().map(|input| (&input.columns[..], &input.timing)))
     }
 
+    /// As [`Scope::new`], with room for the columns at `named` however many others there are.
+    pub fn naming(inputs: &[Node], named: &BTreeSet<usize>) -> Self {
+        Self::with(inputs.iter().map(|input| (&input.columns[..], &input.timing)), named)
+    }
+
     pub fn over<'a>(inputs: impl IntoIterator<Item = (&'a [plan::Column], &'a Timing)>) -> Self {
+        Self::with(inputs, &BTreeSet::new())
+    }
+
+    pub fn with<'a>(
+        inputs: impl IntoIterator<Item = (&'a [plan::Column], &'a Timing)>,
+        named: &BTreeSet<usize>,
+    ) -> Self {
         let (mut columns, mut given, mut facts, mut split) =
             (Vec::new(), Vec::new(), Vec::new(), None);
         let mut is_as_first_released = false;
@@ -65,10 +82,15 @@ impl Scope {
             declared: Vec::new(),
         };
         // The solver takes a limited number of columns, so the others wait until they are named.
-        for place in 0..scope.given.len() {
-            if scope.given[place].as_ref().is_some_and(|time| time.mark.lag().is_some()) {
-                scope.column(place);
-            }
+        let is_marked = |place: &usize| {
+            scope.given[*place].as_ref().is_some_and(|time| time.mark.lag().is_some())
+        };
+        let mut marked = Vec::from_iter((0..scope.given.len()).filter(is_marked));
+        if marked.len() > MANY_COLUMNS {
+            marked.sort_by_key(|place| !named.contains(place));
+        }
+        for place in marked {
+            scope.column(place);
         }
         for Fact { from, to, range } in facts {
             if let Some((from, to)) = scope.column(from).zip(scope.column(to)) {

@@ -106,6 +106,38 @@ fn mistakes() {
     check("mistakes.txt");
 }
 
+/// `outer` around itself 24 times, with `inner` in the place of the last `@`.
+fn nested(outer: &str, inner: &str) -> String {
+    (0..24).fold(inner.into(), |inner: String, _| outer.replace('@', &inner))
+}
+
+/// Each of these would take 16 million steps to plan if its inner part were copied.
+#[test]
+fn deep_nesting_and_long_chains_are_planned() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("t.csv"), "x,ts\n1,2026-01-01\n").unwrap();
+    let table = "CREATE TABLE t (x BIGINT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
+                 WITH ('connector' = 'filesystem', 'path' = 't.csv');";
+    let value = |outer| format!("SELECT {} AS x FROM t", nested(outer, "x"));
+    for (query, result) in [
+        (value("coalesce(@ + 1, 0)"), 25),
+        (value("ifnull(@, 0)"), 1),
+        (value("CAST(@ BETWEEN 0 AND x AS BIGINT)"), 1),
+        (nested("SELECT x + x AS x FROM (@) WHERE x > 0", "SELECT x FROM t"), 1 << 24),
+    ] {
+        assert_eq!(
+            outcome(folder.path(), "run", &format!("{table}{query}")),
+            format!("x\n{result}")
+        );
+    }
+    let joins = (1..=50).map(|n| {
+        format!(" JOIN t t{n} ON t{n}.ts BETWEEN t{0}.ts AND t{0}.ts + INTERVAL '1' SECOND", n - 1)
+    });
+    let chain =
+        plan(folder.path(), &format!("{table} SELECT t0.x FROM t t0{}", joins.collect::<String>()));
+    assert!(!chain.unwrap().explain().to_lowercase().contains("unbounded"));
+}
+
 #[test]
 fn jobs_past_the_limits_are_refused() {
     let folder = tempfile::tempdir().unwrap();
@@ -123,7 +155,12 @@ fn jobs_past_the_limits_are_refused() {
             "2000 steps",
         ),
     ];
-    for (sql, reason) in jobs {
+    let views = (0..10_000).map(|n| format!("CREATE VIEW v{} AS SELECT x FROM v{n};", n + 1));
+    let more = [
+        (format!("CREATE VIEW v0 AS SELECT 1 AS x; {}", views.collect::<String>()), "2000 steps"),
+        (nested("SELECT 1 WHERE 1 IN (@)", "SELECT 1"), "nested 10 deep"),
+    ];
+    for (sql, reason) in jobs.into_iter().chain(more) {
         let error = plan(folder.path(), &sql).err().expect(reason).to_string();
         assert!(error.contains(reason), "{error}");
     }

@@ -3,6 +3,7 @@
 
 mod joins;
 mod operators;
+mod processes;
 mod readers;
 mod released;
 mod side_inputs;

@@ -1,0 +1,78 @@
+//! Sends a request to a remote store again until it gets an answer that would not change.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use tidejoin_operators::{Error, Result};
+use tracing::warn;
+
+use crate::{OWN_NEWS, is_stopping};
+
+/// How long a store may fail once it has answered, and before that.
+const OUTAGE: Duration = Duration::from_secs(330);
+const FIRST_CONTACT: Duration = Duration::from_secs(15);
+/// How long it may fail while the job is stopping.
+const LAST_CHANCE: Duration = Duration::from_millis(1_500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(1_000);
+/// Shorter trouble is not worth a warning.
+const NOTICE: Duration = Duration::from_secs(2);
+
+pub(super) struct Retries {
+    runtime: tokio::runtime::Runtime,
+    name: String,
+    is_remote: bool,
+    has_answered: AtomicBool,
+}
+
+/// The HTTP status in an error. `object_store` gives it only in the message.
+fn status_of(error: &object_store::Error) -> Option<u16> {
+    error.to_string().split_once("status code: ")?.1.get(..3)?.parse().ok()
+}
+
+fn may_pass(error: &object_store::Error) -> bool {
+    let is_final = |status| (400..500).contains(&status) && ![408, 409, 412, 429].contains(&status);
+    matches!(error, object_store::Error::Generic { .. })
+        && (!status_of(error).is_some_and(is_final) || error.to_string().contains("RequestTimeout"))
+}
+
+impl Retries {
+    pub fn new(name: &str, is_remote: bool) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let (runtime, has_answered) = (runtime.map_err(Error::failed)?, AtomicBool::new(false));
+        Ok(Self { runtime, name: name.into(), is_remote, has_answered })
+    }
+
+    /// It must do no harm to send the request twice.
+    pub fn run<T>(
+        &self,
+        request: impl AsyncFn() -> object_store::Result<T>,
+    ) -> object_store::Result<T> {
+        let (start, mut pause, mut has_warned) = (Instant::now(), Duration::from_millis(50), false);
+        loop {
+            let error = match self.runtime.block_on(request()) {
+                Err(error) if self.is_remote && may_pass(&error) => error,
+                answer => {
+                    self.has_answered.store(true, Ordering::Relaxed);
+                    return answer;
+                }
+            };
+            let is_there = self.has_answered.load(Ordering::Relaxed) || status_of(&error).is_some();
+            let patience = match is_there {
+                _ if is_stopping() => LAST_CHANCE,
+                true => OUTAGE,
+                false => FIRST_CONTACT,
+            };
+            if start.elapsed() > patience {
+                return Err(error);
+            } else if is_there
+                && start.elapsed() > NOTICE
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                let (name, minutes) = (&self.name, OUTAGE.as_secs() / 60);
+                warn!(target: OWN_NEWS, "{name} fails, and the job waits {minutes} minutes for it: {error}");
+            }
+            std::thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! What to do in the place of an option of Flink's that we lack.
+
+const LEAVE_OUT: &str = "Leave it out";
+
+/// The end of an option's name, and the advice.
+const ADVICE: [(&str, &str); 21] = [
+    (".ignore-parse-errors", "Write 'on-error' = 'reject', which also counts and keeps those rows"),
+    ("json.fail-on-missing-field", "Declare the columns that must be there as NOT NULL"),
+    (
+        "json.timestamp-format.standard",
+        "Leave it out: both SQL's and ISO 8601's spellings are read, and ISO's is written",
+    ),
+    ("debezium-json.schema-include", "Leave it out: events are read with or without their schema"),
+    ("csv.ignore-first-line", "Leave it out: a file's header is found, and a message has none"),
+    ("csv.quote-character", "Leave it out if it is the double quote, which is the only one"),
+    ("parallelism", "Give the job --workers"),
+    ("scan.watermark.emit.strategy", "Leave it out: the watermark moves with every row"),
+    ("scan.watermark.alignment.group", "Leave it out: all tables are read in step"),
+    (
+        "scan.watermark.alignment.max-drift",
+        "Leave it out: all tables are read in step, and SET 'state.max-bytes' limits a lead",
+    ),
+    ("scan.watermark.alignment.update-interval", "Leave it out: all tables are read in step"),
+    ("topic-pattern", "List the topics in 'topic', with ; between them"),
+    ("sink.partitioner", "Name the key in 'key.fields', or set 'properties.partitioner'"),
+    ("sink.semantic", "Write 'sink.delivery-guarantee'"),
+    ("sink.buffer-flush.interval", "Set 'properties.linger.ms'"),
+    ("sink.buffer-flush.max-rows", "Set 'properties.batch.num.messages'"),
+    (
+        "sink.rolling-policy.rollover-interval",
+        "A file is closed at each checkpoint, so give the job --checkpoint-interval",
+    ),
+    (
+        "sink.rolling-policy.file-size",
+        "A file is closed at each checkpoint, so give the job --checkpoint-interval",
+    ),
+    ("sink.rolling-policy.check-interval", LEAVE_OUT),
+    ("source.path.regex-pattern", "Write a glob in 'path'"),
+    ("source.report-statistics", LEAVE_OUT),
+];
+
+pub(super) fn advice(key: &str) -> Option<&'static str> {
+    ADVICE.iter().find(|(end, _)| key.ends_with(end)).map(|(_, advice)| *advice)
+}
