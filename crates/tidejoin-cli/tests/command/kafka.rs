@@ -274,10 +274,10 @@ impl Broker {
         self.server.call(&["start"]);
         self.send("from", 0, ["3"]);
         running.expect(&["3"]);
+        wait_until("the last transaction", || self.read("once", 1) == [" 1", " 2", " 3"]);
         running.signal("INT");
         running.assert_exits(0, "");
         assert_eq!(self.read("to", 1), [1, 2, 3].map(|n| format!(r#"{{"n":{n}}} {{"n":{n}}}"#)));
-        wait_until("the last transaction", || self.read("once", 1) == [" 1", " 2", " 3"]);
     }
 }
 

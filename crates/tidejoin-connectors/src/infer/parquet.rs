@@ -120,10 +120,7 @@ fn each_value(
             Contents::open(file, layout, vec![name.clone()], None).map_err(at_file)?;
         while let Some(Piece::Arrow(rows, _)) = contents.next().map_err(at_file)? {
             let (text, cells) = descend(rows.schema_ref().field(0), rows.column(0), path)?;
-            if cells
-                .iter()
-                .filter_map(|cell| cell.of(&text))
-                .fold(false, |is_enough, value| see(value) || is_enough)
+            if cells.iter().filter_map(|cell| cell.of(&text)).filter(|value| see(value)).count() > 0
             {
                 return Ok(());
             }

@@ -30,9 +30,9 @@ const EPOCH_BYTES: usize = 16 << 20;
 
 struct Session {
     id: String,
-    producer: Producer,
+    producer: Arc<Producer>,
     /// In the group that records the progress.
-    group: Reader,
+    group: Arc<Reader>,
     /// The last checkpoint that has been sent, once the producer is ready.
     sent: Option<u64>,
 }
@@ -92,26 +92,34 @@ impl Transactional {
     }
 
     fn session(&self, id: String, batch_bytes: usize) -> Result<Session> {
-        let producer = self.kafka.producer(Some(&id), batch_bytes, Arc::default())?;
+        let producer = self.kafka.producer(Some(&id), batch_bytes, Arc::default())?.into();
         let mut committed = self.kafka.clone();
         committed.properties.0.remove("isolation.level");
-        Ok(Session { group: committed.consumer(Some(&id), &[])?, id, producer, sent: None })
+        Ok(Session { group: committed.consumer(Some(&id), &[])?.into(), id, producer, sent: None })
     }
 
-    /// Calls a step that librdkafka carries on with after a timeout, in short slices.
-    fn step<T>(&self, call: impl Fn() -> KafkaResult<T>) -> Result<T, Setback> {
-        let start = Instant::now();
-        loop {
-            match call() {
-                Err(error) if is_timeout(&error) && start.elapsed() < PATIENCE => {
-                    if is_stopping() && start.elapsed() > LAST_CHANCE {
-                        return Err(Setback::Final(self.kafka.abandoned()));
-                    }
-                    std::thread::sleep(10 * GLANCE);
+    /// Takes a step on a thread of its own. It cannot be interrupted, and may outlast its timeout for good.
+    fn step<T: Send + 'static>(
+        &self,
+        session: &Session,
+        call: impl FnOnce(&Producer, &Reader) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T, Setback> {
+        let (producer, group, start) =
+            (Arc::clone(&session.producer), Arc::clone(&session.group), Instant::now());
+        let (done, outcome) = std::sync::mpsc::channel();
+        let thread =
+            std::thread::Builder::new().spawn(move || drop(done.send(call(&producer, &group))));
+        thread.map_err(|error| Setback::Final(Error::failed(error)))?;
+        while start.elapsed() < PATIENCE + SLICE {
+            match outcome.recv_timeout(SLICE / 10) {
+                Ok(outcome) => return Ok(outcome?),
+                Err(_) if is_stopping() && start.elapsed() > LAST_CHANCE => {
+                    return Err(Setback::Final(self.kafka.abandoned()));
                 }
-                other => return Ok(other?),
+                Err(_) => {}
             }
         }
+        Err(KafkaError::Global(RDKafkaErrorCode::OperationTimedOut).into())
     }
 
     /// Sends the suspects, or else all the messages that are not refused. Returns those that failed.
@@ -176,16 +184,17 @@ impl Transactional {
         checkpoint: u64,
         shipment: &mut Shipment<'_>,
     ) -> Result<(), Setback> {
-        let (Session { producer, group, .. }, first) =
-            (&*session, (self.kafka.topics[0].clone(), 0));
+        let (Session { producer, .. }, first) = (&*session, (self.kafka.topics[0].clone(), 0));
         let progress = list_of([(&first, Offset::Offset(checkpoint as i64))])?;
         let sent = match session.sent {
             Some(sent) => sent,
             None => {
                 // This also ends whatever transaction the last producer had open.
-                self.step(|| producer.init_transactions(SLICE))?;
-                let found =
-                    self.step(|| offsets_in(&group.committed_offsets(progress.clone(), SLICE)?))?;
+                let asked = progress.clone();
+                self.step(session, |producer, _| producer.init_transactions(PATIENCE))?;
+                let found = self.step(session, |_, group| {
+                    offsets_in(&group.committed_offsets(asked, PATIENCE)?)
+                })?;
                 found.get(&first).map_or(0, |sent| *sent as u64)
             }
         };
@@ -195,20 +204,16 @@ impl Transactional {
             if !failures.is_empty() || !shipment.suspects.is_empty() {
                 return Err(self.judge(&failures, shipment).unwrap_or_else(Setback::Final));
             }
-            let metadata =
-                group.group_metadata().ok_or(KafkaError::Global(RDKafkaErrorCode::UnknownGroup))?;
-            self.step(|| producer.send_offsets_to_transaction(&progress, &metadata, SLICE))?;
-            self.step(|| producer.commit_transaction(SLICE))?;
+            self.step(session, move |producer, group| {
+                let metadata = group
+                    .group_metadata()
+                    .ok_or(KafkaError::Global(RDKafkaErrorCode::UnknownGroup))?;
+                producer.send_offsets_to_transaction(&progress, &metadata, PATIENCE)
+            })?;
+            self.step(session, |producer, _| producer.commit_transaction(PATIENCE))?;
         }
         session.sent = Some(sent.max(checkpoint));
         Ok(())
-    }
-}
-
-fn is_timeout(error: &KafkaError) -> bool {
-    match error {
-        KafkaError::Transaction(error) => error.is_retriable(),
-        other => other.rdkafka_error_code() == Some(RDKafkaErrorCode::OperationTimedOut),
     }
 }
 

@@ -82,6 +82,7 @@ fn serve<'a>(
             continue;
         };
         match (event, &mut *leader, &mut *member) {
+            (Event::ForLeader(message), ..) => links.send(0, message)?,
             (Event::Failed(error), ..) => return Err(error.into()),
             (Event::Message(Message::Failed { process, kind, message }), ..) => {
                 return Err(Failure::Told(

@@ -38,7 +38,6 @@ pub(super) struct Leader<'a> {
     due: Option<Instant>,
     /// How the run is to end, once that has been asked for.
     ending: Option<Request>,
-    has_committed: bool,
     done: Option<Message>,
 }
 
@@ -58,7 +57,6 @@ impl<'a> Leader<'a> {
             under_way: None,
             due: None,
             ending: None,
-            has_committed: false,
             done: None,
         }
     }
@@ -101,6 +99,9 @@ impl<'a> Leader<'a> {
             Event::Message(Message::Stop) => self.ending = Some(Request::Stop),
             Event::SinkFull => self.due = Some(Instant::now()),
             Event::Listed(source, listed, cleared) => self.deal(source, listed, cleared)?,
+            Event::Message(Message::Ended(source, id, end)) => {
+                self.known[source].ends.insert(id, end);
+            }
             Event::Message(Message::Ready) if self.all_have_answered() => self.start()?,
             Event::Message(Message::Stored(part)) => {
                 self.stored.merge(*part);
@@ -170,11 +171,8 @@ impl<'a> Leader<'a> {
 
     fn deal(&mut self, source: usize, listed: Vec<String>, cleared: EventTime) -> Result<()> {
         let (known, own) = (&mut self.known[source], &self.job.graph.sources[source]);
-        let mut found = known.add(listed);
-        // What had ended at the checkpoint of an earlier start has been reopened by this one.
-        if self.has_committed {
-            found.extend(known.reopen(&self.manifest.snapshot.sources[source], &*own.connector));
-        }
+        let mut found = known.reopen(&listed, &*own.connector);
+        found.extend(known.add(listed));
         let workers = (self.turn..).map(|turn| turn % self.job.shape.workers());
         let partitions = Vec::from_iter(workers.zip(found));
         self.turn += partitions.len();
@@ -211,7 +209,6 @@ impl<'a> Leader<'a> {
             return self.end(Message::Done { counts, has_finished: false, is_whole: false });
         }
         let old = self.replace(next)?;
-        self.has_committed = true;
         debug!("committed checkpoint {checkpoint}");
         self.links.broadcast(&Message::Committed(self.manifest.snapshot.counts.clone()))?;
         job.store.iter().try_for_each(|store| store.retire(&old, &self.manifest))

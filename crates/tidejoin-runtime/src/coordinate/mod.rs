@@ -24,7 +24,7 @@ use crate::cluster::{self, Children, Membership, Mesh};
 use crate::execute::Drained;
 use crate::stats::Tally;
 use crate::watch::Gauges;
-use crate::{Graph, Phase, Run, Stats};
+use crate::{Cursor, Graph, Phase, Run, Stats};
 
 /// How often in a row `--processes` are started again without a checkpoint in between.
 const MOST_RESTARTS: usize = 3;
@@ -38,6 +38,8 @@ pub(crate) enum Message {
     Start(Box<Manifest>, Tally),
     /// To all: a source's new partitions, each with its worker, and how far its watermark may now go.
     Found { source: usize, partitions: Vec<(usize, Bookmark)>, cleared: EventTime },
+    /// To the leader: a partition of a source that is searched has ended here.
+    Ended(usize, String, Cursor),
     /// To the leader: take a last checkpoint.
     Stop,
     /// To the leader: this process's part of a checkpoint is stored.
@@ -61,6 +63,8 @@ pub(crate) enum Message {
 /// What the coordinating thread waits for.
 pub(crate) enum Event {
     Message(Message),
+    /// A worker has this for the leader.
+    ForLeader(Message),
     /// All of this process's workers have ended an epoch, with these counts.
     Drained(Vec<Drained>, Tally),
     /// Every partition has ended, on all workers.

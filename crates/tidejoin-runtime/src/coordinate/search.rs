@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::Event;
 use crate::checkpoint::{Bookmark, SourceState};
-use crate::{Connector, Source};
+use crate::{Connector, Cursor, Source};
 
 /// The least time between two looks that a watermark waits for, and how soon that is noticed.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -19,7 +19,9 @@ const GLANCE: Duration = Duration::from_millis(10);
 
 /// The partitions of a source that have a rank.
 pub(super) struct Known {
-    ranks: HashMap<String, u32>,
+    ids: HashSet<String>,
+    /// Where those that have ended did so.
+    pub ends: HashMap<String, Cursor>,
     next_rank: u32,
 }
 
@@ -31,37 +33,34 @@ impl Known {
         state
             .partitions
             .retain(|old| present.contains(&old.id) || (old.cursor.is_some() && !old.has_ended));
-        let ranks = state.partitions.iter().map(|old| (old.id.clone(), old.rank)).collect();
+        let ids = state.partitions.iter().map(|old| old.id.clone()).collect();
         let next_rank = state.partitions.iter().map(|old| old.rank + 1).fold(0, Ord::max);
-        let mut known = Self { ranks, next_rank };
+        let mut known = Self { ids, ends: HashMap::new(), next_rank };
         state.partitions.extend(known.add(listed));
         known
     }
 
     fn rank(&mut self, id: String) -> Bookmark {
-        self.ranks.insert(id.clone(), self.next_rank);
+        self.ids.insert(id.clone());
         self.next_rank += 1;
         Bookmark::new(id, self.next_rank - 1)
     }
 
     pub fn add(&mut self, mut listed: Vec<String>) -> Vec<Bookmark> {
-        listed.retain(|id| !self.ranks.contains_key(id));
+        listed.retain(|id| !self.ids.contains(id));
         listed.into_iter().map(|id| self.rank(id)).collect()
     }
 
-    /// The partitions that had ended at a checkpoint and have changed since, each under a new rank.
-    pub fn reopen(&mut self, committed: &SourceState, connector: &dyn Connector) -> Vec<Bookmark> {
-        let mut reopened = Vec::new();
-        for old in &committed.partitions {
-            if old.has_ended
-                && self.ranks.get(&old.id) == Some(&old.rank)
-                && old.cursor.is_some_and(|end| connector.has_changed(&old.id, end))
-            {
-                let new = self.rank(old.id.clone());
-                reopened.push(Bookmark { cursor: old.cursor, has_ended: true, ..new });
-            }
-        }
-        reopened
+    /// The partitions that had ended and have changed since, each under a new rank.
+    pub fn reopen(&mut self, listed: &[String], connector: &dyn Connector) -> Vec<Bookmark> {
+        let changed = listed.iter().filter_map(|id| {
+            self.ends.get(id).filter(|end| connector.has_changed(id, **end))?;
+            self.ends.remove_entry(id)
+        });
+        let changed = Vec::from_iter(changed).into_iter();
+        changed
+            .map(|(id, end)| Bookmark { cursor: Some(end), has_ended: true, ..self.rank(id) })
+            .collect()
     }
 }
 

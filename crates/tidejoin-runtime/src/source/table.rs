@@ -12,6 +12,7 @@ use super::floor::{Standing, TableFloor};
 use super::slot::{News, Slot};
 use super::{Dealt, Records, Source};
 use crate::checkpoint::{Bookmark, SourceState};
+use crate::coordinate::{Event, Message};
 use crate::edge::{self, Outlet};
 use crate::execute::Shared;
 use crate::timestamp::{Epoch, Floor};
@@ -102,7 +103,10 @@ impl Table {
         }
         if slot.has_ended() {
             self.bytes_ended += slot.bytes;
-            self.ended.push(slot.bookmark());
+            let Bookmark { id, cursor, .. } = self.ended.push_mut(slot.bookmark()).clone();
+            if let Some(end) = cursor.filter(|_| self.source().search_interval.is_some()) {
+                self.shared.report(Event::ForLeader(Message::Ended(self.index, id, end)));
+            }
         } else if slot.is_idle || slot.is_withheld || slot.quiet_for().is_some() {
             self.quiet.push(slot);
         } else {

@@ -101,7 +101,7 @@ impl Catalog {
                     ));
                 }
                 let is_plain = self.settings.clock.zone.is_utc() && !peers.iter().any(is_foreign);
-                (!is_plain).then(|| DataType::Timestamp(*unit, Some(local)))
+                (!is_plain).then_some(DataType::Timestamp(*unit, Some(local)))
             }
             // Both would become nanoseconds, which end in 2262.
             DataType::Utf8 | DataType::Date32
