@@ -27,6 +27,7 @@ pub(super) struct Context {
     /// Why the last connection failed, and whether that was a refusal.
     trouble: Mutex<Option<(String, bool)>>,
     has_been_answered: AtomicBool,
+    denied: Mutex<Option<Error>>,
 }
 
 impl ClientContext for Context {
@@ -37,6 +38,9 @@ impl ClientContext for Context {
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode::{AllBrokersDown, Authentication, PartitionEOF, SSL};
         let code = error.rdkafka_error_code();
+        if let Some(denied) = denial(&error) {
+            *self.denied.lock() = Some(denied);
+        }
         // A handshake that is cut short has the same code as one that is refused.
         let is_refusal = matches!(code, Some(Authentication | SSL)) && !reason.contains("Local: ");
         if !matches!(code, Some(AllBrokersDown | PartitionEOF)) {
@@ -160,8 +164,7 @@ impl Kafka {
         let (start, context, mut timeout) = (Instant::now(), control.context(), SLICE);
         loop {
             let answer = question(timeout);
-            // Only polling brings in the reports of trouble.
-            while control.poll(Duration::ZERO).is_some() {}
+            let denied = denied(control);
             let is_refused =
                 context.trouble.lock().as_ref().is_some_and(|(_, is_refusal)| *is_refusal);
             let patience =
@@ -173,6 +176,12 @@ impl Kafka {
             match answer {
                 Ok(answer) => return Ok(answer),
                 Err(error) if let Some(denied) = denial(&error) => return Err(denied),
+                Err(KafkaError::MetadataFetch(_) | KafkaError::OffsetFetch(_))
+                    if let Some(denied) =
+                        denied.clone().filter(|_| start.elapsed() > 3 * SLICE) =>
+                {
+                    return Err(denied);
+                }
                 Err(error) if start.elapsed() >= patience => {
                     return Err(self.unreachable(context, error));
                 }
@@ -240,4 +249,15 @@ pub(super) fn denial(error: &KafkaError) -> Option<Error> {
         _ => return None,
     };
     Some(Error::failed(format!("Kafka denies access ({error}). Grant the user {needed}")))
+}
+
+/// Brings in a client's reports of trouble, and gives the last of a missing ACL. librdkafka goes on
+/// asking for a group that it may not use, so a question about one only times out.
+pub(super) fn denied(client: &Reader) -> Option<Error> {
+    while let Some(report) = client.poll(Duration::ZERO) {
+        if let Some(denied) = report.err().as_ref().and_then(denial) {
+            *client.context().denied.lock() = Some(denied);
+        }
+    }
+    client.context().denied.lock().clone()
 }

@@ -185,6 +185,11 @@ impl Kafka {
         let mut waited = Duration::ZERO;
         while let Err((error, refused)) = producer.send(record) {
             if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) {
+                let fatal = producer
+                    .client()
+                    .fatal_error()
+                    .map(|(code, _)| KafkaError::MessageProduction(code));
+                let error = fatal.unwrap_or(error);
                 // It was in no batch.
                 producer.context().fail(
                     &error,

@@ -2,10 +2,15 @@
 //!
 //! librdkafka says once that a partition has reached its end, and nothing if the broker then goes
 //! away. So the brokers are asked for all the ends again and again, and each reader is told.
+//!
+//! Many partitions must each fetch little, to bound memory. But a broker gives a batch that is larger
+//! than that to only one partition in each answer. If the others starve, the consumer is replaced by
+//! one that fetches more.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
-use std::task::Waker;
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -15,8 +20,8 @@ use rdkafka::error::KafkaResult;
 use tidejoin_operators::{Error, Result};
 
 use super::Kafka;
-use super::client::{OUTAGE, Offsets, PartitionId, Reader, SLICE, offsets_at};
-use super::native::{TopicId, topic_id};
+use super::client::{OUTAGE, Offsets, PartitionId, Reader, SLICE, denied, offsets_at};
+use super::native::{Queue, TopicId, topic_id};
 
 /// What all the partitions of a table may have fetched ahead, and the limits for one of them.
 const PREFETCH_BYTES: usize = 64 << 20;
@@ -33,15 +38,59 @@ pub(super) enum Contact {
     GivenUp(Error),
 }
 
+/// What a reader and the watching thread tell each other.
 pub(super) struct Watch {
     pub id: PartitionId,
     pub contact: Mutex<Contact>,
-    waker: Waker,
+    /// If the reader has emptied its queue: at which offset, and whether the last look found it so.
+    pub emptied: Mutex<Option<(u64, bool)>>,
+    queue: Weak<Mutex<Queue>>,
+    worker: Waker,
+}
+
+/// It is woken when messages come.
+impl Wake for Watch {
+    fn wake(self: Arc<Self>) {
+        *self.emptied.lock() = None;
+        self.worker.wake_by_ref();
+    }
+}
+
+impl Watch {
+    /// Whether it has had nothing from one look to the next, although there is more.
+    fn is_starved(&self, end: u64) -> bool {
+        self.emptied
+            .lock()
+            .as_mut()
+            .is_some_and(|(offset, was_seen)| std::mem::replace(was_seen, *offset < end))
+    }
 }
 
 pub(super) struct Fetcher {
-    pub consumer: Arc<Reader>,
+    /// The consumer, and how much it fetches of a partition at a time.
+    consumer: Mutex<(Arc<Reader>, usize)>,
+    /// The most that a reader has found in its queue.
+    pub largest_fill: AtomicUsize,
     watches: Mutex<Vec<Weak<Watch>>>,
+}
+
+fn consumer(kafka: &Kafka, partitions: usize, bytes: usize) -> Result<(Arc<Reader>, usize)> {
+    let is_few = partitions <= 32;
+    let tuning = [
+        ("max.partition.fetch.bytes", bytes),
+        ("queued.max.messages.kbytes", if is_few { 2 * (bytes >> 10) } else { 8 }),
+        // A message keeps the whole answer that it came in alive.
+        ("fetch.max.bytes", if is_few { 4 } else { 16 } * PARTITION_BYTES[1]),
+        // A partition whose queue was full is not fetched before the others have had their answer.
+        ("fetch.wait.max.ms", (partitions / 8).clamp(25, 250)),
+        ("fetch.queue.backoff.ms", if is_few { 2 } else { 10 }),
+        ("fetch.error.backoff.ms", 100),
+    ]
+    .map(|(name, value)| (name, value.to_string()));
+    Ok((
+        kafka.consumer(None, &tuning.each_ref().map(|(name, value)| (*name, &**value)))?.into(),
+        bytes,
+    ))
 }
 
 impl Fetcher {
@@ -49,42 +98,53 @@ impl Fetcher {
     pub fn start(kafka: &Kafka, control: &Arc<Reader>, partitions: usize) -> Result<Arc<Self>> {
         let bytes =
             (PREFETCH_BYTES / partitions.max(1)).clamp(PARTITION_BYTES[0], PARTITION_BYTES[1]);
-        let tuning = [
-            ("max.partition.fetch.bytes", bytes),
-            (
-                "queued.max.messages.kbytes",
-                if partitions > 16 { bytes >> 10 } else { 2 * (bytes >> 10) },
-            ),
-            // A message keeps the whole answer that it came in alive.
-            ("fetch.max.bytes", 4 * PARTITION_BYTES[1]),
-            // A partition whose queue was full is not fetched before the others have had their answer.
-            ("fetch.wait.max.ms", if partitions > 100 { 100 } else { 25 }),
-            ("fetch.queue.backoff.ms", 2),
-            ("fetch.error.backoff.ms", 100),
-        ]
-        .map(|(name, value)| (name, value.to_string()));
-        let consumer =
-            kafka.consumer(None, &tuning.each_ref().map(|(name, value)| (*name, &**value)))?;
-        let fetcher = Arc::new(Self { consumer: Arc::new(consumer), watches: Mutex::default() });
+        let (consumer, largest_fill) =
+            (consumer(kafka, partitions, bytes)?.into(), AtomicUsize::new(0));
+        let fetcher = Arc::new(Self { consumer, largest_fill, watches: Mutex::default() });
         let (weak, kafka, control) = (Arc::downgrade(&fetcher), kafka.clone(), Arc::clone(control));
         let thread = std::thread::Builder::new().name("kafka-watch".into());
         thread.spawn(move || keep_watch(&weak, &kafka, &control)).map_err(Error::failed)?;
         Ok(fetcher)
     }
 
-    /// Wakes `waker` with news of a partition, for as long as the result lives.
-    pub fn watch(&self, id: PartitionId, waker: Waker) -> Arc<Watch> {
-        let watch = Arc::new(Watch { id, contact: Mutex::default(), waker });
+    pub fn consumer(&self) -> Arc<Reader> {
+        Arc::clone(&self.consumer.lock().0)
+    }
+
+    /// Wakes `worker` with news of a partition, for as long as the result lives.
+    pub fn watch(&self, id: PartitionId, queue: &Arc<Mutex<Queue>>, worker: Waker) -> Arc<Watch> {
+        let watch =
+            Arc::new(Watch { id, contact: Mutex::default(), emptied: Mutex::default(), queue: Arc::downgrade(queue), worker });
         self.watches.lock().push(Arc::downgrade(&watch));
         watch
     }
 
     fn watches(&self) -> Vec<Arc<Watch>> {
         // Its reports of trouble would pile up.
-        while self.consumer.poll(Duration::ZERO).is_some() {}
+        while self.consumer().poll(Duration::ZERO).is_some() {}
         let mut watches = self.watches.lock();
         watches.retain(|watch| watch.strong_count() > 0);
         watches.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn grow_if_starved(&self, kafka: &Kafka, watches: &[Arc<Watch>], ends: &Offsets) {
+        let starved =
+            watches.iter().filter(|watch| watch.is_starved(ends[&watch.id] as u64)).count();
+        let (bytes, largest) = (self.consumer.lock().1, self.largest_fill.load(Ordering::Relaxed));
+        let more = (largest + largest / 2).min(PARTITION_BYTES[1]);
+        if starved > 16
+            && largest > bytes
+            && more > bytes
+            && kafka.property("max.partition.fetch.bytes").is_none()
+            && let Ok(larger) = consumer(kafka, watches.len(), more)
+        {
+            for queue in watches.iter().filter_map(|watch| watch.queue.upgrade()) {
+                // One that cannot move goes on with the old consumer.
+                let _ = queue.lock().move_to(Arc::clone(&larger.0));
+            }
+            *self.consumer.lock() = larger;
+            self.largest_fill.store(0, Ordering::Relaxed);
+        }
     }
 }
 
@@ -115,10 +175,11 @@ fn keep_watch(fetcher: &Weak<Fetcher>, kafka: &Kafka, control: &Reader) {
             continue;
         }
         let answer = look(control, &partitions);
-        while control.poll(Duration::ZERO).is_some() {}
+        denied(control);
         match (&answer, std::mem::replace(&mut is_lost, answer.is_err())) {
             (Ok(_), _) => {
-                (heard, pause) = (Instant::now(), interval.max(SLICE.min(10 * start.elapsed())))
+                (heard, pause) =
+                    (Instant::now(), interval.max((2 * SLICE).min(10 * start.elapsed())))
             }
             (Err(error), false) if fetcher.strong_count() > 0 => tracing::warn!(
                 "the broker of {} does not answer ({error}). The job waits {} minutes for it",
@@ -126,6 +187,9 @@ fn keep_watch(fetcher: &Weak<Fetcher>, kafka: &Kafka, control: &Reader) {
                 OUTAGE.as_secs() / 60
             ),
             (Err(_), _) => {}
+        }
+        if let (Ok((ends, _)), Some(fetcher)) = (&answer, fetcher.upgrade()) {
+            fetcher.grow_if_starved(kafka, &watches, ends);
         }
         for watch in watches {
             *watch.contact.lock() = match &answer {
@@ -135,7 +199,7 @@ fn keep_watch(fetcher: &Weak<Fetcher>, kafka: &Kafka, control: &Reader) {
                 }
                 Err(_) => Contact::Lost,
             };
-            watch.waker.wake_by_ref();
+            watch.worker.wake_by_ref();
         }
     }
 }

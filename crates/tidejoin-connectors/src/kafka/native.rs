@@ -44,6 +44,8 @@ pub(super) struct Queue {
     name: CString,
     partition: i32,
     is_started: bool,
+    /// The offset after the last message that was taken.
+    next: i64,
     waker: Option<Box<Waker>>,
     /// It must outlive the two handles.
     consumer: Arc<Reader>,
@@ -67,7 +69,18 @@ impl Queue {
         }
         // SAFETY: the client is alive.
         let queue = unsafe { sys::rd_kafka_queue_new(client) };
-        Ok(Self { queue, topic, name, partition, is_started: false, waker: None, consumer })
+        Ok(Self { queue, topic, name, partition, is_started: false, next: 0, waker: None, consumer })
+    }
+
+    /// Goes on with another consumer.
+    pub fn move_to(&mut self, consumer: Arc<Reader>) -> KafkaResult<()> {
+        let mut moved = Self::new(consumer, &self.name.to_string_lossy(), self.partition)?;
+        self.waker.iter().for_each(|waker| moved.set_waker(Waker::clone(waker)));
+        if self.is_started {
+            moved.start(self.next)?;
+        }
+        *self = moved;
+        Ok(())
     }
 
     /// Wakes `waker` whenever the queue ceases to be empty.
@@ -87,7 +100,7 @@ impl Queue {
         let status = unsafe {
             sys::rd_kafka_consume_start_queue(self.topic, self.partition, offset, self.queue)
         };
-        self.is_started = status == 0;
+        (self.is_started, self.next) = (status == 0, offset);
         if self.is_started { Ok(()) } else { Err(last_error()) }
     }
 
@@ -116,6 +129,9 @@ impl Queue {
                 use sys::rd_kafka_timestamp_type_t::*;
                 let (own, mut kind) = (&*message, RD_KAFKA_TIMESTAMP_NOT_AVAILABLE);
                 let millis = sys::rd_kafka_message_timestamp(message, &raw mut kind);
+                if own.err == sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
+                    self.next = own.offset + 1;
+                }
                 take(Fetched {
                     error: own.err.into(),
                     offset: own.offset,

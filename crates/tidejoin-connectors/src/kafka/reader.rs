@@ -1,9 +1,11 @@
 //! Reads one Kafka partition from its queue. It never waits, and wakes its worker when it has news.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use tidejoin_operators::{Error, EventTime, Result};
 use tidejoin_runtime::{Cursor, Next, PartitionReader};
@@ -15,6 +17,9 @@ use super::native::Queue;
 use super::source::{Bookmark, Topics};
 use crate::source::Place;
 use crate::text::blocks::BLOCK_BYTES;
+
+/// About what a message takes in a batch beyond its key and its value.
+const FRAMING_BYTES: usize = 12;
 
 pub(super) struct KafkaReader {
     topics: Arc<Topics>,
@@ -29,7 +34,9 @@ pub(super) struct KafkaReader {
     is_at_end: bool,
     /// What went wrong after the messages that it last gave.
     fault: Option<RDKafkaErrorCode>,
-    queue: Queue,
+    queue: Arc<Mutex<Queue>>,
+    /// What it has taken since its queue was last empty.
+    fill: usize,
     watch: Option<Arc<Watch>>,
     fetcher: Arc<Fetcher>,
 }
@@ -42,8 +49,7 @@ impl KafkaReader {
         id: PartitionId,
         (at, skipped): (Bookmark, u64),
     ) -> Result<Self> {
-        let mut queue =
-            Queue::new(Arc::clone(&fetcher.consumer), &id.0, id.1).map_err(Error::failed)?;
+        let mut queue = Queue::new(fetcher.consumer(), &id.0, id.1).map_err(Error::failed)?;
         if !at.has_finished() {
             queue.start(at.next as i64).map_err(Error::failed)?;
         }
@@ -57,7 +63,8 @@ impl KafkaReader {
             has_caught_up,
             is_at_end,
             fault,
-            queue,
+            queue: Arc::new(queue.into()),
+            fill: 0,
             watch,
             fetcher,
         })
@@ -81,7 +88,7 @@ impl KafkaReader {
             && messages.count() < most_rows
         {
             has_more =
-                self.queue.take(most_rows - messages.count(), |message| match message.error {
+                self.queue.lock().take(most_rows - messages.count(), |message| match message.error {
                     _ if self.fault.is_some() || at.has_finished() => {}
                     NoError => {
                         (at.next, self.has_caught_up) = (message.offset as u64, false);
@@ -105,8 +112,15 @@ impl KafkaReader {
                     other => self.fault = Some(other),
                 });
         }
+        self.fill += messages.bytes() + FRAMING_BYTES * messages.count();
+        if !has_more {
+            self.fetcher.largest_fill.fetch_max(std::mem::take(&mut self.fill), Ordering::Relaxed);
+        }
+        if let Some(watch) = self.watch.as_ref().filter(|_| !has_more) {
+            watch.emptied.lock().get_or_insert((at.next, false));
+        }
         self.is_at_end =
-            !has_more && self.queue.high_watermark().is_some_and(|high| high <= at.next);
+            !has_more && self.queue.lock().high_watermark().is_some_and(|high| high <= at.next);
         messages
     }
 
@@ -115,7 +129,7 @@ impl KafkaReader {
         let range = self.topics.ranges(std::slice::from_ref(&self.id))?.remove(0);
         let skipped = self.topics.fit(&self.place.name, &mut self.at, range)?;
         (self.has_caught_up, self.is_at_end, self.fault) = (false, false, None);
-        self.queue.start(self.at.next as i64).map_err(Error::failed)?;
+        self.queue.lock().start(self.at.next as i64).map_err(Error::failed)?;
         Ok(Next::Skipped(skipped))
     }
 }
@@ -126,8 +140,8 @@ impl PartitionReader for KafkaReader {
     }
 
     fn set_waker(&mut self, waker: Waker) {
-        self.watch = Some(self.fetcher.watch(self.id.clone(), waker.clone()));
-        self.queue.set_waker(waker);
+        let watch = self.watch.insert(self.fetcher.watch(self.id.clone(), &self.queue, waker));
+        self.queue.lock().set_waker(Arc::clone(watch).into());
     }
 
     fn next_with_timeout(&mut self, _start: Instant, _timeout: Duration) -> Result<Next> {
@@ -171,7 +185,7 @@ impl PartitionReader for KafkaReader {
 
     fn lag(&self) -> Option<u64> {
         let asked = if let Contact::Made(end, _) = self.contact() { Some(end) } else { None };
-        let end = self.at.end.or_else(|| asked.or_else(|| self.queue.high_watermark()))?;
+        let end = self.at.end.or_else(|| asked.or_else(|| self.queue.lock().high_watermark()))?;
         Some(end.saturating_sub(self.at.next))
     }
 }

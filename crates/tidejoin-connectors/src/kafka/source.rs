@@ -13,7 +13,7 @@ use tidejoin_operators::{Error, Result};
 use tidejoin_runtime::{Connector, Cursor, OWN_NEWS, Partition, Start, Waiting, Wanted};
 use tracing::warn;
 
-use super::client::{Offsets, PartitionId, Reader, SLICE, list_of, offsets_at, offsets_in};
+use super::client::{Offsets, PartitionId, Reader, SLICE, denied, list_of, offsets_at, offsets_in};
 use super::fetcher::Fetcher;
 use super::native::{TopicId, topic_id};
 use super::reader::KafkaReader;
@@ -301,9 +301,13 @@ impl Connector for Topics {
             drop(held);
             done.send(outcome)
         });
-        if let Ok(Err(error)) = outcome.recv_timeout(SLICE) {
+        let problem = match outcome.recv_timeout(SLICE) {
+            Ok(outcome) => outcome.err().map(Error::failed),
+            Err(_) => denied(&self.control),
+        };
+        if let Some(problem) = problem {
             warn!(
-                "cannot commit offsets to the group {group}, so the lag shown for it is stale: {error}"
+                "cannot commit offsets to the group {group}, so the lag shown for it is stale: {problem}"
             );
         }
     }

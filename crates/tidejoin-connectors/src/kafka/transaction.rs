@@ -21,7 +21,7 @@ use tidejoin_runtime::{
 };
 
 use super::Kafka;
-use super::client::{OUTAGE, PATIENCE, Reader, SLICE, denial, list_of, offsets_in};
+use super::client::{OUTAGE, PATIENCE, Reader, SLICE, denial, denied, list_of, offsets_in};
 use super::delivery::{ALONE, Failure, GLANCE, LAST_CHANCE, Producer, Standstill, Verdict};
 use super::encode::{Encoded, Encoder, messages};
 
@@ -116,7 +116,9 @@ impl Transactional {
                 Err(_) if is_stopping() && start.elapsed() > LAST_CHANCE => {
                     return Err(Setback::Final(self.kafka.abandoned()));
                 }
-                Err(_) => {}
+                Err(_) => {
+                    denied(&session.group).map_or(Ok(()), |denied| Err(Setback::Final(denied)))?
+                }
             }
         }
         Err(KafkaError::Global(RDKafkaErrorCode::OperationTimedOut).into())
@@ -201,15 +203,20 @@ impl Transactional {
         if sent < checkpoint && !shipment.messages.is_empty() {
             producer.begin_transaction()?;
             let failures = self.deliver(producer, shipment).map_err(Setback::Final)?;
-            if !failures.is_empty() || !shipment.suspects.is_empty() {
-                return Err(self.judge(&failures, shipment).unwrap_or_else(Setback::Final));
+            let has_failed = !failures.is_empty() || !shipment.suspects.is_empty();
+            let setback =
+                has_failed.then(|| self.judge(&failures, shipment).unwrap_or_else(Setback::Final));
+            if let Some(setback @ (Setback::Final(_) | Setback::Messages)) = setback {
+                return Err(setback);
             }
+            // If the messages were only purged, this tells why.
             self.step(session, move |producer, group| {
                 let metadata = group
                     .group_metadata()
                     .ok_or(KafkaError::Global(RDKafkaErrorCode::UnknownGroup))?;
                 producer.send_offsets_to_transaction(&progress, &metadata, PATIENCE)
             })?;
+            setback.map_or(Ok(()), Err)?;
             self.step(session, |producer, _| producer.commit_transaction(PATIENCE))?;
         }
         session.sent = Some(sent.max(checkpoint));

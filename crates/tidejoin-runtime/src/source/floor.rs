@@ -61,7 +61,7 @@ pub(super) struct TableFloor {
 impl TableFloor {
     pub fn new(source: &Source, at_end: AtEnd, stored: EventTime) -> Self {
         let may_grow = source.search_interval.is_some()
-            || (source.delay.is_some() && at_end == AtEnd::Suspend);
+            || ((source.delay.is_some() || source.can_be_suspended) && at_end == AtEnd::Suspend);
         Self {
             time: stored,
             cleared: EventTime::START,

@@ -43,6 +43,8 @@ pub struct Source {
     /// Whether a look is so cheap that the watermark can wait for one, before it passes the rows that
     /// were read since the last. A new partition is then never found too late.
     pub is_search_cheap: bool,
+    /// Whether a run that is suspended leaves it open although it has no event time.
+    pub can_be_suspended: bool,
     /// Whether it may never end.
     pub is_endless: bool,
     /// Whether a partition can be read again from a cursor.
@@ -68,6 +70,7 @@ impl Source {
             idle_timeout: None,
             search_interval: None,
             is_search_cheap: false,
+            can_be_suspended: false,
             is_endless: false,
             can_replay: true,
             is_central: false,

@@ -51,8 +51,10 @@ impl<'a> Sources<'a> {
         let (scanned, afresh): (BTreeSet<_>, _) =
             (inputs.flat_map(|input| input.node.tables()).collect(), afresh::tables(plan));
         let reading = |(index, table): (usize, &Table)| {
-            let streams = (scanned.contains(&index) && table.producer.is_none())
-                .then(|| graph.source(table.source(afresh.contains(&index))))?;
+            let can_be_suspended = table.options.kafka.is_some() && !plan.keeps_state();
+            let streams = (scanned.contains(&index) && table.producer.is_none()).then(|| {
+                graph.source(Source { can_be_suspended, ..table.source(afresh.contains(&index)) })
+            })?;
             Some(Reading::new(streams, None))
         };
         let readings = plan.tables.iter().enumerate().map(reading).collect();
