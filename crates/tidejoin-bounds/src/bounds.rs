@@ -7,7 +7,7 @@ use std::fmt;
 
 use tracing::debug;
 
-use crate::solver::Declared;
+use crate::column::Declared;
 use crate::zone::Zone;
 use crate::{Column, EventTime, Range, Side};
 

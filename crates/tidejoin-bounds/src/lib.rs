@@ -37,14 +37,15 @@
 //! one term, and past 4,096 nodes or 256 levels of nesting.
 
 mod bounds;
+mod column;
 mod linear;
-mod narrow;
 mod predicate;
 mod solver;
 mod time;
 mod zone;
 
 pub use bounds::{Bounds, Retention, RowLimit, Unbounded};
+pub use column::{Column, Side};
 pub use predicate::{Predicate, Term};
-pub use solver::{Column, Side, Solver};
+pub use solver::Solver;
 pub use time::{EventTime, Range};

@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use tidejoin_graph::parse_duration;
+use tidejoin_jobs::{Ambiguous, Format, JoinCommand, JoinMode};
 use tidejoin_operators::interval;
 use tidejoin_operators::join::Kind;
-use tidejoin_runtime::{Options, parse_duration};
-use tidejoin_sql::{Ambiguous, Format, JoinCommand, JoinMode};
+use tidejoin_runtime::Options;
 
 /// Joins event streams by time, with the batch answer and bounded state
 #[derive(Parser)]

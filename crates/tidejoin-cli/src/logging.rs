@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use tidejoin_runtime::OWN_NEWS;
+use tidejoin_graph::OWN_NEWS;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;

@@ -15,9 +15,9 @@ use std::sync::Arc;
 
 use arguments::{Arguments, Command, JobFile, LogFormat, Running};
 use clap::{CommandFactory, Parser};
+use tidejoin_jobs::{Destination, Job, JoinCommand, STDOUT_ASIDE};
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_runtime::{Board, Run, is_child};
-use tidejoin_sql::{Destination, Job, JoinCommand, STDOUT_ASIDE};
 use watch::progress::{self, Progress};
 use watch::{Watched, http};
 
@@ -82,11 +82,13 @@ fn plan(job: &JobFile) -> Result<Job> {
     read.map_err(|error| {
         Error::invalid(error).at(format_args!("cannot read {}", job.path.display()))
     })?;
-    let variable = |name: &str| {
-        let given = job.variables.iter().rfind(|(given, _)| given == name);
+    let variables = job.variables.clone();
+    let variable = move |name: &str| {
+        let given = variables.iter().rfind(|(given, _)| given == name);
         given.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
     };
-    Job::from_sql(&job.path, &text, &variable)
+    let script = tidejoin_sql::Script::new(&job.path, &text, variable);
+    Job::new(move |is_as_first_released| script.plan(is_as_first_released))
 }
 
 /// What a run shows on standard error, beside its warnings.

@@ -1,6 +1,6 @@
 //! What a job says when it ends.
 
-use tidejoin_runtime::{Stats, format_duration};
+use tidejoin_graph::{Stats, format_duration};
 use tracing::{info, warn};
 
 use crate::watch::iso;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use tidejoin_graph::JoinCounters;
 use tidejoin_operators::interval::{Interval, Mode, Modes};
 use tidejoin_operators::join::{ChangeJoin, Join, Kind, Pausable};
 use tidejoin_operators::{Batch, Combine, Operator, Picks, Range, Result};
-use tidejoin_runtime::JoinCounters;
 
 use crate::packed::{Packed, unpack};
 use crate::{Columns, Expression, batch_of, unnamed};

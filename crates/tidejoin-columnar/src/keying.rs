@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Int64Type, UInt64Type};
+use tidejoin_graph::{JoinCounters, StepCounters};
 use tidejoin_operators::join::change_of;
 use tidejoin_operators::{Batch, Error, EventTime, Keyed, Output, Ragged, Range, Result, Rows};
-use tidejoin_runtime::{JoinCounters, StepCounters};
 
 use crate::keys::{identities, keys};
 use crate::packed::Packed;

@@ -1,8 +1,29 @@
 //! Types as users know them. No message shows a type under its Arrow name.
 
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 
-use crate::nanos_per;
+/// The nanoseconds in a unit.
+pub fn nanos_per(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1_000_000_000,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1_000,
+        TimeUnit::Nanosecond => 1,
+    }
+}
+
+/// The nanoseconds in one step of a timestamp, a date, a time of day or a duration. Whole numbers count nanoseconds.
+pub fn tick_of(data_type: &DataType) -> i64 {
+    match data_type {
+        DataType::Timestamp(unit, _)
+        | DataType::Time32(unit)
+        | DataType::Time64(unit)
+        | DataType::Duration(unit) => nanos_per(*unit),
+        DataType::Date64 => nanos_per(TimeUnit::Millisecond),
+        DataType::Date32 => 86_400 * nanos_per(TimeUnit::Second),
+        _ => 1,
+    }
+}
 
 /// The name of a type in SQL.
 pub fn sql_name(data_type: &DataType) -> String {

@@ -6,9 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
+use tidejoin_formats::Format;
 use tidejoin_operators::{Error, Result};
-
-use crate::Format;
 
 /// Whether the path is standard input or a pipe, which may never end.
 pub fn is_endless(path: &Path) -> bool {

@@ -1,7 +1,7 @@
 //! Rows made ready for a keyed operator: each with its key, its time and its place in the input.
 
 use crate::words::{put_words, take_words};
-use crate::{Batch, EventTime, KeyGroup, Keys, Ragged, Range, Result, Rows, Share};
+use crate::{EventTime, KeyGroup, Keys, Ragged, Range, Result, Rows, Share};
 
 /// The earliest and the latest time, on the other side, that a row can match.
 pub type Reach = (EventTime, EventTime);
@@ -140,19 +140,6 @@ impl<R: Rows> Keyed<R> {
     /// Only the rows at the given places, which must be in ascending order.
     pub fn select(self, rows: &[u32]) -> Result<Self> {
         if rows.len() == self.count() { Ok(self) } else { Ok(self.deal(&[rows])?.remove(0)) }
-    }
-
-    /// The rows of `batch` that belong to `share` and are still needed, and their places in it.
-    pub fn restored(
-        batch: Batch,
-        share: Share,
-        is_needed: impl Fn(&Self, usize) -> bool,
-    ) -> Result<(Self, Vec<u32>)> {
-        let all: Self = batch.into_keyed()?;
-        let own =
-            (0..all.count()).filter(|row| share.has(all.hashes[*row]) && is_needed(&all, *row));
-        let own: Vec<_> = own.map(|row| row as u32).collect();
-        Ok((all.select(&own)?, own))
     }
 
     pub(crate) fn count(&self) -> usize {

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, KeyGroup, Share};
+use crate::{Batch, KeyGroup, Keyed, Result, Rows, Share};
 
 /// Who takes over a piece of state at a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,5 +109,20 @@ impl Flags {
 
     pub fn get(&self, row: usize) -> bool {
         self.0.get(row / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
+    }
+}
+
+impl<R: Rows> Keyed<R> {
+    /// The rows of `batch` that belong to `share` and are still needed, and their places in it.
+    pub fn restored(
+        batch: Batch,
+        share: Share,
+        is_needed: impl Fn(&Self, usize) -> bool,
+    ) -> Result<(Self, Vec<u32>)> {
+        let all: Self = batch.into_keyed()?;
+        let own =
+            (0..all.count()).filter(|row| share.has(all.hashes[*row]) && is_needed(&all, *row));
+        let own: Vec<_> = own.map(|row| row as u32).collect();
+        Ok((all.select(&own)?, own))
     }
 }

@@ -126,7 +126,7 @@ impl Child {
     /// What has become of it, given that the socket has failed.
     fn lost(&mut self, error: &io::Error) -> Error {
         if error.kind() == io::ErrorKind::WouldBlock {
-            let silence = tidejoin_runtime::format_duration(self.python.timeout.as_nanos() as i128);
+            let silence = tidejoin_graph::format_duration(self.python.timeout.as_nanos() as i128);
             return self.error(format!("its Python process has not answered for {silence}. If it needs longer, SET 'python.timeout'"));
         }
         // One that has closed its socket is on its way out, and should be left to give its own status.

@@ -7,10 +7,10 @@ use arrow::array::{Array, ArrayRef, BooleanArray, NullArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::{DataType, SchemaRef};
 use tidejoin_columnar::{Columns, event_times, tick_of, unnamed};
+use tidejoin_graph::SourceCounters;
 use tidejoin_operators::{
     Batch, Error, EventTime, Heir, Operator, Output, Part, Progress, Result, Saved, Share, Size,
 };
-use tidejoin_runtime::SourceCounters;
 
 use crate::Python;
 

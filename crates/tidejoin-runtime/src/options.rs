@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use tidejoin_graph::parse_duration;
 use tidejoin_operators::{Error, Result};
 
-use crate::{Board, parse_duration};
+use crate::Board;
 
 /// How to run a job or a flow. Flatten it into a clap parser to give a program these flags.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -44,6 +46,24 @@ pub struct Options {
     /// The interpreter for Python operators; by default that in TIDEJOIN_PYTHON, or python3
     #[arg(long, value_name = "PATH")]
     pub python: Option<PathBuf>,
+    #[arg(skip)]
+    pub(crate) stop: StopHandle,
+}
+
+/// Stops a run from another thread. Give a clone of it to [`Options::with_stop`].
+#[derive(Clone, Debug, Default)]
+pub struct StopHandle(Arc<AtomicBool>);
+
+impl StopHandle {
+    /// Asks the runs that have this handle to stop, as SIGTERM does, and returns at once. It stays
+    /// set, so a later run with the same handle stops as soon as it has started.
+    pub fn stop(&self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
 }
 
 /// What a run does when its input runs out.
@@ -73,6 +93,12 @@ impl Options {
     #[must_use]
     pub fn with_state(self, state: impl Into<String>) -> Self {
         Self { state: Some(state.into()), ..self }
+    }
+
+    /// The same options, with a handle that stops the run.
+    #[must_use]
+    pub fn with_stop(self, stop: StopHandle) -> Self {
+        Self { stop, ..self }
     }
 }
 

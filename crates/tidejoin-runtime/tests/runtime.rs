@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use tidejoin_graph::{
+    Connector, Cursor, Graph, Next, Offset, Partition, PartitionReader, Records, Sink, SinkWriter,
+    Sorted, Source, Start, Stream, Waiting,
+};
 use tidejoin_operators::join::{Join, Kind};
 use tidejoin_operators::{
     Batch, Error, EventTime, Keyed, Keys, Output, Range, Result, Side, Stateless,
 };
-use tidejoin_runtime::{
-    Connector, Cursor, Graph, Next, Offset, Partition, PartitionReader, Records, Run, Sink,
-    SinkWriter, Sorted, Source, Start, Stream, Waiting,
-};
+use tidejoin_runtime::Run;
 
 /// An id, a key and a time.
 type Event = (u32, u64, i64);
@@ -52,7 +53,7 @@ struct Reader(VecDeque<Vec<Event>>, OnRead);
 
 impl PartitionReader for Reader {
     fn cursor(&self) -> Cursor {
-        Cursor::at(self.0.len() as u64)
+        Cursor::new(self.0.len())
     }
 
     fn next_with_timeout(&mut self, _: Instant, _: Duration) -> Result<Next> {
@@ -94,7 +95,7 @@ impl Connector for Partitions {
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
         let Given { mut batches, on_read, is_live } = self.0[rank as usize].clone();
         let first_time = batches.front().map(|events| EventTime(events[0].2));
-        batches.drain(..start.cursor().map_or(0, |left| batches.len() - left.offset.0 as usize));
+        batches.drain(..start.position()?.map_or(0, |left: usize| batches.len() - left));
         let waiting = if is_live { Waiting::Blocks } else { Waiting::Never };
         Ok(Partition { first_time, waiting, ..Partition::new(id, || Ok(Reader(batches, on_read))) })
     }
@@ -199,7 +200,7 @@ fn the_join_equals_a_nested_loop_on_the_rows_that_were_not_late() {
             graph.sink("pairs", &[joined], Arc::new(Call(collect)));
             let mut run = Run { serialize: rng.bool(), stop_after, ..Run::on(rng.usize(1..5)) };
             run.options.state = stop_after.map(|_| state.path().display().to_string());
-            let stats = graph.run(&run).unwrap();
+            let stats = tidejoin_runtime::execute(graph, &run).unwrap();
             if stats.has_finished {
                 break stats;
             }
@@ -243,7 +244,7 @@ fn no_source_runs_far_ahead_and_a_file_is_opened_in_its_turn() {
             })
         });
         source(&mut graph, files.into(), 0);
-        let stats = graph.run(&Run::on(workers)).unwrap();
+        let stats = tidejoin_runtime::execute(graph, &Run::on(workers)).unwrap();
         assert_eq!(stats.sources[1].1.read, 2_000);
     }
 }
@@ -268,7 +269,7 @@ fn a_slow_sink_holds_back_the_reader() {
         Ok(())
     };
     graph.sink("slow", &[exchanged], Arc::new(Call(slow)));
-    assert_eq!(graph.run(&Run::on(2)).unwrap().sinks[0].1.written, 400);
+    assert_eq!(tidejoin_runtime::execute(graph, &Run::on(2)).unwrap().sinks[0].1.written, 400);
 }
 
 #[test]
@@ -277,7 +278,7 @@ fn the_worst_late_row_is_explained() {
     let events =
         [(0, 0, 10), (1, 0, 50), (2, 0, 48), (3, 0, 47), (4, 0, 20), (5, 0, 60), (6, 0, 55)];
     source(&mut graph, vec![partition(&events, 2, |_| {})], 2);
-    let (_, counts) = graph.run(&Run::on(1)).unwrap().sources.remove(0);
+    let (_, counts) = tidejoin_runtime::execute(graph, &Run::on(1)).unwrap().sources.remove(0);
     let worst = counts.worst_late.unwrap();
     assert_eq!((counts.late, worst.delay_needed_ns, &*worst.set_by), (3, 30, "event 1"));
 }
@@ -287,5 +288,8 @@ fn an_error_on_one_worker_stops_all() {
     let mut graph = Graph::default();
     let events = source(&mut graph, vec![partition(&ticks(0..100), 1, |_| {})], 0);
     graph.sink("full", &[events], Arc::new(Call(|_| Err(Error::failed("the disk is full")))));
-    assert_eq!(graph.run(&Run::on(3)).unwrap_err().to_string(), "the disk is full");
+    assert_eq!(
+        tidejoin_runtime::execute(graph, &Run::on(3)).unwrap_err().to_string(),
+        "the disk is full"
+    );
 }

@@ -1,18 +1,11 @@
-//! From a job file or the flags of `tidejoin join` to a plan, and from a plan to a dataflow.
+//! From the text of a job file to a plan.
 //!
-//! This is the only crate that sees DataFusion. It is internal to tidejoin and has no stable API.
+//! `parse` makes statements of the text, and `frontend` plans them with DataFusion. This crate is
+//! internal to tidejoin and has no stable API.
 
-mod command;
-mod dataflow;
-mod explain;
 mod frontend;
-mod job;
 mod options;
 mod parse;
-mod plan;
-mod table;
-mod timing;
+mod script;
 
-pub use command::{JoinCommand, JoinMode};
-pub use job::Job;
-pub use tidejoin_connectors::{Ambiguous, Destination, Format, STDOUT_ASIDE};
+pub use script::Script;

@@ -5,14 +5,17 @@ use std::rc::Rc;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, OnceLock};
 
-use tidejoin_runtime::{self as runtime, Graph, Run, Source};
+use tidejoin_graph::{Graph, Source};
+use tidejoin_runtime as runtime;
+use tidejoin_runtime::Run;
 
 use crate::item::BATCH_ITEMS;
 use crate::source::{IterReader, MAX_PARTITIONS, Open, Readers};
 use crate::{ChannelReader, Clock, Data, Error, Options, Reader, Result, Stats, Stream};
 
 /// A stream of the runtime that is added to the graph only if something comes to read it.
-pub(crate) type Lazy = Rc<LazyCell<runtime::Stream, Box<dyn FnOnce() -> runtime::Stream>>>;
+pub(crate) type Lazy =
+    Rc<LazyCell<tidejoin_graph::Stream, Box<dyn FnOnce() -> tidejoin_graph::Stream>>>;
 
 #[derive(Default)]
 pub(crate) struct Builder {
@@ -48,7 +51,7 @@ impl Builder {
     pub fn lazy(
         self: &Rc<Self>,
         inputs: Vec<Lazy>,
-        build: impl FnOnce(&mut Graph, Vec<runtime::Stream>) -> runtime::Stream + 'static,
+        build: impl FnOnce(&mut Graph, Vec<tidejoin_graph::Stream>) -> tidejoin_graph::Stream + 'static,
     ) -> Lazy {
         let builder = Rc::clone(self);
         Rc::new(LazyCell::new(Box::new(move || {
@@ -214,6 +217,6 @@ impl Flow {
         self.0.batch_items.get_or_init(|| run.batch_size.unwrap_or(BATCH_ITEMS));
         let mut graph = self.0.graph.take();
         graph.describe_by_names();
-        graph.run(run)
+        runtime::execute(graph, run)
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use tidejoin_graph::Graph;
 use tidejoin_operators::interval::{Appetite, Inputs, Interval, Logic, Step, Visit};
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Output, Range, decode, encode};
-use tidejoin_runtime::Graph;
 
 use crate::item::{Element, emit};
 use crate::join::{JoinRows, join_rows, lag_after_waiting};

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use tidejoin_jobs::{Destination, Format};
 use tidejoin_runtime::Run;
-use tidejoin_sql::{Destination, Format};
 
 use crate::flow::unless_child;
 use crate::{Options, Result, Stats};
@@ -18,16 +18,18 @@ use crate::{Options, Result, Stats};
 /// assert_eq!(job.run(&Options::default())?.sinks[0].1.written, 1);
 /// # Ok::<(), tidejoin::Error>(())
 /// ```
-pub struct Job(tidejoin_sql::Job);
+pub struct Job(tidejoin_jobs::Job);
 
 impl Job {
     /// Plans `text`, as if it were the file at `path`, where its relative paths start. Each `${NAME}`
     /// comes from `variables`. No data is read.
     pub fn new(path: impl AsRef<Path>, text: &str, variables: &[(&str, &str)]) -> Result<Self> {
-        let variable = |name: &str| {
-            variables.iter().rfind(|(given, _)| *given == name).map(|(_, value)| value.to_string())
-        };
-        tidejoin_sql::Job::from_sql(path.as_ref(), text, &variable).map(Self)
+        let values = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        let values = std::collections::HashMap::<_, _>::from_iter(values);
+        let script =
+            tidejoin_sql::Script::new(path.as_ref(), text, move |name| values.get(name).cloned());
+        tidejoin_jobs::Job::new(move |is_as_first_released| script.plan(is_as_first_released))
+            .map(Self)
     }
 
     /// The plan, for people, with how long each side of each join keeps its rows.

@@ -275,8 +275,7 @@ impl<K: Data, V: Data> Stream<(K, V)> {
 
 /// A range as it stands in a step's name, and so in a flow's fingerprint.
 pub(crate) fn describe(range: Range) -> String {
-    let [min, max] = [range.min, range.max].map(|end| {
-        end.map_or("any".into(), |nanos| tidejoin_runtime::format_duration(nanos.into()))
-    });
+    let [min, max] = [range.min, range.max]
+        .map(|end| end.map_or("any".into(), |nanos| tidejoin_graph::format_duration(nanos.into())));
     format!("{min} to {max}")
 }

@@ -182,7 +182,7 @@ impl<K: Data, V: Data> Stream<(K, V)> {
 
 fn assemble<K: Data, L: Data, R: Data, M: Data>(
     matches: fn(Vec<Option<R>>) -> M,
-    counters: Arc<tidejoin_runtime::JoinCounters>,
+    counters: Arc<tidejoin_graph::JoinCounters>,
 ) -> Combine<JoinRows<K, L, R>, Batch> {
     Box::new(move |inputs| {
         let (count, mut matched) = (inputs[0].rows.len(), 0);

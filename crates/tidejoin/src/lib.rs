@@ -52,23 +52,24 @@ mod windows;
 
 #[cfg(feature = "abomonation")]
 pub use abomonated::Abomonated;
+
 pub use clock::{Clock, ManualClock, WallClock};
 pub use flow::Flow;
 pub use interval::{IntervalLogic, IntervalOut};
-#[cfg(feature = "sql")]
-pub use job::Job;
 pub use join::{Asof, Either, Gaps};
 pub use join_interval::{JoinMode, Rights};
 pub use operator::{Context, Operator, Port, Punctuation};
 pub use reader::{ChannelReader, Polled, Reader};
 pub use side_input::{SideInput, WindowMappingFn};
 pub use stream::Stream;
+pub use tidejoin_graph::{CheckpointStats, JoinStats, Lateness, SinkStats, SourceStats, Stats};
 pub use tidejoin_operators::window::Window;
 pub use tidejoin_operators::{Data, Error, ErrorKind, EventTime, Result, Side};
-pub use tidejoin_runtime::{
-    AtEnd, CheckpointStats, JoinStats, Lateness, Options, SinkStats, SourceStats, Stats,
-};
+pub use tidejoin_runtime::{AtEnd, Options, StopHandle};
 pub use windows::Windows;
+
+#[cfg(feature = "sql")]
+pub use job::Job;
 
 /// The Rust page of the manual, whose examples run as tests.
 #[cfg(doctest)]

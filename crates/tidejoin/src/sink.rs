@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use parking_lot::Mutex;
+use tidejoin_graph::{Sink, SinkWriter};
 use tidejoin_operators::Batch;
-use tidejoin_runtime::{Sink, SinkWriter};
 
 use crate::item::{Element, items};
 use crate::{Data, Error, ErrorKind, Result, Stream};

@@ -3,10 +3,10 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use tidejoin_operators::Batch;
-use tidejoin_runtime::{
+use tidejoin_graph::{
     Connector, Cursor, Next, Offset, Partition, PartitionReader, Records, Sorted, Start, Waiting,
 };
+use tidejoin_operators::Batch;
 
 use crate::item::{BATCH_ITEMS, Element, Stamp};
 use crate::{Clock, Data, Error, EventTime, Polled, Reader, Result, WallClock};
@@ -47,19 +47,20 @@ impl<R: Reader> Connector for Readers<R> {
         } else {
             format!("{}, partition {index}", self.name)
         };
-        let (is_live, cursor) = (
-            self.is_live,
-            start.cursor().unwrap_or(Cursor { more: [i64::MIN as u64, 0, 0], ..Cursor::default() }),
-        );
+        let is_live = self.is_live;
+        let (offset, floor) = match start.position::<Vec<u64>>()?.as_deref() {
+            Some(&[offset, floor, ..]) => (offset, EventTime(floor as i64)),
+            _ => (0, EventTime::START),
+        };
         let partition = Partition::new(name.clone(), move || {
             Ok(Batching {
-                reader: (self.open)(index, cursor.offset.0).map_err(|error| error.at(&name))?,
+                reader: (self.open)(index, offset).map_err(|error| error.at(&name))?,
                 has_finished: false,
                 clock: self.clock.clone(),
                 name: name.into(),
                 number: (self.first + index) as u64,
                 batch_items: self.batch_items.get().copied().unwrap_or(BATCH_ITEMS),
-                floor: EventTime(cursor.more[0] as i64),
+                floor,
             })
         });
         Ok(Partition {
@@ -117,7 +118,7 @@ struct Batching<R: Reader> {
 
 impl<R: Reader> PartitionReader for Batching<R> {
     fn cursor(&self) -> Cursor {
-        Cursor { more: [self.floor.0 as u64, 0, 0], ..Cursor::at(self.reader.offset()) }
+        Cursor::new([self.reader.offset(), self.floor.0 as u64])
     }
 
     fn next_with_timeout(&mut self, _start: Instant, mut timeout: Duration) -> Result<Next> {

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use tidejoin_runtime::{
-    Activity, Overview, PartitionView, Phase, TableView, format_duration, wall_time,
-};
+use tidejoin_graph::{format_duration, wall_time};
+use tidejoin_runtime::{Activity, Overview, PartitionView, Phase, TableView};
 
 use super::{iso, known, seconds_between};
 

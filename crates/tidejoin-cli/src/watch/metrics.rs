@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use tidejoin_runtime::{Latency, Overview, Phase, Stats, wall_time};
+use tidejoin_graph::{Stats, wall_time};
+use tidejoin_runtime::{Latency, Overview, Phase};
 
 use super::{known, seconds_between, side};
 

@@ -1,7 +1,8 @@
 //! What the status page is told, as JSON.
 
 use serde_json::{Value, json};
-use tidejoin_runtime::{Latency, wall_time};
+use tidejoin_graph::wall_time;
+use tidejoin_runtime::Latency;
 
 use super::{Watched, diagnosis, iso, known, seconds_between, side};
 

@@ -13,14 +13,15 @@ use std::path::{Path, PathBuf};
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use seen::{Seen, Times};
+use tidejoin_formats::text::blocks::last_break;
+use tidejoin_formats::text::csv::Dialect;
+use tidejoin_formats::time::Unfit;
+use tidejoin_formats::{Form, Format, Layout, TimeSpelling, find_name};
 use tidejoin_operators::{Error, Result};
 
+use crate::Pipe;
 use crate::paths::{folder_columns, root_of};
 use crate::source::no_column;
-use crate::text::blocks::last_break;
-use crate::text::csv::Dialect;
-use crate::time::Unfit;
-use crate::{Form, Format, Layout, Pipe, TimeSpelling, find_name};
 
 /// What inference found in one column, or in a part of one.
 #[derive(Clone, Debug)]

@@ -9,17 +9,18 @@ use parquet::basic::Type;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use tidejoin_columnar::{map_leaves, sql_name};
+use tidejoin_formats::convert::member;
+use tidejoin_formats::marks::is_interval;
+use tidejoin_formats::text::{Span, json};
+use tidejoin_formats::{Form, Layout, Piece, TimeSpelling, find_name, is_uuid};
 use tidejoin_operators::{Error, Result};
 
 use super::seen::Seen;
 use super::widen::widen;
 use super::{Inference, Inferred, InferredColumn, Part, no_member};
-use crate::convert::member;
-use crate::marks::is_interval;
-use crate::parquet_schema::open_parquet;
-use crate::source::{Contents, Piece};
-use crate::text::{Span, json};
-use crate::{Form, Layout, TimeSpelling, find_name, is_uuid};
+use crate::open::open_parquet;
+use crate::source::Contents;
+use crate::source::columns::note_difference;
 
 /// A column with these values, of which nothing more is known.
 fn column_of(field: &Field) -> InferredColumn {
@@ -167,8 +168,10 @@ impl Inference<'_> {
                     [&own.field, &new.field, &wider].map(|of| sql_name(of.data_type()));
                 if before != other {
                     let (name, path) = (wider.name(), path.display());
-                    self.layout.note_difference(|| {
-                        format!("column {name} is {other} in {path} and {before} before it, so it is read as {both}")
+                    note_difference(self.layout, || {
+                        format!(
+                            "column {name} is {other} in {path} and {before} before it, so it is read as {both}"
+                        )
                     });
                 }
                 let is_fraction = |of: &DataType| of.is_numeric() && !of.is_integer();

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use tidejoin_formats::TimeSpelling;
+use tidejoin_formats::marks::{FITS, HOLDS_JSON};
+use tidejoin_formats::time::{Anchor, Time};
 
 use super::InferredColumn;
-use crate::TimeSpelling;
-use crate::marks::{FITS, HOLDS_JSON};
-use crate::time::{Anchor, Time};
 
 static PLAIN: LazyLock<TimeSpelling> = LazyLock::new(TimeSpelling::default);
 

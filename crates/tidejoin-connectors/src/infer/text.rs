@@ -4,18 +4,19 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use tidejoin_formats::text::split::Raw;
+use tidejoin_formats::text::{MOST_COLUMNS, Span, json};
+use tidejoin_formats::{Format, Layout, Piece};
 use tidejoin_operators::{Error, EventTime, Result};
 
 use super::seen::Seen;
 use super::{EventTimes, Inference, Inferred, InferredColumn, Part, no_member};
-use crate::source::{Contents, Disorder, Piece, Raw, column_names};
-use crate::text::blocks::Blocks;
-use crate::text::{MOST_COLUMNS, Span, json};
-use crate::{Format, Layout};
+use crate::open::{open_blocks, unit_of};
+use crate::source::{Contents, Disorder, column_names};
 
 /// The keys of the objects in a JSON file.
 fn keys(path: &Path, layout: &Layout) -> Result<Vec<String>> {
-    let mut blocks = Blocks::open(path, layout)?;
+    let mut blocks = open_blocks(path, layout)?;
     let (mut names, mut known) = (Vec::new(), HashSet::new());
     while let Some(block) = blocks.next()? {
         for (_, _, line) in json::lines(&block) {
@@ -97,7 +98,7 @@ impl Survey {
             let mut columns: Vec<_> =
                 std::mem::take(&mut cells.columns).into_iter().map(text_of).collect();
             let fail = |row: usize, problem: &str| {
-                let (file, unit) = (path.display(), format.unit_of(path));
+                let (file, unit) = (path.display(), unit_of(format, path));
                 Error::failed(problem).at(format!("{file}, {unit} {}", cells.offsets[row]))
             };
             if let Some(fault) = cells.faults.first() {

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
-
-use crate::convert::{is_bytes, item_of};
-use crate::find_name;
-use crate::marks::{is_interval, is_uuid};
+use tidejoin_formats::convert::item_of;
+use tidejoin_formats::marks::{is_bytes, is_interval};
+use tidejoin_formats::{find_name, is_uuid};
 
 /// The digits before and after the point, of a type of exact numbers.
 fn digits(data_type: &DataType) -> Option<(i16, i16)> {

@@ -9,8 +9,8 @@ use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use tidejoin_graph::check_stop;
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::check_stop;
 
 use super::Kafka;
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, Int64Array, StringArray, TimestampMillisecondArray};
 use rdkafka::Timestamp;
+use tidejoin_formats::text::csv::Dialect;
+use tidejoin_formats::text::debezium::Images;
+use tidejoin_formats::text::split::{Raw, Split};
+use tidejoin_formats::text::{Cells, Span, csv, json};
+use tidejoin_formats::{Decoder, Format, Piece};
 
 use super::native::Fetched;
 use super::{Kafka, KeyFormat, Metadata};
-use crate::source::{Piece, Raw, Split};
-use crate::text::csv::{self, Dialect};
-use crate::text::debezium::Images;
-use crate::text::{Cells, Span, json};
-use crate::{Decoder, Format};
 
 #[derive(Default)]
 pub(super) struct Messages {

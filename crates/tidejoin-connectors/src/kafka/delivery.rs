@@ -13,13 +13,13 @@ use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
 use rdkafka::{ClientContext, Message};
+use tidejoin_formats::names::excerpt;
+use tidejoin_graph::is_stopping;
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::is_stopping;
 
 use super::Kafka;
 use super::client::{Context, denial};
 use super::encode::Encoded;
-use crate::names::excerpt;
 
 /// The size of batches in which each message goes alone.
 pub(super) const ALONE: usize = 1;

@@ -6,11 +6,11 @@
 use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimeUnit};
 use tidejoin_columnar::conform;
+use tidejoin_formats::write::{as_text, each_record};
+use tidejoin_formats::{DIFF, Format, find_name};
 use tidejoin_operators::{Error, Result};
 
 use super::{Kafka, KeyFormat, Metadata};
-use crate::sink::{as_text, each_record};
-use crate::{DIFF, Format, find_name};
 
 pub(super) struct Encoder {
     format: Format,

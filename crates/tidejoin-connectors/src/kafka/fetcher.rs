@@ -113,8 +113,13 @@ impl Fetcher {
 
     /// Wakes `worker` with news of a partition, for as long as the result lives.
     pub fn watch(&self, id: PartitionId, queue: &Arc<Mutex<Queue>>, worker: Waker) -> Arc<Watch> {
-        let watch =
-            Arc::new(Watch { id, contact: Mutex::default(), emptied: Mutex::default(), queue: Arc::downgrade(queue), worker });
+        let watch = Arc::new(Watch {
+            id,
+            contact: Mutex::default(),
+            emptied: Mutex::default(),
+            queue: Arc::downgrade(queue),
+            worker,
+        });
         self.watches.lock().push(Arc::downgrade(&watch));
         watch
     }

@@ -113,10 +113,10 @@ mod absent {
     use std::sync::Arc;
 
     use arrow::datatypes::SchemaRef;
+    use tidejoin_graph::{Connector, Sink, SinkCounters};
     use tidejoin_operators::{Error, Result};
-    use tidejoin_runtime::{Connector, Sink, SinkCounters};
 
-    use crate::{Decoder, Format};
+    use tidejoin_formats::{Decoder, Format};
 
     const ABSENT: &str = "this build has no Kafka. Build it with the feature kafka";
 

@@ -69,7 +69,16 @@ impl Queue {
         }
         // SAFETY: the client is alive.
         let queue = unsafe { sys::rd_kafka_queue_new(client) };
-        Ok(Self { queue, topic, name, partition, is_started: false, next: 0, waker: None, consumer })
+        Ok(Self {
+            queue,
+            topic,
+            name,
+            partition,
+            is_started: false,
+            next: 0,
+            waker: None,
+            consumer,
+        })
     }
 
     /// Goes on with another consumer.

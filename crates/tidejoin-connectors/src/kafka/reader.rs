@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use tidejoin_formats::text::blocks::BLOCK_BYTES;
+use tidejoin_graph::{Cursor, Next, PartitionReader};
 use tidejoin_operators::{Error, EventTime, Result};
-use tidejoin_runtime::{Cursor, Next, PartitionReader};
 
 use super::client::{PartitionId, denial};
 use super::decode::Messages;
@@ -16,7 +17,6 @@ use super::fetcher::{Contact, Fetcher, Watch};
 use super::native::Queue;
 use super::source::{Bookmark, Topics};
 use crate::source::Place;
-use crate::text::blocks::BLOCK_BYTES;
 
 /// About what a message takes in a batch beyond its key and its value.
 const FRAMING_BYTES: usize = 12;
@@ -87,8 +87,8 @@ impl KafkaReader {
             && messages.bytes() < most_bytes
             && messages.count() < most_rows
         {
-            has_more =
-                self.queue.lock().take(most_rows - messages.count(), |message| match message.error {
+            has_more = self.queue.lock().take(most_rows - messages.count(), |message| {
+                match message.error {
                     _ if self.fault.is_some() || at.has_finished() => {}
                     NoError => {
                         (at.next, self.has_caught_up) = (message.offset as u64, false);
@@ -110,7 +110,8 @@ impl KafkaReader {
                     | UnknownPartition
                     | UnknownTopic => {}
                     other => self.fault = Some(other),
-                });
+                }
+            });
         }
         self.fill += messages.bytes() + FRAMING_BYTES * messages.count();
         if !has_more {

@@ -7,14 +7,14 @@ use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use rdkafka::producer::Producer as _;
 use tidejoin_columnar::Columns;
+use tidejoin_formats::Format;
+use tidejoin_graph::{Opening, Seal, Sink, SinkCounters, SinkWriter};
 use tidejoin_operators::{Batch, Result};
-use tidejoin_runtime::{Opening, Seal, Sink, SinkCounters, SinkWriter};
 
 use super::Kafka;
 use super::delivery::{ALONE, Failure, Failures, GLANCE, Producer, Standstill, Verdict};
 use super::encode::{Encoder, messages};
 use super::transaction::Transactional;
-use crate::Format;
 
 impl Kafka {
     /// The topic as the sink of the table `name`.

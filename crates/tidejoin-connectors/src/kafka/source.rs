@@ -9,8 +9,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
+use tidejoin_formats::Decoder;
+use tidejoin_graph::{Connector, Cursor, OWN_NEWS, Partition, Start, Waiting, Wanted};
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::{Connector, Cursor, OWN_NEWS, Partition, Start, Waiting, Wanted};
 use tracing::warn;
 
 use super::client::{Offsets, PartitionId, Reader, SLICE, denied, list_of, offsets_at, offsets_in};
@@ -18,7 +19,6 @@ use super::fetcher::Fetcher;
 use super::native::{TopicId, topic_id};
 use super::reader::KafkaReader;
 use super::{Kafka, Position};
-use crate::Decoder;
 use crate::source::Place;
 
 pub(super) struct Topics {
@@ -40,16 +40,17 @@ pub(super) struct Bookmark {
     topic: TopicId,
 }
 
-/// A cursor has 1 more than the offset at which to end, or 0, and then the topic's id.
+/// A cursor is four numbers: the next offset, 1 more than the offset at which to end or else 0, and
+/// the two halves of the topic's id.
 impl From<Bookmark> for Cursor {
     fn from(Bookmark { next, end, topic }: Bookmark) -> Self {
-        Self { more: [end.map_or(0, |end| end + 1), topic[0], topic[1]], ..Self::at(next) }
+        Self::new([next, end.map_or(0, |end| end + 1), topic[0], topic[1]])
     }
 }
 
-impl From<Cursor> for Bookmark {
-    fn from(Cursor { offset, more: [end, topic @ ..] }: Cursor) -> Self {
-        Self { next: offset.0, end: end.checked_sub(1), topic }
+impl From<[u64; 4]> for Bookmark {
+    fn from([next, end, topic @ ..]: [u64; 4]) -> Self {
+        Self { next, end: end.checked_sub(1), topic }
     }
 }
 
@@ -243,22 +244,26 @@ impl Connector for Topics {
         let is_first = wanted.iter().any(|(.., start)| *start == Start::First);
         let starts =
             is_first.then(|| self.offsets(&ids, &ranges, &kafka.start, true)).transpose()?;
-        let stored_end = |start: Start| {
-            if let Start::At(cursor) = start { Bookmark::from(cursor).end } else { None }
+        let stored_end = |start: &Start| {
+            if let Start::At(cursor) = start {
+                Bookmark::from(cursor.read::<[u64; 4]>().ok()?).end
+            } else {
+                None
+            }
         };
         let end = kafka
             .end
             .as_ref()
-            .filter(|_| wanted.iter().any(|(.., start)| stored_end(*start).is_none()));
+            .filter(|_| wanted.iter().any(|(.., start)| stored_end(start).is_none()));
         let ends = end.map(|end| self.offsets(&ids, &ranges, end, false)).transpose()?;
         let partitions = wanted.iter().zip(ids).zip(ranges).enumerate().map(
-            |(index, ((&(name, rank, start), id), range))| {
+            |(index, ((&(name, rank, ref start), id), range))| {
                 let next = starts
                     .as_ref()
-                    .filter(|_| start == Start::First)
+                    .filter(|_| *start == Start::First)
                     .map_or(range.low, |starts| starts[index]);
                 let mut at = start
-                    .cursor()
+                    .position::<[u64; 4]>()?
                     .map_or(Bookmark { next, end: None, topic: range.topic }, Bookmark::from);
                 at.end = kafka
                     .end
@@ -289,10 +294,11 @@ impl Connector for Topics {
             return;
         };
         let ids = Vec::from_iter(cursors.iter().map(|(id, _)| parse(id)));
-        let list = list_of(
-            ids.iter()
-                .zip(cursors.iter().map(|(_, cursor)| Offset::Offset(cursor.offset.0 as i64))),
-        );
+        let list = list_of(ids.iter().zip(cursors.iter().map(|(_, cursor)| {
+            cursor
+                .read::<[u64; 4]>()
+                .map_or(Offset::Invalid, |[next, ..]| Offset::Offset(next as i64))
+        })));
         // A commit takes no timeout, and must not hold up the job while the brokers are away.
         let (control, held) = (Arc::clone(&self.control), Arc::clone(&self.committing));
         let (done, outcome) = std::sync::mpsc::channel();

@@ -15,10 +15,10 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
 use tidejoin_columnar::Columns;
-use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{
+use tidejoin_graph::{
     Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter, is_stopping, wall_time,
 };
+use tidejoin_operators::{Batch, Error, Result};
 
 use super::Kafka;
 use super::client::{OUTAGE, PATIENCE, Reader, SLICE, denial, denied, list_of, offsets_in};

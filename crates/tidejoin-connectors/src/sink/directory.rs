@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
+use tidejoin_graph::{Opening, Receipt, Seal, Sink, SinkWriter};
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{Opening, Receipt, Seal, Sink, SinkWriter};
 
 use super::staged::Target;
 use super::{Written, encode_to};

@@ -3,12 +3,8 @@
 //! Workers encode rows on their own, and take turns only to write. A file appears under its name
 //! only when it is whole.
 
-mod cells;
-mod csv;
 mod directory;
-mod json;
 mod parquet_file;
-mod spreadsheet;
 mod staged;
 mod table;
 mod text;
@@ -17,19 +13,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
-pub(crate) use cells::as_text;
 use directory::Directory;
 use parquet_file::ParquetSink;
 pub use staged::STDOUT_ASIDE;
 use staged::Target;
 use table::TableSink;
 use text::TextSink;
-pub use text::describe_row;
-pub(crate) use text::each_record;
+use tidejoin_formats::Format;
+use tidejoin_graph::{Opening, Sink, SinkWriter};
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{Opening, Sink, SinkWriter};
-
-use crate::Format;
 
 /// Where rows go.
 #[derive(Clone, Debug, PartialEq, Eq)]

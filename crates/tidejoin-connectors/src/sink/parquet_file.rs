@@ -17,14 +17,14 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use tidejoin_columnar::{Columns, conform, in_sql_terms, map_parts};
+use tidejoin_formats::TimeSpelling;
+use tidejoin_formats::marks::{FITS, HOLDS_JSON, as_interval, fitting_type};
+use tidejoin_formats::parquet_schema::schema_to_write;
+use tidejoin_formats::write::cells::{map_columns, without_json};
+use tidejoin_graph::{Seal, Sink, SinkWriter};
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{Seal, Sink, SinkWriter};
 
-use super::cells::{map_columns, without_json};
 use super::staged::Target;
-use crate::TimeSpelling;
-use crate::marks::{FITS, HOLDS_JSON, as_interval, fitting_type};
-use crate::parquet_schema::schema_to_write;
 
 const GROUP_ROWS: usize = 128 << 10;
 const GROUP_BYTES: usize = 32 << 20;

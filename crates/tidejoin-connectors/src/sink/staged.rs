@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use tempfile::{NamedTempFile, TempPath};
+use tidejoin_formats::Format;
 use tidejoin_operators::{Error, ErrorKind, Result};
-
-use crate::Format;
 
 /// Makes a write with a terminal cleared of whatever else is drawn there.
 pub type Aside = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;

@@ -10,12 +10,13 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::util::pretty::pretty_format_batches_with_schema;
 use parking_lot::Mutex;
 use tidejoin_columnar::{Columns, batch_of};
+use tidejoin_formats::names::printable;
+use tidejoin_formats::write::as_text;
+use tidejoin_formats::write::cells::flatten;
+use tidejoin_graph::{Seal, Sink, SinkWriter};
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{Seal, Sink, SinkWriter};
 
-use super::cells::{as_text, flatten};
 use super::staged::Target;
-use crate::names::printable;
 
 const PAGE_ROWS: usize = 1_000;
 /// The lines of a table before its first row.

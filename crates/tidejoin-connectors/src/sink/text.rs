@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, StringArray};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use tidejoin_columnar::Columns;
-use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_runtime::{Sink, SinkWriter};
+use tidejoin_formats::Format;
+use tidejoin_formats::write::cells::flatten;
+use tidejoin_formats::write::{encode, spreadsheet};
+use tidejoin_graph::{Sink, SinkWriter};
+use tidejoin_operators::{Batch, Result};
 
-use super::cells::flatten;
+use super::Written;
 use super::staged::Target;
-use super::{Written, spreadsheet};
-use crate::Format;
 
 pub(super) struct TextSink {
     target: Mutex<Target>,
@@ -44,34 +45,6 @@ impl TextSink {
     }
 }
 
-fn encode(
-    schema: &Schema,
-    rows: &RecordBatch,
-    format: Format,
-    with_header: bool,
-) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if let Format::Csv(separator) = format {
-        super::csv::write(&flatten(schema, rows)?, separator, with_header, &mut bytes)?;
-    } else {
-        super::json::write(rows, &mut bytes)?;
-    }
-    Ok(bytes)
-}
-
-/// Each row as a record of CSV or JSON, without a line break at its end.
-pub(crate) fn each_record(rows: &RecordBatch, format: Format) -> Result<StringArray> {
-    let text = String::from_utf8(encode(rows.schema_ref(), rows, format, false)?)
-        .map_err(Error::failed)?;
-    // Every quote that CSV writes opens or closes a value, or is one of a pair.
-    let mut is_quoted = false;
-    let records = text.split(|c| {
-        is_quoted ^= c == '"' && format != Format::Json;
-        c == '\n' && !is_quoted
-    });
-    Ok(records.take(rows.num_rows()).map(Some).collect())
-}
-
 impl Sink for TextSink {
     fn writer(self: Arc<Self>, _worker: usize) -> Result<Box<dyn SinkWriter>> {
         Ok(Box::new(TextWriter(self)))
@@ -88,10 +61,4 @@ impl SinkWriter for TextWriter {
     fn write(&mut self, batch: Batch) -> Result<()> {
         self.0.send(&Columns::of(batch)?, false)
     }
-}
-
-/// The start of a row, for a message.
-pub fn describe_row(rows: &RecordBatch, row: usize) -> String {
-    let record = each_record(&rows.slice(row, 1), Format::CSV);
-    crate::names::excerpt(record.as_ref().map_or(&[], |text| text.value(0).as_bytes()))
 }

@@ -3,23 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use tidejoin_formats::text::header::read_header;
+use tidejoin_formats::text::json;
+use tidejoin_formats::text::splitter::Origin;
+use tidejoin_formats::{Format, Layout, find_name, suggestion};
 use tidejoin_operators::{Error, Result};
 
-use crate::names::{find_name, suggestion};
-use crate::parquet_schema::open_parquet;
+use crate::open::{open_blocks, open_parquet};
 use crate::paths::folder_columns;
-use crate::text::blocks::Blocks;
-use crate::text::header::read_header;
-use crate::text::json;
-use crate::{Format, Layout};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
-    /// The file's column with this index.
-    Own(usize),
-    /// All its rows have this value.
-    Constant(Option<String>),
-}
 
 pub(crate) fn no_column(name: &str, columns: &[String]) -> Error {
     Error::invalid(format!("there is no column '{name}'. {}", suggestion(name, columns)))
@@ -37,93 +28,90 @@ pub(crate) fn column_names(file: &Path, layout: &Layout) -> Result<Vec<String>> 
         let builder = open_parquet(file)?;
         return Ok(builder.schema().fields().iter().map(|field| field.name().clone()).collect());
     }
-    read_header(&mut Blocks::open(file, layout)?, &layout.for_header(file))
+    read_header(&mut open_blocks(file, layout)?, &for_header(layout, file))
 }
 
-impl Layout {
-    /// The same layout, without the required columns that the folders of a file give.
-    pub(crate) fn for_header(&self, file: &Path) -> Self {
-        let mut layout = self.clone();
-        layout.required.retain(|name| folder_value(file, name).is_none());
-        layout
-    }
+/// The same layout, without the required columns that the folders of a file give.
+pub(crate) fn for_header(layout: &Layout, file: &Path) -> Layout {
+    let mut layout = layout.clone();
+    layout.required.retain(|name| folder_value(file, name).is_none());
+    layout
+}
 
-    /// Says, the first time for its table, that the files differ.
-    pub(crate) fn note_difference(&self, how: impl FnOnce() -> String) {
-        if let Some(once) = &self.differences {
-            once.call_once(|| tracing::warn!("the files of a table differ: {}", how()));
-        }
+/// Says, the first time for its table, that the files differ.
+pub(crate) fn note_difference(layout: &Layout, how: impl FnOnce() -> String) {
+    if let Some(once) = &layout.differences {
+        once.call_once(|| tracing::warn!("the files of a table differ: {}", how()));
     }
+}
 
-    /// Where each of `wanted` is, for a file that has `columns` in itself.
-    pub(crate) fn locate(
-        &self,
-        file: &Path,
-        columns: &[String],
-        wanted: &[String],
-    ) -> Result<Vec<Origin>> {
-        let find = |name: &String| {
-            let own = find_name(columns, name).map(Origin::Own);
-            own.or_else(|| folder_value(file, name).map(Origin::Constant))
-        };
-        let required = self.for_header(file).required;
-        let has_some = required.iter().any(|name| find(name).is_some());
-        let missing = required.iter().find(|name| find(name).is_none());
-        if let Some(name) = missing.filter(|_| self.differences.is_none() || !has_some) {
-            return Err(no_column(name, columns));
-        }
-        let or_null = |name: &String| {
-            self.note_difference(|| {
-                format!("{} has no column {name}, so that is null in its rows", file.display())
+/// Where each of `wanted` is, for a file that has `columns` in itself.
+pub(crate) fn locate(
+    layout: &Layout,
+    file: &Path,
+    columns: &[String],
+    wanted: &[String],
+) -> Result<Vec<Origin>> {
+    let find = |name: &String| {
+        let own = find_name(columns, name).map(Origin::Own);
+        own.or_else(|| folder_value(file, name).map(Origin::Constant))
+    };
+    let required = for_header(layout, file).required;
+    let has_some = required.iter().any(|name| find(name).is_some());
+    let missing = required.iter().find(|name| find(name).is_none());
+    if let Some(name) = missing.filter(|_| layout.differences.is_none() || !has_some) {
+        return Err(no_column(name, columns));
+    }
+    let or_null = |name: &String| {
+        note_difference(layout, || {
+            format!("{} has no column {name}, so that is null in its rows", file.display())
+        });
+        Origin::Constant(None)
+    };
+    Ok(wanted.iter().map(|name| find(name).unwrap_or_else(|| or_null(name))).collect())
+}
+
+/// A JSON record may leave out any member, so only the start of the first and the last file is
+/// looked at. Whatever goes wrong there is reported when they are read.
+fn warn_of_absent_members(layout: &Layout, files: &[PathBuf]) {
+    let mut keys = BTreeSet::new();
+    for file in files.first().into_iter().chain(files.iter().skip(1).last()) {
+        let block = open_blocks(file, layout).and_then(|mut blocks| blocks.next());
+        for (.., line) in block.iter().flatten().flat_map(json::lines) {
+            let _ = json::members(line, |_, key, _| {
+                if !keys.contains(key) {
+                    keys.insert(key.to_owned());
+                }
             });
-            Origin::Constant(None)
-        };
-        Ok(wanted.iter().map(|name| find(name).unwrap_or_else(|| or_null(name))).collect())
-    }
-
-    /// A JSON record may leave out any member, so only the start of the first and the last file is
-    /// looked at. Whatever goes wrong there is reported when they are read.
-    fn warn_of_absent_members(&self, files: &[PathBuf]) {
-        let mut keys = BTreeSet::new();
-        for file in files.first().into_iter().chain(files.iter().skip(1).last()) {
-            let block = Blocks::open(file, self).and_then(|mut blocks| blocks.next());
-            for (.., line) in block.iter().flatten().flat_map(json::lines) {
-                let _ = json::members(line, |_, key, _| {
-                    if !keys.contains(key) {
-                        keys.insert(key.to_owned());
-                    }
-                });
-            }
-        }
-        let (keys, Some(first)) = (Vec::from_iter(keys), files.first()) else { return };
-        let is_absent = |name: &&String| find_name(&keys, name).is_none() && !keys.is_empty();
-        if let Some(name) = self.for_header(first).required.iter().find(is_absent) {
-            let (file, advice) = (first.display(), suggestion(name, &keys));
-            tracing::warn!(
-                "{file}: the first records have no member '{name}', so that is null in them. {advice}"
-            );
         }
     }
+    let (keys, Some(first)) = (Vec::from_iter(keys), files.first()) else { return };
+    let is_absent = |name: &&String| find_name(&keys, name).is_none() && !keys.is_empty();
+    if let Some(name) = for_header(layout, first).required.iter().find(is_absent) {
+        let (file, advice) = (first.display(), suggestion(name, &keys));
+        tracing::warn!(
+            "{file}: the first records have no member '{name}', so that is null in them. {advice}"
+        );
+    }
+}
 
-    /// Fails if none of the files has some required column. Mostly the first has them all.
-    pub(crate) fn check_required(&self, files: &[PathBuf]) -> Result<()> {
-        if self.format == Format::Json {
-            self.warn_of_absent_members(if self.changelog.is_some() { &[] } else { files });
+/// Fails if none of the files has some required column. Mostly the first has them all.
+pub(crate) fn check_required(layout: &Layout, files: &[PathBuf]) -> Result<()> {
+    if layout.format == Format::Json {
+        warn_of_absent_members(layout, if layout.changelog.is_some() { &[] } else { files });
+        return Ok(());
+    }
+    let (mut missing, mut first) = (Vec::from_iter(&layout.required), None);
+    for file in files {
+        let own = column_names(file, layout).map_err(|error| error.at(file.display()))?;
+        missing
+            .retain(|name| find_name(&own, name).is_none() && folder_value(file, name).is_none());
+        if missing.is_empty() {
             return Ok(());
+        } else if !own.is_empty() {
+            let folders = folder_columns(file).into_iter().map(|(name, _)| name);
+            first.get_or_insert((file, Vec::from_iter(own.into_iter().chain(folders))));
         }
-        let (mut missing, mut first) = (Vec::from_iter(&self.required), None);
-        for file in files {
-            let own = column_names(file, self).map_err(|error| error.at(file.display()))?;
-            missing.retain(|name| {
-                find_name(&own, name).is_none() && folder_value(file, name).is_none()
-            });
-            if missing.is_empty() {
-                return Ok(());
-            } else if !own.is_empty() {
-                let folders = folder_columns(file).into_iter().map(|(name, _)| name);
-                first.get_or_insert((file, Vec::from_iter(own.into_iter().chain(folders))));
-            }
-        }
-        first.map_or(Ok(()), |(file, own)| Err(no_column(missing[0], &own).at(file.display())))
     }
+    first.map_or(Ok(()), |(file, own)| Err(no_column(missing[0], &own).at(file.display())))
 }

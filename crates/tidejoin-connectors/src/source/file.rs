@@ -11,95 +11,43 @@ use arrow::datatypes::{Field, Schema};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use tidejoin_columnar::batch_of;
+use tidejoin_formats::parquet_schema::unless_damaged;
+use tidejoin_formats::text::blocks::{Blocks, FilePosition};
+use tidejoin_formats::text::csv::Dialect;
+use tidejoin_formats::text::header::read_header;
+use tidejoin_formats::text::splitter::{Origin, Splitter, own_columns};
+use tidejoin_formats::{Format, Layout, Piece};
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::{Cursor, Offset};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::columns::{Origin, folder_value};
-use crate::parquet_schema::{open_parquet, unless_damaged};
-use crate::text::blocks::{Block, Blocks};
-use crate::text::csv::{self, Dialect};
-use crate::text::header::read_header;
-use crate::text::{Cells, Fault, Span, debezium, json};
-use crate::{Changelog, Format, Layout};
+use super::columns::{folder_value, for_header, locate};
+use crate::open::{bytes_from, open_blocks, open_parquet};
 
 const PARQUET_BATCH_ROWS: usize = 8_192;
 const PARQUET_BATCH_BYTES: i64 = 16 << 20;
 
-/// How to find the wanted columns in a block of text.
-pub(crate) enum Splitter {
-    Csv {
-        dialect: Dialect,
-        width: usize,
-        origins: Vec<Origin>,
-    },
-    /// `folders` has, for some of the names, the JSON value of the rows that have none of their own.
-    Json {
-        names: Vec<String>,
-        changelog: Option<Changelog>,
-        folders: Vec<(usize, String)>,
-    },
+pub(super) fn csv_splitter(
+    path: &Path,
+    dialect: Dialect,
+    header: &[String],
+    layout: &Layout,
+    names: &[String],
+) -> Result<Splitter> {
+    Ok(Splitter::Csv {
+        dialect,
+        width: header.len(),
+        origins: locate(layout, path, header, names)?,
+    })
 }
 
-impl Splitter {
-    pub fn csv(
-        path: &Path,
-        dialect: Dialect,
-        header: &[String],
-        layout: &Layout,
-        names: &[String],
-    ) -> Result<Self> {
-        Ok(Self::Csv { dialect, width: header.len(), origins: layout.locate(path, header, names)? })
-    }
-
-    pub fn json(path: &Path, layout: &Layout, names: Vec<String>) -> Self {
-        let as_json = |text: String| match text.parse::<i64>() {
-            Ok(number) if number.to_string() == text => text,
-            _ => serde_json::Value::from(text).to_string(),
-        };
-        let folders = names.iter().enumerate();
-        let folders =
-            folders.filter_map(|(at, name)| Some((at, as_json(folder_value(path, name)??))));
-        Self::Json { folders: folders.collect(), names, changelog: layout.changelog }
-    }
-
-    pub fn split(&self, block: Block) -> Split {
-        match self {
-            Self::Csv { dialect, width, origins } => {
-                let mut cells = csv::split(block, *dialect, *width, &own_columns(origins));
-                for (at, origin) in origins.iter().enumerate() {
-                    if let Origin::Constant(value) = origin {
-                        let append =
-                            |value: &String| Span::append(&mut cells.text, value.as_bytes());
-                        let cell = value.as_ref().map_or(Span::NULL, append);
-                        cells.columns.insert(at, vec![cell; cells.records.len()]);
-                    }
-                }
-                Split::of(cells, false)
-            }
-            Self::Json { names, changelog, folders } => {
-                let mut split = match changelog {
-                    None => Split::of(json::split(block, names), true),
-                    Some(changelog) => debezium::split(block, names, *changelog),
-                };
-                for (at, value) in folders {
-                    let value = Span::append(&mut split.text, value.as_bytes());
-                    if let Raw::Text { cells, .. } = &mut split.columns[*at] {
-                        cells
-                            .iter_mut()
-                            .filter(|cell| **cell == Span::NULL)
-                            .for_each(|cell| *cell = value);
-                    }
-                }
-                split
-            }
-        }
-    }
-}
-
-fn own_columns(origins: &[Origin]) -> Vec<usize> {
-    let index = |origin: &Origin| if let Origin::Own(index) = origin { Some(*index) } else { None };
-    origins.iter().filter_map(index).collect()
+pub(super) fn json_splitter(path: &Path, layout: &Layout, names: Vec<String>) -> Splitter {
+    let as_json = |text: String| match text.parse::<i64>() {
+        Ok(number) if number.to_string() == text => text,
+        _ => serde_json::Value::from(text).to_string(),
+    };
+    let folders = names.iter().enumerate();
+    let folders = folders.filter_map(|(at, name)| Some((at, as_json(folder_value(path, name)??))));
+    Splitter::Json { folders: folders.collect(), names, changelog: layout.changelog }
 }
 
 /// The wanted columns of a batch that was read from a file.
@@ -120,37 +68,6 @@ fn arrange(read: &RecordBatch, origins: &[Origin], names: &[String]) -> Result<R
     batch_of(&Schema::new(fields).into(), columns, read.num_rows())
 }
 
-pub(crate) enum Piece {
-    Text(Block, Arc<Splitter>),
-    /// The wanted columns as the file has them, and the number of the first row, counted from 1.
-    Arrow(RecordBatch, u64),
-    Split(Split),
-}
-
-/// A column's values, before they are read as its type.
-pub(crate) enum Raw {
-    Text { cells: Vec<Span>, is_json: bool },
-    Array(ArrayRef),
-}
-
-/// Records of text, with their columns found.
-pub(crate) struct Split {
-    pub text: Vec<u8>,
-    pub columns: Vec<Raw>,
-    pub records: Vec<Span>,
-    pub offsets: Vec<u64>,
-    pub faults: Vec<Fault>,
-    /// The offsets of the records that move no watermark.
-    pub snapshots: Vec<u64>,
-}
-
-impl Split {
-    pub fn of(Cells { text, columns, records, lines, faults }: Cells, is_json: bool) -> Self {
-        let columns = columns.into_iter().map(|cells| Raw::Text { cells, is_json }).collect();
-        Self { text, columns, records, offsets: lines, faults, snapshots: Vec::new() }
-    }
-}
-
 pub(crate) enum Contents {
     Empty,
     Text(Blocks, Arc<Splitter>),
@@ -160,18 +77,18 @@ pub(crate) enum Contents {
         names: Vec<String>,
         row: u64,
         all_rows: u64,
-        identity: [u64; 3],
+        identity: [u64; 2],
     },
 }
 
 /// A Parquet file's length, and a hash of its end, which describes all the rest.
-fn parquet_identity(path: &Path) -> std::io::Result<[u64; 3]> {
+fn parquet_identity(path: &Path) -> std::io::Result<[u64; 2]> {
     let file = File::open(path)?;
     let length = file.metadata()?.len();
     let mut end = vec![0; length.min(16 << 10) as usize];
     let start = length - end.len() as u64;
     file.read_exact_at(&mut end, start)?;
-    Ok([length, xxh3_64(&end), 0])
+    Ok([length, xxh3_64(&end)])
 }
 
 /// The error for a file that is not what a checkpoint has read.
@@ -187,15 +104,20 @@ impl Contents {
         path: &Path,
         layout: &Layout,
         names: Vec<String>,
-        from: Option<Cursor>,
+        from: Option<FilePosition>,
     ) -> Result<Self> {
-        let from = from.filter(|cursor| cursor.more[0] > 0);
+        let from = from.filter(|cursor| cursor.bytes > 0);
         let mut contents =
-            Self::open_at(path, layout, names, from.map_or(1, |cursor| cursor.offset.0))?;
+            Self::open_at(path, layout, names, from.map_or(1, |cursor| cursor.record))?;
         let is_same = match (&mut contents, from) {
             (_, None) => true,
-            (Self::Text(blocks, _), Some(cursor)) => blocks.resume(path, cursor)?,
-            (contents, Some(cursor)) => contents.cursor().more[..2] == cursor.more[..2],
+            (Self::Text(blocks, _), Some(cursor)) => {
+                blocks.resume(cursor, |offset| bytes_from(path, offset))?
+            }
+            (contents, Some(cursor)) => {
+                let now = contents.position();
+                (now.bytes, now.checksum) == (cursor.bytes, cursor.checksum)
+            }
         };
         if is_same { Ok(contents) } else { Err(changed()) }
     }
@@ -203,26 +125,26 @@ impl Contents {
     fn open_at(path: &Path, layout: &Layout, names: Vec<String>, row: u64) -> Result<Self> {
         match layout.format {
             Format::Json => {
-                let mut blocks = Blocks::open(path, layout)?;
+                let mut blocks = open_blocks(path, layout)?;
                 blocks.fit(names.len());
-                Ok(Self::Text(blocks, Arc::new(Splitter::json(path, layout, names))))
+                Ok(Self::Text(blocks, Arc::new(json_splitter(path, layout, names))))
             }
             Format::Csv(_) | Format::Table => {
-                let mut blocks = Blocks::open(path, layout)?;
-                let header = read_header(&mut blocks, &layout.for_header(path))?;
+                let mut blocks = open_blocks(path, layout)?;
+                let header = read_header(&mut blocks, &for_header(layout, path))?;
                 let Some(dialect) = blocks.dialect else {
                     return Ok(Self::Empty);
                 };
                 Ok(Self::Text(
                     blocks,
-                    Arc::new(Splitter::csv(path, dialect, &header, layout, &names)?),
+                    Arc::new(csv_splitter(path, dialect, &header, layout, &names)?),
                 ))
             }
             Format::Parquet => {
                 let builder = open_parquet(path)?;
                 let columns: Vec<_> =
                     builder.schema().fields().iter().map(|field| field.name().clone()).collect();
-                let mut origins = layout.locate(path, &columns, &names)?;
+                let mut origins = locate(layout, path, &columns, &names)?;
                 let roots = Vec::from_iter(BTreeSet::from_iter(own_columns(&origins)));
                 for origin in &mut origins {
                     if let Origin::Own(index) = origin {
@@ -247,11 +169,13 @@ impl Contents {
     }
 
     /// Where the next piece starts.
-    pub fn cursor(&self) -> Cursor {
+    pub fn position(&self) -> FilePosition {
         match self {
-            Self::Empty => Cursor::default(),
-            Self::Text(blocks, _) => blocks.cursor(),
-            Self::Parquet { row, identity, .. } => Cursor { offset: Offset(*row), more: *identity },
+            Self::Empty => FilePosition::default(),
+            Self::Text(blocks, _) => blocks.position(),
+            Self::Parquet { row, identity: [bytes, checksum], .. } => {
+                FilePosition { record: *row, bytes: *bytes, checksum: *checksum, stamp: 0 }
+            }
         }
     }
 

@@ -6,17 +6,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use tidejoin_operators::{Error, EventTime, Result};
-use tidejoin_runtime::{
+use tidejoin_formats::text::blocks::FilePosition;
+use tidejoin_formats::{Decoder, Format};
+use tidejoin_graph::{
     Connector, Cursor, Next, Partition, PartitionReader, Start, Waiting, check_stop,
 };
+use tidejoin_operators::{Error, EventTime, Result};
 
+use super::columns::check_required;
 use super::live::LiveReader;
 use super::reader::{FileReader, stamp_of};
 use super::records::Place;
-use super::{Decoder, Disorder, Pipe};
+use super::{Disorder, Pipe};
+use crate::open::unit_of;
 use crate::paths::{find_files, root_of};
-use crate::{Format, is_endless, list_files};
+use crate::{is_endless, list_files};
 
 /// A table's path, and how to read what it names.
 pub struct Files {
@@ -44,7 +48,7 @@ impl Files {
         &self,
         path: &Path,
         place: &Arc<Place>,
-        start: Start,
+        is_new: bool,
     ) -> Result<(Option<EventTime>, Option<i64>)> {
         check_stop()?;
         let mut reader = FileReader::open(Arc::clone(place), path, None)?;
@@ -66,9 +70,7 @@ impl Files {
             }
         }
         Ok((
-            disorder
-                .first
-                .filter(|_| start.cursor().is_none() && starts_with_snapshot == Some(false)),
+            disorder.first.filter(|_| is_new && starts_with_snapshot == Some(false)),
             watermark.measure.then_some(disorder.worst),
         ))
     }
@@ -83,7 +85,7 @@ impl Connector for Files {
         let (files, layout) = (files?, &self.decoder.layout);
         let may_lack_some = layout.differences.is_some() || layout.format == Format::Json;
         if may_lack_some && !self.has_required.load(Ordering::Relaxed) {
-            layout.check_required(&files)?;
+            check_required(layout, &files)?;
             self.has_required.store(!files.is_empty(), Ordering::Relaxed);
         }
         let root = root_of(&self.path);
@@ -94,11 +96,12 @@ impl Connector for Files {
         files.into_iter().map(id).collect()
     }
 
-    fn has_changed(&self, id: &str, end: Cursor) -> bool {
-        self.path_of(id).metadata().is_ok_and(|found| stamp_of(&found) != end.more[2])
+    fn has_changed(&self, id: &str, end: &Cursor) -> bool {
+        let stamp = end.read::<FilePosition>().unwrap_or_default().stamp;
+        self.path_of(id).metadata().is_ok_and(|found| stamp_of(&found) != stamp)
     }
 
-    fn partition(self: Arc<Self>, id: &str, rank: u32, mut start: Start) -> Result<Partition> {
+    fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
         let path = self.path_of(id);
         let name = if path == Path::new("-") {
             "standard input".into()
@@ -106,7 +109,7 @@ impl Connector for Files {
             path.display().to_string()
         };
         let (format, is_pipe) = (self.decoder.layout.format, is_endless(&path));
-        let unit = if is_pipe { "line" } else { format.unit_of(&path) };
+        let unit = if is_pipe { "line" } else { unit_of(format, &path) };
         let place =
             Arc::new(Place { decoder: Arc::clone(&self.decoder), name: name.clone(), unit, rank });
         if (is_pipe || self.follow)
@@ -126,21 +129,22 @@ impl Connector for Files {
                 ..Partition::new(name, move || Ok(LiveReader::of_pipe(place, pipe)))
             });
         }
-        let is_replaced = matches!(start, Start::Past(end) if self.is_monitored
+        let mut from = start.position()?;
+        let is_replaced = matches!(&start, Start::Past(end) if self.is_monitored
             && self.has_changed(id, end)
-            && FileReader::open(Arc::clone(&place), &path, Some(end)).is_err());
+            && FileReader::open(Arc::clone(&place), &path, from).is_err());
         if is_replaced {
             tracing::info!(
                 "{name} is another file than the one that was read under that name, so it is read too"
             );
-            start = Start::Found;
+            from = None;
         }
-        if start.cursor().is_some() && !path.exists() {
+        if from.is_some() && !path.exists() {
             let problem = "it was partly read, and has gone since the checkpoint. Put it back, or start over with a new --state";
             return Err(Error::failed(problem).at(name));
         }
         if self.follow {
-            let reader = LiveReader::following(place, path, start.cursor())?;
+            let reader = LiveReader::following(place, path, from)?;
             return Ok(Partition {
                 waiting: Waiting::Blocks,
                 ..Partition::new(name, || Ok(reader))
@@ -148,8 +152,8 @@ impl Connector for Files {
         }
         let is_measured =
             self.decoder.watermark.as_ref().is_some_and(|watermark| watermark.measure);
-        let (first_time, delay) = if start.cursor().is_none() || is_measured {
-            self.survey(&path, &place, start)?
+        let (first_time, delay) = if from.is_none() || is_measured {
+            self.survey(&path, &place, from.is_none())?
         } else {
             (None, None)
         };
@@ -157,8 +161,8 @@ impl Connector for Files {
             first_time,
             delay,
             bytes: path.metadata().map_or(0, |found| found.len()),
-            cursor: is_replaced.then(Cursor::default),
-            ..Partition::new(name, move || FileReader::open(place, &path, start.cursor()))
+            cursor: is_replaced.then(|| Cursor::new(FilePosition::default())),
+            ..Partition::new(name, move || FileReader::open(place, &path, from))
         })
     }
 }

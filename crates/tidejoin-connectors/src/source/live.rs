@@ -10,16 +10,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tidejoin_formats::text::blocks::{BLOCK_BYTES, Blocks, FilePosition};
+use tidejoin_formats::text::header::find_header;
+use tidejoin_formats::text::splitter::Splitter;
+use tidejoin_formats::{Format, Piece};
+use tidejoin_graph::{Cursor, Next, PartitionReader};
 use tidejoin_operators::{Error, EventTime, Result};
-use tidejoin_runtime::{Cursor, Next, PartitionReader};
 
 use super::Pipe;
-use super::file::{Piece, Splitter, changed};
+use super::columns::for_header;
+use super::file::{changed, csv_splitter, json_splitter};
 use super::pipe::without_bom;
 use super::records::Place;
-use crate::Format;
-use crate::text::blocks::{BLOCK_BYTES, Blocks};
-use crate::text::header::find_header;
+use crate::open::{bytes_from, raw_blocks};
 
 /// How often a followed file is looked at.
 const GLANCE: Duration = Duration::from_millis(10);
@@ -112,17 +115,21 @@ impl LiveReader {
         reader
     }
 
-    pub fn following(place: Arc<Place>, path: PathBuf, cursor: Option<Cursor>) -> Result<Self> {
+    pub fn following(
+        place: Arc<Place>,
+        path: PathBuf,
+        cursor: Option<FilePosition>,
+    ) -> Result<Self> {
         let name = place.name.clone();
         let open = |position| {
             Followed::open(path.clone(), position).map(Input::Followed).map_err(Error::failed)
         };
         let resume = || {
             let mut reader = Self::new(place, open(0)?);
-            if let Some(cursor) = cursor.filter(|cursor| cursor.more[0] > 0) {
+            if let Some(cursor) = cursor.filter(|cursor| cursor.bytes > 0) {
                 while !reader.read_header()? && reader.feed(Duration::ZERO)? {}
-                let mut blocks = Blocks::raw(&path, &reader.place.decoder.layout)?;
-                if !blocks.resume(&path, cursor)? {
+                let mut blocks = raw_blocks(&path, &reader.place.decoder.layout)?;
+                if !blocks.resume(cursor, |offset| bytes_from(&path, offset))? {
                     return Err(changed());
                 }
                 (blocks.dialect, blocks.pending, blocks.has_ended) =
@@ -161,10 +168,10 @@ impl LiveReader {
                 if let Input::Followed(file) = &self.input { &file.path } else { Path::new("") };
             let splitter = match decoder.layout.format {
                 Format::Csv(_) => {
-                    match find_header(blocks, &decoder.layout.for_header(path), true)?
+                    match find_header(blocks, &for_header(&decoder.layout, path), true)?
                         .zip(blocks.dialect)
                     {
-                        Some((header, dialect)) => Some(Splitter::csv(
+                        Some((header, dialect)) => Some(csv_splitter(
                             path,
                             dialect,
                             &header,
@@ -174,7 +181,7 @@ impl LiveReader {
                         None => None,
                     }
                 }
-                _ => Some(Splitter::json(path, &decoder.layout, decoder.names())),
+                _ => Some(json_splitter(path, &decoder.layout, decoder.names())),
             };
             self.splitter = splitter.map(Arc::new);
         }
@@ -216,7 +223,11 @@ impl LiveReader {
 
 impl PartitionReader for LiveReader {
     fn cursor(&self) -> Cursor {
-        if self.splitter.is_some() { self.blocks.cursor() } else { Cursor::default() }
+        Cursor::new(if self.splitter.is_some() {
+            self.blocks.position()
+        } else {
+            FilePosition::default()
+        })
     }
 
     fn next_with_timeout(&mut self, start: Instant, timeout: Duration) -> Result<Next> {

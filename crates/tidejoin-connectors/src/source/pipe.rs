@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
+use tidejoin_formats::text::document::is_document;
 use tidejoin_operators::{Error, Result};
-
-use crate::text::document::is_document;
 
 /// How much is read to infer a pipe's columns, and how long a pause ends that after the first row.
 const SAMPLE_BYTES: usize = 4 << 20;

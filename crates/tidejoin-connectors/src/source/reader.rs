@@ -9,19 +9,20 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+use tidejoin_formats::Format;
+use tidejoin_formats::text::blocks::FilePosition;
+use tidejoin_graph::{Cursor, Next, PartitionReader, ReadAhead};
 use tidejoin_operators::{Error, Result};
-use tidejoin_runtime::{Cursor, Next, PartitionReader, ReadAhead};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::Contents;
 use super::records::{Place, Rowset};
-use crate::Format;
 
 /// How many pieces may be decoded before they are needed.
 const AHEAD: usize = 8;
 
 /// A piece's records, or `None` at the end of the file, and the cursor after them.
-type Outcome = Result<(Option<Rowset>, Cursor)>;
+type Outcome = Result<(Option<Rowset>, FilePosition)>;
 
 struct Pipeline {
     place: Arc<Place>,
@@ -39,7 +40,7 @@ impl Pipeline {
         let (sender, receiver) = sync_channel(1);
         self.queue.lock().push_back(receiver);
         let piece = contents.next().map_err(|error| error.at(&self.place.name));
-        let after = contents.cursor();
+        let after = contents.position();
         guard.take_if(|_| !matches!(piece, Ok(Some(_))));
         drop(guard);
         let decode = |piece| self.place.records(piece);
@@ -57,7 +58,7 @@ impl ReadAhead for Pipeline {
 
 pub(super) struct FileReader {
     pipeline: Arc<Pipeline>,
-    cursor: Cursor,
+    cursor: FilePosition,
     /// It goes into the cursor at the end, so that a restart need not open a file that is as it was.
     stamp: u64,
     extent: Extent,
@@ -78,16 +79,16 @@ pub(super) fn stamp_of(file: &std::fs::Metadata) -> u64 {
 }
 
 impl FileReader {
-    pub fn open(place: Arc<Place>, path: &Path, from: Option<Cursor>) -> Result<Self> {
+    pub fn open(place: Arc<Place>, path: &Path, from: Option<FilePosition>) -> Result<Self> {
         let found = path.metadata().map_err(|error| Error::failed(error).at(&place.name))?;
         let stamp = stamp_of(&found);
-        let (contents, cursor) = match from.filter(|cursor| cursor.more[2] == stamp) {
+        let (contents, cursor) = match from.filter(|cursor| cursor.stamp == stamp) {
             Some(cursor) => (None, cursor),
             None => {
                 let contents =
                     Contents::open(path, &place.decoder.layout, place.decoder.names(), from)
                         .map_err(|error| error.at(&place.name))?;
-                let cursor = contents.cursor();
+                let cursor = contents.position();
                 (Some(contents), cursor)
             }
         };
@@ -103,7 +104,7 @@ impl FileReader {
 
 impl PartitionReader for FileReader {
     fn cursor(&self) -> Cursor {
-        self.cursor
+        Cursor::new(self.cursor)
     }
 
     fn next_with_timeout(&mut self, _start: Instant, _timeout: Duration) -> Result<Next> {
@@ -129,15 +130,15 @@ impl PartitionReader for FileReader {
         let (records, cursor) = outcome?;
         self.cursor = cursor;
         if records.is_none() {
-            self.cursor.more[2] = self.stamp;
+            self.cursor.stamp = self.stamp;
         }
         Ok(records.map_or(Next::Finished, |records| Next::Records(Box::new(records))))
     }
 
     fn share_read(&self) -> f64 {
         match self.extent {
-            Extent::Bytes(all) => self.cursor.more[0] as f64 / all.max(1) as f64,
-            Extent::Rows(all) => self.cursor.offset.0 as f64 / all.max(1) as f64,
+            Extent::Bytes(all) => self.cursor.bytes as f64 / all.max(1) as f64,
+            Extent::Rows(all) => self.cursor.record as f64 / all.max(1) as f64,
             Extent::Unknown => 0.0,
         }
     }

@@ -8,13 +8,11 @@ use arrow::array::{
 use arrow::compute::cast;
 use arrow::datatypes::{Field, Int64Type, Schema};
 use tidejoin_columnar::{Columns, batch_of, event_times, tick_of};
+use tidejoin_formats::text::Fault;
+use tidejoin_formats::write::as_text;
+use tidejoin_formats::{Changelog, Decoded, Decoder, OnError, Piece};
+use tidejoin_graph::{Offset, Records, Sorted, wall_time};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
-use tidejoin_runtime::{Offset, Records, Sorted, wall_time};
-
-use super::decode::Decoded;
-use super::{Changelog, Decoder, OnError, Piece};
-use crate::sink::as_text;
-use crate::text::Fault;
 
 /// A partition in its table.
 pub(crate) struct Place {
@@ -178,23 +176,6 @@ impl Rowset {
             Some(Fault { row, problem: format!("column {name}: {problem}") })
         });
         Ok(faults.collect())
-    }
-}
-
-impl Decoder {
-    /// Finds by halving the rows whose computed columns fail. `first` is the place of the first.
-    fn find_underivable(&self, rows: &RecordBatch, first: usize, faults: &mut Vec<Fault>) {
-        let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
-        match (self.derive)(rows) {
-            Err(error) if count == 1 => {
-                faults.push(Fault { row: first, problem: error.to_string() })
-            }
-            Err(_) if count > 1 => {
-                self.find_underivable(&rows.slice(0, half), first, faults);
-                self.find_underivable(&rows.slice(half, count - half), first + half, faults);
-            }
-            _ => {}
-        }
     }
 }
 

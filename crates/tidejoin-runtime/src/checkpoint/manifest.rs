@@ -5,12 +5,9 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use tidejoin_graph::{Cursor, Fingerprint, Offset, Tally};
 use tidejoin_operators::{EventTime, Heir};
 use xxhash_rust::xxh3::xxh3_64;
-
-use super::Fingerprint;
-use crate::stats::Tally;
-use crate::{Cursor, Offset};
 
 const MAGIC: &str = "tidejoin checkpoint";
 const VERSION: u32 = 1;

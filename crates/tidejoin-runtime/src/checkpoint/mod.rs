@@ -2,14 +2,12 @@
 //!
 //! `docs/checkpoints.md` describes the format. What a release has stored, every later one must read.
 
-mod fingerprint;
 mod manifest;
 mod pieces;
 mod retry;
 mod s3;
 mod store;
 
-pub use fingerprint::Fingerprint;
 pub(crate) use manifest::{Bookmark, Manifest, Snapshot, SourceState};
-pub(crate) use pieces::Writer;
+pub(crate) use pieces::{Drained, Writer};
 pub(crate) use store::Store;

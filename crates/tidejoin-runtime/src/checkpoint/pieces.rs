@@ -5,13 +5,24 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tidejoin_operators::{Batch, Contents, Error, Heir, Part, Result, Saved, Share};
+use tidejoin_graph::{Receipt, Seal};
+use tidejoin_operators::{Batch, Contents, Error, EventTime, Heir, Part, Result, Saved, Share};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::manifest::{Extent, OperatorState, Piece};
-use super::{Snapshot, Store};
-use crate::Receipt;
-use crate::execute::Drained;
+use super::{Snapshot, SourceState, Store};
+
+/// What one worker had at the end of an epoch.
+#[derive(Default)]
+pub(crate) struct Drained {
+    pub worker: usize,
+    pub sources: Vec<SourceState>,
+    /// Each by its number among the operators with state, with its watermarks.
+    pub operators: Vec<(usize, Vec<EventTime>, Vec<Saved>)>,
+    /// Each by the number of its sink.
+    pub seals: Vec<(usize, Seal)>,
+    pub has_backlog: bool,
+}
 
 /// The size at which a data file is closed.
 const FILE_BYTES: usize = 16 << 20;

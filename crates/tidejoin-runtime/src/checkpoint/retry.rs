@@ -3,10 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use tidejoin_graph::{OWN_NEWS, is_stopping};
 use tidejoin_operators::{Error, Result};
 use tracing::warn;
-
-use crate::{OWN_NEWS, is_stopping};
 
 /// How long a store may fail once it has answered, and before that.
 const OUTAGE: Duration = Duration::from_secs(330);

@@ -13,7 +13,7 @@ use timely::communication::allocator::zero_copy::stream::Stream;
 
 use super::Shape;
 use super::links::read_body;
-use crate::coordinate::Event;
+use crate::message::Event;
 
 /// Six big-endian words: channel, source, first target, end of the targets, length, number.
 const HEADER_BYTES: usize = 48;

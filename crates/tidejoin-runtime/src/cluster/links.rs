@@ -13,7 +13,7 @@ use tidejoin_operators::{Error, Result, decode, encode};
 
 use super::mesh::{Pair, Pairs};
 use super::{DataStream, MAX_FRAME_BYTES, Shape};
-use crate::coordinate::{Event, Message};
+use crate::message::{Event, Message};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A process that says nothing for this long is given up.

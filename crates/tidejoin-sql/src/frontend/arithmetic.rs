@@ -11,11 +11,11 @@ use datafusion_expr::{
     Between, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast, lit,
 };
 use tidejoin_columnar::Zone;
+use tidejoin_plan::constant;
+use tidejoin_plan::functions::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF};
 
 use super::catalog::Catalog;
 use super::dialect::at_least_zero;
-use super::lower::constant;
-use super::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF};
 
 fn zone_of(data_type: &DataType) -> Option<&Arc<str>> {
     if let DataType::Timestamp(_, zone) = data_type { zone.as_ref() } else { None }
@@ -119,8 +119,9 @@ impl Catalog {
     fn meet_times<'a>(&self, values: impl Iterator<Item = (&'a mut Expr, &'a DFSchema)>) -> bool {
         let typed =
             values.filter_map(|(value, schema)| Some((value.get_type(schema).ok()?, value)));
-        let (peers, values): (Vec<_>, Vec<_>) =
-            typed.filter(|(of, _)| of.is_temporal() && !self.settings.is_as_first_released).unzip();
+        let (peers, values): (Vec<_>, Vec<_>) = typed
+            .filter(|(of, _)| of.is_temporal() && !self.settings.job.is_as_first_released)
+            .unzip();
         let mut has_cast = false;
         for (value, own) in values.into_iter().zip(&peers) {
             if let Some(wanted) = self.meeting_type(value, own, &peers, false) {

@@ -17,18 +17,14 @@ use datafusion_expr::{
     ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, UserDefinedLogicalNodeCore,
     Volatility, build_join_schema, lit,
 };
+use tidejoin_plan::{Column, show};
 
 use super::catalog::Catalog;
 use super::lower::by_place;
-use crate::explain::show;
-use crate::plan::Column;
+use crate::parse::ASOF_MARKER;
 
 /// What counts against a comparison of other values than times, in the choice of the order.
 const NOT_TIMES: usize = 3;
-
-/// Its arguments are the comparison that orders the matches, or `true` if that is still to be found
-/// in the condition, and then the primary key, if any.
-pub(crate) const ASOF_MARKER: &str = "__asof";
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Marker(Signature);

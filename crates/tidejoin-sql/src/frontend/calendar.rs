@@ -8,64 +8,12 @@ use tidejoin_columnar::{
     Step, Steps, Zone, add_intervals, conform, sql_name, steps_between, tick_of,
 };
 use tidejoin_operators::Error;
+use tidejoin_plan::functions::{
+    DATE_CEIL, DATE_FLOOR, DAY, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, step_in, step_of, zone_for,
+};
+use tidejoin_plan::kernel::{Call, Computed, Kernel};
 
 use super::Settings;
-use super::interval::DAY;
-use super::kernel::{Call, Computed, Kernel};
-
-/// `(unit, from, to)`: how many whole units lie between two times.
-pub(crate) const TIMESTAMP_DIFF: &str = "timestamp_diff";
-/// `(unit, time)`: the time rounded down, as Flink does it, and rounded up.
-pub(crate) const DATE_FLOOR: &str = "date_floor";
-pub(crate) const DATE_CEIL: &str = "date_ceil";
-/// `(time, interval)`: their sum and their difference, in a zone other than UTC.
-pub(crate) const LOCAL_PLUS: &str = "local_plus";
-pub(crate) const LOCAL_MINUS: &str = "local_minus";
-
-/// Whether the function rounds its second argument, a time.
-pub(crate) fn is_rounding(function: &str) -> bool {
-    matches!(function, "date_trunc" | "date_bin" | DATE_FLOOR | DATE_CEIL)
-}
-
-/// The length of a unit of time.
-pub(crate) fn step_of(unit: &str) -> Option<Step> {
-    const SECOND: i64 = 1_000_000_000;
-    Some(match unit.to_lowercase().as_str() {
-        "nanosecond" => Step::Fixed(1),
-        "microsecond" => Step::Fixed(1_000),
-        "millisecond" => Step::Fixed(1_000_000),
-        "second" => Step::Fixed(SECOND),
-        "minute" => Step::Fixed(60 * SECOND),
-        "hour" => Step::Fixed(3_600 * SECOND),
-        "day" => Step::Fixed(DAY),
-        "week" => Step::Fixed(7 * DAY),
-        "month" => Step::Months(1),
-        "quarter" => Step::Months(3),
-        "year" => Step::Months(12),
-        _ => return None,
-    })
-}
-
-/// The step that a constant interval is, if it is either months or a fixed length.
-pub(crate) fn step_in(interval: &ScalarValue) -> Option<Step> {
-    let ScalarValue::IntervalMonthDayNano(Some(length)) = interval else {
-        return None;
-    };
-    match (length.months, i64::from(length.days).checked_mul(DAY)?.checked_add(length.nanoseconds)?)
-    {
-        (0, nanos @ 1..) => Some(Step::Fixed(nanos)),
-        (months @ 1.., 0) => Some(Step::Months(months)),
-        _ => None,
-    }
-}
-
-/// The zone by which a time is rounded to a unit. Zones differ by whole minutes, but for old ones.
-pub(crate) fn zone_for(step: Step, time: &DataType) -> Zone {
-    match step {
-        Step::Fixed(length) if 60_000_000_000 % length == 0 => Zone::default(),
-        _ => Zone::of(time),
-    }
-}
 
 /// Rounds to the unit that its first argument names. Weeks start `first_day` days after Thursday.
 fn rounding(call: &Call<'_>, first_day: i64, is_up: bool) -> Computed {
@@ -149,7 +97,7 @@ pub(super) fn in_zone(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
             if call.name() == "date_bin"
                 && let Some(result) = local_type() =>
         {
-            let step = step_in(&super::lower::constant(&call.args[0])?).ok_or_else(|| {
+            let step = step_in(&tidejoin_plan::constant(&call.args[0])?).ok_or_else(|| {
                 plan_datafusion_err!("date_bin takes either months or a fixed length, above zero")
             })?;
             Some(binned(step, &call.args, result))

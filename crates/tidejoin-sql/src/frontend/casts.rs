@@ -5,15 +5,13 @@ use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, Result};
 use datafusion_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast};
-use tidejoin_columnar::{Zone, conform, map_leaves};
-use tidejoin_connectors::{Clock, OnMisfit, Remedies, TimeSpelling};
+use tidejoin_columnar::{Zone, map_leaves};
+use tidejoin_formats::{Clock, OnMisfit, Remedies, TimeSpelling};
+use tidejoin_plan::functions::CAST;
+use tidejoin_plan::kernel::Kernel;
 
 use super::Settings;
 use super::calendar::in_zone;
-use super::kernel::Kernel;
-
-/// `(value)`: the value as another type.
-const CAST: &str = "__cast";
 
 /// What to do about a value that a cast or a function cannot read.
 pub(super) static REMEDIES: Remedies = Remedies {
@@ -23,18 +21,6 @@ pub(super) static REMEDIES: Remedies = Remedies {
     go_on: "",
     ..super::declare::REMEDIES
 };
-
-/// The value that an expression casts, if it is a cast that gives no null for a value. With it is the
-/// zone in which the cast goes between instants and wall times, unless that is UTC.
-pub(crate) fn as_cast(expr: &Expr) -> Option<(&Expr, Option<&Zone>)> {
-    match expr {
-        Expr::Cast(cast) => Some((&cast.expr, None)),
-        Expr::ScalarFunction(call) if call.name() == CAST => {
-            Some((&call.args[0], call.func.inner().downcast_ref::<Kernel>()?.zone.as_ref()))
-        }
-        _ => None,
-    }
-}
 
 fn is_zoned(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_, Some(_)))
@@ -63,11 +49,6 @@ pub(super) fn cast_on(
     kernel.varying((name, on_misfit)).call(vec![value])
 }
 
-/// A cast of text or a number, whose error is in our words.
-pub(crate) fn checked_cast(value: Expr, to: &DataType) -> Expr {
-    Kernel::giving(CAST, to.clone(), |call| conform(&call.array(0)?, call.result)).call(vec![value])
-}
-
 fn leaves(data_type: &DataType) -> Vec<DataType> {
     let mut leaves = Vec::new();
     map_leaves(&Field::new("", data_type.clone(), true), &mut |leaf| {
@@ -82,7 +63,7 @@ impl Settings {
     fn zone_of_cast(&self, from: &DataType, to: &DataType) -> Option<Zone> {
         // Arrow would round a time before 1970 up.
         let is_narrowed = matches!((from, to), (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) if to < from)
-            && !self.is_as_first_released;
+            && !self.job.is_as_first_released;
         let zone = match (from, to) {
             _ if !is_time(to) || !(from.is_string() || is_time(from)) => return None,
             (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, Some(_))) => Zone::default(),
@@ -93,7 +74,7 @@ impl Settings {
             _ if from.is_string() => self.clock.zone.clone(),
             _ => Zone::of(from),
         };
-        (from.is_string() || is_narrowed || !(zone.is_utc() || self.is_as_first_released))
+        (from.is_string() || is_narrowed || !(zone.is_utc() || self.job.is_as_first_released))
             .then_some(zone)
     }
 
@@ -164,7 +145,7 @@ impl Settings {
                     Expr::TryCast(TryCast { expr, field }) => {
                         (expr, field.data_type(), OnMisfit::Null)
                     }
-                    _ if self.is_as_first_released => return Ok(Transformed::no(part)),
+                    _ if self.job.is_as_first_released => return Ok(Transformed::no(part)),
                     _ => {
                         return Ok(
                             in_zone(&part, schema)?.map_or(Transformed::no(part), Transformed::yes)

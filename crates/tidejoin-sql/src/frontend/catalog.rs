@@ -8,24 +8,20 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion_common::{
-    DFSchema, DataFusionError, SchemaError, TableReference, plan_datafusion_err, plan_err,
-};
+use datafusion_common::{DFSchema, TableReference, plan_datafusion_err, plan_err};
 use datafusion_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion_expr::{
     AggregateUDF, EmptyRelation, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion_sql::planner::SqlToRel;
 use datafusion_sql::sqlparser::ast::{self, Ident, Query};
-use datafusion_sql::sqlparser::tokenizer::Span;
-use tidejoin_columnar::in_sql_terms;
-use tidejoin_connectors::suggestion;
+use tidejoin_connectors::TableOptions;
+use tidejoin_formats::suggestion;
+use tidejoin_plan::{Checked, Fate, Mistake, Table};
 
 use super::{Settings, asof, functions, rewrite, window_node};
+use crate::parse::Spellings;
 use crate::parse::types::scalar_type;
-use crate::parse::{Checked, Mistake, Spellings};
-use crate::plan::place_in_text;
-use crate::table::{Fate, Table};
 
 /// The limit on the size of a plan, in which a view counts each time that it is used.
 const MAX_NODES: usize = 2_000;
@@ -56,6 +52,8 @@ impl TableSource for Relation {
 
 pub(super) struct Catalog {
     pub tables: Vec<Table>,
+    /// The options of each table.
+    pub options: Vec<TableOptions>,
     pub spellings: Spellings,
     pub config: Arc<ConfigOptions>,
     pub settings: Settings,
@@ -84,6 +82,7 @@ impl Catalog {
         config.sql_parser.parse_float_as_decimal = true;
         Self {
             tables: Vec::new(),
+            options: Vec::new(),
             spellings,
             config: Arc::new(config),
             relations: HashMap::new(),
@@ -141,7 +140,7 @@ impl Catalog {
         }
     }
 
-    pub fn add_table(&mut self, name: &Ident, table: Table) -> Checked<()> {
+    pub fn add_table(&mut self, name: &Ident, table: Table, options: TableOptions) -> Checked<()> {
         for (fate, function) in
             [(Fate::Accepted, ""), (Fate::Late, "late"), (Fate::Rejected, "rejected")]
         {
@@ -172,6 +171,7 @@ impl Catalog {
             )?;
         }
         self.tables.push(table);
+        self.options.push(options);
         Ok(())
     }
 
@@ -273,7 +273,7 @@ impl ContextProvider for Catalog {
         let relation =
             relation.ok_or_else(|| plan_datafusion_err!("{}", self.unknown(&name.to_string())))?;
         if let Relation::Rows { table, .. } = **relation
-            && !self.tables[table].options.is_readable
+            && !self.options[table].is_readable
         {
             return plan_err!("{name} can only be written to");
         }
@@ -329,67 +329,5 @@ impl ContextProvider for Catalog {
 
     fn udwf_names(&self) -> Vec<String> {
         Vec::new()
-    }
-}
-
-impl From<DataFusionError> for Mistake {
-    fn from(error: DataFusionError) -> Self {
-        let error = error.iter().next().unwrap_or(&error);
-        let span = error
-            .diagnostic()
-            .and_then(|diagnostic| diagnostic.span)
-            .map_or(Span::empty(), place_in_text);
-        let message = match error.find_root() {
-            DataFusionError::SchemaError(error, _) => match &**error {
-                SchemaError::FieldNotFound { field, valid_fields } => {
-                    let qualified = field.relation.is_some();
-                    let names = valid_fields.iter().map(|valid| {
-                        if qualified { valid.flat_name() } else { valid.name.clone() }
-                    });
-                    format!(
-                        "there is no column '{}'. {}",
-                        field.flat_name(),
-                        suggestion(&field.flat_name(), &names.collect::<Vec<_>>())
-                    )
-                }
-                SchemaError::AmbiguousReference { field }
-                    if super::windows::COLUMNS.contains(&&*field.name) =>
-                {
-                    format!(
-                        "there is more than one column '{}'. Put its input's name before it, or if a \
-                     window is made of rows that have one already, rename that with AS",
-                        field.name
-                    )
-                }
-                SchemaError::AmbiguousReference { field } => {
-                    format!(
-                        "more than one input has a column '{}'. Put the input's name before it",
-                        field.name
-                    )
-                }
-                other => other.to_string(),
-            },
-            DataFusionError::NotImplemented(what) => {
-                // It may go on with a syntax tree.
-                let what = what.split(" { ").next().unwrap_or_default();
-                format!("this is not supported: {:.200}", in_sql_terms(what))
-            }
-            other => {
-                let message = other.message();
-                let message = message.split("\n\tCandidate functions").next().unwrap_or_default();
-                // What comes before this is about DataFusion's own rules of coercion.
-                match message.split_once("No function matches the given name and argument types") {
-                    Some((_, call)) => {
-                        let call = call.split(". You might").next().unwrap_or_default();
-                        format!(
-                            "there is no function{}. Check its arguments, or add a CAST",
-                            in_sql_terms(call)
-                        )
-                    }
-                    None => in_sql_terms(message).replace('\n', " "),
-                }
-            }
-        };
-        Self::new(span, message)
     }
 }

@@ -10,16 +10,16 @@ use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
 use tidejoin_columnar::sql_name;
-use tidejoin_connectors::{DIFF, Remedies, SourceColumn, find_name, suggestion};
+use tidejoin_connectors::TableOptions;
+use tidejoin_formats::{DIFF, Remedies, SourceColumn, find_name, suggestion};
+use tidejoin_plan::{Checked, Mistake, Table, TableColumn, column_at};
 
 use super::casts::is_time;
 use super::catalog::Catalog;
 use super::{interval, lower, rewrite};
-use crate::options::{self, TableOptions};
+use crate::options;
 use crate::parse::types::rename_fields;
-use crate::parse::{Checked, ColumnKind, CreateTable, Mistake};
-use crate::plan::column_at;
-use crate::table::{Table, TableColumn};
+use crate::parse::{ColumnKind, CreateTable};
 
 /// What to do about a bad value in a declared table.
 pub(super) const REMEDIES: Remedies = Remedies {
@@ -45,7 +45,7 @@ impl Catalog {
             .filter(is_in_record)
             .map(|(column, _)| self.spellings.of(column))
             .collect();
-        let mut options = TableOptions::parse(&table.options, table.name.span, &in_record, base)?;
+        let mut options = options::parse(&table.options, table.name.span, &in_record, base)?;
         options.is_partitioned = !table.partitioned_by.is_empty();
         if let Some(key) =
             table.partitioned_by.iter().find(|key| find_name(&in_record, &key.value).is_none())
@@ -156,14 +156,20 @@ impl Catalog {
             primary_key: primary_key.iter().map(place).collect::<Checked<_>>()?,
             stored,
             columns,
-            options,
+            changelog: options.changelog,
+            pace: tidejoin_plan::Pace {
+                is_endless: options.is_endless,
+                is_piped: options.is_pipe(),
+                is_throttled: options.rows_per_second.is_some(),
+                is_measured: options.measure,
+            },
             remedies: &REMEDIES,
             takes_null_times: false,
-            is_as_first_released: self.settings.is_as_first_released,
+            is_as_first_released: self.settings.job.is_as_first_released,
             producer,
             upstream: Default::default(),
         };
-        self.add_table(&name, table)
+        self.add_table(&name, table, options)
     }
 
     /// The type with its fields' names as queries have them.

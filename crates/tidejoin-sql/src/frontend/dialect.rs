@@ -8,18 +8,17 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion_common::{DFSchema, Result, ScalarValue};
 use datafusion_expr::expr::{AggregateFunction, ScalarFunction};
-use datafusion_expr::function::AccumulatorArgs;
 use datafusion_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, BinaryExpr, Cast, ColumnarValue, Expr,
-    ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, TryCast, Volatility, cast, lit,
+    BinaryExpr, Cast, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TryCast, Volatility, cast, lit,
 };
 use datafusion_functions::core::greatest;
 use datafusion_functions::expr_fn::{ln, to_char, upper};
 use tidejoin_columnar::{flink, nanos_per};
+use tidejoin_plan::functions::Retyped;
+use tidejoin_plan::kernel::Kernel;
 
 use super::catalog::Catalog;
-use super::kernel::Kernel;
 
 /// A function that gives null if any argument is null.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -67,39 +66,6 @@ impl ScalarUDFImpl for Strict {
         }
         let nulls = NullBuffer::union(nulls.as_ref(), result.nulls());
         Ok(make_array(result.to_data().into_builder().nulls(nulls).build()?).into())
-    }
-}
-
-/// An aggregate whose argument and result have types of our choosing.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Retyped {
-    function: Arc<AggregateUDF>,
-    signature: Signature,
-    result: DataType,
-}
-
-impl Retyped {
-    /// The aggregate of DataFusion's that it stands for.
-    pub fn original(function: &AggregateUDF) -> Option<&Arc<AggregateUDF>> {
-        function.inner().downcast_ref::<Self>().map(|own| &own.function)
-    }
-}
-
-impl AggregateUDFImpl for Retyped {
-    fn name(&self) -> &str {
-        self.function.name()
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.result.clone())
-    }
-
-    fn accumulator(&self, arguments: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
-        self.function.accumulator(arguments)
     }
 }
 

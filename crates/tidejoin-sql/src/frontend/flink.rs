@@ -7,12 +7,14 @@ use datafusion_sql::sqlparser::ast::{
     FunctionArguments, Spanned, Value, visit_expressions_mut,
 };
 use datafusion_sql::sqlparser::parser::Parser;
-use tidejoin_connectors::find_zone;
+use tidejoin_formats::find_zone;
+use tidejoin_plan::functions::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF};
+use tidejoin_plan::{Checked, Mistake};
 
 use super::catalog::Catalog;
 use super::interval::text_of;
-use super::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF, java_pattern};
-use crate::parse::{Checked, JobDialect, Mistake};
+use super::java_pattern;
+use crate::parse::JobDialect;
 
 /// The functions that are written with others, and so are not in the catalog.
 pub(super) const TRANSLATED: [&str; 19] = [
@@ -174,7 +176,7 @@ pub(super) fn translate(expr: &Expr, catalog: &Catalog) -> Checked<Option<Expr>>
         Expr::AtTimeZone { timestamp, time_zone } if let Some(name) = text_of(time_zone) => {
             let zone = find_zone(&name).map_err(|error| Mistake::new(time_zone.span(), error))?;
             let name =
-                if catalog.settings.is_as_first_released { name.into() } else { zone.name() };
+                if catalog.settings.job.is_as_first_released { name.into() } else { zone.name() };
             Ok(Some(Expr::AtTimeZone {
                 timestamp: timestamp.clone(),
                 time_zone: string(&*name).into(),

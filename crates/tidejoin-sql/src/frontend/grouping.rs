@@ -4,13 +4,14 @@ use datafusion_common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion_expr::{Expr, ExprSchemable, logical_plan};
 use tidejoin_columnar::{Step, Zone, tick_of};
 use tidejoin_operators::window::Windowing;
+use tidejoin_plan::functions::is_rounding;
+use tidejoin_plan::{
+    Aggregate, Column, Emits, Node, Op, Windows, column_at, place_of, schema_of, show,
+};
 
 use super::catalog::Catalog;
-use super::is_rounding;
 use super::lower::by_place;
 use super::window_node::WindowNode;
-use crate::explain::show;
-use crate::plan::{Aggregate, Column, Emits, Node, Op, Windows, column_at, place_of, schema_of};
 
 /// Adds to `input` a column for `value`, unless it is one already. Returns the column's place.
 fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {
@@ -111,7 +112,7 @@ impl Catalog {
             .map(|place| (column_at(place), all[place].clone()))
             .collect();
         let zone = match period {
-            1.. if !self.settings.is_as_first_released => {
+            1.. if !self.settings.job.is_as_first_released => {
                 Zone::of(data_type).for_steps(Step::Fixed(period))
             }
             _ => Zone::default(),

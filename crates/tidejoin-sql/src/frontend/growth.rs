@@ -12,8 +12,7 @@ use datafusion_expr::{Between, Expr, LogicalPlan};
 use datafusion_optimizer::push_down_filter::PushDownFilter;
 use datafusion_optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use tidejoin_operators::Error;
-
-use super::kernel::Kernel;
+use tidejoin_plan::kernel::Kernel;
 
 /// An expression of more steps than this is never copied.
 const MOST_COPIED_STEPS: usize = 200;

@@ -8,10 +8,8 @@ use datafusion_sql::sqlparser::ast::{
     DateTimeField, Expr, Interval, Spanned, UnaryOperator, Value,
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
-
-use crate::parse::{Checked, Mistake};
-
-pub(super) const DAY: i64 = 86_400_000_000_000;
+use tidejoin_plan::functions::DAY;
+use tidejoin_plan::{Checked, Mistake};
 
 /// The months and the nanoseconds of a literal.
 pub(super) fn length(literal: &Interval) -> Checked<(i32, i64)> {

@@ -1,6 +1,6 @@
 //! Java's patterns for times, such as `dd/MM/yyyy HH:mm`, as strftime has them.
 
-use tidejoin_connectors::Pattern;
+use tidejoin_formats::Pattern;
 use tidejoin_operators::{Error, Result};
 
 fn directive(letters: &str, is_read: bool) -> Option<&'static str> {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::Field;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{
     DFSchema, JoinType, NullEquality, Result, ScalarValue, not_impl_err, plan_datafusion_err,
@@ -19,6 +19,7 @@ use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
 use tidejoin_columnar::batch_of;
 use tidejoin_operators::join::Kind;
+use tidejoin_plan::{Asof, Checked, Column, Node, Op, column_at, constant, place_of, schema_of};
 
 use super::arithmetic::{check_constants, map_expressions};
 use super::asof::AsofNode;
@@ -26,9 +27,6 @@ use super::catalog::{Catalog, Relation};
 use super::grouping;
 use super::growth::PushDownSmallFilters;
 use super::window_node::WindowNode;
-use crate::dataflow::compile;
-use crate::parse::Checked;
-use crate::plan::{Asof, Column, Node, Op, column_at, place_of, schema_of};
 
 /// The expression with each column named by its place in `schema`.
 pub(super) fn by_place(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
@@ -52,13 +50,6 @@ pub(super) fn by_place(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
 
 fn has_months(expr: &Expr) -> bool {
     matches!(expr, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _) if length.months != 0)
-}
-
-/// The value of an expression that names no column.
-pub(crate) fn constant(expr: &Expr) -> Result<ScalarValue> {
-    let value =
-        || compile(expr, &[], &[])?.evaluate(&batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?);
-    ScalarValue::try_from_array(&value().map_err(|error| plan_datafusion_err!("{error}"))?, 0)
 }
 
 impl Catalog {

@@ -17,7 +17,6 @@ mod grouping;
 mod growth;
 mod interval;
 mod java_pattern;
-mod kernel;
 mod lower;
 mod operator;
 mod reading;
@@ -34,34 +33,31 @@ use std::sync::Arc;
 
 use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, Field, Schema};
-pub(crate) use asof::ASOF_MARKER;
-pub(crate) use calendar::{
-    DATE_CEIL, DATE_FLOOR, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, is_rounding, step_in, step_of,
-    zone_for,
-};
-pub(crate) use casts::{as_cast, checked_cast};
 use catalog::Catalog;
 use datafusion_common::ScalarValue;
 use datafusion_expr::{ExprSchemable, LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
-pub(crate) use dialect::Retyped;
-pub(crate) use lower::constant;
-pub(crate) use reading::epoch_scale;
 pub(crate) use settings::Settings;
 use tidejoin_columnar::sql_name;
-use tidejoin_connectors::{DIFF, Destination, Format, OnError, OnMisfit, find_name, suggestion};
-pub(crate) use time_functions::INTERVAL_TIMES;
+use tidejoin_connectors::{Destination, Endpoints, TableOptions};
+use tidejoin_formats::{DIFF, Format, OnError, OnMisfit, find_name, suggestion};
+use tidejoin_plan::{
+    Checked, Column, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan, column_at, schema_of,
+};
 
 use crate::parse::types::rename_fields;
-use crate::parse::{Checked, Mistake, Parsed, Statement};
-use crate::plan::{Column, Diff, OperatorPlan, Plan, SinkInput, SinkPlan, column_at, schema_of};
+use crate::parse::{Parsed, Statement};
 
 /// The name in the counts of the sink that a bare `SELECT` prints to.
 const PRINTED: &str = "stdout";
 
 /// Plans a job whose relative paths start at `base`.
-pub(crate) fn plan(parsed: Parsed, base: &Path, is_as_first_released: bool) -> Checked<Plan> {
+pub(crate) fn plan(
+    parsed: Parsed,
+    base: &Path,
+    is_as_first_released: bool,
+) -> Checked<(Plan, Endpoints)> {
     let Parsed { statements, spellings, mut fingerprint } = parsed;
     let given = statements.iter().filter_map(|(_, statement)| match statement {
         Statement::Set(setting) => Some(setting),
@@ -70,7 +66,8 @@ pub(crate) fn plan(parsed: Parsed, base: &Path, is_as_first_released: bool) -> C
     let settings = Settings::new(&Vec::from_iter(given), is_as_first_released)?;
     settings.describe(&mut fingerprint);
     let catalog = Catalog::new(spellings, settings);
-    let mut planner = Planner { catalog, operators: Vec::new(), sinks: Vec::new() };
+    let mut planner =
+        Planner { catalog, operators: Vec::new(), sinks: Vec::new(), outputs: Vec::new() };
     Mistake::all(statements.into_iter().map(|(span, statement)| {
         let declared = statement.declared();
         let outcome = match statement {
@@ -98,22 +95,26 @@ pub(crate) fn plan(parsed: Parsed, base: &Path, is_as_first_released: bool) -> C
             "the job has nothing to do. Add a SELECT or an INSERT INTO",
         ));
     }
-    let Planner { catalog, operators, sinks } = planner;
+    let Planner { catalog, operators, sinks, outputs } = planner;
     let warnings = catalog.warnings();
-    Ok(Plan {
+    let plan = Plan {
         tables: catalog.tables,
         operators,
         sinks,
         fingerprint,
-        settings: catalog.settings,
+        settings: catalog.settings.job,
         warnings,
-    })
+        origin: Default::default(),
+    };
+    Ok((plan, Endpoints { tables: catalog.options, sinks: outputs }))
 }
 
 struct Planner {
     catalog: Catalog,
     operators: Vec<OperatorPlan>,
     sinks: Vec<SinkPlan>,
+    /// The options of each sink.
+    outputs: Vec<TableOptions>,
 }
 
 impl Planner {
@@ -146,11 +147,9 @@ impl Planner {
             ));
         }
         let inputs = vec![self.printed(query, span)?];
+        self.outputs.push(TableOptions::written(Destination::Stdout, None));
         self.sinks.push(SinkPlan {
             name: PRINTED.into(),
-            destination: Destination::Stdout,
-            format: None,
-            kafka: None,
             diff: Diff::Added,
             on_error: OnError::Fail,
             inputs,
@@ -192,17 +191,19 @@ impl Planner {
     }
 
     fn insert(&mut self, name: &Ident, columns: &[Ident], query: Query, span: Span) -> Checked<()> {
-        let table = self.catalog.tables[self.catalog.table_named(name)?].clone();
-        if table.options.kafka.as_ref().is_some_and(|kafka| kafka.topics.len() > 1) {
+        let number = self.catalog.table_named(name)?;
+        let (table, options) =
+            (self.catalog.tables[number].clone(), self.catalog.options[number].clone());
+        if options.kafka.as_ref().is_some_and(|kafka| kafka.topics.len() > 1) {
             return Err(Mistake::new(name.span, "a table with several topics can only be read"));
         }
-        if table.options.is_partitioned {
+        if options.is_partitioned {
             return Err(Mistake::new(
                 name.span,
                 "a table that is PARTITIONED BY can only be read. Leave that out to write plain files",
             ));
         }
-        if table.options.encoding.is_some() {
+        if options.encoding.is_some() {
             return Err(Mistake::new(
                 name.span,
                 "output is always UTF-8. Leave out the table's 'encoding'",
@@ -211,14 +212,14 @@ impl Planner {
         if table.producer.is_some() {
             return Err(Mistake::new(name.span, "the output of an operator can only be read"));
         }
-        if table.options.changelog.is_some() {
+        if options.changelog.is_some() {
             return Err(Mistake::new(
                 name.span,
                 "debezium-json can only be read. Write 'json', in which a result that changes has the column _diff",
             ));
         }
         let stored = table.columns.iter().filter(|column| column.is_written);
-        let declared = |column: &crate::table::TableColumn| {
+        let declared = |column: &tidejoin_plan::TableColumn| {
             let data_type =
                 rename_fields(column.field.data_type(), &|name| self.catalog.spelling(name));
             Field::new(column.field.name(), data_type, !column.not_null)
@@ -240,7 +241,7 @@ impl Planner {
             None if !table.primary_key.is_empty() => {
                 Diff::Impossible("it has a PRIMARY KEY, and rows are only ever added to it")
             }
-            None if table.options.kafka.is_some() && table.options.format != Some(Format::Json) => {
+            None if options.kafka.is_some() && options.format != Some(Format::Json) => {
                 Diff::Impossible("its messages have no names for their fields")
             }
             None => Diff::Added,
@@ -304,16 +305,9 @@ impl Planner {
         match self.sinks.iter_mut().find(|sink| sink.name == table.name) {
             Some(sink) => sink.inputs.push(input),
             None => {
-                let (destination, format) = (table.options.destination, table.options.format);
-                self.sinks.push(SinkPlan {
-                    name: table.name,
-                    destination,
-                    format,
-                    kafka: table.options.kafka,
-                    diff,
-                    on_error: table.options.on_error,
-                    inputs: vec![input],
-                });
+                let (name, on_error) = (table.name, options.on_error);
+                self.sinks.push(SinkPlan { name, diff, on_error, inputs: vec![input] });
+                self.outputs.push(options);
             }
         }
         Ok(())

@@ -1,22 +1,21 @@
 //! From `CREATE OPERATOR` to its plan. Its inputs are queries, and its outputs tables.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::DataType;
 use datafusion_expr::type_coercion::binary::comparison_coercion;
 use datafusion_expr::{Expr, cast};
 use datafusion_sql::sqlparser::ast::{Ident, ObjectName, SetExpr, TableFactor};
 use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::Span;
-use tidejoin_connectors::{find_name, suggestion};
+use tidejoin_connectors::TableOptions;
+use tidejoin_formats::{find_name, suggestion};
+use tidejoin_graph::parse_duration;
 use tidejoin_operators::Range;
-use tidejoin_runtime::parse_duration;
+use tidejoin_plan::{Checked, Mistake, OperatorInput, OperatorPlan, SinkInput, column_at};
 
 use super::Planner;
-use crate::options::TableOptions;
-use crate::parse::{Checked, CreateOperator, JobDialect, Mistake, Routing};
-use crate::plan::{OperatorInput, OperatorPlan, SinkInput, column_at};
+use crate::parse::{CreateOperator, JobDialect, Routing};
 
 impl Planner {
     fn whole(&mut self, name: &Ident) -> Checked<SinkInput> {
@@ -78,7 +77,7 @@ impl Planner {
         for (port, output) in outputs.into_iter().enumerate() {
             let options = TableOptions {
                 path: None,
-                ..TableOptions::files(Default::default(), tidejoin_connectors::Format::CSV)
+                ..TableOptions::files(Default::default(), tidejoin_formats::Format::CSV)
             };
             self.catalog.declare_with(output, options, Some((self.operators.len(), port)))?;
         }
@@ -121,19 +120,4 @@ fn with_keys(inputs: Vec<(OperatorInput, Vec<usize>)>) -> Vec<OperatorInput> {
         OperatorInput { keys: keys.into_iter().zip(&common).map(key).collect(), ..input }
     });
     keyed.collect()
-}
-
-impl OperatorInput {
-    /// Its columns as the operator sees them.
-    pub fn schema(&self) -> Arc<Schema> {
-        let sign = self
-            .rows
-            .node
-            .timing
-            .changes
-            .then(|| Field::new(tidejoin_connectors::DIFF, DataType::Int64, true).into());
-        Arc::new(Schema::new(
-            self.rows.schema.fields().iter().cloned().chain(sign).collect::<Vec<_>>(),
-        ))
-    }
 }

@@ -4,12 +4,14 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Expr, ExprSchemable, cast};
-use tidejoin_columnar::{Zone, nanos_per, sql_name};
-use tidejoin_connectors::{Clock, Form, OnMisfit, Remedies, TimeSpelling, find_zone};
+use tidejoin_columnar::{Zone, sql_name};
+use tidejoin_formats::{Clock, Form, OnMisfit, Remedies, TimeSpelling, find_zone};
+use tidejoin_plan::functions::unit_of;
+use tidejoin_plan::functions::{TO_TIMESTAMP, TO_TIMESTAMP_LTZ};
+use tidejoin_plan::kernel::{Call, Computed, Kernel};
 
 use super::casts::{cast_on, is_time};
 use super::catalog::Catalog;
-use super::kernel::{Call, Computed, Kernel};
 use super::{Settings, java_pattern};
 
 static REMEDIES: Remedies = Remedies {
@@ -18,38 +20,6 @@ static REMEDIES: Remedies = Remedies {
     value: "Correct the value, or write CAST(text AS TIMESTAMP(6)), which holds any year",
     ..super::casts::REMEDIES
 };
-
-const TO_TIMESTAMP_LTZ: &str = "to_timestamp_ltz";
-/// Each function, the unit of the numbers that it takes, and that of its result.
-const TO_TIMESTAMP: [(&str, TimeUnit, TimeUnit); 5] = [
-    ("to_timestamp", TimeUnit::Second, TimeUnit::Nanosecond),
-    ("to_timestamp_seconds", TimeUnit::Second, TimeUnit::Second),
-    ("to_timestamp_millis", TimeUnit::Millisecond, TimeUnit::Millisecond),
-    ("to_timestamp_micros", TimeUnit::Microsecond, TimeUnit::Microsecond),
-    ("to_timestamp_nanos", TimeUnit::Nanosecond, TimeUnit::Nanosecond),
-];
-
-/// The unit that the second argument of `TO_TIMESTAMP_LTZ` names.
-fn unit_of(precision: &str) -> Option<TimeUnit> {
-    let units =
-        [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond];
-    ["0", "3", "6", "9"]
-        .into_iter()
-        .zip(units)
-        .find(|(digits, _)| *digits == precision)
-        .map(|(_, unit)| unit)
-}
-
-/// If the call makes a time of its first argument, the nanoseconds that a number there counts.
-pub(crate) fn epoch_scale(call: &ScalarFunction) -> Option<i64> {
-    let unit = match (call.name(), &call.args[..]) {
-        (TO_TIMESTAMP_LTZ, [_]) => TimeUnit::Millisecond,
-        (TO_TIMESTAMP_LTZ, [_, precision]) => unit_of(&precision.as_literal()?.to_string())?,
-        (name, [_]) => TO_TIMESTAMP.iter().find(|(own, ..)| *own == name)?.1,
-        _ => return None,
-    };
-    Some(nanos_per(unit))
-}
 
 impl Settings {
     /// Reads the first argument: a number of `unit`, a time, or text by the first pattern that fits.
@@ -102,7 +72,7 @@ impl Settings {
     fn to_timestamp_ltz(&self) -> Kernel {
         let (settings, zone) = (self.clone(), self.clock.zone.name());
         let finest = match self.is_flink() {
-            _ if self.is_as_first_released => TimeUnit::Second,
+            _ if self.job.is_as_first_released => TimeUnit::Second,
             true => TimeUnit::Millisecond,
             false => TimeUnit::Nanosecond,
         };
@@ -222,7 +192,7 @@ impl Catalog {
             ("to_unixtime", _) if first.is_string() => {
                 call.func.call(vec![read("to_timestamp", instant)])
             }
-            _ if settings.is_as_first_released => return Ok(None),
+            _ if settings.job.is_as_first_released => return Ok(None),
             ("to_unixtime", [time]) if is_wall && !settings.clock.zone.is_utc() => {
                 call.func.call(vec![cast(time.clone(), instant)])
             }

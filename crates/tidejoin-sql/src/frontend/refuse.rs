@@ -7,11 +7,11 @@ use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
-use tidejoin_connectors::nearest;
+use tidejoin_formats::nearest;
+use tidejoin_plan::{Checked, Mistake};
 
 use super::catalog::Catalog;
 use super::flink::TRANSLATED;
-use crate::parse::{Checked, Mistake};
 
 /// Functions that people bring from other engines, for which the nearest name would be bad advice.
 const FOREIGN: [(&str, &str); 7] = [

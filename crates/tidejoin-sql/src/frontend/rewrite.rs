@@ -9,15 +9,15 @@ use datafusion_sql::sqlparser::ast::{
     Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem, Spanned,
     TableAlias, TableFactor, TableVersion, TableWithJoins, Value, VisitMut, VisitorMut,
 };
-
-use tidejoin_connectors::Changelog;
+use tidejoin_formats::Changelog;
+use tidejoin_plan::{Checked, Mistake};
 
 use super::catalog::Catalog;
 use super::flink::{template, translate};
 use super::functions::LABELLED;
 use super::using::spell_out_star;
-use super::{ASOF_MARKER, interval, refuse, windows};
-use crate::parse::{Checked, Mistake};
+use super::{interval, refuse, windows};
+use crate::parse::ASOF_MARKER;
 
 /// Expressions are planned and evaluated by recursion.
 const MAX_DEPTH: usize = 128;
@@ -392,7 +392,7 @@ impl Rewrite<'_> {
         let Some((event_time, _)) = table.watermark else {
             return Ok(None);
         };
-        table.options.changelog = table.options.changelog.map(|_| Changelog::Versions);
+        table.changelog = table.changelog.map(|_| Changelog::Versions);
         let qualifier = alias.map_or(&name, |alias| &alias.name);
         let places = [event_time].into_iter().chain(table.primary_key.iter().copied());
         let column = |place: usize| {

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use arrow::datatypes::{DataType, Field};
 use tidejoin_columnar::map_leaves;
-use tidejoin_connectors::{Ambiguous, Clock, find_zone, suggestion};
-use tidejoin_runtime::Fingerprint;
+use tidejoin_formats::{Ambiguous, Clock, find_zone, suggestion};
+use tidejoin_graph::Fingerprint;
+use tidejoin_plan::{Checked, Mistake};
 
-use crate::parse::{Checked, Mistake, Setting};
+use crate::parse::Setting;
 
 /// The first three change what a query means.
 const KEYS: [&str; 6] = [
@@ -28,33 +29,17 @@ pub(crate) enum Dialect {
 
 #[derive(Clone)]
 pub(crate) struct Settings {
-    /// How long a Python operator may be silent.
-    pub python_timeout: Duration,
-    pub allows_unbounded_state: bool,
-    pub max_state_bytes: Option<usize>,
+    /// Those that the plan keeps.
+    pub job: tidejoin_plan::Settings,
     /// That of the local time zone.
     pub clock: Clock,
     pub dialect: Option<Dialect>,
-    /// Whether to plan as the first release did, where that decides what a checkpoint holds.
-    pub is_as_first_released: bool,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            python_timeout: Duration::from_secs(60),
-            allows_unbounded_state: false,
-            max_state_bytes: None,
-            clock: Clock::default(),
-            dialect: None,
-            is_as_first_released: false,
-        }
-    }
 }
 
 impl Settings {
     pub fn new(given: &[&Setting], is_as_first_released: bool) -> Checked<Self> {
-        let mut settings = Self { is_as_first_released, ..Self::default() };
+        let job = tidejoin_plan::Settings::new(is_as_first_released);
+        let mut settings = Self { job, clock: Clock::default(), dialect: None };
         for (index, setting) in given.iter().enumerate() {
             let differs =
                 |earlier: &&Setting| earlier.key == setting.key && earlier.value != setting.value;
@@ -83,12 +68,12 @@ impl Settings {
                 )
             }
             "state.unbounded" => {
-                self.allows_unbounded_state = setting.choice(&["refuse", "allow"])? == 1
+                self.job.allows_unbounded_state = setting.choice(&["refuse", "allow"])? == 1
             }
             "python.timeout" => {
-                self.python_timeout = setting.period()?.max(Duration::from_millis(1))
+                self.job.python_timeout = setting.period()?.max(Duration::from_millis(1))
             }
-            "state.max-bytes" => self.max_state_bytes = Some(setting.bytes()?),
+            "state.max-bytes" => self.job.max_state_bytes = Some(setting.bytes()?),
             key => {
                 let problem = format!("there is no setting '{key}'. {}", suggestion(key, &KEYS));
                 return Err(Mistake::new(setting.key_span, problem));

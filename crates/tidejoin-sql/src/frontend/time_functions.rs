@@ -13,9 +13,8 @@ use datafusion_expr::{
 };
 use datafusion_sql::sqlparser::ast::BinaryOperator;
 use tidejoin_columnar::nanos_per;
+use tidejoin_plan::functions::INTERVAL_TIMES;
 
-/// `(interval, number)`: their product.
-pub(crate) const INTERVAL_TIMES: &str = "interval_times";
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 fn function(
@@ -36,7 +35,7 @@ fn function(
 
 fn interval_times() -> ScalarUDF {
     fn scale(interval: IntervalMonthDayNano, by: f64) -> Option<IntervalMonthDayNano> {
-        let nanos = i128::from(interval.days) * i128::from(super::interval::DAY)
+        let nanos = i128::from(interval.days) * i128::from(tidejoin_plan::functions::DAY)
             + i128::from(interval.nanoseconds);
         let nanos = if by.fract() == 0.0 {
             nanos.checked_mul(by as i128)?
@@ -82,7 +81,7 @@ fn granularity(interval: &Expr) -> i64 {
 fn refine(time: Expr, data_type: &DataType, interval: &Expr) -> Expr {
     let (tick, zone) = match data_type {
         DataType::Timestamp(unit, zone) => (nanos_per(*unit), zone.clone()),
-        DataType::Date32 => (super::interval::DAY, None),
+        DataType::Date32 => (tidejoin_plan::functions::DAY, None),
         _ => return time,
     };
     let fits = |tick: i64| granularity(interval) % tick == 0;

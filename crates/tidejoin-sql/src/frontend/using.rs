@@ -5,8 +5,7 @@ use datafusion_sql::sqlparser::ast::{
     ExcludeSelectItem, Join, JoinConstraint, JoinOperator, ObjectName, Select, SelectItem,
     SelectItemQualifiedWildcardKind, Spanned, TableFactor, WildcardAdditionalOptions,
 };
-
-use crate::parse::{Checked, Mistake};
+use tidejoin_plan::{Checked, Mistake};
 
 /// Refuses the joins whose shared columns could come out wrong.
 pub(super) fn check(join: &Join) -> Checked<()> {

@@ -10,10 +10,11 @@ use datafusion_sql::sqlparser::ast::{
 use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_operators::window::Windowing;
+use tidejoin_plan::{Checked, Mistake};
 
 use super::flink::template;
 use super::interval;
-use crate::parse::{Checked, JobDialect, Mistake};
+use crate::parse::JobDialect;
 
 /// The columns that a window adds. Each has a marker, whose name has two underscores in front. Its
 /// arguments are the time, the size, the period or 0 for sessions, the offset, and any keys.

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use datafusion_sql::sqlparser::tokenizer::Span;
-use tidejoin_connectors::{Kafka, KeyFormat, Metadata, Position, find_name, suggestion};
+use tidejoin_connectors::{Kafka, KeyFormat, Metadata, Position};
+use tidejoin_formats::{find_name, suggestion};
+use tidejoin_plan::{Checked, Mistake};
 
-use crate::parse::{Checked, Mistake, Setting};
+use crate::parse::Setting;
 
 pub(super) const KEYS: &[&str] = &[
     "topic",

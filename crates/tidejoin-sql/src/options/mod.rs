@@ -4,19 +4,17 @@ mod flink;
 mod kafka;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use datafusion_sql::sqlparser::tokenizer::Span;
 use kafka::Settings;
 pub(crate) use kafka::metadata;
-use tidejoin_connectors::{
-    Changelog, Destination, Encoding, Format, Kafka, OnError, Pipe, find_encoding, is_endless,
-    suggestion,
-};
-use tidejoin_runtime::parse_duration;
+use tidejoin_connectors::{Destination, TableOptions, is_endless};
+use tidejoin_formats::{Changelog, Format, OnError, find_encoding, suggestion};
+use tidejoin_graph::parse_duration;
+use tidejoin_plan::{Checked, Mistake};
 
-use crate::parse::{Checked, Mistake, Setting};
+use crate::parse::Setting;
 
 const ANY_SOURCE: &[&str] = &[
     "format",
@@ -30,38 +28,6 @@ const ANY_SOURCE: &[&str] = &[
 ];
 const FILESYSTEM: &[&str] =
     &["path", "encoding", "scan.watermark.measure", "source.follow", "source.monitor-interval"];
-
-#[derive(Clone, Debug)]
-pub(crate) struct TableOptions {
-    /// Where the files are, if it has files.
-    pub path: Option<PathBuf>,
-    /// Where rows inserted into it go.
-    pub destination: Destination,
-    /// `None` for the format of standard output.
-    pub format: Option<Format>,
-    pub changelog: Option<Changelog>,
-    pub is_readable: bool,
-    pub is_endless: bool,
-    /// Whether it is declared `PARTITIONED BY`. Its folders are read as columns either way.
-    pub is_partitioned: bool,
-    pub encoding: Option<&'static Encoding>,
-    /// Used up by saying that its files differ.
-    pub differences: Arc<Once>,
-    pub separator: Option<u8>,
-    pub null_literal: Option<String>,
-    pub on_error: OnError,
-    pub measure: bool,
-    pub max_ahead: Option<i64>,
-    pub max_late_fraction: Option<f64>,
-    pub rows_per_second: Option<f64>,
-    pub idle_timeout: Option<Duration>,
-    /// How often to look for new files or partitions.
-    pub search_interval: Option<Duration>,
-    pub follow: bool,
-    pub kafka: Option<Kafka>,
-    /// The pipe, if it was opened to infer its columns.
-    pub opened: Option<Arc<Pipe>>,
-}
 
 impl Setting {
     pub fn wrong(&self, problem: impl std::fmt::Display) -> Mistake {
@@ -132,158 +98,109 @@ impl Setting {
     }
 }
 
-impl TableOptions {
-    /// Those of a table of files with no other option.
-    pub fn files(path: PathBuf, format: Format) -> Self {
-        let destination = match Format::of(&path) {
-            _ if path == Path::new("-") => Destination::Stdout,
-            Some(_) => Destination::File(path.clone()),
-            None => Destination::Directory(path.clone()),
-        };
-        Self {
-            destination,
-            format: Some(format),
-            changelog: None,
-            is_readable: true,
-            is_endless: is_endless(&path),
-            path: Some(path),
-            is_partitioned: false,
-            encoding: None,
-            differences: Arc::new(Once::new()),
-            separator: None,
-            null_literal: None,
-            on_error: OnError::Fail,
-            measure: false,
-            max_ahead: None,
-            max_late_fraction: None,
-            rows_per_second: None,
-            idle_timeout: None,
-            search_interval: None,
-            follow: false,
-            kafka: None,
-            opened: None,
+/// Reads the options of the table whose name is at `table`, and whose records have `columns`.
+/// Relative paths start at `base`.
+pub fn parse(
+    settings: &[Setting],
+    table: Span,
+    columns: &[String],
+    base: &Path,
+) -> Checked<TableOptions> {
+    let given = Settings { all: settings, table };
+    let (get, need) = (|key| given.get(key), |key| given.need(key));
+    let connectors = ["filesystem", "kafka", "print", "blackhole"];
+    let connector = get("connector")
+        .map(|setting| setting.choice(&connectors))
+        .transpose()?
+        .map(|at| connectors[at]);
+    check_keys(settings, connector)?;
+    let no_files = TableOptions { path: None, ..TableOptions::files(PathBuf::new(), Format::CSV) };
+    let mut options = match connector {
+        Some("print") => return Ok(TableOptions::written(Destination::Stdout, None)),
+        Some("blackhole") => return Ok(TableOptions::written(Destination::Blackhole, None)),
+        Some("kafka") => {
+            let kafka = given.kafka(columns)?;
+            get("value.format").map_or_else(|| need("format"), Ok)?.choice(&[
+                "csv",
+                "json",
+                "debezium-json",
+            ])?;
+            let is_endless = kafka.end.is_none();
+            TableOptions {
+                is_endless,
+                search_interval: is_endless.then_some(kafka::SEARCH_INTERVAL),
+                kafka: Some(kafka),
+                ..no_files
+            }
         }
+        _ => {
+            need("connector")?;
+            let path = &need("path")?.value;
+            let path = if path == "-" {
+                path.into()
+            } else {
+                base.join(path.strip_prefix("file://").unwrap_or(path))
+            };
+            if need("path")?.value.trim_start_matches("file://").contains("://") {
+                return Err(need("path")?.wrong("only local paths are supported"));
+            }
+            let format =
+                Format::of(&path).map_or_else(|| need("format").map(|_| Format::CSV), Ok)?;
+            TableOptions::files(path, format)
+        }
+    };
+    Mistake::all(settings.iter().map(|setting| apply(&mut options, setting)))?;
+    if let (Some(Format::Csv(separator)), Some(chosen)) = (&mut options.format, options.separator) {
+        *separator = chosen;
     }
+    options.kafka.iter_mut().for_each(|kafka| kafka.idle_timeout = options.idle_timeout);
+    Ok(options)
+}
 
-    /// Reads the options of the table whose name is at `table`, and whose records have `columns`.
-    /// Relative paths start at `base`.
-    pub fn parse(
-        settings: &[Setting],
-        table: Span,
-        columns: &[String],
-        base: &Path,
-    ) -> Checked<Self> {
-        let given = Settings { all: settings, table };
-        let (get, need) = (|key| given.get(key), |key| given.need(key));
-        let connectors = ["filesystem", "kafka", "print", "blackhole"];
-        let connector = get("connector")
-            .map(|setting| setting.choice(&connectors))
-            .transpose()?
-            .map(|at| connectors[at]);
-        check_keys(settings, connector)?;
-        let no_files = Self { path: None, ..Self::files(PathBuf::new(), Format::CSV) };
-        let mut options = match connector {
-            Some("print") => {
-                return Ok(Self {
-                    destination: Destination::Stdout,
-                    format: None,
-                    is_readable: false,
-                    ..no_files
-                });
-            }
-            Some("blackhole") => {
-                return Ok(Self {
-                    destination: Destination::Blackhole,
-                    is_readable: false,
-                    ..no_files
-                });
-            }
-            Some("kafka") => {
-                let kafka = given.kafka(columns)?;
-                get("value.format").map_or_else(|| need("format"), Ok)?.choice(&[
-                    "csv",
-                    "json",
-                    "debezium-json",
-                ])?;
-                let is_endless = kafka.end.is_none();
-                Self {
-                    is_endless,
-                    search_interval: is_endless.then_some(kafka::SEARCH_INTERVAL),
-                    kafka: Some(kafka),
-                    ..no_files
-                }
-            }
-            _ => {
-                need("connector")?;
-                let path = &need("path")?.value;
-                let path = if path == "-" {
-                    path.into()
-                } else {
-                    base.join(path.strip_prefix("file://").unwrap_or(path))
-                };
-                if need("path")?.value.trim_start_matches("file://").contains("://") {
-                    return Err(need("path")?.wrong("only local paths are supported"));
-                }
-                let format =
-                    Format::of(&path).map_or_else(|| need("format").map(|_| Format::CSV), Ok)?;
-                Self::files(path, format)
-            }
-        };
-        Mistake::all(settings.iter().map(|setting| options.apply(setting)))?;
-        if let (Some(Format::Csv(separator)), Some(chosen)) =
-            (&mut options.format, options.separator)
-        {
-            *separator = chosen;
+fn apply(options: &mut TableOptions, setting: &Setting) -> Checked<()> {
+    match setting.key.as_str() {
+        "format" | "value.format" => {
+            let csv = options
+                .format
+                .filter(|format| matches!(format, Format::Csv(_)))
+                .unwrap_or(Format::CSV);
+            let choice = setting.choice(&["csv", "json", "parquet", "debezium-json"])?;
+            options.format = Some([csv, Format::Json, Format::Parquet, Format::Json][choice]);
+            options.changelog = (choice == 3).then_some(Changelog::Changes);
         }
-        options.kafka.iter_mut().for_each(|kafka| kafka.idle_timeout = options.idle_timeout);
-        Ok(options)
-    }
-
-    fn apply(&mut self, setting: &Setting) -> Checked<()> {
-        match setting.key.as_str() {
-            "format" | "value.format" => {
-                let csv = self
-                    .format
-                    .filter(|format| matches!(format, Format::Csv(_)))
-                    .unwrap_or(Format::CSV);
-                let choice = setting.choice(&["csv", "json", "parquet", "debezium-json"])?;
-                self.format = Some([csv, Format::Json, Format::Parquet, Format::Json][choice]);
-                self.changelog = (choice == 3).then_some(Changelog::Changes);
-            }
-            "encoding" => {
-                self.encoding =
-                    find_encoding(&setting.value).map_err(|error| setting.wrong(error))?
-            }
-            "csv.field-delimiter" => self.separator = Some(setting.separator()?),
-            "csv.null-literal" => self.null_literal = Some(setting.value.clone()),
-            "on-error" => {
-                self.on_error =
-                    [OnError::Fail, OnError::Reject][setting.choice(&["fail", "reject"])?]
-            }
-            "scan.late.max-fraction" => self.max_late_fraction = Some(setting.fraction()?),
-            "scan.watermark.max-ahead" => self.max_ahead = Some(setting.duration()?),
-            "scan.watermark.measure" => self.measure = setting.flag()?,
-            "scan.rows-per-second" => self.rows_per_second = Some(setting.rate()?),
-            "scan.watermark.idle-timeout" => {
-                self.idle_timeout = Some(setting.period()?).filter(|timeout| !timeout.is_zero())
-            }
-            "scan.topic-partition-discovery.interval" => {
-                self.search_interval = Some(setting.period()?)
-                    .filter(|interval| !interval.is_zero() && self.is_endless);
-            }
-            "source.monitor-interval" => {
-                self.search_interval = Some(setting.period()?.max(Duration::from_millis(10)))
-                    .filter(|_| !self.path.as_deref().is_some_and(is_endless));
-                self.is_endless = true;
-            }
-            "source.follow" => {
-                self.follow = setting.flag()?;
-                self.is_endless |= self.follow;
-            }
-            _ => {}
+        "encoding" => {
+            options.encoding =
+                find_encoding(&setting.value).map_err(|error| setting.wrong(error))?
         }
-        Ok(())
+        "csv.field-delimiter" => options.separator = Some(setting.separator()?),
+        "csv.null-literal" => options.null_literal = Some(setting.value.clone()),
+        "on-error" => {
+            options.on_error =
+                [OnError::Fail, OnError::Reject][setting.choice(&["fail", "reject"])?]
+        }
+        "scan.late.max-fraction" => options.max_late_fraction = Some(setting.fraction()?),
+        "scan.watermark.max-ahead" => options.max_ahead = Some(setting.duration()?),
+        "scan.watermark.measure" => options.measure = setting.flag()?,
+        "scan.rows-per-second" => options.rows_per_second = Some(setting.rate()?),
+        "scan.watermark.idle-timeout" => {
+            options.idle_timeout = Some(setting.period()?).filter(|timeout| !timeout.is_zero())
+        }
+        "scan.topic-partition-discovery.interval" => {
+            options.search_interval = Some(setting.period()?)
+                .filter(|interval| !interval.is_zero() && options.is_endless);
+        }
+        "source.monitor-interval" => {
+            options.search_interval = Some(setting.period()?.max(Duration::from_millis(10)))
+                .filter(|_| !options.path.as_deref().is_some_and(is_endless));
+            options.is_endless = true;
+        }
+        "source.follow" => {
+            options.follow = setting.flag()?;
+            options.is_endless |= options.follow;
+        }
+        _ => {}
     }
+    Ok(())
 }
 
 fn check_keys(settings: &[Setting], connector: Option<&str>) -> Checked<()> {

@@ -4,9 +4,10 @@
 use std::ops::Range;
 
 use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use tidejoin_runtime::Fingerprint;
+use tidejoin_graph::Fingerprint;
+use tidejoin_plan::is_secret;
 
-use super::{Statement, is_secret};
+use super::Statement;
 
 /// Whether an option may change between the runs of one job.
 fn is_tuning(key: &str) -> bool {

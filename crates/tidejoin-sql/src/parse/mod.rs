@@ -11,124 +11,12 @@ pub(crate) mod types;
 use std::collections::HashMap;
 
 use datafusion_sql::sqlparser::ast::Ident;
-use datafusion_sql::sqlparser::parser::ParserError;
-use datafusion_sql::sqlparser::tokenizer::{Location, Span};
+use datafusion_sql::sqlparser::tokenizer::Location;
 pub(crate) use dialect::JobDialect;
 pub(crate) use statements::{
     ColumnKind, CreateOperator, CreateTable, Parsed, Routing, Setting, Statement, parse,
 };
-use tidejoin_operators::Error;
-
-/// A mistake in a job file, and where it is.
-#[derive(Debug)]
-pub(crate) struct Mistake {
-    pub span: Span,
-    pub message: String,
-    /// Those that were found after it.
-    later: Vec<Mistake>,
-}
-
-pub(crate) type Checked<T> = Result<T, Mistake>;
-
-impl Mistake {
-    pub fn new(span: Span, message: impl ToString) -> Self {
-        Self { span, message: message.to_string(), later: Vec::new() }
-    }
-
-    /// Goes through checks that do not depend on each other, and fails with the mistakes of them all.
-    pub fn all(checks: impl IntoIterator<Item = Checked<()>>) -> Checked<()> {
-        const MOST_MISTAKES: usize = 20;
-        let mut mistakes = checks.into_iter().filter_map(Result::err).take(MOST_MISTAKES);
-        let Some(mut first) = mistakes.next() else {
-            return Ok(());
-        };
-        first.later.extend(mistakes);
-        Err(first)
-    }
-
-    /// Gives it `span` if it has none.
-    pub fn or_at(self, span: Span) -> Self {
-        Self { span: if self.span == Span::empty() { span } else { self.span }, ..self }
-    }
-
-    /// As an error that shows the line of each mistake and points at the place.
-    pub fn render(&self, file: &str, text: &str) -> Error {
-        let later = self.later.iter().map(|mistake| format!("\n{}", mistake.render(file, text)));
-        Error::invalid(format!("{}{}", self.render_own(file, text), String::from_iter(later)))
-    }
-
-    fn render_own(&self, file: &str, text: &str) -> Error {
-        const WIDTH: usize = 100;
-        let Span { start, end } = self.span;
-        let Some(line) =
-            (start.line as usize).checked_sub(1).and_then(|line| text.lines().nth(line))
-        else {
-            return Error::invalid(&self.message).at(file);
-        };
-        let line = without_secrets(line);
-        let column = (start.column as usize).saturating_sub(1);
-        let skipped = if line.len() > WIDTH { column.saturating_sub(WIDTH / 2) } else { 0 };
-        let shown: String = line
-            .chars()
-            .skip(skipped)
-            .take(WIDTH)
-            .map(|c| if c.is_control() { ' ' } else { c })
-            .collect();
-        let length = if end.line == start.line {
-            end.column.saturating_sub(start.column) as usize
-        } else {
-            WIDTH
-        };
-        let marks =
-            "^".repeat(length.min(shown.chars().count().saturating_sub(column - skipped)).max(1));
-        let (message, indent) = (&self.message, " ".repeat(column - skipped));
-        Error::invalid(format!(
-            "{file}:{}:{}: {message}\n    {shown}\n    {indent}{marks}",
-            start.line, start.column
-        ))
-    }
-}
-
-/// Whether the value of an option with this key may be a credential.
-fn is_secret(key: &str) -> bool {
-    ["password", "secret", "token", "jaas", ".pem", "api_key", "api-key", "apikey"]
-        .iter()
-        .any(|word| key.to_lowercase().contains(word))
-}
-
-/// A line of a job, with stars for the values of the options that may be secrets.
-fn without_secrets(line: &str) -> String {
-    let mut parts: Vec<_> = line.split('\'').map(String::from).collect();
-    for at in (3..parts.len()).step_by(2) {
-        let is_value = parts[at - 1].trim() == "=" && is_secret(&parts[at - 2]);
-        // After a doubled quote the same value goes on.
-        if is_value || (parts[at - 1].is_empty() && parts[at - 2].starts_with('*')) {
-            parts[at] = "*".repeat(parts[at].chars().count());
-        }
-    }
-    parts.join("'")
-}
-
-impl From<ParserError> for Mistake {
-    fn from(error: ParserError) -> Self {
-        let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
-            return Self::new(
-                Span::empty(),
-                "this is nested too deeply. Move a part of it into a view",
-            );
-        };
-        // The parser gives the place only as the end of its message.
-        let place = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
-            let (line, column) = place.split_once(", Column: ")?;
-            Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
-        });
-        let (message, at) = place.unwrap_or((&text, Location::empty()));
-        Self::new(
-            Span::new(at, at),
-            message.replacen("Expected: ", "expected ", 1).replacen("found: ", "found ", 1),
-        )
-    }
-}
+pub(crate) use tokens::ASOF_MARKER;
 
 /// How the names in a job were written.
 #[derive(Default)]

@@ -5,12 +5,13 @@ use datafusion_sql::sqlparser::ast::{Expr, Ident, Query};
 use datafusion_sql::sqlparser::keywords::Keyword;
 use datafusion_sql::sqlparser::parser::{IsOptional, Parser};
 use datafusion_sql::sqlparser::tokenizer::{Span, Token};
-use tidejoin_runtime::Fingerprint;
+use tidejoin_graph::Fingerprint;
+use tidejoin_plan::{Checked, Mistake};
 
 use super::meaning::Meaning;
 use super::tokens::{Variables, keyword, tokenize};
 use super::types::parse_type;
-use super::{Checked, JobDialect, Mistake, Spellings};
+use super::{JobDialect, Spellings};
 
 pub(crate) enum Statement {
     CreateTable(Box<CreateTable>),

@@ -3,9 +3,13 @@
 
 use datafusion_sql::sqlparser::keywords::Keyword;
 use datafusion_sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
+use tidejoin_plan::{Checked, Mistake};
 
-use super::{Checked, JobDialect, Mistake, Spellings};
-use crate::frontend::ASOF_MARKER;
+use super::{JobDialect, Spellings};
+
+/// Its arguments are the comparison that orders the matches, or `true` if that is still to be found
+/// in the condition, and then the primary key, if any.
+pub(crate) const ASOF_MARKER: &str = "__asof";
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_STATEMENT_TOKENS: usize = 100_000;

@@ -7,8 +7,9 @@ use datafusion_sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 use datafusion_sql::sqlparser::keywords::Keyword;
 use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::Token;
+use tidejoin_plan::{Checked, Mistake};
 
-use super::{Checked, Mistake, Spellings};
+use super::Spellings;
 
 const MAX_NESTING: usize = 32;
 

@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use tidejoin_operators::{self as contract, Batch, Heir, Output, Part, Progress, Saved, Share};
-use tidejoin_runtime::Route;
+use tidejoin_graph::Route;
+use tidejoin_operators as contract;
+use tidejoin_operators::{Batch, Heir, Output, Part, Progress, Saved, Share};
 
 use super::context::Inner;
 use crate::item::{Element, Stamp, emit};

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 pub use context::Context;
 use host::Host;
+use tidejoin_graph::{Input, Route};
 use tidejoin_operators::{Batch, Keyed, Keys, Output, Share, Stateless};
-use tidejoin_runtime::{Input, Route};
 
 use crate::item::{Element, elements, push_key};
 use crate::{Data, EventTime, Flow, Result, Stream};

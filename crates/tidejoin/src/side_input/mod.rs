@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use consumer::Consumer;
 use publisher::Publisher;
+use tidejoin_graph::{Input, Route};
 use tidejoin_operators::window::Windowing;
-use tidejoin_runtime::{Input, Route, SharedWindows};
+use tidejoin_runtime::SharedWindows;
 
 use crate::clock::nanos;
 use crate::{Data, Error, Result, Stream, Window, Windows};

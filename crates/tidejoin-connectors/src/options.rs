@@ -1,0 +1,113 @@
+//! Where a table's rows live and how they are read, as plain data.
+
+#![expect(missing_docs, reason = "most fields are options of the same name in the manual")]
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
+
+use crate::{Destination, Kafka, Pipe, is_endless};
+
+/// The options of a plan's tables and of its sinks, each in the plan's order.
+pub struct Endpoints {
+    pub tables: Vec<TableOptions>,
+    pub sinks: Vec<TableOptions>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TableOptions {
+    /// Where the files are, if it has files.
+    pub path: Option<PathBuf>,
+    /// Where rows inserted into it go.
+    pub destination: Destination,
+    /// `None` for the format of standard output.
+    pub format: Option<Format>,
+    pub changelog: Option<Changelog>,
+    pub is_readable: bool,
+    pub is_endless: bool,
+    /// Whether it is declared `PARTITIONED BY`. Its folders are read as columns either way.
+    pub is_partitioned: bool,
+    pub encoding: Option<&'static Encoding>,
+    /// Used up by saying that its files differ.
+    pub differences: Arc<Once>,
+    pub separator: Option<u8>,
+    pub null_literal: Option<String>,
+    pub on_error: OnError,
+    pub measure: bool,
+    pub max_ahead: Option<i64>,
+    pub max_late_fraction: Option<f64>,
+    pub rows_per_second: Option<f64>,
+    pub idle_timeout: Option<Duration>,
+    /// How often to look for new files or partitions.
+    pub search_interval: Option<Duration>,
+    pub follow: bool,
+    pub kafka: Option<Kafka>,
+    /// The pipe, if it was opened to infer its columns.
+    pub opened: Option<Arc<Pipe>>,
+}
+
+impl TableOptions {
+    /// Those of a table of files with no other option.
+    pub fn files(path: PathBuf, format: Format) -> Self {
+        let destination = match Format::of(&path) {
+            _ if path == Path::new("-") => Destination::Stdout,
+            Some(_) => Destination::File(path.clone()),
+            None => Destination::Directory(path.clone()),
+        };
+        Self {
+            destination,
+            format: Some(format),
+            changelog: None,
+            is_readable: true,
+            is_endless: is_endless(&path),
+            path: Some(path),
+            is_partitioned: false,
+            encoding: None,
+            differences: Arc::new(Once::new()),
+            separator: None,
+            null_literal: None,
+            on_error: OnError::Fail,
+            measure: false,
+            max_ahead: None,
+            max_late_fraction: None,
+            rows_per_second: None,
+            idle_timeout: None,
+            search_interval: None,
+            follow: false,
+            kafka: None,
+            opened: None,
+        }
+    }
+
+    /// Those of a table whose rows go to a destination, and that cannot be read.
+    pub fn written(destination: Destination, format: Option<Format>) -> Self {
+        let files = Self::files(PathBuf::new(), Format::CSV);
+        Self { path: None, destination, format, is_readable: false, ..files }
+    }
+
+    /// Whether it is standard input or a named pipe.
+    pub fn is_pipe(&self) -> bool {
+        self.path.as_deref().is_some_and(is_endless)
+    }
+
+    /// How its records are written, given the columns that they must have.
+    pub fn layout(&self, required: Vec<String>, remedies: &'static Remedies) -> Layout {
+        let is_one = |path: &Path| path.is_file() || is_endless(path);
+        let has_several = !self.path.as_deref().is_none_or(is_one) && !self.follow;
+        Layout {
+            format: self.format.unwrap_or(Format::CSV),
+            required,
+            changelog: self.changelog,
+            separator: self.separator,
+            null_literal: self.null_literal.clone(),
+            remedies,
+            encoding: self.encoding,
+            differences: has_several.then(|| Arc::clone(&self.differences)),
+            block_bytes: None,
+            // A hundredth of a second's worth.
+            block_rows: self.rows_per_second.map(|rate| (rate / 100.0).ceil() as usize),
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Reads a piece of a file as the types that its table declares.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StructArray, new_null_array};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use tidejoin_columnar::batch_of;
+use tidejoin_operators::Result;
+
+use crate::convert::member;
+use crate::names::excerpt;
+use crate::text::blocks::Block;
+use crate::text::split::{Raw, Split};
+use crate::text::splitter::Splitter;
+use crate::text::values::Values;
+use crate::text::{Fault, Span, json};
+use crate::write::as_text;
+use crate::{Format, Layout, OnError, SourceColumn, TimeSpelling, marks};
+
+/// Computes a table's rows from the columns that were read, row by row.
+pub type Derive = Arc<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync>;
+
+/// A table's event time.
+#[derive(Clone, Debug)]
+pub struct Watermark {
+    /// Which of the table's columns it is.
+    pub column: usize,
+    /// Whether to read each file beforehand, and widen its delay until none of its rows is late.
+    pub measure: bool,
+    /// Rows further than this past the wall clock are bad.
+    pub max_ahead: Option<i64>,
+    /// Whether a row may have no time. It is then never late, and moves no watermark.
+    pub takes_nulls: bool,
+}
+
+/// How to make a table's rows.
+///
+/// Each batch ends in four more columns: `_partition`, `_offset`, and the two numbers of a row's
+/// position, which order the rows of all tables. Those that are not needed have the null type.
+#[derive(Clone)]
+pub struct Decoder {
+    /// How the files are written.
+    pub layout: Layout,
+    /// What to read from them.
+    pub columns: Vec<SourceColumn>,
+    /// The way from those columns to the table's.
+    pub derive: Derive,
+    /// The table's columns.
+    pub schema: SchemaRef,
+    /// The event time, unless the table is static.
+    pub watermark: Option<Watermark>,
+    /// What a bad record does.
+    pub on_error: OnError,
+    /// Whether accepted rows need `_partition` and `_offset`. The others always have them.
+    pub with_origin: bool,
+    /// The table's number, if rows need their position.
+    pub position: Option<u32>,
+}
+
+impl Decoder {
+    /// The names of the columns that are in the records.
+    pub fn names(&self) -> Vec<String> {
+        self.columns[..self.columns.len() - usize::from(self.layout.changelog.is_some())]
+            .iter()
+            .map(|column| column.field.name().clone())
+            .collect()
+    }
+}
+
+pub enum Piece {
+    Text(Block, Arc<Splitter>),
+    /// The wanted columns as the file has them, and the number of the first row, counted from 1.
+    Arrow(RecordBatch, u64),
+    Split(Split),
+}
+
+/// A piece's records, the faulty ones too.
+pub struct Decoded {
+    pub batch: RecordBatch,
+    /// The line of each record, or its row number in a file without lines.
+    pub offsets: Vec<u64>,
+    pub faults: Vec<Fault>,
+    /// The offsets of the records that move no watermark.
+    pub snapshots: Vec<u64>,
+    /// A record as the file has it.
+    pub raw: Box<dyn Fn(usize) -> String>,
+}
+
+impl Decoder {
+    pub fn decode(&self, piece: Piece) -> Result<Decoded> {
+        let (mut faults, mut snapshots) = (Vec::new(), Vec::new());
+        let (columns, offsets, raw): (Result<_>, _, Box<dyn Fn(usize) -> String>) = match piece {
+            Piece::Text(block, splitter) => {
+                return self.decode(Piece::Split(splitter.split(block)));
+            }
+            Piece::Split(Split {
+                mut text,
+                columns,
+                records,
+                offsets,
+                faults: broken,
+                snapshots: found,
+            }) => {
+                snapshots = found;
+                faults = broken;
+                let columns = self.columns.iter().zip(columns).map(|(column, raw)| match raw {
+                    Raw::Array(array) => {
+                        let field = Field::new("", array.data_type().clone(), true);
+                        self.convert(column, &field, &array, &column.path, &mut faults)
+                    }
+                    Raw::Text { mut cells, is_json } => {
+                        if let Some(literal) =
+                            self.layout.null_literal.as_ref().filter(|_| !is_json)
+                        {
+                            let nulls = cells
+                                .iter_mut()
+                                .filter(|cell| cell.of(&text) == Some(literal.as_bytes()));
+                            nulls.for_each(|cell| *cell = Span::NULL);
+                        }
+                        json::descend(&text, &mut cells, &column.path);
+                        let is_json = is_json || !column.path.is_empty();
+                        let is_quoted = is_json && !marks::holds_json(&column.field);
+                        self.read_cells(column, &mut text, &cells, is_quoted, &mut faults)
+                    }
+                });
+                let columns = columns.collect();
+                let raw = move |row: usize| {
+                    String::from_utf8_lossy(records[row].of(&text).unwrap_or_default()).into()
+                };
+                (columns, offsets, Box::new(raw))
+            }
+            Piece::Arrow(batch, first) => {
+                let given = batch.schema_ref().fields().iter().zip(batch.columns());
+                let columns = self.columns.iter().zip(given).map(|(column, (field, array))| {
+                    self.convert(column, field, array, &column.path, &mut faults)
+                });
+                let columns = columns.collect();
+                let rows = (first..first + batch.num_rows() as u64).collect();
+                let raw = move |row| {
+                    let record: ArrayRef = Arc::new(StructArray::from(batch.slice(row, 1)));
+                    as_text(&Field::new("", record.data_type().clone(), true), &record)
+                        .map_or_else(|error| error.to_string(), |text| text.value(0).into())
+                };
+                (columns, rows, Box::new(raw))
+            }
+        };
+        let schema =
+            Schema::new(self.columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>());
+        Ok(Decoded {
+            batch: batch_of(&schema.into(), columns?, offsets.len())?,
+            offsets,
+            faults,
+            snapshots,
+            raw,
+        })
+    }
+
+    fn read_cells(
+        &self,
+        column: &SourceColumn,
+        text: &mut Vec<u8>,
+        cells: &[Span],
+        is_json: bool,
+        faults: &mut Vec<Fault>,
+    ) -> Result<ArrayRef> {
+        let mut values = Values { text, spelling: &column.spelling, misfits: Vec::new() };
+        let array = if is_json {
+            values.read_json(cells, &column.field)?
+        } else {
+            values.read_as(cells, &column.field)?
+        };
+        let misfits = values.misfits;
+        faults.extend(misfits.into_iter().map(|row| {
+            let mut cell = [cells[row]];
+            if is_json && column.field.data_type().is_temporal() {
+                json::unquote(text, &mut cell);
+            }
+            self.misfit(column, row, cell[0].of(text).unwrap_or_default())
+        }));
+        Ok(array)
+    }
+
+    fn misfit(&self, column: &SourceColumn, row: usize, value: &[u8]) -> Fault {
+        let problem = match (self.layout.format, str::from_utf8(value)) {
+            (Format::Parquet, Err(_)) => {
+                format!("{} is not UTF-8. Declare it as BYTES", excerpt(value))
+            }
+            _ => self.layout.remedies.misfit(&column.field, value, &column.spelling),
+        };
+        Fault { row, problem: format!("column {}: {problem}", column.full_name()) }
+    }
+
+    /// Converts the part at `path` of a typed column.
+    fn convert(
+        &self,
+        column: &SourceColumn,
+        field: &Field,
+        array: &ArrayRef,
+        path: &[String],
+        faults: &mut Vec<Fault>,
+    ) -> Result<ArrayRef> {
+        if let Some((name, rest)) = path.split_first() {
+            let Some(structs) = array.as_struct_opt() else {
+                let (mut text, mut cells) = TimeSpelling::cells(field, array)?;
+                json::descend(&text, &mut cells, path);
+                return self.read_cells(column, &mut text, &cells, true, faults);
+            };
+            return match member(structs, name)? {
+                Some((field, array)) => self.convert(column, &field, &array, rest, faults),
+                None => Ok(new_null_array(column.field.data_type(), array.len())),
+            };
+        }
+        let at_column = |error: tidejoin_operators::Error| {
+            error.at(format_args!("column {}", column.full_name()))
+        };
+        let (converted, misfits) =
+            column.spelling.convert(field, array, &column.field).map_err(at_column)?;
+        if !misfits.is_empty() {
+            let (text, cells) = TimeSpelling::cells(field, array)?;
+            let value = |row: usize| cells[row].of(&text).unwrap_or_default();
+            faults.extend(misfits.into_iter().map(|row| self.misfit(column, row, value(row))));
+        }
+        Ok(converted)
+    }
+}
+
+impl Decoder {
+    /// Finds by halving the rows whose computed columns fail. `first` is the place of the first.
+    pub fn find_underivable(&self, rows: &RecordBatch, first: usize, faults: &mut Vec<Fault>) {
+        let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
+        match (self.derive)(rows) {
+            Err(error) if count == 1 => {
+                faults.push(Fault { row: first, problem: error.to_string() })
+            }
+            Err(_) if count > 1 => {
+                self.find_underivable(&rows.slice(0, half), first, faults);
+                self.find_underivable(&rows.slice(half, count - half), first + half, faults);
+            }
+            _ => {}
+        }
+    }
+}

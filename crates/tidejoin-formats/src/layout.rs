@@ -1,0 +1,75 @@
+//! How a table's records are written, and which columns are read from them.
+
+use std::sync::{Arc, Once};
+
+use arrow::datatypes::Field;
+use encoding_rs::Encoding;
+
+use crate::{Format, Remedies, TimeSpelling};
+
+/// What a bad record does to the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnError {
+    /// It stops it.
+    Fail,
+    /// It is counted and set aside.
+    Reject,
+}
+
+/// How change events are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Changelog {
+    /// An update deletes a row and inserts another.
+    Changes,
+    /// An update only inserts a new version.
+    Versions,
+}
+
+/// How a table's files are written.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// Their format.
+    pub format: Format,
+    /// Set if the records are change events. The last column that is read is then their sign.
+    pub changelog: Option<Changelog>,
+    /// The columns that the files must have. A CSV file's header is the row that has them.
+    pub required: Vec<String>,
+    /// Set if a file may lack some of them, since others have them. It is used up by saying so.
+    pub differences: Option<Arc<Once>>,
+    /// That of text, if it is not Unicode.
+    pub encoding: Option<&'static Encoding>,
+    /// The separator of CSV, unless it is to be found.
+    pub separator: Option<u8>,
+    /// A CSV value that means null, beside the empty one.
+    pub null_literal: Option<String>,
+    /// What to tell someone whose values cannot be read.
+    pub remedies: &'static Remedies,
+    /// The size of a block of text, if not the usual one.
+    pub block_bytes: Option<usize>,
+    /// The most rows in a batch, for a table that is read at a set pace.
+    pub block_rows: Option<usize>,
+}
+
+/// A column that is read from the files.
+#[derive(Clone, Debug)]
+pub struct SourceColumn {
+    /// Its name in the files, and the type to read it as.
+    pub field: Field,
+    /// How it writes times.
+    pub spelling: TimeSpelling,
+    /// The members to go into, if only a part of each value is read.
+    pub path: Vec<String>,
+}
+
+impl SourceColumn {
+    /// A whole column, with its times spelled plainly.
+    pub fn new(field: Field, clock: &crate::Clock) -> Self {
+        let spelling = TimeSpelling { clock: clock.clone(), ..TimeSpelling::default() };
+        Self { field, spelling, path: Vec::new() }
+    }
+
+    /// Its name, with those of the members that are read.
+    pub fn full_name(&self) -> String {
+        self.path.iter().fold(self.field.name().clone(), |name, member| format!("{name}.{member}"))
+    }
+}

@@ -1,0 +1,32 @@
+//! Bytes to Arrow batches and back: CSV, JSON and Parquet, the one reader of times, and the one
+//! conversion between types.
+//!
+//! Nothing here knows where the bytes live. Every record is delivered, either as a row or as a bad
+//! record with its line and its fault. This crate is internal to tidejoin and has no stable API.
+
+#![expect(missing_docs, reason = "the steps of reading are public only for the connectors")]
+
+pub mod convert;
+mod decode;
+mod format;
+mod layout;
+pub mod marks;
+mod misfit;
+pub mod names;
+mod numbers;
+pub mod parquet_schema;
+pub mod text;
+pub mod time;
+pub mod write;
+
+pub use convert::OnMisfit;
+pub use decode::{Decoded, Decoder, Derive, Piece, Watermark};
+pub use encoding_rs::Encoding;
+pub use format::{Format, find_encoding};
+pub use layout::{Changelog, Layout, OnError, SourceColumn};
+pub use marks::is_uuid;
+pub use misfit::Remedies;
+pub use names::{find_name, nearest, suggestion};
+pub use text::debezium::DIFF;
+pub use time::{Ambiguous, Clock, Form, Pattern, TimeSpelling, find_zone};
+pub use write::describe_row;

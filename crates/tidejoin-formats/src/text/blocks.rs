@@ -1,0 +1,214 @@
+//! Cuts a stream of text into blocks that each hold whole records.
+
+use std::io::{self, Read};
+
+use serde::{Deserialize, Serialize};
+use tidejoin_operators::{Error, Result};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::csv::Dialect;
+use crate::Layout;
+
+/// The size of a block. The first ones are smaller, since some readers want only the first row.
+pub const BLOCK_BYTES: usize = 256 << 10;
+const FIRST_BLOCK_BYTES: usize = 16 << 10;
+const MAX_RECORD_BYTES: usize = 64 << 20;
+/// A text is known again by this many of its first bytes, and as many of the last that were read.
+const EDGE_BYTES: usize = 1 << 10;
+
+/// Where the next piece of a file starts, and what the file is known again by. Checkpoints store
+/// it; those of format 1 have the same fields as a list, so their order must stay.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct FilePosition {
+    /// The number of the next line or row.
+    pub record: u64,
+    /// The bytes of text before it, or the length of a Parquet file. It is 0 before any are read.
+    pub bytes: u64,
+    /// A hash of the first and the last bytes that were read, or of a Parquet file's footer.
+    pub checksum: u64,
+    /// Once the file is read to its end, a hash of its metadata.
+    pub stamp: u64,
+}
+
+pub struct Block {
+    pub text: Vec<u8>,
+    pub first_line: u64,
+    pub newlines: usize,
+}
+
+/// Where the last whole record of a text ends.
+pub fn last_break(dialect: Option<Dialect>, text: &[u8]) -> Option<usize> {
+    dialect.map_or_else(|| memchr::memrchr(b'\n', text), |dialect| dialect.last_break(text))
+}
+
+pub struct Blocks {
+    reader: Box<dyn Read + Send>,
+    /// What is read and not yet handed out.
+    pub pending: Vec<u8>,
+    pub has_ended: bool,
+    /// The line on which `pending` starts, and the number of bytes before it.
+    line: u64,
+    pub consumed: u64,
+    head: Vec<u8>,
+    tail: Vec<u8>,
+    /// Set for CSV, in which a quoted line break does not end a record.
+    pub dialect: Option<Dialect>,
+    /// The size of the next block, and the size that they grow to.
+    size: usize,
+    full_size: usize,
+    most_lines: Option<usize>,
+    /// Whether the file is in a legacy encoding, whose start may be that of the text all the same.
+    is_transcoded: bool,
+}
+
+impl Blocks {
+    /// For the UTF-8 text that `reader` gives.
+    pub fn new(reader: Box<dyn Read + Send>, layout: &Layout) -> Self {
+        Self { reader, ..Self::fed(layout) }
+    }
+
+    /// For a text that the caller adds to `pending` as it comes.
+    pub fn fed(layout: &Layout) -> Self {
+        let full_size = layout.block_bytes.unwrap_or(BLOCK_BYTES);
+        Self {
+            reader: Box::new(io::empty()),
+            pending: Vec::new(),
+            has_ended: false,
+            line: 1,
+            consumed: 0,
+            head: Vec::new(),
+            tail: Vec::new(),
+            dialect: None,
+            size: FIRST_BLOCK_BYTES.min(full_size),
+            full_size,
+            most_lines: layout.block_rows,
+            is_transcoded: layout.encoding.is_some(),
+        }
+    }
+
+    /// Makes the blocks small enough that their cells fit in memory, if each record is to get many.
+    pub fn fit(&mut self, columns: usize) {
+        const MOST_CELLS: usize = 8 << 20;
+        const SHORTEST_RECORD_BYTES: usize = 8;
+        self.full_size = self.full_size.min(MOST_CELLS * SHORTEST_RECORD_BYTES / columns.max(1));
+        self.size = self.size.min(self.full_size);
+    }
+
+    fn too_long(&self) -> Error {
+        Error::failed(format!(
+            "line {}: the record is longer than the limit of {} MiB. Look for a quote that is \
+             never closed, or check the file's format",
+            self.line,
+            MAX_RECORD_BYTES >> 20
+        ))
+    }
+
+    /// Reads until `size` bytes are pending, or the text ends.
+    pub fn fill(&mut self, size: usize) -> Result<()> {
+        if size > MAX_RECORD_BYTES {
+            return Err(self.too_long());
+        }
+        let wanted = size.saturating_sub(self.pending.len());
+        self.pending.reserve_exact(wanted);
+        let read = (&mut self.reader).take(wanted as u64).read_to_end(&mut self.pending);
+        self.has_ended |= read.map_err(Error::failed)? < wanted;
+        Ok(())
+    }
+
+    fn newline(&self) -> u8 {
+        self.dialect.map_or(b'\n', |dialect| dialect.newline)
+    }
+
+    /// Hands out the first `length` pending bytes.
+    pub fn cut(&mut self, length: usize) -> Block {
+        let rest = self.pending.split_off(length);
+        let (text, first_line) = (std::mem::replace(&mut self.pending, rest), self.line);
+        let newlines = memchr::memchr_iter(self.newline(), &text).count();
+        self.line += newlines as u64;
+        self.consumed += length as u64;
+        self.head.extend_from_slice(&text[..length.min(EDGE_BYTES - self.head.len())]);
+        self.tail.extend_from_slice(&text[length.saturating_sub(EDGE_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(EDGE_BYTES));
+        Block { text, first_line, newlines }
+    }
+
+    /// How many of the first `size` pending bytes make a block of whole records, if any do.
+    fn whole(&self, size: usize) -> Option<usize> {
+        let text = &self.pending[..size.min(self.pending.len())];
+        let last_break = |text| last_break(self.dialect, text);
+        let few = self
+            .most_lines
+            .and_then(|most| memchr::memchr_iter(self.newline(), text).nth(most - 1));
+        let is_last = self.has_ended && text.len() == self.pending.len();
+        match few.and_then(|end| last_break(&text[..=end])) {
+            None if is_last => Some(text.len()).filter(|length| *length > 0),
+            found => found.or_else(|| last_break(text)).map(|at| at + 1),
+        }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Block>> {
+        let mut size = self.size;
+        self.size = if self.most_lines.is_some() { size } else { self.full_size.min(4 * size) };
+        loop {
+            self.fill(size)?;
+            match self.whole(size) {
+                Some(length) => return Ok(Some(self.cut(length))),
+                None if self.has_ended && self.pending.is_empty() => return Ok(None),
+                None if size == MAX_RECORD_BYTES => return Err(self.too_long()),
+                None => size = MAX_RECORD_BYTES.min(4 * size),
+            }
+        }
+    }
+
+    /// The whole records that a fed text has so far.
+    pub fn next_fed(&mut self) -> Option<Block> {
+        self.whole(self.full_size).or_else(|| self.whole(usize::MAX)).map(|length| self.cut(length))
+    }
+
+    /// Fails if a fed text has grown too long without a record's end.
+    pub fn check_length(&self) -> Result<()> {
+        if self.pending.len() > MAX_RECORD_BYTES { Err(self.too_long()) } else { Ok(()) }
+    }
+
+    /// The line and the byte at which the next block starts, and a hash of the edges before it.
+    pub fn position(&self) -> FilePosition {
+        let checksum = xxh3_64_with_seed(&self.tail, xxh3_64(&self.head));
+        FilePosition { record: self.line, bytes: self.consumed, checksum, stamp: 0 }
+    }
+
+    /// Reads and drops text up to the byte `end`, or as much as there is.
+    fn drop_until(&mut self, end: u64) -> Result<()> {
+        while self.consumed < end && !(self.has_ended && self.pending.is_empty()) {
+            let length = (end - self.consumed).min(BLOCK_BYTES as u64) as usize;
+            self.fill(length)?;
+            self.cut(length.min(self.pending.len()));
+        }
+        Ok(())
+    }
+
+    /// Goes on to a position, and says whether the text before it is the same. `bytes_from` gives
+    /// the bytes of the file, as it has them, from an offset on.
+    pub fn resume(
+        &mut self,
+        position: FilePosition,
+        bytes_from: impl Fn(u64) -> io::Result<Box<dyn Read + Send>>,
+    ) -> Result<bool> {
+        let end = position.bytes;
+        self.drop_until(end.min(EDGE_BYTES as u64))?;
+        let start = end.saturating_sub(EDGE_BYTES as u64);
+        if !self.is_transcoded && start > self.consumed + self.pending.len() as u64 {
+            // Where the file's bytes are the text's, there is no need to read up to the place.
+            let seek = || -> io::Result<_> {
+                let mut first = Vec::new();
+                bytes_from(0)?.take(EDGE_BYTES as u64).read_to_end(&mut first)?;
+                (first == self.head).then(|| bytes_from(start)).transpose()
+            };
+            if let Some(file) = seek().map_err(Error::failed)? {
+                (self.reader, self.pending, self.consumed) = (file, Vec::new(), start);
+            }
+        }
+        self.drop_until(end)?;
+        self.line = position.record;
+        Ok(self.consumed == end && self.position().checksum == position.checksum)
+    }
+}

@@ -1,0 +1,131 @@
+//! Finds a CSV file's header and separator: they are the ones that have the columns asked for.
+
+use tidejoin_operators::{Error, Result};
+
+use super::blocks::Blocks;
+use super::csv::{Dialect, Record, Records};
+use super::{MOST_COLUMNS, Span};
+use crate::Layout;
+use crate::names::{excerpt, find_name};
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How far down the header may be.
+const MOST_LINES: usize = 100;
+const MOST_BYTES: usize = 4 << 20;
+
+/// Reads up to the end of the header, and returns its names. There are none in an empty file.
+pub fn read_header(blocks: &mut Blocks, layout: &Layout) -> Result<Vec<String>> {
+    let mut size = 16 << 10;
+    loop {
+        blocks.fill(size)?;
+        if let Some(names) = find_header(blocks, layout, false)? {
+            return Ok(names);
+        }
+        size *= 16;
+    }
+}
+
+/// Takes the header from the pending text, unless more is needed to tell. If the text `is_live`,
+/// more may be long in coming, so a row with only some of the names will do once another follows.
+///
+/// A blank name becomes `columnN`, and one that is taken gets a number.
+pub fn find_header(
+    blocks: &mut Blocks,
+    layout: &Layout,
+    is_live: bool,
+) -> Result<Option<Vec<String>>> {
+    let is_cut = is_live && !blocks.has_ended;
+    let length = if is_cut {
+        memchr::memrchr(b'\n', &blocks.pending).map_or(0, |at| at + 1)
+    } else {
+        blocks.pending.len()
+    };
+    let (text, wanted) = (&blocks.pending[..length], &layout.required);
+    let has_enough_lines = is_live && memchr::memchr_iter(b'\n', text).nth(MOST_LINES).is_some();
+    let is_last_try = blocks.has_ended || length >= MOST_BYTES || has_enough_lines;
+    let (dialect, end, fields) =
+        match best_candidate(text, blocks.has_ended || is_live, wanted, layout.separator) {
+            Some((found, candidate)) if found == wanted.len() || is_last_try => candidate,
+            Some((found, candidate))
+                if is_live && 2 * found >= wanted.len() && candidate.1 < length =>
+            {
+                candidate
+            }
+            None if blocks.has_ended && text.trim_ascii().is_empty() => {
+                return Ok(Some(Vec::new()));
+            }
+            None if is_last_try => {
+                return Err(Error::failed(
+                    "no header was found. A CSV file starts with a row of column names",
+                ));
+            }
+            _ => return Ok(None),
+        };
+    if fields.len() > MOST_COLUMNS {
+        return Err(Error::failed(format!(
+            "the header has more than {MOST_COLUMNS} columns, the limit. Check the file's format"
+        )));
+    }
+    blocks.dialect = Some(dialect);
+    blocks.cut(end);
+    let mut taken = std::collections::HashSet::new();
+    let names = fields.into_iter().zip(1..).map(|(field, number)| {
+        let name = str::from_utf8(&field).map_err(|_| {
+            Error::failed(format!(
+                "the column name {} is not UTF-8. {}",
+                excerpt(&field),
+                crate::misfit::ENCODING_REMEDY
+            ))
+        })?;
+        let name = if name.is_empty() { format!("column{number}") } else { name.to_owned() };
+        Ok(if taken.insert(name.to_lowercase()) { name } else { format!("{name}_{number}") })
+    });
+    names.collect::<Result<_>>().map(Some)
+}
+
+/// A dialect, where a record ends in it, and that record's fields.
+type Candidate = (Dialect, usize, Vec<Vec<u8>>);
+
+/// The first record that has the most of the wanted names, and how many that is.
+fn best_candidate(
+    text: &[u8],
+    is_whole: bool,
+    wanted: &[String],
+    separator: Option<u8>,
+) -> Option<(usize, Candidate)> {
+    let newline = if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' };
+    let mut best: Option<((usize, usize), Candidate)> = None;
+    for &separator in separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref) {
+        let dialect = Dialect { newline, ..Dialect::new(separator) };
+        let (mut records, mut record) = (Records::new(text, dialect), Record::default());
+        for _ in 0..MOST_LINES {
+            if !records.read(&mut record) || (records.at >= text.len() && !is_whole) {
+                break;
+            }
+            let mut fields: Vec<_> =
+                record.fields.iter().map(|field| records.value(*field).trim_ascii()).collect();
+            while fields.pop_if(|field| field.is_empty()).is_some() {}
+            let names: Vec<_> = fields.iter().map(|field| String::from_utf8_lossy(field)).collect();
+            let found = wanted.iter().filter(|name| find_name(&names, name).is_some()).count();
+            // With no name to go by, the likeliest header is a row of several fields.
+            let score = (found, fields.len().min(2));
+            if !fields.is_empty() && best.as_ref().is_none_or(|(best, _)| score > *best) {
+                let after_space = |field: &Span| {
+                    let (before, own) = text.split_at(text.len().min(field.start as usize));
+                    own.starts_with(b" ") || before.ends_with(b" \"")
+                };
+                let is_spaced =
+                    fields.len() > 1 && record.fields[1..fields.len()].iter().all(after_space);
+                let (dialect, fields) = (
+                    Dialect { is_spaced, ..dialect },
+                    fields.into_iter().map(<[u8]>::to_vec).collect(),
+                );
+                best = Some((score, (dialect, records.at.min(text.len()), fields)));
+            }
+            if found == wanted.len() {
+                break;
+            }
+        }
+    }
+    best.map(|((found, _), candidate)| (found, candidate))
+}

@@ -1,0 +1,29 @@
+//! Records whose columns have been found, and are not yet read as their types.
+
+use arrow::array::ArrayRef;
+
+use super::{Cells, Fault, Span};
+
+/// A column's values, before they are read as its type.
+pub enum Raw {
+    Text { cells: Vec<Span>, is_json: bool },
+    Array(ArrayRef),
+}
+
+/// Records of text, with their columns found.
+pub struct Split {
+    pub text: Vec<u8>,
+    pub columns: Vec<Raw>,
+    pub records: Vec<Span>,
+    pub offsets: Vec<u64>,
+    pub faults: Vec<Fault>,
+    /// The offsets of the records that move no watermark.
+    pub snapshots: Vec<u64>,
+}
+
+impl Split {
+    pub fn of(Cells { text, columns, records, lines, faults }: Cells, is_json: bool) -> Self {
+        let columns = columns.into_iter().map(|cells| Raw::Text { cells, is_json }).collect();
+        Self { text, columns, records, offsets: lines, faults, snapshots: Vec::new() }
+    }
+}

@@ -1,0 +1,44 @@
+//! What a job means. A checkpoint goes only to a job that means the same.
+
+use serde::{Deserialize, Serialize};
+
+/// The parts of a job that decide its result, each a subject and a text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint(Vec<(String, String)>);
+
+impl Fingerprint {
+    /// Adds a part. No two may have one subject.
+    pub fn add(&mut self, subject: impl Into<String>, text: impl Into<String>) {
+        self.0.push((subject.into(), text.into()));
+    }
+
+    /// The text of a part.
+    pub fn text_of(&self, subject: &str) -> Option<&str> {
+        self.0.iter().find(|(other, _)| other == subject).map(|(_, text)| text.as_str())
+    }
+
+    /// The first thing that is not as it was in `before`.
+    pub fn difference(&self, before: &Self) -> Option<String> {
+        before.0.iter().chain(&self.0).find_map(|(subject, _)| {
+            match (before.text_of(subject), self.text_of(subject)) {
+                (Some(was), Some(is)) if was != is => {
+                    let same =
+                        was.split(' ').zip(is.split(' ')).take_while(|(a, b)| a == b).count();
+                    Some(format!(
+                        "{subject} had `{}`, and now has `{}`",
+                        excerpt(was, same),
+                        excerpt(is, same)
+                    ))
+                }
+                (Some(_), None) => Some(format!("{subject} is gone")),
+                (None, _) => Some(format!("{subject} is new")),
+                _ => None,
+            }
+        })
+    }
+}
+
+/// The words around the one at `place`.
+fn excerpt(text: &str, place: usize) -> String {
+    text.split(' ').skip(place.saturating_sub(4)).take(12).collect::<Vec<_>>().join(" ")
+}

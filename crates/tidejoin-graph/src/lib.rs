@@ -1,0 +1,37 @@
+//! A dataflow as data: a [`Graph`] of sources, operators and sinks, the traits that connectors
+//! implement, and the counters that they add to.
+//!
+//! Nothing here runs anything. This crate is internal to tidejoin and has no stable API.
+
+mod clock;
+mod constant;
+mod cursor;
+mod duration;
+mod fingerprint;
+mod graph;
+mod panics;
+mod sink;
+mod source;
+mod stats;
+mod steps;
+mod stop;
+mod throttle;
+
+pub use clock::wall_time;
+pub use cursor::Cursor;
+pub use duration::{format_duration, parse_duration};
+pub use fingerprint::Fingerprint;
+pub use graph::{Graph, Input, Node, Producer, Role, Route, SourceStreams, Stream, last_name};
+pub use panics::{catch_panic, contain_panic};
+pub use sink::{Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter};
+pub use source::{
+    Connector, Next, Offset, Partition, PartitionReader, ReadAhead, Records, Sorted, Source, Start,
+    Waiting, Wanted,
+};
+pub use stats::{
+    CheckpointStats, JoinCounters, JoinStats, Lateness, SinkStats, SourceCounters, SourceStats,
+    Stats, Tally, TimeSpan, lateness,
+};
+pub use steps::{HotKey, StepCounters, StepView};
+pub use stop::{HAS_SIGNAL_COME, check_stop, is_stopping};
+pub use throttle::{OWN_NEWS, Throttle};

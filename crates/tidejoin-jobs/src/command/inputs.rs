@@ -1,0 +1,249 @@
+//! The inputs of `tidejoin join`, as tables.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use tidejoin_connectors::{
+    Inference, Inferred, InferredColumn, Pipe, TableOptions, is_endless, list_files,
+};
+use tidejoin_formats::{
+    Clock, Form, Format, Pattern, Remedies, SourceColumn, TimeSpelling, find_encoding, find_zone,
+};
+use tidejoin_operators::{Error, Result};
+use tidejoin_plan::{Pace, Table, TableColumn, column_at};
+
+use super::JoinCommand;
+use super::keys::{KeyReading, common_reading};
+
+static REMEDIES: Remedies = Remedies {
+    time: "Say how the times are written with --time-format, such as '%d/%m/%Y %H:%M:%S' or \
+           '%m/%d/%Y %H:%M', or for a number since 1970 with --time-unit s, ms, us or ns",
+    pattern: "Correct the value, or what --time-format or --time-unit says of the times",
+    zone: "Write an offset in its place, or name the zone that it is short for, as in \
+           --time-zone America/Chicago",
+    ambiguous: "Say which is meant with --ambiguous earlier or --ambiguous later",
+    no_time: "Give the row one, or keep it as a row that matches nothing with --null-time unmatched",
+    value: "Correct the value, or write a job that declares the column's type",
+    go_on: "",
+};
+
+/// The places of a key column: as it is shown, and as it is compared.
+pub(super) struct KeyPlaces {
+    pub shown: usize,
+    pub compared: usize,
+}
+
+pub(super) struct Input {
+    pub table: Table,
+    pub options: TableOptions,
+    /// How many of the table's columns are the file's own. The others are parts or second readings of those.
+    pub width: usize,
+    pub time: usize,
+    pub keys: Vec<KeyPlaces>,
+    /// Whether some times have no zone, and whether some have one other than UTC.
+    pub has_wall_times: bool,
+    pub has_local_times: bool,
+}
+
+impl Input {
+    pub fn shown(&self) -> impl Iterator<Item = (usize, &Field)> {
+        self.table.columns[..self.width].iter().map(|column| &column.field).enumerate()
+    }
+}
+
+/// An input, read through once.
+struct Surveyed {
+    table: Table,
+    options: TableOptions,
+    inferred: Inferred,
+}
+
+impl JoinCommand {
+    fn spelling(&self, side: usize) -> Result<TimeSpelling> {
+        let form = match (self.time_unit.as_ref().map(|units| &*units[side]), &self.time_format) {
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid(
+                    "give either --time-unit or --time-format, not both. If one input has numbers and the \
+                     other a pattern, write a job, with TO_TIMESTAMP_LTZ for one and TO_TIMESTAMP for the other",
+                ));
+            }
+            (Some("s"), _) => Form::Epoch(TimeUnit::Second),
+            (Some("ms"), _) => Form::Epoch(TimeUnit::Millisecond),
+            (Some("us"), _) => Form::Epoch(TimeUnit::Microsecond),
+            (Some(_), _) => Form::Epoch(TimeUnit::Nanosecond),
+            (None, Some(pattern)) => Form::PatternOrPlain(
+                Pattern::new(pattern, 1900).map_err(|error| error.at("--time-format"))?,
+            ),
+            (None, None) => Form::Plain,
+        };
+        let zone = self.time_zone.as_ref().map(|zones| find_zone(&zones[side])).transpose();
+        let zone = zone.map_err(|error| error.at("--time-zone"))?.unwrap_or_default();
+        Ok(TimeSpelling { form, clock: Clock { zone, ambiguous: self.ambiguous } })
+    }
+
+    fn sample(&self, path: &Path) -> Result<Arc<Pipe>> {
+        let problem = if self.delay.is_none() {
+            "the disorder of a pipe cannot be measured beforehand. Give --delay, such as --delay 5s"
+        } else if self.inputs.iter().filter(|input| *input == path).count() > 1 {
+            "a pipe can be only one of the inputs"
+        } else if self.is_clustered {
+            "only one process can infer the columns of a pipe. Write a job that declares them"
+        } else {
+            return Pipe::sampled(path).map(Arc::new);
+        };
+        Err(Error::invalid(problem).at(path.display()))
+    }
+
+    fn survey(&self, index: usize, path: &Path, is_as_first_released: bool) -> Result<Surveyed> {
+        let spelling = &self.spelling(index.min(1))?;
+        let (pipe, side) = (is_endless(path).then(|| self.sample(path)).transpose()?, index.min(1));
+        let files = if pipe.is_some() { vec![path.into()] } else { list_files(path)? };
+        let unknown = || {
+            Error::invalid("its name does not give its format. End it in .csv, .tsv, .json, .jsonl, .ndjson or .parquet").at(path.display())
+        };
+        let sniffed =
+            pipe.as_ref().map(|pipe| if pipe.is_json() { Format::Json } else { Format::CSV });
+        let format =
+            files.first().and_then(|file| Format::of(file)).or(sniffed).ok_or_else(unknown)?;
+        let name = match index {
+            0 => "left".into(),
+            1 => "right".into(),
+            _ => format!("right{index}"),
+        };
+        let encoding = self.encoding.as_ref().map_or(Ok(None), |names| find_encoding(&names[side]));
+        let encoding =
+            encoding.map_err(|error| error.at("--encoding"))?.filter(|_| format != Format::Parquet);
+        let options = TableOptions {
+            opened: pipe.clone(),
+            encoding,
+            ..TableOptions::files(path.into(), format)
+        };
+        let mut table = Table {
+            name,
+            stored: Vec::new(),
+            required: [&self.time]
+                .into_iter()
+                .chain(&self.on)
+                .map(|names| names[side].clone())
+                .collect(),
+            columns: Vec::new(),
+            watermark: None,
+            primary_key: Vec::new(),
+            changelog: None,
+            pace: Pace {
+                is_endless: options.is_endless,
+                is_piped: options.is_pipe(),
+                ..Pace::default()
+            },
+            remedies: &REMEDIES,
+            takes_null_times: self.takes_null_times,
+            is_as_first_released,
+            producer: None,
+            upstream: Default::default(),
+        };
+        let (layout, takes_null_times) =
+            (&options.layout(table.required.clone(), table.remedies), self.takes_null_times);
+        let inference =
+            Inference { path, layout, spelling, takes_null_times, is_as_first_released };
+        let inferred =
+            pipe.map_or_else(|| inference.of_files(&files), |pipe| inference.of_pipe(&pipe))?;
+        table.required =
+            inferred.required.iter().map(|at| inferred.columns[*at].field.name().clone()).collect();
+        Ok(Surveyed { table, options, inferred })
+    }
+
+    pub(super) fn read_inputs(&self, is_as_first_released: bool) -> Result<Vec<Input>> {
+        let surveyed = std::thread::scope(|scope| {
+            let threads = self.inputs.iter().enumerate().map(|(index, path)| {
+                scope.spawn(move || self.survey(index, path, is_as_first_released))
+            });
+            let threads: Vec<_> = threads.collect();
+            threads
+                .into_iter()
+                .map(|thread| {
+                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
+                .collect::<Result<Vec<_>>>()
+        })?;
+        let readings = (0..self.on.len()).map(|key| {
+            let columns =
+                surveyed.iter().zip(&self.inputs).map(|(Surveyed { inferred, .. }, path)| {
+                    (path.as_path(), &inferred.columns[inferred.required[1 + key]])
+                });
+            common_reading(&columns.collect::<Vec<_>>(), is_as_first_released)
+        });
+        let readings = readings.collect::<Result<Vec<_>>>()?;
+        Ok(surveyed.into_iter().map(|input| self.input(input, &readings)).collect())
+    }
+
+    fn input(
+        &self,
+        Surveyed { mut table, mut options, inferred }: Surveyed,
+        readings: &[KeyReading],
+    ) -> Input {
+        let (time, keys, spelling) =
+            (inferred.required[0], &inferred.required[1..], &inferred.spelling);
+        let width = inferred.columns.iter().filter(|column| column.path.is_empty()).count();
+        let as_found = |column: &InferredColumn| SourceColumn {
+            path: column.path.clone(),
+            ..SourceColumn::new(column.field.clone(), &Clock::default())
+        };
+        let mut stored: Vec<_> = inferred.columns.iter().map(as_found).collect();
+        // The column at `place` read as `field`: itself if it is read so already.
+        let reread = |stored: &mut Vec<SourceColumn>,
+                      place: usize,
+                      field: &Field,
+                      spelling: &TimeSpelling| {
+            let field = field.clone().with_name(stored[place].field.name());
+            let is_marked =
+                field.data_type().is_string() && !stored[place].field.metadata().is_empty();
+            if stored[place].field.data_type() == field.data_type() && !is_marked {
+                return place;
+            }
+            stored.push(SourceColumn {
+                field,
+                spelling: spelling.clone(),
+                path: stored[place].path.clone(),
+            });
+            stored.len() - 1
+        };
+        for (place, reading) in keys.iter().zip(readings) {
+            stored[*place].field = reading.shown.clone().with_name(stored[*place].field.name());
+        }
+        // A number, a time of day or a duration stays as it was; any other time is written as ISO 8601.
+        let timestamps = Field::new(stored[time].field.name(), inferred.time_type.clone(), true);
+        let is_kept = match spelling.form {
+            Form::Epoch(_) => inferred.columns[time].value_type.is_numeric(),
+            ref other => matches!(other, Form::Elapsed),
+        };
+        if !is_kept {
+            (stored[time].field, stored[time].spelling) = (timestamps.clone(), spelling.clone());
+        }
+        let event_time = reread(&mut stored, time, &timestamps, spelling);
+        let keys = keys.iter().zip(readings).map(|(&shown, reading)| {
+            let mut compared = reading.compared.clone();
+            let mut own = if shown == time { spelling.clone() } else { TimeSpelling::default() };
+            if let (DataType::Timestamp(unit, _), Some(_)) = (compared.data_type(), &self.time_zone)
+            {
+                compared.set_data_type(DataType::Timestamp(*unit, Some("UTC".into())));
+                own.clock = spelling.clock.clone();
+            }
+            KeyPlaces { shown, compared: reread(&mut stored, shown, &compared, &own) }
+        });
+        let keys = keys.collect();
+        let column = |(place, stored): (usize, &SourceColumn)| TableColumn {
+            field: stored.field.clone(),
+            value: column_at(place),
+            not_null: false,
+            is_written: true,
+        };
+        table.columns = stored.iter().enumerate().map(column).collect();
+        table.stored = stored;
+        table.watermark = Some((event_time, self.delay.or(inferred.disorder).unwrap_or_default()));
+        options.measure = self.delay.or(inferred.disorder).is_none();
+        table.pace.is_measured = options.measure;
+        let Inferred { has_wall_times, has_local_times, .. } = inferred;
+        Input { table, options, width, time: event_time, keys, has_wall_times, has_local_times }
+    }
+}

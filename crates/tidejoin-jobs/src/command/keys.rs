@@ -1,0 +1,108 @@
+//! One way to read a key column in all inputs, so that equal values are equal keys.
+
+use std::path::Path;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use tidejoin_columnar::sql_name;
+use tidejoin_connectors::InferredColumn;
+use tidejoin_formats::is_uuid;
+use tidejoin_operators::{Error, Result};
+
+pub(super) struct KeyReading {
+    /// How the column is read for the output, where any input may have to fill it.
+    pub shown: Field,
+    pub compared: Field,
+}
+
+fn describe((path, column): &(&Path, &InferredColumn)) -> String {
+    let kind = match &column.value_type {
+        whole if whole.is_integer() => "whole numbers".into(),
+        number if number.is_numeric() => "numbers".into(),
+        DataType::Utf8 if column.has_other_numbers => "text with numbers such as 007 or 7.0".into(),
+        DataType::Utf8 => "text".into(),
+        DataType::Timestamp(..) => "times".into(),
+        _ if is_uuid(&column.field) => "UUIDs".into(),
+        other => format!("values of the type {}", sql_name(other)),
+    };
+    format!("{} in {} has {kind}", column.field.name(), path.display())
+}
+
+pub(super) fn common_reading(
+    columns: &[(&Path, &InferredColumn)],
+    is_as_first_released: bool,
+) -> Result<KeyReading> {
+    let filled: Vec<_> =
+        columns.iter().filter(|(_, column)| column.value_type != DataType::Null).collect();
+    let first = filled.first().map_or(columns[0].1, |(_, column)| column);
+    let all =
+        |test: &dyn Fn(&InferredColumn) -> bool| filled.iter().all(|(_, column)| test(column));
+    let is_plain_text = |column: &InferredColumn| {
+        column.value_type == DataType::Utf8 && column.has_integers && !column.has_other_numbers
+    };
+    let described =
+        || filled.iter().map(|column| describe(column)).collect::<Vec<_>>().join(", and ");
+    let uuids = filled.iter().find(|(_, column)| is_uuid(&column.field));
+    if let Some((_, uuids)) = uuids
+        && all(&|column| {
+            column.value_type == DataType::Utf8 || column.value_type == uuids.value_type
+        })
+    {
+        return Ok(KeyReading { shown: uuids.field.clone(), compared: uuids.field.clone() });
+    }
+    let compared = if filled.is_empty() {
+        DataType::Utf8
+    } else if all(&|column| column.value_type == first.value_type) {
+        if first.value_type == DataType::Utf8
+            && filled.iter().any(|(_, column)| column.has_integers && column.has_other_numbers)
+        {
+            tracing::warn!("the keys of --on are compared as text, because {}", described());
+        }
+        first.value_type.clone()
+    } else if all(&|column| column.value_type.is_integer() && !column.has_huge_integers) {
+        DataType::Int64
+    } else if all(&|column| column.value_type.is_numeric() && !column.value_type.is_floating()) {
+        let scale = |(_, column): &&(_, &InferredColumn)| {
+            if let DataType::Decimal128(_, scale) = column.value_type { scale } else { 0 }
+        };
+        DataType::Decimal128(38, filled.iter().map(scale).fold(0, Ord::max))
+    } else if all(&|column| column.value_type.is_numeric() && !column.has_wide_integers) {
+        DataType::Float64
+    } else if all(&|column| matches!(column.value_type, DataType::Timestamp(..) | DataType::Date32))
+    {
+        let is_coarse = all(&|column| {
+            !matches!(column.value_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
+        });
+        // Nanoseconds end in 2262.
+        let unit = if is_coarse && !is_as_first_released {
+            TimeUnit::Microsecond
+        } else {
+            TimeUnit::Nanosecond
+        };
+        DataType::Timestamp(unit, None)
+    } else if all(&|column| matches!(column.value_type, DataType::Date32 | DataType::Utf8)) {
+        DataType::Date32
+    } else if all(&|column| column.value_type.is_integer() || is_plain_text(column)) {
+        tracing::warn!("the keys of --on are compared as text, because {}", described());
+        DataType::Utf8
+    } else {
+        let remedy = "Name columns of one kind in --on, or write a job that casts one of them";
+        return Err(Error::invalid(format!(
+            "the keys of --on differ in type: {}. {remedy}",
+            described()
+        )));
+    };
+    // A reading that keeps the text keeps every input's values as they were typed.
+    let as_typed = filled
+        .iter()
+        .map(|(_, column)| column)
+        .find(|column| column.value_type == compared && column.field.data_type().is_string());
+    let is_one_reading = all(&|column| column.field.metadata() == first.field.metadata());
+    let shown = match as_typed.filter(|_| is_one_reading || compared == DataType::Float64) {
+        Some(column) => column.field.clone(),
+        None if *first.field.data_type() == compared && !compared.is_string() => {
+            first.field.clone()
+        }
+        None => Field::new("", compared.clone(), true),
+    };
+    Ok(KeyReading { shown, compared: Field::new("", compared, true) })
+}

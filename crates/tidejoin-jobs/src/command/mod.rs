@@ -1,0 +1,369 @@
+//! The plan of `tidejoin join`, made of the same nodes as that of a job file.
+
+mod inputs;
+mod keys;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, Schema};
+use datafusion_common::ScalarValue;
+use datafusion_expr::{Expr, cast, lit, when};
+use datafusion_sql::sqlparser::tokenizer::Span;
+use inputs::Input;
+use tidejoin_columnar::{Zone, nanos_per};
+use tidejoin_connectors::{Destination, Endpoints, TableOptions};
+use tidejoin_formats::{Ambiguous, Format, find_name};
+use tidejoin_graph::{Fingerprint, format_duration};
+use tidejoin_operators::interval::Mode;
+use tidejoin_operators::join::Kind;
+use tidejoin_operators::{Error, Range, Result};
+use tidejoin_plan::{
+    Column, Diff, Fate, Modes, Node, Op, Plan, Settings, SinkInput, SinkPlan, Table, column_at,
+};
+
+/// What `tidejoin join` gives for each left row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinMode {
+    /// What an SQL join does.
+    Sql(Kind),
+    /// What a mode of the interval machine does.
+    Interval(Mode),
+}
+
+/// The arguments of `tidejoin join`. Lengths of time are in nanoseconds.
+#[derive(Clone, Debug)]
+pub struct JoinCommand {
+    /// The left input, then the right ones.
+    pub inputs: Vec<PathBuf>,
+    /// The time column on the left and on the right.
+    pub time: [String; 2],
+    /// The key columns, each on the left and on the right.
+    pub on: Vec<[String; 2]>,
+    /// How long before a left row a right row can be.
+    pub before: i64,
+    /// How long after it.
+    pub after: i64,
+    /// What to give for each left row.
+    pub mode: JoinMode,
+    /// The watermarks' delay. Without one it is measured.
+    pub delay: Option<i64>,
+    /// The unit of times that are numbers, on the left and on the right: `s`, `ms`, `us` or `ns`.
+    pub time_unit: Option<[String; 2]>,
+    /// The zone of times that have none, on the left and on the right.
+    pub time_zone: Option<[String; 2]>,
+    /// What to do with those that the clocks showed twice.
+    pub ambiguous: Ambiguous,
+    /// Whether a row with no time is kept, as one that matches nothing.
+    pub takes_null_times: bool,
+    /// The encoding of text, on the left and on the right.
+    pub encoding: Option<[String; 2]>,
+    /// The strftime pattern of the times.
+    pub time_format: Option<String>,
+    /// Where the result goes, if not to standard output.
+    pub output: Option<PathBuf>,
+    /// Where the late rows go.
+    pub late: Option<PathBuf>,
+    /// Where the right rows go that fell in no interval.
+    pub unpaired: Option<PathBuf>,
+    /// Whether several processes are to run it.
+    pub is_clustered: bool,
+}
+
+/// A name for a type that does not depend on how Arrow prints it.
+fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Timestamp(unit, zone) => {
+            format!("time({}ns{})", nanos_per(*unit), if zone.is_some() { ",zoned" } else { "" })
+        }
+        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
+        DataType::Utf8 => "text".into(),
+        whole if whole.is_integer() => {
+            format!("integer({})", whole.primitive_width().unwrap_or_default())
+        }
+        other => format!("other({})", other.primitive_width().unwrap_or_default()),
+    }
+}
+
+/// Columns of output, each with its value.
+type Outputs = Vec<(Expr, Field)>;
+
+fn sink_input(node: Node, outputs: Outputs) -> SinkInput {
+    let schema =
+        Arc::new(Schema::new(outputs.iter().map(|(_, field)| field.clone()).collect::<Vec<_>>()));
+    let node = node.project(
+        outputs.iter().map(|(value, field)| (value.clone(), Column::from(field))).collect(),
+    );
+    SinkInput { node, schema, span: Span::empty() }
+}
+
+/// Adds a column, with `suffix` on its name as often as that is taken.
+fn add(outputs: &mut Outputs, value: Expr, field: &Field, suffix: &str) {
+    let mut name = field.name().clone();
+    while find_name(&outputs.iter().map(|(_, field)| field.name()).collect::<Vec<_>>(), &name)
+        .is_some()
+    {
+        name.push_str(suffix);
+    }
+    outputs.push((value, field.clone().with_name(name)));
+}
+
+impl JoinCommand {
+    pub(crate) fn plan(&self, is_as_first_released: bool) -> Result<(Plan, Endpoints)> {
+        self.check()?;
+        let inputs = self.read_inputs(is_as_first_released)?;
+        let tables: Vec<_> = inputs.iter().map(|input| input.table.clone()).collect();
+        let (destination, format) =
+            match self.output.as_deref().filter(|path| *path != Path::new("-")) {
+                Some(path) => (Destination::File(path.into()), Format::of(path)),
+                None => (Destination::Stdout, None),
+            };
+        let mut outputs = vec![TableOptions::written(destination, format)];
+        let mut sinks = vec![SinkPlan {
+            name: "output".into(),
+            on_error: tidejoin_formats::OnError::Fail,
+            diff: Diff::Added,
+            inputs: vec![self.result(&inputs, &tables)],
+        }];
+        if let Some(path) = &self.late {
+            let rows = (0..inputs.len())
+                .map(|table| (&inputs[table], Node::scan(&tables, table, Fate::Late)));
+            sinks.push(set_aside("late", path, rows, &mut outputs)?);
+        }
+        if let Some(path) = &self.unpaired {
+            let rows = (1..inputs.len()).map(|right| {
+                (&inputs[right], self.pairs(&inputs, &tables, [right, 0], Kind::Anti))
+            });
+            sinks.push(set_aside("unpaired", path, rows, &mut outputs)?);
+        }
+        let plan = Plan {
+            fingerprint: self.fingerprint(&tables),
+            tables,
+            operators: Vec::new(),
+            sinks,
+            settings: Settings::new(is_as_first_released),
+            warnings: self.warnings(&inputs),
+            origin: ("join".into(), String::new()),
+        };
+        let tables = inputs.into_iter().map(|input| input.options).collect();
+        Ok((plan, Endpoints { tables, sinks: outputs }))
+    }
+
+    fn fingerprint(&self, tables: &[Table]) -> Fingerprint {
+        let mut fingerprint = Fingerprint::default();
+        let paths = |paths: &[PathBuf]| {
+            paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" ")
+        };
+        let pair = |[left, right]: &[String; 2]| {
+            if left == right { left.clone() } else { format!("{left}={right}") }
+        };
+        let parts = [
+            ("the list of inputs", paths(&self.inputs)),
+            ("--time", self.time.join("=")),
+            ("--on", self.on.iter().map(|names| names.join("=")).collect::<Vec<_>>().join(" ")),
+            ("--before", format_duration(self.before.into())),
+            ("--after", format_duration(self.after.into())),
+            ("--mode", format!("{:?}", self.mode)),
+            ("--time-unit", self.time_unit.as_ref().map(pair).unwrap_or_default()),
+            ("--time-format", self.time_format.clone().unwrap_or_default()),
+            ("--output", paths(self.output.as_slice())),
+            ("--late", paths(self.late.as_slice())),
+            ("--unpaired", paths(self.unpaired.as_slice())),
+        ];
+        parts.into_iter().for_each(|(subject, text)| fingerprint.add(subject, text));
+        self.time_zone.iter().for_each(|zones| fingerprint.add("--time-zone", pair(zones)));
+        for table in tables {
+            let columns = table.columns.iter().map(|column| {
+                format!("{}:{}", column.field.name(), type_name(column.field.data_type()))
+            });
+            fingerprint.add(
+                format!("the inferred header of {}", table.name),
+                columns.collect::<Vec<_>>().join(" "),
+            );
+        }
+        fingerprint
+    }
+
+    fn check(&self) -> Result<()> {
+        if matches!(self.mode, JoinMode::Sql(_)) && self.inputs.len() > 2 {
+            return Err(Error::invalid(
+                "this mode takes one right input. With more, use --mode first, final, nearest, product, running or complete",
+            ));
+        }
+        if self.delay.is_some_and(|delay| delay < 0) {
+            return Err(Error::invalid("--delay cannot be negative"));
+        }
+        if self
+            .output
+            .as_ref()
+            .is_some_and(|path| path.extension().is_some() && Format::of(path).is_none())
+        {
+            return Err(Error::invalid(
+                "the extension of --output gives its format. Use .csv, .tsv, .json, .jsonl, .ndjson or .parquet",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The ways in which the result is probably not what was meant.
+    fn warnings(&self, inputs: &[Input]) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.after < self.before.saturating_neg() {
+            let [start, end] = [-i128::from(self.before), self.after.into()].map(format_duration);
+            warnings.push(format!(
+                "no row can match: --before starts the interval at {start}, after its end at {end}"
+            ));
+        }
+        if let JoinMode::Interval(mode @ (Mode::First | Mode::Final | Mode::Nearest)) = self.mode
+            && (self.before, self.after) == (0, 0)
+        {
+            let (mode, flag) = (
+                format!("{mode:?}").to_lowercase(),
+                if mode == Mode::First { "--after" } else { "--before" },
+            );
+            warnings.push(format!(
+                "the interval is zero, so --mode {mode} takes only rows at the very same time. Say how far to look, as in {flag} 1h"
+            ));
+        }
+        let path = |has: fn(&Input) -> bool| {
+            inputs.iter().position(has).map(|at| (at, self.inputs[at].display()))
+        };
+        if self.time_zone.is_none()
+            && let Some((_, wall)) = path(|input| input.has_wall_times)
+            && let Some((at, local)) = path(|input| input.has_local_times)
+        {
+            let zone = Zone::of(inputs[at].table.columns[inputs[at].time].field.data_type());
+            let example = if zone.is_utc() { "Europe/Paris".into() } else { zone.name() };
+            warnings.push(format!(
+                "{wall} has times with no zone, and {local} has times in a zone other than UTC. The former are taken to be \
+                 in UTC. Name their zone, as in --time-zone {example} or --time-zone UTC"
+            ));
+        }
+        warnings
+    }
+
+    /// The SQL join of the left input and a right one, in the order of `sides`.
+    fn pairs(&self, inputs: &[Input], tables: &[Table], sides: [usize; 2], kind: Kind) -> Node {
+        let scans = sides.map(|table| Node::scan(tables, table, Fate::Accepted));
+        let column = |table: usize, place: usize| {
+            column_at(place + if table == sides[0] { 0 } else { scans[0].columns.len() })
+        };
+        let right = sides[0].max(sides[1]);
+        let keys = inputs[0].keys.iter().zip(&inputs[right].keys);
+        let mut conditions: Vec<_> = keys
+            .map(|(left_key, right_key)| {
+                column(0, left_key.compared).eq(column(right, right_key.compared))
+            })
+            .collect();
+        let nanos = DataType::Timestamp(arrow::datatypes::TimeUnit::Nanosecond, None);
+        let [left_time, right_time] =
+            [0, right].map(|table| cast(column(table, inputs[table].time), nanos.clone()));
+        let moved = |by: i64| {
+            left_time.clone()
+                + lit(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(0, 0, by))))
+        };
+        conditions.extend([
+            right_time.clone().gt_eq(moved(-self.before)),
+            right_time.lt_eq(moved(self.after)),
+        ]);
+        Node::join(scans, kind, conditions, None)
+    }
+
+    fn result(&self, inputs: &[Input], tables: &[Table]) -> SinkInput {
+        let scans: Vec<_> =
+            (0..inputs.len()).map(|table| Node::scan(tables, table, Fate::Accepted)).collect();
+        let first =
+            |input: usize| scans[..input].iter().map(|scan| scan.columns.len()).sum::<usize>();
+        let (node, kind) = match self.mode {
+            JoinMode::Sql(kind) => (self.pairs(inputs, tables, [0, 1], kind), kind),
+            JoinMode::Interval(mode) => {
+                let keys = inputs.iter().enumerate().map(|(index, input)| {
+                    input.keys.iter().map(|key| first(index) + key.compared).collect()
+                });
+                let times =
+                    inputs.iter().enumerate().map(|(index, input)| first(index) + input.time);
+                let modes = Modes {
+                    mode,
+                    range: Range::new(-self.before, self.after),
+                    keys: keys.collect(),
+                    times: times.collect(),
+                };
+                (
+                    Node::new(
+                        Op::Modes(modes),
+                        scans.clone(),
+                        scans.iter().flat_map(|scan| scan.columns.clone()).collect(),
+                    ),
+                    Kind::Left,
+                )
+            }
+        };
+        let mut outputs: Outputs =
+            inputs[0].shown().map(|(place, field)| (column_at(place), field.clone())).collect();
+        if matches!(kind, Kind::Right | Kind::Full) {
+            for (left, right) in inputs[0].keys.iter().zip(&inputs[1].keys) {
+                // A part of a nested value has no column of its own.
+                let Some((own, field)) = outputs.get(left.shown).cloned() else { continue };
+                let other = cast(column_at(first(1) + right.shown), field.data_type().clone());
+                outputs[left.shown].0 = when(own.clone().is_null(), other)
+                    .otherwise(own)
+                    .expect("a CASE with one branch is whole");
+            }
+        }
+        for (index, input) in inputs.iter().enumerate().skip(1).filter(|_| kind.gives_pairs()) {
+            // The left row shows the keys, unless it has them only within a nested value.
+            let pairs = || input.keys.iter().zip(&inputs[0].keys);
+            let is_shown = |place: usize| {
+                pairs().any(|(own, left)| own.shown == place && left.shown < inputs[0].width)
+            };
+            for (place, field) in input.shown().filter(|(place, _)| !is_shown(*place)) {
+                add(
+                    &mut outputs,
+                    column_at(first(index) + place),
+                    field,
+                    &format!("_{}", input.table.name),
+                );
+            }
+        }
+        sink_input(node, outputs)
+    }
+}
+
+/// The sink of the flag `--name`, for rows of these inputs with where they came from.
+fn set_aside<'a>(
+    name: &str,
+    path: &Path,
+    rows: impl Iterator<Item = (&'a Input, Node)>,
+    targets: &mut Vec<TableOptions>,
+) -> Result<SinkPlan> {
+    let inputs = rows.map(|(input, node)| {
+        let mut outputs: Outputs =
+            input.shown().map(|(place, field)| (column_at(place), field.clone())).collect();
+        add(
+            &mut outputs,
+            lit(&input.table.name),
+            &Field::new("_source", DataType::Utf8, true),
+            "_",
+        );
+        for (place, field) in
+            input.table.fields(Fate::Late).iter().enumerate().skip(input.table.columns.len())
+        {
+            add(&mut outputs, column_at(place), field, "_");
+        }
+        sink_input(node, outputs)
+    });
+    let (inputs, format): (Vec<_>, _) =
+        (inputs.collect(), Format::of(path).unwrap_or(Format::Json));
+    if format != Format::Json && inputs.len() > 1 {
+        return Err(Error::invalid(format!(
+            "--{name} takes the rows of several inputs, so it writes JSON lines. Name its file {name}.jsonl"
+        )));
+    }
+    targets.push(TableOptions::written(Destination::File(path.into()), Some(format)));
+    Ok(SinkPlan {
+        on_error: tidejoin_formats::OnError::Fail,
+        diff: Diff::Added,
+        name: name.into(),
+        inputs,
+    })
+}

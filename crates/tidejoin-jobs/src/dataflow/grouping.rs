@@ -1,0 +1,175 @@
+//! The windows and the groupings of a plan.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
+use datafusion_expr::{Expr, ExprSchemable};
+use tidejoin_columnar::{
+    Expression, Grouping, Keying, Measure, TimeExpression, WindowColumns, tick_of,
+};
+use tidejoin_operators::window::Windowing;
+use tidejoin_operators::{Error, Result};
+use tidejoin_plan::{
+    Aggregate, Column, Emits, Node, Windows, aggregate_function, column_at, places_in, schema_of,
+};
+
+use super::{Builder, Pipe, Tail, Wanted, compile, schema};
+
+/// The time in the column at `place` of a batch.
+pub(super) fn time_at(place: usize, data_type: &DataType) -> TimeExpression {
+    TimeExpression { value: picked(place), scale: tick_of(data_type) }
+}
+
+fn picked(place: usize) -> Expression {
+    Expression::new(move |rows: &RecordBatch| Ok(Arc::clone(rows.column(place))))
+}
+
+impl Builder<'_> {
+    pub(super) fn windows(
+        &mut self,
+        node: &Node,
+        windows: &Windows,
+        wanted: &Wanted,
+    ) -> Result<Pipe> {
+        let (input, width) = (&node.inputs[0], node.inputs[0].columns.len());
+        let places = wanted
+            .places
+            .range(..width)
+            .copied()
+            .chain([windows.time])
+            .chain(places_in(&windows.keys))
+            .collect();
+        let pipe = self.pipe(input, &Wanted { places, ..*wanted })?;
+        let (own, tail) = (pipe.places.clone(), pipe.tail);
+        let columns = WindowColumns {
+            place: own.len(),
+            data_type: node.columns[width].data_type.clone(),
+            tick: windows.tick,
+        };
+        let (place, data_type) = (
+            own.iter().position(|place| *place == windows.time).unwrap_or_default(),
+            input.columns[windows.time].data_type.clone(),
+        );
+        let (zone, is_inclusive) = (windows.zone.clone(), windows.is_inclusive);
+        let stream = if let Windowing::Sessions { gap } = windows.windowing {
+            let keys =
+                windows.keys.iter().map(|key| Ok((compile(key, &input.columns, &own)?, true)));
+            let keying = Keying::new(
+                keys.collect::<Result<_>>()?,
+                Some(time_at(place, &data_type)),
+                (0..own.len() + tail.width()).collect(),
+            );
+            let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
+            self.graph.operator(
+                format!("sessions of {}", input.label),
+                vec![keyed.by_key(windows.lag)],
+                move |_| Ok(columns.clone().sessions(gap, is_inclusive)),
+            )
+        } else {
+            let (rows, windowing) = (pipe.into_stream(&mut self.graph), windows.windowing);
+            self.graph.operator(
+                format!("windows of {}", input.label),
+                vec![rows.local()],
+                move |_| {
+                    Ok(columns.clone().regular(windowing, zone.clone(), time_at(place, &data_type)))
+                },
+            )
+        };
+        Ok(Pipe {
+            stream,
+            steps: Vec::new(),
+            places: own.into_iter().chain(width..width + 3).collect(),
+            tail,
+        })
+    }
+
+    pub(super) fn aggregate(
+        &mut self,
+        node: &Node,
+        aggregate: &Aggregate,
+        wanted: &Wanted,
+    ) -> Result<Pipe> {
+        let (input, key_count) = (&node.inputs[0], aggregate.keys.len());
+        let places: Vec<_> =
+            (0..key_count).chain(wanted.places.range(key_count..).copied()).collect();
+        let mut values: Vec<_> = aggregate.keys.iter().copied().map(column_at).collect();
+        let (types, mut measures) = (schema_of(&input.columns, 0..input.columns.len()), Vec::new());
+        for &place in &places[key_count..] {
+            let (call, Column { name, data_type }) =
+                (&aggregate.calls[place - key_count], node.columns[place].clone());
+            let (function, arguments) =
+                aggregate_function(call, &input.columns).map_err(|error| error.at(&name))?;
+            let mut add = |value: Expr| -> Result<_> {
+                let (place, data_type) = (
+                    values.iter().position(|known| *known == value),
+                    value.get_type(&types).map_err(Error::invalid)?,
+                );
+                values.extend(place.is_none().then_some(value));
+                Ok((place.unwrap_or(values.len() - 1), data_type))
+            };
+            let arguments = arguments.into_iter().map(&mut add).collect::<Result<_>>()?;
+            let filter = call
+                .params
+                .filter
+                .clone()
+                .map(|filter| add(*filter))
+                .transpose()?
+                .map(|(place, _)| place);
+            measures.push(Measure { name, function, arguments, filter, data_type });
+        }
+        let computed = values.iter().map(|value| {
+            Ok(Column {
+                name: String::new(),
+                data_type: value.get_type(&types).map_err(Error::invalid)?,
+            })
+        });
+        let computed: Vec<_> = computed.collect::<Result<_>>()?;
+        let pipe = self.pipe(input, &Wanted { places: places_in(&values), positions: false })?;
+        let tail = pipe.tail;
+        let pipe = pipe.compute(
+            &input.columns,
+            &Vec::from_iter(&values),
+            &computed,
+            (0..values.len()).collect(),
+            tail,
+        )?;
+        let time = aggregate.closing.map(|(key, _)| time_at(key, &computed[key].data_type));
+        let keying = Keying::new(
+            (0..key_count).map(|key| (picked(key), true)).collect(),
+            time,
+            (0..values.len() + tail.width()).collect(),
+        );
+        let keying = Keying {
+            counters: self.step(format!("keys of the GROUP BY of {}", input.label)),
+            ..keying
+        };
+        let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
+        let tail = if aggregate.is_updating { Tail::Sign } else { Tail::Positions(0) };
+        let waits = aggregate.emits == Emits::OnceWithoutState && !self.has_state;
+        let grouping = Arc::new(Grouping {
+            keys: computed[..key_count].iter().map(|key| key.data_type.clone()).collect(),
+            measures,
+            can_be_deleted: input.timing.changes,
+            // A job of the first release must take back the very sums that it has written.
+            is_precise: input.timing.changes && !input.timing.is_as_first_released,
+            is_updating: aggregate.emits != Emits::Once && !waits,
+            holds_watermark: waits && node.timing.has_watermark(),
+            schema: schema(&node.columns, &places, tail),
+        });
+        let inputs = vec![keyed.by_key(aggregate.closing.map(|(_, lag)| lag))];
+        let stream =
+            self.graph.operator(format!("GROUP BY of {}", input.label), inputs, move |share| {
+                Arc::clone(&grouping).operator(share)
+            });
+        let pipe = Pipe { stream, steps: Vec::new(), places, tail };
+        Ok(if wanted.positions && tail != Tail::Sign {
+            Pipe {
+                tail: Tail::Positions(1),
+                ..pipe.then(move |rows| tidejoin_columnar::with_position_by(rows, key_count))
+            }
+        } else {
+            pipe
+        })
+    }
+}

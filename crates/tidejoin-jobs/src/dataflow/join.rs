@@ -1,0 +1,223 @@
+//! The joins of a plan: what each input computes and stores, and which machine they feed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion_expr::Expr;
+use datafusion_expr::utils::conjunction;
+use tidejoin_columnar::{Assembly, Gather, Keying, Test, TimeExpression, tick_of};
+use tidejoin_graph::{Input, JoinCounters};
+use tidejoin_operators::interval::Mode;
+use tidejoin_operators::{Operator, Result, Side};
+use tidejoin_plan::{Column, Join, Modes, Node, SideStrategy, TimeValue, column_at, places_in};
+
+use super::{Builder, Pipe, Tail, Wanted, compile, schema};
+
+/// What to work out of each row of one input. Expressions are on the columns of all the inputs.
+struct Recipe {
+    /// Each key, and whether a null is a key like any other.
+    keys: Vec<(Expr, bool)>,
+    side: SideStrategy,
+    /// Whether ties in time matter.
+    is_ordered: bool,
+    /// Whether rows that can match nothing still give output.
+    is_preserved: bool,
+}
+
+impl Recipe {
+    fn places(&self) -> BTreeSet<usize> {
+        let times = self.side.time.iter().chain(self.side.limits.iter().map(|(limit, _)| limit));
+        let keys = self.keys.iter().map(|(key, _)| key);
+        places_in(keys.chain(&self.side.filters).chain(times.map(|time| &time.value)))
+    }
+
+    /// For batches of the `columns` at `places`, and then `positions` more.
+    fn keying(
+        &self,
+        columns: &[Column],
+        places: &[usize],
+        positions: usize,
+        carried: Vec<usize>,
+    ) -> Result<Keying> {
+        let compile = |expr: &Expr| compile(expr, columns, places);
+        let time = |time: &TimeValue| {
+            compile(&time.value).map(|value| TimeExpression { value, scale: time.scale })
+        };
+        let keys = self.keys.iter().map(|(key, is_null_safe)| Ok((compile(key)?, *is_null_safe)));
+        let limits = self.side.limits.iter().map(|(limit, range)| Ok((time(limit)?, *range)));
+        Ok(Keying {
+            keys: keys.collect::<Result<_>>()?,
+            filters: self.side.filters.iter().map(compile).collect::<Result<_>>()?,
+            time: self.side.time.as_ref().map(time).transpose()?,
+            limits: limits.collect::<Result<_>>()?,
+            positions: places.len()..places.len() + if self.is_ordered { positions } else { 0 },
+            carried,
+            is_preserved: self.is_preserved,
+            has_signs: None,
+            is_packed: true,
+            watched: None,
+            counters: None,
+        })
+    }
+}
+
+/// The inputs of a join, keyed and on their way to it.
+struct Inputs {
+    edges: Vec<Input>,
+    columns: Vec<Column>,
+    /// For each input, the places among `columns` of those that it stores, and how many columns of
+    /// position follow.
+    stored: Vec<(Vec<usize>, usize)>,
+    counters: Arc<JoinCounters>,
+}
+
+impl Inputs {
+    /// Copies the columns at `places`, and then perhaps all the stored positions.
+    fn gather(&self, places: &[usize], with_positions: bool) -> Gather {
+        let inputs = || self.stored.iter().enumerate();
+        let source = |place: &usize| {
+            inputs()
+                .find_map(|(input, (stored, _))| Some((input, stored.binary_search(place).ok()?)))
+        };
+        let mut sources: Vec<_> = places.iter().filter_map(source).collect();
+        for (input, (stored, positions)) in inputs().filter(|_| with_positions) {
+            sources.extend((0..*positions).map(|at| (input, stored.len() + at)));
+        }
+        Gather {
+            schema: schema(&self.columns, places, Tail::Positions(sources.len() - places.len())),
+            sources,
+        }
+    }
+
+    fn test(&self, condition: Expr) -> Result<Test> {
+        let places = Vec::from_iter(places_in([&condition]));
+        Ok(Test(self.gather(&places, false), compile(&condition, &self.columns, &places)?))
+    }
+}
+
+impl Builder<'_> {
+    /// Builds the inputs of `node`. They store the columns at `stored`, and the first `positioned`
+    /// of them their positions too.
+    fn inputs(
+        &mut self,
+        node: &Node,
+        recipes: &[Recipe],
+        stored: &BTreeSet<usize>,
+        positioned: usize,
+    ) -> Result<Inputs> {
+        let (columns, counters) = (node.input_columns(), Arc::default());
+        let mut inputs = Inputs { edges: Vec::new(), columns, stored: Vec::new(), counters };
+        let mut first = 0;
+        for (index, (input, recipe)) in node.inputs.iter().zip(recipes).enumerate() {
+            let own: Vec<_> = stored.range(first..first + input.columns.len()).copied().collect();
+            let places =
+                own.iter().copied().chain(recipe.places()).map(|place| place - first).collect();
+            let pipe = self.pipe(
+                input,
+                &Wanted { places, positions: index < positioned || recipe.is_ordered },
+            )?;
+            let present: Vec<_> = pipe.places.iter().map(|place| place + first).collect();
+            let positions = if index < positioned { pipe.tail.width() } else { 0 };
+            let carried = own.iter().filter_map(|place| present.binary_search(place).ok());
+            let carried = carried.chain(present.len()..present.len() + positions).collect();
+            let keying = recipe.keying(&inputs.columns, &present, pipe.tail.width(), carried)?;
+            let keying = Keying {
+                has_signs: node.timing.changes.then_some(pipe.tail == Tail::Sign),
+                watched: keying.time.as_ref().map(|_| (Arc::clone(&inputs.counters), index)),
+                counters: self.step(format!(
+                    "keys and conditions of {} in the join {}",
+                    input.label, node.label
+                )),
+                ..keying
+            };
+            let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
+            inputs.edges.push(keyed.by_key(recipe.side.lag));
+            inputs.stored.push((own, positions));
+            first += input.columns.len();
+        }
+        Ok(inputs)
+    }
+
+    /// Adds the machine that `build` makes, with the wanted columns as its output.
+    fn machine(
+        &mut self,
+        node: &Node,
+        kind: &str,
+        inputs: Inputs,
+        wanted: &Wanted,
+        build: impl Fn(Assembly) -> Box<dyn Operator> + Send + Sync + 'static,
+    ) -> Pipe {
+        let labels: Vec<_> = node.inputs.iter().map(|input| input.label.as_str()).collect();
+        let name = format!("{kind} join of {}", labels.join(" and "));
+        let places = Vec::from_iter(wanted.places.iter().copied());
+        let assembly = Assembly {
+            gather: inputs.gather(&places, true),
+            counters: Arc::clone(&inputs.counters),
+        };
+        self.graph.count_join(&name, inputs.counters);
+        let tail = if node.timing.changes {
+            Tail::Sign
+        } else {
+            Tail::Positions(assembly.gather.sources.len() - places.len())
+        };
+        let stream = self.graph.operator(name, inputs.edges, move |_| Ok(build(assembly.clone())));
+        Pipe { stream, steps: Vec::new(), places, tail }
+    }
+
+    pub(super) fn join(&mut self, node: &Node, join: &Join, wanted: &Wanted) -> Result<Pipe> {
+        let (strategy, kind) = (&join.strategy, join.kind);
+        let recipes = Side::BOTH.map(|side| Recipe {
+            keys: strategy
+                .keys
+                .iter()
+                .map(|key| (key.values[side].clone(), key.is_null_safe))
+                .collect(),
+            side: strategy.sides[side].clone(),
+            is_ordered: join.asof.is_some() && side == Side::Right,
+            is_preserved: kind.preserves(side),
+        });
+        let positioned = if wanted.positions { 1 + usize::from(kind.gives_pairs()) } else { 0 };
+        let inputs = self.inputs(
+            node,
+            &recipes,
+            &(&wanted.places | &places_in(&strategy.residual)),
+            positioned,
+        )?;
+        let test = conjunction(strategy.residual.clone())
+            .map(|condition| inputs.test(condition))
+            .transpose()?;
+        let mode = join
+            .asof
+            .as_ref()
+            .map(|_| if strategy.looks_forward { Mode::Next } else { Mode::Final });
+        let (range, changes) = (strategy.range, node.timing.changes);
+        inputs.counters.range.get_or_init(|| range);
+        Ok(self.machine(node, join.kind_name(), inputs, wanted, move |assembly| match mode {
+            Some(mode) => assembly.asof(kind, mode, range, test.clone()),
+            None if changes => assembly.join_changes(kind, range, test.clone()),
+            None => assembly.join(kind, range, test.clone()),
+        }))
+    }
+
+    pub(super) fn modes(&mut self, node: &Node, modes: &Modes, wanted: &Wanted) -> Result<Pipe> {
+        let columns = node.input_columns();
+        let recipes =
+            modes.keys.iter().zip(&modes.times).enumerate().map(|(input, (keys, time))| {
+                let scale = tick_of(&columns[*time].data_type);
+                let time = Some(TimeValue { value: column_at(*time), scale });
+                Recipe {
+                    keys: keys.iter().map(|key| (column_at(*key), false)).collect(),
+                    side: SideStrategy { time, lag: Some(0), ..SideStrategy::default() },
+                    is_ordered: input > 0,
+                    is_preserved: input == 0,
+                }
+            });
+        let inputs = self.inputs(node, &recipes.collect::<Vec<_>>(), &wanted.places, 0)?;
+        let (mode, range, rights) = (modes.mode, modes.range, node.inputs.len() - 1);
+        inputs.counters.range.get_or_init(|| range);
+        let kind = format!("{mode:?}").to_lowercase();
+        Ok(self.machine(node, &kind, inputs, wanted, move |assembly| {
+            assembly.intervals(mode, range, rights)
+        }))
+    }
+}

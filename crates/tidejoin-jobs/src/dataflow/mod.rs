@@ -1,0 +1,283 @@
+//! Builds the runtime's graph from a plan.
+//!
+//! Each node is built for the columns that its consumer wants, so no other column is decoded,
+//! exchanged or stored. Steps that work row by row are fused into one operator.
+
+mod afresh;
+mod grouping;
+mod join;
+mod output;
+mod python;
+mod sources;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion_expr::Expr;
+use sources::Sources;
+use tidejoin_columnar::{Columns, batch_of, unnamed};
+use tidejoin_connectors::{Destination, Endpoints};
+use tidejoin_formats::{Format, OnError};
+use tidejoin_graph::{Graph, SinkCounters, StepCounters, Stream};
+use tidejoin_operators::{Batch, Error, Output, Result};
+use tidejoin_plan::{Column, Node, Op, Plan, compile, places_in};
+use tidejoin_runtime::Run;
+
+type Step = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
+
+/// Rows on their way: a stream, and the steps still to be taken on each of its batches.
+struct Pipe {
+    stream: Stream,
+    steps: Vec<Step>,
+    /// Which of its node's columns a batch has after the steps.
+    places: Vec<usize>,
+    tail: Tail,
+}
+
+/// What follows a node's columns in a batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tail {
+    /// This many columns of position in the input.
+    Positions(usize),
+    /// Whether each row is inserted or deleted. Nothing that needs positions takes such rows.
+    Sign,
+}
+
+impl Tail {
+    fn width(self) -> usize {
+        if let Self::Positions(count) = self { count } else { 1 }
+    }
+
+    fn data_type(self) -> DataType {
+        if self == Self::Sign { DataType::Int64 } else { DataType::UInt64 }
+    }
+
+    /// A column for rows that lack one: they come first, or are inserted.
+    fn padding(self, rows: usize) -> ArrayRef {
+        if self == Self::Sign {
+            Arc::new(Int64Array::from_value(1, rows))
+        } else {
+            Arc::new(UInt64Array::from_value(0, rows))
+        }
+    }
+}
+
+/// What a consumer wants of a node.
+#[derive(Clone)]
+struct Wanted {
+    places: BTreeSet<usize>,
+    positions: bool,
+}
+
+fn schema(columns: &[Column], places: &[usize], tail: Tail) -> SchemaRef {
+    let types = places
+        .iter()
+        .map(|place| columns[*place].data_type.clone())
+        .chain(vec![tail.data_type(); tail.width()]);
+    Arc::new(Schema::new(
+        types.map(|data_type| Field::new("", data_type, true)).collect::<Vec<_>>(),
+    ))
+}
+
+impl Pipe {
+    fn then(
+        mut self,
+        step: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
+    ) -> Self {
+        self.steps.push(Arc::new(step));
+        self
+    }
+
+    /// Replaces the columns by `values`, which become the `columns` at `places`.
+    fn compute(
+        self,
+        inputs: &[Column],
+        values: &[&Expr],
+        columns: &[Column],
+        places: Vec<usize>,
+        tail: Tail,
+    ) -> Result<Self> {
+        let values = values
+            .iter()
+            .map(|value| compile(value, inputs, &self.places))
+            .collect::<Result<Vec<_>>>()?;
+        let (schema, first) = (schema(columns, &places, tail), self.places.len());
+        let given = if self.tail.data_type() == tail.data_type() { self.tail.width() } else { 0 };
+        let computed = self.then(move |rows| {
+            let mut columns =
+                values.iter().map(|value| value.evaluate(&rows)).collect::<Result<Vec<_>>>()?;
+            for (column, field) in columns.iter_mut().zip(schema.fields()) {
+                *column = tidejoin_columnar::conform(column, field.data_type())?;
+            }
+            columns.extend((0..tail.width()).map(|at| {
+                if at < given {
+                    Arc::clone(rows.column(first + at))
+                } else {
+                    tail.padding(rows.num_rows())
+                }
+            }));
+            batch_of(&schema, columns, rows.num_rows())
+        });
+        Ok(Self { places, tail, ..computed })
+    }
+
+    /// Adds the operator that takes the steps and hands each batch to `last`.
+    fn finish(
+        self,
+        graph: &mut Graph,
+        last: impl Fn(RecordBatch, &mut Output) -> Result<()> + Send + Sync + 'static,
+    ) -> Stream {
+        let steps = self.steps;
+        graph.stateless("rows", &[self.stream], move |batch, out| {
+            last(steps.iter().try_fold(Columns::of(batch)?, |rows, step| step(rows))?, out)
+        })
+    }
+
+    fn into_stream(self, graph: &mut Graph) -> Stream {
+        self.finish(graph, |rows, out| {
+            out.emit(0, Batch::new(Columns(rows)));
+            Ok(())
+        })
+    }
+}
+
+struct Builder<'a> {
+    graph: Graph,
+    sources: Sources<'a>,
+    /// Inside a static part of a query, whether each start reads that afresh.
+    is_afresh: Option<bool>,
+    /// Whether the run keeps checkpoints.
+    has_state: bool,
+    /// Whether somebody may look at how the run stands.
+    is_watched: bool,
+}
+
+/// The graph of a plan, which opens nothing until it is run.
+pub(crate) fn build(
+    plan: &Plan,
+    endpoints: &Endpoints,
+    printed: &(Destination, Format),
+    run: &Run,
+) -> Result<Graph> {
+    let mut graph = Graph::default();
+    graph.fingerprint = plan.fingerprint.clone();
+    let (sources, has_state) =
+        (Sources::new(plan, &endpoints.tables, &mut graph), run.options.state.is_some());
+    let is_watched =
+        run.board.is_some() || run.options.cluster.is_some() || run.options.processes.is_some();
+    let mut builder = Builder { sources, graph, is_afresh: None, has_state, is_watched };
+    plan.operators.iter().try_for_each(|operator| builder.python(plan, operator, &run.options))?;
+    let mut streams = Vec::new();
+    for sink in &plan.sinks {
+        let counters = Arc::new(SinkCounters::new(sink.on_error == OnError::Reject));
+        let inputs = sink.inputs.iter().map(|input| {
+            let wanted =
+                Wanted { places: (0..input.node.columns.len()).collect(), positions: false };
+            let mut pipe = builder.pipe(&input.node, &wanted)?;
+            if sink.diff_column().is_some() && pipe.tail != Tail::Sign {
+                pipe = pipe.then(|rows| {
+                    unnamed(
+                        [rows.columns(), &[Tail::Sign.padding(rows.num_rows())]].concat(),
+                        rows.num_rows(),
+                    )
+                });
+            }
+            let step = output::step(sink, input, Arc::clone(&counters));
+            Ok(pipe.then(step).into_stream(&mut builder.graph))
+        });
+        streams.push((inputs.collect::<Result<Vec<_>>>()?, counters));
+    }
+    let Builder { mut graph, sources, .. } = builder;
+    let inputs = sources.open(&mut graph, run.batch_size, plan.keeps_state())?;
+    output::check_paths(&endpoints.sinks, &inputs)?;
+    for ((sink, target), (streams, counters)) in
+        plan.sinks.iter().zip(&endpoints.sinks).zip(streams)
+    {
+        let made = output::make(sink, target, printed, &run.options, &counters)?;
+        graph.counted_sink(&sink.name, &streams, made, counters);
+    }
+    Ok(graph)
+}
+
+impl Builder<'_> {
+    /// The counters of a step, if they may be looked at.
+    fn step(&mut self, name: String) -> Option<Arc<StepCounters>> {
+        self.is_watched.then(|| self.graph.step_counters(name))
+    }
+
+    /// The rows of `node`, with at least the wanted columns.
+    fn pipe(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
+        let outer = self.is_afresh;
+        self.is_afresh =
+            outer.or(node.timing.is_static.then(|| self.sources.are_afresh(&node.tables())));
+        let pipe = self.node(node, wanted);
+        self.is_afresh = outer;
+        pipe
+    }
+
+    fn node(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
+        let places = Vec::from_iter(wanted.places.iter().copied());
+        match &node.op {
+            Op::Scan { table, fate } => {
+                Ok(self.sources.scan(*table, *fate, node.timing.changes, wanted))
+            }
+            Op::Values(rows) => {
+                sources::values(&mut self.graph, rows, wanted, self.is_afresh == Some(true))
+            }
+            Op::Filter(predicate) => {
+                let needed = Wanted { places: &wanted.places | &places_in([predicate]), ..*wanted };
+                let pipe = self.pipe(&node.inputs[0], &needed)?;
+                let columns = &node.inputs[0].columns;
+                let counters =
+                    self.step(format!("filter {:.200}", tidejoin_plan::show(predicate, columns)));
+                let predicate = compile(predicate, columns, &pipe.places)?;
+                Ok(pipe.then(move |rows| {
+                    let kept = arrow::compute::filter_record_batch(&rows, &predicate.test(&rows)?)
+                        .map_err(Error::failed)?;
+                    counters
+                        .iter()
+                        .for_each(|counters| counters.add(rows.num_rows(), kept.num_rows()));
+                    Ok(kept)
+                }))
+            }
+            Op::Project(values) => {
+                let values: Vec<_> = places.iter().map(|place| &values[*place]).collect();
+                let pipe = self.pipe(
+                    &node.inputs[0],
+                    &Wanted { places: places_in(values.iter().copied()), ..*wanted },
+                )?;
+                let tail = pipe.tail;
+                pipe.compute(&node.inputs[0].columns, &values, &node.columns, places, tail)
+            }
+            Op::Union => {
+                let pipes = node
+                    .inputs
+                    .iter()
+                    .map(|input| self.pipe(input, wanted))
+                    .collect::<Result<Vec<_>>>()?;
+                let widest = pipes.iter().map(|pipe| pipe.tail.width()).max().unwrap_or_default();
+                let tail = if node.timing.changes { Tail::Sign } else { Tail::Positions(widest) };
+                let values: Vec<_> = places.iter().copied().map(tidejoin_plan::column_at).collect();
+                let mut inputs = Vec::new();
+                for (pipe, input) in pipes.into_iter().zip(&node.inputs) {
+                    let alike = pipe.compute(
+                        &input.columns,
+                        &Vec::from_iter(&values),
+                        &node.columns,
+                        places.clone(),
+                        tail,
+                    )?;
+                    inputs.push(alike.into_stream(&mut self.graph));
+                }
+                let stream = self.graph.union(&inputs);
+                Ok(Pipe { stream, steps: Vec::new(), places, tail })
+            }
+            Op::Join(join) => self.join(node, join, wanted),
+            Op::Windows(windows) => self.windows(node, windows, wanted),
+            Op::Aggregate(aggregate) => self.aggregate(node, aggregate, wanted),
+            Op::Modes(modes) => self.modes(node, modes, wanted),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The end of a pipe: rows get the sink's names and types, and the sink is made.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+use tidejoin_columnar::{batch_of, conform};
+use tidejoin_connectors::{Destination, TableOptions, Written, make_sink};
+use tidejoin_formats::{Format, describe_row};
+use tidejoin_graph::{Sink, SinkCounters};
+use tidejoin_operators::{Error, Result};
+use tidejoin_plan::{SinkInput, SinkPlan};
+use tidejoin_runtime::Options;
+
+use super::sources::check_brokers;
+
+/// The rows with the sink's names and types.
+fn fitted(rows: &RecordBatch, name: &str, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().zip(rows.columns()).map(|(field, column)| {
+        let column = match !field.is_nullable() && column.logical_null_count() > 0 {
+            true => Err(Error::failed("a value is null, and the column is NOT NULL")),
+            false => conform(column, field.data_type()),
+        };
+        column.map_err(|error| error.at(format_args!("cannot write {name}.{}", field.name())))
+    });
+    batch_of(schema, columns.collect::<Result<_>>()?, rows.num_rows())
+}
+
+/// Finds by halving the rows that do not fit, and gives the others.
+fn sift(
+    rows: &RecordBatch,
+    name: &str,
+    schema: &SchemaRef,
+    counters: &SinkCounters,
+) -> Result<RecordBatch> {
+    let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
+    match fitted(rows, name, schema) {
+        Err(error) if count == 1 => {
+            let problem = Error::failed(format!("{error}. The row is {}", describe_row(rows, 0)));
+            counters.check_skips(&problem)?;
+            counters.add_taken(1);
+            counters.add_refused(&problem);
+            Ok(RecordBatch::new_empty(Arc::clone(schema)))
+        }
+        Err(_) if count > 1 => {
+            let first = sift(&rows.slice(0, half), name, schema, counters)?;
+            let second = sift(&rows.slice(half, count - half), name, schema, counters)?;
+            concat_batches(schema, [&first, &second]).map_err(Error::failed)
+        }
+        other => other,
+    }
+}
+
+pub(super) fn step(
+    sink: &SinkPlan,
+    input: &SinkInput,
+    counters: Arc<SinkCounters>,
+) -> impl Fn(RecordBatch) -> Result<RecordBatch> + use<> {
+    let (name, schema) = (sink.name.clone(), sink.schema(input));
+    move |rows| sift(&rows, &name, &schema, &counters)
+}
+
+pub(super) fn make(
+    sink: &SinkPlan,
+    target: &TableOptions,
+    printed: &(Destination, Format),
+    options: &Options,
+    counters: &Arc<SinkCounters>,
+) -> Result<Arc<dyn Sink>> {
+    let (format, schema) = (target.format.unwrap_or(printed.1), sink.schema(&sink.inputs[0]));
+    if let Some(kafka) = &target.kafka {
+        return check_brokers(&sink.name, kafka)
+            .and_then(|()| kafka.sink(&sink.name, format, schema, Arc::clone(counters)));
+    }
+    let mut written = Written {
+        format,
+        is_for_spreadsheet: options.spreadsheet,
+        is_live: sink.inputs.iter().any(|input| input.node.timing.endless.is_some()),
+    };
+    let destination = match &target.destination {
+        Destination::Stdout => printed.0.clone(),
+        Destination::File(path) if options.state.is_some() || options.cluster.is_some() => {
+            if Format::of(path).is_some() || path.is_file() {
+                return Err(Error::invalid(format!(
+                    "with --state or --cluster, {} must go to a directory, whose files can be committed one by one. Give a path such as {}, and name the format with --format or 'format'",
+                    sink.name,
+                    path.with_extension("").display()
+                )));
+            }
+            written.format = if format == Format::Table { Format::CSV } else { format };
+            Destination::Directory(path.clone())
+        }
+        other => other.clone(),
+    };
+    Ok(make_sink(&destination, written, schema))
+}
+
+/// Refuses to write over an input, or to one file twice.
+pub(super) fn check_paths(sinks: &[TableOptions], inputs: &[PathBuf]) -> Result<()> {
+    let identity = |path: &Path| {
+        path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into())
+    };
+    let mut taken: Vec<_> = inputs.iter().map(|path| identity(path)).collect();
+    let (roots, inputs) = (
+        Vec::from_iter(inputs.iter().filter(|path| path.is_dir()).map(|path| identity(path))),
+        taken.len(),
+    );
+    for sink in sinks.iter().filter(|sink| sink.kafka.is_none()) {
+        if let Destination::File(path) | Destination::Directory(path) = &sink.destination {
+            let target = identity(path);
+            if let Some(found) = taken
+                .iter()
+                .position(|other| *other == target)
+                .filter(|_| !target.starts_with("/dev"))
+            {
+                let what = if found < inputs { "an input" } else { "another output" };
+                return Err(Error::invalid(format!(
+                    "{} is also {what} of this job. Write somewhere else",
+                    path.display()
+                )));
+            }
+            if let Some(root) = roots.iter().find(|root| {
+                matches!(sink.destination, Destination::Directory(_)) && target.starts_with(root)
+            }) {
+                return Err(Error::invalid(format!(
+                    "{} is inside the input {}, so the job would read its own output. Write somewhere else",
+                    path.display(),
+                    root.display()
+                )));
+            }
+            taken.push(target);
+        }
+    }
+    Ok(())
+}

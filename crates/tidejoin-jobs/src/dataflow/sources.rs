@@ -1,0 +1,276 @@
+//! The sources of a job. Each table is read once, for all the columns that any of its scans wants.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema};
+use tidejoin_columnar::{Columns, batch_of, conform, with_position_by};
+use tidejoin_connectors::{Files, Kafka, TableOptions, is_endless, list_files};
+use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
+use tidejoin_graph::{Graph, Source, SourceStreams, Stream};
+use tidejoin_operators::{Batch, Error, Result};
+use tidejoin_plan::{Column, Fate, Plan, Table, places_in};
+
+use super::{Pipe, Tail, Wanted, afresh, compile};
+
+struct Reading {
+    streams: SourceStreams,
+    columns: BTreeSet<usize>,
+    with_origin: bool,
+    with_positions: bool,
+    /// For the output of an operator, its rows with its window markers among them.
+    marked: Option<Stream>,
+}
+
+impl Reading {
+    fn new(streams: SourceStreams, marked: Option<Stream>) -> Self {
+        Self {
+            streams,
+            columns: BTreeSet::new(),
+            with_origin: false,
+            with_positions: false,
+            marked,
+        }
+    }
+}
+
+pub(super) struct Sources<'a> {
+    tables: &'a [Table],
+    options: &'a [TableOptions],
+    readings: Vec<Option<Reading>>,
+    afresh: BTreeSet<usize>,
+}
+
+impl<'a> Sources<'a> {
+    /// Adds a source for each table that the plan reads, in the order of their declarations.
+    pub fn new(plan: &'a Plan, options: &'a [TableOptions], graph: &mut Graph) -> Self {
+        let inputs = plan.queries();
+        let (scanned, afresh): (BTreeSet<_>, _) =
+            (inputs.flat_map(|input| input.node.tables()).collect(), afresh::tables(plan));
+        let reading = |(index, table): (usize, &Table)| {
+            let can_be_suspended = options[index].kafka.is_some() && !plan.keeps_state();
+            let streams = (scanned.contains(&index) && table.producer.is_none()).then(|| {
+                graph.source(Source {
+                    can_be_suspended,
+                    ..source(table, &options[index], afresh.contains(&index))
+                })
+            })?;
+            Some(Reading::new(streams, None))
+        };
+        let readings = plan.tables.iter().enumerate().map(reading).collect();
+        Self { tables: &plan.tables, options, readings, afresh }
+    }
+
+    /// Gives the streams of a table that an operator makes.
+    pub fn produce(&mut self, table: usize, streams: SourceStreams, marked: Stream) {
+        self.readings[table] = Some(Reading::new(streams, Some(marked)));
+    }
+
+    pub fn marked(&self, table: usize) -> Option<Stream> {
+        self.readings[table].as_ref()?.marked
+    }
+
+    pub fn are_afresh(&self, tables: &BTreeSet<usize>) -> bool {
+        !tables.is_disjoint(&self.afresh)
+    }
+
+    pub fn scan(&mut self, table: usize, fate: Fate, changes: bool, wanted: &Wanted) -> Pipe {
+        let (width, sign) = (self.tables[table].fields(fate).len(), self.tables[table].sign(fate));
+        let reading = self.readings[table].as_mut().expect("every scanned table has a source");
+        if fate != Fate::Rejected {
+            reading.columns.extend(wanted.places.range(..width - 2));
+        }
+        reading.with_origin |=
+            fate == Fate::Accepted && wanted.places.range(width - 2..).next().is_some();
+        reading.with_positions |= wanted.positions;
+        let stream = match fate {
+            Fate::Accepted => reading.streams.accepted,
+            Fate::Late => reading.streams.late,
+            Fate::Rejected => reading.streams.rejected,
+        };
+        let (tail, first) = match sign.filter(|_| changes) {
+            Some(sign) => (Tail::Sign, sign),
+            None => (Tail::Positions(if wanted.positions { 2 } else { 0 }), width),
+        };
+        let places = Vec::from_iter(wanted.places.iter().copied());
+        if reading.marked.is_some() && wanted.positions {
+            // An operator's rows have no place in any input, so their values settle ties.
+            let (picked, own) = (Vec::from_iter(places.iter().copied().chain([width])), width - 2);
+            let step = move |rows: RecordBatch| {
+                with_position_by(
+                    rows.project(&Vec::from_iter(0..width)).map_err(Error::failed)?,
+                    own,
+                )?
+                .project(&picked)
+                .map_err(Error::failed)
+            };
+            return Pipe { stream, steps: Vec::new(), places, tail: Tail::Positions(1) }.then(step);
+        }
+        let picked: Vec<_> = places.iter().copied().chain(first..first + tail.width()).collect();
+        Pipe { stream, steps: Vec::new(), places, tail }
+            .then(move |rows| rows.project(&picked).map_err(Error::failed))
+    }
+
+    /// Gives each source its connector. Returns all the paths that the job reads.
+    pub fn open(
+        self,
+        graph: &mut Graph,
+        block_bytes: Option<usize>,
+        feeds_state: bool,
+    ) -> Result<Vec<PathBuf>> {
+        let mut inputs = Vec::new();
+        for (number, (table, reading)) in (0..).zip(self.tables.iter().zip(self.readings)) {
+            let Some(reading) = reading.filter(|_| table.producer.is_none()) else { continue };
+            let options = &self.options[number as usize];
+            let mut decoder = decoder(table, options, number, &reading)?;
+            decoder.layout.block_bytes = block_bytes;
+            let connector = match (&options.kafka, options.path.clone()) {
+                (Some(kafka), _) => check_brokers(&table.name, kafka).and_then(|()| {
+                    Kafka { feeds_state, ..kafka.clone() }.source(Arc::new(decoder))
+                })?,
+                (None, path) => {
+                    let path = path.unwrap_or_default();
+                    if is_endless(&path) && inputs.contains(&path) {
+                        return Err(Error::invalid("two tables cannot share a pipe. Read it as one table, under two aliases").at(path.display()));
+                    }
+                    inputs.extend(
+                        list_files(&path).unwrap_or_default().into_iter().chain([path.clone()]),
+                    );
+                    let (follow, is_monitored) =
+                        (options.follow, options.search_interval.is_some());
+                    Arc::new(Files {
+                        decoder: Arc::new(decoder),
+                        path,
+                        follow,
+                        is_monitored,
+                        opened: options.opened.clone(),
+                        has_required: false.into(),
+                    })
+                }
+            };
+            graph.connect(reading.streams, connector);
+        }
+        Ok(inputs)
+    }
+}
+
+pub(super) fn check_brokers(table: &str, kafka: &Kafka) -> Result<()> {
+    let missing =
+        || Error::invalid(format!("{table} needs the option 'properties.bootstrap.servers'"));
+    kafka.properties.0.get("bootstrap.servers").map(drop).ok_or_else(missing)
+}
+
+fn source(table: &Table, options: &TableOptions, is_read_afresh: bool) -> Source {
+    let is_pipe = options.is_pipe();
+    Source {
+        max_late_fraction: options.max_late_fraction,
+        rows_per_second: options.rows_per_second,
+        idle_timeout: options.idle_timeout,
+        search_interval: options.search_interval,
+        is_search_cheap: options.kafka.is_some(),
+        is_endless: options.is_endless,
+        can_replay: !is_pipe,
+        is_central: is_pipe,
+        is_read_afresh,
+        ..Source::new(&table.name, Graph::unconnected(), table.watermark.map(|(_, delay)| delay))
+    }
+}
+
+fn decoder(
+    table: &Table,
+    options: &TableOptions,
+    number: u32,
+    reading: &Reading,
+) -> Result<Decoder> {
+    // Which rows are set aside must not depend on the columns that a query happens to use.
+    let is_needed = |place: usize| {
+        let is_checked = options.on_error == OnError::Reject || table.columns[place].not_null;
+        is_checked
+            || reading.columns.contains(&place)
+            || table.watermark.is_some_and(|(time, _)| time == place)
+    };
+    let needed = (0..table.columns.len()).filter(|place| is_needed(*place));
+    let stored = Vec::from_iter(places_in(needed.map(|place| &table.columns[place].value)));
+    let stored_columns: Vec<_> =
+        table.stored.iter().map(|stored| Column::from(&stored.field)).collect();
+    let (mut fields, mut values) = (Vec::new(), Vec::new());
+    for (place, column) in table.columns.iter().enumerate() {
+        let data_type =
+            if is_needed(place) { column.field.data_type().clone() } else { DataType::Null };
+        fields.push(Field::new(column.field.name(), data_type, true));
+        let value = is_needed(place).then(|| compile(&column.value, &stored_columns, &stored));
+        values.push((value.transpose()?, column.not_null));
+    }
+    let schema = Arc::new(Schema::new(fields));
+    let derived = Arc::clone(&schema);
+    let derive: Derive = Arc::new(move |rows| {
+        let columns = values.iter().zip(derived.fields()).map(
+            |((value, not_null), field)| -> Result<ArrayRef> {
+                let Some(value) = value else {
+                    return Ok(Arc::new(NullArray::new(rows.num_rows())));
+                };
+                let array = value.evaluate(rows).and_then(|array| {
+                    match *not_null && array.null_count() > 0 {
+                        true => {
+                            Err(Error::failed("the value is missing, and the column is NOT NULL"))
+                        }
+                        false => conform(&array, field.data_type()),
+                    }
+                });
+                array.map_err(|error| error.at(format_args!("column {}", field.name())))
+            },
+        );
+        batch_of(&derived, columns.collect::<Result<_>>()?, rows.num_rows())
+    });
+    let watermark = |(column, _)| Watermark {
+        column,
+        measure: options.measure,
+        max_ahead: options.max_ahead,
+        takes_nulls: table.takes_null_times,
+    };
+    Ok(Decoder {
+        layout: Layout {
+            changelog: table.changelog,
+            ..options.layout(table.required.clone(), table.remedies)
+        },
+        columns: stored.iter().map(|place| table.stored[*place].clone()).collect(),
+        derive,
+        schema,
+        watermark: table.watermark.map(watermark),
+        on_error: options.on_error,
+        with_origin: reading.with_origin,
+        position: reading.with_positions.then_some(number),
+    })
+}
+
+/// Rows that the query itself gives.
+pub(super) fn values(
+    graph: &mut Graph,
+    rows: &RecordBatch,
+    wanted: &Wanted,
+    is_afresh: bool,
+) -> Result<Pipe> {
+    let (places, positions) =
+        (Vec::from_iter(0..rows.num_columns()), usize::from(wanted.positions));
+    let order: ArrayRef = Arc::new(UInt64Array::from_iter_values(0..rows.num_rows() as u64));
+    let fields = rows
+        .schema()
+        .fields()
+        .iter()
+        .cloned()
+        .chain(wanted.positions.then(|| Arc::new(Field::new("", DataType::UInt64, true))))
+        .collect::<Vec<_>>();
+    let rows = batch_of(
+        &Arc::new(Schema::new(fields)),
+        [rows.columns(), &vec![order; positions]].concat(),
+        rows.num_rows(),
+    )?;
+    Ok(Pipe {
+        stream: graph.constant(Some(Batch::new(Columns(rows))), is_afresh),
+        steps: Vec::new(),
+        places,
+        tail: Tail::Positions(positions),
+    })
+}

@@ -1,0 +1,73 @@
+//! A planned job: it can be explained, or checked and run.
+
+use tidejoin_connectors::{Destination, Endpoints};
+use tidejoin_formats::Format;
+use tidejoin_graph::Stats;
+use tidejoin_operators::{Error, Result};
+use tidejoin_plan::{PLANNER, Plan, analysed, on_deep_stack};
+use tidejoin_runtime::{Options, Run, execute, saved_fingerprint};
+
+use crate::{JoinCommand, dataflow};
+
+type Planned = (Plan, Endpoints);
+
+/// A job, planned.
+pub struct Job {
+    planned: Planned,
+    /// Plans it anew, as the first release did if it is told to.
+    planner: Box<dyn Fn(bool) -> Result<Planned> + Send + Sync>,
+}
+
+fn resumes_first_release(options: &Options) -> Result<bool> {
+    Ok(saved_fingerprint(options)?.is_some_and(|saved| saved.text_of(PLANNER).is_none()))
+}
+
+impl Job {
+    /// Plans a job. `planner` is told whether to plan as the first release did, and is called again
+    /// if a run finds a checkpoint of that release.
+    pub fn new(planner: impl Fn(bool) -> Result<Planned> + Send + Sync + 'static) -> Result<Self> {
+        Self::planned_as(false, planner)
+    }
+
+    fn planned_as(
+        is_as_first_released: bool,
+        planner: impl Fn(bool) -> Result<Planned> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let planned = planner(is_as_first_released)?;
+        planned.0.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(Self { planned, planner: Box::new(planner) })
+    }
+
+    /// Plans `tidejoin join`, to be run with `options`. This reads the inputs, to infer their columns
+    /// and their disorder.
+    pub fn from_command(command: JoinCommand, options: &Options) -> Result<Self> {
+        Self::planned_as(resumes_first_release(options)?, move |is_as_first_released| {
+            let (plan, endpoints) = command.plan(is_as_first_released)?;
+            Ok((analysed(plan).map_err(|mistake| Error::invalid(mistake.message))?, endpoints))
+        })
+    }
+
+    /// The plan, with how long each side of each join keeps its rows.
+    pub fn explain(&self) -> String {
+        self.planned.0.explain()
+    }
+
+    /// How long each side of each join keeps its rows, as JSON.
+    pub fn explain_json(&self) -> String {
+        self.planned.0.explain_json()
+    }
+
+    /// Runs until the input ends or the job is stopped. Rows for standard output go to `printed`.
+    pub fn run(&self, run: &Run, printed: &(Destination, Format)) -> Result<Stats> {
+        let is_as_first_released = resumes_first_release(&run.options)?;
+        let is_other = is_as_first_released != self.planned.0.settings.is_as_first_released;
+        let other = is_other.then(|| (self.planner)(is_as_first_released)).transpose()?;
+        let (plan, endpoints) = other.as_ref().unwrap_or(&self.planned);
+        let mut graph = on_deep_stack(|| {
+            plan.check()?;
+            dataflow::build(plan, endpoints, printed, run)
+        })?;
+        graph.max_state_bytes = plan.settings.max_state_bytes;
+        execute(graph, run)
+    }
+}

@@ -1,0 +1,132 @@
+//! How each aggregate function is computed.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use datafusion_expr::execution_props::ExecutionProps;
+use datafusion_expr::expr::{AggregateFunction, NullTreatment};
+use datafusion_expr::{Expr, ExprSchemable};
+use datafusion_physical_expr::aggregate::AggregateExprBuilder;
+use datafusion_physical_expr::{PhysicalSortExpr, create_physical_expr};
+use tidejoin_columnar::{Evaluate, Function, in_sql_terms};
+use tidejoin_operators::{Error, Result};
+
+use crate::functions::Retyped;
+use crate::{Column, schema_of};
+
+/// How an aggregate is computed, and from which values.
+pub fn aggregate_function(
+    call: &AggregateFunction,
+    columns: &[Column],
+) -> Result<(Function, Vec<Expr>)> {
+    let (params, name) = (&call.params, call.func.name());
+    let data_type =
+        params.args[0].get_type(&schema_of(columns, 0..columns.len())).map_err(Error::invalid)?;
+    let is_summed = !params.distinct
+        && matches!(data_type, DataType::Int64 | DataType::Float64 | DataType::Decimal128(..));
+    let spread = |is_sample, is_root| Function::Spread { is_sample, is_root };
+    let sorted_by = params.order_by.iter().map(|sort| sort.expr.clone());
+    let function = match name {
+        "count" if params.distinct => Function::CountDistinct,
+        "count" => Function::Count,
+        "sum" if is_summed => Function::Sum,
+        "avg" if is_summed => Function::Average {
+            is_rounded: data_type.is_decimal() && Retyped::original(&call.func).is_some(),
+        },
+        "var" | "var_pop" | "stddev" | "stddev_pop"
+            if is_summed && data_type == DataType::Float64 =>
+        {
+            spread(!name.ends_with("pop"), name.starts_with("stddev"))
+        }
+        "min" | "max" | "any_value" | "bool_and" | "bool_or" => Function::First {
+            order: vec![SortOptions::new(matches!(name, "max" | "bool_or"), false)],
+            takes_nulls: false,
+        },
+        "first_value" | "last_value" => {
+            // Of rows that tie, the first has the least value and the last the greatest.
+            let order = params
+                .order_by
+                .iter()
+                .map(|sort| SortOptions::new(!sort.asc, sort.nulls_first))
+                .chain([SortOptions::default()]);
+            let order =
+                order.map(|order| if name == "last_value" { !order } else { order }).collect();
+            let takes_nulls = params.null_treatment != Some(NullTreatment::IgnoreNulls);
+            return Ok((
+                Function::First { order, takes_nulls },
+                sorted_by.chain(params.args.clone()).collect(),
+            ));
+        }
+        _ => {
+            let evaluate = by_datafusion(call, columns)
+                .map_err(|error| Error::invalid(in_sql_terms(error.message())))?;
+            let is_descending = params.order_by.first().is_some_and(|sort| !sort.asc);
+            let function = match (
+                name,
+                params.args.get(1).filter(|_| name == "percentile_cont").and_then(fraction_in),
+            ) {
+                // DataFusion's cuts the weight of a neighbour to six digits.
+                ("percentile_cont", Some(fraction)) => Function::Quantile {
+                    fraction,
+                    is_descending,
+                    between: None,
+                    is_distinct: params.distinct,
+                },
+                ("median", _) => Function::Quantile {
+                    fraction: 0.5,
+                    is_descending: false,
+                    between: Some(evaluate),
+                    is_distinct: params.distinct,
+                },
+                _ => Function::Other { evaluate, is_distinct: params.distinct },
+            };
+            return Ok((function, params.args.iter().cloned().chain(sorted_by).collect()));
+        }
+    };
+    Ok((function, params.args.clone()))
+}
+
+/// The fraction that a constant is, if it is one.
+fn fraction_in(value: &Expr) -> Option<f64> {
+    match crate::constant(value).ok()?.cast_to(&DataType::Float64).ok()? {
+        ScalarValue::Float64(fraction) => fraction,
+        _ => None,
+    }
+}
+
+fn by_datafusion(
+    call: &AggregateFunction,
+    columns: &[Column],
+) -> datafusion_common::Result<Evaluate> {
+    let (params, schema) = (&call.params, schema_of(columns, 0..columns.len()));
+    let physical =
+        |expr| create_physical_expr(expr, &schema, &ExecutionProps::new(), &Default::default());
+    let order = params.order_by.iter().map(|sort| {
+        Ok(PhysicalSortExpr::new(
+            physical(&sort.expr)?,
+            SortOptions::new(!sort.asc, sort.nulls_first),
+        ))
+    });
+    let aggregate = AggregateExprBuilder::new(
+        Arc::clone(Retyped::original(&call.func).unwrap_or(&call.func)),
+        params.args.iter().map(physical).collect::<datafusion_common::Result<_>>()?,
+    )
+    .schema(Arc::clone(schema.inner()))
+    .alias(call.func.name())
+    .order_by(order.collect::<datafusion_common::Result<_>>()?)
+    .with_distinct(params.distinct && call.func.name().ends_with("_agg"))
+    .with_ignore_nulls(params.null_treatment == Some(NullTreatment::IgnoreNulls))
+    .build()?;
+    aggregate.create_accumulator()?;
+    let width = params.args.len() + aggregate.order_bys().len();
+    Ok(Arc::new(move |arguments: &[ArrayRef]| {
+        let result = aggregate.create_accumulator().and_then(|mut accumulator| {
+            accumulator.update_batch(&arguments[..width])?;
+            accumulator.evaluate()?.to_array()
+        });
+        result.map_err(|error| Error::failed(in_sql_terms(error.message())))
+    }))
+}

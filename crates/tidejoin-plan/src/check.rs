@@ -1,0 +1,109 @@
+//! Completes a plan with its times, and refuses what cannot run.
+
+use tidejoin_formats::DIFF;
+use tidejoin_operators::Side;
+
+use crate::expr::span_of;
+use crate::times::Keep;
+use crate::{Checked, Diff, Join, Mistake, Node, Op, Plan, SinkInput, SinkPlan, timing};
+
+/// The part of a fingerprint that the checkpoints of the first release lack. A job that resumes from
+/// one of those is planned as it was then, wherever that decides the types and times of stored rows.
+pub const PLANNER: &str = "the planner";
+
+/// Works out the times of every node, and how each join runs.
+pub fn analysed(mut plan: Plan) -> Checked<Plan> {
+    if !plan.settings.is_as_first_released {
+        plan.fingerprint.add(PLANNER, "2");
+    }
+    for operator in &mut plan.operators {
+        timing::analyse_operator(operator, &mut plan.tables)
+            .map_err(|mistake| mistake.or_at(operator.span))?;
+    }
+    let checks = plan.sinks.iter_mut().flat_map(|SinkPlan { name, diff, inputs, .. }| {
+        inputs.iter_mut().map(|input| {
+            timing::analyse(&mut input.node, &plan.tables)
+                .map_err(|mistake| mistake.or_at(input.span))?;
+            check_diff(name, diff, input)
+        })
+    });
+    Mistake::all(checks)?;
+    Ok(plan)
+}
+
+/// Refuses a result that can change if its sink has no place for the signs.
+fn check_diff(sink: &str, diff: &Diff, input: &SinkInput) -> Checked<()> {
+    let has_own = input.schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(DIFF));
+    let reason = match diff {
+        _ if !input.node.timing.changes => return Ok(()),
+        _ if has_own => "it has another column of that name",
+        Diff::Impossible(reason) => reason,
+        _ => return Ok(()),
+    };
+    Err(Mistake::new(
+        input.span,
+        format!(
+            "this result can change, and {sink} cannot take its {DIFF}: {reason}. Declare {DIFF} BIGINT as the table's last column, or group by a window"
+        ),
+    ))
+}
+
+impl Plan {
+    /// Refuses what can be explained but not run.
+    pub fn check(&self) -> tidejoin_operators::Result<()> {
+        let mut nodes = Vec::new();
+        for input in self.queries() {
+            input.node.walk(&mut |node| nodes.push((node, input.span)));
+        }
+        Mistake::all(nodes.into_iter().map(|(node, span)| {
+            let Op::Join(join) = &node.op else {
+                return Ok(());
+            };
+            let refusal =
+                |problem| Mistake::new(span_of(join.all_conditions()), problem).or_at(span);
+            self.check_state(node, join).map_err(refusal)
+        }))
+        .map_err(|mistake| mistake.render(&self.origin.0, &self.origin.1))
+    }
+
+    fn check_state(&self, node: &Node, join: &Join) -> Result<(), String> {
+        for side in Side::BOTH {
+            let [own, other] = [side, side.other()].map(|side| &node.inputs[side as usize]);
+            let name = &own.label;
+            match (&join.strategy.sides[side].keep, &node.timing.endless) {
+                (Keep::Whole, _) if let Some(table) = &own.timing.endless => {
+                    return Err(format!(
+                        "{table} may never end, so it cannot be loaded as a static table. Give it a WATERMARK"
+                    ));
+                }
+                (Keep::Whole, Some(table)) if join.kind.preserves(side) => {
+                    return Err(format!(
+                        "the unmatched rows of the static {name} could come out only when {table} ends, and it may never. \
+                         Use an inner join, or one that preserves only {}",
+                        other.label
+                    ));
+                }
+                (Keep::Unbounded { why, mend, has_lost_watermark }, endless) => {
+                    let problem = format!("the join's state for {name} has no bound: {why}");
+                    let ending = endless
+                        .as_ref()
+                        .map(|table| format!(", and {table} may never end"))
+                        .unwrap_or_default();
+                    if !self.settings.allows_unbounded_state
+                        && (*has_lost_watermark || endless.is_some())
+                    {
+                        return Err(format!(
+                            "{problem}{ending}. {mend}, or SET 'state.unbounded' = 'allow'"
+                        ));
+                    }
+                    tracing::warn!(
+                        "{problem}, so all its rows stay in memory until {} ends. {mend}",
+                        other.label
+                    );
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

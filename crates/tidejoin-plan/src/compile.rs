@@ -1,0 +1,89 @@
+//! Makes expressions ready to run on batches. Integer arithmetic that overflows is an error.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Schema};
+use datafusion_common::cast::as_boolean_array;
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{DataFusionError, ScalarValue, plan_datafusion_err};
+use datafusion_expr::execution_props::ExecutionProps;
+use datafusion_expr::{Cast, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion_physical_expr::expressions::BinaryExpr;
+use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
+use tidejoin_columnar::{Expression, batch_of, in_sql_terms};
+use tidejoin_operators::{Error, Result};
+
+use crate::functions::checked_cast;
+use crate::{Column, schema_of, show};
+
+/// For batches that start with the `columns` at `places`.
+pub fn compile(expr: &Expr, columns: &[Column], places: &[usize]) -> Result<Expression> {
+    let (schema, text) = (schema_of(columns, places.iter().copied()), show(expr, columns));
+    let is_plain = |of: &DataType| of.is_numeric() || of.is_string() || *of == DataType::Boolean;
+    let mend = |part| match part {
+        Expr::Negative(value) if value.get_type(&schema)?.is_integer() => {
+            Ok(Transformed::yes(cast(lit(0), value.get_type(&schema)?) - *value))
+        }
+        Expr::Cast(Cast { expr, field })
+            if is_plain(&expr.get_type(&schema)?) && is_plain(field.data_type()) =>
+        {
+            Ok(Transformed::yes(checked_cast(*expr, field.data_type())))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    let check = |part: Arc<dyn PhysicalExpr>| match part.downcast_ref::<BinaryExpr>() {
+        Some(binary) => {
+            Ok(Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true)) as _))
+        }
+        None => Ok(Transformed::no(part)),
+    };
+    let physical = expr.clone().transform_up(mend).and_then(|expr| {
+        create_physical_expr(&expr.data, &schema, &ExecutionProps::new(), &Default::default())?
+            .transform_up(check)
+    });
+    let physical =
+        physical.map_err(|error| Error::invalid(in_sql_terms(error.message())).at(&text))?.data;
+    Ok(Expression::new(move |rows| {
+        evaluate(&physical, rows).map_err(|error| {
+            Error::failed(in_sql_terms(error.find_root().message()))
+                .at(format_args!("cannot compute {text}"))
+        })
+    }))
+}
+
+/// In `a AND b` and `a OR b`, `b` may fail on the rows that `a` has decided, as in `n <> 0 AND 1 / n`.
+fn evaluate(
+    expr: &Arc<dyn PhysicalExpr>,
+    rows: &RecordBatch,
+) -> datafusion_common::Result<ArrayRef> {
+    let at_once = expr.evaluate(rows).and_then(|values| values.into_array(rows.num_rows()));
+    let Some(logic) = expr
+        .downcast_ref::<BinaryExpr>()
+        .filter(|binary| at_once.is_err() && binary.op().is_logic_operator())
+    else {
+        return at_once;
+    };
+    let truth =
+        |part, rows| Ok::<_, DataFusionError>(as_boolean_array(&evaluate(part, rows)?)?.clone());
+    let (left, decisive) = (truth(logic.left(), rows)?, Some(*logic.op() == Operator::Or));
+    let undecided =
+        filter_record_batch(rows, &left.iter().map(|value| Some(value != decisive)).collect())?;
+    let right = truth(logic.right(), &undecided)?;
+    let mut right = right.iter();
+    let values = left.iter().map(|left| {
+        match if left == decisive { left } else { right.next().flatten() } {
+            right if right == decisive => right,
+            right => left.and(right),
+        }
+    });
+    Ok(Arc::new(values.collect::<BooleanArray>()))
+}
+
+/// The value of an expression that names no column.
+pub fn constant(expr: &Expr) -> datafusion_common::Result<ScalarValue> {
+    let value =
+        || compile(expr, &[], &[])?.evaluate(&batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?);
+    ScalarValue::try_from_array(&value().map_err(|error| plan_datafusion_err!("{error}"))?, 0)
+}

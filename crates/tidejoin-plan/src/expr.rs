@@ -1,0 +1,106 @@
+//! The expressions of a plan. They are DataFusion's, with their types settled, and name a column by
+//! its place among the columns of their node's inputs, left to right.
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion_common::DFSchema;
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
+use datafusion_sql::sqlparser::tokenizer::{Location, Span};
+use std::collections::BTreeSet;
+use tidejoin_operators::Side;
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    /// Its name for people, such as `o.ts`.
+    pub name: String,
+    pub data_type: DataType,
+}
+
+impl From<&Field> for Column {
+    fn from(field: &Field) -> Self {
+        Self { name: field.name().clone(), data_type: field.data_type().clone() }
+    }
+}
+
+/// The expression for the column at `place`.
+pub fn column_at(place: usize) -> Expr {
+    ident(place.to_string())
+}
+
+/// The place of the column, if the expression is just a column.
+pub fn place_of(expr: &Expr) -> Option<usize> {
+    expr.try_as_col()?.name.parse().ok()
+}
+
+pub fn places_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<usize> {
+    let columns = exprs.into_iter().flat_map(Expr::column_refs);
+    columns.filter_map(|column| column.name.parse().ok()).collect()
+}
+
+/// A span of DataFusion's as one of the parser's.
+pub fn place_in_text(span: datafusion_common::Span) -> Span {
+    let [start, end] = [span.start, span.end].map(|at| Location::new(at.line, at.column));
+    Span::new(start, end)
+}
+
+/// From the first column that the expressions name to the last, in the job's text.
+pub fn span_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Span {
+    let mut spans = Vec::new();
+    for expr in exprs {
+        let _ = expr.apply(|part| {
+            spans.extend(
+                part.try_as_col().and_then(|column| column.spans.first()).map(place_in_text),
+            );
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    Span::union_iter(spans)
+}
+
+/// A schema in which expressions find the columns at these places.
+pub fn schema_of(columns: &[Column], places: impl IntoIterator<Item = usize>) -> DFSchema {
+    let field =
+        |place: usize| Field::new(place.to_string(), columns[place].data_type.clone(), true);
+    let schema = Schema::new(places.into_iter().map(field).collect::<Vec<_>>());
+    DFSchema::try_from(schema).expect("a plain schema is always taken")
+}
+
+/// The one side whose columns the expression names, where the right side's start at `split`.
+pub fn side_of(expr: &Expr, split: usize) -> Option<Side> {
+    let places = places_in([expr]);
+    match (*places.first()? < split, *places.last()? < split) {
+        (true, true) => Some(Side::Left),
+        (false, false) => Some(Side::Right),
+        _ => None,
+    }
+}
+
+/// Two values that must be equal, the left side's first.
+#[derive(Clone)]
+pub struct Key {
+    pub values: [Expr; 2],
+    /// Whether a null equals a null.
+    pub is_null_safe: bool,
+}
+
+impl Key {
+    pub fn of(condition: &Expr, split: usize) -> Option<Self> {
+        let Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Operator::Eq | Operator::IsNotDistinctFrom),
+            right,
+        }) = condition
+        else {
+            return None;
+        };
+        let values = match (side_of(left, split)?, side_of(right, split)?) {
+            (Side::Left, Side::Right) => [left, right],
+            (Side::Right, Side::Left) => [right, left],
+            _ => return None,
+        };
+        Some(Self {
+            values: values.map(|value| Expr::clone(value)),
+            is_null_safe: *op != Operator::Eq,
+        })
+    }
+}

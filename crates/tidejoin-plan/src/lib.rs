@@ -1,0 +1,34 @@
+//! The plan of a job: its tables, its steps, what is known of their times, and the names of their
+//! state. SQL and `tidejoin join` both make one.
+//!
+//! A plan says nothing of where rows live. This crate is internal to tidejoin and has no stable API.
+
+#![expect(missing_docs, reason = "a plan is plain data, and most fields need only their name")]
+
+mod aggregate;
+mod check;
+mod compile;
+mod explain;
+pub mod expr;
+pub mod functions;
+pub mod kernel;
+mod mistake;
+mod node;
+mod plan;
+mod show;
+mod stack;
+mod table;
+mod times;
+mod timing;
+
+pub use aggregate::aggregate_function;
+pub use check::{PLANNER, analysed};
+pub use compile::{compile, constant};
+pub use expr::{Column, column_at, place_of, places_in, schema_of};
+pub use mistake::{Checked, Mistake, is_secret};
+pub use node::{Aggregate, Asof, Emits, Join, Modes, Node, Op, Windows};
+pub use plan::{Diff, OperatorInput, OperatorPlan, Plan, Settings, SinkInput, SinkPlan};
+pub use show::show;
+pub use stack::on_deep_stack;
+pub use table::{Fate, Pace, Table, TableColumn};
+pub use times::{SideStrategy, TimeValue};

@@ -1,0 +1,214 @@
+//! How an ASOF join runs: it takes the nearest right row in a range, then tests that one row.
+//!
+//! So each condition must either be settled before the choice (a key, a filter on one side, a
+//! constant bound), or be one that no farther row could pass if the nearest fails it.
+
+use datafusion_expr::{BinaryExpr, Expr, Operator, lit};
+use tidejoin_bounds::Column;
+use tidejoin_operators::{Range, Side};
+
+use super::join::Solved;
+use super::projection::base_of;
+use super::scope::Scope;
+use crate::expr::{Key, side_of, span_of};
+use crate::functions::as_cast;
+use crate::times::{Keep, Strategy, Timing};
+use crate::{Asof, Checked, Join, Mistake, Node, place_of, places_in, show};
+
+/// The column that an expression is, looking through casts.
+fn bare_place(expr: &Expr) -> Option<usize> {
+    if let Some((value, None)) = as_cast(expr) { bare_place(value) } else { place_of(expr) }
+}
+
+pub(super) fn infer(
+    join: &mut Join,
+    asof: &Asof,
+    inputs: &[Node],
+    timing: &mut Timing,
+) -> Checked<()> {
+    if let Some(input) = inputs.iter().find(|input| input.timing.changes) {
+        let problem = format!(
+            "the rows of {} can change, and an ASOF join cannot take back a match. Use an interval join, or read a changelog FOR SYSTEM_TIME AS OF",
+            input.label
+        );
+        return Err(Mistake::new(span_of([&asof.order]), problem));
+    }
+    // Facts about other columns must not make the solver prefer another pair of times.
+    let timings: Vec<_> =
+        inputs.iter().map(|input| Timing { facts: Vec::new(), ..input.timing.clone() }).collect();
+    let mut scope = Scope::over(inputs.iter().map(|input| &input.columns[..]).zip(&timings));
+    scope.links_zones = false;
+    let bounds = scope.solve([&asof.order], &[]);
+    let mut solved = Solved { scope, bounds, conditions: vec![asof.order.clone()], inputs };
+    let order = solved.bounds.times().map(|times| (times, solved.bounds.range(times[0], times[1])));
+    let is_exact = |(times, range): &(_, Range)| {
+        range.width().is_none() && solved.range_proves(*times, *range, &asof.order)
+    };
+    let Some((times, direction)) = order.filter(is_exact) else {
+        return Err(Mistake::new(
+            span_of([&asof.order]),
+            format!(
+                "{} cannot order an ASOF join. Compare a time of each side, as in a.ts >= b.ts, with at most a fixed interval added",
+                show(&asof.order, &solved.scope.columns)
+            ),
+        ));
+    };
+    let mut strategy = Strategy { looks_forward: direction.max.is_none(), ..Strategy::default() };
+    if asof.primary_key.is_empty() {
+        sort_conditions(join, &mut solved, times, &mut strategy)?;
+    } else {
+        sort_version_conditions(join, asof, &solved, &mut strategy)?;
+    }
+    solved.bounds = solved.scope.solve(&solved.conditions, &[]);
+    strategy.range = solved.bounds.range(times[0], times[1]);
+    for side in Side::BOTH {
+        let own = &mut strategy.sides[side];
+        own.filters.extend(solved.bounds.is_empty().then(|| lit(false)));
+        own.time = Some(solved.scope.value(times[side]).clone());
+        own.lag = solved.lag(times[side]);
+        own.keep = keep(&solved, join, times, strategy.range, side);
+    }
+    let [left_lag, right_lag] = times.map(|time| solved.lag(time));
+    // A left row waits for the right watermark to pass its interval, and a right row may wait with it.
+    let left_lag =
+        strategy.range.max.and_then(|max| Some(left_lag?.max(right_lag?.checked_add(max)?)));
+    let chooser_lag = if strategy.looks_forward { solved.lag(times[0]) } else { left_lag };
+    let right_lag =
+        strategy.range.min.and_then(|min| Some(right_lag?.max(chooser_lag?.checked_sub(min)?)));
+    solved.output(join, timing, |side, column| {
+        let place = |column| place_of(&solved.scope.value(column).value);
+        let first = if side == Side::Left { 0 } else { solved.scope.split };
+        let Some(time) = place(times[side]) else {
+            let computed = &solved.scope.value(times[side]).value;
+            let (base, offsets) = base_of(&mut solved.scope.clone(), computed)?;
+            let spread = offsets.max.filter(|_| place(column) == Some(base))?;
+            return [left_lag, right_lag][side]?.checked_add(spread);
+        };
+        let pair = [place(column)? - first, time - first];
+        let spread =
+            inputs[side as usize].timing.facts.iter().find_map(|fact| match [fact.from, fact.to] {
+                forward if forward == pair => fact.range.max,
+                [to, from] if [from, to] == pair => fact.range.reversed().max,
+                _ => None,
+            });
+        [left_lag, right_lag][side]?.checked_add(if column == times[side] { 0 } else { spread? })
+    });
+    let kept_facts = inputs[0].timing.facts.iter().copied();
+    let split = solved.scope.split;
+    timing.facts.extend(kept_facts.chain(
+        inputs[1].timing.facts.iter().filter_map(|fact| fact.moved(|place| Some(place + split))),
+    ));
+    join.strategy = strategy;
+    Ok(())
+}
+
+fn keep(solved: &Solved<'_>, join: &Join, times: [Column; 2], range: Range, side: Side) -> Keep {
+    let is_newest_enough = side == Side::Right && range.min.is_none();
+    match solved.keep(side, join) {
+        Keep::UntilLoaded if side == Side::Right && range.max.is_some() => {
+            Keep::Newest { against: solved.name(times[1]) }
+        }
+        Keep::Unbounded { .. }
+            if is_newest_enough && times.iter().all(|time| solved.lag(*time).is_some()) =>
+        {
+            Keep::Newest { against: solved.name(times[0]) }
+        }
+        unbounded @ Keep::Unbounded { .. } => solved.lost(times[side.other()]).unwrap_or(unbounded),
+        keep => keep,
+    }
+}
+
+fn sort_conditions(
+    join: &Join,
+    solved: &mut Solved<'_>,
+    times: [Column; 2],
+    strategy: &mut Strategy,
+) -> Checked<()> {
+    let split = solved.scope.split;
+    for condition in &join.conditions {
+        if let Some(key) = Key::of(condition, split) {
+            strategy.keys.push(key);
+            continue;
+        } else if let Some(side) =
+            side_of(condition, split).or(places_in([condition]).is_empty().then_some(Side::Left))
+        {
+            strategy.sides[side].filters.push(condition.clone());
+            continue;
+        }
+        let range = solved.scope.solve([condition], &[]).range(times[0], times[1]);
+        if !solved.range_proves(times, range, condition) {
+            if !is_tolerance(condition, solved, times[1], range, strategy.looks_forward) {
+                return Err(Mistake::new(
+                    span_of([condition]),
+                    format!(
+                        "an ASOF join cannot have the condition {}. It takes equal keys, conditions on one side, one \
+                     comparison of times and a tolerance. Test anything else in WHERE",
+                        show(condition, &solved.scope.columns)
+                    ),
+                ));
+            }
+            strategy.residual.push(condition.clone());
+        }
+        if range != Range::ANY {
+            solved.conditions.push(condition.clone());
+        }
+    }
+    Ok(())
+}
+
+/// Whether the condition only limits how far the right time may be, in the join's direction.
+fn is_tolerance(
+    condition: &Expr,
+    solved: &Solved<'_>,
+    right_time: Column,
+    range: Range,
+    looks_forward: bool,
+) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else {
+        return false;
+    };
+    let (small, large) = match op {
+        Operator::Lt | Operator::LtEq => (left, right),
+        Operator::Gt | Operator::GtEq => (right, left),
+        _ => return false,
+    };
+    let (split, time) = (solved.scope.split, place_of(&solved.scope.value(right_time).value));
+    let (near, far) = if looks_forward { (small, large) } else { (large, small) };
+    let is_against_left_value =
+        time.is_some() && bare_place(near) == time && side_of(far, split) == Some(Side::Left);
+    let names_only_time = places_in([condition]).range(split..).copied().eq(time);
+    let is_one_sided = if looks_forward {
+        range.min.is_none() && range.max.is_some()
+    } else {
+        range.max.is_none() && range.min.is_some()
+    };
+    is_against_left_value || (names_only_time && is_one_sided)
+}
+
+fn sort_version_conditions(
+    join: &Join,
+    asof: &Asof,
+    solved: &Solved<'_>,
+    strategy: &mut Strategy,
+) -> Checked<()> {
+    let mut missing = asof.primary_key.clone();
+    for condition in &join.conditions {
+        let key = Key::of(condition, solved.scope.split);
+        match key.and_then(|key| {
+            Some((
+                missing.iter().position(|place| bare_place(&key.values[1]) == Some(*place))?,
+                key,
+            ))
+        }) {
+            Some((found, key)) => {
+                missing.remove(found);
+                strategy.keys.push(key);
+            }
+            None => strategy.residual.push(condition.clone()),
+        }
+    }
+    missing.first().map_or(Ok(()), |place| {
+        let name = &solved.scope.columns[*place].name;
+        Err(Mistake::new(span_of(&join.conditions), format!("a join FOR SYSTEM_TIME AS OF must match the whole primary key. Add an equality on {name}")))
+    })
+}

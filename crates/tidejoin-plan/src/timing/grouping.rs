@@ -1,0 +1,135 @@
+//! The times of windows and of groups.
+//!
+//! A group is final when the watermark of any of its keys is past that key's value. It comes out then,
+//! once, if that key is a window or a rounded time, or if no row is ever taken back. Otherwise each
+//! change does, unless the input is sure to end soon.
+
+use datafusion_sql::sqlparser::tokenizer::Span;
+use tidejoin_operators::Range;
+use tidejoin_operators::window::Windowing;
+
+use crate::times::{Fact, Mark, Time, Timing};
+use crate::{Aggregate, Checked, Emits, Mistake, Node, Windows};
+
+/// The lag of a time that a window is to be on.
+fn needed_lag(name: &str, time: Option<&Time>) -> Checked<i64> {
+    let problem = match time.map(|time| (&time.mark, time.never_null)) {
+        Some((Mark::Lag(lag), true)) => return Ok(*lag),
+        Some((Mark::Lag(_), false)) => "can be null. Use a time that every row has, such as the coalesce of both sides', or leave such rows out".into(),
+        Some((Mark::Lost(place), _)) => format!("has no watermark, having lost it in {place}. Use a time that still has one"),
+        _ => "has no watermark. Use the column of a table's WATERMARK".into(),
+    };
+    Err(Mistake::new(Span::empty(), format!("a window cannot be on {name}, which {problem}")))
+}
+
+pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) -> Checked<()> {
+    let (given, width, tick) = (&input.timing, input.columns.len(), windows.tick);
+    let lag = (!given.is_awaited_whole())
+        .then(|| needed_lag(&input.columns[windows.time].name, given.times[windows.time].as_ref()));
+    windows.lag = lag.transpose()?;
+    timing.times[..width].clone_from_slice(&given.times);
+    timing.facts.clone_from(&given.facts);
+    let trailing =
+        |by: i64| windows.lag.and_then(|lag| lag.checked_add(by)).map_or(Mark::Never, Mark::Lag);
+    let [start, end, last] = [width, width + 1, width + 2];
+    let mut fact =
+        |from, to, min, max| timing.facts.push(Fact { from, to, range: Range::new(min, max) });
+    fact(end, last, -tick, -tick);
+    let start_mark = if let Windowing::Regular { size, .. } = windows.windowing {
+        // Where the clocks change, a window is longer or shorter.
+        let slack = windows.zone.slack(size);
+        let (shortest, longest) = (size - slack, size.saturating_add(slack));
+        fact(start, end, shortest, longest);
+        fact(start, last, shortest - tick, longest - tick);
+        fact(windows.time, start, 1 - longest, 0);
+        fact(windows.time, end, 1, longest);
+        fact(windows.time, last, 1 - tick, longest - tick);
+        trailing(longest - 1)
+    } else if given.changes {
+        return Err(Mistake::new(
+            Span::empty(),
+            "SESSION cannot take rows that change, since a deletion can split a session. Use TUMBLE or HOP",
+        ));
+    } else {
+        let lost = Mark::Lost(format!(
+            "the sessions of {}, where only window_end and window_time have one",
+            input.label
+        ));
+        let held =
+            timing.times[..width].iter_mut().flatten().filter(|time| time.mark.lag().is_some());
+        held.for_each(|time| time.mark = lost.clone());
+        if given.is_awaited_whole() { Mark::Never } else { lost }
+    };
+    // A session that takes a row at its very end waits for the watermark to pass that.
+    let wait = i64::from(windows.is_inclusive) - 1;
+    for (place, mark) in [(start, start_mark), (end, trailing(wait)), (last, trailing(tick + wait))]
+    {
+        timing.times[place] =
+            Some(Time { scale: tick, mark, never_null: true, is_window: true, null_without: None });
+    }
+    Ok(())
+}
+
+pub(super) fn aggregate(
+    aggregate: &mut Aggregate,
+    input: &Node,
+    timing: &mut Timing,
+) -> Checked<()> {
+    let (given, keys) = (&input.timing, &aggregate.keys);
+    let times = || {
+        keys.iter()
+            .enumerate()
+            .filter_map(|(key, place)| Some((key, given.times[*place].as_ref()?)))
+    };
+    let lag = |(key, time): (usize, &Time)| {
+        Some((!time.is_window, time.mark.lag().filter(|_| time.never_null)?, key))
+    };
+    let best = times().filter_map(lag).min();
+    let window = times().find(|(_, time)| time.is_window);
+    if let Some((key, time)) =
+        window.filter(|_| !given.is_awaited_whole() && best.is_none_or(|(is_plain, ..)| is_plain))
+    {
+        needed_lag(&input.columns[keys[key]].name, Some(time))?;
+    }
+    timing.facts = given
+        .facts
+        .iter()
+        .filter_map(|fact| fact.moved(|place| keys.iter().position(|key| *key == place)))
+        .collect();
+    timing.changes = window.is_none();
+    let lost = Mark::Lost(format!("the GROUP BY of {}", input.label));
+    for time in timing.times.iter_mut().flatten().filter(|_| !given.is_static) {
+        time.mark = lost.clone();
+    }
+    // A group that comes out once waits for the closing key, so its other times trail by their
+    // distance from that.
+    let waiting_lag = |key: usize| {
+        let (_, lag, closing) = best?;
+        lag.checked_sub(timing.between(closing, key)?.min?)
+    };
+    let keeps_watermarks =
+        times().all(|(key, time)| time.mark.lag().is_none() || waiting_lag(key).is_some());
+    let waits = match best {
+        Some((true, ..)) => keeps_watermarks && !given.changes && !given.is_as_first_released,
+        other => other.is_some(),
+    };
+    let marked = times().map(|(key, time)| match time.mark {
+        Mark::Lag(_) if waits => {
+            (key, Time { mark: waiting_lag(key).map_or(lost.clone(), Mark::Lag), ..time.clone() })
+        }
+        _ => (key, time.clone()),
+    });
+    for (key, time) in Vec::from_iter(marked) {
+        timing.times[key] = Some(time);
+    }
+    aggregate.emits = if waits || given.is_static || (given.is_piped && window.is_some()) {
+        Emits::Once
+    } else if given.endless.is_none() && !given.is_replayed {
+        Emits::OnceWithoutState
+    } else {
+        Emits::Changes
+    };
+    (aggregate.closing, aggregate.is_updating) =
+        (best.map(|(_, lag, key)| (key, lag)), timing.changes);
+    Ok(())
+}

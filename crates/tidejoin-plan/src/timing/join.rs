@@ -1,0 +1,255 @@
+//! How a join finds its matches and when it drops its rows, from the bounds of its conditions.
+
+use datafusion_expr::{Expr, lit};
+use tidejoin_bounds::{Bounds, Column, Retention, Unbounded};
+use tidejoin_operators::join::Kind;
+use tidejoin_operators::{Range, Side};
+
+use super::asof;
+use super::scope::Scope;
+use crate::expr::{Key, side_of};
+use crate::times::{Keep, Mark, Strategy, Timing};
+use crate::{Checked, Join, Node, TimeValue, places_in, show};
+
+/// With more conditions than this, `explain` does not look for the ones that give a bound.
+const MOST_CONDITIONS_TRACED: usize = 32;
+
+/// A join's conditions, solved.
+pub(super) struct Solved<'a> {
+    pub scope: Scope,
+    pub bounds: Bounds,
+    pub conditions: Vec<Expr>,
+    pub inputs: &'a [Node],
+}
+
+impl Solved<'_> {
+    pub fn name(&self, column: Column) -> String {
+        show(&self.scope.value(column).value, &self.scope.columns)
+    }
+
+    pub fn lag(&self, column: Column) -> Option<i64> {
+        self.scope.time(column)?.mark.lag()
+    }
+
+    pub fn is_static(&self, side: Side) -> bool {
+        self.inputs[side as usize].timing.is_static
+    }
+
+    /// Whether `condition` holds for all rows whose `times` are within `range` of each other.
+    pub fn range_proves(&self, times: [Column; 2], range: Range, condition: &Expr) -> bool {
+        // Facts that rest on later joins' demands are not enforced here, so they are left out.
+        let bare = |input: &Node| Timing { facts: Vec::new(), ..input.timing.clone() };
+        let timings: Vec<_> = self.inputs.iter().map(bare).collect();
+        let mut scope = Scope::with(
+            self.inputs.iter().map(|input| &input.columns[..]).zip(&timings),
+            &places_in([condition]),
+        );
+        let declare = |time: Column| {
+            let TimeValue { value, scale } = self.scope.value(time).clone();
+            scope.declare(value, &crate::times::Time::new(scale, Mark::Never, true))
+        };
+        let [Some(left), Some(right)] = times.map(declare) else {
+            return false;
+        };
+        [left, right].into_iter().for_each(|time| scope.solver.never_null(time));
+        scope.solver.assume(left, right, range);
+        let predicate = scope.predicate(condition);
+        scope.solver.proves(&predicate)
+    }
+
+    /// The conditions without which `against - own` could be more than `keep`.
+    fn because(&self, own: Column, against: Column, keep: i64, join: &Join) -> Vec<String> {
+        let mut needed = self.conditions.clone();
+        if needed.len() > MOST_CONDITIONS_TRACED {
+            return Vec::new();
+        }
+        let mut scope = self.scope.clone();
+        for index in (0..needed.len()).rev() {
+            let condition = needed.remove(index);
+            // Demands come last, so that they are named only where the join's own conditions fall short.
+            let holds = |scope: &mut Scope, conditions: &[Expr], demands| {
+                scope.solve(conditions, demands).range(own, against).max == Some(keep)
+            };
+            let demands =
+                if holds(&mut scope, &self.conditions, &[]) { &[][..] } else { &join.demands };
+            if !holds(&mut scope, &needed, demands) {
+                needed.insert(index, condition);
+            }
+        }
+        needed.iter().map(|condition| show(condition, &self.scope.columns)).collect()
+    }
+
+    pub fn keep(&self, side: Side, join: &Join) -> Keep {
+        match self.bounds.retention(side) {
+            Retention::Nothing => Keep::Nothing,
+            _ if self.is_static(side) => Keep::Whole,
+            _ if self.is_static(side.other()) => Keep::UntilLoaded,
+            Retention::Until { column, keep, against, by_row, .. } => {
+                let because = self.because(column, against, keep, join);
+                Keep::Until {
+                    own: self.name(column),
+                    keep,
+                    against: self.name(against),
+                    by_row,
+                    because,
+                }
+            }
+            Retention::Unbounded(why) => self.unbounded(side, &why),
+            _ => self.unbounded(side, &Unbounded::NoEventTime),
+        }
+    }
+
+    fn unbounded(&self, side: Side, why: &Unbounded) -> Keep {
+        if let Unbounded::NoWatermark(column, _) = why
+            && let Some(lost) = self.lost(*column)
+        {
+            return lost;
+        }
+        let event_time = |side: Side| {
+            let known =
+                self.scope.known().into_iter().filter(|(place, _)| self.scope.side(*place) == side);
+            let compared = self.bounds.times().map(|times| times[side]);
+            let is_timestamp = |column: &Column| {
+                crate::place_of(&self.scope.value(*column).value)
+                    .is_some_and(|place| !self.scope.columns[place].data_type.is_integer())
+            };
+            compared
+                .into_iter()
+                .chain(known.map(|(_, column)| column))
+                .filter(is_timestamp)
+                .find(|column| self.lag(*column).is_some())
+        };
+        let mend = match event_time(side).zip(event_time(side.other())) {
+            Some((own, other)) => format!(
+                "Add a bound such as {} <= {} + INTERVAL '1' HOUR",
+                self.name(other),
+                self.name(own)
+            ),
+            None if let Some(input) =
+                self.inputs.iter().find(|input| !input.timing.has_watermark()) =>
+            {
+                format!(
+                    "Give {} a WATERMARK, and bound the times of one side by the other's",
+                    input.label
+                )
+            }
+            None => "Select an event time on each side, and bound one by the other".into(),
+        };
+        Keep::Unbounded { why: why.to_string(), mend, has_lost_watermark: false }
+    }
+
+    /// The verdict for a side that depends on `column`, if that has lost its watermark.
+    pub fn lost(&self, column: Column) -> Option<Keep> {
+        let Mark::Lost(place) = &self.scope.time(column)?.mark else {
+            return None;
+        };
+        let why = format!("{} has no watermark, having lost it in {place}", self.name(column));
+        Some(Keep::Unbounded {
+            why,
+            mend: "Join on a time that still has one".into(),
+            has_lost_watermark: true,
+        })
+    }
+
+    /// The timing of the output, given the lag there of each column that has a watermark.
+    pub fn output(
+        &self,
+        join: &Join,
+        timing: &mut Timing,
+        lag: impl Fn(Side, Column) -> Option<i64>,
+    ) {
+        let (kind, scope) = (join.kind, &self.scope);
+        let matched = scope.times(&self.bounds);
+        let labels = Side::BOTH.map(|side| &self.inputs[side as usize].label);
+        for (place, time) in timing.times.iter_mut().enumerate() {
+            let side = scope.side(place);
+            time.clone_from(if kind.preserves(side) {
+                &scope.given[place]
+            } else {
+                &matched[place]
+            });
+            if let Some(time) = time.as_mut().filter(|_| kind.preserves(side.other())) {
+                let is_paired = std::mem::take(&mut time.never_null) && kind == Kind::Full;
+                time.null_without = is_paired.then(|| (format!("{labels:?}"), side));
+            }
+        }
+        for (place, column) in scope.known() {
+            let side = scope.side(place);
+            if let Some(Some(time)) = timing.times.get_mut(place)
+                && time.mark.lag().is_some()
+                && (!self.is_static(side.other()) || (join.asof.is_some() && side == Side::Right))
+            {
+                let lost = || {
+                    Mark::Lost(format!(
+                        "the {} join of {} and {}",
+                        join.kind_name(),
+                        labels[0],
+                        labels[1]
+                    ))
+                };
+                time.mark = lag(side, column)
+                    .filter(|_| !self.is_static(side))
+                    .map_or_else(lost, Mark::Lag);
+            }
+        }
+        let width = timing.times.len();
+        let is_preserved = |places: [usize; 2]| {
+            scope.side(places[0]) == scope.side(places[1]) && kind.preserves(scope.side(places[0]))
+        };
+        timing.facts =
+            scope.facts(&self.bounds, |places| places[1] < width && !is_preserved(places));
+        timing.facts.extend(scope.facts(&scope.clone().solve([], &[]), |places| {
+            places[1] < width && is_preserved(places)
+        }));
+    }
+}
+
+pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Checked<()> {
+    if let Some(order) = join.asof.clone() {
+        return asof::infer(join, &order, inputs, timing);
+    }
+    let mut scope = Scope::naming(inputs, &places_in(&join.conditions));
+    let bounds = scope.solve(&join.conditions, &join.demands);
+    let solved = Solved { scope, bounds, conditions: join.conditions.clone(), inputs };
+    let (scope, bounds) = (&solved.scope, &solved.bounds);
+    let mut strategy = Strategy::default();
+    // Only an event time is sure to fit in nanoseconds, and one of the two is enough.
+    let times = bounds.times().filter(|times| times.iter().any(|time| solved.lag(*time).is_some()));
+    if let Some([left, right]) = times {
+        strategy.range = bounds.range(left, right);
+    }
+    // Any others stop at the ends of time, which brings two closer. So they only find candidates.
+    let loose = bounds.times().filter(|_| times.is_none() && !scope.is_as_first_released);
+    if let Some([left, right]) = loose {
+        let Range { min, max } = bounds.range(left, right);
+        strategy.range = Range { min: min.map(|min| min.min(0)), max: max.map(|max| max.max(0)) };
+    }
+    for condition in &join.conditions {
+        if let Some(key) = Key::of(condition, scope.split) {
+            strategy.keys.push(key);
+        } else if let Some(side) = side_of(condition, scope.split) {
+            strategy.sides[side].filters.push(condition.clone());
+        } else if !times.is_some_and(|times| solved.range_proves(times, strategy.range, condition))
+        {
+            strategy.residual.push(condition.clone());
+        }
+    }
+    for side in Side::BOTH {
+        let own = &mut strategy.sides[side];
+        own.keep = solved.keep(side, join);
+        own.filters.extend(bounds.is_empty().then(|| lit(false)));
+        own.time = times.or(loose).map(|times| scope.value(times[side]).clone());
+        if let Some(times) = times {
+            own.lag = solved.lag(times[side]).filter(|_| !solved.is_static(side.other()));
+            own.limits = bounds
+                .row_limits(side)
+                .iter()
+                .map(|limit| (scope.value(limit.column).clone(), limit.range))
+                .collect();
+        }
+    }
+    solved
+        .output(join, timing, |side, column| bounds.output_lag(column, join.kind.preserves(side)));
+    join.strategy = strategy;
+    Ok(())
+}

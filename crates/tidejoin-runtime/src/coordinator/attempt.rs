@@ -1,0 +1,125 @@
+//! One start of the dataflow, on one set of connections.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use tidejoin_graph::Stats;
+use tidejoin_operators::{Error, Result};
+
+use super::Job;
+use super::leader::Leader;
+use super::member::Member;
+use super::watcher::Watcher;
+use crate::cluster::{Links, Pairs};
+use crate::message::{Event, Message};
+
+/// How soon a signal is noticed.
+const GLANCE: Duration = Duration::from_millis(50);
+
+pub(super) enum Ending {
+    Done(Stats),
+    Lost { who: String, had_started: bool },
+}
+
+pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs) -> Result<Ending> {
+    let (sender, events) = crossbeam_channel::unbounded();
+    let links = Links::new(job.shape, pairs, sender.clone())?;
+    let (mut leader, mut member) =
+        ((job.shape.process == 0).then(|| Leader::new(job, &links, sender.clone())), None);
+    let start = |manifest| Member::start(job, &links, manifest, sender.clone());
+    let ending = serve(job, &links, &events, &mut leader, &mut member, start);
+    match &ending {
+        Err(Failure::Own(error)) => {
+            let (process, kind, message) = (job.shape.process, error.kind(), error.to_string());
+            links.broadcast(&Message::Failed { process, kind, message })?;
+        }
+        Ok(Ending::Done(_)) if job.shape.process > 0 => {
+            // Were it to close first, another might take it for lost before being told that all is done.
+            links.send(0, Message::Leaving)?;
+            while !matches!(events.recv(), Ok(Event::Lost(_)) | Err(_)) {}
+        }
+        Ok(Ending::Lost { who, .. }) => links.broadcast(&Message::Lost(who.clone()))?,
+        _ => {}
+    }
+    member.iter().for_each(|member| member.shared.halt());
+    links.close();
+    ending.map_err(|(Failure::Own(error) | Failure::Told(error))| error)
+}
+
+enum Failure {
+    /// The others must be told.
+    Own(Error),
+    Told(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Own(error)
+    }
+}
+
+fn serve<'a>(
+    job: &Job,
+    links: &Links,
+    events: &Receiver<Event>,
+    leader: &mut Option<Leader<'_>>,
+    member: &mut Option<Member<'a>>,
+    start: impl Fn(crate::checkpoint::Manifest) -> Result<Member<'a>>,
+) -> Result<Ending, Failure> {
+    links.send(0, Message::Ready)?;
+    let (mut has_asked_to_stop, mut watcher) = (false, Watcher::new(job));
+    loop {
+        if job.is_stopping() && !std::mem::replace(&mut has_asked_to_stop, true) {
+            links.send(0, Message::Stop)?;
+        }
+        let due = match (&mut *leader, &*member) {
+            (Some(leader), Some(member)) => leader.prompt(&member.shared)?,
+            _ => None,
+        };
+        member.iter().try_for_each(|member| watcher.prompt(&member.shared, links))?;
+        let glance = Instant::now() + GLANCE;
+        let Ok(event) = events.recv_deadline(due.map_or(glance, |due| due.min(glance))) else {
+            continue;
+        };
+        match (event, &mut *leader, &mut *member) {
+            (Event::ForLeader(message), ..) => links.send(0, message)?,
+            (Event::Failed(error), ..) => return Err(error.into()),
+            (Event::Message(Message::Failed { process, kind, message }), ..) => {
+                return Err(Failure::Told(
+                    Error::new(kind, message).at(format_args!("process {process}")),
+                ));
+            }
+            (Event::Lost(who) | Event::Message(Message::Lost(who)), _, member) => {
+                return Ok(Ending::Lost { who, had_started: member.is_some() });
+            }
+            (Event::Message(Message::Start(manifest, counts)), _, member) => {
+                watcher.set_committed(counts);
+                *member = Some(start(*manifest)?)
+            }
+            (Event::Message(Message::Found { source, partitions, cleared }), _, Some(member)) => {
+                member.take(source, partitions, true, cleared)?
+            }
+            (Event::Message(Message::Gauges(process, gauges)), _, Some(member)) => {
+                watcher.take(process, *gauges, &member.shared)
+            }
+            (Event::Drained(drained, counts), _, Some(member)) => {
+                watcher.begin_checkpoint();
+                member.store(drained, counts)?
+            }
+            (Event::Message(Message::Committed(counts)), _, Some(member)) => {
+                watcher.set_committed(counts);
+                watcher.end_checkpoint(member.checkpoint);
+                member.publish()?
+            }
+            (Event::Message(Message::Done { counts, has_finished, is_whole }), _, Some(member)) => {
+                if is_whole {
+                    member.close()?;
+                }
+                return Ok(Ending::Done(job.graph.stats(&counts, has_finished)));
+            }
+            (event, Some(leader), _) => leader.handle(event)?,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! What only process 0 does: it finds partitions, times the checkpoints and commits them.
+//!
+//! One checkpoint is under way at a time. The next is not begun until every process has published
+//! this one, because its manifest no longer has this one's receipts.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use crossbeam_channel::Sender;
+use tidejoin_graph::{Tally, wall_time};
+use tidejoin_operators::{EventTime, Result};
+use tracing::{debug, info, warn};
+
+use super::Job;
+use super::search::{Known, search};
+use crate::checkpoint::{Manifest, Snapshot, SourceState};
+use crate::cluster::Links;
+use crate::message::{Event, Message};
+use crate::worker::{Request, Shared, check_late};
+
+pub(super) struct Leader<'a> {
+    job: &'a Job,
+    links: &'a Links,
+    events: Sender<Event>,
+    manifest: Manifest,
+    /// The counts before this start.
+    earlier: Tally,
+    known: Vec<Known>,
+    /// Whose turn it is for a new partition.
+    turn: usize,
+    /// Dropping these ends the threads that look for new partitions.
+    searches: Option<Vec<Sender<()>>>,
+    /// How many processes have given the answer that is awaited, and what they have stored.
+    answers: usize,
+    stored: Snapshot,
+    under_way: Option<Request>,
+    due: Option<Instant>,
+    /// How the run is to end, once that has been asked for.
+    ending: Option<Request>,
+    done: Option<Message>,
+}
+
+impl<'a> Leader<'a> {
+    pub fn new(job: &'a Job, links: &'a Links, events: Sender<Event>) -> Self {
+        Self {
+            job,
+            links,
+            events,
+            manifest: Manifest::default(),
+            earlier: Tally::default(),
+            known: Vec::new(),
+            turn: 0,
+            searches: None,
+            answers: 0,
+            stored: Snapshot::default(),
+            under_way: None,
+            due: None,
+            ending: None,
+            done: None,
+        }
+    }
+
+    /// Begins a checkpoint if it is time. Otherwise says when it will be.
+    pub fn prompt(&mut self, shared: &Shared) -> Result<Option<Instant>> {
+        if self.searches.is_none() {
+            let sources = self.job.graph.sources.iter().enumerate().take(self.known.len());
+            let searches = sources.filter_map(|(index, source)| {
+                let (proposed, events) = (Arc::clone(&shared.proposed[index]), self.events.clone());
+                Some(search((index, source), source.search_interval?, proposed, events))
+            });
+            self.searches = Some(searches.collect::<Result<_>>()?);
+        }
+        if self.ending == Some(Request::Stop) && !shared.may_pause.swap(true, Ordering::Relaxed) {
+            shared.wake();
+        }
+        let now = Instant::now();
+        if self.under_way.is_none()
+            && (self.ending.is_some() || self.due.is_some_and(|due| due <= now))
+        {
+            self.under_way = Some(self.ending.unwrap_or(Request::Checkpoint));
+            self.ending.take_if(|ending| *ending == Request::Finish);
+            self.due = now.checked_add(self.job.run.checkpoint_interval());
+            *shared.request.lock() = self.under_way;
+            shared.wake();
+        }
+        Ok(self.due.filter(|_| self.under_way.is_none()))
+    }
+
+    /// Counts an answer, and says whether it was the last one awaited.
+    fn all_have_answered(&mut self) -> bool {
+        self.answers = (self.answers + 1) % self.job.shape.processes;
+        self.answers == 0
+    }
+
+    pub fn handle(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Exhausted => self.ending = self.ending.or(Some(Request::Finish)),
+            Event::Message(Message::Stop) => self.ending = Some(Request::Stop),
+            Event::SinkFull => self.due = Some(Instant::now()),
+            Event::Listed(source, listed, cleared) => self.deal(source, listed, cleared)?,
+            Event::Message(Message::Ended(source, id, end)) => {
+                self.known[source].ends.insert(id, end);
+            }
+            Event::Message(Message::Ready) if self.all_have_answered() => self.start()?,
+            Event::Message(Message::Stored(part)) => {
+                self.stored.merge(*part);
+                if self.all_have_answered() {
+                    self.commit()?;
+                }
+            }
+            Event::Message(Message::Leaving) if self.all_have_answered() => {
+                self.done.take().map_or(Ok(()), |done| self.links.send(0, done))?
+            }
+            Event::Message(Message::Published(refused)) => {
+                self.stored.counts.add(&Tally { refused, ..Tally::default() });
+                if self.all_have_answered() {
+                    self.conclude()?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn start(&mut self) -> Result<()> {
+        let (job, mut manifest) = (self.job, self.job.latest()?);
+        if manifest.job.is_empty() {
+            manifest.job = format!("{:x}", wall_time().0);
+        }
+        if manifest.checkpoint == 0 {
+            manifest.fingerprint = job.graph.fingerprint.clone();
+        } else {
+            info!("resuming from checkpoint {}", manifest.checkpoint);
+        }
+        let is_finished = manifest.is_finished();
+        manifest.snapshot.sources.resize_with(job.graph.sources.len(), Default::default);
+        let mut started = manifest.snapshot.clone();
+        for (index, (source, state)) in
+            job.graph.sources.iter().zip(&mut started.sources).enumerate()
+        {
+            if is_finished {
+                state.partitions.clear();
+                continue;
+            } else if source.is_read_afresh {
+                *state = SourceState::default();
+                started.counts.sources.get_mut(index).map(std::mem::take);
+            }
+            self.known.push(Known::resume(state, source.connector.list()?));
+            self.turn += state.partitions.len();
+        }
+        manifest.number += 1;
+        manifest.generation += 1;
+        manifest.nonce = u128::from_le_bytes(crate::cluster::nonce()?) as u64;
+        job.store.iter().try_for_each(|store| store.claim(&manifest))?;
+        // An endless source may start at what is now its end, which a restart must not skip past.
+        let first = if job.is_endless() && job.store.is_some() {
+            Default::default()
+        } else {
+            job.run.checkpoint_interval()
+        };
+        self.due =
+            Instant::now().checked_add(first).filter(|_| job.is_endless() || job.store.is_some());
+        (self.earlier, self.manifest) = (started.counts.clone(), manifest.clone());
+        let counts = manifest.snapshot.counts.clone();
+        self.links.broadcast(&Message::Start(
+            Box::new(Manifest { snapshot: started, ..manifest }),
+            counts,
+        ))
+    }
+
+    fn deal(&mut self, source: usize, listed: Vec<String>, cleared: EventTime) -> Result<()> {
+        let (known, own) = (&mut self.known[source], &self.job.graph.sources[source]);
+        let mut found = known.reopen(&listed, &*own.connector);
+        found.extend(known.add(listed));
+        let workers = (self.turn..).map(|turn| turn % self.job.shape.workers());
+        let partitions = Vec::from_iter(workers.zip(found));
+        self.turn += partitions.len();
+        match partitions.is_empty() && !own.waits_for_search() {
+            true => Ok(()),
+            false => self.links.broadcast(&Message::Found { source, partitions, cleared }),
+        }
+    }
+
+    /// Makes `next` the latest manifest.
+    fn replace(&mut self, next: Manifest) -> Result<Manifest> {
+        let next = Manifest { number: self.manifest.number + 1, ..next };
+        self.job.store.iter().try_for_each(|store| store.commit(&next))?;
+        Ok(std::mem::replace(&mut self.manifest, next))
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let (job, mut snapshot) = (self.job, std::mem::take(&mut self.stored));
+        snapshot.counts.add(&self.earlier);
+        snapshot.sources.iter_mut().for_each(SourceState::drop_superseded);
+        let (checkpoint, workers) = (self.manifest.checkpoint + 1, job.shape.workers());
+        snapshot.counts.checkpoints.taken = if job.store.is_some() { checkpoint } else { 0 };
+        let next = Manifest { checkpoint, workers, snapshot, ..self.manifest.clone() };
+        if next.is_finished() {
+            for (source, counts) in job.graph.sources.iter().zip(&next.snapshot.counts.sources) {
+                check_late(&counts.clone().into(), &source.name, source.max_late_fraction)?;
+            }
+        } else if job.store.is_none() && !job.is_endless() {
+            warn!(
+                "stopped before the end of the input, so no file is written. With --state the job could resume"
+            );
+            let counts = next.snapshot.counts;
+            return self.end(Message::Done { counts, has_finished: false, is_whole: false });
+        }
+        let old = self.replace(next)?;
+        debug!("committed checkpoint {checkpoint}");
+        self.links.broadcast(&Message::Committed(self.manifest.snapshot.counts.clone()))?;
+        job.store.iter().try_for_each(|store| store.retire(&old, &self.manifest))
+    }
+
+    /// Ends a checkpoint that all have published, and after the last one the run.
+    fn conclude(&mut self) -> Result<()> {
+        for (source, state) in self.job.graph.sources.iter().zip(&self.manifest.snapshot.sources) {
+            let cursors = state
+                .partitions
+                .iter()
+                .filter_map(|bookmark| Some((bookmark.id.as_str(), bookmark.cursor.clone()?)));
+            source.connector.committed(&cursors.collect::<Vec<_>>());
+        }
+        let (mut counts, snapshot) =
+            (std::mem::take(&mut self.stored).counts, &mut self.manifest.snapshot);
+        match self.under_way {
+            Some(Request::Finish) if !snapshot.has_backlog => {}
+            Some(Request::Stop) if snapshot.has_backlog && self.job.store.is_none() => warn!(
+                "stopped before a join had given all the matches of the rows that were read. With --state the job could resume"
+            ),
+            Some(Request::Stop) => {}
+            _ => {
+                self.under_way = None;
+                return Ok(());
+            }
+        }
+        // A sink may refuse rows as it publishes them.
+        counts.add(&self.earlier);
+        snapshot.counts.refused = counts.refused;
+        if !self.manifest.snapshot.receipts.is_empty() {
+            let mut published = self.manifest.clone();
+            published.snapshot.receipts.clear();
+            let old = self.replace(published)?;
+            self.job.store.iter().try_for_each(|store| store.retire(&old, &self.manifest))?;
+        }
+        let (counts, has_finished) =
+            (self.manifest.snapshot.counts.clone(), self.manifest.is_finished());
+        self.end(Message::Done { counts, has_finished, is_whole: true })
+    }
+
+    /// Tells the others that the run is over. This process is told once they all know.
+    fn end(&mut self, done: Message) -> Result<()> {
+        (1..self.job.shape.processes)
+            .try_for_each(|process| self.links.send(process, done.clone()))?;
+        self.done = Some(done);
+        self.links.send(0, Message::Leaving)
+    }
+}

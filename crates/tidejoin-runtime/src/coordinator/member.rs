@@ -1,0 +1,183 @@
+//! What every process does around its workers: it opens its partitions and sinks, stores its part
+//! of each checkpoint, and publishes its output once that is committed.
+
+use std::sync::Arc;
+
+use crossbeam_channel::Sender;
+use tidejoin_graph::{Opening, Receipt, Start, Tally};
+use tidejoin_operators::{Error, EventTime, Result};
+
+use super::Job;
+use crate::checkpoint::{Bookmark, Drained, Manifest, Snapshot, Store, Writer};
+use crate::cluster::Links;
+use crate::message::{Event, Message};
+use crate::worker;
+use crate::worker::{Dealt, Shared, Workers};
+
+pub(super) struct Member<'a> {
+    pub shared: Arc<Shared>,
+    links: &'a Links,
+    /// Dropping them waits for their threads.
+    workers: Option<Workers>,
+    writer: Writer,
+    /// The number of the last checkpoint that it stored, and each sink's receipts in it.
+    pub checkpoint: u64,
+    receipts: Vec<Vec<Receipt>>,
+}
+
+impl<'a> Member<'a> {
+    pub fn start(
+        job: &Arc<Job>,
+        links: &'a Links,
+        manifest: Manifest,
+        events: Sender<Event>,
+    ) -> Result<Self> {
+        if let Some(store) = job.store.as_ref().filter(|_| job.shape.process > 0)
+            && store
+                .latest()?
+                .is_none_or(|own| (own.job, own.number) != (manifest.job.clone(), manifest.number))
+        {
+            return Err(Error::invalid(format!(
+                "{} does not have the checkpoints of process 0. All processes need one --state: a shared directory, or S3",
+                store.name
+            )));
+        }
+        let (checkpoint, shared) =
+            (manifest.checkpoint, Arc::new(Shared::new(Arc::clone(job), manifest, events)));
+        let mut member = Self {
+            shared,
+            links,
+            workers: None,
+            writer: Writer::default(),
+            checkpoint,
+            receipts: Vec::new(),
+        };
+        for (source, partitions) in member.deal().into_iter().enumerate() {
+            member.take(source, partitions, checkpoint > 0, EventTime::START)?;
+        }
+        member.open_sinks()?;
+        member.workers = Some(worker::start(&member.shared, links.data_streams()?)?);
+        Ok(member)
+    }
+
+    /// Spreads each source's partitions over all workers, first those that have more to give.
+    fn deal(&self) -> Vec<Vec<(usize, Bookmark)>> {
+        let (job, sources) = (&self.shared.job, &self.shared.manifest.snapshot.sources);
+        let all = sources.iter().enumerate().flat_map(|(source, state)| {
+            state.partitions.iter().map(move |bookmark| (source, bookmark))
+        });
+        let (mut all, mut dealt) = (Vec::from_iter(all), vec![Vec::new(); sources.len()]);
+        all.sort_by_key(|(source, bookmark)| (bookmark.has_ended, *source, bookmark.rank));
+        for (turn, (source, bookmark)) in all.into_iter().enumerate() {
+            let is_central = job.graph.sources[source].is_central;
+            let workers = if is_central { job.shape.threads } else { job.shape.workers() };
+            dealt[source].push((turn % workers, bookmark.clone()));
+        }
+        dealt
+    }
+
+    /// Hands this process's workers their partitions of a source, and then lets its watermark go as
+    /// far as `cleared`. `is_under_way` if the job has read before.
+    pub fn take(
+        &self,
+        source: usize,
+        mut partitions: Vec<(usize, Bookmark)>,
+        is_under_way: bool,
+        cleared: EventTime,
+    ) -> Result<()> {
+        let (job, stored) = (&self.shared.job, &self.shared.manifest.snapshot.sources[source]);
+        let was_suspended =
+            stored.watermark < EventTime::END && partitions.iter().all(|(_, own)| own.has_ended);
+        let wants_more = was_suspended || job.graph.sources[source].search_interval.is_some();
+        partitions.retain(|(worker, _)| job.shape.has(*worker));
+        let wanted = partitions.iter().map(|(_, bookmark)| {
+            let start = match bookmark.cursor.clone() {
+                Some(cursor) if bookmark.has_ended && wants_more => Start::Past(cursor),
+                Some(cursor) => Start::At(cursor),
+                None if is_under_way => Start::Found,
+                None => Start::First,
+            };
+            (&*bookmark.id, bookmark.rank, start)
+        });
+        let opened =
+            Arc::clone(&job.graph.sources[source].connector).partitions(&Vec::from_iter(wanted))?;
+        let mut inbox = self.shared.inbox.lock();
+        for ((worker, mut bookmark), partition) in partitions.into_iter().zip(opened) {
+            bookmark.cursor = partition.cursor.clone().or(bookmark.cursor);
+            inbox.dealt.push(Dealt { source, worker, bookmark, partition });
+        }
+        inbox.cleared[source] = inbox.cleared[source].max(cleared);
+        drop(inbox);
+        self.shared.wake();
+        Ok(())
+    }
+
+    fn open_sinks(&self) -> Result<()> {
+        let (job, manifest) = (&self.shared.job, &self.shared.manifest);
+        for (number, (_, sink)) in
+            job.graph.sinks().enumerate().filter(|(_, (_, sink))| job.has(*sink))
+        {
+            let own = manifest
+                .snapshot
+                .receipts
+                .iter()
+                .filter(|(sink, _)| *sink == number)
+                .map(|(_, extent)| extent);
+            let receipts = job.store.as_ref().map_or(Ok(Vec::new()), |store| store.read(own))?;
+            job.steps.take()?;
+            let Manifest { generation, checkpoint, .. } = *manifest;
+            sink.open(&Opening {
+                job: &manifest.job,
+                generation,
+                is_durable: job.store.is_some(),
+                checkpoint,
+                receipts,
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn store(&mut self, mut drained: Vec<Drained>, counts: Tally) -> Result<()> {
+        let (job, mut snapshot) = (&self.shared.job, Snapshot { counts, ..Snapshot::default() });
+        self.checkpoint += 1;
+        self.receipts = vec![Vec::new(); job.graph.sink_counters.len()];
+        drained.sort_by_key(|drained| drained.worker);
+        for worker in &mut drained {
+            snapshot.merge(Snapshot {
+                sources: std::mem::take(&mut worker.sources),
+                has_backlog: worker.has_backlog,
+                ..Snapshot::default()
+            });
+            for (sink, seal) in worker.seals.drain(..) {
+                job.steps.take()?;
+                self.receipts[sink].extend(seal()?);
+            }
+        }
+        snapshot.counts.refused = self.shared.tally().refused;
+        if let Some(store) = &job.store {
+            let prefix =
+                Store::prefix(self.shared.manifest.generation, self.checkpoint, job.shape.process);
+            snapshot.merge(self.writer.write(store, &prefix, drained, &self.receipts)?);
+        }
+        self.links.send(0, Message::Stored(Box::new(snapshot)))
+    }
+
+    pub fn publish(&mut self) -> Result<()> {
+        let job = &self.shared.job;
+        for ((_, sink), receipts) in job
+            .graph
+            .sinks()
+            .zip(std::mem::take(&mut self.receipts))
+            .filter(|((_, sink), _)| job.has(*sink))
+        {
+            job.steps.take()?;
+            sink.publish(self.checkpoint, &receipts)?;
+        }
+        self.links.send(0, Message::Published(self.shared.tally().refused))
+    }
+
+    pub fn close(&self) -> Result<()> {
+        let job = &self.shared.job;
+        job.graph.sinks().filter(|(_, sink)| job.has(*sink)).try_for_each(|(_, sink)| sink.close())
+    }
+}

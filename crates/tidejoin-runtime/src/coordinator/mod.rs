@@ -1,0 +1,134 @@
+//! A run from start to end, on the thread that called for it.
+//!
+//! Every process is a [`member`], which starts workers, stores their snapshots and publishes their
+//! output. Process 0 is also the [`leader`], which decides when. If a process is lost, all the
+//! others stop their workers, connect anew and start again from the last checkpoint.
+
+mod attempt;
+mod leader;
+mod member;
+mod search;
+mod watcher;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attempt::{Ending, attempt};
+use tidejoin_graph::{Fingerprint, Graph, Stats};
+use tidejoin_operators::{Error, ErrorKind, Result};
+use tracing::{info, warn};
+
+use crate::checkpoint::Store;
+use crate::cluster::{Children, Membership, Mesh};
+use crate::job::Job;
+use crate::status::Gauges;
+use crate::{Options, Phase, Run, cluster};
+
+/// How often in a row `--processes` are started again without a checkpoint in between.
+const MOST_RESTARTS: usize = 3;
+
+/// Runs a graph until every source has ended, or until it is asked to stop.
+pub fn execute(graph: Graph, run: &Run) -> Result<Stats> {
+    let Some(turn) = cluster::Turn::take(&run.options)? else {
+        return Ok(Stats::default());
+    };
+    let (shape, membership) = cluster::resolve(&run.options)?;
+    let job = Arc::new(Job::new(graph, run.clone(), shape)?);
+    let _lock =
+        job.store.as_ref().filter(|_| shape.process == 0).map(|store| store.lock()).transpose()?;
+    let stats = supervise(&job, membership, &turn)?;
+    if let Some(path) = run.options.stats.as_ref().filter(|_| shape.process == 0) {
+        let written = std::fs::write(path, format!("{:#}\n", serde_json::json!(stats)));
+        written.map_err(|error| {
+            Error::failed(error).at(format_args!("cannot write {}", path.display()))
+        })?;
+    }
+    Ok(stats)
+}
+
+/// The fingerprint of the checkpoint that a run with these options resumes from, if there is one.
+pub fn saved_fingerprint(options: &Options) -> Result<Option<Fingerprint>> {
+    let Some(state) = &options.state else {
+        return Ok(None);
+    };
+    let latest = Store::open(state, Box::new(|| Ok(())))?.latest()?;
+    Ok(latest.filter(|manifest| manifest.checkpoint > 0).map(|manifest| manifest.fingerprint))
+}
+
+/// Starts the dataflow as often as it takes.
+fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Result<Stats> {
+    let (is_parent, is_child) =
+        (matches!(membership, Membership::Parent), matches!(membership, Membership::Child(..)));
+    let mesh = |addresses, listener| Mesh::new(job.shape, job.identity(), addresses, listener);
+    let mut connections = match membership {
+        Membership::Child(addresses, listener) | Membership::Host(addresses, listener) => {
+            Some(mesh(addresses, listener)?)
+        }
+        Membership::Alone | Membership::Parent => None,
+    };
+    let mut checkpoints = Vec::new();
+    if job.shape.processes > 1 {
+        job.announce(Phase::Connecting(None));
+    }
+    loop {
+        let latest = job.latest()?;
+        let stored = job.graph.stats(&latest.snapshot.counts, latest.is_finished());
+        if latest.is_finished() && latest.snapshot.receipts.is_empty() {
+            info!(
+                "the job has finished already, so nothing is read. To run it anew, give it a new --state"
+            );
+            return Ok(stored);
+        }
+        let mut children = None;
+        if is_parent {
+            let (started, addresses, listener) = Children::start(job.shape.processes, turn)?;
+            (children, connections) = (Some(started), Some(mesh(addresses, listener)?));
+        }
+        let gives_up = || {
+            Ok(job.is_stopping()
+                || children.as_mut().map_or(Ok(()), Children::check).map(|()| false)?)
+        };
+        let Some(pairs) =
+            connections.as_ref().map_or(Ok(Some(Vec::new())), |mesh| mesh.connect(gives_up))?
+        else {
+            return Ok(stored);
+        };
+        job.announce(Phase::Starting);
+        // The parent has been told of a child's error, and reports it.
+        let quietly =
+            |error: Error| if is_child { Error::new(ErrorKind::Closed, error) } else { error };
+        let ending = match attempt(job, pairs) {
+            Err(error) if error.kind() == ErrorKind::Closed && job.is_stopping() => {
+                return Ok(stored);
+            }
+            other => other.map_err(quietly)?,
+        };
+        let (lost, had_started) = match ending {
+            Ending::Done(stats) => {
+                children.into_iter().for_each(Children::finish);
+                return Ok(stats);
+            }
+            Ending::Lost { who, had_started } => (who, had_started),
+        };
+        job.announce(Phase::Connecting(Some(lost.clone())));
+        checkpoints.retain(|checkpoint| *checkpoint == latest.checkpoint);
+        checkpoints.push(latest.checkpoint);
+        if is_child {
+            return Err(Error::new(ErrorKind::Closed, lost));
+        } else if had_started && job.store.is_none() {
+            return Err(Error::failed(format!(
+                "{lost}. With --state the job would wait for it, and resume"
+            )));
+        } else if is_parent && checkpoints.len() > MOST_RESTARTS {
+            return Err(Error::failed(format!(
+                "{lost}, and {MOST_RESTARTS} restarts have brought the job no further"
+            )));
+        } else if had_started {
+            warn!(
+                "{lost}. The job will resume from its last checkpoint when all processes are back"
+            );
+        }
+        // All close their old connections before any makes new ones.
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}

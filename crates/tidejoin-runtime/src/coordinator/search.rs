@@ -1,0 +1,101 @@
+//! Finds the partitions of a source, in process 0: at the start, and then again and again.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{RecvTimeoutError, Sender};
+use tidejoin_graph::{Connector, Cursor, Source};
+use tidejoin_operators::{Error, EventTime, Result};
+use tracing::warn;
+
+use crate::checkpoint::{Bookmark, SourceState};
+use crate::message::Event;
+
+/// The least time between two looks that a watermark waits for, and how soon that is noticed.
+const PAUSE: Duration = Duration::from_millis(50);
+const GLANCE: Duration = Duration::from_millis(10);
+
+/// The partitions of a source that have a rank.
+pub(super) struct Known {
+    ids: HashSet<String>,
+    /// Where those that have ended did so.
+    pub ends: HashMap<String, Cursor>,
+    next_rank: u32,
+}
+
+impl Known {
+    /// Drops the partitions of a checkpoint that have gone, and adds those that are new.
+    pub fn resume(state: &mut SourceState, listed: Vec<String>) -> Self {
+        let present: HashSet<_> = listed.iter().collect();
+        // One that was cut short stays, for its connector to say what has become of it.
+        state
+            .partitions
+            .retain(|old| present.contains(&old.id) || (old.cursor.is_some() && !old.has_ended));
+        let ids = state.partitions.iter().map(|old| old.id.clone()).collect();
+        let next_rank = state.partitions.iter().map(|old| old.rank + 1).fold(0, Ord::max);
+        let mut known = Self { ids, ends: HashMap::new(), next_rank };
+        state.partitions.extend(known.add(listed));
+        known
+    }
+
+    fn rank(&mut self, id: String) -> Bookmark {
+        self.ids.insert(id.clone());
+        self.next_rank += 1;
+        Bookmark::new(id, self.next_rank - 1)
+    }
+
+    pub fn add(&mut self, mut listed: Vec<String>) -> Vec<Bookmark> {
+        listed.retain(|id| !self.ids.contains(id));
+        listed.into_iter().map(|id| self.rank(id)).collect()
+    }
+
+    /// The partitions that had ended and have changed since, each under a new rank.
+    pub fn reopen(&mut self, listed: &[String], connector: &dyn Connector) -> Vec<Bookmark> {
+        let changed = listed.iter().filter_map(|id| {
+            self.ends.get(id).filter(|end| connector.has_changed(id, end))?;
+            self.ends.remove_entry(id)
+        });
+        let changed = Vec::from_iter(changed).into_iter();
+        changed
+            .map(|(id, end)| Bookmark { cursor: Some(end), has_ended: true, ..self.rank(id) })
+            .collect()
+    }
+}
+
+/// Lists a source's partitions on a thread, since that can take long, until the result is dropped.
+/// `proposed` has the watermark that waits for the next look.
+pub(super) fn search(
+    (index, source): (usize, &Source),
+    interval: Duration,
+    proposed: Arc<AtomicI64>,
+    events: Sender<Event>,
+) -> Result<Sender<()>> {
+    let (connector, name) = (Arc::clone(&source.connector), source.name.clone());
+    let ((alive, end), is_awaited) = (crossbeam_channel::bounded(0), source.waits_for_search());
+    let search = move || {
+        let (mut last, mut cleared, mut had_failed) = (Instant::now(), EventTime::START, false);
+        let mut wait = if is_awaited { GLANCE } else { interval };
+        while end.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+            let wanted = EventTime(proposed.load(Ordering::Acquire));
+            if is_awaited && wanted <= cleared && last.elapsed() < interval {
+                wait = GLANCE;
+                continue;
+            }
+            last = Instant::now();
+            let listed = connector.list().map(|listed| {
+                cleared = wanted;
+                drop(events.send(Event::Listed(index, listed, wanted)))
+            });
+            if let (Err(error), false) = (&listed, had_failed || tidejoin_graph::is_stopping()) {
+                warn!("cannot look for new partitions of {name}, and will try again: {error}");
+            }
+            had_failed = listed.is_err();
+            wait =
+                if is_awaited { (4 * last.elapsed()).clamp(PAUSE, 20 * PAUSE) } else { interval };
+        }
+    };
+    std::thread::Builder::new().name("search".into()).spawn(search).map_err(Error::failed)?;
+    Ok(alive)
+}

@@ -1,0 +1,130 @@
+//! What stays the same for a whole run, through every restart.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tidejoin_graph::{Graph, Role, Sink, is_stopping};
+use tidejoin_operators::{Error, Heir, Result};
+use tracing::warn;
+
+use crate::checkpoint::{Manifest, Store};
+use crate::cluster::Shape;
+use crate::signals::Signals;
+use crate::{AtEnd, Phase, Run};
+
+/// Counts the steps of the commit protocol, for a test that crashes at one.
+#[derive(Clone)]
+pub(crate) struct Steps(Option<u64>, Arc<AtomicU64>);
+
+impl Steps {
+    pub fn take(&self) -> Result<()> {
+        let step = self.1.fetch_add(1, Ordering::Relaxed);
+        if self.0.is_some_and(|crash| crash <= step) {
+            Err(Error::failed("crashed on purpose"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub(crate) struct Job {
+    pub graph: Graph,
+    pub run: Run,
+    pub shape: Shape,
+    pub store: Option<Store>,
+    pub steps: Steps,
+    signals: Option<Signals>,
+}
+
+impl Job {
+    pub fn new(graph: Graph, run: Run, shape: Shape) -> Result<Self> {
+        let (options, steps) = (&run.options, Steps(run.crash_at, Arc::default()));
+        if options.at_end == AtEnd::Suspend && options.state.is_none() {
+            return Err(Error::invalid(
+                "--at-end suspend needs --state, to keep the waiting rows in",
+            ));
+        }
+        let open = |state: &String| {
+            let steps = steps.clone();
+            Store::open(state, Box::new(move || steps.take()))
+        };
+        let store = options.state.as_ref().map(open).transpose()?;
+        for source in graph.sources.iter().filter(|source| store.is_some() && !source.can_replay) {
+            warn!(
+                "{} cannot be read again, so a crash loses the rows that it gave since the last checkpoint, and a stop those not yet taken",
+                source.name
+            );
+        }
+        run.board.iter().filter(|_| store.is_some()).for_each(|board| board.set_checkpoint(None));
+        let signals = (run.takes_signals || store.is_some()).then(Signals::listen).transpose()?;
+        Ok(Self { graph, run, shape, store, steps, signals })
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.run.options.stop.is_set() || (self.signals.is_some() && is_stopping())
+    }
+
+    pub fn announce(&self, phase: Phase) {
+        self.run.board.iter().for_each(|board| board.set_phase(phase.clone()));
+    }
+
+    /// Whether some source may never end.
+    pub fn is_endless(&self) -> bool {
+        self.graph.sources.iter().any(|source| source.is_endless)
+    }
+
+    /// Whether this process has a part in the sink.
+    pub fn has(&self, sink: &dyn Sink) -> bool {
+        self.shape.process == 0 || !sink.is_central()
+    }
+
+    /// A hash of all that the processes of a cluster must agree on.
+    pub fn identity(&self) -> u64 {
+        let delays: Vec<_> = self.graph.sources.iter().map(|source| source.delay).collect();
+        let common = (
+            &self.graph.fingerprint,
+            self.graph.nodes.len(),
+            delays,
+            self.store.is_some(),
+            self.run.options.at_end,
+        );
+        xxhash_rust::xxh3::xxh3_64(format!("{common:?}").as_bytes())
+    }
+
+    /// The latest manifest, if this job may go on from it, or a blank one.
+    pub fn latest(&self) -> Result<Manifest> {
+        let Some(store) = &self.store else {
+            return Ok(Manifest::default());
+        };
+        let manifest = store.latest()?.unwrap_or_default();
+        if manifest.checkpoint == 0 {
+            // No run got anywhere, so any job may have the place.
+            return Ok(Manifest { snapshot: Default::default(), ..manifest });
+        }
+        if let Some(difference) = self.graph.fingerprint.difference(&manifest.fingerprint) {
+            return Err(Error::invalid(format!(
+                "the checkpoint in {} is that of another job: {difference}. Undo the change, or start a new job \
+                 with a new --state and a new output. That has none of the rows that this one holds, so it must read \
+                 its input from early enough: on Kafka, set 'scan.startup.mode' to 'earliest-offset' or 'timestamp'",
+                store.name
+            )));
+        }
+        let bound = self.graph.nodes.iter().find(|node| {
+            let Role::Operator(Some(number), _) = node.role else {
+                return false;
+            };
+            let state = manifest.snapshot.operators.get(number);
+            state.is_some_and(|state| state.pieces.iter().any(|piece| piece.heir == Heir::Worker))
+        });
+        match bound.filter(|_| manifest.workers != self.shape.workers() && !manifest.is_finished())
+        {
+            None => Ok(manifest),
+            Some(node) => Err(Error::invalid(format!(
+                "the snapshots of {} belong to the {} workers that took them, so the job cannot resume on {}. Run it with {1} workers in all",
+                node.name,
+                manifest.workers,
+                self.shape.workers()
+            ))),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The one driver, which holds the capabilities for every operator.
+//!
+//! An operator's outputs stay at the least of its input frontiers, counting batches that it has not
+//! yet taken, and move only when it has done all the work that those frontiers allow. Sources pause
+//! between epochs, so when its frontiers reach the next one, its state is that of the checkpoint.
+
+use std::rc::Rc;
+
+use tidejoin_graph::SinkWriter;
+use tidejoin_operators::{Batch, EventTime, Operator, Output, Progress, Result};
+use timely::progress::frontier::MutableAntichain;
+use timely::scheduling::Activator;
+
+use super::edge;
+use super::edge::{Inlet, Outlet};
+use super::timestamp::{Epoch, Floor, Timestamp};
+use crate::worker::Local;
+
+/// How many calls an operator gets before the others have their turn.
+const CALLS_PER_TURN: usize = 64;
+
+/// What a node is on one worker.
+pub(crate) enum Machine {
+    Operator(Box<dyn Operator>),
+    /// It has no writer where it gets no rows.
+    Sink(Option<Box<dyn SinkWriter>>),
+}
+
+pub(crate) struct Driver {
+    pub local: Rc<Local>,
+    pub node: usize,
+    pub machine: Machine,
+    /// Each with the lag of its watermark.
+    pub inlets: Vec<(Inlet, Option<i64>)>,
+    pub outlets: Vec<Outlet>,
+    pub watermarks: Vec<EventTime>,
+    pub epoch: Epoch,
+    pub progress: Progress,
+    /// When the rows that it is working on were read. `None` while it works on a watermark.
+    pub arrival: Option<EventTime>,
+    pub activator: Activator,
+    pub is_paused: bool,
+    pub has_backlog: bool,
+}
+
+impl Driver {
+    /// Takes a turn. It is `Busy` if it wants another without waiting for anything.
+    pub fn turn(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<Progress> {
+        self.inlets.iter_mut().for_each(|(inlet, _)| inlet.receive());
+        if let Machine::Operator(operator) = &mut self.machine
+            && self.is_paused != self.local.should_pause(self.node)
+        {
+            (self.is_paused, self.progress) = (!self.is_paused, Progress::Busy);
+            operator.set_paused(self.is_paused);
+            if self.is_paused {
+                self.local.resume_later(self.activator.clone());
+            }
+        }
+        let progress = self.call(frontiers)?;
+        if let Machine::Operator(operator) = &self.machine {
+            self.local.measure(self.node, &**operator);
+            if self.has_backlog != operator.has_backlog() {
+                self.has_backlog = !self.has_backlog;
+                self.local.count_backlog(self.has_backlog);
+            }
+        }
+        Ok(progress)
+    }
+
+    fn call(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<Progress> {
+        let mut out = Output::default();
+        for _ in 0..CALLS_PER_TURN {
+            if self.progress == Progress::Idle && !self.catch_up(frontiers)? {
+                return Ok(Progress::Idle);
+            }
+            if !self.outlets.iter_mut().all(Outlet::has_credit) {
+                return Ok(Progress::Idle);
+            }
+            let next = if self.progress == Progress::Idle { self.next_batch() } else { None };
+            self.progress = match (&mut self.machine, next) {
+                (Machine::Operator(operator), None) => operator.work(&mut out)?,
+                (Machine::Operator(operator), Some((port, batch))) => {
+                    operator.push(port, batch, &mut out)?;
+                    Progress::Busy
+                }
+                (Machine::Sink(Some(writer)), Some((_, batch))) => {
+                    let rows = batch.count();
+                    writer.write(batch)?;
+                    self.local.count_written(self.node, rows, self.arrival);
+                    if writer.is_full() {
+                        self.local.ask_for_checkpoint();
+                    }
+                    Progress::Idle
+                }
+                (Machine::Sink(_), _) => Progress::Idle,
+            };
+            out.drain().try_for_each(|(port, batch)| {
+                edge::send(&mut self.outlets, port, batch, self.arrival)
+            })?;
+        }
+        Ok(Progress::Busy)
+    }
+
+    /// Passes the frontiers on, to the operator or else beyond it. Says whether there is work.
+    fn catch_up(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<bool> {
+        let (mut least, mut has_moved) = (Floor::CLOSED, false);
+        for (port, ((inlet, lag), frontier)) in self.inlets.iter().zip(frontiers).enumerate() {
+            let floor =
+                Floor::of(&*frontier.frontier()).meet(inlet.waiting().unwrap_or(Floor::CLOSED));
+            least = least.meet(floor);
+            let ended = if floor.time == EventTime::END { floor.time } else { EventTime::START };
+            let watermark = lag.map_or(ended, |lag| floor.time.trailing(lag));
+            // After a restore the frontiers start over, and the watermarks must not.
+            if watermark > self.watermarks[port] {
+                (self.watermarks[port], has_moved) = (watermark, true);
+            }
+        }
+        if let Machine::Operator(operator) = &mut self.machine {
+            if has_moved {
+                operator.advance(&self.watermarks);
+                (self.progress, self.arrival) = (Progress::Busy, None);
+                return Ok(true);
+            }
+            least.time = least.time.min(operator.hold());
+        }
+        if std::mem::replace(&mut self.epoch, least.epoch) < least.epoch {
+            self.local.end_epoch(self.node, &mut self.machine, &self.watermarks)?;
+        }
+        self.outlets.iter_mut().for_each(|outlet| outlet.advance(least));
+        Ok(self.inlets.iter().any(|(inlet, _)| inlet.waiting().is_some()))
+    }
+
+    /// The next batch of the input that is furthest behind.
+    fn next_batch(&mut self) -> Option<(usize, Batch)> {
+        let waiting = self.inlets.iter().enumerate();
+        let (_, port) =
+            waiting.filter_map(|(port, (inlet, _))| Some((inlet.waiting()?.time, port))).min()?;
+        let (batch, arrival) = self.inlets[port].0.take()?;
+        self.arrival = arrival;
+        Some((port, batch))
+    }
+}

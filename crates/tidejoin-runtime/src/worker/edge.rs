@@ -1,0 +1,256 @@
+//! The way from one output port to one input port.
+//!
+//! timely's channels have no back-pressure, so each edge has a second channel, on which a receiver
+//! returns a credit for each batch that it takes. A sender that is out of credit waits.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::rc::Rc;
+
+use tidejoin_graph::{Input, Route};
+use tidejoin_operators::{Batch, EventTime, Result, Share};
+use timely::bytes::arc::Bytes;
+use timely::communication::{Pull, Push};
+use timely::dataflow::channels::pact::{DistributorPact, ParallelizationContract, Pipeline};
+use timely::dataflow::channels::pushers::Output;
+use timely::dataflow::channels::pushers::exchange::Distributor;
+use timely::dataflow::channels::{ContainerBytes, Message, Stamp};
+use timely::dataflow::operators::Capability;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::dataflow::{Scope, Stream};
+use timely::{Accountable, Bincode};
+
+use super::timestamp::{Floor, Timestamp};
+use crate::cluster::Shape;
+use crate::job::Job;
+
+/// How many batches may be on their way to one worker.
+const CREDITS: usize = 4;
+const HEADER_BYTES: usize = 32;
+
+/// A batch with its sender and its receiver.
+#[derive(Clone, Default)]
+pub(crate) struct Parcel {
+    from: usize,
+    to: usize,
+    count: usize,
+    /// When the rows that gave it were read, unless it was a watermark that let it out.
+    arrival: Option<EventTime>,
+    /// The batch, between threads.
+    batch: Option<Batch>,
+    /// Its bytes, between processes.
+    bytes: Vec<u8>,
+}
+
+impl Accountable for Parcel {
+    fn record_count(&self) -> i64 {
+        self.count as i64
+    }
+}
+
+impl ContainerBytes for Parcel {
+    fn from_bytes(bytes: Bytes) -> Self {
+        let (words, _) = bytes.as_chunks::<8>();
+        let [from, count, length, arrival] = [0, 1, 2, 3].map(|i| u64::from_le_bytes(words[i]));
+        let arrival = (arrival > 0).then_some(EventTime(arrival as i64));
+        // A copy, because a slice would keep timely's whole receive buffer alive.
+        let bytes = bytes[HEADER_BYTES..][..length as usize].to_vec();
+        Self { from: from as usize, to: 0, count: count as usize, arrival, batch: None, bytes }
+    }
+
+    fn length_in_bytes(&self) -> usize {
+        HEADER_BYTES + self.bytes.len().next_multiple_of(8)
+    }
+
+    fn into_bytes<W: Write>(&self, writer: &mut W) {
+        let arrival = self.arrival.map_or(0, |arrival| arrival.0 as u64);
+        let header = [self.from as u64, self.count as u64, self.bytes.len() as u64, arrival]
+            .map(u64::to_le_bytes);
+        let padding = &[0; 8][..self.length_in_bytes() - HEADER_BYTES - self.bytes.len()];
+        for bytes in [header.as_flattened(), &self.bytes, padding] {
+            writer.write_all(bytes).expect("timely reserves the length that it asked for");
+        }
+    }
+}
+
+struct ByAddress;
+
+impl Distributor<Parcel> for ByAddress {
+    fn partition<T: Clone, P: Push<Message<T, Parcel>>>(
+        &mut self,
+        parcel: &mut Parcel,
+        stamp: &Stamp<T>,
+        pushers: &mut [P],
+    ) {
+        let pusher = &mut pushers[parcel.to];
+        Message::push_at(parcel, stamp.clone(), pusher);
+    }
+
+    fn flush<T: Clone, P: Push<Message<T, Parcel>>>(&mut self, _: &Stamp<T>, _: &mut [P]) {}
+}
+
+type Credit = Bincode<usize>;
+
+/// The sending end.
+pub(crate) struct Outlet {
+    pub port: usize,
+    route: Route,
+    share: Share,
+    shape: Shape,
+    /// Whether rows go as bytes even to the threads of this process.
+    serialize: bool,
+    output: Output<Timestamp, Parcel>,
+    /// Set once the operator is built.
+    pub capability: Option<Capability<Timestamp>>,
+    in_flight: Vec<usize>,
+    credits: Box<dyn Pull<Credit>>,
+}
+
+/// An edge whose receiver is still to be built.
+pub(crate) struct Loose<'scope> {
+    route: Route,
+    stream: Stream<'scope, Timestamp, Parcel>,
+    credits: Vec<Box<dyn Push<Credit>>>,
+}
+
+impl Outlet {
+    pub fn new<'scope>(
+        scope: Scope<'scope, Timestamp>,
+        builder: &mut OperatorBuilder<'scope, Timestamp>,
+        input: &Input,
+        job: &Job,
+    ) -> (Self, Loose<'scope>) {
+        let (port, shape) = (input.stream.port, job.shape);
+        let route = if input.route == Route::Central && shape.processes == 1 {
+            Route::Local
+        } else {
+            input.route
+        };
+        let (output, stream) = builder.new_output();
+        let (worker, address) = (scope.worker(), Rc::clone(&builder.operator_info().address));
+        let (senders, credits) = worker.allocate(worker.new_identifier(), address);
+        let share = Share { worker: scope.index(), workers: scope.peers() };
+        let (serialize, in_flight) =
+            (job.run.serialize && route != Route::Local, vec![0; share.workers]);
+        let outlet = Self {
+            port,
+            route,
+            share,
+            shape,
+            serialize,
+            output,
+            capability: None,
+            in_flight,
+            credits,
+        };
+        (outlet, Loose { route, stream, credits: senders })
+    }
+
+    pub fn has_credit(&mut self) -> bool {
+        while let Some(credit) = self.credits.recv() {
+            self.in_flight[credit.payload] -= 1;
+        }
+        self.in_flight.iter().all(|batches| *batches < CREDITS)
+    }
+
+    fn send(&mut self, batch: Batch, arrival: Option<EventTime>) -> Result<()> {
+        let Some(capability) = &self.capability else {
+            return Ok(());
+        };
+        let shares = match self.route {
+            Route::Local => vec![(self.share.worker, batch)],
+            Route::Central => vec![(self.share.worker % self.shape.threads, batch)],
+            Route::ByKey => batch.exchange(self.share)?,
+            Route::Broadcast => {
+                std::iter::repeat_n(batch, self.share.workers).enumerate().collect()
+            }
+        };
+        let mut session = self.output.activate();
+        for (to, batch) in shares {
+            let (from, count) = (self.share.worker, batch.count());
+            let (bytes, batch) = if self.serialize || !self.shape.has(to) {
+                (batch.to_wire()?, None)
+            } else {
+                (Vec::new(), Some(batch))
+            };
+            session.give(capability, &mut Parcel { from, to, count, arrival, batch, bytes });
+            self.in_flight[to] += 1;
+        }
+        Ok(())
+    }
+
+    /// Promises that nothing more will be sent below `floor`.
+    pub fn advance(&mut self, floor: Floor) {
+        if let Some(capability) = &mut self.capability {
+            let time = floor.time.max(EventTime(capability.time().inner));
+            capability.downgrade(&Floor { time, ..floor }.timestamp());
+        }
+    }
+}
+
+/// Sends a batch down every edge that starts at `port`.
+pub(crate) fn send(
+    outlets: &mut [Outlet],
+    port: usize,
+    batch: Batch,
+    arrival: Option<EventTime>,
+) -> Result<()> {
+    let edges = outlets.iter().filter(|outlet| outlet.port == port && batch.count() > 0).count();
+    let outlets = outlets.iter_mut().filter(|outlet| outlet.port == port);
+    outlets
+        .zip(std::iter::repeat_n(batch, edges))
+        .try_for_each(|(outlet, batch)| outlet.send(batch, arrival))
+}
+
+type Queue = VecDeque<(Floor, Parcel)>;
+
+/// The receiving end.
+pub(crate) struct Inlet {
+    worker: usize,
+    receive: Box<dyn FnMut(&mut Queue)>,
+    queue: Queue,
+    credits: Vec<Box<dyn Push<Credit>>>,
+}
+
+impl Inlet {
+    pub fn new<'scope>(
+        builder: &mut OperatorBuilder<'scope, Timestamp>,
+        edge: Loose<'scope>,
+    ) -> Self {
+        fn receiver<'scope>(
+            builder: &mut OperatorBuilder<'scope, Timestamp>,
+            stream: Stream<'scope, Timestamp, Parcel>,
+            pact: impl ParallelizationContract<Timestamp, Parcel> + 'static,
+        ) -> Box<dyn FnMut(&mut Queue)> {
+            let mut input = builder.new_input(stream, pact);
+            Box::new(move |queue| {
+                input.for_each(|at, parcel| {
+                    queue.push_back((Floor::of(at.stamp()), std::mem::take(parcel)))
+                });
+            })
+        }
+        let worker = edge.stream.scope().index();
+        let receive = match edge.route {
+            Route::Local => receiver(builder, edge.stream, Pipeline),
+            _ => receiver(builder, edge.stream, DistributorPact(|_| ByAddress)),
+        };
+        Self { worker, receive, queue: VecDeque::new(), credits: edge.credits }
+    }
+
+    pub fn receive(&mut self) {
+        (self.receive)(&mut self.queue);
+    }
+
+    /// The floor of the batches that have come and are not yet taken.
+    pub fn waiting(&self) -> Option<Floor> {
+        self.queue.iter().map(|(floor, _)| *floor).reduce(Floor::meet)
+    }
+
+    /// The next batch, and the arrival of the rows that gave it.
+    pub fn take(&mut self) -> Option<(Batch, Option<EventTime>)> {
+        let (_, Parcel { from, count, arrival, batch, bytes, .. }) = self.queue.pop_front()?;
+        self.credits[from].send(self.worker.into());
+        self.credits[from].done();
+        Some((batch.unwrap_or_else(|| Batch::from_wire(count, bytes)), arrival))
+    }
+}

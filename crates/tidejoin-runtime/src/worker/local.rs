@@ -1,0 +1,176 @@
+//! What the operators of one worker have in common.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tidejoin_graph::{Role, wall_time};
+use tidejoin_operators::{EventTime, Operator, Result, Share, Size};
+use timely::scheduling::Activator;
+
+use super::Shared;
+use super::driver::Machine;
+use crate::checkpoint::{Drained, SourceState};
+use crate::status::{TableGauges, WorkerGauges};
+
+/// How long an epoch may take to drain before joins put off the rest of their rows.
+const DRAINING_TIME: Duration = Duration::from_millis(250);
+
+pub(crate) struct Local {
+    pub shared: Arc<Shared>,
+    pub share: Share,
+    /// Set by every turn of an operator.
+    pub was_called: Cell<bool>,
+    /// Set when the last epoch has ended on all workers.
+    pub is_over: Cell<bool>,
+    /// Whether a sink wants the epoch to end before more is read.
+    pub is_sink_full: Cell<bool>,
+    /// Gives the sources a turn.
+    pub sources: OnceCell<Activator>,
+    /// Since when an epoch has been ending for which joins may be paused.
+    draining_since: Cell<Option<Instant>>,
+    /// Each gives a turn to a node that is paused.
+    paused: RefCell<Vec<Activator>>,
+    /// How many nodes have a backlog.
+    pub backlogs: Cell<usize>,
+    drained: RefCell<Drained>,
+    /// How many nodes have ended the epoch.
+    ended: Cell<usize>,
+    /// What each node holds of each input, and whether any of that waits to come out.
+    held: Vec<(Vec<Cell<Size>>, Cell<bool>)>,
+}
+
+impl Local {
+    pub fn new(shared: Arc<Shared>, worker: usize) -> Rc<Self> {
+        let nodes = shared.job.graph.nodes.iter();
+        let held = nodes.map(|node| (vec![Cell::default(); node.inputs.len()], Cell::default()));
+        Rc::new(Self {
+            share: Share { worker, workers: shared.job.shape.workers() },
+            held: held.collect(),
+            shared,
+            was_called: Cell::default(),
+            is_over: Cell::default(),
+            is_sink_full: Cell::default(),
+            sources: OnceCell::new(),
+            draining_since: Cell::default(),
+            paused: RefCell::default(),
+            backlogs: Cell::default(),
+            drained: RefCell::default(),
+            ended: Cell::default(),
+        })
+    }
+
+    pub fn measure(&self, node: usize, operator: &dyn Operator) {
+        let (sizes, is_waiting) = &self.held[node];
+        sizes.iter().enumerate().for_each(|(port, size)| size.set(operator.size(port)));
+        is_waiting.set(operator.is_waiting());
+    }
+
+    /// The bytes of state on this worker, and whether any output waits for a watermark.
+    pub fn held(&self) -> (usize, bool) {
+        let sizes = self.held.iter().flat_map(|(sizes, _)| sizes);
+        let is_waiting = self.held.iter().any(|(_, is_waiting)| is_waiting.get());
+        (sizes.map(|size| size.get().bytes).sum(), is_waiting)
+    }
+
+    /// Gives this worker's gauges, if they are wanted.
+    pub fn answer(&self, is_full: bool, tables: impl FnOnce() -> Vec<TableGauges>) {
+        self.shared.answer(self.share.worker, || WorkerGauges {
+            tables: tables(),
+            held: self
+                .held
+                .iter()
+                .map(|(sizes, _)| sizes.iter().map(Cell::get).collect())
+                .collect(),
+            is_waiting: self.held().1,
+            is_full,
+            ..WorkerGauges::default()
+        });
+    }
+
+    /// Counts rows that a sink has taken, perhaps with the arrival of those that gave them.
+    pub fn count_written(&self, node: usize, rows: usize, arrival: Option<EventTime>) {
+        if let Role::Sink(number, _) = self.shared.job.graph.nodes[node].role {
+            self.shared.job.graph.sink_counters[number].add_taken(rows);
+        }
+        if let Some(arrival) = arrival {
+            // The clock of another machine may be ahead.
+            let taken = wall_time().0.saturating_sub(arrival.0).max(0);
+            self.shared.latency.lock().record(Duration::from_nanos(taken as u64), rows);
+        }
+    }
+
+    /// Notes whether an epoch is ending for which joins may be paused. If not, all go on.
+    pub fn set_draining(&self, is_draining: bool) {
+        let since = is_draining.then(|| self.draining_since.get().unwrap_or_else(Instant::now));
+        self.draining_since.set(since);
+        if !is_draining {
+            self.paused.take().iter().for_each(Activator::activate);
+        }
+    }
+
+    /// Whether a node should put off its rows. It may not if checkpoints would lose them.
+    pub fn should_pause(&self, node: usize) -> bool {
+        let job = &self.shared.job;
+        self.draining_since.get().is_some_and(|since| since.elapsed() > DRAINING_TIME)
+            && (job.store.is_none()
+                || matches!(job.graph.nodes[node].role, Role::Operator(Some(_), _)))
+    }
+
+    /// Notes that a node has come to have a backlog, or no longer has one.
+    pub fn count_backlog(&self, has_one: bool) {
+        self.backlogs.update(|count| if has_one { count + 1 } else { count - 1 });
+        self.sources.get().inspect(|sources| sources.activate());
+    }
+
+    /// Gives a paused node a turn when the next epoch has begun.
+    pub fn resume_later(&self, node: Activator) {
+        self.paused.borrow_mut().push(node);
+    }
+
+    pub fn ask_for_checkpoint(&self) {
+        self.is_sink_full.set(true);
+        self.sources.get().inspect(|sources| sources.activate());
+    }
+
+    /// Takes what a node has at the end of an epoch.
+    pub fn end_epoch(
+        &self,
+        node: usize,
+        machine: &mut Machine,
+        watermarks: &[EventTime],
+    ) -> Result<()> {
+        let (job, mut drained) = (&self.shared.job, self.drained.borrow_mut());
+        match (machine, &job.graph.nodes[node].role) {
+            (Machine::Operator(operator), Role::Operator(Some(number), _))
+                if job.store.is_some() =>
+            {
+                drained.operators.push((*number, watermarks.to_vec(), operator.snapshot()?));
+            }
+            (Machine::Sink(Some(writer)), Role::Sink(number, _)) => {
+                drained.seals.extend(writer.seal()?.map(|seal| (*number, seal)));
+            }
+            _ => {}
+        }
+        self.ended.update(|ended| ended + 1);
+        self.sources.get().inspect(|sources| sources.activate());
+        Ok(())
+    }
+
+    /// Hands over the epoch if every node has ended it, and says whether they have.
+    pub fn hand_over(&self, sources: impl FnOnce() -> Vec<SourceState>) -> bool {
+        let is_drained = self.ended.get() == self.held.len();
+        if is_drained {
+            self.ended.set(0);
+            self.is_sink_full.set(false);
+            self.shared.deposit(Drained {
+                worker: self.share.worker,
+                sources: sources(),
+                has_backlog: self.backlogs.get() > 0,
+                ..self.drained.take()
+            });
+        }
+        is_drained
+    }
+}

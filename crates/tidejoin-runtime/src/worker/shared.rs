@@ -1,0 +1,202 @@
+//! What the workers of one process have in common, from one start to the next.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use crossbeam_channel::Sender;
+use parking_lot::Mutex;
+use tidejoin_graph::{CheckpointStats, ReadAhead, SourceStats, Tally};
+use tidejoin_operators::{Error, EventTime};
+use timely::scheduling::SyncActivator;
+
+use super::Dealt;
+use super::source::Losses;
+use crate::Latency;
+use crate::checkpoint::{Drained, Manifest};
+use crate::job::Job;
+use crate::message::Event;
+use crate::status::{Gauges, WorkerGauges};
+
+/// What worker 0 is asked to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Request {
+    /// End the epoch.
+    Checkpoint,
+    /// End the run too, unless some join is left with a backlog.
+    Finish,
+    /// End the run in any case.
+    Stop,
+}
+
+/// What the workers are to learn of the sources' partitions.
+pub(crate) struct Inbox {
+    /// The partitions that their workers have not yet taken.
+    pub dealt: Vec<Dealt>,
+    /// For each source, how far its watermark may go. All partitions that are older have been dealt.
+    pub cleared: Vec<EventTime>,
+}
+
+pub(crate) struct Shared {
+    pub job: Arc<Job>,
+    /// The checkpoint that this start resumes from.
+    pub manifest: Manifest,
+    pub events: Sender<Event>,
+    pub request: Mutex<Option<Request>>,
+    /// Whether joins may put rows off, so that an epoch can end.
+    pub may_pause: AtomicBool,
+    pub inbox: Mutex<Inbox>,
+    /// For each source, the watermark that worker 0 would let it have if no partition were new.
+    pub proposed: Vec<Arc<AtomicI64>>,
+    pub batches_read: AtomicU64,
+    /// For each source.
+    pub losses: Vec<Mutex<Losses>>,
+    /// When worker 0 stopped reading for a checkpoint, and the longest that it has.
+    pub paused_since: Mutex<Option<Instant>>,
+    pub latency: Mutex<Latency>,
+    /// Each thread's last gauges, and since when it has been asked for new ones.
+    gauges: Vec<Mutex<(WorkerGauges, Option<Instant>)>>,
+    longest_pause_ns: AtomicU64,
+    drained: Mutex<Vec<Drained>>,
+    read_ahead: Mutex<Vec<Weak<dyn ReadAhead>>>,
+    readers: Mutex<Vec<SyncActivator>>,
+    is_halted: AtomicBool,
+}
+
+impl Shared {
+    pub fn new(job: Arc<Job>, manifest: Manifest, events: Sender<Event>) -> Self {
+        job.graph
+            .sources
+            .iter()
+            .for_each(|source| *source.counters.0.lock() = SourceStats::default());
+        job.graph.joins.iter().for_each(|(_, counters)| counters.reset());
+        let sinks = job.graph.sink_counters.iter().flat_map(|sink| [&sink.taken, &sink.refused]);
+        sinks.for_each(|count| count.store(0, Ordering::Relaxed));
+        let sources = job.graph.sources.iter();
+        let cleared = sources.clone().map(|source| match source.waits_for_search() {
+            true => EventTime::START,
+            false => EventTime::END,
+        });
+        Self {
+            may_pause: AtomicBool::new(job.store.is_some() || job.is_endless()),
+            inbox: Mutex::new(Inbox { dealt: Vec::new(), cleared: cleared.collect() }),
+            losses: sources.clone().map(|_| Losses::new(job.is_endless()).into()).collect(),
+            proposed: sources.map(|_| Arc::new(EventTime::START.0.into())).collect(),
+            gauges: (0..job.shape.threads).map(|_| Mutex::default()).collect(),
+            latency: Mutex::default(),
+            job,
+            manifest,
+            events,
+            request: Mutex::default(),
+            batches_read: AtomicU64::default(),
+            paused_since: Mutex::default(),
+            longest_pause_ns: AtomicU64::default(),
+            drained: Mutex::default(),
+            read_ahead: Mutex::default(),
+            readers: Mutex::default(),
+            is_halted: AtomicBool::default(),
+        }
+    }
+
+    pub fn report(&self, event: Event) {
+        // Nobody listens once the run has ended.
+        let _ = self.events.send(event);
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.report(Event::Failed(error));
+        self.halt();
+    }
+
+    /// Makes the workers leave off, wherever they are.
+    pub fn halt(&self) {
+        self.is_halted.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.is_halted.load(Ordering::SeqCst)
+    }
+
+    pub fn add_reader(&self, activator: SyncActivator) {
+        self.readers.lock().push(activator);
+    }
+
+    /// Gives the sources a turn on every worker that is still there.
+    pub fn wake(&self) {
+        self.readers.lock().retain(|reader| reader.activate().is_ok());
+    }
+
+    /// Takes a worker's end of an epoch. With the last one nothing runs, so the counts are exact.
+    pub fn deposit(&self, drained: Drained) {
+        let mut all = self.drained.lock();
+        all.push(drained);
+        if all.len() == self.job.shape.threads {
+            self.report(Event::Drained(std::mem::take(&mut all), self.tally()));
+        }
+    }
+
+    pub fn end_pause(&self) {
+        if let Some(since) = self.paused_since.lock().take() {
+            self.longest_pause_ns.fetch_max(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        }
+    }
+
+    /// This process's counts since this start.
+    pub fn tally(&self) -> Tally {
+        let sinks = self.job.graph.sink_counters.iter();
+        let mut checkpoints = CheckpointStats::default();
+        checkpoints.longest_pause_ns = self.longest_pause_ns.load(Ordering::Relaxed);
+        Tally {
+            sources: self
+                .job
+                .graph
+                .sources
+                .iter()
+                .map(|source| source.counters.0.lock().clone().into())
+                .collect(),
+            joins: self.job.graph.joins.iter().map(|(_, counters)| counters.read()).collect(),
+            spans: self.job.graph.joins.iter().map(|(_, counters)| counters.spans()).collect(),
+            sinks: sinks.clone().map(|sink| sink.taken.load(Ordering::Relaxed)).collect(),
+            refused: sinks.map(|sink| sink.refused.load(Ordering::Relaxed)).collect(),
+            checkpoints,
+        }
+    }
+
+    /// How this process stands, as far as its workers have said. They are asked to say it again.
+    pub fn gauges(&self) -> Gauges {
+        let workers = self.gauges.iter().map(|worker| {
+            let (gauges, asked) = &mut *worker.lock();
+            WorkerGauges {
+                unanswered: asked.get_or_insert_with(Instant::now).elapsed(),
+                ..gauges.clone()
+            }
+        });
+        let workers = workers.collect();
+        self.wake();
+        let steps = self.job.graph.steps.iter().map(|step| step.view()).collect();
+        Gauges { counts: self.tally(), latency: self.latency.lock().clone(), workers, steps }
+    }
+
+    /// Measures a worker's gauges, if it has been asked for them.
+    pub fn answer(&self, worker: usize, measure: impl FnOnce() -> WorkerGauges) {
+        let (gauges, asked) = &mut *self.gauges[worker % self.gauges.len()].lock();
+        if asked.take().is_some() {
+            *gauges = measure();
+        }
+    }
+
+    /// Lets idle workers decode for a reader. Only a few are helped at a time, to bound memory.
+    pub fn offer_help(&self, reader: Option<Weak<dyn ReadAhead>>) {
+        let mut readers = self.read_ahead.lock();
+        readers.retain(|reader| reader.strong_count() > 0);
+        if readers.len() < 2 * self.job.shape.threads {
+            readers.extend(reader);
+        }
+    }
+
+    pub fn help(&self) -> bool {
+        let readers: Vec<_> = self.read_ahead.lock().iter().filter_map(Weak::upgrade).collect();
+        readers.iter().any(|reader| reader.read_ahead())
+    }
+}

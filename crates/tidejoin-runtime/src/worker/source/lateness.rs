@@ -1,0 +1,128 @@
+//! One partition's watermark, and the only place where a row is ever judged late.
+//!
+//! The watermark is the greatest time so far less the delay, and a row is late if it is strictly
+//! below that when it is read. So the verdict depends on nothing but the order of the partition.
+
+use tidejoin_graph::{OWN_NEWS, Offset, Records, SourceStats, Throttle, format_duration, lateness};
+use tidejoin_operators::{Error, EventTime, Result};
+use tracing::warn;
+
+use crate::checkpoint::Bookmark;
+
+pub(super) struct Judge {
+    delay: Option<i64>,
+    pub watermark: EventTime,
+    /// The greatest time so far, and where it was.
+    pub newest: (EventTime, Offset),
+}
+
+impl Judge {
+    pub fn new(delay: Option<i64>, first_time: Option<EventTime>, bookmark: &Bookmark) -> Self {
+        let newest = first_time.unwrap_or(bookmark.newest.0);
+        let watermark =
+            delay.map_or(EventTime::START, |delay| newest.trailing(delay)).max(bookmark.watermark);
+        Self { delay, watermark, newest: bookmark.newest }
+    }
+
+    pub fn raise(&mut self, floor: EventTime) {
+        self.watermark = self.watermark.max(floor);
+    }
+
+    /// Counts the records, and returns the places of the late ones.
+    pub fn judge(
+        &mut self,
+        records: &mut dyn Records,
+        stats: &mut SourceStats,
+    ) -> Result<Vec<u32>> {
+        let (good, bad) = records.counts();
+        stats.read += (good + bad) as u64;
+        stats.rejected += bad as u64;
+        let Some(delay) = self.delay else {
+            return Ok(Vec::new());
+        };
+        let (mut late, mut newest, mut newest_row) = (Vec::new(), self.newest.0, None);
+        let mut worst = (stats.worst_late.as_ref().map_or(0, |late| late.delay_needed_ns), None);
+        let mut postponed = Vec::new();
+        for (row, &time) in records.times().iter().enumerate() {
+            if time < self.watermark {
+                if records.can_wait(row) {
+                    postponed.push((row, self.watermark));
+                    continue;
+                }
+                late.push(row as u32);
+                // The watermark may have been raised from outside, as if by a later row.
+                let set_at = newest.max(self.watermark.plus(delay));
+                let behind = set_at.0.abs_diff(time.0);
+                if behind > worst.0 {
+                    worst = (behind, Some((set_at, (set_at == newest).then_some(newest_row))));
+                }
+            } else if time > newest && !records.is_snapshot(row) {
+                (newest, newest_row) = (time, Some(row));
+                self.watermark = self.watermark.max(time.minus(delay).min(EventTime::END.minus(1)));
+            }
+        }
+        let before = self.newest.1;
+        let offset = |row: Option<usize>| row.map_or(before, |row| records.offset(row));
+        if let (delay_needed_ns, Some((set_at, row))) = worst {
+            let set_by = row
+                .map_or("another partition, an earlier run or the clock".into(), |row| {
+                    records.describe(offset(row))
+                });
+            stats.worst_late = Some(lateness(delay_needed_ns, set_by, set_at));
+        }
+        stats.late += late.len() as u64;
+        self.newest = (newest, offset(newest_row));
+        if !postponed.is_empty() {
+            records.postpone(&postponed)?;
+        }
+        Ok(late)
+    }
+}
+
+/// Logs a source's late and rejected rows as they come.
+pub(crate) struct Losses {
+    late: Throttle,
+    rejected: Throttle,
+}
+
+impl Losses {
+    /// A job that ends within seconds says it all in its summary.
+    pub fn new(is_endless: bool) -> Self {
+        let throttle = if is_endless { Throttle::default } else { Throttle::delayed };
+        Self { late: throttle(), rejected: throttle() }
+    }
+
+    pub(super) fn report(
+        &mut self,
+        source: &str,
+        records: &dyn Records,
+        late: &[u32],
+        judge: &Judge,
+    ) {
+        if let Some((rows, row)) = self.late.add(late.len()).zip(late.last()) {
+            let (row, watermark) = (*row as usize, judge.watermark.0);
+            let behind =
+                format_duration(i128::from(watermark) - i128::from(records.times()[row].0));
+            let place = records.describe(records.offset(row));
+            warn!(target: OWN_NEWS, "{source}: {rows} came late. The last, at {place}, is {behind} behind the watermark");
+        }
+        if let Some((rows, (offset, problem))) =
+            self.rejected.add(records.counts().1).zip(records.first_rejected())
+        {
+            let place = records.describe(offset);
+            warn!(target: OWN_NEWS, "{source}: rejected {rows}, such as that at {place}: {problem}");
+        }
+    }
+}
+
+/// Fails if more than `limit` of the rows were late.
+pub(crate) fn check_late(stats: &SourceStats, name: &str, limit: Option<f64>) -> Result<()> {
+    match limit.filter(|limit| stats.late as f64 > limit * stats.read as f64) {
+        None => Ok(()),
+        Some(limit) => Err(Error::failed(format!(
+            "{} of the {} rows of {name} were late, more than its 'scan.late.max-fraction' of \
+                 {limit}. Lengthen the delay of its WATERMARK, or raise the fraction",
+            stats.late, stats.read
+        ))),
+    }
+}

@@ -1,0 +1,418 @@
+//! Reads one worker's partitions of all sources, in step with the other workers, and ends epochs.
+//!
+//! Workers tell each other how far behind they are, and a source may be only a few batches ahead
+//! of the furthest behind. So a backfill holds no more state than a live run. A quiet partition
+//! holds back its source's watermark, but not the reading of the others, unless the state is full.
+//!
+//! Worker 0 opens each epoch. A worker reads in it only when all have drained the one before.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use tidejoin_operators::{Error, EventTime, Progress, Result};
+use timely::Bincode;
+use timely::communication::{Pull, Push};
+use timely::scheduling::SyncActivator;
+
+use super::floor::Standing;
+use super::table::{Allowance, Table};
+use crate::message::{Event, Message};
+use crate::worker::timestamp::Epoch;
+use crate::worker::{Local, Request};
+
+/// How often the sizes of the state and the clock are looked at, where they matter.
+const TICK: Duration = Duration::from_millis(50);
+/// How often they are otherwise, for the warning about a stall.
+const SLOW_TICK: Duration = Duration::from_secs(1);
+/// How far live rows go ahead of the news of their watermark, whose spreading would be in their way.
+const HEAD_START: Duration = Duration::from_micros(300);
+/// How long a quiet partition may hold up the output before a warning names it.
+const STALL: Duration = Duration::from_secs(10);
+
+/// How long all reading rests before a state that has outgrown its limit fails the job. A watermark
+/// that frees it may be on its way.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// What a worker tells all the others.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Status {
+    worker: usize,
+    /// The least watermark among its partitions that have data.
+    behind: EventTime,
+    tables: Vec<Standing>,
+    epoch: Epoch,
+    /// Why the epoch before ends, and whether joins may put rows off for that.
+    request: Request,
+    may_pause: bool,
+    /// It has drained the epochs before this one.
+    drained: Epoch,
+    /// Whether it has rows that were put off, and the last epoch that began with some.
+    has_backlog: bool,
+    backlog_in: Option<Epoch>,
+    /// The size of its state, if there is a limit.
+    bytes: usize,
+    /// Whether it has output that waits for a watermark.
+    is_waiting: bool,
+    is_sink_full: bool,
+}
+
+/// The course of a state that is past its limit.
+#[derive(Clone, Copy)]
+struct Full {
+    since: Instant,
+    /// Its size when this worker next read, with the rows that were on their way.
+    settled: usize,
+    last: usize,
+    /// When it was seen to have grown although the leading inputs had paused, and to what size.
+    overgrown: Option<(Instant, usize)>,
+}
+
+type Channel = (Box<dyn Push<Bincode<Status>>>, Box<dyn Pull<Bincode<Status>>>);
+
+pub(crate) struct Reading {
+    local: Rc<Local>,
+    tables: Vec<Table>,
+    channel: Channel,
+    wake: SyncActivator,
+    /// The last word of each worker. This one's is kept up to date.
+    statuses: Vec<Status>,
+    sent: Status,
+    alarms: [Option<Instant>; 2],
+    /// When the watermarks of the rows that have been read are to follow them.
+    news_due: Option<Instant>,
+    full: Option<Full>,
+    has_asked_to_end: bool,
+    /// The last epoch that it has asked to end early.
+    hurried: Option<Epoch>,
+}
+
+impl Reading {
+    pub fn new(
+        local: Rc<Local>,
+        tables: Vec<Table>,
+        channel: Channel,
+        wake: SyncActivator,
+    ) -> Self {
+        let start = |worker| Status {
+            worker,
+            behind: EventTime::START,
+            tables: vec![Standing::UNKNOWN; tables.len()],
+            epoch: Epoch::default(),
+            request: Request::Checkpoint,
+            may_pause: false,
+            has_backlog: false,
+            backlog_in: None,
+            drained: Epoch::default(),
+            bytes: 0,
+            is_waiting: false,
+            is_sink_full: false,
+        };
+        let (statuses, sent) =
+            ((0..local.share.workers).map(start).collect(), start(local.share.worker));
+        Self {
+            local,
+            tables,
+            channel,
+            wake,
+            statuses,
+            sent,
+            alarms: [None; 2],
+            news_due: None,
+            full: None,
+            has_asked_to_end: false,
+            hurried: None,
+        }
+    }
+
+    fn own(&mut self) -> &mut Status {
+        &mut self.statuses[self.local.share.worker]
+    }
+
+    /// Reads at most a batch from each source. It is `Busy` if more may be there.
+    pub fn turn(&mut self) -> Result<Progress> {
+        let worker = self.local.share.worker;
+        while let Some(Bincode { payload: status }) = self.channel.1.recv() {
+            if let Some(known) =
+                self.statuses.get_mut(status.worker).filter(|_| status.worker != worker)
+            {
+                *known = status;
+            }
+        }
+        let mut inbox = self.local.shared.inbox.lock();
+        let dealt = Vec::from_iter(inbox.dealt.extract_if(.., |dealt| dealt.worker == worker));
+        self.tables
+            .iter_mut()
+            .zip(&inbox.cleared)
+            .for_each(|(table, to)| table.floor.cleared = *to);
+        drop(inbox);
+        dealt.into_iter().try_for_each(|dealt| self.tables[dealt.source].add(dealt, &self.wake))?;
+        let mut has_news = false;
+        self.own().has_backlog = self.local.backlogs.get() > 0;
+        if !self.is_paused() && !self.is_last() {
+            has_news = self.read()?;
+            self.raise_floors();
+            if worker == 0 {
+                self.lead();
+            }
+        }
+        let now = Instant::now();
+        if has_news && self.local.shared.job.is_endless() {
+            self.news_due.get_or_insert(now + HEAD_START);
+        }
+        let is_between_epochs =
+            self.is_paused() || self.statuses[0].epoch != self.statuses[worker].epoch;
+        self.news_due.take_if(|due| *due <= now || is_between_epochs);
+        if self.news_due.is_none() {
+            self.follow();
+            self.report();
+        }
+        self.set_alarm(now);
+        self.local.answer(self.full.is_some(), || self.tables.iter().map(Table::gauges).collect());
+        Ok(if has_news { Progress::Busy } else { Progress::Idle })
+    }
+
+    fn is_paused(&self) -> bool {
+        let epoch = self.statuses[self.local.share.worker].epoch;
+        self.statuses.iter().any(|status| status.drained < epoch)
+    }
+
+    /// Whether the run is over, once all workers have drained the epoch before.
+    fn is_last(&self) -> bool {
+        let Status { epoch, request, .. } = self.statuses[self.local.share.worker];
+        let is_done = self.statuses.iter().all(|status| status.backlog_in != Some(epoch));
+        request == Request::Stop || (request == Request::Finish && is_done)
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.statuses.iter().any(|status| status.has_backlog)
+    }
+
+    /// The partitions of a table on all workers.
+    fn overall(&self, table: usize) -> Standing {
+        self.statuses[1..]
+            .iter()
+            .fold(self.statuses[0].tables[table], |all, status| all.with(status.tables[table]))
+    }
+
+    fn refresh(&mut self) {
+        let (bytes, is_waiting) = self.local.held();
+        let own = &mut self.statuses[self.local.share.worker];
+        own.behind = self.tables.iter().map(Table::behind).fold(EventTime::END, Ord::min);
+        own.tables
+            .iter_mut()
+            .zip(&mut self.tables)
+            .for_each(|(standing, table)| *standing = table.standing());
+        let job = &self.local.shared.job;
+        (own.bytes, own.is_waiting) =
+            (job.graph.max_state_bytes.map_or(0, |_| bytes), is_waiting && job.is_endless());
+    }
+
+    fn read(&mut self) -> Result<bool> {
+        let (local, mut has_news) = (Rc::clone(&self.local), false);
+        let (job, bytes) =
+            (&local.shared.job, self.statuses.iter().map(|status| status.bytes).sum());
+        let is_full = job.graph.max_state_bytes.is_some_and(|most| bytes > most);
+        let is_stopping = job
+            .run
+            .stop_after
+            .is_some_and(|most| local.shared.batches_read.load(Ordering::Relaxed) >= most);
+        if is_stopping && !std::mem::replace(&mut self.has_asked_to_end, true) {
+            local.shared.report(Event::Message(Message::Stop));
+        }
+        let (is_sink_full, epoch) =
+            (self.statuses.iter().any(|status| status.is_sink_full), self.own().epoch);
+        if is_sink_full && self.hurried.replace(epoch) != Some(epoch) {
+            local.shared.report(Event::SinkFull);
+        }
+        let is_resting =
+            self.full.is_some_and(|full| full.overgrown.is_some()) || self.has_backlog();
+        for index in 0..self.tables.len() {
+            self.refresh();
+            let others = match is_full {
+                true => self.least(),
+                false => {
+                    self.statuses.iter().map(|status| status.behind).fold(EventTime::END, Ord::min)
+                }
+            };
+            let table = &mut self.tables[index];
+            if table.source().is_read_afresh {
+                has_news |= table.read(Allowance { others: EventTime::END, is_strict: false })?;
+            } else if !is_stopping && !is_sink_full && !is_resting {
+                has_news |= table.read(Allowance { others, is_strict: is_full })?;
+            }
+        }
+        self.refresh();
+        self.check_laggard(is_full.then_some(bytes))?;
+        Ok(has_news)
+    }
+
+    /// The least watermark of any partition that is not idle.
+    fn least(&self) -> EventTime {
+        self.statuses
+            .iter()
+            .flat_map(|status| &status.tables)
+            .map(|table| table.least)
+            .fold(EventTime::END, Ord::min)
+    }
+
+    /// If the partition that the whole job waits for is here, says so when that has gone too far.
+    fn check_laggard(&mut self, overflow: Option<usize>) -> Result<()> {
+        let (least, is_waiting) =
+            (self.least(), self.statuses.iter().any(|status| status.is_waiting));
+        let most = self.local.shared.job.graph.max_state_bytes.unwrap_or_default();
+        self.full = overflow.map(|bytes| {
+            let full = self.full.unwrap_or(Full {
+                since: Instant::now(),
+                settled: bytes,
+                last: bytes,
+                overgrown: None,
+            });
+            let has_read = self.tables.iter().any(|table| table.last_rows > Some(full.since));
+            Full { settled: if has_read { full.settled } else { bytes }, ..full }
+        });
+        let mut growth = None;
+        if let Some((full, bytes)) = self.full.as_mut().zip(overflow) {
+            full.overgrown.take_if(|(_, size)| bytes < *size);
+            if bytes > full.last.max(full.settled + full.settled / 4) {
+                full.overgrown.get_or_insert((Instant::now(), bytes));
+            }
+            growth = full.overgrown.take_if(|(since, _)| since.elapsed() >= GRACE).map(|_| bytes);
+            full.last = bytes;
+        }
+        for table in self.tables.iter_mut().filter(|_| is_waiting || overflow.is_some()) {
+            let (source, can_be_idle) =
+                (table.source().name.clone(), table.source().idle_timeout.is_some());
+            let Some(slot) = table.laggard().filter(|slot| slot.judge.watermark <= least) else {
+                continue;
+            };
+            if let Some(bytes) = growth {
+                return Err(Error::failed(format!(
+                    "the state has grown to {bytes} bytes, past the 'state.max-bytes' of {most}, although all else waits for \
+                         {} of {source}. Raise the limit, or shorten the intervals or the delays",
+                    slot.name
+                )));
+            }
+            if slot.is_withheld
+                && slot.last_rows.elapsed() >= STALL
+                && !std::mem::replace(&mut slot.is_reported, true)
+            {
+                tracing::warn!(
+                    target: tidejoin_graph::OWN_NEWS,
+                    "output is waiting for {} of {source}, where a producer's transaction is open or the broker is away",
+                    slot.name
+                );
+            } else if !can_be_idle
+                && slot.quiet_for() >= Some(STALL)
+                && !std::mem::replace(&mut slot.is_reported, true)
+            {
+                let effect =
+                    if overflow.is_some() { "the state is full, so reading" } else { "output" };
+                tracing::warn!(
+                    target: tidejoin_graph::OWN_NEWS,
+                    "{effect} is waiting for {} of {source}, which has been quiet for {} s. If it may stay so, set \
+                     'scan.watermark.idle-timeout' on {source}",
+                    slot.name,
+                    STALL.as_secs()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn raise_floors(&mut self) {
+        let worker = self.local.share.worker;
+        let newest =
+            self.statuses.iter().flat_map(|status| &status.tables).map(|table| table.newest).max();
+        for index in 0..self.tables.len() {
+            let (own, all) = (self.statuses[worker].tables[index], self.overall(index));
+            let wanted = self.tables[index].floor.raise(own, all, newest.filter(|_| worker == 0));
+            if worker == 0 {
+                self.local.shared.proposed[index].store(wanted.0, Ordering::Release);
+            }
+        }
+        self.refresh();
+    }
+
+    /// Worker 0's part: it tells when the input has run out, and opens the epochs that are asked for.
+    fn lead(&mut self) {
+        let (shared, mut tables) =
+            (&self.local.shared, self.tables.iter().map(Table::source).enumerate());
+        let is_settled = |table: usize| {
+            let floor = self.statuses[0].tables[table].floor;
+            self.statuses
+                .iter()
+                .all(|status| !status.tables[table].has_more && status.tables[table].floor == floor)
+        };
+        if !self.has_asked_to_end
+            && !self.has_backlog()
+            && tables
+                .clone()
+                .all(|(table, source)| source.search_interval.is_none() && is_settled(table))
+        {
+            self.has_asked_to_end = true;
+            shared.report(Event::Exhausted);
+        }
+        let has_loaded = shared.job.store.is_none()
+            || tables.all(|(table, source)| !source.is_read_afresh || is_settled(table));
+        if let Some(request) = shared.request.lock().take_if(|_| has_loaded) {
+            let own = &mut self.statuses[0];
+            (own.epoch.0, own.request) = (own.epoch.0 + 1, request);
+            // If the run goes on after all, the end of the input must be reported again.
+            self.has_asked_to_end &= request != Request::Finish;
+            *shared.paused_since.lock() = Some(Instant::now());
+        }
+    }
+
+    /// Moves to worker 0's epoch, and hands over the one before once it has drained here.
+    fn follow(&mut self) {
+        self.own().may_pause = self.local.shared.may_pause.load(Ordering::Relaxed);
+        let Status { epoch, request, may_pause, .. } = self.statuses[0];
+        (self.own().epoch, self.own().request) = (epoch, request);
+        self.tables.iter_mut().for_each(|table| table.advance(epoch));
+        let is_drained = self.own().drained == epoch;
+        if !is_drained && self.local.hand_over(|| self.tables.iter().map(Table::state).collect()) {
+            let own = self.own();
+            (own.drained, own.backlog_in) = (epoch, own.has_backlog.then_some(epoch));
+            self.local.sources.get().inspect(|sources| sources.activate());
+        }
+        self.local.set_draining(may_pause && (self.is_paused() || self.is_last()));
+        if !self.is_paused() {
+            self.local.is_over.set(self.is_last());
+            if self.local.share.worker == 0 {
+                self.local.shared.end_pause();
+            }
+        }
+    }
+
+    fn report(&mut self) {
+        self.own().is_sink_full = self.local.is_sink_full.get();
+        let own = &self.statuses[self.local.share.worker];
+        if *own != self.sent {
+            self.sent.clone_from(own);
+            self.channel.0.send(own.clone().into());
+            self.channel.0.done();
+        }
+    }
+
+    fn set_alarm(&mut self, now: Instant) {
+        let job = &self.local.shared.job;
+        let watches = job.graph.max_state_bytes.is_some()
+            || job.graph.sources.iter().any(|source| source.idle_timeout.is_some());
+        let tick =
+            if watches { Some(now + TICK) } else { job.is_endless().then_some(now + SLOW_TICK) };
+        let soon = self.tables.iter_mut().filter_map(Table::take_alarm).chain(self.news_due).min();
+        // timely cancels no alarm, so none is set while one of its kind will ring as soon.
+        for (alarm, wanted) in self.alarms.iter_mut().zip([tick, soon]) {
+            if let Some(wanted) =
+                wanted.filter(|wanted| alarm.is_none_or(|alarm| alarm <= now || *wanted < alarm))
+            {
+                *alarm = Some(wanted);
+                self.local.sources.get().inspect(|sources| {
+                    sources.activate_after(wanted.saturating_duration_since(now))
+                });
+            }
+        }
+    }
+}

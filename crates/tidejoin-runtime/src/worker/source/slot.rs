@@ -1,0 +1,201 @@
+//! One partition on its worker: its reader, how far it has come, and whether it is quiet or idle.
+//!
+//! It is *quiet* while its reader confirms that it is at its end, and *idle* once two such reports
+//! with nothing in between are the timeout apart. So time spent unread never makes it idle. While
+//! its rows are *withheld* it keeps no other from being read, as if it were quiet, but is never idle.
+
+use std::time::{Duration, Instant};
+
+use tidejoin_graph::{Next, PartitionReader, Records, Source, Waiting};
+use tidejoin_operators::{EventTime, Result};
+use timely::scheduling::SyncActivator;
+
+use super::Partition;
+use super::lateness::Judge;
+use super::threaded::{Report, Threaded};
+use super::woken::Woken;
+use crate::checkpoint::Bookmark;
+use crate::worker::Shared;
+use crate::{Activity, PartitionView};
+
+/// How much of a delay a paced partition may make up for.
+const CATCH_UP: Duration = Duration::from_millis(50);
+
+enum Reader {
+    Waiting(Partition),
+    Direct(Box<dyn PartitionReader>),
+    Threaded(Threaded),
+    Woken(Woken),
+    Closed,
+}
+
+pub(super) struct Slot {
+    pub name: String,
+    pub judge: Judge,
+    bookmark: Bookmark,
+    reader: Reader,
+    /// When its pace allows the next read.
+    pub due: Option<Instant>,
+    /// The first and the latest report that it is at its end.
+    quiet: Option<(Instant, Instant)>,
+    pub is_idle: bool,
+    pub is_withheld: bool,
+    /// When its reader last gave rows, or else when it was found.
+    pub last_rows: Instant,
+    /// Its length, if it is a file that ends.
+    pub bytes: u64,
+    /// Whether it has been reported as holding up the output since its last row.
+    pub is_reported: bool,
+}
+
+/// What a read gave.
+pub(super) enum News {
+    None,
+    /// It has changed its state, but has no records.
+    State,
+    Records(Box<dyn Records>),
+}
+
+impl Slot {
+    pub fn new(
+        bookmark: Bookmark,
+        partition: Partition,
+        source: &Source,
+        wake: &SyncActivator,
+    ) -> Result<Self> {
+        let delay = source.delay.map(|delay| delay.max(partition.delay.unwrap_or(delay)));
+        let (judge, name) =
+            (Judge::new(delay, partition.first_time, &bookmark), partition.name.clone());
+        let bytes = partition.bytes;
+        let reader = match partition.waiting {
+            Waiting::Blocks => Reader::Threaded(Threaded::spawn(
+                partition.open,
+                wake.clone(),
+                source.idle_timeout.is_some(),
+            )?),
+            Waiting::Wakes => Reader::Woken(Woken::new((partition.open)()?, wake.clone())),
+            Waiting::Never => Reader::Waiting(partition),
+        };
+        let bookmark = Bookmark { has_ended: false, ..bookmark };
+        Ok(Self {
+            name,
+            judge,
+            bookmark,
+            reader,
+            due: None,
+            quiet: None,
+            last_rows: Instant::now(),
+            bytes,
+            is_idle: false,
+            is_withheld: false,
+            is_reported: false,
+        })
+    }
+
+    /// Its place among those to be read: the furthest behind first.
+    pub fn place(&self) -> (EventTime, u32) {
+        (self.judge.watermark, self.bookmark.rank)
+    }
+
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            watermark: self.judge.watermark,
+            newest: self.judge.newest,
+            ..self.bookmark.clone()
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !matches!(self.reader, Reader::Waiting(_))
+    }
+
+    pub fn may_have_news(&self) -> bool {
+        !matches!(&self.reader, Reader::Woken(reader) if !reader.has_news())
+    }
+
+    /// How many records it is behind, if that is known.
+    pub fn lag(&self) -> Option<u64> {
+        if let Reader::Woken(woken) = &self.reader { woken.reader.lag() } else { None }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.bookmark.has_ended
+    }
+
+    /// For how long it is known to have had nothing to give.
+    pub fn quiet_for(&self) -> Option<Duration> {
+        self.quiet.map(|(first, latest)| latest - first)
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        match &self.reader {
+            Reader::Direct(reader) => (reader.share_read().min(1.0) * self.bytes as f64) as u64,
+            _ => 0,
+        }
+    }
+
+    pub fn view(&self) -> PartitionView {
+        let activity = match (self.is_open(), self.is_idle, self.quiet) {
+            (false, ..) => Activity::Queued,
+            (_, true, _) => Activity::Idle,
+            (.., Some(_)) => Activity::Quiet,
+            _ if self.is_withheld => Activity::Withheld,
+            _ => Activity::Reading,
+        };
+        let (name, watermark) = (self.name.clone(), self.judge.watermark);
+        PartitionView {
+            name,
+            watermark,
+            activity,
+            silent_for: self.last_rows.elapsed(),
+            lag: self.lag(),
+        }
+    }
+
+    pub fn poll(&mut self, source: &Source, shared: &Shared) -> Result<News> {
+        self.reader = match std::mem::replace(&mut self.reader, Reader::Closed) {
+            Reader::Waiting(partition) => {
+                let reader = (partition.open)()?;
+                shared.offer_help(reader.read_ahead());
+                Reader::Direct(reader)
+            }
+            open => open,
+        };
+        let report = match &mut self.reader {
+            Reader::Direct(reader) => Some(Report::of(&mut **reader, Duration::ZERO)?),
+            Reader::Threaded(reader) => reader.poll()?,
+            Reader::Woken(reader) => reader.poll()?,
+            Reader::Waiting(_) | Reader::Closed => None,
+        };
+        Ok(report.map_or(News::None, |report| self.note(report, source)))
+    }
+
+    fn note(&mut self, Report { next, cursor, is_at_end, at }: Report, source: &Source) -> News {
+        self.bookmark.cursor = Some(cursor);
+        self.is_withheld = matches!(next, Next::Withheld);
+        match next {
+            Next::Finished => self.bookmark.has_ended = true,
+            Next::Unknown => self.quiet = None,
+            Next::Withheld => (self.quiet, self.is_idle) = (None, false),
+            Next::Skipped(records) => source.counters.0.lock().skipped += records,
+            Next::Quiet(floor) => {
+                self.judge.raise(floor);
+                self.quiet = Some((self.quiet.map_or(at, |(first, _)| first), at));
+                self.is_idle |=
+                    source.idle_timeout.is_some_and(|timeout| self.quiet_for() >= Some(timeout));
+            }
+            Next::Records(records) => {
+                self.last_rows = at;
+                (self.quiet, self.is_idle, self.is_reported) =
+                    (is_at_end.then_some((at, at)), false, false);
+                if let Some(rate) = source.rows_per_second {
+                    let (now, (good, bad)) = (Instant::now(), records.counts());
+                    let from = self.due.map_or(now, |due| due.max(now - CATCH_UP));
+                    self.due = Some(from + Duration::from_secs_f64((good + bad) as f64 / rate));
+                }
+                return News::Records(records);
+            }
+        }
+        News::State
+    }
+}

@@ -1,0 +1,235 @@
+//! One source's partitions on one worker. The one furthest behind is read first.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use tidejoin_graph::{Records, Source, wall_time};
+use tidejoin_operators::{EventTime, Result};
+use timely::scheduling::SyncActivator;
+
+use super::Dealt;
+use super::floor::{Standing, TableFloor};
+use super::slot::{News, Slot};
+use crate::checkpoint::{Bookmark, SourceState};
+use crate::message::{Event, Message};
+use crate::status::TableGauges;
+use crate::worker::edge::Outlet;
+use crate::worker::timestamp::{Epoch, Floor};
+use crate::worker::{Shared, check_late, edge};
+
+/// How many batches a source may lead by, so that workers need not wait for each other's news.
+const LEAD: usize = 4;
+/// An endless source's share of late rows is judged once it has read this many.
+const ROWS_TO_JUDGE: u64 = 1_000;
+
+/// How many partitions of a source each worker reports: those furthest behind.
+const MOST_SHOWN: usize = 100;
+
+/// How far a table may read.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    /// The least watermark of the partitions that it must keep in step with.
+    pub others: EventTime,
+    /// Whether it must not lead them at all, even where it has been quiet.
+    pub is_strict: bool,
+}
+
+pub(crate) struct Table {
+    shared: Arc<Shared>,
+    index: usize,
+    outlets: Vec<Outlet>,
+    /// The partitions that have data, or may have.
+    active: BTreeMap<(EventTime, u32), Slot>,
+    /// The live partitions that are quiet or idle, or whose rows are withheld.
+    quiet: Vec<Slot>,
+    ended: Vec<Bookmark>,
+    /// The greatest watermark that the rows of any partition have set.
+    newest: EventTime,
+    pub(super) floor: TableFloor,
+    /// The watermarks at which its last batches were read.
+    lead: VecDeque<EventTime>,
+    alarm: Option<Instant>,
+    /// The length of all files, and of those that have ended.
+    bytes: u64,
+    bytes_ended: u64,
+    /// When it last gave rows.
+    pub(super) last_rows: Option<Instant>,
+}
+
+impl Table {
+    pub fn new(shared: Arc<Shared>, index: usize, outlets: Vec<Outlet>) -> Self {
+        let stored = shared.manifest.snapshot.sources[index].watermark;
+        let floor = TableFloor::new(
+            &shared.job.graph.sources[index],
+            shared.job.run.options.at_end,
+            stored,
+        );
+        let (active, quiet, ended, lead) = Default::default();
+        Self {
+            shared,
+            index,
+            outlets,
+            active,
+            quiet,
+            ended,
+            newest: EventTime::START,
+            floor,
+            lead,
+            alarm: None,
+            bytes: 0,
+            bytes_ended: 0,
+            last_rows: None,
+        }
+    }
+
+    pub(super) fn source(&self) -> &Source {
+        &self.shared.job.graph.sources[self.index]
+    }
+
+    pub(super) fn add(&mut self, dealt: Dealt, wake: &SyncActivator) -> Result<()> {
+        let mut slot = Slot::new(dealt.bookmark, dealt.partition, self.source(), wake)?;
+        slot.judge.raise(self.floor.time);
+        self.bytes += slot.bytes;
+        self.file(slot);
+        Ok(())
+    }
+
+    /// Puts a partition with those of its state.
+    fn file(&mut self, slot: Slot) {
+        if slot.judge.newest.0 > EventTime::START && slot.judge.watermark < EventTime::END {
+            self.newest = self.newest.max(slot.judge.watermark);
+        }
+        if slot.has_ended() {
+            self.bytes_ended += slot.bytes;
+            let Bookmark { id, cursor, .. } = self.ended.push_mut(slot.bookmark()).clone();
+            if let Some(end) = cursor.filter(|_| self.source().search_interval.is_some()) {
+                self.shared.report(Event::ForLeader(Message::Ended(self.index, id, end)));
+            }
+        } else if slot.is_idle || slot.is_withheld || slot.quiet_for().is_some() {
+            self.quiet.push(slot);
+        } else {
+            self.active.insert(slot.place(), slot);
+        }
+    }
+
+    /// The least watermark among the partitions that have data.
+    pub(super) fn behind(&self) -> EventTime {
+        self.active.keys().next().map_or(EventTime::END, |(watermark, _)| *watermark)
+    }
+
+    /// The partition that holds the watermark back.
+    pub(super) fn laggard(&mut self) -> Option<&mut Slot> {
+        let quiet = self.quiet.iter_mut().filter(|slot| !slot.is_idle);
+        self.active.values_mut().take(1).chain(quiet).min_by_key(|slot| slot.place())
+    }
+
+    pub(super) fn standing(&mut self) -> Standing {
+        Standing {
+            least: self.laggard().map_or(EventTime::END, |slot| slot.judge.watermark),
+            newest: self.newest,
+            floor: self.floor.time,
+            has_more: !self.active.is_empty() || !self.quiet.is_empty(),
+        }
+    }
+
+    /// When its pace next allows a read that it has put off.
+    pub(super) fn take_alarm(&mut self) -> Option<Instant> {
+        self.alarm.take()
+    }
+
+    pub(super) fn state(&self) -> SourceState {
+        let open = self.active.values().chain(&self.quiet).map(Slot::bookmark);
+        SourceState {
+            watermark: self.floor.time,
+            partitions: open.chain(self.ended.iter().cloned()).collect(),
+        }
+    }
+
+    pub(super) fn gauges(&self) -> TableGauges {
+        let mut slots = Vec::from_iter(self.active.values().take(MOST_SHOWN).chain(&self.quiet));
+        let read = self.bytes_ended + self.active.values().map(Slot::bytes_read).sum::<u64>();
+        slots.sort_by_key(|slot| (slot.is_idle, slot.place()));
+        let partitions = slots.into_iter().take(MOST_SHOWN).map(Slot::view).collect();
+        let lag = self
+            .active
+            .values()
+            .chain(&self.quiet)
+            .filter_map(Slot::lag)
+            .reduce(u64::saturating_add);
+        TableGauges { floor: self.floor.time, partitions, lag, bytes: self.bytes, bytes_read: read }
+    }
+
+    /// Promises that no row is to come before its floor, or in an earlier epoch.
+    pub(super) fn advance(&mut self, epoch: Epoch) {
+        let floor = Floor { epoch, time: self.floor.time };
+        self.outlets.iter_mut().for_each(|outlet| outlet.advance(floor));
+    }
+
+    fn has_credit(&mut self) -> bool {
+        self.outlets.iter_mut().all(Outlet::has_credit)
+    }
+
+    /// Reads each quiet partition, and the one furthest behind that has data. Says whether there was any news.
+    pub(super) fn read(&mut self, Allowance { others, is_strict }: Allowance) -> Result<bool> {
+        let (mut has_news, mut unread) = (false, Vec::new());
+        for slot in Vec::from_iter(self.quiet.extract_if(.., |slot| slot.may_have_news())) {
+            if self.has_credit() && (!is_strict || slot.is_idle || slot.judge.watermark <= others) {
+                has_news |= self.poll(slot)?;
+            } else {
+                unread.push(slot);
+            }
+        }
+        // They come first next time, so that none is starved.
+        self.quiet.splice(..0, unread);
+        self.lead.retain(|watermark| *watermark > others);
+        let may_lead = !is_strict && self.lead.len() < LEAD;
+        let allowed = self.active.iter().take_while(|((watermark, _), slot)| {
+            *watermark <= others || (may_lead && slot.is_open())
+        });
+        let next = allowed.filter(|(_, slot)| slot.may_have_news()).map(|(place, _)| *place).next();
+        if self.has_credit()
+            && let Some(((watermark, _), slot)) =
+                next.and_then(|next| self.active.remove_entry(&next))
+        {
+            let last_rows = self.last_rows;
+            has_news |= self.poll(slot)?;
+            self.lead.extend((self.last_rows != last_rows).then_some(watermark));
+        }
+        Ok(has_news)
+    }
+
+    fn poll(&mut self, mut slot: Slot) -> Result<bool> {
+        if let Some(due) = slot.due.filter(|due| Instant::now() < *due) {
+            self.alarm = Some(self.alarm.map_or(due, |alarm| alarm.min(due)));
+            self.file(slot);
+            return Ok(false);
+        }
+        let news = slot.poll(self.source(), &self.shared)?;
+        let has_news = !matches!(news, News::None);
+        if let News::Records(records) = news {
+            self.last_rows = Some(Instant::now());
+            slot.judge.raise(self.floor.time);
+            self.deliver(records, &mut slot)?;
+        }
+        self.file(slot);
+        Ok(has_news)
+    }
+
+    fn deliver(&mut self, mut records: Box<dyn Records>, slot: &mut Slot) -> Result<()> {
+        let (source, mut stats) = (self.source(), self.source().counters.0.lock());
+        let late = slot.judge.judge(&mut *records, &mut stats)?;
+        self.shared.losses[self.index].lock().report(&source.name, &*records, &late, &slot.judge);
+        if source.is_endless && stats.read >= ROWS_TO_JUDGE {
+            check_late(&stats, &source.name, source.max_late_fraction)?;
+        }
+        drop(stats);
+        self.shared.batches_read.fetch_add(u64::from(!source.is_read_afresh), Ordering::Relaxed);
+        let arrival = Some(wall_time().minus(slot.last_rows.elapsed().as_nanos() as i64));
+        let sorted = records.sort(&late)?;
+        let batches = [sorted.accepted, sorted.late, sorted.rejected].into_iter().enumerate();
+        let mut batches = batches.filter_map(|(port, batch)| Some((port, batch?)));
+        batches.try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch, arrival))
+    }
+}

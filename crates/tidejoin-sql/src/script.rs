@@ -1,0 +1,42 @@
+//! A job file, ready to be planned.
+
+use std::path::{Path, PathBuf};
+
+use tidejoin_connectors::Endpoints;
+use tidejoin_operators::Result;
+use tidejoin_plan::{Checked, Plan, analysed, on_deep_stack};
+
+use crate::{frontend, parse};
+
+type Variables = dyn Fn(&str) -> Option<String> + Send + Sync;
+
+/// The text of a job file, and the values of its variables.
+pub struct Script {
+    path: PathBuf,
+    text: String,
+    variables: Box<Variables>,
+}
+
+impl Script {
+    /// The job's relative paths start at `path`. `variables` gives the value of each `${NAME}`.
+    pub fn new(
+        path: &Path,
+        text: &str,
+        variables: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let text = text.trim_start_matches('\u{feff}').into();
+        Self { path: path.into(), text, variables: Box::new(variables) }
+    }
+
+    /// Plans the job, as the first release did if it is told to. No data is read.
+    pub fn plan(&self, is_as_first_released: bool) -> Result<(Plan, Endpoints)> {
+        let name = self.path.display().to_string();
+        let plan = || -> Checked<_> {
+            let parsed = parse::parse(&self.text, &self.variables)?;
+            let base = self.path.parent().unwrap_or(Path::new(""));
+            let (plan, endpoints) = frontend::plan(parsed, base, is_as_first_released)?;
+            Ok((analysed(Plan { origin: (name.clone(), self.text.clone()), ..plan })?, endpoints))
+        };
+        on_deep_stack(|| plan().map_err(|mistake| mistake.render(&name, &self.text)))
+    }
+}
