@@ -17,24 +17,34 @@ impl Fingerprint {
         self.0.iter().find(|(other, _)| other == subject).map(|(_, text)| text.as_str())
     }
 
-    /// The first thing that is not as it was in `before`.
-    pub fn difference(&self, before: &Self) -> Option<String> {
-        before.0.iter().chain(&self.0).find_map(|(subject, _)| {
-            match (before.text_of(subject), self.text_of(subject)) {
-                (Some(was), Some(is)) if was != is => {
-                    let same =
-                        was.split(' ').zip(is.split(' ')).take_while(|(a, b)| a == b).count();
-                    Some(format!(
-                        "{subject} had `{}`, and now has `{}`",
-                        excerpt(was, same),
-                        excerpt(is, same)
-                    ))
-                }
-                (Some(_), None) => Some(format!("{subject} is gone")),
-                (None, _) => Some(format!("{subject} is new")),
-                _ => None,
+    /// Each subject with its text.
+    pub fn parts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(subject, text)| (subject.as_str(), text.as_str()))
+    }
+
+    /// The first subject that is not as it was in `before`.
+    pub fn changed_subject<'a>(&'a self, before: &'a Self) -> Option<&'a str> {
+        let mut subjects = before.parts().chain(self.parts()).map(|(subject, _)| subject);
+        subjects.find(|subject| self.text_of(subject) != before.text_of(subject))
+    }
+
+    /// How a subject has changed since `before`, if it has.
+    pub fn change_of(&self, subject: &str, before: &Self) -> Option<String> {
+        match (before.text_of(subject), self.text_of(subject)) {
+            (Some(was), Some(is)) if was != is => {
+                let same = was.split(' ').zip(is.split(' ')).take_while(|(a, b)| a == b).count();
+                let (was, is) = (excerpt(was, same), excerpt(is, same));
+                Some(format!("{subject} had `{was}`, and now has `{is}`"))
             }
-        })
+            (Some(_), None) => Some(format!("{subject} is gone")),
+            (None, Some(_)) => Some(format!("{subject} is new")),
+            _ => None,
+        }
+    }
+
+    /// The first change since `before`.
+    pub fn difference(&self, before: &Self) -> Option<String> {
+        self.change_of(self.changed_subject(before)?, before)
     }
 }
 

@@ -100,8 +100,19 @@ pub struct Node {
     pub inputs: Vec<Input>,
     /// What it does.
     pub role: Role,
+    /// What checkpoints know its state by, if not by `name` alone.
+    state: Option<StateName>,
     /// Whether all its rows come from sources that each start reads afresh.
     is_afresh: bool,
+}
+
+/// What a checkpoint knows an operator's state by.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StateName {
+    /// It follows from what the operator does, and not from how the job spells that.
+    pub name: String,
+    /// All that decides how the stored bytes are read: columns, types, keys and times.
+    pub signature: Fingerprint,
 }
 
 /// The last of `names`, with a number if it is not the first of its spelling.
@@ -116,8 +127,10 @@ pub fn last_name(names: &[&str]) -> String {
 /// Sources, operators and sinks, each added after those that it reads.
 #[derive(Default)]
 pub struct Graph {
-    /// What the job means.
+    /// The job as it is written.
     pub fingerprint: Fingerprint,
+    /// What the job computes, however it is spelled. It is empty if that is not known.
+    pub meaning: Fingerprint,
     /// The size of all state at which the inputs that lead are paused.
     pub max_state_bytes: Option<usize>,
     /// The sources, in the order in which they were added.
@@ -202,13 +215,12 @@ impl Graph {
             inputs.push(self.constant(None, false).local());
         }
         let is_afresh = inputs.iter().all(|input| self.is_afresh(input));
-        self.nodes.push(Node { name, inputs, role, is_afresh });
+        self.nodes.push(Node { name, inputs, role, state: None, is_afresh });
         Stream { producer: Producer::Node(self.nodes.len() - 1), port: 0 }
     }
 
     /// Adds an operator and returns its output port 0. The frontier of its outputs is the least of
-    /// its inputs'. A checkpoint knows these operators by the order in which they are added.
-    /// One with an input that is read afresh is not in checkpoints.
+    /// its inputs'. One with an input that is read afresh is not in checkpoints.
     pub fn operator(
         &mut self,
         name: impl Into<String>,
@@ -236,6 +248,27 @@ impl Graph {
             .filter(|node| matches!(node.role, Role::Operator(Some(_), _)))
             .count();
         self.add(name.into(), inputs, Role::Operator(Some(number), Box::new(build)))
+    }
+
+    /// Names the state of the operator that emits `stream`.
+    pub fn name_state(&mut self, stream: Stream, state: StateName) {
+        if let Producer::Node(index) = stream.producer {
+            self.nodes[index].state = Some(state);
+        }
+    }
+
+    /// The names of the operators that are in checkpoints, in their order. No two are the same.
+    pub fn state_names(&self) -> Vec<StateName> {
+        let stored =
+            self.nodes.iter().filter(|node| matches!(node.role, Role::Operator(Some(_), _)));
+        let plain = |node: &Node| StateName { name: node.name.clone(), ..StateName::default() };
+        let states = Vec::from_iter(stored.map(|node| node.state.clone().unwrap_or(plain(node))));
+        let names = Vec::from_iter(states.iter().map(|state| state.name.as_str()));
+        let numbered = |(at, state): (usize, &StateName)| StateName {
+            name: last_name(&names[..=at]),
+            signature: state.signature.clone(),
+        };
+        states.iter().enumerate().map(numbered).collect()
     }
 
     /// Adds an operator that is a function of each batch of `streams`, on the worker that has it.

@@ -21,7 +21,9 @@ pub use clock::wall_time;
 pub use cursor::Cursor;
 pub use duration::{format_duration, parse_duration};
 pub use fingerprint::Fingerprint;
-pub use graph::{Graph, Input, Node, Producer, Role, Route, SourceStreams, Stream, last_name};
+pub use graph::{
+    Graph, Input, Node, Producer, Role, Route, SourceStreams, StateName, Stream, last_name,
+};
 pub use panics::{catch_panic, contain_panic};
 pub use sink::{Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter};
 pub use source::{

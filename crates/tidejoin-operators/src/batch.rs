@@ -3,8 +3,9 @@
 //! The runtime moves these, so it is compiled once, for Arrow and for every user's type alike.
 
 use std::any::{Any, type_name};
+use std::sync::Arc;
 
-use crate::wire::on_wire;
+use crate::wire;
 use crate::{Error, Keyed, Result, Rows, Share};
 
 trait Contents: Any + Send {
@@ -57,6 +58,20 @@ impl Contents for Encoded {
     }
 }
 
+/// Bytes in a checkpoint, which are read only when they are unwrapped.
+#[derive(Clone)]
+struct Stored(Arc<dyn Fn() -> Result<Vec<u8>> + Send + Sync>);
+
+impl Contents for Stored {
+    fn duplicate(&self) -> Box<dyn Contents> {
+        Box::new(self.clone())
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
+        (self.0)().map(|bytes| out.extend(bytes))
+    }
+}
+
 /// Some [`Rows`] or [`Keyed`] rows, or the bytes of either.
 pub struct Batch {
     count: usize,
@@ -79,6 +94,14 @@ impl Batch {
         Self { count, contents: Box::new(Encoded { bytes, is_from_wire: false }) }
     }
 
+    /// As [`encoded`](Self::encoded), with the bytes fetched by `read` when they are needed.
+    pub fn stored(
+        count: usize,
+        read: impl Fn() -> Result<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { count, contents: Box::new(Stored(Arc::new(read))) }
+    }
+
     /// Wraps what [`to_wire`](Self::to_wire) gave in another process of this run.
     pub fn from_wire(count: usize, bytes: Vec<u8>) -> Self {
         Self { count, contents: Box::new(Encoded { bytes, is_from_wire: true }) }
@@ -86,7 +109,7 @@ impl Batch {
 
     /// The bytes for another process of this run.
     pub fn to_wire(&self) -> Result<Vec<u8>> {
-        on_wire(|| self.encode())
+        wire::send(|| self.encode())
     }
 
     /// The number of rows.
@@ -120,9 +143,12 @@ impl Batch {
         let contents: Box<dyn Any> = self.contents;
         match contents.downcast::<T>().map_err(|other| other.downcast::<Encoded>()) {
             Ok(rows) => Ok(*rows),
-            Err(Ok(encoded)) if encoded.is_from_wire => on_wire(|| decode(&mut &encoded.bytes[..])),
+            Err(Ok(encoded)) if encoded.is_from_wire => wire::receive(encoded.bytes, decode),
             Err(Ok(encoded)) => decode(&mut &encoded.bytes[..]),
-            Err(Err(_)) => Err(Error::failed(format!("internal error: not {}", type_name::<T>()))),
+            Err(Err(other)) => match other.downcast::<Stored>() {
+                Ok(stored) => decode(&mut &(stored.0)()?[..]),
+                Err(_) => Err(Error::failed(format!("internal error: not {}", type_name::<T>()))),
+            },
         }
     }
 }

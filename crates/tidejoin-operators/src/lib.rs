@@ -29,6 +29,6 @@ pub use operator::{Operator, Output, Progress, Stateless};
 pub use prefetch::{prefetch, prefetch_start};
 pub use ragged::Ragged;
 pub use rows::{Combine, Data, Picks, Rows, decode, encode};
-pub use state::{Contents, Heir, Part, Saved, Size};
+pub use state::{Contents, Deferred, Flags, Part, Redistribution, Saved, Size};
 pub use tidejoin_bounds::{EventTime, Range, Side};
-pub use wire::is_on_wire;
+pub use wire::{attach, is_on_wire, read_attachment};

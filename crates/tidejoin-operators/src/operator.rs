@@ -4,7 +4,7 @@
 //! [`Progress::Idle`], and calls nothing else meanwhile. Only then does it let the watermarks pass
 //! downstream. So an operator may take as many calls as it needs, and must keep each one short.
 
-use crate::{Batch, EventTime, Part, Result, Saved, Share, Size};
+use crate::{Batch, Deferred, EventTime, Part, Result, Saved, Share, Size};
 
 /// Whether an operator has more to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +64,15 @@ pub trait Operator {
     /// The state at the end of an epoch. The whole job waits for it.
     fn snapshot(&mut self) -> Result<Vec<Saved>>;
 
-    /// Gives a new operator the watermarks at the end of an epoch, and the parts that it is heir to.
-    /// It keeps the keys in `share`.
+    /// The rest of that state, if the operator can copy it out while the job goes on. It is asked
+    /// right after `snapshot`, and all of it is taken before the next.
+    fn deferred_snapshot(&mut self) -> Deferred {
+        Box::new(std::iter::empty())
+    }
+
+    /// Gives a new operator the watermarks at the end of an epoch, and the parts that are
+    /// redistributed to it, in the order in which each worker saved them. It keeps the keys in
+    /// `share`. A part's rows are read when they are unwrapped, so it should take one at a time.
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()>;
 
     /// What it holds of the rows that came in at `port`.

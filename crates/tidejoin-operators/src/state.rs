@@ -7,29 +7,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Batch, KeyGroup, Keyed, Result, Rows, Share};
 
-/// Who takes over a piece of state at a restart.
+/// How saved state is shared out when the job restarts on other workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Heir {
-    /// The rows are keyed, and each goes to the worker that has its key.
-    Keys,
-    /// The worker with the same index, so the number of workers cannot change.
-    Worker,
-    /// Any one worker.
-    Any,
-    /// Every worker. All had the same, so only one copy is stored.
-    All,
+pub enum Redistribution {
+    /// Each row goes to the worker that has its key.
+    #[serde(rename = "keys")]
+    ByKey,
+    /// It goes to the worker with the same index, so the number of workers cannot change.
+    #[serde(rename = "worker")]
+    SameWorker,
+    /// It goes to any one worker.
+    #[serde(rename = "any")]
+    AnyWorker,
+    /// It goes to every worker. All had the same, so only one copy is stored.
+    #[serde(rename = "all")]
+    Broadcast,
 }
 
-impl Heir {
+impl Redistribution {
     /// Whether `new` needs a piece that `old` stored.
     pub fn includes(self, old: Share, new: Share) -> bool {
         match self {
-            Self::Keys => KeyGroup::all().any(|group| {
+            Self::ByKey => KeyGroup::all().any(|group| {
                 group.worker(old.workers) == old.worker && group.worker(new.workers) == new.worker
             }),
-            Self::Worker | Self::Any => old.worker % new.workers == new.worker,
-            Self::All => true,
+            Self::SameWorker | Self::AnyWorker => old.worker % new.workers == new.worker,
+            Self::Broadcast => true,
         }
     }
 }
@@ -49,7 +52,7 @@ pub struct Saved {
     /// What the rows are to the operator, in its own numbering.
     pub slot: usize,
     /// Who needs it at a restart.
-    pub heir: Heir,
+    pub redistribution: Redistribution,
     /// The rows.
     pub contents: Contents,
     /// What has happened to them, in the operator's own encoding.
@@ -58,10 +61,13 @@ pub struct Saved {
 
 impl Saved {
     /// A piece that is stored anew in each checkpoint.
-    pub fn once(slot: usize, heir: Heir, rows: Batch) -> Self {
-        Self { slot, heir, contents: Contents::Once(rows), marks: Vec::new() }
+    pub fn once(slot: usize, redistribution: Redistribution, rows: Batch) -> Self {
+        Self { slot, redistribution, contents: Contents::Once(rows), marks: Vec::new() }
     }
 }
+
+/// Pieces of a snapshot that are copied out on another thread, a few at a time.
+pub type Deferred = Box<dyn Iterator<Item = Result<Vec<Saved>>> + Send>;
 
 /// A [`Saved`] piece, read back.
 #[derive(Clone)]
@@ -99,14 +105,22 @@ impl std::iter::Sum for Size {
 
 /// A flag for each row of a piece. Those past the end are unset.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Flags(Vec<u64>);
+pub struct Flags(Vec<u64>);
 
 impl Flags {
+    /// The flag that `flag` gives for each of the rows.
     pub fn of<T>(rows: &[T], flag: impl Fn(&T) -> bool) -> Self {
         let word = |rows: &[T]| rows.iter().rfold(0, |word, row| word << 1 | u64::from(flag(row)));
         Self(rows.chunks(64).map(word).collect())
     }
 
+    /// Sets the flag of a row.
+    pub fn set(&mut self, row: usize) {
+        self.0.resize(self.0.len().max(row / 64 + 1), 0);
+        self.0[row / 64] |= 1 << (row % 64);
+    }
+
+    /// The flag of a row.
     pub fn get(&self, row: usize) -> bool {
         self.0.get(row / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
     }

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Batch, Combine, Contents, EventTime, Heir, Keyed, Keys, Operator, Output, Part, Progress,
-    Ragged, Reach, Saved, Share,
+    Batch, Combine, Contents, EventTime, Keyed, Keys, Operator, Output, Part, Progress, Ragged,
+    Reach, Redistribution, Saved, Share,
 };
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -124,18 +124,18 @@ impl<'a> Cluster<'a> {
     }
 
     /// Each worker's snapshot, through bytes.
-    fn checkpoint(&mut self) -> Vec<(usize, Heir, Part)> {
+    fn checkpoint(&mut self) -> Vec<(usize, Redistribution, Part)> {
         let (known, mut parts) = (std::mem::take(&mut self.pages), Vec::new());
         let stored = |rows: Batch| Batch::encoded(rows.count(), rows.encode().unwrap());
         for (worker, operator) in self.workers.iter_mut().enumerate() {
-            for Saved { slot, heir, contents, marks } in operator.snapshot().unwrap() {
+            for Saved { slot, redistribution, contents, marks } in operator.snapshot().unwrap() {
                 let (page, rows) = match contents {
                     Contents::Once(rows) => (None, stored(rows)),
                     Contents::Page(page, rows) => (Some(page), stored(rows)),
                     Contents::Known(page) => (Some(page), known[&(worker, slot, page)].clone()),
                 };
                 self.pages.extend(page.map(|page| ((worker, slot, page), rows.clone())));
-                parts.push((worker, heir, Part { slot, rows, marks }));
+                parts.push((worker, redistribution, Part { slot, rows, marks }));
             }
         }
         parts
@@ -148,8 +148,8 @@ impl<'a> Cluster<'a> {
         self.workers = (0..workers).map(|_| (self.build)()).collect();
         for (worker, operator) in self.workers.iter_mut().enumerate() {
             let share = Share { worker, workers };
-            let own = parts.iter().filter(|(worker, heir, _)| {
-                heir.includes(Share { worker: *worker, workers: before }, share)
+            let own = parts.iter().filter(|(worker, redistribution, _)| {
+                redistribution.includes(Share { worker: *worker, workers: before }, share)
             });
             operator
                 .restore(&self.watermarks, own.map(|(_, _, part)| part.clone()).collect(), share)

@@ -49,8 +49,36 @@ fn check_diff(sink: &str, diff: &Diff, input: &SinkInput) -> Checked<()> {
 }
 
 impl Plan {
-    /// Refuses what can be explained but not run.
+    /// What its joins cost in state, to compare two plans of one job: how many sides have no bound,
+    /// and the longest that any other keeps a row.
+    pub fn retention(&self) -> (usize, i64) {
+        let (mut unbounded, mut longest) = (0, 0);
+        for query in self.queries() {
+            query.node.walk(&mut |node| {
+                let Op::Join(join) = &node.op else { return };
+                for side in &join.strategy.sides {
+                    match side.keep {
+                        Keep::Unbounded { .. } => unbounded += 1,
+                        Keep::Until { keep, .. } => longest = longest.max(keep),
+                        _ => {}
+                    }
+                }
+            });
+        }
+        (unbounded, longest)
+    }
+
+    /// Refuses what can be explained but not run, and warns of state that has no bound.
     pub fn check(&self) -> tidejoin_operators::Result<()> {
+        self.check_joins(&|warning| tracing::warn!("{warning}"))
+            .map_err(|mistake| mistake.render(&self.origin.0, &self.origin.1))
+    }
+
+    pub fn is_runnable(&self) -> bool {
+        self.check_joins(&drop).is_ok()
+    }
+
+    fn check_joins(&self, warn: &dyn Fn(String)) -> Checked<()> {
         let mut nodes = Vec::new();
         for input in self.queries() {
             input.node.walk(&mut |node| nodes.push((node, input.span)));
@@ -61,12 +89,11 @@ impl Plan {
             };
             let refusal =
                 |problem| Mistake::new(span_of(join.all_conditions()), problem).or_at(span);
-            self.check_state(node, join).map_err(refusal)
+            self.check_state(node, join, warn).map_err(refusal)
         }))
-        .map_err(|mistake| mistake.render(&self.origin.0, &self.origin.1))
     }
 
-    fn check_state(&self, node: &Node, join: &Join) -> Result<(), String> {
+    fn check_state(&self, node: &Node, join: &Join, warn: &dyn Fn(String)) -> Result<(), String> {
         for side in Side::BOTH {
             let [own, other] = [side, side.other()].map(|side| &node.inputs[side as usize]);
             let name = &own.label;
@@ -96,10 +123,10 @@ impl Plan {
                             "{problem}{ending}. {mend}, or SET 'state.unbounded' = 'allow'"
                         ));
                     }
-                    tracing::warn!(
+                    warn(format!(
                         "{problem}, so all its rows stay in memory until {} ends. {mend}",
                         other.label
-                    );
+                    ));
                 }
                 _ => {}
             }

@@ -1,5 +1,6 @@
 //! The steps of a query.
 
+
 use std::collections::BTreeSet;
 
 use arrow::array::RecordBatch;
@@ -12,8 +13,12 @@ use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::window::Windowing;
 
+use crate::identity::Identity;
 use crate::times::{Fact, Strategy, Timing};
 use crate::{Column, Fate, Table};
+
+
+
 
 #[derive(Clone)]
 pub struct Node {
@@ -24,6 +29,8 @@ pub struct Node {
     pub label: String,
     /// Filled in by `timing::analyse`.
     pub timing: Timing,
+    /// Filled in after the timing.
+    pub identity: Identity,
 }
 
 #[derive(Clone)]
@@ -141,7 +148,14 @@ impl Node {
         let label =
             inputs.iter().map(|input| input.label.as_str()).collect::<Vec<_>>().join(separator);
         let label = if inputs.len() > 1 { format!("({label})") } else { label };
-        Self { op, inputs, columns, label, timing: Timing::default() }
+        Self {
+            op,
+            inputs,
+            columns,
+            label,
+            timing: Timing::default(),
+            identity: Identity::default(),
+        }
     }
 
     pub fn scan(tables: &[Table], table: usize, fate: Fate) -> Self {

@@ -37,6 +37,8 @@ pub struct Table {
     /// Set if its records are change events.
     pub changelog: Option<Changelog>,
     pub pace: Pace,
+    /// Which columns are the metadata of a message, as text for the plan's meaning.
+    pub metadata: String,
     pub remedies: &'static Remedies,
     /// Whether a row may have no event time.
     pub takes_null_times: bool,

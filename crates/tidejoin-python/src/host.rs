@@ -11,7 +11,8 @@ use arrow::array::{AsArray, LargeBinaryArray};
 use serde_json::json;
 use tidejoin_columnar::{Columns, unnamed};
 use tidejoin_operators::{
-    Batch, Error, EventTime, Heir, Operator, Output, Part, Progress, Result, Rows, Saved, Share,
+    Batch, Error, EventTime, Operator, Output, Part, Progress, Redistribution, Result, Rows, Saved,
+    Share,
 };
 
 use crate::child::Child;
@@ -153,7 +154,9 @@ impl Operator for Host {
             .queue
             .iter()
             .filter(|(port, _)| !self.python.inputs[*port].is_afresh)
-            .map(|(port, rows)| Saved::once(port + 1, Heir::Worker, Batch::new(rows.clone())))
+            .map(|(port, rows)| {
+                Saved::once(port + 1, Redistribution::SameWorker, Batch::new(rows.clone()))
+            })
             .collect();
         if let Some(child) = &mut self.child {
             let mut out = Output::default();
@@ -165,7 +168,7 @@ impl Operator for Host {
                 )));
             } else if !pickle.is_empty() {
                 let rows = unnamed(vec![Arc::new(LargeBinaryArray::from_vec(vec![&pickle]))], 1)?;
-                saved.push(Saved::once(0, Heir::Worker, Batch::new(Columns(rows))));
+                saved.push(Saved::once(0, Redistribution::SameWorker, Batch::new(Columns(rows))));
             }
         }
         Ok(saved)

@@ -9,7 +9,8 @@ use arrow::datatypes::{DataType, SchemaRef};
 use tidejoin_columnar::{Columns, event_times, tick_of, unnamed};
 use tidejoin_graph::SourceCounters;
 use tidejoin_operators::{
-    Batch, Error, EventTime, Heir, Operator, Output, Part, Progress, Result, Saved, Share, Size,
+    Batch, Error, EventTime, Operator, Output, Part, Progress, Redistribution, Result, Saved,
+    Share, Size,
 };
 
 use crate::Python;
@@ -174,7 +175,7 @@ impl<O: Operator> Operator for Judged<O> {
         let floors =
             Vec::from_iter((0..self.python.outputs.len()).map(|output| self.watermark(output)));
         let mut saved = self.inner.snapshot()?;
-        saved.push(Saved::once(FLOORS, Heir::All, Batch::new(floors)));
+        saved.push(Saved::once(FLOORS, Redistribution::Broadcast, Batch::new(floors)));
         Ok(saved)
     }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tidejoin_graph::{Graph, Role, Sink, is_stopping};
-use tidejoin_operators::{Error, Heir, Result};
+use tidejoin_operators::{Error, Redistribution, Result};
 use tracing::warn;
 
-use crate::checkpoint::{Manifest, Store};
+use crate::checkpoint::{Manifest, Store, difference, match_state};
 use crate::cluster::Shape;
 use crate::signals::Signals;
 use crate::{AtEnd, Phase, Run};
@@ -31,7 +31,7 @@ pub(crate) struct Job {
     pub graph: Graph,
     pub run: Run,
     pub shape: Shape,
-    pub store: Option<Store>,
+    pub store: Option<Arc<Store>>,
     pub steps: Steps,
     signals: Option<Signals>,
 }
@@ -46,7 +46,7 @@ impl Job {
         }
         let open = |state: &String| {
             let steps = steps.clone();
-            Store::open(state, Box::new(move || steps.take()))
+            Store::open(state, Box::new(move || steps.take())).map(Arc::new)
         };
         let store = options.state.as_ref().map(open).transpose()?;
         for source in graph.sources.iter().filter(|source| store.is_some() && !source.can_replay) {
@@ -96,12 +96,12 @@ impl Job {
         let Some(store) = &self.store else {
             return Ok(Manifest::default());
         };
-        let manifest = store.latest()?.unwrap_or_default();
+        let mut manifest = store.latest()?.unwrap_or_default();
         if manifest.checkpoint == 0 {
             // No run got anywhere, so any job may have the place.
             return Ok(Manifest { snapshot: Default::default(), ..manifest });
         }
-        if let Some(difference) = self.graph.fingerprint.difference(&manifest.fingerprint) {
+        if let Some(difference) = difference(&self.graph, &manifest) {
             return Err(Error::invalid(format!(
                 "the checkpoint in {} is that of another job: {difference}. Undo the change, or start a new job \
                  with a new --state and a new output. That has none of the rows that this one holds, so it must read \
@@ -109,12 +109,21 @@ impl Job {
                 store.name
             )));
         }
+        match_state(&self.graph, &mut manifest).map_err(|problem| {
+            Error::invalid(format!(
+                "the checkpoint in {} does not fit this job: {problem}. Run the job as it was written then, with the \
+                 release that ran it, or start a new job with a new --state and a new output",
+                store.name
+            ))
+        })?;
         let bound = self.graph.nodes.iter().find(|node| {
             let Role::Operator(Some(number), _) = node.role else {
                 return false;
             };
             let state = manifest.snapshot.operators.get(number);
-            state.is_some_and(|state| state.pieces.iter().any(|piece| piece.heir == Heir::Worker))
+            state.is_some_and(|state| {
+                state.pieces.iter().any(|piece| piece.redistribution == Redistribution::SameWorker)
+            })
         });
         match bound.filter(|_| manifest.workers != self.shape.workers() && !manifest.is_finished())
         {

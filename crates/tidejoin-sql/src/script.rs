@@ -1,5 +1,7 @@
 //! A job file, ready to be planned.
 
+
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tidejoin_connectors::Endpoints;
@@ -7,6 +9,9 @@ use tidejoin_operators::Result;
 use tidejoin_plan::{Checked, Plan, analysed, on_deep_stack};
 
 use crate::{frontend, parse};
+
+
+
 
 type Variables = dyn Fn(&str) -> Option<String> + Send + Sync;
 
@@ -31,12 +36,23 @@ impl Script {
     /// Plans the job, as the first release did if it is told to. No data is read.
     pub fn plan(&self, is_as_first_released: bool) -> Result<(Plan, Endpoints)> {
         let name = self.path.display().to_string();
-        let plan = || -> Checked<_> {
+        let plan = |shared_views: &mut BTreeSet<String>| -> Checked<_> {
             let parsed = parse::parse(&self.text, &self.variables)?;
             let base = self.path.parent().unwrap_or(Path::new(""));
-            let (plan, endpoints) = frontend::plan(parsed, base, is_as_first_released)?;
+            let (plan, endpoints) =
+                frontend::plan(parsed, base, is_as_first_released, shared_views)?;
             Ok((analysed(Plan { origin: (name.clone(), self.text.clone()), ..plan })?, endpoints))
         };
-        on_deep_stack(|| plan().map_err(|mistake| mistake.render(&name, &self.text)))
+        on_deep_stack(|| {
+            let mut views = BTreeSet::new();
+            let first = plan(&mut views).map_err(|mistake| mistake.render(&name, &self.text))?;
+            // A reader's filter may be what bounds a view's state. The view then runs for each reader.
+            let shared =
+                (!views.is_empty() && !is_as_first_released).then(|| plan(&mut views).ok());
+            let is_as_good = |(plan, _): &(Plan, _)| {
+                plan.retention() <= first.0.retention() && plan.is_runnable()
+            };
+            Ok(shared.flatten().filter(is_as_good).unwrap_or(first))
+        })
     }
 }

@@ -1,26 +1,30 @@
 //! An opt-in wire codec that sends a value as its own memory.
 #![allow(unsafe_code)]
 
-use std::fmt;
-use std::marker::PhantomData;
+use std::hash::{DefaultHasher, Hasher};
 use std::mem::MaybeUninit;
 use std::ops::Deref;
+use std::{any, fmt};
 
 use abomonation::Abomonation;
-use serde::de::{self, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tidejoin_operators::is_on_wire;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use tidejoin_operators::{attach, is_on_wire, read_attachment};
 
 /// A value of fixed size that passes between processes as its bytes in memory. Anywhere else, as in
-/// a snapshot, it is serialised as usual. It needs the `abomonation` feature.
+/// a snapshot, it is serialised as usual, and so is a value that was deserialised from there.
+/// It needs the `abomonation` feature.
 ///
 /// ```
 /// // SAFETY: an array of `u64` has no padding and no pointer, and any bytes are a valid one.
 /// let reading = unsafe { tidejoin::Abomonated::new([1u64, 2, 3]) };
 /// assert_eq!(reading[1], 2);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Abomonated<T>(T);
+#[derive(Clone, Copy)]
+pub struct Abomonated<T> {
+    value: T,
+    /// Whether it stems from [`Abomonated::new`], whose caller vouched for `T`.
+    is_vouched_for: bool,
+}
 
 impl<T: Abomonation + Copy> Abomonated<T> {
     /// Wraps a value.
@@ -31,7 +35,7 @@ impl<T: Abomonation + Copy> Abomonated<T> {
     /// be the same binary. Nothing that is received is checked but its length. abomonation is unsound
     /// beyond these conditions (RUSTSEC-2021-0120).
     pub unsafe fn new(value: T) -> Self {
-        Self(value)
+        Self { value, is_vouched_for: true }
     }
 }
 
@@ -39,55 +43,75 @@ impl<T> Deref for Abomonated<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0
+        &self.value
     }
 }
+
+impl<T: fmt::Debug> fmt::Debug for Abomonated<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Abomonated").field(&self.value).finish()
+    }
+}
+
+impl<T: PartialEq> PartialEq for Abomonated<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl<T: Eq> Eq for Abomonated<T> {}
+
+/// Tells the attachments of one type from those of another.
+fn kind_of<T>() -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(any::type_name::<T>().as_bytes());
+    hasher.finish()
+}
+
+/// On the wire it is the number of the attachment that has its memory, or else the value itself.
+type OnWire<T> = Result<usize, T>;
 
 impl<T: Abomonation + Copy + Serialize> Serialize for Abomonated<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if !is_on_wire() {
-            return self.0.serialize(serializer);
+            return self.value.serialize(serializer);
         }
-        let mut bytes = Vec::with_capacity(size_of::<T>());
-        // SAFETY: whoever wrapped the value promised that it has no padding.
-        unsafe { abomonation::encode(&self.0, &mut bytes) }.map_err(serde::ser::Error::custom)?;
-        serializer.serialize_bytes(&bytes)
+        // SAFETY: whoever vouched for the type promised that it has no padding. A `Vec` takes any write.
+        let write = |bytes: &mut Vec<u8>| drop(unsafe { abomonation::encode(&self.value, bytes) });
+        let number = self.is_vouched_for.then(|| attach(kind_of::<T>(), write)).flatten();
+        number.ok_or(&self.value).serialize(serializer)
     }
 }
 
-struct Memory<T>(PhantomData<T>);
-
-impl<T: Abomonation + Copy> Visitor<'_> for Memory<T> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes", size_of::<T>())
-    }
-
-    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<T, E> {
-        if bytes.len() != size_of::<T>() {
-            return Err(E::invalid_length(bytes.len(), &self));
-        }
-        // abomonation reads in place whatever the alignment, so the bytes get a place that suits `T`.
-        let mut place = MaybeUninit::<T>::zeroed();
-        // SAFETY: the place has this size, all its bytes are set, and nothing else refers to it.
-        let aligned =
-            unsafe { std::slice::from_raw_parts_mut(place.as_mut_ptr().cast::<u8>(), bytes.len()) };
-        aligned.copy_from_slice(bytes);
-        // SAFETY: bytes on the wire were written from a `T` by this same binary.
-        let decoded = unsafe { abomonation::decode::<T>(aligned) };
-        decoded.map(|(value, _)| *value).ok_or_else(|| E::invalid_length(bytes.len(), &self))
-    }
+/// The value whose memory is in an attachment.
+fn attached<T: Abomonation + Copy>(number: usize) -> Option<T> {
+    read_attachment(number, kind_of::<T>(), |bytes| {
+        // abomonation reads in place whatever the alignment, so the bytes are copied to suit `T`.
+        let mut memory = MaybeUninit::<T>::zeroed();
+        // SAFETY: the memory has this size, all its bytes are set, and nothing else refers to it.
+        let aligned = unsafe {
+            std::slice::from_raw_parts_mut(memory.as_mut_ptr().cast::<u8>(), size_of::<T>())
+        };
+        (bytes.len() == aligned.len()).then(|| aligned.copy_from_slice(bytes))?;
+        // SAFETY: an attachment of this kind was written from a vouched-for `T` by this same binary.
+        unsafe { abomonation::decode::<T>(aligned) }.map(|(value, _)| *value)
+    })?
 }
 
 impl<'de, T: Abomonation + Copy + Deserialize<'de>> Deserialize<'de> for Abomonated<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if is_on_wire() {
-            deserializer.deserialize_bytes(Memory(PhantomData))
-        } else {
-            T::deserialize(deserializer)
+        let read = match is_on_wire() {
+            true => OnWire::deserialize(deserializer)?,
+            false => Err(T::deserialize(deserializer)?),
+        };
+        match read {
+            Ok(number) => {
+                attached(number).map(|value| Self { value, is_vouched_for: true }).ok_or_else(
+                    || de::Error::custom("an Abomonated value did not come with its batch"),
+                )
+            }
+            Err(value) => Ok(Self { value, is_vouched_for: false }),
         }
-        .map(Self)
     }
 }
 
@@ -111,5 +135,20 @@ mod tests {
         assert_eq!(received(Batch::from_wire(2, wire.clone())).unwrap(), wrapped);
         assert_eq!(received(Batch::encoded(2, stored)).unwrap(), wrapped);
         assert_ne!(received(Batch::encoded(2, wire)).ok(), Some(wrapped));
+    }
+
+    #[test]
+    fn safe_code_cannot_make_memory_of_its_own_bytes() {
+        // SAFETY: a `u8` has no padding and no pointer.
+        let byte = Batch::new(vec![unsafe { Abomonated::new(7u8) }]).to_wire().unwrap();
+        assert!(Batch::from_wire(1, byte).into_rows::<Vec<Abomonated<bool>>>().is_err());
+        let forged = Batch::new(vec![OnWire::<bool>::Ok(0)]).to_wire().unwrap();
+        assert!(Batch::from_wire(1, forged).into_rows::<Vec<Abomonated<bool>>>().is_err());
+
+        // Nobody vouched for this type, which has padding, so it goes by serde.
+        let stored = Batch::new(vec![(1u8, 2u64)]).encode().unwrap();
+        let padded: Vec<Abomonated<(u8, u64)>> = Batch::encoded(1, stored).into_rows().unwrap();
+        let by_serde = Batch::new(vec![OnWire::Err((1u8, 2u64))]).to_wire().unwrap();
+        assert_eq!(Batch::new(padded).to_wire().unwrap(), by_serde);
     }
 }

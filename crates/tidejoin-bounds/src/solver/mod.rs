@@ -2,13 +2,11 @@
 
 mod narrow;
 
-
 use narrow::Narrowing;
 
 use crate::column::Declared;
 use crate::zone::Zone;
 use crate::{Bounds, Column, Predicate, Range, Side};
-
 
 /// The time columns of one join, and what holds for every row that reaches it.
 #[derive(Clone, Debug, Default)]

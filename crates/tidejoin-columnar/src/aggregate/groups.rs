@@ -116,10 +116,6 @@ impl Groups {
         past.flat_map(|(_, ids)| ids).take(most).copied().collect()
     }
 
-    pub fn all(&self) -> Vec<GroupId> {
-        self.table.iter().copied().collect()
-    }
-
     pub fn time(&self, id: GroupId) -> EventTime {
         self.groups[id].time
     }

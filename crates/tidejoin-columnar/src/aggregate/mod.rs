@@ -3,29 +3,34 @@
 //! A group is dropped when the watermark is past its time, since no row can reach it any more. It
 //! either comes out then, once, or has come out anew with each batch that changed it.
 
+mod checkpoint;
 mod groups;
+mod journal;
 mod numbers;
 mod precise;
 mod rank;
 mod summary;
 mod values;
 
+
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, make_comparator};
+use tidejoin_operators::{Deferred, Batch, Error, EventTime, Keyed, Operator, Output, Part, Progress, Result, Saved, Share, Size};
+use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, make_comparator};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use groups::{GroupId, Groups};
+use journal::Journal;
+use parking_lot::{Mutex, MutexGuard};
 use summary::Summary;
 pub use summary::{Evaluate, Function, Measure};
-use tidejoin_operators::{
-    Batch, Error, EventTime, Heir, Keyed, Operator, Output, Part, Progress, Result, Saved, Share,
-    Size,
-};
 
 use crate::columns::unnamed;
 use crate::keys::keys;
 use crate::{Columns, batch_of};
+
+
+
 
 const BATCH_GROUPS: usize = 8_192;
 
@@ -44,6 +49,8 @@ pub struct Grouping {
     /// Whether it holds its output's watermark back until its input ends. Groups that come out
     /// once can then be read as if they had come out with their first row.
     pub holds_watermark: bool,
+    /// Whether its state goes into checkpoints.
+    pub is_checkpointed: bool,
     /// The keys, the aggregates, and perhaps a sign.
     pub schema: SchemaRef,
 }
@@ -56,13 +63,15 @@ impl Grouping {
         let whole =
             Keyed::new(Columns(unnamed(Vec::new(), 1)?), keys(&[], 1, true)?, vec![EventTime(0)]);
         let whole = Some(whole).filter(|whole| self.keys.is_empty() && share.has(whole.key(0).0));
-        Ok(Box::new(Aggregate {
+        Ok(Box::new(Locked(Arc::new(Mutex::new(Aggregate {
+            journal: self.is_checkpointed.then(Journal::default),
+            copied: Vec::new(),
             groups: Groups::new(&self.keys)?,
             grouping: self,
             summaries,
             watermark: EventTime::START,
             whole,
-        }))
+        })))))
     }
 }
 
@@ -73,6 +82,9 @@ struct Aggregate {
     watermark: EventTime,
     /// Without keys there is one group even if there are no rows. Its worker opens it at the start.
     whole: Option<Keyed<Columns>>,
+    journal: Option<Journal>,
+    /// The pages that have been copied for the last snapshot, and not yet handed over.
+    copied: Vec<Saved>,
 }
 
 impl Aggregate {
@@ -81,9 +93,13 @@ impl Aggregate {
         self.groups.rows[id] > 0 || self.grouping.keys.is_empty()
     }
 
+    /// The group of each row, which is about to change.
     fn find(&mut self, rows: &Keyed<Columns>) -> Result<Vec<GroupId>> {
         let ids = self.groups.find(rows)?;
         self.summaries.iter_mut().for_each(|summary| summary.grow(self.groups.rows.len()));
+        self.journal.iter_mut().for_each(|journal| journal.grow(self.groups.rows.len()));
+        self.copy_pending(&ids)?;
+        self.journal.iter_mut().for_each(|journal| journal.change(&ids));
         Ok(ids)
     }
 
@@ -104,9 +120,12 @@ impl Aggregate {
         batch_of(&self.grouping.schema, columns.collect::<Result<_>>()?, ids.len())
     }
 
-    fn close(&mut self, ids: &[GroupId]) {
+    fn close(&mut self, ids: &[GroupId]) -> Result<()> {
+        self.copy_pending(ids)?;
+        self.journal.iter_mut().for_each(|journal| journal.remove(ids));
         self.summaries.iter_mut().for_each(|summary| ids.iter().for_each(|id| summary.clear(*id)));
         ids.iter().for_each(|id| self.groups.remove(*id));
+        Ok(())
     }
 
     fn add(&mut self, rows: &RecordBatch, ids: &[GroupId]) -> Result<()> {
@@ -157,21 +176,7 @@ impl Aggregate {
         Ok(())
     }
 
-    /// State as rows that start with their group's keys.
-    fn keyed(&self, owners: &[GroupId], more: Vec<ArrayRef>) -> Result<Batch> {
-        let key_columns = self.groups.keys(owners)?;
-        let keys = keys(&key_columns, owners.len(), true)?;
-        let rows = Columns(unnamed([key_columns, more].concat(), owners.len())?);
-        Ok(Batch::keyed(Keyed::new(
-            rows,
-            keys,
-            owners.iter().map(|id| self.groups.time(*id)).collect(),
-        )))
-    }
-}
-
-impl Operator for Aggregate {
-    fn push(&mut self, _port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+    fn push(&mut self, batch: Batch, out: &mut Output) -> Result<()> {
         let rows = batch.into_keyed::<Columns>()?;
         let (ids, rows) = (self.find(&rows)?, rows.into_rows().0);
         if !self.grouping.is_updating && !self.grouping.can_be_deleted {
@@ -190,12 +195,7 @@ impl Operator for Aggregate {
                 && self.groups.rows[*id] == 0
                 && self.summaries.iter().all(|summary| summary.is_blank(*id))
         });
-        self.close(&touched);
-        Ok(())
-    }
-
-    fn advance(&mut self, watermarks: &[EventTime]) {
-        self.watermark = watermarks[0];
+        self.close(&touched)
     }
 
     fn work(&mut self, out: &mut Output) -> Result<Progress> {
@@ -214,55 +214,59 @@ impl Operator for Aggregate {
         if !present.is_empty() {
             out.emit(0, Batch::new(Columns(self.results(&present, 1)?)));
         }
-        self.close(&due);
+        self.close(&due)?;
         Ok(if due.is_empty() { Progress::Idle } else { Progress::Busy })
+    }
+}
+
+/// The state is behind a lock, so that the thread that stores a checkpoint can copy groups out.
+struct Locked(Arc<Mutex<Aggregate>>);
+
+impl Operator for Locked {
+    fn push(&mut self, _port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        self.0.lock().push(batch, out)
+    }
+
+    fn advance(&mut self, watermarks: &[EventTime]) {
+        self.0.lock().watermark = watermarks[0];
+    }
+
+    fn work(&mut self, out: &mut Output) -> Result<Progress> {
+        self.0.lock().work(out)
     }
 
     fn hold(&self) -> EventTime {
-        let is_holding = self.grouping.holds_watermark && self.watermark != EventTime::END;
+        let own = self.0.lock();
+        let is_holding = own.grouping.holds_watermark && own.watermark != EventTime::END;
         if is_holding { EventTime::START } else { EventTime::END }
     }
 
-    /// Slot 0 has each group's number of rows, and slot `n` the state of the `n`th aggregate.
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
-        let mut saved = Vec::new();
-        for ids in self.groups.all().chunks(BATCH_GROUPS) {
-            let counts =
-                Arc::new(Int64Array::from_iter_values(ids.iter().map(|id| self.groups.rows[*id])));
-            saved.push(Saved::once(0, Heir::Keys, self.keyed(ids, vec![counts])?));
-            for (slot, summary) in (1..).zip(&self.summaries) {
-                let (owners, columns) = summary.save(ids)?;
-                saved.push(Saved::once(slot, Heir::Keys, self.keyed(&owners, columns)?));
-            }
-        }
-        Ok(saved)
+        self.0.lock().known_pages()
+    }
+
+    fn deferred_snapshot(&mut self) -> Deferred {
+        let state = Arc::clone(&self.0);
+        Box::new(std::iter::from_fn(move || {
+            let mut own = state.lock();
+            let pages = own.new_pages().transpose();
+            MutexGuard::unlock_fair(own);
+            pages
+        }))
     }
 
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
-        (self.watermark, self.whole) = (watermarks[0], None);
-        for part in parts {
-            let (rows, _) = Keyed::<Columns>::restored(part.rows, share, |_, _| true)?;
-            let (ids, columns) =
-                (self.find(&rows)?, &rows.rows().0.columns()[self.grouping.keys.len()..]);
-            match part.slot.checked_sub(1) {
-                None => ids
-                    .iter()
-                    .zip(columns[0].as_primitive::<Int64Type>().values())
-                    .for_each(|(id, count)| self.groups.rows[*id] = *count),
-                Some(measure) => self.summaries[measure].load(&ids, columns)?,
-            }
-        }
-        Ok(())
+        self.advance(watermarks);
+        self.0.lock().restore(parts, share)
     }
 
     fn size(&self, _port: usize) -> Size {
-        self.summaries
-            .iter()
-            .map(|summary| summary.size())
-            .fold(self.groups.size(), std::ops::Add::add)
+        let own = self.0.lock();
+        own.groups.size() + own.summaries.iter().map(|summary| summary.size()).sum()
     }
 
     fn is_waiting(&self) -> bool {
-        !self.grouping.is_updating && self.groups.size().rows > 0
+        let own = self.0.lock();
+        !own.grouping.is_updating && own.groups.size().rows > 0
     }
 }

@@ -17,7 +17,7 @@ use super::summary::{Function, Measure, Summary};
 use crate::conform;
 
 /// What is kept for one group. A checkpoint has it as MessagePack.
-trait Cell: Clone + Default + PartialEq + Serialize + DeserializeOwned + 'static {
+trait Cell: Send + Clone + Default + PartialEq + Serialize + DeserializeOwned + 'static {
     fn add(
         cells: &mut [Self],
         values: &ArrayRef,

@@ -91,7 +91,7 @@ pub struct Measure {
 }
 
 /// One aggregate's state for all groups.
-pub(super) trait Summary {
+pub(super) trait Summary: Send {
     /// Makes room for the groups with ids below `groups`.
     fn grow(&mut self, groups: usize);
 

@@ -131,6 +131,7 @@ impl JoinCommand {
             watermark: None,
             primary_key: Vec::new(),
             changelog: None,
+            metadata: String::new(),
             pace: Pace {
                 is_endless: options.is_endless,
                 is_piped: options.is_pipe(),

@@ -1,20 +1,21 @@
 //! The windows and the groupings of a plan.
 
+
 use std::sync::Arc;
 
+use tidejoin_plan::{listed, ColumnId, Aggregate, Column, Emits, Node, Windows, aggregate_function, column_at, places_in, schema_of};
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion_expr::{Expr, ExprSchemable};
-use tidejoin_columnar::{
-    Expression, Grouping, Keying, Measure, TimeExpression, WindowColumns, tick_of,
-};
+use tidejoin_columnar::{Expression, Grouping, Keying, Measure, TimeExpression, WindowColumns, tick_of};
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Error, Result};
-use tidejoin_plan::{
-    Aggregate, Column, Emits, Node, Windows, aggregate_function, column_at, places_in, schema_of,
-};
 
+use super::naming::Naming;
 use super::{Builder, Pipe, Tail, Wanted, compile, schema};
+
+
+
 
 /// The time in the column at `place` of a batch.
 pub(super) fn time_at(place: usize, data_type: &DataType) -> TimeExpression {
@@ -76,6 +77,19 @@ impl Builder<'_> {
                 },
             )
         };
+        let ids = &input.identity.columns;
+        let keys = Vec::from_iter(windows.keys.iter().map(|key| ColumnId::of(key, ids)));
+        let naming = match windows.windowing {
+            Windowing::Sessions { .. } => Naming::new("sessions", node, &keys)
+                .with_columns(
+                    "the row",
+                    own.iter().map(|place| (&ids[*place], &input.columns[*place])),
+                )
+                .with_positions("the position", tail.width(), input)
+                .with("the time", &ids[windows.time]),
+            _ => Naming::new("windows", node, &keys),
+        };
+        self.graph.name_state(stream, naming.finish());
         Ok(Pipe {
             stream,
             steps: Vec::new(),
@@ -155,13 +169,24 @@ impl Builder<'_> {
             is_precise: input.timing.changes && !input.timing.is_as_first_released,
             is_updating: aggregate.emits != Emits::Once && !waits,
             holds_watermark: waits && node.timing.has_watermark(),
+            is_checkpointed: self.has_state,
             schema: schema(&node.columns, &places, tail),
         });
+        let ids = &node.identity.columns;
+        let naming = Naming::new("GROUP BY", node, &ids[..key_count])
+            .with_columns(
+                "the group",
+                places.iter().map(|place| (&ids[*place], &node.columns[*place])),
+            )
+            .with("the time", listed(aggregate.closing.map(|(key, _)| &ids[key])))
+            .with("the input", if grouping.can_be_deleted { "changes" } else { "rows" })
+            .with("the summing", if grouping.is_precise { "exact" } else { "rounded" });
         let inputs = vec![keyed.by_key(aggregate.closing.map(|(_, lag)| lag))];
         let stream =
             self.graph.operator(format!("GROUP BY of {}", input.label), inputs, move |share| {
                 Arc::clone(&grouping).operator(share)
             });
+        self.graph.name_state(stream, naming.finish());
         let pipe = Pipe { stream, steps: Vec::new(), places, tail };
         Ok(if wanted.positions && tail != Tail::Sign {
             Pipe {

@@ -1,17 +1,22 @@
 //! The joins of a plan: what each input computes and stores, and which machine they feed.
 
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use tidejoin_plan::{listed, ColumnId, Column, Join, Modes, Node, SideStrategy, TimeValue, column_at, places_in};
+use tidejoin_operators::{Range, Operator, Result, Side};
 use datafusion_expr::Expr;
 use datafusion_expr::utils::conjunction;
 use tidejoin_columnar::{Assembly, Gather, Keying, Test, TimeExpression, tick_of};
 use tidejoin_graph::{Input, JoinCounters};
 use tidejoin_operators::interval::Mode;
-use tidejoin_operators::{Operator, Result, Side};
-use tidejoin_plan::{Column, Join, Modes, Node, SideStrategy, TimeValue, column_at, places_in};
 
+use super::naming::Naming;
 use super::{Builder, Pipe, Tail, Wanted, compile, schema};
+
+
+
 
 /// What to work out of each row of one input. Expressions are on the columns of all the inputs.
 struct Recipe {
@@ -69,6 +74,7 @@ struct Inputs {
     /// position follow.
     stored: Vec<(Vec<usize>, usize)>,
     counters: Arc<JoinCounters>,
+    naming: Naming,
 }
 
 impl Inputs {
@@ -101,12 +107,18 @@ impl Builder<'_> {
     fn inputs(
         &mut self,
         node: &Node,
+        kind: &str,
         recipes: &[Recipe],
         stored: &BTreeSet<usize>,
         positioned: usize,
     ) -> Result<Inputs> {
         let (columns, counters) = (node.input_columns(), Arc::default());
-        let mut inputs = Inputs { edges: Vec::new(), columns, stored: Vec::new(), counters };
+        let (ids, keys) = (node.input_ids(), recipes.iter().flat_map(|recipe| &recipe.keys));
+        let keys = Vec::from_iter(keys.map(|(key, _)| ColumnId::of(key, &ids)));
+        let naming = Naming::new(&format!("{kind} join"), node, &keys)
+            .with("the input", if node.timing.changes { "changes" } else { "rows" });
+        let mut inputs =
+            Inputs { edges: Vec::new(), columns, stored: Vec::new(), counters, naming };
         let mut first = 0;
         for (index, (input, recipe)) in node.inputs.iter().zip(recipes).enumerate() {
             let own: Vec<_> = stored.range(first..first + input.columns.len()).copied().collect();
@@ -130,6 +142,21 @@ impl Builder<'_> {
                 )),
                 ..keying
             };
+            let side = &recipe.side;
+            let times = side.time.iter().chain(side.limits.iter().map(|(limit, _)| limit));
+            let times =
+                times.map(|time| format!("{}*{}", ColumnId::of(&time.value, &ids), time.scale));
+            let (number, stored) =
+                (index + 1, own.iter().map(|place| (&ids[*place], &inputs.columns[*place])));
+            inputs.naming = inputs
+                .naming
+                .with_columns(format!("the row of input {number}"), stored)
+                .with_positions(
+                    format!("the position of input {number}"),
+                    positions + keying.positions.len(),
+                    input,
+                )
+                .with(format!("the time of input {number}"), listed(times));
             let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
             inputs.edges.push(keyed.by_key(recipe.side.lag));
             inputs.stored.push((own, positions));
@@ -143,6 +170,7 @@ impl Builder<'_> {
         &mut self,
         node: &Node,
         kind: &str,
+        range: Range,
         inputs: Inputs,
         wanted: &Wanted,
         build: impl Fn(Assembly) -> Box<dyn Operator> + Send + Sync + 'static,
@@ -154,6 +182,7 @@ impl Builder<'_> {
             gather: inputs.gather(&places, true),
             counters: Arc::clone(&inputs.counters),
         };
+        inputs.counters.range.get_or_init(|| range);
         self.graph.count_join(&name, inputs.counters);
         let tail = if node.timing.changes {
             Tail::Sign
@@ -161,6 +190,10 @@ impl Builder<'_> {
             Tail::Positions(assembly.gather.sources.len() - places.len())
         };
         let stream = self.graph.operator(name, inputs.edges, move |_| Ok(build(assembly.clone())));
+        let range = listed(
+            [range.min, range.max].map(|end| end.map_or("open".into(), |end| end.to_string())),
+        );
+        self.graph.name_state(stream, inputs.naming.with("the range", range).finish());
         Pipe { stream, steps: Vec::new(), places, tail }
     }
 
@@ -179,6 +212,7 @@ impl Builder<'_> {
         let positioned = if wanted.positions { 1 + usize::from(kind.gives_pairs()) } else { 0 };
         let inputs = self.inputs(
             node,
+            join.kind_name(),
             &recipes,
             &(&wanted.places | &places_in(&strategy.residual)),
             positioned,
@@ -191,12 +225,18 @@ impl Builder<'_> {
             .as_ref()
             .map(|_| if strategy.looks_forward { Mode::Next } else { Mode::Final });
         let (range, changes) = (strategy.range, node.timing.changes);
-        inputs.counters.range.get_or_init(|| range);
-        Ok(self.machine(node, join.kind_name(), inputs, wanted, move |assembly| match mode {
-            Some(mode) => assembly.asof(kind, mode, range, test.clone()),
-            None if changes => assembly.join_changes(kind, range, test.clone()),
-            None => assembly.join(kind, range, test.clone()),
-        }))
+        Ok(self.machine(
+            node,
+            join.kind_name(),
+            range,
+            inputs,
+            wanted,
+            move |assembly| match mode {
+                Some(mode) => assembly.asof(kind, mode, range, test.clone()),
+                None if changes => assembly.join_changes(kind, range, test.clone()),
+                None => assembly.join(kind, range, test.clone()),
+            },
+        ))
     }
 
     pub(super) fn modes(&mut self, node: &Node, modes: &Modes, wanted: &Wanted) -> Result<Pipe> {
@@ -212,11 +252,10 @@ impl Builder<'_> {
                     is_preserved: input == 0,
                 }
             });
-        let inputs = self.inputs(node, &recipes.collect::<Vec<_>>(), &wanted.places, 0)?;
+        let kind = format!("{:?}", modes.mode).to_lowercase();
+        let inputs = self.inputs(node, &kind, &recipes.collect::<Vec<_>>(), &wanted.places, 0)?;
         let (mode, range, rights) = (modes.mode, modes.range, node.inputs.len() - 1);
-        inputs.counters.range.get_or_init(|| range);
-        let kind = format!("{mode:?}").to_lowercase();
-        Ok(self.machine(node, &kind, inputs, wanted, move |assembly| {
+        Ok(self.machine(node, &kind, range, inputs, wanted, move |assembly| {
             assembly.intervals(mode, range, rights)
         }))
     }

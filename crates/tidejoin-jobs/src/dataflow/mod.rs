@@ -6,13 +6,17 @@
 mod afresh;
 mod grouping;
 mod join;
+mod naming;
 mod output;
 mod python;
+mod sharing;
 mod sources;
+
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use sharing::Sharing;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_expr::Expr;
@@ -25,9 +29,12 @@ use tidejoin_operators::{Batch, Error, Output, Result};
 use tidejoin_plan::{Column, Node, Op, Plan, compile, places_in};
 use tidejoin_runtime::Run;
 
+
+
 type Step = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
 
 /// Rows on their way: a stream, and the steps still to be taken on each of its batches.
+#[derive(Clone)]
 struct Pipe {
     stream: Stream,
     steps: Vec<Step>,
@@ -65,7 +72,7 @@ impl Tail {
 }
 
 /// What a consumer wants of a node.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Wanted {
     places: BTreeSet<usize>,
     positions: bool,
@@ -146,6 +153,7 @@ impl Pipe {
 struct Builder<'a> {
     graph: Graph,
     sources: Sources<'a>,
+    sharing: &'a mut Sharing,
     /// Inside a static part of a query, whether each start reads that afresh.
     is_afresh: Option<bool>,
     /// Whether the run keeps checkpoints.
@@ -161,13 +169,40 @@ pub(crate) fn build(
     printed: &(Destination, Format),
     run: &Run,
 ) -> Result<Graph> {
+    let mut sharing = Sharing::new(plan);
+    if sharing.is_needed() {
+        build_queries(plan, endpoints, run, &mut sharing)?;
+    }
+    let mut sharing = sharing.settled();
+    let (Builder { mut graph, sources, .. }, streams) =
+        build_queries(plan, endpoints, run, &mut sharing)?;
+    (graph.fingerprint, graph.meaning) = (plan.fingerprint.clone(), plan.meaning());
+    let inputs = sources.open(&mut graph, run.batch_size, plan.keeps_state())?;
+    output::check_paths(&endpoints.sinks, &inputs)?;
+    for ((sink, target), (streams, counters)) in
+        plan.sinks.iter().zip(&endpoints.sinks).zip(streams)
+    {
+        let made = output::make(sink, target, printed, &run.options, &counters)?;
+        graph.counted_sink(&sink.name, &streams, made, counters);
+    }
+    Ok(graph)
+}
+
+/// The streams that go to a sink, and its counters.
+type SinkStreams = (Vec<Stream>, Arc<SinkCounters>);
+
+fn build_queries<'a>(
+    plan: &'a Plan,
+    endpoints: &'a Endpoints,
+    run: &Run,
+    sharing: &'a mut Sharing,
+) -> Result<(Builder<'a>, Vec<SinkStreams>)> {
     let mut graph = Graph::default();
-    graph.fingerprint = plan.fingerprint.clone();
     let (sources, has_state) =
         (Sources::new(plan, &endpoints.tables, &mut graph), run.options.state.is_some());
     let is_watched =
         run.board.is_some() || run.options.cluster.is_some() || run.options.processes.is_some();
-    let mut builder = Builder { sources, graph, is_afresh: None, has_state, is_watched };
+    let mut builder = Builder { sources, graph, sharing, is_afresh: None, has_state, is_watched };
     plan.operators.iter().try_for_each(|operator| builder.python(plan, operator, &run.options))?;
     let mut streams = Vec::new();
     for sink in &plan.sinks {
@@ -189,16 +224,7 @@ pub(crate) fn build(
         });
         streams.push((inputs.collect::<Result<Vec<_>>>()?, counters));
     }
-    let Builder { mut graph, sources, .. } = builder;
-    let inputs = sources.open(&mut graph, run.batch_size, plan.keeps_state())?;
-    output::check_paths(&endpoints.sinks, &inputs)?;
-    for ((sink, target), (streams, counters)) in
-        plan.sinks.iter().zip(&endpoints.sinks).zip(streams)
-    {
-        let made = output::make(sink, target, printed, &run.options, &counters)?;
-        graph.counted_sink(&sink.name, &streams, made, counters);
-    }
-    Ok(graph)
+    Ok((builder, streams))
 }
 
 impl Builder<'_> {
@@ -212,7 +238,7 @@ impl Builder<'_> {
         let outer = self.is_afresh;
         self.is_afresh =
             outer.or(node.timing.is_static.then(|| self.sources.are_afresh(&node.tables())));
-        let pipe = self.node(node, wanted);
+        let pipe = self.shared_node(node, wanted);
         self.is_afresh = outer;
         pipe
     }

@@ -264,23 +264,14 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
         self.logic.flush(&inputs, out)
     }
 
-    fn open_ids(&self) -> Vec<RowId> {
-        self.left.ids().filter(|id| !self.left.entry(*id).settled.get()).collect()
-    }
-
     fn free(&mut self) -> Result<()> {
         self.left.free(self.sealed);
-        if self.left.is_audit_due() {
-            let ids = self.open_ids();
-            if self.left.audit(ids.len()) {
-                let (rows, mut states) = (self.left.copy(&ids)?, std::mem::take(&mut self.states));
-                (self.left, self.closing, self.open) =
-                    (Log::new(), TimeQueue::default(), BTreeSet::new());
-                rows.into_iter().try_for_each(|rows| self.hold(rows).map(drop))?;
-                let moved = ids.iter().zip(self.left.ids());
-                self.states.extend(moved.filter_map(|(old, new)| Some((new, states.remove(old)?))));
-                self.left.skip_audit();
-            }
+        if let Some((old, ids)) = self.left.compact(Log::unsettled) {
+            let mut states = std::mem::take(&mut self.states);
+            (self.closing, self.open) = Default::default();
+            old.into_copies(&ids).try_for_each(|rows| self.hold(rows?).map(drop))?;
+            let moved = ids.iter().zip(self.left.ids());
+            self.states.extend(moved.filter_map(|(old, new)| Some((new, states.remove(old)?))));
         }
         let horizon = self.horizon();
         self.rights.iter_mut().try_for_each(|right| right.free(horizon))

@@ -152,8 +152,7 @@ impl<R: Rows> Timeline<R> {
             return Ok(());
         }
         let ids = self.prune(horizon);
-        if self.log.audit(ids.len()) {
-            let old = std::mem::replace(&mut self.log, Log::new());
+        if let Some((old, ids)) = self.log.compact(|_| ids) {
             let mut places = vec![0; old.len()];
             (0..)
                 .zip(&ids)
@@ -169,7 +168,6 @@ impl<R: Rows> Timeline<R> {
                 .for_each(|row| row.id = moved(row.id));
             let unsealed: Vec<_> = std::mem::take(&mut self.unsealed).ids().map(moved).collect();
             self.unsealed.extend(unsealed.into_iter().map(|id| (self.log.entry(id).time, id)));
-            self.log.skip_audit();
         }
         Ok(())
     }

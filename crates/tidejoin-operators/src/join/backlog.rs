@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::{
-    Batch, EventTime, Heir, Keyed, Operator, Output, Part, Progress, Result, Rows, Saved, Share,
-    Size, decode, encode,
+    Batch, EventTime, Keyed, Operator, Output, Part, Progress, Redistribution, Result, Rows, Saved,
+    Share, Size, decode, encode,
 };
 
 /// The backlog of port `n` is saved in the slot `FIRST_SLOT + n`.
@@ -98,7 +98,7 @@ impl<R: Rows, J: WindDown<R>> Operator for Pausable<R, J> {
         let mut saved = self.join.snapshot()?;
         if self.has_backlog() {
             saved.extend(self.backlog.iter().map(|(port, rows)| {
-                Saved::once(FIRST_SLOT + port, Heir::Keys, Batch::keyed(rows.clone()))
+                Saved::once(FIRST_SLOT + port, Redistribution::ByKey, Batch::keyed(rows.clone()))
             }));
             let mut front = vec![WITH_WATERMARKS];
             encode(&self.applied, &mut front)?;

@@ -138,19 +138,26 @@ impl<R: Rows> Held<R> {
     /// get new ids, returns their old ones; those that have no match keep their order.
     pub fn free(&mut self) -> Result<Option<Vec<RowId>>> {
         self.log.free(self.other_watermark);
-        if !(self.log.has_grown() && self.log.is_audit_due() && self.log.audit(self.live().count()))
-        {
+        if !(self.log.has_grown() && self.log.is_audit_due()) {
             return Ok(None);
         }
+        let live = Vec::from_iter(self.live());
+        let Some((old, ids)) = self.log.compact(|_| live) else {
+            return Ok(None);
+        };
         let (with, without): (Vec<_>, Vec<_>) =
-            self.live().partition(|id| self.preserved && self.log.entry(*id).matched.get());
-        let survivors = [(false, self.log.copy(&without)?), (true, self.log.copy(&with)?)];
-        *self =
-            Self { other_watermark: self.other_watermark, ..Self::new(self.range, self.preserved) };
+            ids.into_iter().partition(|id| self.preserved && old.entry(*id).matched.get());
+        let survivors = [(false, old.copy(&without)?), (true, old.copy(&with)?)];
+        drop(old);
+        let log = std::mem::replace(&mut self.log, Log::new());
+        *self = Self {
+            log,
+            other_watermark: self.other_watermark,
+            ..Self::new(self.range, self.preserved)
+        };
         for (matched, batches) in survivors {
             batches.into_iter().try_for_each(|rows| self.store(rows, |_| matched))?;
         }
-        self.log.skip_audit();
         Ok(Some([without, with].concat()))
     }
 

@@ -12,7 +12,7 @@ use crate::key::same_bytes;
 use crate::keyed::Body;
 use crate::prefetch_start;
 use crate::rows::{BATCH_BYTES, BATCH_ROWS};
-use crate::{Batch, Contents, EventTime, Heir, Keyed, Picks, Result, Rows, Saved, Size};
+use crate::{Batch, Contents, EventTime, Keyed, Picks, Redistribution, Result, Rows, Saved, Size};
 
 const PAGE_ROWS: u64 = if cfg!(test) { 4 } else { 4_096 };
 /// A log smaller than this is not worth an audit.
@@ -219,11 +219,25 @@ impl<R: Rows> Log<R> {
         self.ids.end >= self.next_audit
     }
 
-    /// Records that `live` rows are still needed, and says whether to move them to a new log.
-    pub fn audit(&mut self, live: usize) -> bool {
-        self.next_audit = self.ids.end + live.max(AUDIT_ROWS) as u64;
-        self.live = live;
-        self.has_grown()
+    /// Audits the log if that is due, with `live` to list the rows that are still needed. If they
+    /// are few, empties the log and returns its old contents with their ids. The caller appends them
+    /// again.
+    pub fn compact(
+        &mut self,
+        live: impl FnOnce(&Self) -> Vec<RowId>,
+    ) -> Option<(Self, Vec<RowId>)> {
+        let ids = self.is_audit_due().then(|| live(self))?;
+        let rest = ids.len().max(AUDIT_ROWS) as u64;
+        (self.next_audit, self.live) = (self.ids.end + rest, ids.len());
+        let next_audit = FIRST_ID + ids.len() as u64 + rest;
+        let new = || Self { next_audit, live: ids.len(), ..Self::new() };
+        let old = self.has_grown().then(new).map(|new| std::mem::replace(self, new))?;
+        Some((old, ids))
+    }
+
+    /// The ids of the rows that have not given all their output.
+    pub fn unsettled(&self) -> Vec<RowId> {
+        self.ids().filter(|id| !self.entry(*id).settled.get()).collect()
     }
 
     /// Whether the log holds far more rows than were live at the last audit.
@@ -309,8 +323,9 @@ impl<R: Rows> Log<R> {
     ) -> Result<Vec<Saved>> {
         let mut saved = Vec::new();
         let mut add = |id, entries: &[Entry], contents| {
-            marks(id, entries)
-                .map(|marks| saved.push(Saved { slot, heir: Heir::Keys, contents, marks }))
+            marks(id, entries).map(|marks| {
+                saved.push(Saved { slot, redistribution: Redistribution::ByKey, contents, marks })
+            })
         };
         for (page, first) in self.pages.iter().zip(self.ids().step_by(PAGE_ROWS as usize)) {
             if page.entries.len() < PAGE_ROWS as usize {
@@ -339,10 +354,5 @@ impl<R: Rows> Log<R> {
         }
         self.saved = self.ids.end - self.ids.end % PAGE_ROWS;
         Ok(saved)
-    }
-
-    /// Puts off the first audit of a log that was just filled with live rows.
-    pub fn skip_audit(&mut self) {
-        self.audit(self.len());
     }
 }

@@ -16,8 +16,8 @@ pub use sessions::Sessions;
 use crate::rows::BATCH_ROWS;
 use crate::store::{Log, RowId, TimeQueue};
 use crate::{
-    Batch, Data, EventTime, Heir, Keyed, Keys, Operator, Output, Part, Progress, Result, Rows,
-    Saved, Share, Size,
+    Batch, Data, EventTime, Keyed, Keys, Operator, Output, Part, Progress, Redistribution, Result,
+    Rows, Saved, Share, Size,
 };
 
 /// What to compute of the rows in a window.
@@ -117,23 +117,14 @@ impl<R: Rows, F: Fold<R>> Windowed<R, F> {
         closed
     }
 
-    fn waiting_ids(&self) -> Vec<RowId> {
-        let mut ids: Vec<_> = self.waiting.ids().collect();
-        ids.sort_unstable();
-        ids
-    }
-
     fn free(&mut self) -> Result<()> {
         self.log.free(self.watermark);
-        if self.log.has_grown() && self.log.is_audit_due() {
-            let ids = self.waiting_ids();
-            if self.log.audit(ids.len()) {
-                self.waiting = TimeQueue::default();
-                std::mem::replace(&mut self.log, Log::new())
-                    .into_copies(&ids)
-                    .try_for_each(|rows| self.store(rows?))?;
-                self.log.skip_audit();
-            }
+        let waiting = |_: &Log<R>| Vec::from_iter(BTreeSet::from_iter(self.waiting.ids()));
+        if self.log.has_grown()
+            && let Some((old, ids)) = self.log.compact(waiting)
+        {
+            self.waiting = TimeQueue::default();
+            old.into_copies(&ids).try_for_each(|rows| self.store(rows?))?;
         }
         Ok(())
     }
@@ -184,7 +175,11 @@ impl<R: Rows, F: Fold<R>> Operator for Windowed<R, F> {
             windows.push(open.clone());
         }
         let times = vec![EventTime::START; windows.len()];
-        parts.push(Saved::once(1, Heir::Keys, Batch::keyed(Keyed::new(windows, keys, times))));
+        parts.push(Saved::once(
+            1,
+            Redistribution::ByKey,
+            Batch::keyed(Keyed::new(windows, keys, times)),
+        ));
         Ok(parts)
     }
 

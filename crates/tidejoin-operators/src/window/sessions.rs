@@ -63,16 +63,9 @@ impl<R: Rows> Sessions<R> {
     /// Moves the open rows to a new log, if they have become few.
     fn free(&mut self) -> Result<()> {
         self.log.free(self.watermark);
-        if self.log.is_audit_due() {
-            let ids: Vec<_> =
-                self.log.ids().filter(|id| !self.log.entry(*id).settled.get()).collect();
-            if self.log.audit(ids.len()) {
-                (self.open, self.ends) = Default::default();
-                std::mem::replace(&mut self.log, Log::new())
-                    .into_copies(&ids)
-                    .try_for_each(|rows| self.store(rows?))?;
-                self.log.skip_audit();
-            }
+        if let Some((old, ids)) = self.log.compact(Log::unsettled) {
+            (self.open, self.ends) = Default::default();
+            old.into_copies(&ids).try_for_each(|rows| self.store(rows?))?;
         }
         Ok(())
     }

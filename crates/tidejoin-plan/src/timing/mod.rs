@@ -26,7 +26,9 @@ pub(crate) fn analyse(node: &mut Node, tables: &[Table]) -> Checked<()> {
     check_versions(node, tables, false)?;
     infer(node, tables)?;
     demand(node, Vec::new());
-    infer(node, tables)
+    infer(node, tables)?;
+    node.identify(tables);
+    Ok(())
 }
 
 /// Analyses an operator's inputs, and tells its outputs of them.

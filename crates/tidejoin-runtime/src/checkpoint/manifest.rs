@@ -6,17 +6,20 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tidejoin_graph::{Cursor, Fingerprint, Offset, Tally};
-use tidejoin_operators::{EventTime, Heir};
+use tidejoin_operators::{EventTime, Redistribution};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::format_1;
+
 const MAGIC: &str = "tidejoin checkpoint";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     /// Tells this job from any other.
     pub job: String,
     pub fingerprint: Fingerprint,
+    pub meaning: Fingerprint,
     /// The number in its name. Each manifest has the next.
     pub number: u64,
     /// How often the job has been started.
@@ -27,7 +30,6 @@ pub(crate) struct Manifest {
     pub workers: usize,
     pub snapshot: Snapshot,
     /// Drawn at each start, so that a run can tell its own manifest from another's.
-    #[serde(default)]
     pub nonce: u64,
 }
 
@@ -40,7 +42,6 @@ pub(crate) struct Snapshot {
     /// The receipts that may not be published yet, each by the number of its sink.
     pub receipts: Vec<(usize, Extent)>,
     /// Whether some operator has put off rows.
-    #[serde(default)]
     pub has_backlog: bool,
 }
 
@@ -66,6 +67,9 @@ pub(crate) struct Bookmark {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OperatorState {
+    /// Empty in a manifest of format 1, which has only the order of the operators to go by.
+    pub name: String,
+    pub signature: Fingerprint,
     pub watermarks: Vec<EventTime>,
     pub pieces: Vec<Piece>,
 }
@@ -75,7 +79,7 @@ pub(crate) struct OperatorState {
 pub(crate) struct Piece {
     pub worker: usize,
     pub slot: usize,
-    pub heir: Heir,
+    pub redistribution: Redistribution,
     pub count: usize,
     pub rows: Extent,
     pub marks: Option<Extent>,
@@ -136,12 +140,13 @@ impl Snapshot {
 
     /// The data files that it needs.
     pub fn files(&self) -> BTreeSet<&str> {
+        self.extents().map(|extent| extent.file.as_str()).collect()
+    }
+
+    pub fn extents(&self) -> impl Iterator<Item = &Extent> {
         let pieces = self.operators.iter().flat_map(|operator| &operator.pieces);
         let extents = pieces.flat_map(|piece| piece.marks.iter().chain([&piece.rows]));
-        extents
-            .chain(self.receipts.iter().map(|(_, extent)| extent))
-            .map(|extent| extent.file.as_str())
-            .collect()
+        extents.chain(self.receipts.iter().map(|(_, extent)| extent))
     }
 }
 
@@ -169,8 +174,16 @@ impl Manifest {
             Some((version.parse().ok()?, checksum))
         });
         match head {
-            Some((VERSION, checksum)) if checksum == format!("{:016x}", xxh3_64(json)) => {
-                serde_json::from_slice(json).map_err(|error| damaged(&error.to_string()))
+            Some((version @ 1..=VERSION, checksum))
+                if checksum == format!("{:016x}", xxh3_64(json)) =>
+            {
+                let read = match version {
+                    1 => serde_json::from_slice(json)
+                        .map(format_1::migrate)
+                        .and_then(serde_json::from_value),
+                    _ => serde_json::from_slice(json),
+                };
+                read.map_err(|error| damaged(&error.to_string()))
             }
             Some((version, _)) if version > VERSION => Err(Unreadable::Newer(version)),
             Some(_) => Err(damaged("does not match its checksum")),

@@ -1,16 +1,20 @@
-//! Puts snapshots into data files, and reads them back.
+//! Puts snapshots into data files.
 //!
 //! The new pages of one slot on one worker share a file, since they expire in order. All that only
 //! one checkpoint needs shares another. So few dead bytes stay behind for the sake of live ones.
 
+
 use std::collections::{BTreeMap, HashMap};
 
+use tidejoin_operators::{Deferred, Batch, Contents, Error, EventTime, Redistribution, Result, Saved};
 use tidejoin_graph::{Receipt, Seal};
-use tidejoin_operators::{Batch, Contents, Error, EventTime, Heir, Part, Result, Saved, Share};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::manifest::{Extent, OperatorState, Piece};
+use super::manifest::{Extent, Piece};
 use super::{Snapshot, SourceState, Store};
+
+
+
 
 /// What one worker had at the end of an epoch.
 #[derive(Default)]
@@ -18,7 +22,7 @@ pub(crate) struct Drained {
     pub worker: usize,
     pub sources: Vec<SourceState>,
     /// Each by its number among the operators with state, with its watermarks.
-    pub operators: Vec<(usize, Vec<EventTime>, Vec<Saved>)>,
+    pub operators: Vec<(usize, Vec<EventTime>, Deferred)>,
     /// Each by the number of its sink.
     pub seals: Vec<(usize, Seal)>,
     pub has_backlog: bool,
@@ -97,10 +101,17 @@ impl Writer {
                     .resize_with(snapshot.operators.len().max(operator + 1), Default::default);
                 let (state, mut slots) = (&mut snapshot.operators[operator], BTreeMap::new());
                 state.watermarks = watermarks;
-                for Saved { slot, heir, contents, marks } in saved {
+                let pieces = saved.flat_map(|pieces| {
+                    pieces.map_or_else(
+                        |error| vec![Err(error)],
+                        |pieces| pieces.into_iter().map(Ok).collect(),
+                    )
+                });
+                for piece in pieces {
+                    let Saved { slot, redistribution, contents, marks } = piece?;
                     let place = (operator, worker, slot);
                     let (page, (count, rows)) = match contents {
-                        _ if heir == Heir::All && worker > 0 => continue,
+                        _ if redistribution == Redistribution::Broadcast && worker > 0 => continue,
                         Contents::Once(rows) => (None, once.add_rows(&rows)?),
                         Contents::Page(page, rows) => {
                             let files = || {
@@ -116,7 +127,7 @@ impl Writer {
                     };
                     self.pages.extend(page.map(|page| ((place, page), (count, rows.clone()))));
                     let marks = (!marks.is_empty()).then(|| once.add(&marks)).transpose()?;
-                    state.pieces.push(Piece { worker, slot, heir, count, rows, marks });
+                    state.pieces.push(Piece { worker, slot, redistribution, count, rows, marks });
                 }
                 slots.values_mut().try_for_each(Files::close)?;
             }
@@ -128,23 +139,5 @@ impl Writer {
         }
         once.close()?;
         Ok(snapshot)
-    }
-}
-
-impl OperatorState {
-    /// The parts that `share` is heir to, of those that `workers` workers stored.
-    pub fn read(&self, store: &Store, workers: usize, share: Share) -> Result<Vec<Part>> {
-        let is_own =
-            |piece: &&Piece| piece.heir.includes(Share { worker: piece.worker, workers }, share);
-        let own: Vec<_> = self.pieces.iter().filter(is_own).collect();
-        let rows = store.read(own.iter().map(|piece| &piece.rows))?;
-        let mut marks =
-            store.read(own.iter().filter_map(|piece| piece.marks.as_ref()))?.into_iter();
-        let parts = own.iter().zip(rows).map(|(piece, rows)| Part {
-            slot: piece.slot,
-            rows: Batch::encoded(piece.count, rows),
-            marks: piece.marks.as_ref().and_then(|_| marks.next()).unwrap_or_default(),
-        });
-        Ok(parts.collect())
     }
 }

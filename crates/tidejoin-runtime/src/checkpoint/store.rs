@@ -99,19 +99,20 @@ impl Store {
         }
     }
 
-    fn list(&self, folder: &str) -> Result<Vec<String>> {
+    /// The name and the size of each object in a folder.
+    fn list(&self, folder: &str) -> Result<BTreeMap<String, u64>> {
         let listed =
             self.retries.run(async || self.objects.list_with_delimiter(Some(&folder.into())).await);
         let objects = listed.map_err(|error| self.error("read", error))?.objects;
         Ok(objects
             .iter()
-            .filter_map(|object| object.location.filename().map(String::from))
+            .filter_map(|object| Some((object.location.filename()?.into(), object.size)))
             .collect())
     }
 
     /// The numbers of the manifests.
     pub fn numbers(&self) -> Result<Vec<u64>> {
-        Ok(self.list(MANIFESTS)?.iter().filter_map(|name| name.parse().ok()).collect())
+        Ok(self.list(MANIFESTS)?.keys().filter_map(|name| name.parse().ok()).collect())
     }
 
     fn get(&self, path: &Path) -> Result<Option<Vec<u8>>> {
@@ -125,7 +126,7 @@ impl Store {
     /// The latest manifest. An older one is never a way out, since its rows are published already.
     pub fn latest(&self) -> Result<Option<Manifest>> {
         // Listed first, since a run that is starting writes its manifest before any data.
-        let has_data = self.list(DATA)?.iter().any(|file| generation_of(file).is_some());
+        let has_data = self.list(DATA)?.keys().any(|file| generation_of(file).is_some());
         for _ in 0..10 {
             let Some(path) = self.numbers()?.into_iter().max().map(manifest_path) else {
                 return if has_data {
@@ -212,11 +213,12 @@ impl Store {
             return Err(self.in_use());
         }
         let (needed, files) = (manifest.snapshot.files(), self.list(DATA)?);
+        self.check_files(manifest, &files)?;
         let is_garbage = |file: &&String| {
             !needed.contains(file.as_str())
                 && generation_of(file).is_some_and(|of| of < manifest.generation)
         };
-        self.delete(files.iter().filter(is_garbage).map(|file| data_path(file)))?;
+        self.delete(files.keys().filter(is_garbage).map(|file| data_path(file)))?;
         self.delete(
             numbers.into_iter().filter(|number| *number < manifest.number).map(manifest_path),
         )?;
@@ -272,27 +274,50 @@ impl Store {
         written.map(drop).map_err(|error| self.error("write", error))
     }
 
-    /// The bytes of each extent, checked.
-    pub fn read<'a>(&self, extents: impl Iterator<Item = &'a Extent>) -> Result<Vec<Vec<u8>>> {
-        let (mut by_file, mut all) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        for extent in extents {
-            by_file.entry(&extent.file).or_default().push((all.len(), extent));
-            all.push(Vec::new());
+    /// The bytes of an extent, checked. Those that follow it are kept in `ahead`, for the next call.
+    pub fn read(&self, extent: &Extent, ahead: &mut ReadAhead) -> Result<Vec<u8>> {
+        let path = data_path(&extent.file);
+        if extent.length > 0 && ahead.get(extent).is_none() {
+            // A request to S3 takes as long as several megabytes do.
+            let least = if self.directory.is_some() { 0 } else { 4 << 20 };
+            let range = extent.start..extent.start + extent.length.max(least);
+            let bytes =
+                self.retries.run(async || self.objects.get_range(&path, range.clone()).await);
+            let bytes = bytes.map_err(|error| self.error("read", error))?.into();
+            *ahead = ReadAhead { file: extent.file.clone(), start: extent.start, bytes };
         }
-        for (file, extents) in by_file {
-            let path = data_path(file);
-            let bytes = self.get(&path)?.ok_or_else(|| self.damaged(&path, "is missing"))?;
-            for (place, extent) in extents {
-                let part = bytes
-                    .get(extent.start as usize..)
-                    .and_then(|rest| rest.get(..extent.length as usize));
-                let part = part.filter(|part| xxh3_64(part) == extent.checksum);
-                all[place] = part
-                    .ok_or_else(|| self.damaged(&path, "does not match its checksum"))?
-                    .to_vec();
-            }
+        let bytes = ahead.get(extent).unwrap_or_default();
+        match xxh3_64(bytes) == extent.checksum {
+            true => Ok(bytes.to_vec()),
+            false => Err(self.damaged(&path, "does not match its checksum")),
         }
-        Ok(all)
+    }
+
+    /// Fails if a data file that the manifest needs is missing or too short.
+    fn check_files(&self, manifest: &Manifest, sizes: &BTreeMap<String, u64>) -> Result<()> {
+        manifest.snapshot.extents().filter(|extent| extent.length > 0).try_for_each(|extent| {
+            let problem = match sizes.get(&extent.file) {
+                None => "is missing",
+                Some(size) if *size < extent.start + extent.length => "is cut short",
+                Some(_) => return Ok(()),
+            };
+            Err(self.damaged(&data_path(&extent.file), problem))
+        })
+    }
+}
+
+/// The bytes of a data file that were read last.
+#[derive(Default)]
+pub(crate) struct ReadAhead {
+    file: String,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl ReadAhead {
+    fn get(&self, extent: &Extent) -> Option<&[u8]> {
+        let start = extent.start.checked_sub(self.start).filter(|_| self.file == extent.file)?;
+        self.bytes.get(start as usize..)?.get(..extent.length as usize)
     }
 }
 

@@ -128,9 +128,9 @@ impl<'a> Leader<'a> {
         if manifest.job.is_empty() {
             manifest.job = format!("{:x}", wall_time().0);
         }
-        if manifest.checkpoint == 0 {
-            manifest.fingerprint = job.graph.fingerprint.clone();
-        } else {
+        manifest.fingerprint = job.graph.fingerprint.clone();
+        manifest.meaning = job.graph.meaning.clone();
+        if manifest.checkpoint > 0 {
             info!("resuming from checkpoint {}", manifest.checkpoint);
         }
         let is_finished = manifest.is_finished();
@@ -192,6 +192,9 @@ impl<'a> Leader<'a> {
     fn commit(&mut self) -> Result<()> {
         let (job, mut snapshot) = (self.job, std::mem::take(&mut self.stored));
         snapshot.counts.add(&self.earlier);
+        for (state, own) in snapshot.operators.iter_mut().zip(job.graph.state_names()) {
+            (state.name, state.signature) = (own.name, own.signature);
+        }
         snapshot.sources.iter_mut().for_each(SourceState::drop_superseded);
         let (checkpoint, workers) = (self.manifest.checkpoint + 1, job.shape.workers());
         snapshot.counts.checkpoints.taken = if job.store.is_some() { checkpoint } else { 0 };

@@ -123,7 +123,9 @@ impl<'a> Member<'a> {
                 .iter()
                 .filter(|(sink, _)| *sink == number)
                 .map(|(_, extent)| extent);
-            let receipts = job.store.as_ref().map_or(Ok(Vec::new()), |store| store.read(own))?;
+            let receipts = job.store.as_ref().map_or(Ok(Vec::new()), |store| {
+                own.map(|extent| store.read(extent, &mut Default::default())).collect()
+            })?;
             job.steps.take()?;
             let Manifest { generation, checkpoint, .. } = *manifest;
             sink.open(&Opening {

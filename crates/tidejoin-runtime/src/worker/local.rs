@@ -146,7 +146,9 @@ impl Local {
             (Machine::Operator(operator), Role::Operator(Some(number), _))
                 if job.store.is_some() =>
             {
-                drained.operators.push((*number, watermarks.to_vec(), operator.snapshot()?));
+                let pieces =
+                    std::iter::once(Ok(operator.snapshot()?)).chain(operator.deferred_snapshot());
+                drained.operators.push((*number, watermarks.to_vec(), Box::new(pieces)));
             }
             (Machine::Sink(Some(writer)), Role::Sink(number, _)) => {
                 drained.seals.extend(writer.seal()?.map(|seal| (*number, seal)));

@@ -1,30 +1,29 @@
 //! The tables, views and functions of a job, as DataFusion's planner asks for them.
 
+
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion_common::config::ConfigOptions;
-use datafusion_common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion_common::{DFSchema, TableReference, plan_datafusion_err, plan_err};
+use datafusion_common::{TableReference, plan_datafusion_err, plan_err};
 use datafusion_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
-use datafusion_expr::{
-    AggregateUDF, EmptyRelation, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
-};
+use datafusion_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
 use datafusion_sql::planner::SqlToRel;
-use datafusion_sql::sqlparser::ast::{self, Ident, Query};
+use datafusion_sql::sqlparser::ast::{Ident, Query, self};
 use tidejoin_connectors::TableOptions;
 use tidejoin_formats::suggestion;
 use tidejoin_plan::{Checked, Fate, Mistake, Table};
 
+use super::views::Views;
 use super::{Settings, asof, functions, rewrite, window_node};
 use crate::parse::Spellings;
 use crate::parse::types::scalar_type;
 
-/// The limit on the size of a plan, in which a view counts each time that it is used.
-const MAX_NODES: usize = 2_000;
+
+
 
 pub(super) enum Relation {
     Rows {
@@ -63,8 +62,7 @@ pub(super) struct Catalog {
     /// The tables and views whose declarations have mistakes, and whether one has been asked for.
     pub broken: HashSet<String>,
     pub has_used_broken: Cell<bool>,
-    /// Each view's plan and its number of steps, by the address of its stand-in's schema.
-    views: HashMap<usize, (LogicalPlan, usize)>,
+    pub views: Views,
     relations: HashMap<String, Arc<Relation>>,
     /// For the name of a column in lower case, how it was last declared.
     column_spellings: HashMap<String, String>,
@@ -74,7 +72,7 @@ pub(super) struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(spellings: Spellings, settings: Settings) -> Self {
+    pub fn new(spellings: Spellings, settings: Settings, shared_views: BTreeSet<String>) -> Self {
         let mut config = ConfigOptions::default();
         config.sql_parser.collect_spans = true;
         config.sql_parser.enable_ident_normalization = false;
@@ -93,7 +91,7 @@ impl Catalog {
             warnings: RefCell::default(),
             broken: HashSet::new(),
             has_used_broken: Cell::default(),
-            views: HashMap::new(),
+            views: Views::new(shared_views),
             aggregates: functions::aggregates(),
             planners: functions::planners(),
         }
@@ -201,47 +199,15 @@ impl Catalog {
         rewrite::query(&mut query, self, is_view)?;
         let plan =
             SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
-        self.count_steps(&plan)?;
+        self.views.count_steps(&plan)?;
         let plan = window_node::protect(asof::protect(plan, self)?)?;
-        if is_view {
-            return Ok(plan);
-        }
-        let write_out = |node: LogicalPlan| match self.view_of(&node) {
-            Some((view, _)) => Ok(Transformed::yes(view.clone())),
-            None => Ok(Transformed::no(node)),
-        };
-        Ok(plan.transform_down_with_subqueries(write_out)?.data)
+        if is_view { Ok(plan) } else { self.views.write_out(plan) }
     }
 
     pub fn add_view(&mut self, name: &Ident, plan: LogicalPlan) -> Checked<()> {
-        let schema = Arc::new(DFSchema::clone(plan.schema()));
-        let stand_in = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
-        let (address, steps) = (address_of(&stand_in), self.count_steps(&plan)?);
-        self.add(name, Relation::View(stand_in))?;
-        self.views.insert(address, (plan, steps));
-        Ok(())
+        let stand_in = self.views.add(&name.value, plan)?;
+        self.add(name, Relation::View(stand_in))
     }
-
-    fn view_of(&self, node: &LogicalPlan) -> Option<&(LogicalPlan, usize)> {
-        self.views.get(&address_of(node)).filter(|_| matches!(node, LogicalPlan::EmptyRelation(_)))
-    }
-
-    fn count_steps(&self, plan: &LogicalPlan) -> Checked<usize> {
-        let mut steps = 0;
-        plan.apply_with_subqueries(|node| {
-            steps += self.view_of(node).map_or(1, |(_, steps)| *steps);
-            if steps > MAX_NODES {
-                return plan_err!("with its views written out, this query is past the limit of {MAX_NODES} steps. Split it");
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(steps)
-    }
-}
-
-/// What a plan has in common with its clones.
-fn address_of(plan: &LogicalPlan) -> usize {
-    Arc::as_ptr(plan.schema()).addr()
 }
 
 #[derive(Debug)]

@@ -157,6 +157,10 @@ impl Catalog {
             stored,
             columns,
             changelog: options.changelog,
+            metadata: format!(
+                "{:?}",
+                Vec::from_iter(options.kafka.iter().flat_map(|kafka| &kafka.metadata))
+            ),
             pace: tidejoin_plan::Pace {
                 is_endless: options.is_endless,
                 is_piped: options.is_pipe(),

@@ -10,6 +10,7 @@ use datafusion_common::{
     DFSchema, JoinType, NullEquality, Result, ScalarValue, not_impl_err, plan_datafusion_err,
     plan_err,
 };
+use datafusion_expr::Limit;
 use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
 use datafusion_optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
@@ -132,6 +133,7 @@ impl Catalog {
                 let columns = input.columns.clone();
                 Ok(Node::new(Op::Filter(predicate), vec![input], columns))
             }
+            LogicalPlan::Limit(Limit { skip: None, fetch: None, input }) => self.node(input),
             LogicalPlan::Union(union) => {
                 let inputs =
                     union.inputs.iter().map(|input| self.node(input)).collect::<Result<_>>()?;

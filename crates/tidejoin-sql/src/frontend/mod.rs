@@ -25,9 +25,12 @@ mod rewrite;
 mod settings;
 mod time_functions;
 mod using;
+mod views;
 mod window_node;
 mod windows;
 
+
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -38,25 +41,28 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::{ExprSchemable, LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
-pub(crate) use settings::Settings;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::{Destination, Endpoints, TableOptions};
 use tidejoin_formats::{DIFF, Format, OnError, OnMisfit, find_name, suggestion};
-use tidejoin_plan::{
-    Checked, Column, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan, column_at, schema_of,
-};
+use tidejoin_plan::{Checked, Column, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan, column_at, schema_of};
+pub(crate) use settings::Settings;
 
 use crate::parse::types::rename_fields;
 use crate::parse::{Parsed, Statement};
 
+
+
+
 /// The name in the counts of the sink that a bare `SELECT` prints to.
 const PRINTED: &str = "stdout";
 
-/// Plans a job whose relative paths start at `base`.
+/// Plans a job whose relative paths start at `base`. Filters stay out of the `shared_views`, which
+/// are then replaced by the views that are worth sharing.
 pub(crate) fn plan(
     parsed: Parsed,
     base: &Path,
     is_as_first_released: bool,
+    shared_views: &mut BTreeSet<String>,
 ) -> Checked<(Plan, Endpoints)> {
     let Parsed { statements, spellings, mut fingerprint } = parsed;
     let given = statements.iter().filter_map(|(_, statement)| match statement {
@@ -65,7 +71,7 @@ pub(crate) fn plan(
     });
     let settings = Settings::new(&Vec::from_iter(given), is_as_first_released)?;
     settings.describe(&mut fingerprint);
-    let catalog = Catalog::new(spellings, settings);
+    let catalog = Catalog::new(spellings, settings, shared_views.clone());
     let mut planner =
         Planner { catalog, operators: Vec::new(), sinks: Vec::new(), outputs: Vec::new() };
     Mistake::all(statements.into_iter().map(|(span, statement)| {
@@ -96,6 +102,7 @@ pub(crate) fn plan(
         ));
     }
     let Planner { catalog, operators, sinks, outputs } = planner;
+    *shared_views = catalog.views.worth_sharing();
     let warnings = catalog.warnings();
     let plan = Plan {
         tables: catalog.tables,

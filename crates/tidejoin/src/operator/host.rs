@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use tidejoin_graph::Route;
 use tidejoin_operators as contract;
-use tidejoin_operators::{Batch, Heir, Output, Part, Progress, Saved, Share};
+use tidejoin_operators::{Batch, Output, Part, Progress, Redistribution, Saved, Share};
 
 use super::context::Inner;
 use crate::item::{Element, Stamp, emit};
@@ -113,10 +113,9 @@ impl<O: Operator> contract::Operator for Host<O> {
     /// The state belongs to the worker, unless it has no size.
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
         let has_state = size_of::<O::Snapshot>() > 0;
-        Ok(Vec::from_iter(
-            has_state
-                .then(|| Saved::once(0, Heir::Worker, Batch::new(vec![self.operator.snapshot()]))),
-        ))
+        Ok(Vec::from_iter(has_state.then(|| {
+            Saved::once(0, Redistribution::SameWorker, Batch::new(vec![self.operator.snapshot()]))
+        })))
     }
 
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, _: Share) -> Result<()> {

@@ -1,15 +1,20 @@
 //! Holds each main item until its side window is final, and the output frontier with it.
 
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tidejoin_operators::{Batch, Heir, Operator, Output, Part, Progress, Saved, Share};
+use tidejoin_operators::{Batch, Operator, Output, Part, Progress, Redistribution, Saved, Share};
 use tidejoin_runtime::SharedWindows;
 
+use super::pages::Pages;
 use crate::item::{BATCH_ITEMS, Item, batch_of, items};
 use crate::{Data, Error, EventTime, Result, Window, WindowMappingFn, Windows};
+
+
+
 
 type Change<T, V, U> = dyn Fn(T, Window, &V) -> U + Send + Sync;
 
@@ -50,6 +55,7 @@ pub(super) struct Consumer<T, V: 'static, U> {
     /// By side window.
     waiting: BTreeMap<Window, Waiting<T>>,
     watermarks: [EventTime; 2],
+    pages: Pages,
 }
 
 impl<T, V, U> Consumer<T, V, U> {
@@ -58,7 +64,14 @@ impl<T, V, U> Consumer<T, V, U> {
         shared: Rc<RefCell<SharedWindows<V>>>,
         number: usize,
     ) -> Self {
-        Self { plan, shared, number, waiting: BTreeMap::new(), watermarks: [EventTime::START; 2] }
+        Self {
+            plan,
+            shared,
+            number,
+            waiting: BTreeMap::new(),
+            watermarks: [EventTime::START; 2],
+            pages: Pages::new(0, Redistribution::AnyWorker),
+        }
     }
 
     fn wait(&mut self, main: Window, item: Item<T>) -> Result<()> {
@@ -125,8 +138,10 @@ impl<T: Data, V: Data, U: Data> Operator for Consumer<T, V, U> {
 
     /// The waiting items have no key, so any worker can take them over.
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
-        let waiting: Vec<_> = self.waiting.values().flat_map(|(_, items)| items.clone()).collect();
-        Ok(vec![Saved::once(0, Heir::Any, Batch::new(waiting))])
+        let lists = self.waiting.iter().map(|(window, (_, items))| (*window, items.len()));
+        Ok(self
+            .pages
+            .save(lists, |window, part| self.waiting[&window].1.range(part).cloned().collect()))
     }
 
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, _: Share) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Side inputs: a window of one stream, read whole while mapping the items of another.
 
 mod consumer;
+mod pages;
 mod publisher;
 
 use std::collections::BTreeMap;

@@ -1,15 +1,24 @@
 //! Collects a side input's items on every worker, and publishes each window when it is final.
 
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tidejoin_operators::{Batch, Heir, Operator, Output, Part, Progress, Saved, Share};
+use tidejoin_operators::{Batch, Operator, Output, Part, Progress, Redistribution, Saved, Share};
 use tidejoin_runtime::SharedWindows;
 
+use super::pages::Pages;
 use super::MakeView;
 use crate::item::{Item, items};
 use crate::{Data, EventTime, Result, Window, Windows};
+
+
+
+
+/// The slots of a snapshot. Format 1 has the open windows and the views together, in slot 0.
+const OPEN_ITEMS: usize = 1;
+const VIEWS: usize = 2;
 
 pub(super) struct Publisher<T, V: 'static> {
     windows: Windows,
@@ -17,6 +26,8 @@ pub(super) struct Publisher<T, V: 'static> {
     shared: Rc<RefCell<SharedWindows<V>>>,
     open: BTreeMap<Window, Vec<Item<T>>>,
     watermark: EventTime,
+    open_pages: Pages,
+    view_pages: Pages,
 }
 
 impl<T, V> Publisher<T, V> {
@@ -25,7 +36,15 @@ impl<T, V> Publisher<T, V> {
         view: MakeView<T, V>,
         shared: Rc<RefCell<SharedWindows<V>>>,
     ) -> Self {
-        Self { windows, view, shared, open: BTreeMap::new(), watermark: EventTime::START }
+        Self {
+            windows,
+            view,
+            shared,
+            open: BTreeMap::new(),
+            watermark: EventTime::START,
+            open_pages: Pages::new(OPEN_ITEMS, Redistribution::Broadcast),
+            view_pages: Pages::of_single_items(VIEWS, Redistribution::Broadcast),
+        }
     }
 }
 
@@ -62,25 +81,39 @@ impl<T: Data, V: Data> Operator for Publisher<T, V> {
 
     /// Every worker has the same state.
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
-        let published = self
-            .shared
-            .borrow_mut()
-            .live()
-            .into_iter()
-            .map(|(window, view)| (window, V::clone(&view)));
-        let state = (Vec::from_iter(self.open.clone()), Vec::from_iter(published));
-        Ok(vec![Saved::once(0, Heir::All, Batch::new(vec![state]))])
+        let lists = self.open.iter().map(|(window, items)| (*window, items.len()));
+        let mut saved = self.open_pages.save(lists, |window, part| {
+            self.open[&window][part].iter().map(|item| (window, item.clone())).collect()
+        });
+        let views = BTreeMap::from_iter(self.shared.borrow_mut().live());
+        saved.extend(
+            self.view_pages.save(views.keys().map(|window| (*window, 1)), |window, part| {
+                part.map(|_| (window, V::clone(&views[&window]))).collect()
+            }),
+        );
+        Ok(saved)
     }
 
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, _share: Share) -> Result<()> {
         self.advance(watermarks);
-        let states: Vec<(Vec<_>, _)> =
-            parts.into_iter().next().map_or(Ok(Vec::new()), |part| part.rows.into_rows())?;
-        let mut shared = self.shared.borrow_mut();
-        for (open, published) in states {
-            self.open.extend(open);
-            shared.publish(published);
+        let mut views: Vec<(Window, V)> = Vec::new();
+        for Part { slot, rows, .. } in parts {
+            match slot {
+                OPEN_ITEMS => {
+                    for (window, item) in rows.into_rows::<Vec<(Window, Item<T>)>>()? {
+                        self.open.entry(window).or_default().push(item);
+                    }
+                }
+                VIEWS => views.extend(rows.into_rows::<Vec<(Window, V)>>()?),
+                _ => {
+                    for (open, published) in rows.into_rows::<Vec<(Vec<_>, Vec<_>)>>()? {
+                        self.open.extend::<Vec<(Window, _)>>(open);
+                        views.extend::<Vec<(Window, V)>>(published);
+                    }
+                }
+            }
         }
+        self.shared.borrow_mut().publish(views);
         Ok(())
     }
 }

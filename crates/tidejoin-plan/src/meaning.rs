@@ -1,0 +1,221 @@
+//! Gives each node of a plan its identity, and the plan its meaning: a fingerprint that another
+//! spelling of the job leaves unchanged.
+
+use std::collections::BTreeSet;
+
+use datafusion_common::ScalarValue;
+use datafusion_expr::Expr;
+use tidejoin_graph::Fingerprint;
+use tidejoin_operators::window::Windowing;
+
+use crate::identity::{ColumnId, Digest, Identity, conditions, listed, type_text};
+use crate::{Node, Op, Plan, SinkInput, Table};
+
+fn digests(columns: impl IntoIterator<Item = ColumnId>) -> String {
+    listed(columns.into_iter().map(|column| column.digest))
+}
+
+impl Node {
+    /// The ids of the columns that its expressions can name.
+    pub fn input_ids(&self) -> Vec<ColumnId> {
+        let inputs = self.inputs.iter().map(|input| &input.identity.columns).enumerate();
+        let is_join = matches!(self.op, Op::Join(_) | Op::Modes(_));
+        let ids = inputs.flat_map(|(input, ids)| {
+            ids.iter().map(move |id| if is_join { id.through(input) } else { id.clone() })
+        });
+        ids.collect()
+    }
+
+    /// What it does to its input rows, and the ids of its columns.
+    fn describe(&self, tables: &[Table]) -> (String, Vec<ColumnId>) {
+        let mut ids = self.input_ids();
+        let of = |value: &Expr| ColumnId::of(value, &ids);
+        let at = |places: &[usize]| digests(places.iter().map(|place| ids[*place].clone()));
+        let step = match &self.op {
+            Op::Scan { table, fate } => {
+                let (name, fields) =
+                    (tables[*table].name.to_lowercase(), tables[*table].fields(*fate));
+                let labels =
+                    fields.iter().map(|field| format!("{name}.{}", field.name().to_lowercase()));
+                return (format!("{fate:?} {name}"), labels.map(ColumnId::named).collect());
+            }
+            Op::Values(rows) => {
+                let ids =
+                    (0..rows.num_columns()).map(|place| ColumnId::named(format!("values.{place}")));
+                let cells = rows.columns().iter().flat_map(|column| {
+                    (0..column.len()).map(move |row| ScalarValue::try_from_array(column, row).ok())
+                });
+                let cells =
+                    cells.flatten().map(|cell| ColumnId::of(&datafusion_expr::lit(cell), &[]));
+                return (format!("{} rows {}", rows.num_rows(), digests(cells)), ids.collect());
+            }
+            Op::Project(values) => return (String::new(), values.iter().map(of).collect()),
+            Op::Filter(predicate) => format!("filter {}", conditions([predicate], &ids)),
+            Op::Union => {
+                let united = |place: usize| {
+                    let parts =
+                        self.inputs.iter().map(|input| input.identity.columns[place].clone());
+                    ids[place].through(digests(parts))
+                };
+                return ("union".into(), (0..self.columns.len()).map(united).collect());
+            }
+            Op::Join(join) => {
+                let asof = join
+                    .asof
+                    .iter()
+                    .map(|asof| format!("{} {}", of(&asof.order).digest, at(&asof.primary_key)));
+                format!(
+                    "{} join {} by {}",
+                    join.kind_name(),
+                    conditions(&join.conditions, &ids),
+                    listed(asof)
+                )
+            }
+            Op::Modes(modes) => {
+                let (keys, times) = (at(&modes.keys.concat()), at(&modes.times));
+                format!(
+                    "{:?} {:?} {:?} {keys} {times}",
+                    modes.mode, modes.range.min, modes.range.max
+                )
+            }
+            Op::Windows(windows) => {
+                let shape = match windows.windowing {
+                    Windowing::Regular { size, period, offset } => {
+                        format!("{size} {period} {offset}")
+                    }
+                    Windowing::Sessions { gap } => format!("{gap} {}", windows.is_inclusive),
+                    Windowing::Global => String::new(),
+                };
+                let (time, keys) =
+                    (ids[windows.time].clone(), digests(windows.keys.iter().map(of)));
+                let step =
+                    format!("windows {shape} {} {} {keys}", windows.zone.name(), time.digest);
+                ids.extend(["window_start", "window_end", "window_time"].map(|name| {
+                    ColumnId::named(format!("{name}({:.60})", time.label))
+                        .through(format_args!("{step} {}", windows.tick))
+                }));
+                step
+            }
+            Op::Aggregate(aggregate) => {
+                let keys = aggregate.keys.iter().map(|key| ids[*key].clone());
+                let results = aggregate.calls.iter().zip(&self.columns[aggregate.keys.len()..]);
+                let results = results.map(|(call, column)| {
+                    of(&Expr::AggregateFunction(call.clone())).through(type_text(&column.data_type))
+                });
+                return (format!("group {}", at(&aggregate.keys)), keys.chain(results).collect());
+            }
+        };
+        ids.truncate(self.columns.len());
+        (step, ids)
+    }
+
+    /// What else decides how it runs. A later step may narrow what a join keeps.
+    fn describe_strategy(&self) -> String {
+        let Op::Join(join) = &self.op else {
+            return String::new();
+        };
+        let (ids, strategy) = (self.input_ids(), &join.strategy);
+        let sides = strategy.sides.iter().map(|side| {
+            let limits = side.limits.iter().map(|(limit, range)| (Some(limit), Some(range)));
+            let times = [(side.time.as_ref(), None)].into_iter().chain(limits);
+            let times = times.map(|(time, range)| {
+                (time.map(|time| ColumnId::of(&time.value, &ids).digest), range)
+            });
+            format!("{} {:?}", conditions(&side.filters, &ids), Vec::from_iter(times))
+        });
+        format!("{:?} {} {}", strategy.range, conditions(&strategy.residual, &ids), listed(sides))
+    }
+
+    /// Fills in the identity of this node and of all that it reads.
+    pub(crate) fn identify(&mut self, tables: &[Table]) {
+        self.inputs.iter_mut().for_each(|input| input.identify(tables));
+        let (step, columns) = self.describe(tables);
+        let inputs = || self.inputs.iter().map(|input| &input.identity);
+        let rows = match self.op {
+            Op::Project(_) => self.inputs[0].identity.rows,
+            _ => Digest::of(format_args!("{step} of {}", listed(inputs().map(|input| input.rows)))),
+        };
+        let own = if let Op::Scan { table, .. } = self.op {
+            Some(tables[table].name.to_lowercase())
+        } else {
+            None
+        };
+        let tables = inputs().flat_map(|input| input.tables.clone()).chain(own).collect();
+        let below = listed(inputs().map(|input| input.execution));
+        let execution = Digest::of(format_args!(
+            "{rows} {} {} {below}",
+            digests(columns.clone()),
+            self.describe_strategy()
+        ));
+        self.identity = Identity { rows, columns, tables, execution };
+    }
+}
+
+fn describe_query(SinkInput { node, schema, .. }: &SinkInput) -> String {
+    let fields = schema.fields().iter().map(|field| {
+        format!("{:?} {} {}", field.name(), type_text(field.data_type()), field.is_nullable())
+    });
+    format!("{} {} {}", node.identity.rows, digests(node.identity.columns.clone()), listed(fields))
+}
+
+fn describe_table(table: &Table) -> Digest {
+    let stored = table.stored.iter().map(|column| {
+        ColumnId::named(format!("{:?} {}", column.full_name(), type_text(column.field.data_type())))
+    });
+    let stored = Vec::from_iter(stored);
+    let columns = table.columns.iter().map(|column| {
+        let (name, value) = (column.field.name(), ColumnId::of(&column.value, &stored).digest);
+        format!("{name:?} {} {value} {}", type_text(column.field.data_type()), column.not_null)
+    });
+    let time = table.watermark.map(|(column, _)| column);
+    Digest::of(format_args!("{} {time:?} {:?}", listed(columns), table.primary_key))
+}
+
+impl Plan {
+    /// The parts of the fingerprint that have no spelling, such as options, and what the tables and
+    /// the queries in use compute.
+    pub fn meaning(&self) -> Fingerprint {
+        let read = BTreeSet::from_iter(self.queries().flat_map(|query| query.node.tables()));
+        let is_used = |(index, table): &(usize, &Table)| {
+            read.contains(index)
+                || table.producer.is_some()
+                || self.sinks.iter().any(|sink| sink.name == table.name)
+        };
+        let (used, unused): (Vec<_>, Vec<_>) = self.tables.iter().enumerate().partition(is_used);
+        let subject = |table: &Table| format!("table {}", table.name.to_lowercase());
+        let is_spelled = |part: &str| {
+            ["table ", "view ", "query ", "the order of"]
+                .iter()
+                .any(|start| part.starts_with(start))
+                || unused
+                    .iter()
+                    .any(|(_, table)| part.ends_with(&format!(" of {}", subject(table))))
+        };
+        let mut meaning = Fingerprint::default();
+        for (part, text) in self.fingerprint.parts().filter(|(part, _)| !is_spelled(part)) {
+            meaning.add(part, text);
+        }
+        for (_, table) in &used {
+            meaning.add(subject(table), format!("{} {}", describe_table(table), table.metadata));
+        }
+        meaning.add(
+            "the order of the tables",
+            listed(read.iter().map(|table| subject(&self.tables[*table]))),
+        );
+        for operator in &self.operators {
+            let inputs = operator.inputs.iter().map(|input| describe_query(&input.rows));
+            meaning.add(
+                format!("the inputs of operator {}", operator.name),
+                Digest::of(listed(inputs)).to_string(),
+            );
+        }
+        let queries =
+            self.sinks.iter().flat_map(|sink| sink.inputs.iter().map(move |input| (sink, input)));
+        for (number, (sink, input)) in (1..).zip(queries) {
+            let text =
+                format!("{} {}", sink.name.to_lowercase(), Digest::of(describe_query(input)));
+            meaning.add(format!("query {number}"), text);
+        }
+        meaning
+    }
+}
