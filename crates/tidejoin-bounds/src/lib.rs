@@ -48,4 +48,4 @@ pub use bounds::{Bounds, Retention, RowLimit, Unbounded};
 pub use column::{Column, Side};
 pub use predicate::{Predicate, Term};
 pub use solver::Solver;
-pub use time::{EventTime, Range};
+pub use time::{EventTime, Range, lag_after_waiting};

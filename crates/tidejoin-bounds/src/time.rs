@@ -94,3 +94,10 @@ impl Range {
         Some(max.max(min).abs_diff(min))
     }
 }
+
+/// How far a side's times trail the frontier in an operator's output, if they trail it by `own` in
+/// the input and its rows wait up to `wait` for another side, whose times trail it by `other`.
+#[doc(hidden)]
+pub fn lag_after_waiting(own: i64, other: i64, wait: i64) -> i64 {
+    own.max(other.saturating_add(wait))
+}

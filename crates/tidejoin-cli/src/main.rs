@@ -17,7 +17,7 @@ use arguments::{Arguments, Command, JobFile, LogFormat, Running};
 use clap::{CommandFactory, Parser};
 use tidejoin_jobs::{Destination, Job, JoinCommand, STDOUT_ASIDE};
 use tidejoin_operators::{Error, ErrorKind, Result};
-use tidejoin_runtime::{Board, Run, is_child};
+use tidejoin_runtime::{Run, StatusView, is_child};
 use watch::progress::{self, Progress};
 use watch::{Watched, http};
 
@@ -105,22 +105,26 @@ fn run(
     running: &Running,
     shown: Shown,
 ) -> Result<()> {
-    let board = Arc::<Board>::default();
+    let status_view = Arc::<StatusView>::default();
     let (address, has_bar) = (running.http.filter(|_| !is_child()), shown.progress && !is_child());
     if has_bar && std::io::stdout().is_terminal() {
         STDOUT_ASIDE.get_or_init(|| progress::aside);
     }
     // Planning a `join` reads its files, which can take a while.
-    let bar = has_bar.then(|| Progress::show(Arc::clone(&board))).transpose()?;
+    let bar = has_bar.then(|| Progress::show(Arc::clone(&status_view))).transpose()?;
     let job = plan()?;
     if let Some(address) = address {
         http::serve(
             address,
-            Watched { name: name.into(), plan: job.explain(), board: Arc::clone(&board) },
+            Watched {
+                name: name.into(),
+                plan: job.explain(),
+                status_view: Arc::clone(&status_view),
+            },
         )?;
     }
-    let board = (has_bar || address.is_some()).then_some(board);
-    let run = Run { takes_signals: true, board, ..Run::new(running.options.clone()) };
+    let status_view = (has_bar || address.is_some()).then_some(status_view);
+    let run = Run { takes_signals: true, status_view, ..Run::new(running.options.clone()) };
     let stats = job.run(&run, &(Destination::Stdout, running.format()))?;
     drop(bar);
     if running.options.process > Some(0) || is_child() {

@@ -15,7 +15,7 @@ use crate::{Columns, Expression, batch_of, unnamed};
 /// Which columns to copy from a join's stored rows.
 #[derive(Clone)]
 pub struct Gather {
-    /// For each column, its input and its place there.
+    /// For each column, its input and its index there.
     pub sources: Vec<(usize, usize)>,
     /// Their types.
     pub schema: SchemaRef,

@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Int64Type, UInt64Type};
 use tidejoin_graph::{JoinCounters, StepCounters};
 use tidejoin_operators::join::change_of;
-use tidejoin_operators::{Batch, Error, EventTime, Keyed, Output, Ragged, Range, Result, Rows};
+use tidejoin_operators::{Batch, Error, EventTime, Keyed, Lists, Output, Range, Result, Rows};
 
 use crate::keys::{identities, keys};
 use crate::packed::Packed;
@@ -69,7 +69,7 @@ impl Keying {
         };
         let values = &rows.columns()[..rows.num_columns() - usize::from(has_signs)];
         let signs = rows.columns().get(values.len()).map(|signs| signs.as_primitive::<Int64Type>());
-        let mut changes = Ragged::empty(0);
+        let mut changes = Lists::empty(0);
         for (row, identity) in identities(values, rows.num_rows())?.enumerate() {
             changes.push(&change_of(signs.is_none_or(|signs| signs.value(row) > 0), identity));
         }
@@ -80,7 +80,7 @@ impl Keying {
         rows.project(&self.carried).map(Columns).map_err(Error::failed)
     }
 
-    /// Emits the rows outside `matchable`, if they are wanted, and returns the places of the others.
+    /// Emits the rows outside `matchable`, if they are wanted, and returns the indices of the others.
     fn set_aside(
         &self,
         rows: &RecordBatch,
@@ -176,7 +176,7 @@ fn describe(columns: &[ArrayRef], row: usize) -> String {
 }
 
 /// A null, for a side of a join that had no match, comes first.
-fn positions(columns: &[ArrayRef], rows: usize) -> Ragged<u64> {
+fn positions(columns: &[ArrayRef], rows: usize) -> Lists<u64> {
     let mut positions = vec![0; rows * columns.len()];
     for (at, column) in columns.iter().enumerate() {
         let parts = positions.iter_mut().skip(at).step_by(columns.len());
@@ -184,7 +184,7 @@ fn positions(columns: &[ArrayRef], rows: usize) -> Ragged<u64> {
             *part = value.unwrap_or(0);
         }
     }
-    Ragged::even(rows, positions)
+    Lists::even(rows, positions)
 }
 
 /// Adds a position to rows that come from no one place in the input: a hash of their first columns.

@@ -71,7 +71,7 @@ pub fn sql_name(data_type: &DataType) -> String {
     name.into()
 }
 
-/// What Arrow, Parquet and DataFusion say, and what we say in its place.
+/// What Arrow, Parquet and DataFusion say, and what we say in its index.
 const PHRASES: [(&str, &str); 19] = [
     (
         "converted value exceeds the representable i64 range",

@@ -18,7 +18,7 @@ const BATCH_ROWS: usize = 8_192;
 #[derive(Clone)]
 pub struct WindowColumns {
     /// How many columns come before them.
-    pub place: usize,
+    pub index: usize,
     /// A timestamp.
     pub data_type: DataType,
     /// The nanoseconds in one of its units.
@@ -42,7 +42,7 @@ impl WindowColumns {
             conform(&(Arc::new(ticks) as _), &self.data_type)
         };
         columns.splice(
-            self.place..self.place,
+            self.index..self.index,
             [
                 column(|window| window.start)?,
                 column(|window| window.end)?,
@@ -114,7 +114,7 @@ impl Operator for Regular {
         if times.logical_null_count() > 0 {
             return Err(Error::failed("a window's time is null. Leave such rows out with WHERE"));
         }
-        let (mut places, mut windows) = (Vec::new(), Vec::<Window>::new());
+        let (mut indices, mut windows) = (Vec::new(), Vec::<Window>::new());
         for (row, time) in (0..).zip(event_times(&times, self.time.scale)?) {
             // Most rows are in the window of the row before, and a division is slow.
             match windows
@@ -125,9 +125,9 @@ impl Operator for Regular {
                 None if self.zone.is_utc() => windows.extend(self.windowing.containing(time)),
                 None => windows.extend(self.zone.windows(self.windowing, time)),
             }
-            places.resize(windows.len(), row);
+            indices.resize(windows.len(), row);
         }
-        let rows = if overlap == 1 { rows } else { rows.take(&places)? };
+        let rows = if overlap == 1 { rows } else { rows.take(&indices)? };
         out.emit(0, self.columns.label(rows.0.columns().to_vec(), &windows)?);
         Ok(Progress::Busy)
     }

@@ -48,7 +48,7 @@ impl Fingerprint {
     }
 }
 
-/// The words around the one at `place`.
-fn excerpt(text: &str, place: usize) -> String {
-    text.split(' ').skip(place.saturating_sub(4)).take(12).collect::<Vec<_>>().join(" ")
+/// The words around the one at `index`.
+fn excerpt(text: &str, index: usize) -> String {
+    text.split(' ').skip(index.saturating_sub(4)).take(12).collect::<Vec<_>>().join(" ")
 }

@@ -6,8 +6,8 @@ use tidejoin_operators::{Batch, Operator, Output, Result, Share, Stateless};
 
 use crate::constant::Constant;
 use crate::{
-    Connector, Fingerprint, JoinCounters, JoinStats, Sink, SinkCounters, SinkStats, Source,
-    SourceCounters, Stats, StepCounters, Tally,
+    Connector, Counts, Fingerprint, JoinCounters, JoinStats, Sink, SinkCounters, SinkStats, Source,
+    SourceCounters, Stats, StepCounters,
 };
 
 /// An output port of a source or an operator. Any number of inputs may read it.
@@ -102,8 +102,8 @@ pub struct Node {
     pub role: Role,
     /// What checkpoints know its state by, if not by `name` alone.
     state: Option<StateName>,
-    /// Whether all its rows come from sources that each start reads afresh.
-    is_afresh: bool,
+    /// Whether all its rows come from sources that each start reloads.
+    is_reloaded: bool,
 }
 
 /// What a checkpoint knows an operator's state by.
@@ -154,9 +154,9 @@ impl Graph {
     }
 
     /// Adds a static source of one batch or none, which is left out of the counts.
-    pub fn constant(&mut self, batch: Option<Batch>, is_read_afresh: bool) -> Stream {
+    pub fn constant(&mut self, batch: Option<Batch>, is_reloaded: bool) -> Stream {
         let source = Source::new("", Arc::new(Constant(batch.into())), None);
-        self.source(Source { is_read_afresh, ..source }).accepted
+        self.source(Source { is_reloaded, ..source }).accepted
     }
 
     /// Stands in until [`connect`](Self::connect), for a caller that learns only from the consumers
@@ -200,12 +200,12 @@ impl Graph {
     }
 
     /// Whether all rows of an input come from sources that each start reloads.
-    pub fn is_afresh(&self, input: &Input) -> bool {
+    pub fn is_reloaded(&self, input: &Input) -> bool {
         match input.stream.producer {
             Producer::Source(index) => {
-                self.sources.get(index).is_some_and(|source| source.is_read_afresh)
+                self.sources.get(index).is_some_and(|source| source.is_reloaded)
             }
-            Producer::Node(index) => self.nodes.get(index).is_some_and(|node| node.is_afresh),
+            Producer::Node(index) => self.nodes.get(index).is_some_and(|node| node.is_reloaded),
         }
     }
 
@@ -214,20 +214,20 @@ impl Graph {
             // Epochs reach a node through its inputs.
             inputs.push(self.constant(None, false).local());
         }
-        let is_afresh = inputs.iter().all(|input| self.is_afresh(input));
-        self.nodes.push(Node { name, inputs, role, state: None, is_afresh });
+        let is_reloaded = inputs.iter().all(|input| self.is_reloaded(input));
+        self.nodes.push(Node { name, inputs, role, state: None, is_reloaded });
         Stream { producer: Producer::Node(self.nodes.len() - 1), port: 0 }
     }
 
     /// Adds an operator and returns its output port 0. The frontier of its outputs is the least of
-    /// its inputs'. One with an input that is read afresh is not in checkpoints.
+    /// its inputs'. One with an input that is reloaded is not in checkpoints.
     pub fn operator(
         &mut self,
         name: impl Into<String>,
         inputs: Vec<Input>,
         build: impl Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
     ) -> Stream {
-        if inputs.iter().any(|input| self.is_afresh(input)) {
+        if inputs.iter().any(|input| self.is_reloaded(input)) {
             self.add(name.into(), inputs, Role::Operator(None, Box::new(build)))
         } else {
             self.stored_operator(name, inputs, build)
@@ -333,7 +333,7 @@ impl Graph {
     }
 
     /// Gives counts their names.
-    pub fn stats(&self, counts: &Tally, has_finished: bool) -> Stats {
+    pub fn stats(&self, counts: &Counts, has_finished: bool) -> Stats {
         let sources =
             self.sources.iter().zip(&counts.sources).filter(|(source, _)| !source.name.is_empty());
         let names = Vec::from_iter(self.joins.iter().map(|(name, _)| name.as_str()));

@@ -31,8 +31,8 @@ pub use source::{
     Waiting, Wanted,
 };
 pub use stats::{
-    CheckpointStats, JoinCounters, JoinStats, Lateness, SinkStats, SourceCounters, SourceStats,
-    Stats, Tally, TimeSpan, lateness,
+    CheckpointStats, Counts, JoinCounters, JoinStats, Lateness, SinkStats, SourceCounters,
+    SourceStats, Stats, TimeSpan, lateness,
 };
 pub use steps::{HotKey, StepCounters, StepView};
 pub use stop::{HAS_SIGNAL_COME, check_stop, is_stopping};

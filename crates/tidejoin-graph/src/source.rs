@@ -40,7 +40,7 @@ pub struct Source {
     pub is_central: bool,
     /// Whether each start reads it from the beginning. What it alone feeds, and the operators that
     /// read that, are left out of checkpoints: they must hold nothing else once it has ended.
-    pub is_read_afresh: bool,
+    pub is_reloaded: bool,
     /// Its counts since the dataflow last started.
     pub counters: Arc<SourceCounters>,
 }
@@ -61,7 +61,7 @@ impl Source {
             is_endless: false,
             can_replay: true,
             is_central: false,
-            is_read_afresh: false,
+            is_reloaded: false,
             counters: Arc::default(),
         }
     }
@@ -77,7 +77,7 @@ pub trait Connector: Send + Sync {
     /// The ids of the partitions, in the order that settles ties in time. Only process 0 is asked.
     fn list(&self) -> Result<Vec<String>>;
 
-    /// Gets a partition ready to be read. `rank` is its place in that order, for good.
+    /// Gets a partition ready to be read. `rank` is its index in that order, for good.
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition>;
 
     /// As [`Connector::partition`], for all that this process is to read, which may be quicker.
@@ -265,7 +265,7 @@ pub trait Records: Send {
     /// An offset in this partition as a person would look for it, such as a file and a line.
     fn describe(&self, offset: Offset) -> String;
 
-    /// Sorts the records, given the ascending places of the late ones among the good.
+    /// Sorts the records, given the ascending indices of the late ones among the good.
     fn sort(self: Box<Self>, late: &[u32]) -> Result<Sorted>;
 }
 

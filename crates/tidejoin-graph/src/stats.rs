@@ -194,7 +194,7 @@ pub struct CheckpointStats {
 
 /// The counts of a source, as they are stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct SourceTally {
+pub struct SourceCounts {
     read: u64,
     late: u64,
     rejected: u64,
@@ -203,7 +203,7 @@ pub struct SourceTally {
     skipped: u64,
 }
 
-impl From<SourceStats> for SourceTally {
+impl From<SourceStats> for SourceCounts {
     fn from(SourceStats { read, late, rejected, skipped, worst_late }: SourceStats) -> Self {
         Self {
             read,
@@ -215,8 +215,8 @@ impl From<SourceStats> for SourceTally {
     }
 }
 
-impl From<SourceTally> for SourceStats {
-    fn from(SourceTally { read, late, rejected, skipped, latest }: SourceTally) -> Self {
+impl From<SourceCounts> for SourceStats {
+    fn from(SourceCounts { read, late, rejected, skipped, latest }: SourceCounts) -> Self {
         let worst_late = latest.map(|(delay_needed_ns, set_by, set_at)| Lateness {
             delay_needed_ns,
             set_by,
@@ -228,9 +228,9 @@ impl From<SourceTally> for SourceStats {
 
 /// Counts without their names, which add up over processes and restarts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct Counts {
     /// The counts of each source.
-    pub sources: Vec<SourceTally>,
+    pub sources: Vec<SourceCounts>,
     /// The matched and the unmatched rows of each.
     pub joins: Vec<[u64; 2]>,
     /// For each join, the times of each input.
@@ -245,7 +245,7 @@ pub struct Tally {
     pub checkpoints: CheckpointStats,
 }
 
-impl Tally {
+impl Counts {
     /// Adds the counts of another process, or of an earlier start.
     pub fn add(&mut self, other: &Self) {
         fn add<T: Default>(all: &mut Vec<T>, more: &[T], add: impl Fn(&mut T, &T)) {

@@ -2,7 +2,7 @@
 //!
 //! Stored state is laid out by these functions, so none of them may ever change its results.
 
-use crate::Ragged;
+use crate::Lists;
 
 /// One of the fixed parts into which keys fall. A worker has whole groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,22 +66,19 @@ pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
 #[derive(Clone, Debug, Default)]
 pub struct Keys {
     pub(crate) hashes: Vec<u64>,
-    pub(crate) bytes: Ragged<u8>,
+    pub(crate) bytes: Lists<u8>,
 }
 
 impl Keys {
     /// Keys of one word each. They are comparable only with others made this way.
     pub fn of_words(words: impl Iterator<Item = u64>) -> Self {
         let hashes: Vec<_> = words.map(mix).collect();
-        Self { bytes: Ragged::empty(hashes.len()), hashes }
+        Self { bytes: Lists::empty(hashes.len()), hashes }
     }
 
     /// No keys yet, and room for `count` with `bytes` in all.
     pub fn with_capacity(count: usize, bytes: usize) -> Self {
-        Self {
-            hashes: Vec::with_capacity(count),
-            bytes: Ragged::even(0, Vec::with_capacity(bytes)),
-        }
+        Self { hashes: Vec::with_capacity(count), bytes: Lists::even(0, Vec::with_capacity(bytes)) }
     }
 
     /// Adds a key that belongs to `share`, and that is comparable with no other.

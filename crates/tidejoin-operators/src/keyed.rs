@@ -1,7 +1,7 @@
-//! Rows made ready for a keyed operator: each with its key, its time and its place in the input.
+//! Rows made ready for a keyed operator: each with its key, its time and its index in the input.
 
 use crate::words::{put_words, take_words};
-use crate::{EventTime, KeyGroup, Keys, Ragged, Range, Result, Rows, Share};
+use crate::{EventTime, KeyGroup, Keys, Lists, Range, Result, Rows, Share};
 
 /// The earliest and the latest time, on the other side, that a row can match.
 pub type Reach = (EventTime, EventTime);
@@ -10,10 +10,10 @@ pub type Reach = (EventTime, EventTime);
 #[derive(Clone)]
 pub(crate) struct Body<R> {
     pub rows: R,
-    pub key_bytes: Ragged<u8>,
-    pub positions: Ragged<u64>,
+    pub key_bytes: Lists<u8>,
+    pub positions: Lists<u64>,
     /// The two ends of each row's [`Reach`], where its own columns limit it.
-    pub limits: Ragged<i64>,
+    pub limits: Lists<i64>,
 }
 
 impl<R> Body<R> {
@@ -81,7 +81,7 @@ pub struct Keyed<R> {
 impl<R: Rows> Keyed<R> {
     /// Rows with a key and a time each.
     pub fn new(rows: R, keys: Keys, times: Vec<EventTime>) -> Self {
-        let (positions, limits) = (Ragged::empty(times.len()), Ragged::empty(times.len()));
+        let (positions, limits) = (Lists::empty(times.len()), Lists::empty(times.len()));
         let body = Body { rows, key_bytes: keys.bytes, positions, limits };
         Self { hashes: keys.hashes, times, body, matchable: true }
     }
@@ -96,7 +96,7 @@ impl<R: Rows> Keyed<R> {
 
     /// Adds each row's position in the input. Of rows with equal times, the lesser comes first.
     #[must_use]
-    pub fn with_positions(mut self, positions: Ragged<u64>) -> Self {
+    pub fn with_positions(mut self, positions: Lists<u64>) -> Self {
         self.body.positions = positions;
         self
     }
@@ -104,7 +104,7 @@ impl<R: Rows> Keyed<R> {
     /// Narrows each row's reach, beyond what its time does.
     #[must_use]
     pub fn with_limits(mut self, limits: &[Reach]) -> Self {
-        self.body.limits = Ragged::empty(0);
+        self.body.limits = Lists::empty(0);
         limits.iter().for_each(|(low, high)| self.body.limits.push(&[low.0, high.0]));
         self
     }
@@ -137,7 +137,7 @@ impl<R: Rows> Keyed<R> {
         self.body.rows
     }
 
-    /// Only the rows at the given places, which must be in ascending order.
+    /// Only the rows at the given indices, which must be in ascending order.
     pub fn select(self, rows: &[u32]) -> Result<Self> {
         if rows.len() == self.count() { Ok(self) } else { Ok(self.deal(&[rows])?.remove(0)) }
     }
@@ -152,7 +152,7 @@ impl<R: Rows> Keyed<R> {
         Self { hashes, times, body: self.body.split_off(at), matchable: self.matchable }
     }
 
-    /// A batch for each of some lists of places, no two of which have one in common.
+    /// A batch for each of some lists of indices, no two of which have one in common.
     fn deal(self, lists: &[&[u32]]) -> Result<Vec<Self>> {
         let Self { hashes, times, body: Body { rows, key_bytes, positions, limits }, matchable } =
             self;

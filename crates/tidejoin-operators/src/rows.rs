@@ -23,13 +23,13 @@ pub trait Rows: Clone + Send + 'static {
         self.bytes() / self.count().max(1)
     }
 
-    /// Copies rows, each given by its part and its place in that part.
+    /// Copies rows, each given by its part and its index in that part.
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self>;
 
     /// Copies the given rows.
     fn take(&self, rows: &[u32]) -> Result<Self>;
 
-    /// Gives up its rows to a batch for each list of places. No place is listed twice.
+    /// Gives up its rows to a batch for each list of indices. No place is listed twice.
     fn deal(self, lists: &[&[u32]]) -> Result<Vec<Self>> {
         lists.iter().map(|rows| self.take(rows)).collect()
     }
@@ -179,7 +179,7 @@ impl<'a, R> Picks<'a, R> {
         }
     }
 
-    /// The part and the place of the row picked at `index`, unless it is null.
+    /// The part and the index of the row picked at `index`, unless it is null.
     pub fn get(&self, index: usize) -> Option<(&'a R, usize)> {
         let (part, row) = self.rows[index];
         Some((*self.parts.get(part)?, row))

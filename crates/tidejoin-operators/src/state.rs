@@ -127,7 +127,7 @@ impl Flags {
 }
 
 impl<R: Rows> Keyed<R> {
-    /// The rows of `batch` that belong to `share` and are still needed, and their places in it.
+    /// The rows of `batch` that belong to `share` and are still needed, and their indices in it.
     pub fn restored(
         batch: Batch,
         share: Share,

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Batch, Combine, Contents, EventTime, Keyed, Keys, Operator, Output, Part, Progress, Ragged,
+    Batch, Combine, Contents, EventTime, Keyed, Keys, Lists, Operator, Output, Part, Progress,
     Reach, Redistribution, Saved, Share,
 };
 
@@ -50,7 +50,7 @@ pub fn events(rng: &mut Rng, keys: u8) -> Vec<Event> {
 pub fn keyed(events: &[Event], limit: Option<Limit>) -> [Batch; 2] {
     let (events, keyless): (Vec<Event>, Vec<_>) =
         events.iter().partition(|event| event.key.is_some());
-    let (mut keys, mut positions) = (Keys::default(), Ragged::empty(0));
+    let (mut keys, mut positions) = (Keys::default(), Lists::empty(0));
     for (row, event) in events.iter().enumerate() {
         let key = event.key.unwrap_or_default();
         keys.push(&[key; 9][..if key % 2 == 0 { 1 } else { 9 }]);

@@ -18,9 +18,9 @@ use tidejoin_operators::{Error, Result};
 use crate::functions::checked_cast;
 use crate::{Column, schema_of, show};
 
-/// For batches that start with the `columns` at `places`.
-pub fn compile(expr: &Expr, columns: &[Column], places: &[usize]) -> Result<Expression> {
-    let (schema, text) = (schema_of(columns, places.iter().copied()), show(expr, columns));
+/// For batches that start with the `columns` at `indices`.
+pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Expression> {
+    let (schema, text) = (schema_of(columns, indices.iter().copied()), show(expr, columns));
     let is_plain = |of: &DataType| of.is_numeric() || of.is_string() || *of == DataType::Boolean;
     let mend = |part| match part {
         Expr::Negative(value) if value.get_type(&schema)?.is_integer() => {

@@ -13,7 +13,7 @@ use crate::plan::Plan;
 use crate::show::{show, show_all};
 use crate::table::Table;
 use crate::times::Keep;
-use crate::{Aggregate, Column, Emits, Join, Node, Op, Windows, place_of};
+use crate::{Aggregate, Column, Emits, Join, Node, Op, Windows, column_index};
 
 /// One sentence on how long a side's rows are kept.
 fn sentence(keep: &Keep, other: &str) -> String {
@@ -135,13 +135,13 @@ fn describe_groups(aggregate: &Aggregate, node: &Node) -> [String; 2] {
 fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> std::fmt::Result {
     let (indent, columns) = ("  ".repeat(depth), node.input_columns());
     match &node.op {
-        Op::Project(values) if values.iter().all(|value| place_of(value).is_some()) => {
+        Op::Project(values) if values.iter().all(|value| column_index(value).is_some()) => {
             return write_node(out, &node.inputs[0], tables, depth);
         }
         Op::Project(values) => {
             let computed = values
                 .iter()
-                .filter(|value| place_of(value).is_none())
+                .filter(|value| column_index(value).is_none())
                 .map(|value| show(value, &columns));
             writeln!(out, "{indent}compute {}", computed.collect::<Vec<_>>().join(", "))?;
         }

@@ -1,5 +1,5 @@
 //! The expressions of a plan. They are DataFusion's, with their types settled, and name a column by
-//! its place among the columns of their node's inputs, left to right.
+//! its index among the columns of their node's inputs, left to right.
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::DFSchema;
@@ -22,23 +22,23 @@ impl From<&Field> for Column {
     }
 }
 
-/// The expression for the column at `place`.
-pub fn column_at(place: usize) -> Expr {
-    ident(place.to_string())
+/// The expression for the column at `index`.
+pub fn column_at(index: usize) -> Expr {
+    ident(index.to_string())
 }
 
-/// The place of the column, if the expression is just a column.
-pub fn place_of(expr: &Expr) -> Option<usize> {
+/// The index of the column, if the expression is just a column.
+pub fn column_index(expr: &Expr) -> Option<usize> {
     expr.try_as_col()?.name.parse().ok()
 }
 
-pub fn places_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<usize> {
+pub fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<usize> {
     let columns = exprs.into_iter().flat_map(Expr::column_refs);
     columns.filter_map(|column| column.name.parse().ok()).collect()
 }
 
 /// A span of DataFusion's as one of the parser's.
-pub fn place_in_text(span: datafusion_common::Span) -> Span {
+pub fn span_in_text(span: datafusion_common::Span) -> Span {
     let [start, end] = [span.start, span.end].map(|at| Location::new(at.line, at.column));
     Span::new(start, end)
 }
@@ -49,7 +49,7 @@ pub fn span_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Span {
     for expr in exprs {
         let _ = expr.apply(|part| {
             spans.extend(
-                part.try_as_col().and_then(|column| column.spans.first()).map(place_in_text),
+                part.try_as_col().and_then(|column| column.spans.first()).map(span_in_text),
             );
             Ok(TreeNodeRecursion::Continue)
         });
@@ -57,18 +57,18 @@ pub fn span_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Span {
     Span::union_iter(spans)
 }
 
-/// A schema in which expressions find the columns at these places.
-pub fn schema_of(columns: &[Column], places: impl IntoIterator<Item = usize>) -> DFSchema {
+/// A schema in which expressions find the columns at these indices.
+pub fn schema_of(columns: &[Column], indices: impl IntoIterator<Item = usize>) -> DFSchema {
     let field =
-        |place: usize| Field::new(place.to_string(), columns[place].data_type.clone(), true);
-    let schema = Schema::new(places.into_iter().map(field).collect::<Vec<_>>());
+        |index: usize| Field::new(index.to_string(), columns[index].data_type.clone(), true);
+    let schema = Schema::new(indices.into_iter().map(field).collect::<Vec<_>>());
     DFSchema::try_from(schema).expect("a plain schema is always taken")
 }
 
 /// The one side whose columns the expression names, where the right side's start at `split`.
 pub fn side_of(expr: &Expr, split: usize) -> Option<Side> {
-    let places = places_in([expr]);
-    match (*places.first()? < split, *places.last()? < split) {
+    let indices = columns_in([expr]);
+    match (*indices.first()? < split, *indices.last()? < split) {
         (true, true) => Some(Side::Left),
         (false, false) => Some(Side::Right),
         _ => None,

@@ -16,7 +16,7 @@ use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
 use tidejoin_columnar::{Zone, sql_name};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::expr::{place_of, places_in};
+use crate::expr::{column_index, columns_in};
 use crate::kernel::Kernel;
 
 /// The hash of a description.
@@ -64,11 +64,11 @@ impl ColumnId {
 
     /// The value of an expression on `columns`.
     pub fn of(value: &Expr, columns: &[Self]) -> Self {
-        if let Some(place) = place_of(value) {
-            return columns[place].clone();
+        if let Some(index) = column_index(value) {
+            return columns[index].clone();
         }
         let sources =
-            BTreeSet::from_iter(places_in([value]).into_iter().map(|place| &columns[place].label));
+            BTreeSet::from_iter(columns_in([value]).into_iter().map(|index| &columns[index].label));
         Self { digest: digest_of(value, columns), label: format!("f({:.60})", listed(sources)) }
     }
 }
@@ -114,8 +114,8 @@ fn literal_text(value: &ScalarValue) -> String {
 fn digest_of(expr: &Expr, columns: &[ColumnId]) -> Digest {
     use Operator::{And, Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
     let of = |part: &Expr| digest_of(part, columns);
-    if let Some(place) = place_of(expr) {
-        return columns[place].digest;
+    if let Some(index) = column_index(expr) {
+        return columns[index].digest;
     }
     Digest::of(match expr {
         Expr::Literal(value, _) => literal_text(value),

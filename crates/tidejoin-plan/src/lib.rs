@@ -26,7 +26,7 @@ mod timing;
 pub use aggregate::aggregate_function;
 pub use check::{PLANNER, analysed};
 pub use compile::{compile, constant};
-pub use expr::{Column, column_at, place_of, places_in, schema_of};
+pub use expr::{Column, column_at, column_index, columns_in, schema_of};
 pub use identity::{ColumnId, Digest, listed, type_text};
 pub use mistake::{Checked, Mistake, is_secret};
 pub use node::{Aggregate, Asof, Emits, Join, Modes, Node, Op, Windows};

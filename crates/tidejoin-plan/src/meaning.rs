@@ -30,7 +30,7 @@ impl Node {
     fn describe(&self, tables: &[Table]) -> (String, Vec<ColumnId>) {
         let mut ids = self.input_ids();
         let of = |value: &Expr| ColumnId::of(value, &ids);
-        let at = |places: &[usize]| digests(places.iter().map(|place| ids[*place].clone()));
+        let at = |indices: &[usize]| digests(indices.iter().map(|index| ids[*index].clone()));
         let step = match &self.op {
             Op::Scan { table, fate } => {
                 let (name, fields) =
@@ -41,7 +41,7 @@ impl Node {
             }
             Op::Values(rows) => {
                 let ids =
-                    (0..rows.num_columns()).map(|place| ColumnId::named(format!("values.{place}")));
+                    (0..rows.num_columns()).map(|index| ColumnId::named(format!("values.{index}")));
                 let cells = rows.columns().iter().flat_map(|column| {
                     (0..column.len()).map(move |row| ScalarValue::try_from_array(column, row).ok())
                 });
@@ -52,10 +52,10 @@ impl Node {
             Op::Project(values) => return (String::new(), values.iter().map(of).collect()),
             Op::Filter(predicate) => format!("filter {}", conditions([predicate], &ids)),
             Op::Union => {
-                let united = |place: usize| {
+                let united = |index: usize| {
                     let parts =
-                        self.inputs.iter().map(|input| input.identity.columns[place].clone());
-                    ids[place].through(digests(parts))
+                        self.inputs.iter().map(|input| input.identity.columns[index].clone());
+                    ids[index].through(digests(parts))
                 };
                 return ("union".into(), (0..self.columns.len()).map(united).collect());
             }

@@ -7,7 +7,7 @@ use tidejoin_columnar::in_sql_terms;
 use tidejoin_formats::suggestion;
 use tidejoin_operators::Error;
 
-use crate::expr::place_in_text;
+use crate::expr::span_in_text;
 
 /// A mistake in a job file, and where it is.
 #[derive(Debug)]
@@ -126,7 +126,7 @@ impl From<DataFusionError> for Mistake {
         let span = error
             .diagnostic()
             .and_then(|diagnostic| diagnostic.span)
-            .map_or(Span::empty(), place_in_text);
+            .map_or(Span::empty(), span_in_text);
         let message = match error.find_root() {
             DataFusionError::SchemaError(error, _) => match &**error {
                 SchemaError::FieldNotFound { field, valid_fields } => {

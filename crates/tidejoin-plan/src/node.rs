@@ -1,6 +1,5 @@
 //! The steps of a query.
 
-
 use std::collections::BTreeSet;
 
 use arrow::array::RecordBatch;
@@ -16,9 +15,6 @@ use tidejoin_operators::window::Windowing;
 use crate::identity::Identity;
 use crate::times::{Fact, Strategy, Timing};
 use crate::{Column, Fate, Table};
-
-
-
 
 #[derive(Clone)]
 pub struct Node {
@@ -54,7 +50,7 @@ pub struct Windows {
     pub zone: Zone,
     /// Whether rows that are exactly the gap apart share a session.
     pub is_inclusive: bool,
-    /// The place of the time.
+    /// The index of the time.
     pub time: usize,
     /// The nanoseconds in a unit of the added columns.
     pub tick: i64,
@@ -67,7 +63,7 @@ pub struct Windows {
 /// Its columns are the keys, and then the aggregates.
 #[derive(Clone)]
 pub struct Aggregate {
-    /// The places of the keys.
+    /// The indices of the keys.
     pub keys: Vec<usize>,
     pub calls: Vec<AggregateFunction>,
     /// The key whose watermark ends a group, and its lag. Filled in by `timing::analyse`, as is the next.
@@ -93,7 +89,7 @@ pub enum Emits {
 pub struct Modes {
     pub mode: Mode,
     pub range: Range,
-    /// For each input, the places of its keys and of its time.
+    /// For each input, the indices of its keys and of its time.
     pub keys: Vec<Vec<usize>>,
     pub times: Vec<usize>,
 }

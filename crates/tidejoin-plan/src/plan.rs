@@ -78,7 +78,7 @@ pub struct OperatorPlan {
     /// For interval logic, the right time less the left time.
     pub range: Range,
     pub inputs: Vec<OperatorInput>,
-    /// The places of its output tables.
+    /// The indices of its output tables.
     pub outputs: std::ops::Range<usize>,
     pub span: Span,
 }

@@ -8,13 +8,13 @@ use tidejoin_columnar::{Zone, sql_name};
 use tidejoin_graph::format_duration;
 
 use crate::functions::{INTERVAL_TIMES, as_cast};
-use crate::{Column, place_of};
+use crate::{Column, column_index};
 
 /// An expression much as it was written.
 pub fn show(expr: &Expr, columns: &[Column]) -> String {
     let spelled = expr.clone().transform_up(|part| {
         let text = match &part {
-            Expr::Column(_) => place_of(&part).map(|place| columns[place].name.clone()),
+            Expr::Column(_) => column_index(&part).map(|index| columns[index].name.clone()),
             Expr::ScalarFunction(_) if let Some((value, zone)) = as_cast(&part) => {
                 let shown = |zone: &Zone| ident(format!("{value} AT TIME ZONE '{}'", zone.name()));
                 return Ok(Transformed::yes(zone.map_or(value.clone(), shown)));

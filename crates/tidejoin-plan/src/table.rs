@@ -74,7 +74,7 @@ pub struct Upstream {
 }
 
 impl Table {
-    /// The place of the column that says whether a row is inserted or deleted. Queries do not see it.
+    /// The index of the column that says whether a row is inserted or deleted. Queries do not see it.
     pub fn sign(&self, fate: Fate) -> Option<usize> {
         self.changelog.filter(|_| fate != Fate::Rejected).map(|_| self.columns.len() - 1)
     }

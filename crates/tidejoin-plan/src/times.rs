@@ -17,9 +17,9 @@ pub struct Fact {
 }
 
 impl Fact {
-    /// The same fact on other places, if both of its own have one.
-    pub(crate) fn moved(self, place: impl Fn(usize) -> Option<usize>) -> Option<Self> {
-        Some(Self { from: place(self.from)?, to: place(self.to)?, ..self })
+    /// The same fact on other indices, if both of its own have one.
+    pub(crate) fn moved(self, index: impl Fn(usize) -> Option<usize>) -> Option<Self> {
+        Some(Self { from: index(self.from)?, to: index(self.to)?, ..self })
     }
 }
 
@@ -43,7 +43,7 @@ impl Mark {
     pub(crate) fn either(self, other: Self) -> Self {
         match (self, other) {
             (Self::Lag(a), Self::Lag(b)) => Self::Lag(a.max(b)),
-            (Self::Lost(place), _) | (_, Self::Lost(place)) => Self::Lost(place),
+            (Self::Lost(index), _) | (_, Self::Lost(index)) => Self::Lost(index),
             _ => Self::Never,
         }
     }
@@ -108,13 +108,13 @@ impl Timing {
         self.times.iter().flatten().filter_map(|time| time.mark.lag()).max().unwrap_or_default()
     }
 
-    /// The place and the lag of the first timestamp that has a watermark and is never null.
+    /// The index and the lag of the first timestamp that has a watermark and is never null.
     pub fn event_time(&self, columns: &[Column]) -> Option<(usize, i64)> {
-        self.times.iter().zip(columns).enumerate().find_map(|(place, (time, column))| {
+        self.times.iter().zip(columns).enumerate().find_map(|(index, (time, column))| {
             let time = time.as_ref().filter(|time| {
                 time.never_null && matches!(column.data_type, DataType::Timestamp(..))
             })?;
-            Some((place, time.mark.lag()?))
+            Some((index, time.mark.lag()?))
         })
     }
 

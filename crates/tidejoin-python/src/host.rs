@@ -153,7 +153,7 @@ impl Operator for Host {
         let mut saved: Vec<_> = self
             .queue
             .iter()
-            .filter(|(port, _)| !self.python.inputs[*port].is_afresh)
+            .filter(|(port, _)| !self.python.inputs[*port].is_reloaded)
             .map(|(port, rows)| {
                 Saved::once(port + 1, Redistribution::SameWorker, Batch::new(rows.clone()))
             })
@@ -181,7 +181,7 @@ impl Operator for Host {
         }
         self.has_ended = self.has_been_told_the_end();
         for (input, watermarks) in self.python.inputs.iter().zip(&mut self.watermarks) {
-            if input.is_afresh {
+            if input.is_reloaded {
                 *watermarks = (EventTime::START, EventTime::START);
             }
         }

@@ -32,7 +32,7 @@ pub struct InputTable {
     /// Whether all its rows are to come before those of any stream.
     pub is_static: bool,
     /// Whether each start brings all its rows again.
-    pub is_afresh: bool,
+    pub is_reloaded: bool,
 }
 
 /// A `CREATE OPERATOR`.

@@ -1,6 +1,6 @@
 //! Window markers on their way from one operator to the next.
 //!
-//! A marker is a row of nulls whose schema says what it is, so it keeps its place among the rows.
+//! A marker is a row of nulls whose schema says what it is, so it keeps its index among the rows.
 
 use std::collections::HashMap;
 

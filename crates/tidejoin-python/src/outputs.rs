@@ -21,7 +21,7 @@ pub struct OutputTable {
     pub name: String,
     /// Its columns.
     pub schema: SchemaRef,
-    /// The place of its event time, and the delay.
+    /// The index of its event time, and the delay.
     pub watermark: Option<(usize, i64)>,
     /// Where its rows are counted.
     pub counters: Arc<SourceCounters>,
@@ -64,11 +64,11 @@ pub(crate) struct Judged<O> {
     given: EventTime,
     passed_on: EventTime,
     /// Each output's watermark at the checkpoint, which a longer delay must not take back.
-    floors: Vec<EventTime>,
+    restored_watermarks: Vec<EventTime>,
 }
 
 /// The slot of the outputs' watermarks, past any of the operator's own.
-const FLOORS: usize = 1 << 16;
+const WATERMARKS_SLOT: usize = 1 << 16;
 
 impl<O: Operator> Judged<O> {
     pub fn new(python: Arc<Python>, inner: O) -> Self {
@@ -77,24 +77,24 @@ impl<O: Operator> Judged<O> {
             inner,
             given: EventTime::START,
             passed_on: EventTime::START,
-            floors: Vec::new(),
+            restored_watermarks: Vec::new(),
         }
     }
 
     fn watermark(&self, output: usize) -> EventTime {
         let own =
             self.python.outputs[output].watermark.map(|(_, delay)| self.passed_on.trailing(delay));
-        own.max(self.floors.get(output).copied()).unwrap_or(EventTime::START)
+        own.max(self.restored_watermarks.get(output).copied()).unwrap_or(EventTime::START)
     }
 
     /// Counts the rows, and says which are late if any is.
     fn judge(&self, output: usize, rows: &RecordBatch) -> Result<Option<BooleanArray>> {
         let table = &self.python.outputs[output];
         table.counters.add_read(rows.num_rows());
-        let Some((place, _)) = table.watermark else {
+        let Some((index, _)) = table.watermark else {
             return Ok(None);
         };
-        let (column, watermark) = (rows.column(place), self.watermark(output));
+        let (column, watermark) = (rows.column(index), self.watermark(output));
         let times = event_times(column, tick_of(column.data_type()))?;
         if column.null_count() > 0
             || times.iter().any(|time| [EventTime::START, EventTime::END].contains(time))
@@ -103,7 +103,7 @@ impl<O: Operator> Judged<O> {
                 "operator {}, output {}, column {}: the event time is missing, or outside the years 1677 to 2262",
                 self.python.name,
                 table.name,
-                table.schema.field(place).name()
+                table.schema.field(index).name()
             )));
         }
         let Some(earliest) = times.iter().min().filter(|earliest| **earliest < watermark) else {
@@ -172,10 +172,14 @@ impl<O: Operator> Operator for Judged<O> {
     }
 
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
-        let floors =
+        let restored_watermarks =
             Vec::from_iter((0..self.python.outputs.len()).map(|output| self.watermark(output)));
         let mut saved = self.inner.snapshot()?;
-        saved.push(Saved::once(FLOORS, Redistribution::Broadcast, Batch::new(floors)));
+        saved.push(Saved::once(
+            WATERMARKS_SLOT,
+            Redistribution::Broadcast,
+            Batch::new(restored_watermarks),
+        ));
         Ok(saved)
     }
 
@@ -185,8 +189,8 @@ impl<O: Operator> Operator for Judged<O> {
         mut parts: Vec<Part>,
         share: Share,
     ) -> Result<()> {
-        for part in parts.extract_if(.., |part| part.slot == FLOORS) {
-            self.floors = part.rows.into_rows()?;
+        for part in parts.extract_if(.., |part| part.slot == WATERMARKS_SLOT) {
+            self.restored_watermarks = part.rows.into_rows()?;
         }
         (self.given, self.passed_on) = (least(watermarks), least(watermarks));
         self.inner.restore(watermarks, parts, share)

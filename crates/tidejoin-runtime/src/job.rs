@@ -55,7 +55,10 @@ impl Job {
                 source.name
             );
         }
-        run.board.iter().filter(|_| store.is_some()).for_each(|board| board.set_checkpoint(None));
+        run.status_view
+            .iter()
+            .filter(|_| store.is_some())
+            .for_each(|status_view| status_view.set_checkpoint(None));
         let signals = (run.takes_signals || store.is_some()).then(Signals::listen).transpose()?;
         Ok(Self { graph, run, shape, store, steps, signals })
     }
@@ -65,7 +68,7 @@ impl Job {
     }
 
     pub fn announce(&self, phase: Phase) {
-        self.run.board.iter().for_each(|board| board.set_phase(phase.clone()));
+        self.run.status_view.iter().for_each(|status_view| status_view.set_phase(phase.clone()));
     }
 
     /// Whether some source may never end.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tidejoin_graph::parse_duration;
 use tidejoin_operators::{Error, Result};
 
-use crate::Board;
+use crate::StatusView;
 
 /// How to run a job or a flow. Flatten it into a clap parser to give a program these flags.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -110,7 +110,7 @@ pub struct Run {
     /// Whether SIGINT and SIGTERM stop it cleanly even if it keeps no checkpoints.
     pub takes_signals: bool,
     /// Where to post how it stands, a few times a second.
-    pub board: Option<Arc<Board>>,
+    pub status_view: Option<Arc<StatusView>>,
     /// Exchange rows as bytes, as if each worker were a process.
     pub serialize: bool,
     /// Stop as for a signal, once this many batches of streams have been read.

@@ -1,6 +1,5 @@
 //! A job file, ready to be planned.
 
-
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -9,9 +8,6 @@ use tidejoin_operators::Result;
 use tidejoin_plan::{Checked, Plan, analysed, on_deep_stack};
 
 use crate::{frontend, parse};
-
-
-
 
 type Variables = dyn Fn(&str) -> Option<String> + Send + Sync;
 

@@ -202,7 +202,8 @@ impl Flow {
     }
 
     /// Runs until every source has ended, and returns the counts. With [`Options::state`] it resumes
-    /// from the last checkpoint, and SIGINT or SIGTERM makes it take one and return.
+    /// from the last checkpoint, and SIGINT or SIGTERM makes it take one and return. A
+    /// [`StopHandle`](crate::StopHandle) stops it in the same way, with or without checkpoints.
     ///
     /// # Errors
     ///

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use tidejoin_graph::Graph;
-use tidejoin_operators::interval::{Appetite, Inputs, Interval, Logic, Step, Visit};
+use tidejoin_operators::interval::{Inputs, Interval, Logic, Step, Trigger, Visit};
 use tidejoin_operators::join::Kind;
-use tidejoin_operators::{Output, Range, decode, encode};
+use tidejoin_operators::{Output, Range, decode, encode, lag_after_waiting};
 
 use crate::item::{Element, emit};
-use crate::join::{JoinRows, join_rows, lag_after_waiting};
+use crate::join::{JoinRows, join_rows};
 use crate::{Data, Either, Error, Gaps, Result, Side, Stream};
 
 /// What [`Stream::interval`] does with one left item and the right items in its interval.
@@ -201,8 +201,8 @@ impl<K: Data, T: IntervalLogic> Users<K, T> {
 impl<K: Data, T: IntervalLogic> Logic<Rows<K, T>> for Users<K, T> {
     type State = (T, u64);
 
-    fn appetite(&self) -> Appetite {
-        Appetite::EachOnce
+    fn trigger(&self) -> Trigger {
+        Trigger::EachOnce
     }
 
     fn open(&mut self, visit: &Visit<'_, Rows<K, T>>) -> Result<Self::State> {

@@ -1,7 +1,7 @@
 //! What a typed stream is made of.
 
 use serde::{Deserialize, Serialize};
-use tidejoin_operators::{Batch, Keyed, Keys, Output, Ragged, encode};
+use tidejoin_operators::{Batch, Keyed, Keys, Lists, Output, encode};
 
 use crate::{Data, EventTime, Result};
 
@@ -80,7 +80,7 @@ pub(crate) fn keyed<K: Data, V: Data, W: Data>(
 ) -> Result<Batch> {
     let mut rows = Vec::with_capacity(batch.count());
     rows.extend(items::<(K, V)>(batch)?.map(|(stamp, (key, value))| (stamp, (key, wrap(value)))));
-    let (mut keys, mut scratch, mut positions) = (Keys::default(), Vec::new(), Ragged::empty(0));
+    let (mut keys, mut scratch, mut positions) = (Keys::default(), Vec::new(), Lists::empty(0));
     for (stamp, (key, _)) in &rows {
         push_key(&mut keys, key, &mut scratch)?;
         positions.push(if is_ordered { &stamp.1 } else { &[] });

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::{Join, Kind, Pausable};
-use tidejoin_operators::{Batch, Combine, Picks, Range, prefetch};
+use tidejoin_operators::{Batch, Combine, Picks, Range, lag_after_waiting, prefetch};
 
 use crate::clock::nanos;
 use crate::flow::Lazy;
@@ -101,11 +101,6 @@ pub(crate) type JoinRows<K, L, R> = Vec<Item<(K, Either<L, R>)>>;
 /// The picked item at `index`, unless it is a null.
 pub(crate) fn picked<'a, T>(picks: &Picks<'a, Vec<T>>, index: usize) -> Option<&'a T> {
     picks.get(index).map(|(rows, row)| &rows[row])
-}
-
-/// The lag of a side's times in the output, if its items wait up to `wait` for the other side.
-pub(crate) fn lag_after_waiting(own: i64, other: i64, wait: i64) -> i64 {
-    own.max(other.saturating_add(wait))
 }
 
 /// The join of keyed rows in which `make` gives each output item of a left and a right value.

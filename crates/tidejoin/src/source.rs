@@ -48,8 +48,8 @@ impl<R: Reader> Connector for Readers<R> {
             format!("{}, partition {index}", self.name)
         };
         let is_live = self.is_live;
-        let (offset, floor) = match start.position::<Vec<u64>>()?.as_deref() {
-            Some(&[offset, floor, ..]) => (offset, EventTime(floor as i64)),
+        let (offset, earliest) = match start.position::<Vec<u64>>()?.as_deref() {
+            Some(&[offset, earliest, ..]) => (offset, EventTime(earliest as i64)),
             _ => (0, EventTime::START),
         };
         let partition = Partition::new(name.clone(), move || {
@@ -60,7 +60,7 @@ impl<R: Reader> Connector for Readers<R> {
                 name: name.into(),
                 number: (self.first + index) as u64,
                 batch_items: self.batch_items.get().copied().unwrap_or(BATCH_ITEMS),
-                floor,
+                earliest,
             })
         });
         Ok(Partition {
@@ -113,12 +113,12 @@ struct Batching<R: Reader> {
     number: u64,
     batch_items: usize,
     /// By the system clock, no item still to come is earlier than this.
-    floor: EventTime,
+    earliest: EventTime,
 }
 
 impl<R: Reader> PartitionReader for Batching<R> {
     fn cursor(&self) -> Cursor {
-        Cursor::new([self.reader.offset(), self.floor.0 as u64])
+        Cursor::new([self.reader.offset(), self.earliest.0 as u64])
     }
 
     fn next_with_timeout(&mut self, _start: Instant, mut timeout: Duration) -> Result<Next> {
@@ -126,7 +126,7 @@ impl<R: Reader> PartitionReader for Batching<R> {
             Read { name: Arc::clone(&self.name), elements: Vec::new(), times: Vec::new() };
         // On the system clock a wait counts from the last watermark, so that no step of it is missed.
         let is_following = self.clock.time_of.is_none() && !timeout.is_zero();
-        let start = if is_following { self.floor } else { self.clock.wall.now() };
+        let start = if is_following { self.earliest } else { self.clock.wall.now() };
         let reader = &mut self.reader;
         while !self.has_finished && batch.times.len() < self.batch_items {
             let offset = reader.offset();
@@ -134,9 +134,9 @@ impl<R: Reader> PartitionReader for Batching<R> {
                 reader.next_with_timeout(&*self.clock.wall, start, std::mem::take(&mut timeout));
             match polled.map_err(|error| error.at(batch.describe(Offset(offset))))? {
                 Polled::Record { item, arrived } => {
-                    self.floor = self.floor.max(arrived);
+                    self.earliest = self.earliest.max(arrived);
                     let time =
-                        self.clock.time_of.as_ref().map_or(self.floor, |time_of| time_of(&item));
+                        self.clock.time_of.as_ref().map_or(self.earliest, |time_of| time_of(&item));
                     if time == EventTime::START || time == EventTime::END {
                         let problem = "its time is outside the years 1677 to 2262. Check the unit";
                         return Err(Error::failed(problem).at(batch.describe(Offset(offset))));
@@ -156,8 +156,8 @@ impl<R: Reader> PartitionReader for Batching<R> {
         } else if self.clock.time_of.is_some() {
             Next::Quiet(EventTime::START)
         } else {
-            self.floor = self.floor.max(self.clock.wall.now());
-            Next::Quiet(self.floor)
+            self.earliest = self.earliest.max(self.clock.wall.now());
+            Next::Quiet(self.earliest)
         })
     }
 }

@@ -67,9 +67,9 @@ fn answer(
         "/status.json" => found("application/json", status::describe(watched).to_string()),
         "/metrics" => found(
             "text/plain; version=0.0.4; charset=utf-8",
-            metrics::render(&watched.board.read()),
+            metrics::render(&watched.status_view.read()),
         ),
-        "/healthz" => match diagnosis::obstacle(&watched.board.read()) {
+        "/healthz" => match diagnosis::obstacle(&watched.status_view.read()) {
             Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, obstacle + "\n"),
             None => found(TEXT, "ok\n".into()),
         },

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, SecondsFormat};
 use tidejoin_operators::EventTime;
-use tidejoin_runtime::{Board, StateView};
+use tidejoin_runtime::{StateView, StatusView};
 
 /// A job that is being watched.
 pub struct Watched {
@@ -18,7 +18,7 @@ pub struct Watched {
     pub name: String,
     /// What `explain` says of it.
     pub plan: String,
-    pub board: Arc<Board>,
+    pub status_view: Arc<StatusView>,
 }
 
 pub fn iso(time: EventTime) -> String {

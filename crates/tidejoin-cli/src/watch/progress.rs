@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tidejoin_operators::{Error, EventTime, Result};
-use tidejoin_runtime::{Board, Overview, Phase};
+use tidejoin_runtime::{Overview, Phase, StatusView};
 
 use super::{diagnosis, iso, known, seconds_between};
 
@@ -79,14 +79,14 @@ fn draw(job: &Overview, before: &Overview) {
 pub struct Progress(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Progress {
-    pub fn show(board: Arc<Board>) -> Result<Self> {
+    pub fn show(status_view: Arc<StatusView>) -> Result<Self> {
         let (alive, end) = channel();
         let show = move || {
-            let mut before = board.read();
+            let mut before = status_view.read();
             // The first rate needs an overview from early in the first interval.
             let mut wait = INTERVAL / 4;
             while end.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-                let job = board.read();
+                let job = status_view.read();
                 if std::mem::replace(&mut wait, INTERVAL) == INTERVAL {
                     draw(&job, &before);
                 }

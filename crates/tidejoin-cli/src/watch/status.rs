@@ -7,7 +7,7 @@ use tidejoin_runtime::Latency;
 use super::{Watched, diagnosis, iso, known, seconds_between, side};
 
 pub(super) fn describe(watched: &Watched) -> Value {
-    let job = watched.board.read();
+    let job = watched.status_view.read();
     let holder = diagnosis::laggard(&job).and_then(|(_, partition)| partition);
     let partitions = job.tables.iter().flat_map(|table| {
         table.partitions.iter().map(|partition| {

@@ -30,10 +30,12 @@ fn each_example_gives_its_expected_rows() {
 }
 
 /// A `console` block has commands after `$`, each followed by what it prints, in any order. An `sql`
-/// block that starts with a comment naming a file is saved as that file.
+/// block that starts with a comment naming a file is saved as that file, and so is a block that is
+/// marked `csv NAME`.
 #[test]
 fn the_transcripts_in_the_manual_are_true() {
-    let pages = Path::new(ROOT).join("docs").read_dir().unwrap().map(|page| page.unwrap().path());
+    let listing = Folder::with(&[]).output(&format!("find '{ROOT}/docs' -name '*.md'"));
+    let pages = listing.lines().map(std::path::PathBuf::from);
     let mut commands = 0;
     for page in pages.chain([Path::new(ROOT).join("README.md")]) {
         let folder = Folder::with(&[]);
@@ -43,6 +45,11 @@ fn the_transcripts_in_the_manual_are_true() {
                 block.strip_prefix("sql\n-- ").and_then(|rest| rest.split_once('\n'))
             {
                 folder.write(name, &block[4..]);
+            }
+            if let Some((name, text)) =
+                block.strip_prefix("csv ").and_then(|rest| rest.split_once('\n'))
+            {
+                folder.write(name, text);
             }
             for entry in block
                 .strip_prefix("console")

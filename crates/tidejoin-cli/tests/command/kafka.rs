@@ -282,10 +282,9 @@ impl Broker {
 }
 
 #[test]
+#[ignore = "needs a Kafka broker; scripts/test runs it if it can"]
 fn kafka() {
-    let Some(server) = Server::start("kafka") else {
-        return;
-    };
+    let server = Server::start("kafka");
     let broker = Broker {
         producer: config(&server).create().unwrap(),
         admin: config(&server).create().unwrap(),
@@ -301,16 +300,15 @@ fn kafka() {
 }
 
 #[test]
+#[ignore = "needs a Kafka broker; scripts/test runs it if it can"]
 fn the_commands_of_the_example_work() {
-    if std::env::var_os("TIDEJOIN_TEST_KAFKA").is_some() {
-        let page =
-            std::fs::read_to_string(format!("{ROOT}/examples/orders-on-kafka/README.md")).unwrap();
-        let blocks: Vec<_> =
-            page.split("```").filter_map(|block| Some(block.split_once('\n')?.1)).collect();
-        // The job must be a process of its own, for the signal to reach it.
-        let commands = blocks[1]
-            .replace("\ntidejoin ", "\n\"$TIDEJOIN\" ")
-            .replace("mktemp -d", "mktemp -d -p \"$OLDPWD\"");
-        assert_eq!(Folder::with(&[]).output(&format!("cd '{ROOT}'; {commands}")), blocks[3]);
-    }
+    let page =
+        std::fs::read_to_string(format!("{ROOT}/examples/orders-on-kafka/README.md")).unwrap();
+    let blocks: Vec<_> =
+        page.split("```").filter_map(|block| Some(block.split_once('\n')?.1)).collect();
+    // The job must be a process of its own, for the signal to reach it.
+    let commands = blocks[1]
+        .replace("\ntidejoin ", "\n\"$TIDEJOIN\" ")
+        .replace("mktemp -d", "mktemp -d -p \"$OLDPWD\"");
+    assert_eq!(Folder::with(&[]).output(&format!("cd '{ROOT}'; {commands}")), blocks[3]);
 }

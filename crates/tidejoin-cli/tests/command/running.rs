@@ -152,16 +152,15 @@ pub struct Server {
 }
 
 impl Server {
-    /// `None` unless `scripts/test` has found what the server needs.
-    pub fn start(name: &str) -> Option<Self> {
-        std::env::var_os(format!("TIDEJOIN_TEST_{}", name.to_uppercase()))?;
+    /// Starts one with the script of its name.
+    pub fn start(name: &str) -> Self {
         let mut server = Self {
             script: Path::new(ROOT).join("scripts").join(name),
             folder: TempDir::new().unwrap(),
             address: String::new(),
         };
         server.address = server.call(&["start"]);
-        Some(server)
+        server
     }
 
     pub fn path(&self) -> &Path {

@@ -80,10 +80,9 @@ fn rides_out_failures_with_the_keys_of_a_profile(server: &Server) {
 }
 
 #[test]
+#[ignore = "needs an S3 server; scripts/test runs it if it can"]
 fn checkpoints_on_s3_resume_and_a_new_run_fences_the_old() {
-    let Some(server) = Server::start("s3") else {
-        return;
-    };
+    let server = Server::start("s3");
     let (folder, rows) = paced();
     let run = format!(
         "AWS_ENDPOINT={} AWS_ALLOW_HTTP=true AWS_REGION=us-east-1 AWS_ACCESS_KEY_ID=tidejoin AWS_SECRET_ACCESS_KEY=test-only-secret \

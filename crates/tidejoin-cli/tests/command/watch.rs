@@ -120,10 +120,9 @@ fn a_process_that_waits_for_the_others_is_not_healthy() {
 }
 
 #[test]
+#[ignore = "needs Chromium; scripts/test runs it if it can"]
 fn the_page_names_the_partition_that_holds_the_watermark() {
-    let Some(chromium) = std::env::var_os("TIDEJOIN_TEST_CHROMIUM") else {
-        return;
-    };
+    let chromium = std::env::var_os("TIDEJOIN_TEST_CHROMIUM").unwrap_or("chromium".into());
     let (folder, _running, address) = stalled("");
     let mut browser = Command::new(chromium);
     if folder.output("id -u") == "0\n" {

@@ -19,8 +19,8 @@ struct Group {
     /// The values of its keys.
     values: Box<[u8]>,
     time: EventTime,
-    /// Its place among the groups of that time.
-    place: usize,
+    /// Its index among the groups of that time.
+    index: usize,
 }
 
 impl Group {
@@ -87,7 +87,7 @@ impl Groups {
             key_bytes: key_bytes.into(),
             values: Box::default(),
             time,
-            place: peers.len(),
+            index: peers.len(),
         };
         peers.push(id);
         self.table.insert_unique(hash, id, |id| self.groups[*id].hash);
@@ -100,9 +100,9 @@ impl Groups {
             entry.remove();
         }
         let peers = self.by_time.entry(group.time).or_default();
-        peers.swap_remove(group.place);
-        match peers.get(group.place) {
-            Some(moved) => self.groups[*moved].place = group.place,
+        peers.swap_remove(group.index);
+        match peers.get(group.index) {
+            Some(moved) => self.groups[*moved].index = group.index,
             None if peers.is_empty() => drop(self.by_time.remove(&group.time)),
             None => {}
         }

@@ -12,10 +12,8 @@ mod rank;
 mod summary;
 mod values;
 
-
 use std::sync::Arc;
 
-use tidejoin_operators::{Deferred, Batch, Error, EventTime, Keyed, Operator, Output, Part, Progress, Result, Saved, Share, Size};
 use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, make_comparator};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
@@ -24,13 +22,14 @@ use journal::Journal;
 use parking_lot::{Mutex, MutexGuard};
 use summary::Summary;
 pub use summary::{Evaluate, Function, Measure};
+use tidejoin_operators::{
+    Batch, Deferred, Error, EventTime, Keyed, Operator, Output, Part, Progress, Result, Saved,
+    Share, Size,
+};
 
 use crate::columns::unnamed;
 use crate::keys::keys;
 use crate::{Columns, batch_of};
-
-
-
 
 const BATCH_GROUPS: usize = 8_192;
 

@@ -82,9 +82,9 @@ pub struct Measure {
     pub name: String,
     /// What it computes.
     pub function: Function,
-    /// The place and the type of each argument.
+    /// The index and the type of each argument.
     pub arguments: Vec<(usize, DataType)>,
-    /// The place of a column that is true in the rows that count.
+    /// The index of a column that is true in the rows that count.
     pub filter: Option<usize>,
     /// The type of the result.
     pub data_type: DataType,
@@ -132,14 +132,14 @@ impl Measure {
         signs: &[i64],
     ) -> Result<()> {
         let arguments: Vec<_> =
-            self.arguments.iter().map(|(place, _)| Arc::clone(rows.column(*place))).collect();
+            self.arguments.iter().map(|(index, _)| Arc::clone(rows.column(*index))).collect();
         let checked = match self.function {
             Function::Other { .. } | Function::First { takes_nulls: true, .. } => &[][..],
             Function::First { .. } => &arguments[arguments.len() - 1..],
             Function::Quantile { .. } => &arguments[..1],
             _ => &arguments,
         };
-        let filter = self.filter.map(|place| rows.column(place));
+        let filter = self.filter.map(|index| rows.column(index));
         let valid = checked
             .iter()
             .chain(filter)

@@ -103,8 +103,8 @@ impl Values {
     ) -> Result<ArrayRef> {
         let mut finger = self.fingers[id].borrow_mut();
         let last = finger.total - 1;
-        let place = fraction * last.max(0) as f64;
-        let ranks = (place as i64..=place.ceil() as i64).take_while(|_| last >= 0);
+        let index = fraction * last.max(0) as f64;
+        let ranks = (index as i64..=index.ceil() as i64).take_while(|_| last >= 0);
         let ranks = ranks.map(|rank| if is_descending { last - rank } else { rank });
         let nearest =
             self.codec.decode(ranks.filter_map(|rank| finger.seek(&self.groups[id], rank)))?;
@@ -116,7 +116,7 @@ impl Values {
         let result =
             doubles.first().zip(doubles.last()).map(|(before, after)| match before == after {
                 true => *before,
-                false => before + (after - before) * place.fract(),
+                false => before + (after - before) * index.fract(),
             });
         Ok(Arc::new(Float64Array::from(vec![result])))
     }
@@ -201,11 +201,11 @@ impl Summary for Values {
             ),
             Function::First { .. } => {
                 let firsts: Vec<_> = ids.iter().map(|id| self.present(*id).next()).collect();
-                let (found, mut places) =
+                let (found, mut indices) =
                     (self.codec.decode(firsts.iter().flatten().map(|(value, _)| *value))?, 0..);
-                let places: UInt32Array =
-                    firsts.iter().map(|first| first.and_then(|_| places.next())).collect();
-                take(&found[found.len() - 1], &places, None).map_err(Error::failed)
+                let indices: UInt32Array =
+                    firsts.iter().map(|first| first.and_then(|_| indices.next())).collect();
+                take(&found[found.len() - 1], &indices, None).map_err(Error::failed)
             }
             _ => Ok(Arc::new(Int64Array::from_iter_values(
                 ids.iter().map(|id| self.groups[*id].len() as i64),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use layout::Layout;
-use tidejoin_operators::{Picks, Ragged, Result, Rows};
+use tidejoin_operators::{Lists, Picks, Result, Rows};
 pub(crate) use unpack::unpack;
 
 use crate::{Columns, batch_of};
@@ -22,7 +22,7 @@ use crate::{Columns, batch_of};
 #[derive(Clone)]
 pub(crate) struct Packed {
     layout: Arc<Layout>,
-    rows: Ragged<u8>,
+    rows: Lists<u8>,
     /// The columns that do not go into a row, such as lists.
     apart: Option<Columns>,
     /// If not, the flags of nulls need not be read.
@@ -30,7 +30,7 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    fn with(&self, rows: Ragged<u8>, apart: Option<Columns>) -> Self {
+    fn with(&self, rows: Lists<u8>, apart: Option<Columns>) -> Self {
         Self { layout: Arc::clone(&self.layout), rows, apart, may_have_nulls: self.may_have_nulls }
     }
 
@@ -59,7 +59,7 @@ impl Rows for Packed {
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
         let apart: Option<Vec<_>> = parts.iter().map(|part| part.apart.as_ref()).collect();
         let apart = apart.map(|parts| Columns::gather(&parts, rows)).transpose()?;
-        let rows = Ragged::gather(&Vec::from_iter(parts.iter().map(|part| &part.rows)), rows)?;
+        let rows = Lists::gather(&Vec::from_iter(parts.iter().map(|part| &part.rows)), rows)?;
         let may_have_nulls = parts.iter().any(|part| part.may_have_nulls);
         Ok(Self { may_have_nulls, ..parts[0].with(rows, apart) })
     }
@@ -81,7 +81,7 @@ impl Rows for Packed {
         let (rows, apart): (_, Vec<_>) =
             parts.into_iter().map(|part| (part.rows, part.apart)).unzip();
         let apart = apart.into_iter().collect::<Option<_>>().map(Columns::concat).transpose()?;
-        Ok(Self { layout, rows: Ragged::concat(rows)?, apart, may_have_nulls })
+        Ok(Self { layout, rows: Lists::concat(rows)?, apart, may_have_nulls })
     }
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {

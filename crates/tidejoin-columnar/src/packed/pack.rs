@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch, StringArray};
-use tidejoin_operators::{Error, Ragged, Result};
+use tidejoin_operators::{Error, Lists, Result};
 
 use super::Packed;
 use super::layout::{END, Layout, Slot, set_flag, with_width};
@@ -81,7 +81,7 @@ impl Packed {
         Ok(Self {
             may_have_nulls: flags.iter().any(|(flag, _)| *flag < layout.slots.len()),
             layout: Arc::new(layout),
-            rows: Ragged::cut(bounds, rows),
+            rows: Lists::cut(bounds, rows),
             apart: apart.transpose().map_err(Error::failed)?,
         })
     }

@@ -10,7 +10,7 @@ use arrow::array::{
 };
 use arrow::buffer::{BooleanBuffer, MutableBuffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
-use tidejoin_operators::{Error, Picks, Ragged, Result, Rows, prefetch_start};
+use tidejoin_operators::{Error, Lists, Picks, Result, Rows, prefetch_start};
 
 use super::Packed;
 use super::layout::{END, Layout, Slot, has_flag, with_width};
@@ -94,7 +94,7 @@ impl Column<'_> {
     }
 }
 
-/// Copies the `wanted` columns of the picked rows. Each is given by its place and its type.
+/// Copies the `wanted` columns of the picked rows. Each is given by its index and its type.
 pub(crate) fn unpack<'a>(
     picks: &Picks<'_, Packed>,
     wanted: impl Iterator<Item = (usize, &'a DataType)>,
@@ -103,7 +103,7 @@ pub(crate) fn unpack<'a>(
     let Some(first) = picks.parts.first() else {
         return Ok(wanted.map(|(_, data_type)| new_null_array(data_type, count)).collect());
     };
-    let (layout, null_row) = (&*first.layout, Ragged::even(1, first.layout.null_row()));
+    let (layout, null_row) = (&*first.layout, Lists::even(1, first.layout.null_row()));
     let has_nulls = picks.has_nulls || picks.parts.iter().any(|part| part.may_have_nulls);
     let text = (first.rows.bytes() / first.count().max(1)).saturating_sub(layout.head);
     let columns = wanted.map(|(index, data_type)| {
@@ -127,7 +127,7 @@ pub(crate) fn unpack<'a>(
         // Rows from one part have mostly just arrived, and are in the cache.
         if picks.parts.len() > 1 && !columns.is_empty() {
             rows.iter().for_each(|row| prefetch_start(row));
-            next.iter().for_each(|&(part, row)| parts[part].prefetch_place(row));
+            next.iter().for_each(|&(part, row)| parts[part].prefetch_index(row));
         }
         columns.iter_mut().for_each(|column| column.extend(layout, &rows));
     }

@@ -16,14 +16,14 @@ use super::decode::Messages;
 use super::fetcher::{Contact, Fetcher, Watch};
 use super::native::Queue;
 use super::source::{Bookmark, Topics};
-use crate::source::Place;
+use crate::source::PartitionInfo;
 
 /// About what a message takes in a batch beyond its key and its value.
 const FRAMING_BYTES: usize = 12;
 
 pub(super) struct KafkaReader {
     topics: Arc<Topics>,
-    place: Arc<Place>,
+    info: Arc<PartitionInfo>,
     id: PartitionId,
     at: Bookmark,
     /// The offsets that it has passed over and not yet reported.
@@ -45,7 +45,7 @@ impl KafkaReader {
     pub fn open(
         topics: Arc<Topics>,
         fetcher: Arc<Fetcher>,
-        place: Arc<Place>,
+        info: Arc<PartitionInfo>,
         id: PartitionId,
         (at, skipped): (Bookmark, u64),
     ) -> Result<Self> {
@@ -56,7 +56,7 @@ impl KafkaReader {
         let (has_caught_up, is_at_end, fault, watch) = Default::default();
         Ok(Self {
             topics,
-            place,
+            info,
             id,
             at,
             skipped,
@@ -77,7 +77,7 @@ impl KafkaReader {
     /// Takes what has come.
     fn gather(&mut self) -> Messages {
         use RDKafkaErrorCode::*;
-        let (layout, mut messages) = (&self.place.decoder.layout, Messages::default());
+        let (layout, mut messages) = (&self.info.decoder.layout, Messages::default());
         let (most_bytes, most_rows) =
             (layout.block_bytes.unwrap_or(BLOCK_BYTES), layout.block_rows.unwrap_or(usize::MAX));
         let (at, mut has_more) = (&mut self.at, true);
@@ -128,7 +128,7 @@ impl KafkaReader {
     /// Goes on from where the partition now starts, if the table allows that.
     fn recover(&mut self) -> Result<Next> {
         let range = self.topics.ranges(std::slice::from_ref(&self.id))?.remove(0);
-        let skipped = self.topics.fit(&self.place.name, &mut self.at, range)?;
+        let skipped = self.topics.fit(&self.info.name, &mut self.at, range)?;
         (self.has_caught_up, self.is_at_end, self.fault) = (false, false, None);
         self.queue.lock().start(self.at.next as i64).map_err(Error::failed)?;
         Ok(Next::Skipped(skipped))
@@ -158,8 +158,8 @@ impl PartitionReader for KafkaReader {
         let messages = self.gather();
         if messages.count() > 0 {
             let piece =
-                messages.split(&self.topics.kafka, &self.place.decoder, &self.id.0, self.id.1);
-            return Ok(Next::Records(Box::new(self.place.records(piece)?)));
+                messages.split(&self.topics.kafka, &self.info.decoder, &self.id.0, self.id.1);
+            return Ok(Next::Records(Box::new(self.info.records(piece)?)));
         }
         Ok(match (self.fault, contact) {
             _ if self.at.has_finished() => Next::Finished,
@@ -169,7 +169,7 @@ impl PartitionReader for KafkaReader {
             (Some(code), _) => {
                 let error = KafkaError::MessageConsumption(code);
                 let error = denial(&error).unwrap_or_else(|| Error::failed(error));
-                return Err(error.at(format_args!("cannot read {}", self.place.name)));
+                return Err(error.at(format_args!("cannot read {}", self.info.name)));
             }
             (_, Contact::GivenUp(error)) => return Err(error),
             (_, Contact::Lost) => Next::Withheld,

@@ -19,7 +19,7 @@ use super::fetcher::Fetcher;
 use super::native::{TopicId, topic_id};
 use super::reader::KafkaReader;
 use super::{Kafka, Position};
-use crate::source::Place;
+use crate::source::PartitionInfo;
 
 pub(super) struct Topics {
     pub kafka: Kafka,
@@ -272,7 +272,7 @@ impl Connector for Topics {
                 // An offset past the end may be one in an open transaction, so the broker is left to judge it.
                 let is_unchecked = at.next > range.high && at.topic == range.topic;
                 let skipped = if is_unchecked { 0 } else { self.fit(name, &mut at, range)? };
-                let place = Arc::new(Place {
+                let info = Arc::new(PartitionInfo {
                     decoder: Arc::clone(&self.decoder),
                     name: name.into(),
                     unit: "offset",
@@ -280,7 +280,7 @@ impl Connector for Topics {
                 });
                 let (topics, fetcher) = (Arc::clone(&self), Arc::clone(&fetcher));
                 let partition = Partition::new(name, move || {
-                    KafkaReader::open(topics, fetcher, place, id, (at, skipped))
+                    KafkaReader::open(topics, fetcher, info, id, (at, skipped))
                 });
                 Ok(Partition { waiting: Waiting::Wakes, cursor: Some(at.into()), ..partition })
             },

@@ -16,7 +16,7 @@ use tidejoin_operators::{Error, EventTime, Result};
 use super::columns::check_required;
 use super::live::LiveReader;
 use super::reader::{FileReader, stamp_of};
-use super::records::Place;
+use super::records::PartitionInfo;
 use super::{Disorder, Pipe};
 use crate::open::unit_of;
 use crate::paths::{find_files, root_of};
@@ -47,11 +47,11 @@ impl Files {
     fn survey(
         &self,
         path: &Path,
-        place: &Arc<Place>,
+        info: &Arc<PartitionInfo>,
         is_new: bool,
     ) -> Result<(Option<EventTime>, Option<i64>)> {
         check_stop()?;
-        let mut reader = FileReader::open(Arc::clone(place), path, None)?;
+        let mut reader = FileReader::open(Arc::clone(info), path, None)?;
         let Some(watermark) = &self.decoder.watermark else {
             return Ok((None, None));
         };
@@ -110,8 +110,12 @@ impl Connector for Files {
         };
         let (format, is_pipe) = (self.decoder.layout.format, is_endless(&path));
         let unit = if is_pipe { "line" } else { unit_of(format, &path) };
-        let place =
-            Arc::new(Place { decoder: Arc::clone(&self.decoder), name: name.clone(), unit, rank });
+        let info = Arc::new(PartitionInfo {
+            decoder: Arc::clone(&self.decoder),
+            name: name.clone(),
+            unit,
+            rank,
+        });
         if (is_pipe || self.follow)
             && (format == Format::Parquet || unit != "line" || Format::is_compressed(&path))
         {
@@ -126,13 +130,13 @@ impl Connector for Files {
             let pipe = self.opened.clone().map_or_else(|| Pipe::open(&path).map(Arc::new), Ok)?;
             return Ok(Partition {
                 waiting: Waiting::Blocks,
-                ..Partition::new(name, move || Ok(LiveReader::of_pipe(place, pipe)))
+                ..Partition::new(name, move || Ok(LiveReader::of_pipe(info, pipe)))
             });
         }
         let mut from = start.position()?;
         let is_replaced = matches!(&start, Start::Past(end) if self.is_monitored
             && self.has_changed(id, end)
-            && FileReader::open(Arc::clone(&place), &path, from).is_err());
+            && FileReader::open(Arc::clone(&info), &path, from).is_err());
         if is_replaced {
             tracing::info!(
                 "{name} is another file than the one that was read under that name, so it is read too"
@@ -144,7 +148,7 @@ impl Connector for Files {
             return Err(Error::failed(problem).at(name));
         }
         if self.follow {
-            let reader = LiveReader::following(place, path, from)?;
+            let reader = LiveReader::following(info, path, from)?;
             return Ok(Partition {
                 waiting: Waiting::Blocks,
                 ..Partition::new(name, || Ok(reader))
@@ -153,7 +157,7 @@ impl Connector for Files {
         let is_measured =
             self.decoder.watermark.as_ref().is_some_and(|watermark| watermark.measure);
         let (first_time, delay) = if from.is_none() || is_measured {
-            self.survey(&path, &place, from.is_none())?
+            self.survey(&path, &info, from.is_none())?
         } else {
             (None, None)
         };
@@ -162,7 +166,7 @@ impl Connector for Files {
             delay,
             bytes: path.metadata().map_or(0, |found| found.len()),
             cursor: is_replaced.then(|| Cursor::new(FilePosition::default())),
-            ..Partition::new(name, move || FileReader::open(place, &path, from))
+            ..Partition::new(name, move || FileReader::open(info, &path, from))
         })
     }
 }

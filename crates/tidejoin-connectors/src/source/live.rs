@@ -21,7 +21,7 @@ use super::Pipe;
 use super::columns::for_header;
 use super::file::{changed, csv_splitter, json_splitter};
 use super::pipe::without_bom;
-use super::records::Place;
+use super::records::PartitionInfo;
 use crate::open::{bytes_from, raw_blocks};
 
 /// How often a followed file is looked at.
@@ -86,7 +86,7 @@ impl Followed {
 }
 
 pub(super) struct LiveReader {
-    place: Arc<Place>,
+    info: Arc<PartitionInfo>,
     input: Input,
     blocks: Blocks,
     /// `None` until the header has come.
@@ -97,10 +97,10 @@ pub(super) struct LiveReader {
 }
 
 impl LiveReader {
-    fn new(place: Arc<Place>, input: Input) -> Self {
-        let blocks = Blocks::fed(&place.decoder.layout);
+    fn new(info: Arc<PartitionInfo>, input: Input) -> Self {
+        let blocks = Blocks::fed(&info.decoder.layout);
         Self {
-            place,
+            info,
             input,
             blocks,
             splitter: None,
@@ -109,26 +109,26 @@ impl LiveReader {
         }
     }
 
-    pub fn of_pipe(place: Arc<Place>, pipe: Arc<Pipe>) -> Self {
-        let mut reader = Self::new(place, Input::Pipe(Arc::clone(&pipe)));
+    pub fn of_pipe(info: Arc<PartitionInfo>, pipe: Arc<Pipe>) -> Self {
+        let mut reader = Self::new(info, Input::Pipe(Arc::clone(&pipe)));
         (reader.blocks.pending, reader.blocks.has_ended) = (pipe.sample.clone(), pipe.has_ended);
         reader
     }
 
     pub fn following(
-        place: Arc<Place>,
+        info: Arc<PartitionInfo>,
         path: PathBuf,
         cursor: Option<FilePosition>,
     ) -> Result<Self> {
-        let name = place.name.clone();
+        let name = info.name.clone();
         let open = |position| {
             Followed::open(path.clone(), position).map(Input::Followed).map_err(Error::failed)
         };
         let resume = || {
-            let mut reader = Self::new(place, open(0)?);
+            let mut reader = Self::new(info, open(0)?);
             if let Some(cursor) = cursor.filter(|cursor| cursor.bytes > 0) {
                 while !reader.read_header()? && reader.feed(Duration::ZERO)? {}
-                let mut blocks = raw_blocks(&path, &reader.place.decoder.layout)?;
+                let mut blocks = raw_blocks(&path, &reader.info.decoder.layout)?;
                 if !blocks.resume(cursor, |offset| bytes_from(&path, offset))? {
                     return Err(changed());
                 }
@@ -159,7 +159,7 @@ impl LiveReader {
 
     /// Takes the header if it has come, and says whether records can be read.
     fn read_header(&mut self) -> Result<bool> {
-        let (decoder, blocks) = (&self.place.decoder, &mut self.blocks);
+        let (decoder, blocks) = (&self.info.decoder, &mut self.blocks);
         if self.splitter.is_none() && (blocks.has_ended || blocks.pending.contains(&b'\n')) {
             if blocks.consumed == 0 {
                 blocks.cut(blocks.pending.len() - without_bom(&blocks.pending).len());
@@ -202,7 +202,7 @@ impl LiveReader {
                     return Ok(Err(Next::Finished));
                 };
                 let next = Followed::open(path.clone(), 0).map_err(Error::failed)?;
-                *self = Self::new(Arc::clone(&self.place), Input::Followed(next));
+                *self = Self::new(Arc::clone(&self.info), Input::Followed(next));
             }
             let known = self.blocks.pending.len();
             if !self.feed(deadline.saturating_duration_since(Instant::now()))? {
@@ -231,8 +231,8 @@ impl PartitionReader for LiveReader {
     }
 
     fn next_with_timeout(&mut self, start: Instant, timeout: Duration) -> Result<Next> {
-        match self.next_piece(start + timeout).map_err(|error| error.at(&self.place.name))? {
-            Ok(piece) => Ok(Next::Records(Box::new(self.place.records(piece)?))),
+        match self.next_piece(start + timeout).map_err(|error| error.at(&self.info.name))? {
+            Ok(piece) => Ok(Next::Records(Box::new(self.info.records(piece)?))),
             Err(next) => Ok(next),
         }
     }

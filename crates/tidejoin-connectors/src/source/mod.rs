@@ -12,7 +12,7 @@ pub(crate) use columns::{column_names, no_column};
 pub(crate) use file::Contents;
 pub use files::Files;
 pub use pipe::Pipe;
-pub(crate) use records::Place;
+pub(crate) use records::PartitionInfo;
 use tidejoin_operators::EventTime;
 
 /// How far times fall behind the greatest before them: the least delay that makes none late.

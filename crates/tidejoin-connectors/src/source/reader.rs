@@ -16,7 +16,7 @@ use tidejoin_operators::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::Contents;
-use super::records::{Place, Rowset};
+use super::records::{PartitionInfo, Rowset};
 
 /// How many pieces may be decoded before they are needed.
 const AHEAD: usize = 8;
@@ -25,7 +25,7 @@ const AHEAD: usize = 8;
 type Outcome = Result<(Option<Rowset>, FilePosition)>;
 
 struct Pipeline {
-    place: Arc<Place>,
+    info: Arc<PartitionInfo>,
     /// `None` once the file has ended or failed.
     contents: Mutex<Option<Contents>>,
     queue: Mutex<VecDeque<Receiver<Outcome>>>,
@@ -39,11 +39,11 @@ impl Pipeline {
         };
         let (sender, receiver) = sync_channel(1);
         self.queue.lock().push_back(receiver);
-        let piece = contents.next().map_err(|error| error.at(&self.place.name));
+        let piece = contents.next().map_err(|error| error.at(&self.info.name));
         let after = contents.position();
         guard.take_if(|_| !matches!(piece, Ok(Some(_))));
         drop(guard);
-        let decode = |piece| self.place.records(piece);
+        let decode = |piece| self.info.records(piece);
         // The receiver is gone only if the job has stopped.
         let _ = sender.send(piece.and_then(|piece| Ok((piece.map(decode).transpose()?, after))));
         true
@@ -79,15 +79,15 @@ pub(super) fn stamp_of(file: &std::fs::Metadata) -> u64 {
 }
 
 impl FileReader {
-    pub fn open(place: Arc<Place>, path: &Path, from: Option<FilePosition>) -> Result<Self> {
-        let found = path.metadata().map_err(|error| Error::failed(error).at(&place.name))?;
+    pub fn open(info: Arc<PartitionInfo>, path: &Path, from: Option<FilePosition>) -> Result<Self> {
+        let found = path.metadata().map_err(|error| Error::failed(error).at(&info.name))?;
         let stamp = stamp_of(&found);
         let (contents, cursor) = match from.filter(|cursor| cursor.stamp == stamp) {
             Some(cursor) => (None, cursor),
             None => {
                 let contents =
-                    Contents::open(path, &place.decoder.layout, place.decoder.names(), from)
-                        .map_err(|error| error.at(&place.name))?;
+                    Contents::open(path, &info.decoder.layout, info.decoder.names(), from)
+                        .map_err(|error| error.at(&info.name))?;
                 let cursor = contents.position();
                 (Some(contents), cursor)
             }
@@ -97,7 +97,7 @@ impl FileReader {
             Some(Contents::Parquet { all_rows, .. }) => Extent::Rows(*all_rows),
             _ => Extent::Unknown,
         };
-        let pipeline = Pipeline { place, contents: Mutex::new(contents), queue: Mutex::default() };
+        let pipeline = Pipeline { info, contents: Mutex::new(contents), queue: Mutex::default() };
         Ok(Self { pipeline: Arc::new(pipeline), cursor, stamp, extent })
     }
 }
@@ -122,7 +122,7 @@ impl PartitionReader for FileReader {
                 Err(_) if pipeline.read_ahead() => {}
                 Err(_) => {
                     break next.recv().map_err(|_| {
-                        Error::failed("its decoder failed").at(&pipeline.place.name)
+                        Error::failed("its decoder failed").at(&pipeline.info.name)
                     })?;
                 }
             }

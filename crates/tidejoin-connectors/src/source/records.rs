@@ -15,7 +15,7 @@ use tidejoin_graph::{Offset, Records, Sorted, wall_time};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
 
 /// A partition in its table.
-pub(crate) struct Place {
+pub(crate) struct PartitionInfo {
     pub decoder: Arc<Decoder>,
     pub name: String,
     /// What an offset in it counts.
@@ -23,7 +23,7 @@ pub(crate) struct Place {
     pub rank: u32,
 }
 
-impl Place {
+impl PartitionInfo {
     pub fn records(self: &Arc<Self>, piece: Piece) -> Result<Rowset> {
         Rowset::new(
             Arc::clone(self),
@@ -72,7 +72,7 @@ struct Rejected {
 }
 
 pub(crate) struct Rowset {
-    place: Arc<Place>,
+    info: Arc<PartitionInfo>,
     rows: RecordBatch,
     offsets: Vec<u64>,
     snapshots: Vec<u64>,
@@ -87,18 +87,12 @@ fn others(count: usize, excluded: impl Iterator<Item = usize>) -> Vec<u32> {
 }
 
 impl Rowset {
-    fn new(place: Arc<Place>, decoded: Decoded) -> Result<Self> {
+    fn new(info: Arc<PartitionInfo>, decoded: Decoded) -> Result<Self> {
         let Decoded { batch, offsets, faults, snapshots, raw } = decoded;
-        let (source, all_offsets) = (Arc::clone(&place.decoder), offsets.clone());
+        let (source, all_offsets) = (Arc::clone(&info.decoder), offsets.clone());
         let raw_at = |offset: u64| raw(all_offsets.partition_point(|other| *other < offset));
-        let mut records = Self {
-            place,
-            rows: batch,
-            offsets,
-            snapshots,
-            times: Vec::new(),
-            rejected: Vec::new(),
-        };
+        let mut records =
+            Self { info, rows: batch, offsets, snapshots, times: Vec::new(), rejected: Vec::new() };
         records.set_aside(faults, &raw_at)?;
         records.rows = match (source.derive)(&records.rows) {
             Ok(rows) => rows,
@@ -121,7 +115,7 @@ impl Rowset {
                     "."
                 };
                 let problem = format!("{}{stop} {}", bad.problem, source.layout.remedies.go_on);
-                Err(Error::failed(problem.trim_end()).at(records.place.describe(bad.offset)))
+                Err(Error::failed(problem.trim_end()).at(records.info.describe(bad.offset)))
             }
             None => Ok(records),
         }
@@ -148,23 +142,23 @@ impl Rowset {
     }
 
     fn read_times(&mut self) -> Result<Vec<Fault>> {
-        let Some(watermark) = &self.place.decoder.watermark else {
+        let Some(watermark) = &self.info.decoder.watermark else {
             return Ok(Vec::new());
         };
         let column = self.rows.column(watermark.column);
         self.times = event_times(column, tick_of(column.data_type()))?;
         let latest = watermark.max_ahead.map_or(EventTime::END, |ahead| wall_time().plus(ahead));
-        let name = self.place.decoder.schema.field(watermark.column).name();
+        let name = self.info.decoder.schema.field(watermark.column).name();
         let range = EventTime::START.plus(1)..=latest.min(EventTime::END.minus(1));
         if column.null_count() == 0 && self.times.iter().all(|time| range.contains(time)) {
             return Ok(Vec::new());
         }
-        let values = as_text(self.place.decoder.schema.field(watermark.column), column)?;
+        let values = as_text(self.info.decoder.schema.field(watermark.column), column)?;
         let faults = self.times.iter_mut().enumerate().filter_map(|(row, time)| {
             let value = values.value(row);
             let problem = if values.is_null(row) {
                 *time = EventTime::END;
-                let missing = || self.place.decoder.layout.remedies.missing_time(name);
+                let missing = || self.info.decoder.layout.remedies.missing_time(name);
                 return (!watermark.takes_nulls).then(|| Fault { row, problem: missing() });
             } else if *time == EventTime::START || *time == EventTime::END {
                 format!("'{value}' is outside the years 1677 to 2262 that an event time can have. Check its unit")
@@ -193,12 +187,12 @@ impl Records for Rowset {
     fn can_wait(&self, row: usize) -> bool {
         let signs =
             self.rows.columns().last().and_then(|signs| signs.as_primitive_opt::<Int64Type>());
-        self.place.decoder.layout.changelog == Some(Changelog::Versions)
+        self.info.decoder.layout.changelog == Some(Changelog::Versions)
             && signs.is_some_and(|signs| signs.value(row) < 0)
     }
 
     fn postpone(&mut self, rows: &[(usize, EventTime)]) -> Result<()> {
-        let Some(watermark) = &self.place.decoder.watermark else {
+        let Some(watermark) = &self.info.decoder.watermark else {
             return Ok(());
         };
         rows.iter().for_each(|(row, time)| self.times[*row] = *time);
@@ -226,20 +220,20 @@ impl Records for Rowset {
     }
 
     fn describe(&self, offset: Offset) -> String {
-        self.place.describe(offset.0)
+        self.info.describe(offset.0)
     }
 
     fn sort(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
-        let Self { place, rows, offsets, rejected, .. } = *self;
+        let Self { info, rows, offsets, rejected, .. } = *self;
         let mut sorted = Sorted::default();
         if late.is_empty() {
-            sorted.accepted = Some(place.label(rows, &offsets, false)?);
+            sorted.accepted = Some(info.label(rows, &offsets, false)?);
         } else {
             let (rows, in_time) =
                 (Columns(rows), others(offsets.len(), late.iter().map(|row| *row as usize)));
             sorted.accepted =
-                Some(place.label(rows.take(&in_time)?.0, &offsets.take(&in_time)?, false)?);
-            sorted.late = Some(place.label(rows.take(late)?.0, &offsets.take(late)?, true)?);
+                Some(info.label(rows.take(&in_time)?.0, &offsets.take(&in_time)?, false)?);
+            sorted.late = Some(info.label(rows.take(late)?.0, &offsets.take(late)?, true)?);
         }
         if !rejected.is_empty() {
             let text = |get: fn(&Rejected) -> &String| {
@@ -251,7 +245,7 @@ impl Records for Rowset {
             ];
             let rows = RecordBatch::try_from_iter_with_nullable(columns).map_err(Error::failed)?;
             let offsets: Vec<_> = rejected.iter().map(|bad| bad.offset).collect();
-            sorted.rejected = Some(place.label(rows, &offsets, true)?);
+            sorted.rejected = Some(info.label(rows, &offsets, true)?);
         }
         Ok(sorted)
     }

@@ -19,7 +19,7 @@ pub struct Dialect {
     pub is_spaced: bool,
 }
 
-/// The place of the quote that closes the one at `open`.
+/// The index of the quote that closes the one at `open`.
 fn closing_quote(text: &[u8], open: usize) -> Option<usize> {
     let mut at = open + 1;
     loop {
@@ -111,7 +111,7 @@ impl<'a> Records<'a> {
         self.base = base;
     }
 
-    /// The place of the next mark, or the end of the text.
+    /// The index of the next mark, or the end of the text.
     #[inline]
     fn next_mark(&mut self) -> usize {
         while self.marks == 0 {
@@ -229,7 +229,7 @@ fn skip_spaces(text: &[u8], dialect: Dialect, cell: &mut Span) {
     }
 }
 
-/// The cells of the fields at the places `picked`, in a file whose header has `width` fields.
+/// The cells of the fields at the indices `picked`, in a file whose header has `width` fields.
 pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usize]) -> Cells {
     let mut cells =
         Cells::new(picked.len(), (block.newlines + 1).min(block.text.len() / width.max(1)));
@@ -296,7 +296,7 @@ pub fn split_each(
                 ),
             );
         } else {
-            let fields = picked.iter().map(|place| match records.value(record.fields[*place]) {
+            let fields = picked.iter().map(|index| match records.value(record.fields[*index]) {
                 [] => Span::NULL,
                 value => {
                     values.extend_from_slice(value);

@@ -40,11 +40,11 @@ fn envelope<'a>(
 /// The rows of some events.
 #[derive(Default)]
 pub struct Images {
-    /// For each row, the place of its event.
+    /// For each row, the index of its event.
     pub events: Vec<usize>,
     pub rows: Vec<Span>,
     pub signs: Vec<i64>,
-    /// The places of the events that come from a snapshot of the table.
+    /// The indices of the events that come from a snapshot of the table.
     pub snapshots: Vec<usize>,
     pub faults: Vec<Fault>,
 }
@@ -52,7 +52,7 @@ pub struct Images {
 impl Images {
     pub fn of(text: &[u8], events: &[Span], changelog: Changelog) -> Self {
         let mut images = Self::default();
-        for (place, event) in events.iter().enumerate() {
+        for (index, event) in events.iter().enumerate() {
             let event = event.of(text).unwrap_or_default();
             let mut add = |rows: &[(Span, i64)], problem: Option<String>| {
                 images
@@ -60,7 +60,7 @@ impl Images {
                     .extend(problem.map(|problem| Fault { row: images.rows.len(), problem }));
                 images.rows.extend(rows.iter().map(|(row, _)| row));
                 images.signs.extend(rows.iter().map(|(_, sign)| sign));
-                images.events.resize(images.rows.len(), place);
+                images.events.resize(images.rows.len(), index);
             };
             let (operation, [before, after]) = match envelope(text, event, true) {
                 Ok(Some(found)) => found,
@@ -90,7 +90,7 @@ impl Images {
             } else {
                 add(&[(Span::NULL, 1)], Some(format!("{} {problem}", excerpt(event))))
             }
-            images.snapshots.extend((operation == "r").then_some(place));
+            images.snapshots.extend((operation == "r").then_some(index));
         }
         images
     }

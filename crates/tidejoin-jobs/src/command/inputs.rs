@@ -20,7 +20,7 @@ static REMEDIES: Remedies = Remedies {
     time: "Say how the times are written with --time-format, such as '%d/%m/%Y %H:%M:%S' or \
            '%m/%d/%Y %H:%M', or for a number since 1970 with --time-unit s, ms, us or ns",
     pattern: "Correct the value, or what --time-format or --time-unit says of the times",
-    zone: "Write an offset in its place, or name the zone that it is short for, as in \
+    zone: "Write an offset in its index, or name the zone that it is short for, as in \
            --time-zone America/Chicago",
     ambiguous: "Say which is meant with --ambiguous earlier or --ambiguous later",
     no_time: "Give the row one, or keep it as a row that matches nothing with --null-time unmatched",
@@ -28,8 +28,8 @@ static REMEDIES: Remedies = Remedies {
     go_on: "",
 };
 
-/// The places of a key column: as it is shown, and as it is compared.
-pub(super) struct KeyPlaces {
+/// The indices of a key column: as it is shown, and as it is compared.
+pub(super) struct KeyColumns {
     pub shown: usize,
     pub compared: usize,
 }
@@ -40,7 +40,7 @@ pub(super) struct Input {
     /// How many of the table's columns are the file's own. The others are parts or second readings of those.
     pub width: usize,
     pub time: usize,
-    pub keys: Vec<KeyPlaces>,
+    pub keys: Vec<KeyColumns>,
     /// Whether some times have no zone, and whether some have one other than UTC.
     pub has_wall_times: bool,
     pub has_local_times: bool,
@@ -191,26 +191,26 @@ impl JoinCommand {
             ..SourceColumn::new(column.field.clone(), &Clock::default())
         };
         let mut stored: Vec<_> = inferred.columns.iter().map(as_found).collect();
-        // The column at `place` read as `field`: itself if it is read so already.
+        // The column at `index` read as `field`: itself if it is read so already.
         let reread = |stored: &mut Vec<SourceColumn>,
-                      place: usize,
+                      index: usize,
                       field: &Field,
                       spelling: &TimeSpelling| {
-            let field = field.clone().with_name(stored[place].field.name());
+            let field = field.clone().with_name(stored[index].field.name());
             let is_marked =
-                field.data_type().is_string() && !stored[place].field.metadata().is_empty();
-            if stored[place].field.data_type() == field.data_type() && !is_marked {
-                return place;
+                field.data_type().is_string() && !stored[index].field.metadata().is_empty();
+            if stored[index].field.data_type() == field.data_type() && !is_marked {
+                return index;
             }
             stored.push(SourceColumn {
                 field,
                 spelling: spelling.clone(),
-                path: stored[place].path.clone(),
+                path: stored[index].path.clone(),
             });
             stored.len() - 1
         };
-        for (place, reading) in keys.iter().zip(readings) {
-            stored[*place].field = reading.shown.clone().with_name(stored[*place].field.name());
+        for (index, reading) in keys.iter().zip(readings) {
+            stored[*index].field = reading.shown.clone().with_name(stored[*index].field.name());
         }
         // A number, a time of day or a duration stays as it was; any other time is written as ISO 8601.
         let timestamps = Field::new(stored[time].field.name(), inferred.time_type.clone(), true);
@@ -230,12 +230,12 @@ impl JoinCommand {
                 compared.set_data_type(DataType::Timestamp(*unit, Some("UTC".into())));
                 own.clock = spelling.clock.clone();
             }
-            KeyPlaces { shown, compared: reread(&mut stored, shown, &compared, &own) }
+            KeyColumns { shown, compared: reread(&mut stored, shown, &compared, &own) }
         });
         let keys = keys.collect();
-        let column = |(place, stored): (usize, &SourceColumn)| TableColumn {
+        let column = |(index, stored): (usize, &SourceColumn)| TableColumn {
             field: stored.field.clone(),
-            value: column_at(place),
+            value: column_at(index),
             not_null: false,
             is_written: true,
         };

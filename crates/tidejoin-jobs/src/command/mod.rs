@@ -245,8 +245,8 @@ impl JoinCommand {
     /// The SQL join of the left input and a right one, in the order of `sides`.
     fn pairs(&self, inputs: &[Input], tables: &[Table], sides: [usize; 2], kind: Kind) -> Node {
         let scans = sides.map(|table| Node::scan(tables, table, Fate::Accepted));
-        let column = |table: usize, place: usize| {
-            column_at(place + if table == sides[0] { 0 } else { scans[0].columns.len() })
+        let column = |table: usize, index: usize| {
+            column_at(index + if table == sides[0] { 0 } else { scans[0].columns.len() })
         };
         let right = sides[0].max(sides[1]);
         let keys = inputs[0].keys.iter().zip(&inputs[right].keys);
@@ -299,7 +299,7 @@ impl JoinCommand {
             }
         };
         let mut outputs: Outputs =
-            inputs[0].shown().map(|(place, field)| (column_at(place), field.clone())).collect();
+            inputs[0].shown().map(|(at, field)| (column_at(at), field.clone())).collect();
         if matches!(kind, Kind::Right | Kind::Full) {
             for (left, right) in inputs[0].keys.iter().zip(&inputs[1].keys) {
                 // A part of a nested value has no column of its own.
@@ -313,13 +313,13 @@ impl JoinCommand {
         for (index, input) in inputs.iter().enumerate().skip(1).filter(|_| kind.gives_pairs()) {
             // The left row shows the keys, unless it has them only within a nested value.
             let pairs = || input.keys.iter().zip(&inputs[0].keys);
-            let is_shown = |place: usize| {
-                pairs().any(|(own, left)| own.shown == place && left.shown < inputs[0].width)
+            let is_shown = |at: usize| {
+                pairs().any(|(own, left)| own.shown == at && left.shown < inputs[0].width)
             };
-            for (place, field) in input.shown().filter(|(place, _)| !is_shown(*place)) {
+            for (at, field) in input.shown().filter(|(at, _)| !is_shown(*at)) {
                 add(
                     &mut outputs,
-                    column_at(first(index) + place),
+                    column_at(first(index) + at),
                     field,
                     &format!("_{}", input.table.name),
                 );
@@ -338,17 +338,17 @@ fn set_aside<'a>(
 ) -> Result<SinkPlan> {
     let inputs = rows.map(|(input, node)| {
         let mut outputs: Outputs =
-            input.shown().map(|(place, field)| (column_at(place), field.clone())).collect();
+            input.shown().map(|(index, field)| (column_at(index), field.clone())).collect();
         add(
             &mut outputs,
             lit(&input.table.name),
             &Field::new("_source", DataType::Utf8, true),
             "_",
         );
-        for (place, field) in
+        for (index, field) in
             input.table.fields(Fate::Late).iter().enumerate().skip(input.table.columns.len())
         {
-            add(&mut outputs, column_at(place), field, "_");
+            add(&mut outputs, column_at(index), field, "_");
         }
         sink_input(node, outputs)
     });

@@ -1,29 +1,30 @@
 //! The windows and the groupings of a plan.
 
-
 use std::sync::Arc;
 
-use tidejoin_plan::{listed, ColumnId, Aggregate, Column, Emits, Node, Windows, aggregate_function, column_at, places_in, schema_of};
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion_expr::{Expr, ExprSchemable};
-use tidejoin_columnar::{Expression, Grouping, Keying, Measure, TimeExpression, WindowColumns, tick_of};
+use tidejoin_columnar::{
+    Expression, Grouping, Keying, Measure, TimeExpression, WindowColumns, tick_of,
+};
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Error, Result};
+use tidejoin_plan::{
+    Aggregate, Column, ColumnId, Emits, Node, Windows, aggregate_function, column_at, columns_in,
+    listed, schema_of,
+};
 
 use super::naming::Naming;
 use super::{Builder, Pipe, Tail, Wanted, compile, schema};
 
-
-
-
-/// The time in the column at `place` of a batch.
-pub(super) fn time_at(place: usize, data_type: &DataType) -> TimeExpression {
-    TimeExpression { value: picked(place), scale: tick_of(data_type) }
+/// The time in the column at `index` of a batch.
+pub(super) fn time_at(index: usize, data_type: &DataType) -> TimeExpression {
+    TimeExpression { value: picked(index), scale: tick_of(data_type) }
 }
 
-fn picked(place: usize) -> Expression {
-    Expression::new(move |rows: &RecordBatch| Ok(Arc::clone(rows.column(place))))
+fn picked(index: usize) -> Expression {
+    Expression::new(move |rows: &RecordBatch| Ok(Arc::clone(rows.column(index))))
 }
 
 impl Builder<'_> {
@@ -34,22 +35,22 @@ impl Builder<'_> {
         wanted: &Wanted,
     ) -> Result<Pipe> {
         let (input, width) = (&node.inputs[0], node.inputs[0].columns.len());
-        let places = wanted
-            .places
+        let indices = wanted
+            .indices
             .range(..width)
             .copied()
             .chain([windows.time])
-            .chain(places_in(&windows.keys))
+            .chain(columns_in(&windows.keys))
             .collect();
-        let pipe = self.pipe(input, &Wanted { places, ..*wanted })?;
-        let (own, tail) = (pipe.places.clone(), pipe.tail);
+        let pipe = self.pipe(input, &Wanted { indices, ..*wanted })?;
+        let (own, tail) = (pipe.indices.clone(), pipe.tail);
         let columns = WindowColumns {
-            place: own.len(),
+            index: own.len(),
             data_type: node.columns[width].data_type.clone(),
             tick: windows.tick,
         };
-        let (place, data_type) = (
-            own.iter().position(|place| *place == windows.time).unwrap_or_default(),
+        let (index, data_type) = (
+            own.iter().position(|index| *index == windows.time).unwrap_or_default(),
             input.columns[windows.time].data_type.clone(),
         );
         let (zone, is_inclusive) = (windows.zone.clone(), windows.is_inclusive);
@@ -58,7 +59,7 @@ impl Builder<'_> {
                 windows.keys.iter().map(|key| Ok((compile(key, &input.columns, &own)?, true)));
             let keying = Keying::new(
                 keys.collect::<Result<_>>()?,
-                Some(time_at(place, &data_type)),
+                Some(time_at(index, &data_type)),
                 (0..own.len() + tail.width()).collect(),
             );
             let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
@@ -73,7 +74,7 @@ impl Builder<'_> {
                 format!("windows of {}", input.label),
                 vec![rows.local()],
                 move |_| {
-                    Ok(columns.clone().regular(windowing, zone.clone(), time_at(place, &data_type)))
+                    Ok(columns.clone().regular(windowing, zone.clone(), time_at(index, &data_type)))
                 },
             )
         };
@@ -83,7 +84,7 @@ impl Builder<'_> {
             Windowing::Sessions { .. } => Naming::new("sessions", node, &keys)
                 .with_columns(
                     "the row",
-                    own.iter().map(|place| (&ids[*place], &input.columns[*place])),
+                    own.iter().map(|index| (&ids[*index], &input.columns[*index])),
                 )
                 .with_positions("the position", tail.width(), input)
                 .with("the time", &ids[windows.time]),
@@ -93,7 +94,7 @@ impl Builder<'_> {
         Ok(Pipe {
             stream,
             steps: Vec::new(),
-            places: own.into_iter().chain(width..width + 3).collect(),
+            indices: own.into_iter().chain(width..width + 3).collect(),
             tail,
         })
     }
@@ -105,22 +106,22 @@ impl Builder<'_> {
         wanted: &Wanted,
     ) -> Result<Pipe> {
         let (input, key_count) = (&node.inputs[0], aggregate.keys.len());
-        let places: Vec<_> =
-            (0..key_count).chain(wanted.places.range(key_count..).copied()).collect();
+        let indices: Vec<_> =
+            (0..key_count).chain(wanted.indices.range(key_count..).copied()).collect();
         let mut values: Vec<_> = aggregate.keys.iter().copied().map(column_at).collect();
         let (types, mut measures) = (schema_of(&input.columns, 0..input.columns.len()), Vec::new());
-        for &place in &places[key_count..] {
+        for &index in &indices[key_count..] {
             let (call, Column { name, data_type }) =
-                (&aggregate.calls[place - key_count], node.columns[place].clone());
+                (&aggregate.calls[index - key_count], node.columns[index].clone());
             let (function, arguments) =
                 aggregate_function(call, &input.columns).map_err(|error| error.at(&name))?;
             let mut add = |value: Expr| -> Result<_> {
-                let (place, data_type) = (
+                let (index, data_type) = (
                     values.iter().position(|known| *known == value),
                     value.get_type(&types).map_err(Error::invalid)?,
                 );
-                values.extend(place.is_none().then_some(value));
-                Ok((place.unwrap_or(values.len() - 1), data_type))
+                values.extend(index.is_none().then_some(value));
+                Ok((index.unwrap_or(values.len() - 1), data_type))
             };
             let arguments = arguments.into_iter().map(&mut add).collect::<Result<_>>()?;
             let filter = call
@@ -129,7 +130,7 @@ impl Builder<'_> {
                 .clone()
                 .map(|filter| add(*filter))
                 .transpose()?
-                .map(|(place, _)| place);
+                .map(|(index, _)| index);
             measures.push(Measure { name, function, arguments, filter, data_type });
         }
         let computed = values.iter().map(|value| {
@@ -139,7 +140,7 @@ impl Builder<'_> {
             })
         });
         let computed: Vec<_> = computed.collect::<Result<_>>()?;
-        let pipe = self.pipe(input, &Wanted { places: places_in(&values), positions: false })?;
+        let pipe = self.pipe(input, &Wanted { indices: columns_in(&values), positions: false })?;
         let tail = pipe.tail;
         let pipe = pipe.compute(
             &input.columns,
@@ -170,13 +171,13 @@ impl Builder<'_> {
             is_updating: aggregate.emits != Emits::Once && !waits,
             holds_watermark: waits && node.timing.has_watermark(),
             is_checkpointed: self.has_state,
-            schema: schema(&node.columns, &places, tail),
+            schema: schema(&node.columns, &indices, tail),
         });
         let ids = &node.identity.columns;
         let naming = Naming::new("GROUP BY", node, &ids[..key_count])
             .with_columns(
                 "the group",
-                places.iter().map(|place| (&ids[*place], &node.columns[*place])),
+                indices.iter().map(|index| (&ids[*index], &node.columns[*index])),
             )
             .with("the time", listed(aggregate.closing.map(|(key, _)| &ids[key])))
             .with("the input", if grouping.can_be_deleted { "changes" } else { "rows" })
@@ -187,7 +188,7 @@ impl Builder<'_> {
                 Arc::clone(&grouping).operator(share)
             });
         self.graph.name_state(stream, naming.finish());
-        let pipe = Pipe { stream, steps: Vec::new(), places, tail };
+        let pipe = Pipe { stream, steps: Vec::new(), indices, tail };
         Ok(if wanted.positions && tail != Tail::Sign {
             Pipe {
                 tail: Tail::Positions(1),

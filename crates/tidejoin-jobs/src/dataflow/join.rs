@@ -1,22 +1,20 @@
 //! The joins of a plan: what each input computes and stores, and which machine they feed.
 
-
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tidejoin_plan::{listed, ColumnId, Column, Join, Modes, Node, SideStrategy, TimeValue, column_at, places_in};
-use tidejoin_operators::{Range, Operator, Result, Side};
 use datafusion_expr::Expr;
 use datafusion_expr::utils::conjunction;
 use tidejoin_columnar::{Assembly, Gather, Keying, Test, TimeExpression, tick_of};
 use tidejoin_graph::{Input, JoinCounters};
 use tidejoin_operators::interval::Mode;
+use tidejoin_operators::{Operator, Range, Result, Side};
+use tidejoin_plan::{
+    Column, ColumnId, Join, Modes, Node, SideStrategy, TimeValue, column_at, columns_in, listed,
+};
 
 use super::naming::Naming;
 use super::{Builder, Pipe, Tail, Wanted, compile, schema};
-
-
-
 
 /// What to work out of each row of one input. Expressions are on the columns of all the inputs.
 struct Recipe {
@@ -30,21 +28,21 @@ struct Recipe {
 }
 
 impl Recipe {
-    fn places(&self) -> BTreeSet<usize> {
+    fn indices(&self) -> BTreeSet<usize> {
         let times = self.side.time.iter().chain(self.side.limits.iter().map(|(limit, _)| limit));
         let keys = self.keys.iter().map(|(key, _)| key);
-        places_in(keys.chain(&self.side.filters).chain(times.map(|time| &time.value)))
+        columns_in(keys.chain(&self.side.filters).chain(times.map(|time| &time.value)))
     }
 
-    /// For batches of the `columns` at `places`, and then `positions` more.
+    /// For batches of the `columns` at `indices`, and then `positions` more.
     fn keying(
         &self,
         columns: &[Column],
-        places: &[usize],
+        indices: &[usize],
         positions: usize,
         carried: Vec<usize>,
     ) -> Result<Keying> {
-        let compile = |expr: &Expr| compile(expr, columns, places);
+        let compile = |expr: &Expr| compile(expr, columns, indices);
         let time = |time: &TimeValue| {
             compile(&time.value).map(|value| TimeExpression { value, scale: time.scale })
         };
@@ -55,7 +53,7 @@ impl Recipe {
             filters: self.side.filters.iter().map(compile).collect::<Result<_>>()?,
             time: self.side.time.as_ref().map(time).transpose()?,
             limits: limits.collect::<Result<_>>()?,
-            positions: places.len()..places.len() + if self.is_ordered { positions } else { 0 },
+            positions: indices.len()..indices.len() + if self.is_ordered { positions } else { 0 },
             carried,
             is_preserved: self.is_preserved,
             has_signs: None,
@@ -70,7 +68,7 @@ impl Recipe {
 struct Inputs {
     edges: Vec<Input>,
     columns: Vec<Column>,
-    /// For each input, the places among `columns` of those that it stores, and how many columns of
+    /// For each input, the indices among `columns` of those that it stores, and how many columns of
     /// position follow.
     stored: Vec<(Vec<usize>, usize)>,
     counters: Arc<JoinCounters>,
@@ -78,26 +76,26 @@ struct Inputs {
 }
 
 impl Inputs {
-    /// Copies the columns at `places`, and then perhaps all the stored positions.
-    fn gather(&self, places: &[usize], with_positions: bool) -> Gather {
+    /// Copies the columns at `indices`, and then perhaps all the stored positions.
+    fn gather(&self, indices: &[usize], with_positions: bool) -> Gather {
         let inputs = || self.stored.iter().enumerate();
-        let source = |place: &usize| {
+        let source = |index: &usize| {
             inputs()
-                .find_map(|(input, (stored, _))| Some((input, stored.binary_search(place).ok()?)))
+                .find_map(|(input, (stored, _))| Some((input, stored.binary_search(index).ok()?)))
         };
-        let mut sources: Vec<_> = places.iter().filter_map(source).collect();
+        let mut sources: Vec<_> = indices.iter().filter_map(source).collect();
         for (input, (stored, positions)) in inputs().filter(|_| with_positions) {
             sources.extend((0..*positions).map(|at| (input, stored.len() + at)));
         }
         Gather {
-            schema: schema(&self.columns, places, Tail::Positions(sources.len() - places.len())),
+            schema: schema(&self.columns, indices, Tail::Positions(sources.len() - indices.len())),
             sources,
         }
     }
 
     fn test(&self, condition: Expr) -> Result<Test> {
-        let places = Vec::from_iter(places_in([&condition]));
-        Ok(Test(self.gather(&places, false), compile(&condition, &self.columns, &places)?))
+        let indices = Vec::from_iter(columns_in([&condition]));
+        Ok(Test(self.gather(&indices, false), compile(&condition, &self.columns, &indices)?))
     }
 }
 
@@ -122,15 +120,15 @@ impl Builder<'_> {
         let mut first = 0;
         for (index, (input, recipe)) in node.inputs.iter().zip(recipes).enumerate() {
             let own: Vec<_> = stored.range(first..first + input.columns.len()).copied().collect();
-            let places =
-                own.iter().copied().chain(recipe.places()).map(|place| place - first).collect();
+            let indices =
+                own.iter().copied().chain(recipe.indices()).map(|at| at - first).collect();
             let pipe = self.pipe(
                 input,
-                &Wanted { places, positions: index < positioned || recipe.is_ordered },
+                &Wanted { indices, positions: index < positioned || recipe.is_ordered },
             )?;
-            let present: Vec<_> = pipe.places.iter().map(|place| place + first).collect();
+            let present: Vec<_> = pipe.indices.iter().map(|at| at + first).collect();
             let positions = if index < positioned { pipe.tail.width() } else { 0 };
-            let carried = own.iter().filter_map(|place| present.binary_search(place).ok());
+            let carried = own.iter().filter_map(|at| present.binary_search(at).ok());
             let carried = carried.chain(present.len()..present.len() + positions).collect();
             let keying = recipe.keying(&inputs.columns, &present, pipe.tail.width(), carried)?;
             let keying = Keying {
@@ -147,7 +145,7 @@ impl Builder<'_> {
             let times =
                 times.map(|time| format!("{}*{}", ColumnId::of(&time.value, &ids), time.scale));
             let (number, stored) =
-                (index + 1, own.iter().map(|place| (&ids[*place], &inputs.columns[*place])));
+                (index + 1, own.iter().map(|at| (&ids[*at], &inputs.columns[*at])));
             inputs.naming = inputs
                 .naming
                 .with_columns(format!("the row of input {number}"), stored)
@@ -177,9 +175,9 @@ impl Builder<'_> {
     ) -> Pipe {
         let labels: Vec<_> = node.inputs.iter().map(|input| input.label.as_str()).collect();
         let name = format!("{kind} join of {}", labels.join(" and "));
-        let places = Vec::from_iter(wanted.places.iter().copied());
+        let indices = Vec::from_iter(wanted.indices.iter().copied());
         let assembly = Assembly {
-            gather: inputs.gather(&places, true),
+            gather: inputs.gather(&indices, true),
             counters: Arc::clone(&inputs.counters),
         };
         inputs.counters.range.get_or_init(|| range);
@@ -187,14 +185,14 @@ impl Builder<'_> {
         let tail = if node.timing.changes {
             Tail::Sign
         } else {
-            Tail::Positions(assembly.gather.sources.len() - places.len())
+            Tail::Positions(assembly.gather.sources.len() - indices.len())
         };
         let stream = self.graph.operator(name, inputs.edges, move |_| Ok(build(assembly.clone())));
         let range = listed(
             [range.min, range.max].map(|end| end.map_or("open".into(), |end| end.to_string())),
         );
         self.graph.name_state(stream, inputs.naming.with("the range", range).finish());
-        Pipe { stream, steps: Vec::new(), places, tail }
+        Pipe { stream, steps: Vec::new(), indices, tail }
     }
 
     pub(super) fn join(&mut self, node: &Node, join: &Join, wanted: &Wanted) -> Result<Pipe> {
@@ -214,7 +212,7 @@ impl Builder<'_> {
             node,
             join.kind_name(),
             &recipes,
-            &(&wanted.places | &places_in(&strategy.residual)),
+            &(&wanted.indices | &columns_in(&strategy.residual)),
             positioned,
         )?;
         let test = conjunction(strategy.residual.clone())
@@ -253,7 +251,7 @@ impl Builder<'_> {
                 }
             });
         let kind = format!("{:?}", modes.mode).to_lowercase();
-        let inputs = self.inputs(node, &kind, &recipes.collect::<Vec<_>>(), &wanted.places, 0)?;
+        let inputs = self.inputs(node, &kind, &recipes.collect::<Vec<_>>(), &wanted.indices, 0)?;
         let (mode, range, rights) = (modes.mode, modes.range, node.inputs.len() - 1);
         Ok(self.machine(node, &kind, range, inputs, wanted, move |assembly| {
             assembly.intervals(mode, range, rights)

@@ -3,33 +3,30 @@
 //! Each node is built for the columns that its consumer wants, so no other column is decoded,
 //! exchanged or stored. Steps that work row by row are fused into one operator.
 
-mod afresh;
 mod grouping;
 mod join;
 mod naming;
 mod output;
 mod python;
+mod reloaded;
 mod sharing;
 mod sources;
-
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sharing::Sharing;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_expr::Expr;
+use sharing::Sharing;
 use sources::Sources;
 use tidejoin_columnar::{Columns, batch_of, unnamed};
 use tidejoin_connectors::{Destination, Endpoints};
 use tidejoin_formats::{Format, OnError};
 use tidejoin_graph::{Graph, SinkCounters, StepCounters, Stream};
 use tidejoin_operators::{Batch, Error, Output, Result};
-use tidejoin_plan::{Column, Node, Op, Plan, compile, places_in};
+use tidejoin_plan::{Column, Node, Op, Plan, columns_in, compile};
 use tidejoin_runtime::Run;
-
-
 
 type Step = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
 
@@ -39,7 +36,7 @@ struct Pipe {
     stream: Stream,
     steps: Vec<Step>,
     /// Which of its node's columns a batch has after the steps.
-    places: Vec<usize>,
+    indices: Vec<usize>,
     tail: Tail,
 }
 
@@ -74,14 +71,14 @@ impl Tail {
 /// What a consumer wants of a node.
 #[derive(Clone, Default)]
 struct Wanted {
-    places: BTreeSet<usize>,
+    indices: BTreeSet<usize>,
     positions: bool,
 }
 
-fn schema(columns: &[Column], places: &[usize], tail: Tail) -> SchemaRef {
-    let types = places
+fn schema(columns: &[Column], indices: &[usize], tail: Tail) -> SchemaRef {
+    let types = indices
         .iter()
-        .map(|place| columns[*place].data_type.clone())
+        .map(|index| columns[*index].data_type.clone())
         .chain(vec![tail.data_type(); tail.width()]);
     Arc::new(Schema::new(
         types.map(|data_type| Field::new("", data_type, true)).collect::<Vec<_>>(),
@@ -97,20 +94,20 @@ impl Pipe {
         self
     }
 
-    /// Replaces the columns by `values`, which become the `columns` at `places`.
+    /// Replaces the columns by `values`, which become the `columns` at `indices`.
     fn compute(
         self,
         inputs: &[Column],
         values: &[&Expr],
         columns: &[Column],
-        places: Vec<usize>,
+        indices: Vec<usize>,
         tail: Tail,
     ) -> Result<Self> {
         let values = values
             .iter()
-            .map(|value| compile(value, inputs, &self.places))
+            .map(|value| compile(value, inputs, &self.indices))
             .collect::<Result<Vec<_>>>()?;
-        let (schema, first) = (schema(columns, &places, tail), self.places.len());
+        let (schema, first) = (schema(columns, &indices, tail), self.indices.len());
         let given = if self.tail.data_type() == tail.data_type() { self.tail.width() } else { 0 };
         let computed = self.then(move |rows| {
             let mut columns =
@@ -127,7 +124,7 @@ impl Pipe {
             }));
             batch_of(&schema, columns, rows.num_rows())
         });
-        Ok(Self { places, tail, ..computed })
+        Ok(Self { indices, tail, ..computed })
     }
 
     /// Adds the operator that takes the steps and hands each batch to `last`.
@@ -154,8 +151,8 @@ struct Builder<'a> {
     graph: Graph,
     sources: Sources<'a>,
     sharing: &'a mut Sharing,
-    /// Inside a static part of a query, whether each start reads that afresh.
-    is_afresh: Option<bool>,
+    /// Inside a static part of a query, whether each start reloads that.
+    is_reloaded: Option<bool>,
     /// Whether the run keeps checkpoints.
     has_state: bool,
     /// Whether somebody may look at how the run stands.
@@ -200,16 +197,17 @@ fn build_queries<'a>(
     let mut graph = Graph::default();
     let (sources, has_state) =
         (Sources::new(plan, &endpoints.tables, &mut graph), run.options.state.is_some());
-    let is_watched =
-        run.board.is_some() || run.options.cluster.is_some() || run.options.processes.is_some();
-    let mut builder = Builder { sources, graph, sharing, is_afresh: None, has_state, is_watched };
+    let is_watched = run.status_view.is_some()
+        || run.options.cluster.is_some()
+        || run.options.processes.is_some();
+    let mut builder = Builder { sources, graph, sharing, is_reloaded: None, has_state, is_watched };
     plan.operators.iter().try_for_each(|operator| builder.python(plan, operator, &run.options))?;
     let mut streams = Vec::new();
     for sink in &plan.sinks {
         let counters = Arc::new(SinkCounters::new(sink.on_error == OnError::Reject));
         let inputs = sink.inputs.iter().map(|input| {
             let wanted =
-                Wanted { places: (0..input.node.columns.len()).collect(), positions: false };
+                Wanted { indices: (0..input.node.columns.len()).collect(), positions: false };
             let mut pipe = builder.pipe(&input.node, &wanted)?;
             if sink.diff_column().is_some() && pipe.tail != Tail::Sign {
                 pipe = pipe.then(|rows| {
@@ -235,30 +233,31 @@ impl Builder<'_> {
 
     /// The rows of `node`, with at least the wanted columns.
     fn pipe(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
-        let outer = self.is_afresh;
-        self.is_afresh =
-            outer.or(node.timing.is_static.then(|| self.sources.are_afresh(&node.tables())));
+        let outer = self.is_reloaded;
+        self.is_reloaded =
+            outer.or(node.timing.is_static.then(|| self.sources.are_reloaded(&node.tables())));
         let pipe = self.shared_node(node, wanted);
-        self.is_afresh = outer;
+        self.is_reloaded = outer;
         pipe
     }
 
     fn node(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
-        let places = Vec::from_iter(wanted.places.iter().copied());
+        let indices = Vec::from_iter(wanted.indices.iter().copied());
         match &node.op {
             Op::Scan { table, fate } => {
                 Ok(self.sources.scan(*table, *fate, node.timing.changes, wanted))
             }
             Op::Values(rows) => {
-                sources::values(&mut self.graph, rows, wanted, self.is_afresh == Some(true))
+                sources::values(&mut self.graph, rows, wanted, self.is_reloaded == Some(true))
             }
             Op::Filter(predicate) => {
-                let needed = Wanted { places: &wanted.places | &places_in([predicate]), ..*wanted };
+                let needed =
+                    Wanted { indices: &wanted.indices | &columns_in([predicate]), ..*wanted };
                 let pipe = self.pipe(&node.inputs[0], &needed)?;
                 let columns = &node.inputs[0].columns;
                 let counters =
                     self.step(format!("filter {:.200}", tidejoin_plan::show(predicate, columns)));
-                let predicate = compile(predicate, columns, &pipe.places)?;
+                let predicate = compile(predicate, columns, &pipe.indices)?;
                 Ok(pipe.then(move |rows| {
                     let kept = arrow::compute::filter_record_batch(&rows, &predicate.test(&rows)?)
                         .map_err(Error::failed)?;
@@ -269,13 +268,13 @@ impl Builder<'_> {
                 }))
             }
             Op::Project(values) => {
-                let values: Vec<_> = places.iter().map(|place| &values[*place]).collect();
+                let values: Vec<_> = indices.iter().map(|index| &values[*index]).collect();
                 let pipe = self.pipe(
                     &node.inputs[0],
-                    &Wanted { places: places_in(values.iter().copied()), ..*wanted },
+                    &Wanted { indices: columns_in(values.iter().copied()), ..*wanted },
                 )?;
                 let tail = pipe.tail;
-                pipe.compute(&node.inputs[0].columns, &values, &node.columns, places, tail)
+                pipe.compute(&node.inputs[0].columns, &values, &node.columns, indices, tail)
             }
             Op::Union => {
                 let pipes = node
@@ -285,20 +284,21 @@ impl Builder<'_> {
                     .collect::<Result<Vec<_>>>()?;
                 let widest = pipes.iter().map(|pipe| pipe.tail.width()).max().unwrap_or_default();
                 let tail = if node.timing.changes { Tail::Sign } else { Tail::Positions(widest) };
-                let values: Vec<_> = places.iter().copied().map(tidejoin_plan::column_at).collect();
+                let values: Vec<_> =
+                    indices.iter().copied().map(tidejoin_plan::column_at).collect();
                 let mut inputs = Vec::new();
                 for (pipe, input) in pipes.into_iter().zip(&node.inputs) {
                     let alike = pipe.compute(
                         &input.columns,
                         &Vec::from_iter(&values),
                         &node.columns,
-                        places.clone(),
+                        indices.clone(),
                         tail,
                     )?;
                     inputs.push(alike.into_stream(&mut self.graph));
                 }
                 let stream = self.graph.union(&inputs);
-                Ok(Pipe { stream, steps: Vec::new(), places, tail })
+                Ok(Pipe { stream, steps: Vec::new(), indices, tail })
             }
             Op::Join(join) => self.join(node, join, wanted),
             Op::Windows(windows) => self.windows(node, windows, wanted),

@@ -6,7 +6,7 @@ use arrow::datatypes::{Field, Schema};
 use tidejoin_columnar::Keying;
 use tidejoin_graph::{Input, Route, SourceStreams};
 use tidejoin_operators::{Error, Result};
-use tidejoin_plan::{Fate, Node, Op, OperatorInput, OperatorPlan, Plan, place_of};
+use tidejoin_plan::{Fate, Node, Op, OperatorInput, OperatorPlan, Plan, column_index};
 use tidejoin_python::{InputTable, Kind, OutputTable, Python, address_marker, port_of};
 use tidejoin_runtime::Options;
 
@@ -18,7 +18,7 @@ fn whole_table(node: &Node) -> Option<usize> {
     match &node.op {
         Op::Scan { table, fate: Fate::Accepted } => Some(*table),
         Op::Project(values)
-            if values.iter().enumerate().all(|(at, value)| place_of(value) == Some(at)) =>
+            if values.iter().enumerate().all(|(at, value)| column_index(value) == Some(at)) =>
         {
             whole_table(&node.inputs[0])
         }
@@ -29,17 +29,17 @@ fn whole_table(node: &Node) -> Option<usize> {
 impl Builder<'_> {
     fn operator_input(&mut self, plan: &Plan, input: &OperatorInput) -> Result<Input> {
         let (node, lag) = (&input.rows.node, Some(input.rows.node.timing.widest_lag()));
-        let places: Vec<_> = (0..node.columns.len()).collect();
+        let indices: Vec<_> = (0..node.columns.len()).collect();
         let marked = whole_table(node).filter(|table| {
             plan.tables[*table].producer.is_some()
-                && plan.tables[*table].columns.len() == places.len()
+                && plan.tables[*table].columns.len() == indices.len()
         });
         let (stream, tail) = match marked.and_then(|table| self.sources.marked(table)) {
             Some(stream) => (stream, Tail::Positions(0)),
             None => {
                 let pipe = self.pipe(
                     node,
-                    &Wanted { places: places.iter().copied().collect(), positions: false },
+                    &Wanted { indices: indices.iter().copied().collect(), positions: false },
                 )?;
                 let tail = pipe.tail;
                 (pipe.into_stream(&mut self.graph), tail)
@@ -52,11 +52,11 @@ impl Builder<'_> {
                 lag,
             });
         }
-        let keys = input.keys.iter().map(|key| Ok((compile(key, &node.columns, &places)?, true)));
+        let keys = input.keys.iter().map(|key| Ok((compile(key, &node.columns, &indices)?, true)));
         let keying = Arc::new(Keying::new(
             keys.collect::<Result<_>>()?,
             None,
-            (0..places.len() + tail.width()).collect(),
+            (0..indices.len() + tail.width()).collect(),
         ));
         let keyed = self.graph.operator("keys", vec![stream.local()], move |share| {
             let keying = Arc::clone(&keying);
@@ -75,22 +75,22 @@ impl Builder<'_> {
     }
 
     fn interval_input(&mut self, input: &OperatorInput, is_left: bool) -> Result<Input> {
-        let (node, places) = (&input.rows.node, Vec::from_iter(0..input.rows.node.columns.len()));
+        let (node, indices) = (&input.rows.node, Vec::from_iter(0..input.rows.node.columns.len()));
         let (time, lag) = node.timing.event_time(&node.columns).filter(|_| !node.timing.changes && !input.is_broadcast).ok_or_else(|| {
             Error::invalid(format!("{} must have an event time with a watermark, and neither change nor be BROADCAST", input.name))
         })?;
         let pipe: Pipe = self.pipe(
             node,
-            &Wanted { places: places.iter().copied().collect(), positions: !is_left },
+            &Wanted { indices: indices.iter().copied().collect(), positions: !is_left },
         )?;
-        let keys = input.keys.iter().map(|key| Ok((compile(key, &node.columns, &places)?, false)));
+        let keys = input.keys.iter().map(|key| Ok((compile(key, &node.columns, &indices)?, false)));
         let keying = Keying {
-            positions: places.len()..places.len() + pipe.tail.width(),
+            positions: indices.len()..indices.len() + pipe.tail.width(),
             is_preserved: is_left,
             ..Keying::new(
                 keys.collect::<Result<_>>()?,
                 Some(time_at(time, &node.columns[time].data_type)),
-                places.clone(),
+                indices.clone(),
             )
         };
         Ok(pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out)).by_key(Some(lag)))
@@ -115,8 +115,8 @@ impl Builder<'_> {
             schema: input.schema(),
             is_keyed: !input.keys.is_empty(),
             is_static: input.rows.node.timing.is_static && input.rows.node.timing.endless.is_none(),
-            is_afresh: input.rows.node.timing.is_static
-                && self.sources.are_afresh(&input.rows.node.tables()),
+            is_reloaded: input.rows.node.timing.is_static
+                && self.sources.are_reloaded(&input.rows.node.tables()),
         });
         let inputs = inputs.collect();
         let outputs = plan.tables[operator.outputs.clone()].iter().map(|table| {

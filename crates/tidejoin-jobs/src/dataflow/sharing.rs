@@ -50,7 +50,7 @@ impl Builder<'_> {
         let (Some(all), built) = (self.sharing.wanted.get_mut(&key), &self.sharing.built) else {
             return self.node(node, wanted);
         };
-        all.places.extend(&wanted.places);
+        all.indices.extend(&wanted.indices);
         all.positions |= wanted.positions;
         let (all, known) = (all.clone(), built.as_ref().and_then(|built| built.get(&key)).cloned());
         let pipe = known.map_or_else(|| self.node(node, &all), Ok)?;
@@ -67,9 +67,14 @@ impl Pipe {
         } else {
             Tail::Positions(0)
         };
-        let own = self.places.iter().enumerate().filter(|(_, place)| wanted.places.contains(place));
-        let (mut picked, places): (Vec<_>, Vec<usize>) = own.unzip();
-        picked.extend(self.places.len()..self.places.len() + tail.width());
-        Self { places, tail, ..self.then(move |rows| rows.project(&picked).map_err(Error::failed)) }
+        let own =
+            self.indices.iter().enumerate().filter(|(_, index)| wanted.indices.contains(index));
+        let (mut picked, indices): (Vec<_>, Vec<usize>) = own.unzip();
+        picked.extend(self.indices.len()..self.indices.len() + tail.width());
+        Self {
+            indices,
+            tail,
+            ..self.then(move |rows| rows.project(&picked).map_err(Error::failed))
+        }
     }
 }

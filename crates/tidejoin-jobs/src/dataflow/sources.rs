@@ -11,9 +11,9 @@ use tidejoin_connectors::{Files, Kafka, TableOptions, is_endless, list_files};
 use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
 use tidejoin_graph::{Graph, Source, SourceStreams, Stream};
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_plan::{Column, Fate, Plan, Table, places_in};
+use tidejoin_plan::{Column, Fate, Plan, Table, columns_in};
 
-use super::{Pipe, Tail, Wanted, afresh, compile};
+use super::{Pipe, Tail, Wanted, compile, reloaded};
 
 struct Reading {
     streams: SourceStreams,
@@ -40,27 +40,27 @@ pub(super) struct Sources<'a> {
     tables: &'a [Table],
     options: &'a [TableOptions],
     readings: Vec<Option<Reading>>,
-    afresh: BTreeSet<usize>,
+    reloaded: BTreeSet<usize>,
 }
 
 impl<'a> Sources<'a> {
     /// Adds a source for each table that the plan reads, in the order of their declarations.
     pub fn new(plan: &'a Plan, options: &'a [TableOptions], graph: &mut Graph) -> Self {
         let inputs = plan.queries();
-        let (scanned, afresh): (BTreeSet<_>, _) =
-            (inputs.flat_map(|input| input.node.tables()).collect(), afresh::tables(plan));
+        let (scanned, reloaded): (BTreeSet<_>, _) =
+            (inputs.flat_map(|input| input.node.tables()).collect(), reloaded::tables(plan));
         let reading = |(index, table): (usize, &Table)| {
             let can_be_suspended = options[index].kafka.is_some() && !plan.keeps_state();
             let streams = (scanned.contains(&index) && table.producer.is_none()).then(|| {
                 graph.source(Source {
                     can_be_suspended,
-                    ..source(table, &options[index], afresh.contains(&index))
+                    ..source(table, &options[index], reloaded.contains(&index))
                 })
             })?;
             Some(Reading::new(streams, None))
         };
         let readings = plan.tables.iter().enumerate().map(reading).collect();
-        Self { tables: &plan.tables, options, readings, afresh }
+        Self { tables: &plan.tables, options, readings, reloaded }
     }
 
     /// Gives the streams of a table that an operator makes.
@@ -72,18 +72,18 @@ impl<'a> Sources<'a> {
         self.readings[table].as_ref()?.marked
     }
 
-    pub fn are_afresh(&self, tables: &BTreeSet<usize>) -> bool {
-        !tables.is_disjoint(&self.afresh)
+    pub fn are_reloaded(&self, tables: &BTreeSet<usize>) -> bool {
+        !tables.is_disjoint(&self.reloaded)
     }
 
     pub fn scan(&mut self, table: usize, fate: Fate, changes: bool, wanted: &Wanted) -> Pipe {
         let (width, sign) = (self.tables[table].fields(fate).len(), self.tables[table].sign(fate));
         let reading = self.readings[table].as_mut().expect("every scanned table has a source");
         if fate != Fate::Rejected {
-            reading.columns.extend(wanted.places.range(..width - 2));
+            reading.columns.extend(wanted.indices.range(..width - 2));
         }
         reading.with_origin |=
-            fate == Fate::Accepted && wanted.places.range(width - 2..).next().is_some();
+            fate == Fate::Accepted && wanted.indices.range(width - 2..).next().is_some();
         reading.with_positions |= wanted.positions;
         let stream = match fate {
             Fate::Accepted => reading.streams.accepted,
@@ -94,10 +94,10 @@ impl<'a> Sources<'a> {
             Some(sign) => (Tail::Sign, sign),
             None => (Tail::Positions(if wanted.positions { 2 } else { 0 }), width),
         };
-        let places = Vec::from_iter(wanted.places.iter().copied());
+        let indices = Vec::from_iter(wanted.indices.iter().copied());
         if reading.marked.is_some() && wanted.positions {
             // An operator's rows have no place in any input, so their values settle ties.
-            let (picked, own) = (Vec::from_iter(places.iter().copied().chain([width])), width - 2);
+            let (picked, own) = (Vec::from_iter(indices.iter().copied().chain([width])), width - 2);
             let step = move |rows: RecordBatch| {
                 with_position_by(
                     rows.project(&Vec::from_iter(0..width)).map_err(Error::failed)?,
@@ -106,10 +106,11 @@ impl<'a> Sources<'a> {
                 .project(&picked)
                 .map_err(Error::failed)
             };
-            return Pipe { stream, steps: Vec::new(), places, tail: Tail::Positions(1) }.then(step);
+            return Pipe { stream, steps: Vec::new(), indices, tail: Tail::Positions(1) }
+                .then(step);
         }
-        let picked: Vec<_> = places.iter().copied().chain(first..first + tail.width()).collect();
-        Pipe { stream, steps: Vec::new(), places, tail }
+        let picked: Vec<_> = indices.iter().copied().chain(first..first + tail.width()).collect();
+        Pipe { stream, steps: Vec::new(), indices, tail }
             .then(move |rows| rows.project(&picked).map_err(Error::failed))
     }
 
@@ -162,7 +163,7 @@ pub(super) fn check_brokers(table: &str, kafka: &Kafka) -> Result<()> {
     kafka.properties.0.get("bootstrap.servers").map(drop).ok_or_else(missing)
 }
 
-fn source(table: &Table, options: &TableOptions, is_read_afresh: bool) -> Source {
+fn source(table: &Table, options: &TableOptions, is_reloaded: bool) -> Source {
     let is_pipe = options.is_pipe();
     Source {
         max_late_fraction: options.max_late_fraction,
@@ -173,7 +174,7 @@ fn source(table: &Table, options: &TableOptions, is_read_afresh: bool) -> Source
         is_endless: options.is_endless,
         can_replay: !is_pipe,
         is_central: is_pipe,
-        is_read_afresh,
+        is_reloaded,
         ..Source::new(&table.name, Graph::unconnected(), table.watermark.map(|(_, delay)| delay))
     }
 }
@@ -185,22 +186,22 @@ fn decoder(
     reading: &Reading,
 ) -> Result<Decoder> {
     // Which rows are set aside must not depend on the columns that a query happens to use.
-    let is_needed = |place: usize| {
-        let is_checked = options.on_error == OnError::Reject || table.columns[place].not_null;
+    let is_needed = |index: usize| {
+        let is_checked = options.on_error == OnError::Reject || table.columns[index].not_null;
         is_checked
-            || reading.columns.contains(&place)
-            || table.watermark.is_some_and(|(time, _)| time == place)
+            || reading.columns.contains(&index)
+            || table.watermark.is_some_and(|(time, _)| time == index)
     };
-    let needed = (0..table.columns.len()).filter(|place| is_needed(*place));
-    let stored = Vec::from_iter(places_in(needed.map(|place| &table.columns[place].value)));
+    let needed = (0..table.columns.len()).filter(|index| is_needed(*index));
+    let stored = Vec::from_iter(columns_in(needed.map(|index| &table.columns[index].value)));
     let stored_columns: Vec<_> =
         table.stored.iter().map(|stored| Column::from(&stored.field)).collect();
     let (mut fields, mut values) = (Vec::new(), Vec::new());
-    for (place, column) in table.columns.iter().enumerate() {
+    for (index, column) in table.columns.iter().enumerate() {
         let data_type =
-            if is_needed(place) { column.field.data_type().clone() } else { DataType::Null };
+            if is_needed(index) { column.field.data_type().clone() } else { DataType::Null };
         fields.push(Field::new(column.field.name(), data_type, true));
-        let value = is_needed(place).then(|| compile(&column.value, &stored_columns, &stored));
+        let value = is_needed(index).then(|| compile(&column.value, &stored_columns, &stored));
         values.push((value.transpose()?, column.not_null));
     }
     let schema = Arc::new(Schema::new(fields));
@@ -235,7 +236,7 @@ fn decoder(
             changelog: table.changelog,
             ..options.layout(table.required.clone(), table.remedies)
         },
-        columns: stored.iter().map(|place| table.stored[*place].clone()).collect(),
+        columns: stored.iter().map(|index| table.stored[*index].clone()).collect(),
         derive,
         schema,
         watermark: table.watermark.map(watermark),
@@ -250,9 +251,9 @@ pub(super) fn values(
     graph: &mut Graph,
     rows: &RecordBatch,
     wanted: &Wanted,
-    is_afresh: bool,
+    is_reloaded: bool,
 ) -> Result<Pipe> {
-    let (places, positions) =
+    let (indices, positions) =
         (Vec::from_iter(0..rows.num_columns()), usize::from(wanted.positions));
     let order: ArrayRef = Arc::new(UInt64Array::from_iter_values(0..rows.num_rows() as u64));
     let fields = rows
@@ -268,9 +269,9 @@ pub(super) fn values(
         rows.num_rows(),
     )?;
     Ok(Pipe {
-        stream: graph.constant(Some(Batch::new(Columns(rows))), is_afresh),
+        stream: graph.constant(Some(Batch::new(Columns(rows))), is_reloaded),
         steps: Vec::new(),
-        places,
+        indices,
         tail: Tail::Positions(positions),
     })
 }

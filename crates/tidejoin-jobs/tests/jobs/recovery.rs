@@ -90,7 +90,16 @@ impl Site {
     fn run(&self, mut run: Run) -> Result<Stats> {
         run.options.state = Some(self.path("state").display().to_string());
         run.batch_size.get_or_insert(200);
-        plan(self.folder.path(), &self.sql)?.run(&run, &(Destination::Blackhole, Format::CSV))
+        let mut committed = files(&self.path("pairs"));
+        committed.retain(|path, _| !path.to_string_lossy().contains("/.part"));
+        let outcome =
+            plan(self.folder.path(), &self.sql)?.run(&run, &(Destination::Blackhole, Format::CSV));
+        let now = files(&self.path("pairs"));
+        assert!(
+            committed.iter().all(|(path, bytes)| now.get(path) == Some(bytes)),
+            "committed output has gone or changed"
+        );
+        outcome
     }
 
     fn committed(&self, sink: &str) -> Vec<String> {
@@ -149,7 +158,7 @@ impl Site {
         let before = self.committed("pairs");
         let error = self.run(Run::on(2)).unwrap_err();
         assert!(error.kind() == kind && error.to_string().contains(words), "{error}");
-        assert!(self.committed("pairs").iter().all(|row| before.contains(row)));
+        assert_eq!(self.committed("pairs"), before);
     }
 }
 
@@ -237,6 +246,103 @@ fn only_a_change_of_meaning_is_refused_and_it_leaves_the_state_alone() {
 }
 
 #[test]
+fn another_spelling_is_the_same_job() {
+    let mut site = Site::new(400, 1);
+    site.run(stopping(2, 2)).unwrap();
+    let unused = "CREATE VIEW unused AS SELECT a.id FROM a JOIN b ON a.k = b.k; INSERT INTO pairs";
+    let spellings: [&[(&str, &str)]; 6] = [
+        &[("FULL JOIN", "FULL OUTER JOIN"), ("a (id INT", "a (id INTEGER")],
+        &[("a.", "x."), ("FROM a FULL", "FROM a AS x FULL")],
+        &[("'20' SECOND", "'20000' MILLISECOND"), ("a.k = b.k", "b.k = a.k")],
+        &[("b.ts BETWEEN a.ts AND", "a.ts <= b.ts AND b.ts <=")],
+        &[("INSERT INTO pairs", unused)],
+        &[("FULL JOIN b", "FULL JOIN (SELECT id, k, ts FROM b) b")],
+    ];
+    for changes in spellings {
+        site.sql = changes.iter().fold(JOB.into(), |sql: String, (was, is)| sql.replace(was, is));
+        assert!(!site.run(stopping(2, 2)).unwrap().has_finished, "{changes:?}");
+    }
+    site.finish(Run::on(3));
+}
+
+#[test]
+fn state_that_would_be_misread_is_refused() {
+    let mut site = Site::new(150, 1);
+    site.run(stopping(2, 4)).unwrap();
+    let (path, bytes) = files(&site.path("state/manifests")).pop_last().unwrap();
+    let json = str::from_utf8(&bytes).unwrap().split_once('\n').unwrap().1;
+    // As if another planner had stored another column, or built another operator.
+    for (was, is, words) in [
+        ("\"a.id#", "\"a.s#", "the row of input 1 had `a.s#"),
+        (
+            "full join of a and b",
+            "left join of a and b",
+            "no state for the full join of a and b by a.k, b.k",
+        ),
+    ] {
+        let json = json.replace(was, is);
+        let checksum = xxhash_rust::xxh3::xxh3_64(json.as_bytes());
+        std::fs::write(&path, format!("tidejoin checkpoint 2 {checksum:016x}\n{json}")).unwrap();
+        site.assert_refused(ErrorKind::Invalid, words);
+    }
+    std::fs::write(path, bytes).unwrap();
+    site.finish(Run::on(1));
+}
+
+#[test]
+fn a_view_that_is_used_twice_runs_once() {
+    let mut site = Site::new(300, 1);
+    site.sql = JOB.replace(
+        "INSERT INTO pairs SELECT a.id, b.id",
+        "CREATE VIEW v AS SELECT a.id AS x, b.id AS y, b.s",
+    ) + "INSERT INTO pairs SELECT x, y FROM v WHERE s IS NOT NULL;
+           INSERT INTO pairs SELECT x, NULL FROM v WHERE y IS NULL;";
+    assert_eq!(site.run(stopping(2, 6)).unwrap().joins.len(), 1);
+    site.finish(Run::on(3));
+}
+
+/// Checkpoints come while groups change, are copied, go sparse and are deleted.
+#[test]
+fn groups_are_stored_only_when_they_change() {
+    let mut site = Site::new(0, 1);
+    site.sql = format!(
+        "{}; CREATE TABLE pairs (k INT, n BIGINT, ids BIGINT) WITH ('connector' = 'filesystem', 'path' = 'pairs', 'format' = 'csv');
+         INSERT INTO pairs SELECT k, count(*), count(DISTINCT id % 3) FROM b GROUP BY k",
+        JOB.split(';').nth(1).unwrap().replace("'path' = 'b'", "'path' = 'b', 'scan.rows-per-second' = '40000'")
+    );
+    let (mut rng, mut ids) = (Rng::with_seed(1), BTreeMap::<_, Vec<_>>::new());
+    let mut text = String::from("id,k,s\n");
+    for id in 0..70_000 {
+        let key = match id {
+            ..30_000 => id,
+            30_000..45_000 => rng.usize(..16_000),
+            _ => rng.usize(..200),
+        };
+        text += &format!("{id},{key},{id}\n");
+        ids.entry(key).or_default().push(id % 3);
+    }
+    std::fs::write(site.path("b/0.csv"), text).unwrap();
+    for (workers, reads) in [(1, 125), (2, 30), (3, 1_000)] {
+        let mut run = Run { batch_size: Some(20_000), ..stopping(workers, reads) };
+        run.options.checkpoint_interval =
+            Some(Duration::from_millis(if workers == 1 { 400 } else { 5 }));
+        let last = format!("-c{}-", site.run(run).unwrap().checkpoints.taken);
+        let data = files(&site.path("state/data"));
+        let has_older = data.keys().any(|path| !path.to_str().unwrap().contains(&last));
+        assert!(has_older || workers == 3, "every group was stored again");
+    }
+    let expected = ids.into_iter().map(|(key, mut ids)| {
+        let count = ids.len();
+        ids.sort_unstable();
+        ids.dedup();
+        format!("\n{key},{count},{},1", ids.len())
+    });
+    let sum = |rows: String| crate::summed(&[format!("k,n,ids,_diff{rows}")]);
+    let found = site.committed("pairs").into_iter().map(|row| format!("\n{row}"));
+    assert!(sum(found.collect()) == sum(expected.collect()));
+}
+
+#[test]
 fn a_changed_input_or_a_damaged_checkpoint_is_named_and_costs_nothing() {
     let mut site = Site::new(3_000, 1);
     site.run(Run { batch_size: Some(4_000), ..stopping(2, 12) }).unwrap();
@@ -267,7 +373,7 @@ fn a_changed_input_or_a_damaged_checkpoint_is_named_and_costs_nothing() {
 }
 
 #[test]
-fn a_static_table_is_read_afresh_unless_its_own_rows_come_out() {
+fn a_static_table_is_reloaded_unless_its_own_rows_come_out() {
     for (kind, names) in [("LEFT", ["new", "old"].as_slice()), ("RIGHT", &["old"])] {
         let mut site = Site::new(100, 1);
         site.sql = format!(

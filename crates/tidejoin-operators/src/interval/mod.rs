@@ -1,7 +1,7 @@
 //! The interval machine: one logic for each left row, which sees that row's matches in time order.
 //!
 //! A right row is *sealed*, and shown to logics, once the watermarks of all right inputs are past
-//! it; its place in the order is then final. An interval closes when they are past its end.
+//! it; its index in the order is then final. An interval closes when they are past its end.
 
 mod modes;
 mod relay;
@@ -26,7 +26,7 @@ use crate::{
 
 /// When a logic wants to be visited, and which right rows it then needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Appetite {
+pub enum Trigger {
     /// Only at the close, with all its matches.
     AllAtClose,
     /// Only at the close, with its last match: older rows of the key can be dropped.
@@ -37,7 +37,7 @@ pub enum Appetite {
     EachOnce,
 }
 
-impl Appetite {
+impl Trigger {
     fn is_eager(self) -> bool {
         matches!(self, Self::AllSoFar | Self::EachOnce)
     }
@@ -60,7 +60,7 @@ pub trait Logic<R> {
     type State;
 
     /// When to visit.
-    fn appetite(&self) -> Appetite;
+    fn trigger(&self) -> Trigger;
 
     /// Starts on a left row, in its first visit.
     fn open(&mut self, visit: &Visit<'_, R>) -> Result<Self::State>;
@@ -86,7 +86,7 @@ pub trait Logic<R> {
     fn load(&mut self, bytes: &[u8]) -> Result<Self::State>;
 }
 
-/// The saved states of a piece's left rows, by their place in it.
+/// The saved states of a piece's left rows, by their index in it.
 type States = BTreeMap<u32, Vec<u8>>;
 
 /// A left row that is to be visited.
@@ -147,9 +147,9 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
 
     /// Which right rows no left row, open or still to come, can need.
     fn horizon(&self) -> Horizon {
-        let appetite = self.logic.appetite();
+        let trigger = self.logic.trigger();
         let earliest_open = match self.range.max {
-            _ if appetite == Appetite::EachOnce || self.shown == EventTime::END => EventTime::END,
+            _ if trigger == Trigger::EachOnce || self.shown == EventTime::END => EventTime::END,
             Some(max) => self.shown.trailing(max),
             None => EventTime::START,
         };
@@ -157,7 +157,7 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
         let offset = |by: i64| earliest_left.trailing(by.saturating_neg()).min(self.shown);
         let ended = earliest_left == EventTime::END && self.shown == EventTime::END;
         let start = if ended { EventTime::END } else { EventTime::START };
-        let superseded = self.range.max.filter(|_| appetite == Appetite::LastAtClose);
+        let superseded = self.range.max.filter(|_| trigger == Trigger::LastAtClose);
         Horizon {
             expired: self.range.min.map_or(start, offset),
             superseded: superseded.map_or(EventTime::START, offset),
@@ -166,7 +166,7 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
 
     /// Stores left rows whose intervals are open.
     fn hold(&mut self, rows: Keyed<R>) -> Result<std::ops::Range<RowId>> {
-        let (range, is_eager) = (self.range, self.logic.appetite().is_eager());
+        let (range, is_eager) = (self.range, self.logic.trigger().is_eager());
         let ids = self.left.append(rows, |_, _, time| range.around(time).1)?;
         let ends = ids.clone().map(|id| (range.around(self.left.entry(id).time).1, id));
         // An eager logic sees a row at once, and that visit closes it if it can.
@@ -219,7 +219,7 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
     /// Visits due rows until the output is full, and emits it.
     fn visit(&mut self, out: &mut Output) -> Result<()> {
         let inputs = Inputs { left: &self.left, rights: &self.rights };
-        let (limit, is_eager) = (inputs.batch_rows(), self.logic.appetite().is_eager());
+        let (limit, is_eager) = (inputs.batch_rows(), self.logic.trigger().is_eager());
         let mut visits = 0;
         while self.logic.waiting() < limit && visits < limit {
             if visits % timeline::WARM_GROUP == 0 {
@@ -284,7 +284,7 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
         match (port, rows.matchable) {
             (0, true) => {
                 let ids = self.hold(rows)?;
-                if self.logic.appetite().is_eager() {
+                if self.logic.trigger().is_eager() {
                     self.schedule(ids, EventTime::START, true);
                 }
             }
@@ -310,7 +310,7 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
         if self.due.is_empty() {
             let closed = self.closing.pop(self.sealed, self.left.batch_rows());
             let seen_until =
-                if self.logic.appetite().is_eager() { self.shown } else { EventTime::START };
+                if self.logic.trigger().is_eager() { self.shown } else { EventTime::START };
             self.schedule(closed.into_iter().map(|(_, id)| id), seen_until, true);
         }
         if self.due.is_empty() {
@@ -351,9 +351,9 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
                 continue;
             }
             let (settled, states): (Flags, States) = decode(&mut &marks[..])?;
-            let (rows, places) = Keyed::restored(rows, share, |_, row| !settled.get(row))?;
-            for (id, place) in self.hold(rows)?.zip(places) {
-                if let Some(bytes) = states.get(&place) {
+            let (rows, indices) = Keyed::restored(rows, share, |_, row| !settled.get(row))?;
+            for (id, index) in self.hold(rows)?.zip(indices) {
+                if let Some(bytes) = states.get(&index) {
                     self.states.insert(id, self.logic.load(bytes)?);
                 }
             }

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Appetite, Inputs, Logic, Match, Step, Visit};
+use super::{Inputs, Logic, Match, Step, Trigger, Visit};
 use crate::store::RowId;
 use crate::{Batch, Combine, EventTime, Output, Result, Rows};
 
@@ -48,7 +48,7 @@ impl<R: Rows> Modes<R> {
         }
     }
 
-    /// Counts through the combinations, with `digits` as the place in each input's matches.
+    /// Counts through the combinations, with `digits` as the index in each input's matches.
     fn product(&mut self, digits: &mut [usize], visit: &Visit<'_, R>) -> Step {
         while self.waiting() < visit.limit {
             self.pick(visit, |input, rows| rows.get(digits[input]));
@@ -93,12 +93,12 @@ fn nearest(rows: &[Match], time: EventTime) -> Option<&Match> {
 impl<R: Rows> Logic<R> for Modes<R> {
     type State = SmallVec<[usize; 2]>;
 
-    fn appetite(&self) -> Appetite {
+    fn trigger(&self) -> Trigger {
         match self.mode {
-            Mode::First | Mode::Nearest | Mode::Product => Appetite::AllAtClose,
-            Mode::Final => Appetite::LastAtClose,
-            Mode::Running | Mode::Complete => Appetite::AllSoFar,
-            Mode::Next => Appetite::EachOnce,
+            Mode::First | Mode::Nearest | Mode::Product => Trigger::AllAtClose,
+            Mode::Final => Trigger::LastAtClose,
+            Mode::Running | Mode::Complete => Trigger::AllSoFar,
+            Mode::Next => Trigger::EachOnce,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Appetite, Inputs, Logic, Step, Visit};
+use super::{Inputs, Logic, Step, Trigger, Visit};
 use crate::store::RowId;
 use crate::{Error, Output, Picks, Result, Rows};
 
@@ -69,8 +69,8 @@ impl<T> Relay<T> {
 impl<R: Rows, T: Remote<R>> Logic<R> for Relay<T> {
     type State = u64;
 
-    fn appetite(&self) -> Appetite {
-        Appetite::EachOnce
+    fn trigger(&self) -> Trigger {
+        Trigger::EachOnce
     }
 
     fn open(&mut self, visit: &Visit<'_, R>) -> Result<u64> {

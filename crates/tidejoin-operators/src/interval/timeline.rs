@@ -118,8 +118,8 @@ impl<R: Rows> Timeline<R> {
                 let ties = rows.partition_point(|row| row.time < time)
                     ..rows.partition_point(|row| row.time <= time);
                 rows[ties].sort_by_key(|row| {
-                    let (body, place) = self.log.body(row.id);
-                    body.positions.get(place)
+                    let (body, index) = self.log.body(row.id);
+                    body.positions.get(index)
                 });
             }
         }
@@ -153,12 +153,12 @@ impl<R: Rows> Timeline<R> {
         }
         let ids = self.prune(horizon);
         if let Some((old, ids)) = self.log.compact(|_| ids) {
-            let mut places = vec![0; old.len()];
+            let mut indices = vec![0; old.len()];
             (0..)
                 .zip(&ids)
-                .for_each(|(place, id): (u32, _)| places[(id - old.ids().start) as usize] = place);
+                .for_each(|(index, id): (u32, _)| indices[(id - old.ids().start) as usize] = index);
             let (first_old, first_new) = (old.ids().start, self.log.ids().start);
-            let moved = |id: RowId| first_new + RowId::from(places[(id - first_old) as usize]);
+            let moved = |id: RowId| first_new + RowId::from(indices[(id - first_old) as usize]);
             for rows in old.into_copies(&ids) {
                 self.log.append(rows?, |_, _, time| time)?;
             }

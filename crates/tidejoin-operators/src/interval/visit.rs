@@ -94,13 +94,13 @@ impl<'a, R: Rows> Visit<'a, R> {
         self.inputs.left.entry(self.left).time
     }
 
-    /// The batch that holds the left row, and the row's place in it.
+    /// The batch that holds the left row, and the row's index in it.
     pub fn left_row(&self) -> (&'a R, usize) {
         let (body, row) = self.inputs.left.body(self.left);
         (&body.rows, row)
     }
 
-    /// The batch that holds a match from right input `input`, and the row's place in it.
+    /// The batch that holds a match from right input `input`, and the row's index in it.
     pub fn right_row(&self, input: usize, row: Match) -> (&'a R, usize) {
         let (body, row) = self.inputs.rights[input].log.body(row.id);
         (&body.rows, row)

@@ -67,7 +67,7 @@ impl<R: Rows, J: WindDown<R>> Operator for Pausable<R, J> {
         self.join.take_rest().into_iter().for_each(|rest| self.backlog.push_front(rest));
         match self.backlog.front_mut().filter(|_| !self.is_paused) {
             None => Ok(Progress::Idle),
-            // An empty batch keeps the place of the one that is under way.
+            // An empty batch keeps the index of the one that is under way.
             Some((_, rows)) if rows.count() == 0 => {
                 self.backlog.pop_front();
                 Ok(Progress::Busy)

@@ -79,7 +79,7 @@ pub(super) struct Buckets {
     waste: usize,
 }
 
-/// The place of a chain's head, before it is cut to the size of the table.
+/// The index of a chain's head, before it is cut to the size of the table.
 #[inline]
 fn slot(hash: u64, bucket: i64) -> usize {
     // Times on a coarse grid would fill only some slots, so each 64 buckets start anew.

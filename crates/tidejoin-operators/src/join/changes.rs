@@ -16,7 +16,7 @@ use crate::{
     Saved, Share, Side, Size, decode, encode,
 };
 
-/// What stands in the place of a row's position: whether it is inserted, and a hash of all of it.
+/// What stands in the index of a row's position: whether it is inserted, and a hash of all of it.
 pub fn change_of(is_insertion: bool, identity: u128) -> [u64; 3] {
     [is_insertion.into(), identity as u64, (identity >> 64) as u64]
 }
@@ -136,7 +136,7 @@ pub struct ChangeJoin<R> {
     rest: Option<(usize, Keyed<R>)>,
 }
 
-/// The places of the rows that are left when insertions and deletions of one row have cancelled.
+/// The indices of the rows that are left when insertions and deletions of one row have cancelled.
 fn net<R: Rows>(body: &Body<R>) -> Vec<u32> {
     let rows = 0..body.rows.count() as u32;
     let key = |row: u32| identity(body, row as usize);
@@ -196,7 +196,7 @@ impl<R: Rows> ChangeJoin<R> {
         let mut found = Candidates { limit: other.held.log.batch_rows(), pairs: Vec::new() };
         let (is_over, mut pairs) = (other.held.search(&arrival.probes, &mut found), found.pairs);
         other.held.log.retain_same_keys(body, &mut pairs);
-        // What an update takes back comes out before what it puts in its place.
+        // What an update takes back comes out before what it puts in its index.
         pairs.sort_by_key(|(row, _)| sign(body, *row as usize));
         fn picks<'a, R: Rows>(
             side: Side,
@@ -369,10 +369,10 @@ impl<R: Rows> Operator for ChangeJoin<R> {
         parts.into_iter().try_for_each(|Part { slot, rows, marks }| {
             let (own, marks): (_, Vec<Option<i64>>) =
                 (&mut self.sides[slot.min(1)], decode(&mut &marks[..])?);
-            let (rows, places) = Keyed::restored(rows, share, |rows, row| {
+            let (rows, indices) = Keyed::restored(rows, share, |rows, row| {
                 marks[row].is_some() && own.held.can_match(rows, row)
             })?;
-            own.store(rows, places.into_iter().filter_map(|place| marks[place as usize]))
+            own.store(rows, indices.into_iter().filter_map(|index| marks[index as usize]))
         })
     }
 

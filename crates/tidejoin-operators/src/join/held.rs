@@ -188,10 +188,10 @@ impl<R: Rows> Held<R> {
 
     pub fn restore(&mut self, part: Part, settles: bool, share: Share) -> Result<()> {
         let flags: Flags = decode(&mut &part.marks[..])?;
-        let (rows, places) = Keyed::<R>::restored(part.rows, share, |rows, row| {
+        let (rows, indices) = Keyed::<R>::restored(part.rows, share, |rows, row| {
             self.can_match(rows, row) && !(settles && flags.get(row))
         })?;
-        self.store(rows, |row| flags.get(places[row] as usize))
+        self.store(rows, |row| flags.get(indices[row] as usize))
     }
 
     /// Whether the other side can still match a row.

@@ -22,7 +22,7 @@ pub(super) struct Ordered {
     taken_over: usize,
 }
 
-fn place(entry: &Entry, until: EventTime, id: RowId) -> Place {
+fn index(entry: &Entry, until: EventTime, id: RowId) -> Place {
     let extent = if until == EventTime::END {
         u64::MAX
     } else {
@@ -41,11 +41,11 @@ impl Ordered {
     }
 
     pub fn insert(&mut self, entry: &Entry, until: EventTime, id: RowId) {
-        self.rows.insert(place(entry, until, id));
+        self.rows.insert(index(entry, until, id));
     }
 
     pub fn remove(&mut self, entry: &Entry, until: EventTime, id: RowId) {
-        self.rows.remove(&place(entry, until, id));
+        self.rows.remove(&index(entry, until, id));
     }
 
     pub fn search<R: Rows>(
@@ -58,8 +58,8 @@ impl Ordered {
         while let Some(probe) = probes.get(self.next_probe) {
             let from = self.paused.unwrap_or((probe.hash, 0, EventTime::START, 0));
             self.paused = self.walk(log, probe, from, visitor, &mut settled);
-            for place in settled.drain(..) {
-                self.rows.remove(&place);
+            for index in settled.drain(..) {
+                self.rows.remove(&index);
             }
             if self.paused.is_some() {
                 return false;
@@ -81,7 +81,7 @@ impl Ordered {
     ) -> Option<Place> {
         let row = self.next_probe as u32;
         let mut rows = self.rows.range(from..);
-        while let Some(&place @ (hash, class, time, id)) = rows.next() {
+        while let Some(&index @ (hash, class, time, id)) = rows.next() {
             if hash != probe.hash || !visitor.wants(row) {
                 break;
             }
@@ -93,9 +93,9 @@ impl Ordered {
             } else if time > probe.reach.1 {
                 rows = self.rows.range((hash, class + 1, EventTime::START, 0)..);
             } else if visitor.room() == 0 {
-                return Some(place);
+                return Some(index);
             } else if log.entry(id).settled.get() {
-                settled.push(place);
+                settled.push(index);
             } else {
                 visitor.visit(&[(row, id)]);
             }

@@ -26,7 +26,7 @@ const AHEAD: usize = 16;
 /// What a row costs beyond its own bytes: its entry, and its part of an index.
 const OVERHEAD_BYTES: usize = size_of::<Entry>() + 12;
 
-/// A row's place in a log.
+/// A row's index in a log.
 pub type RowId = u64;
 
 /// What an index needs of a row.
@@ -44,7 +44,7 @@ pub(crate) struct Entry {
 
 struct Page<R> {
     entries: Vec<Entry>,
-    /// Batches with the place of their first row. They are merged when the page fills, unless it is huge.
+    /// Batches with the index of their first row. They are merged when the page fills, unless it is huge.
     pieces: Vec<(usize, Body<R>)>,
     expiry: EventTime,
     bytes: usize,
@@ -101,20 +101,20 @@ impl<R: Rows> Log<R> {
     }
 
     #[inline]
-    fn place(&self, id: RowId) -> (usize, usize) {
+    fn index(&self, id: RowId) -> (usize, usize) {
         ((id / PAGE_ROWS - self.ids.start / PAGE_ROWS) as usize, (id % PAGE_ROWS) as usize)
     }
 
     #[inline]
     pub fn entry(&self, id: RowId) -> &Entry {
-        let (page, row) = self.place(id);
+        let (page, row) = self.index(id);
         &self.pages[page].entries[row]
     }
 
     /// The entries with these ids, a page at a time.
     pub fn runs(&self, mut ids: ops::Range<RowId>) -> impl Iterator<Item = &[Entry]> {
         std::iter::from_fn(move || {
-            let (page, row) = self.place(ids.clone().next()?);
+            let (page, row) = self.index(ids.clone().next()?);
             let rest = &self.pages[page].entries[row..];
             let run = &rest[..rest.len().min((ids.end - ids.start) as usize)];
             ids.start += run.len() as u64;
@@ -122,10 +122,10 @@ impl<R: Rows> Log<R> {
         })
     }
 
-    /// The batch that holds a row, and the row's place in it.
+    /// The batch that holds a row, and the row's index in it.
     #[inline]
     pub fn body(&self, id: RowId) -> (&Body<R>, usize) {
-        let (page, row) = self.place(id);
+        let (page, row) = self.index(id);
         let (first, body) = match &self.pages[page].pieces[..] {
             [whole] => whole,
             pieces => &pieces[pieces.partition_point(|(first, _)| *first <= row) - 1],
@@ -257,7 +257,7 @@ impl<R: Rows> Log<R> {
                 rows.push((usize::MAX, 0));
                 continue;
             };
-            let (page, row) = self.place(id);
+            let (page, row) = self.index(id);
             if let Some(part) = part_of_page[page] {
                 rows.push((part, row));
                 continue;

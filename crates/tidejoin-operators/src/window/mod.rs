@@ -81,10 +81,10 @@ impl<R: Rows, F: Fold<R>> Windowed<R, F> {
         let mut count = 0;
         for window in self.windowing.containing(entry.time) {
             let is_session = matches!(self.windowing, Windowing::Sessions { .. });
-            let place = open.partition_point(|(other, _)| {
+            let index = open.partition_point(|(other, _)| {
                 if is_session { other.end <= window.start } else { *other < window }
             });
-            match open.get_mut(place) {
+            match open.get_mut(index) {
                 None => open.push_back((window, self.fold.open(&body.rows, row))),
                 Some((session, _)) if session.end < window.end => {
                     self.closing.remove(&(session.last(), key.clone()));
@@ -93,7 +93,7 @@ impl<R: Rows, F: Fold<R>> Windowed<R, F> {
                 Some(_) => {}
             }
             self.closing.insert((window.last(), key.clone()));
-            self.fold.add(&mut open[place].1, &body.rows, row);
+            self.fold.add(&mut open[index].1, &body.rows, row);
             count += 1;
         }
         count

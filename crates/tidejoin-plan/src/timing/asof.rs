@@ -4,7 +4,7 @@
 //! constant bound), or be one that no farther row could pass if the nearest fails it.
 
 use datafusion_expr::{BinaryExpr, Expr, Operator, lit};
-use tidejoin_bounds::Column;
+use tidejoin_bounds::{Column, lag_after_waiting};
 use tidejoin_operators::{Range, Side};
 
 use super::join::Solved;
@@ -13,11 +13,11 @@ use super::scope::Scope;
 use crate::expr::{Key, side_of, span_of};
 use crate::functions::as_cast;
 use crate::times::{Keep, Strategy, Timing};
-use crate::{Asof, Checked, Join, Mistake, Node, place_of, places_in, show};
+use crate::{Asof, Checked, Join, Mistake, Node, column_index, columns_in, show};
 
 /// The column that an expression is, looking through casts.
-fn bare_place(expr: &Expr) -> Option<usize> {
-    if let Some((value, None)) = as_cast(expr) { bare_place(value) } else { place_of(expr) }
+fn bare_column(expr: &Expr) -> Option<usize> {
+    if let Some((value, None)) = as_cast(expr) { bare_column(value) } else { column_index(expr) }
 }
 
 pub(super) fn infer(
@@ -71,20 +71,22 @@ pub(super) fn infer(
     let [left_lag, right_lag] = times.map(|time| solved.lag(time));
     // A left row waits for the right watermark to pass its interval, and a right row may wait with it.
     let left_lag =
-        strategy.range.max.and_then(|max| Some(left_lag?.max(right_lag?.checked_add(max)?)));
+        strategy.range.max.and_then(|max| Some(lag_after_waiting(left_lag?, right_lag?, max)));
     let chooser_lag = if strategy.looks_forward { solved.lag(times[0]) } else { left_lag };
-    let right_lag =
-        strategy.range.min.and_then(|min| Some(right_lag?.max(chooser_lag?.checked_sub(min)?)));
+    let right_lag = strategy
+        .range
+        .min
+        .and_then(|min| Some(lag_after_waiting(right_lag?, chooser_lag?, min.checked_neg()?)));
     solved.output(join, timing, |side, column| {
-        let place = |column| place_of(&solved.scope.value(column).value);
+        let index = |column| column_index(&solved.scope.value(column).value);
         let first = if side == Side::Left { 0 } else { solved.scope.split };
-        let Some(time) = place(times[side]) else {
+        let Some(time) = index(times[side]) else {
             let computed = &solved.scope.value(times[side]).value;
             let (base, offsets) = base_of(&mut solved.scope.clone(), computed)?;
-            let spread = offsets.max.filter(|_| place(column) == Some(base))?;
+            let spread = offsets.max.filter(|_| index(column) == Some(base))?;
             return [left_lag, right_lag][side]?.checked_add(spread);
         };
-        let pair = [place(column)? - first, time - first];
+        let pair = [index(column)? - first, time - first];
         let spread =
             inputs[side as usize].timing.facts.iter().find_map(|fact| match [fact.from, fact.to] {
                 forward if forward == pair => fact.range.max,
@@ -96,7 +98,7 @@ pub(super) fn infer(
     let kept_facts = inputs[0].timing.facts.iter().copied();
     let split = solved.scope.split;
     timing.facts.extend(kept_facts.chain(
-        inputs[1].timing.facts.iter().filter_map(|fact| fact.moved(|place| Some(place + split))),
+        inputs[1].timing.facts.iter().filter_map(|fact| fact.moved(|index| Some(index + split))),
     ));
     join.strategy = strategy;
     Ok(())
@@ -130,7 +132,7 @@ fn sort_conditions(
             strategy.keys.push(key);
             continue;
         } else if let Some(side) =
-            side_of(condition, split).or(places_in([condition]).is_empty().then_some(Side::Left))
+            side_of(condition, split).or(columns_in([condition]).is_empty().then_some(Side::Left))
         {
             strategy.sides[side].filters.push(condition.clone());
             continue;
@@ -172,11 +174,11 @@ fn is_tolerance(
         Operator::Gt | Operator::GtEq => (right, left),
         _ => return false,
     };
-    let (split, time) = (solved.scope.split, place_of(&solved.scope.value(right_time).value));
+    let (split, time) = (solved.scope.split, column_index(&solved.scope.value(right_time).value));
     let (near, far) = if looks_forward { (small, large) } else { (large, small) };
     let is_against_left_value =
-        time.is_some() && bare_place(near) == time && side_of(far, split) == Some(Side::Left);
-    let names_only_time = places_in([condition]).range(split..).copied().eq(time);
+        time.is_some() && bare_column(near) == time && side_of(far, split) == Some(Side::Left);
+    let names_only_time = columns_in([condition]).range(split..).copied().eq(time);
     let is_one_sided = if looks_forward {
         range.min.is_none() && range.max.is_some()
     } else {
@@ -196,7 +198,7 @@ fn sort_version_conditions(
         let key = Key::of(condition, solved.scope.split);
         match key.and_then(|key| {
             Some((
-                missing.iter().position(|place| bare_place(&key.values[1]) == Some(*place))?,
+                missing.iter().position(|index| bare_column(&key.values[1]) == Some(*index))?,
                 key,
             ))
         }) {
@@ -207,8 +209,8 @@ fn sort_version_conditions(
             None => strategy.residual.push(condition.clone()),
         }
     }
-    missing.first().map_or(Ok(()), |place| {
-        let name = &solved.scope.columns[*place].name;
+    missing.first().map_or(Ok(()), |index| {
+        let name = &solved.scope.columns[*index].name;
         Err(Mistake::new(span_of(&join.conditions), format!("a join FOR SYSTEM_TIME AS OF must match the whole primary key. Add an equality on {name}")))
     })
 }

@@ -16,7 +16,7 @@ fn needed_lag(name: &str, time: Option<&Time>) -> Checked<i64> {
     let problem = match time.map(|time| (&time.mark, time.never_null)) {
         Some((Mark::Lag(lag), true)) => return Ok(*lag),
         Some((Mark::Lag(_), false)) => "can be null. Use a time that every row has, such as the coalesce of both sides', or leave such rows out".into(),
-        Some((Mark::Lost(place), _)) => format!("has no watermark, having lost it in {place}. Use a time that still has one"),
+        Some((Mark::Lost(index), _)) => format!("has no watermark, having lost it in {index}. Use a time that still has one"),
         _ => "has no watermark. Use the column of a table's WATERMARK".into(),
     };
     Err(Mistake::new(Span::empty(), format!("a window cannot be on {name}, which {problem}")))
@@ -62,9 +62,9 @@ pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) 
     };
     // A session that takes a row at its very end waits for the watermark to pass that.
     let wait = i64::from(windows.is_inclusive) - 1;
-    for (place, mark) in [(start, start_mark), (end, trailing(wait)), (last, trailing(tick + wait))]
+    for (index, mark) in [(start, start_mark), (end, trailing(wait)), (last, trailing(tick + wait))]
     {
-        timing.times[place] =
+        timing.times[index] =
             Some(Time { scale: tick, mark, never_null: true, is_window: true, null_without: None });
     }
     Ok(())
@@ -79,7 +79,7 @@ pub(super) fn aggregate(
     let times = || {
         keys.iter()
             .enumerate()
-            .filter_map(|(key, place)| Some((key, given.times[*place].as_ref()?)))
+            .filter_map(|(key, index)| Some((key, given.times[*index].as_ref()?)))
     };
     let lag = |(key, time): (usize, &Time)| {
         Some((!time.is_window, time.mark.lag().filter(|_| time.never_null)?, key))
@@ -94,7 +94,7 @@ pub(super) fn aggregate(
     timing.facts = given
         .facts
         .iter()
-        .filter_map(|fact| fact.moved(|place| keys.iter().position(|key| *key == place)))
+        .filter_map(|fact| fact.moved(|index| keys.iter().position(|key| *key == index)))
         .collect();
     timing.changes = window.is_none();
     let lost = Mark::Lost(format!("the GROUP BY of {}", input.label));

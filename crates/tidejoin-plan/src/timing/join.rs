@@ -9,7 +9,7 @@ use super::asof;
 use super::scope::Scope;
 use crate::expr::{Key, side_of};
 use crate::times::{Keep, Mark, Strategy, Timing};
-use crate::{Checked, Join, Node, TimeValue, places_in, show};
+use crate::{Checked, Join, Node, TimeValue, columns_in, show};
 
 /// With more conditions than this, `explain` does not look for the ones that give a bound.
 const MOST_CONDITIONS_TRACED: usize = 32;
@@ -42,7 +42,7 @@ impl Solved<'_> {
         let timings: Vec<_> = self.inputs.iter().map(bare).collect();
         let mut scope = Scope::with(
             self.inputs.iter().map(|input| &input.columns[..]).zip(&timings),
-            &places_in([condition]),
+            &columns_in([condition]),
         );
         let declare = |time: Column| {
             let TimeValue { value, scale } = self.scope.value(time).clone();
@@ -107,11 +107,11 @@ impl Solved<'_> {
         }
         let event_time = |side: Side| {
             let known =
-                self.scope.known().into_iter().filter(|(place, _)| self.scope.side(*place) == side);
+                self.scope.known().into_iter().filter(|(index, _)| self.scope.side(*index) == side);
             let compared = self.bounds.times().map(|times| times[side]);
             let is_timestamp = |column: &Column| {
-                crate::place_of(&self.scope.value(*column).value)
-                    .is_some_and(|place| !self.scope.columns[place].data_type.is_integer())
+                crate::column_index(&self.scope.value(*column).value)
+                    .is_some_and(|index| !self.scope.columns[index].data_type.is_integer())
             };
             compared
                 .into_iter()
@@ -140,10 +140,10 @@ impl Solved<'_> {
 
     /// The verdict for a side that depends on `column`, if that has lost its watermark.
     pub fn lost(&self, column: Column) -> Option<Keep> {
-        let Mark::Lost(place) = &self.scope.time(column)?.mark else {
+        let Mark::Lost(index) = &self.scope.time(column)?.mark else {
             return None;
         };
-        let why = format!("{} has no watermark, having lost it in {place}", self.name(column));
+        let why = format!("{} has no watermark, having lost it in {index}", self.name(column));
         Some(Keep::Unbounded {
             why,
             mend: "Join on a time that still has one".into(),
@@ -161,21 +161,21 @@ impl Solved<'_> {
         let (kind, scope) = (join.kind, &self.scope);
         let matched = scope.times(&self.bounds);
         let labels = Side::BOTH.map(|side| &self.inputs[side as usize].label);
-        for (place, time) in timing.times.iter_mut().enumerate() {
-            let side = scope.side(place);
+        for (index, time) in timing.times.iter_mut().enumerate() {
+            let side = scope.side(index);
             time.clone_from(if kind.preserves(side) {
-                &scope.given[place]
+                &scope.given[index]
             } else {
-                &matched[place]
+                &matched[index]
             });
             if let Some(time) = time.as_mut().filter(|_| kind.preserves(side.other())) {
                 let is_paired = std::mem::take(&mut time.never_null) && kind == Kind::Full;
                 time.null_without = is_paired.then(|| (format!("{labels:?}"), side));
             }
         }
-        for (place, column) in scope.known() {
-            let side = scope.side(place);
-            if let Some(Some(time)) = timing.times.get_mut(place)
+        for (index, column) in scope.known() {
+            let side = scope.side(index);
+            if let Some(Some(time)) = timing.times.get_mut(index)
                 && time.mark.lag().is_some()
                 && (!self.is_static(side.other()) || (join.asof.is_some() && side == Side::Right))
             {
@@ -193,13 +193,14 @@ impl Solved<'_> {
             }
         }
         let width = timing.times.len();
-        let is_preserved = |places: [usize; 2]| {
-            scope.side(places[0]) == scope.side(places[1]) && kind.preserves(scope.side(places[0]))
+        let is_preserved = |indices: [usize; 2]| {
+            scope.side(indices[0]) == scope.side(indices[1])
+                && kind.preserves(scope.side(indices[0]))
         };
         timing.facts =
-            scope.facts(&self.bounds, |places| places[1] < width && !is_preserved(places));
-        timing.facts.extend(scope.facts(&scope.clone().solve([], &[]), |places| {
-            places[1] < width && is_preserved(places)
+            scope.facts(&self.bounds, |indices| indices[1] < width && !is_preserved(indices));
+        timing.facts.extend(scope.facts(&scope.clone().solve([], &[]), |indices| {
+            indices[1] < width && is_preserved(indices)
         }));
     }
 }
@@ -208,7 +209,7 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
     if let Some(order) = join.asof.clone() {
         return asof::infer(join, &order, inputs, timing);
     }
-    let mut scope = Scope::naming(inputs, &places_in(&join.conditions));
+    let mut scope = Scope::naming(inputs, &columns_in(&join.conditions));
     let bounds = scope.solve(&join.conditions, &join.demands);
     let solved = Solved { scope, bounds, conditions: join.conditions.clone(), inputs };
     let (scope, bounds) = (&solved.scope, &solved.bounds);

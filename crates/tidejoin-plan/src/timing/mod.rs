@@ -19,7 +19,7 @@ use tidejoin_operators::{Range, Side};
 use crate::plan::OperatorPlan;
 use crate::table::{Fate, Table, Upstream};
 use crate::times::{Fact, Mark, Time, Timing};
-use crate::{Checked, Mistake, Node, Op, place_of};
+use crate::{Checked, Mistake, Node, Op, column_index};
 
 /// Fills in every node's timing and every join's strategy.
 pub(crate) fn analyse(node: &mut Node, tables: &[Table]) -> Checked<()> {
@@ -106,9 +106,9 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
 }
 
 fn unite(inputs: &[Node], timing: &mut Timing) {
-    for (place, time) in timing.times.iter_mut().enumerate() {
+    for (index, time) in timing.times.iter_mut().enumerate() {
         let times = inputs.iter().map(|input| {
-            let time = input.timing.times[place].clone()?;
+            let time = input.timing.times[index].clone()?;
             Some(if input.timing.is_static { Time { mark: Mark::Lag(0), ..time } } else { time })
         });
         let united = times.reduce(|a, b| {
@@ -147,20 +147,20 @@ fn unite(inputs: &[Node], timing: &mut Timing) {
 fn demand(node: &mut Node, demands: Vec<Fact>) {
     let split = node.inputs.first().map_or(0, |input| input.columns.len());
     let of_side = |side: Side, facts: &[Fact]| -> Vec<_> {
-        let place = |place: usize| {
+        let index = |index: usize| {
             if side == Side::Left {
-                Some(place).filter(|place| *place < split)
+                Some(index).filter(|index| *index < split)
             } else {
-                place.checked_sub(split)
+                index.checked_sub(split)
             }
         };
-        facts.iter().filter_map(|fact| fact.moved(place)).collect()
+        facts.iter().filter_map(|fact| fact.moved(index)).collect()
     };
     let passed = match &mut node.op {
         Op::Project(values) => vec![
             demands
                 .iter()
-                .filter_map(|fact| fact.moved(|place| place_of(&values[place])))
+                .filter_map(|fact| fact.moved(|index| column_index(&values[index])))
                 .collect(),
         ],
         Op::Filter(predicate) => vec![Scope::new(&node.inputs).demands([&*predicate], &demands)],

@@ -8,7 +8,7 @@ use super::scope::Scope;
 use crate::functions::{as_cast, epoch_scale, is_rounding};
 use crate::table::{Fate, Table};
 use crate::times::{Fact, Mark, Time, Timing};
-use crate::{Column, place_of, places_in};
+use crate::{Column, column_index, columns_in};
 
 pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
     let is_untimed = table.watermark.is_none() && !table.upstream.has_stream;
@@ -38,12 +38,12 @@ pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
     };
     // The stored column that the event time is, or is the epoch count of, shares its watermark.
     let value = &table.columns[event_time].value;
-    if let Some(place) = place_of(value) {
-        stored.times[place] = stored.times[place].as_ref().and_then(|time| marked(time.scale));
-    } else if let Some((place, scale)) =
-        epoch_count(value).filter(|(place, _)| columns[*place].data_type.is_integer())
+    if let Some(index) = column_index(value) {
+        stored.times[index] = stored.times[index].as_ref().and_then(|time| marked(time.scale));
+    } else if let Some((index, scale)) =
+        epoch_count(value).filter(|(index, _)| columns[*index].data_type.is_integer())
     {
-        stored.times[place] = marked(scale);
+        stored.times[index] = marked(scale);
     }
     let values: Vec<_> = table.columns.iter().map(|column| column.value.clone()).collect();
     project(&columns, &stored, &values, timing);
@@ -51,14 +51,14 @@ pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
         timing.times[event_time].as_ref().and_then(|time| marked(time.scale));
 }
 
-/// The place and the scale of the column, if the expression just makes a time of it.
+/// The index and the scale of the column, if the expression just makes a time of it.
 fn epoch_count(value: &Expr) -> Option<(usize, i64)> {
     let scale_of = |cast: &datafusion_expr::Cast| Some(Time::of(cast.field.data_type())?.scale);
     match value {
         Expr::Cast(cast) if cast.field.data_type().is_integer() => None,
         Expr::Cast(cast) => epoch_count(&cast.expr)
             .filter(|(_, scale)| scale_of(cast).is_some_and(|own| own <= *scale)),
-        Expr::ScalarFunction(call) => Some((place_of(call.args.first()?)?, epoch_scale(call)?)),
+        Expr::ScalarFunction(call) => Some((column_index(call.args.first()?)?, epoch_scale(call)?)),
         _ => None,
     }
 }
@@ -67,15 +67,15 @@ fn epoch_count(value: &Expr) -> Option<(usize, i64)> {
 pub(super) fn project(columns: &[Column], input: &Timing, values: &[Expr], timing: &mut Timing) {
     let mut scope = Scope::over([(columns, input)]);
     let mut bases = Vec::new();
-    for (place, value) in values.iter().enumerate() {
-        if let Some(base) = place_of(value) {
-            timing.times[place].clone_from(&input.times[base]);
+    for (at, value) in values.iter().enumerate() {
+        if let Some(base) = column_index(value) {
+            timing.times[at].clone_from(&input.times[base]);
         }
-        let Some(time) = &mut timing.times[place] else { continue };
+        let Some(time) = &mut timing.times[at] else { continue };
         if let Some((base, offsets)) = base_of(&mut scope, value) {
             let base_time = input.times[base].as_ref();
             time.never_null = base_time.is_some_and(|time| time.never_null);
-            bases.push((place, base, offsets));
+            bases.push((at, base, offsets));
         }
         time.mark = mark_of(&mut scope, value);
         time.never_null |= has_a_value(value, input);
@@ -93,7 +93,7 @@ pub(super) fn project(columns: &[Column], input: &Timing, values: &[Expr], timin
 
 /// Whether the value is a window's edge, or a rounded event time, perhaps moved by a constant.
 fn is_window(value: &Expr, input: &Timing) -> bool {
-    let times = || places_in([value]).into_iter().filter_map(|place| input.times[place].as_ref());
+    let times = || columns_in([value]).into_iter().filter_map(|index| input.times[index].as_ref());
     match value {
         Expr::ScalarFunction(call) if is_rounding(call.name()) => {
             times().any(|time| !matches!(time.mark, Mark::Never))
@@ -102,7 +102,7 @@ fn is_window(value: &Expr, input: &Timing) -> bool {
         Expr::BinaryExpr(moved) if moved.right.as_literal().is_some() => {
             is_window(&moved.left, input)
         }
-        _ => place_of(value).is_some() && times().any(|time| time.is_window),
+        _ => column_index(value).is_some() && times().any(|time| time.is_window),
     }
 }
 
@@ -136,7 +136,7 @@ fn has_a_value(value: &Expr, input: &Timing) -> bool {
     }
     let times: Vec<_> = choices(value)
         .into_iter()
-        .filter_map(|choice| input.times[place_of(choice)?].as_ref())
+        .filter_map(|choice| input.times[column_index(choice)?].as_ref())
         .collect();
     let has_other_side = |(join, side): &(String, Side)| {
         times.iter().any(|time| time.null_without == Some((join.clone(), side.other())))
@@ -153,10 +153,10 @@ fn sum(a: Range, b: Range) -> Range {
 
 /// The one column that a time is computed from, and how far from it the time can be.
 pub(super) fn base_of(scope: &mut Scope, value: &Expr) -> Option<(usize, Range)> {
-    if let Some(place) = place_of(value) {
-        return Some((place, Range::new(0, 0)));
+    if let Some(index) = column_index(value) {
+        return Some((index, Range::new(0, 0)));
     }
-    let [base] = Vec::from_iter(places_in([value]))[..] else {
+    let [base] = Vec::from_iter(columns_in([value]))[..] else {
         return None;
     };
     let (column, term) = (scope.column(base)?, scope.understood(value)?);

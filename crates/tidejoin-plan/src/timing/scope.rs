@@ -8,7 +8,7 @@ use tidejoin_bounds::{Bounds, Column, Predicate, Range, Side, Solver, Term};
 
 use crate::expr::side_of;
 use crate::times::{Fact, Time, Timing};
-use crate::{Node, TimeValue, column_at, expr, place_of, schema_of, show};
+use crate::{Node, TimeValue, column_at, column_index, expr, schema_of, show};
 
 /// Near the number of columns that the solver takes.
 const MANY_COLUMNS: usize = 100;
@@ -20,7 +20,7 @@ pub(super) struct Scope {
     /// Where the right input's columns start.
     pub split: usize,
     pub columns: Vec<expr::Column>,
-    /// The inputs' times, by place.
+    /// The inputs' times, by index.
     pub given: Vec<Option<Time>>,
     /// As in the job's settings.
     pub is_as_first_released: bool,
@@ -56,7 +56,7 @@ impl Scope {
                 timing
                     .facts
                     .iter()
-                    .filter_map(|fact| fact.moved(|place| Some(place + columns.len()))),
+                    .filter_map(|fact| fact.moved(|index| Some(index + columns.len()))),
             );
             columns.extend_from_slice(more);
             given.extend_from_slice(&timing.times);
@@ -74,15 +74,15 @@ impl Scope {
             declared: Vec::new(),
         };
         // The solver takes a limited number of columns, so the others wait until they are named.
-        let is_marked = |place: &usize| {
-            scope.given[*place].as_ref().is_some_and(|time| time.mark.lag().is_some())
+        let is_marked = |index: &usize| {
+            scope.given[*index].as_ref().is_some_and(|time| time.mark.lag().is_some())
         };
         let mut marked = Vec::from_iter((0..scope.given.len()).filter(is_marked));
         if marked.len() > MANY_COLUMNS {
-            marked.sort_by_key(|place| !named.contains(place));
+            marked.sort_by_key(|index| !named.contains(index));
         }
-        for place in marked {
-            scope.column(place);
+        for index in marked {
+            scope.column(index);
         }
         for Fact { from, to, range } in facts {
             if let Some((from, to)) = scope.column(from).zip(scope.column(to)) {
@@ -92,10 +92,10 @@ impl Scope {
         scope
     }
 
-    /// The solver's column for the input column at `place`, if that holds times.
-    pub fn column(&mut self, place: usize) -> Option<Column> {
-        let time = self.given[place].clone()?;
-        self.declare(column_at(place), &time)
+    /// The solver's column for the input column at `index`, if that holds times.
+    pub fn column(&mut self, index: usize) -> Option<Column> {
+        let time = self.given[index].clone()?;
+        self.declare(column_at(index), &time)
     }
 
     /// The solver's column for an expression on one side's columns.
@@ -124,16 +124,16 @@ impl Scope {
         self.declared.iter().find(|(declared, ..)| *declared == column).map(|(.., time)| time)
     }
 
-    pub fn side(&self, place: usize) -> Side {
-        if place < self.split { Side::Left } else { Side::Right }
+    pub fn side(&self, index: usize) -> Side {
+        if index < self.split { Side::Left } else { Side::Right }
     }
 
-    /// The input columns that the solver knows, with their places, in order.
+    /// The input columns that the solver knows, with their indices, in order.
     pub fn known(&self) -> Vec<(usize, Column)> {
         let known = self
             .declared
             .iter()
-            .filter_map(|(column, time, _)| Some((place_of(&time.value)?, *column)));
+            .filter_map(|(column, time, _)| Some((column_index(&time.value)?, *column)));
         let mut known: Vec<_> = known.collect();
         known.sort_unstable();
         known
@@ -159,13 +159,13 @@ impl Scope {
     /// The inputs' times, in the rows within `bounds`.
     pub fn times(&self, bounds: &Bounds) -> Vec<Option<Time>> {
         let mut times = self.given.clone();
-        for (place, column) in self.known() {
-            times[place].iter_mut().for_each(|time| time.never_null = bounds.is_never_null(column));
+        for (index, column) in self.known() {
+            times[index].iter_mut().for_each(|time| time.never_null = bounds.is_never_null(column));
         }
         times
     }
 
-    /// What `bounds` says of each pair of input columns whose places pass `is_wanted`.
+    /// What `bounds` says of each pair of input columns whose indices pass `is_wanted`.
     pub fn facts(&self, bounds: &Bounds, is_wanted: impl Fn([usize; 2]) -> bool) -> Vec<Fact> {
         let known = self.known();
         let pairs = known
@@ -188,8 +188,8 @@ impl Scope {
     ) -> Vec<Fact> {
         let bounds = self.solve(conditions, demands);
         let times = self.times(&bounds);
-        self.facts(&bounds, |places| {
-            places.iter().all(|place| times[*place].as_ref().is_some_and(|time| time.never_null))
+        self.facts(&bounds, |indices| {
+            indices.iter().all(|index| times[*index].as_ref().is_some_and(|time| time.never_null))
         })
     }
 }

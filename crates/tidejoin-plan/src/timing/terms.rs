@@ -12,11 +12,11 @@ use tidejoin_columnar::{Step, Zone, nanos_per, tick_of};
 
 use super::projection::{base_of, mark_of};
 use super::scope::Scope;
+use crate::column_index;
 use crate::functions::{
     DATE_CEIL, DATE_FLOOR, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, as_cast, epoch_scale, step_in,
     step_of, zone_for,
 };
-use crate::place_of;
 use crate::times::Time;
 
 const SECOND: i64 = 1_000_000_000;
@@ -164,7 +164,7 @@ impl Scope {
         let result = self.data_type(expr)?;
         match expr {
             Expr::Column(_) => {
-                let column = self.column(place_of(expr)?)?;
+                let column = self.column(column_index(expr)?)?;
                 Some(if result.is_integer() {
                     Term::from(column) / self.value(column).scale
                 } else {

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tidejoin_graph::{Cursor, Fingerprint, Offset, Tally};
+use tidejoin_graph::{Counts, Cursor, Fingerprint, Offset};
 use tidejoin_operators::{EventTime, Redistribution};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -36,7 +36,7 @@ pub(crate) struct Manifest {
 /// The state of a job at the end of an epoch, or one process's part of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Snapshot {
-    pub counts: Tally,
+    pub counts: Counts,
     pub sources: Vec<SourceState>,
     pub operators: Vec<OperatorState>,
     /// The receipts that may not be published yet, each by the number of its sink.
@@ -48,12 +48,12 @@ pub(crate) struct Snapshot {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SourceState {
     pub watermark: EventTime,
-    pub partitions: Vec<Bookmark>,
+    pub partitions: Vec<PartitionState>,
 }
 
 /// How far a partition has been read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Bookmark {
+pub(crate) struct PartitionState {
     pub id: String,
     /// Its place in the order that settles ties in time.
     pub rank: u32,
@@ -108,7 +108,7 @@ impl SourceState {
     }
 }
 
-impl Bookmark {
+impl PartitionState {
     pub fn new(id: String, rank: u32) -> Self {
         let (watermark, newest) = (EventTime::START, (EventTime::START, Offset::default()));
         Self { id, rank, cursor: None, has_ended: false, watermark, newest }

@@ -11,7 +11,7 @@ mod retry;
 mod s3;
 mod store;
 
-pub(crate) use manifest::{Bookmark, Manifest, Snapshot, SourceState};
+pub(crate) use manifest::{Manifest, PartitionState, Snapshot, SourceState};
 pub(crate) use matching::{difference, match_state};
 pub(crate) use pieces::{Drained, Writer};
 pub(crate) use store::Store;

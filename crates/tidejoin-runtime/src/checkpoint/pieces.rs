@@ -3,18 +3,16 @@
 //! The new pages of one slot on one worker share a file, since they expire in order. All that only
 //! one checkpoint needs shares another. So few dead bytes stay behind for the sake of live ones.
 
-
 use std::collections::{BTreeMap, HashMap};
 
-use tidejoin_operators::{Deferred, Batch, Contents, Error, EventTime, Redistribution, Result, Saved};
 use tidejoin_graph::{Receipt, Seal};
+use tidejoin_operators::{
+    Batch, Contents, Deferred, Error, EventTime, Redistribution, Result, Saved,
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::manifest::{Extent, Piece};
 use super::{Snapshot, SourceState, Store};
-
-
-
 
 /// What one worker had at the end of an epoch.
 #[derive(Default)]
@@ -72,13 +70,13 @@ impl<'a> Files<'a> {
 }
 
 /// An operator, a worker and a slot.
-type Place = (usize, usize, usize);
+type Owner = (usize, usize, usize);
 
 /// Writes the checkpoints of one process.
 #[derive(Default)]
 pub(crate) struct Writer {
     /// Where the pages of the last one are.
-    pages: HashMap<(Place, u64), (usize, Extent)>,
+    pages: HashMap<(Owner, u64), (usize, Extent)>,
 }
 
 impl Writer {
@@ -109,7 +107,7 @@ impl Writer {
                 });
                 for piece in pieces {
                     let Saved { slot, redistribution, contents, marks } = piece?;
-                    let place = (operator, worker, slot);
+                    let owner = (operator, worker, slot);
                     let (page, (count, rows)) = match contents {
                         _ if redistribution == Redistribution::Broadcast && worker > 0 => continue,
                         Contents::Once(rows) => (None, once.add_rows(&rows)?),
@@ -122,10 +120,10 @@ impl Writer {
                         Contents::Known(page) => {
                             let unknown =
                                 || Error::failed("internal error: a page was never stored");
-                            (Some(page), known.remove(&(place, page)).ok_or_else(unknown)?)
+                            (Some(page), known.remove(&(owner, page)).ok_or_else(unknown)?)
                         }
                     };
-                    self.pages.extend(page.map(|page| ((place, page), (count, rows.clone()))));
+                    self.pages.extend(page.map(|page| ((owner, page), (count, rows.clone()))));
                     let marks = (!marks.is_empty()).then(|| once.add(&marks)).transpose()?;
                     state.pieces.push(Piece { worker, slot, redistribution, count, rows, marks });
                 }

@@ -17,7 +17,7 @@ use super::{Addresses, Membership, Shape};
 use crate::Options;
 
 /// The parent's process id, the child's number, the secret and the hosts, with spaces between.
-const PLACE: &str = "TIDEJOIN_CHILD";
+const ROLE: &str = "TIDEJOIN_CHILD";
 
 /// Which of the program's runs a child is started for.
 const RUN: &str = "TIDEJOIN_CHILD_RUN";
@@ -65,18 +65,18 @@ pub fn is_child_done() -> bool {
 
 /// Whether this process was started for another's `--processes`.
 pub fn is_child() -> bool {
-    std::env::var_os(PLACE).is_some()
+    std::env::var_os(ROLE).is_some()
 }
 
 pub(super) fn membership(shape: &mut Shape) -> Result<Membership> {
-    let Ok(place) = std::env::var(PLACE) else {
+    let Ok(role) = std::env::var(ROLE) else {
         return Ok(Membership::Parent);
     };
     // Heartbeats would notice too, but later.
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
         .map_err(Error::failed)?;
-    let mut words = place.split(' ').map(String::from);
+    let mut words = role.split(' ').map(String::from);
     let mut number = || words.next().and_then(|word| word.parse::<usize>().ok());
     let (parent, process) = (number(), number());
     let process = process.filter(|_| parent == Some(std::os::unix::process::parent_id() as usize));
@@ -104,12 +104,11 @@ impl Children {
                 .collect::<io::Result<Vec<_>>>()?;
             let (own, mut children) = (listeners.remove(0), Self(Vec::new()));
             for (process, listener) in (1..).zip(listeners) {
-                let place =
-                    format!("{} {process} {secret} {}", std::process::id(), hosts.join(" "));
+                let role = format!("{} {process} {secret} {}", std::process::id(), hosts.join(" "));
                 let mut command = Command::new(std::env::current_exe()?);
                 command
                     .args(std::env::args_os().skip(1))
-                    .env(PLACE, place)
+                    .env(ROLE, role)
                     .env(RUN, turn.number.to_string())
                     .stdin(Stdio::from(OwnedFd::from(listener)));
                 children.0.push(command.spawn()?);

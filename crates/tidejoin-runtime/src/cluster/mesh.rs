@@ -28,7 +28,7 @@ struct Half {
     sockets: [Option<TcpStream>; 2],
 }
 
-struct Door {
+struct Acceptor {
     greeting: Greeting,
     addresses: Addresses,
     /// What each process has dialled last.
@@ -36,7 +36,7 @@ struct Door {
     last_complaint: Mutex<Option<(String, Instant)>>,
 }
 
-impl Door {
+impl Acceptor {
     /// A peer that keeps trying is mentioned only now and then.
     fn complain(&self, complaint: String) {
         let mut last = self.last_complaint.lock();
@@ -97,17 +97,17 @@ impl Door {
     }
 }
 
-fn listen(listener: &TcpListener, door: &Weak<Door>) {
+fn listen(listener: &TcpListener, acceptor: &Weak<Acceptor>) {
     for socket in listener.incoming() {
-        let Some(door) = door.upgrade() else {
+        let Some(acceptor) = acceptor.upgrade() else {
             return;
         };
         match socket {
-            Ok(socket) if Arc::strong_count(&door) < MOST_CALLERS => {
+            Ok(socket) if Arc::strong_count(&acceptor) < MOST_CALLERS => {
                 // Without a thread the connection is closed, and a peer dials again.
                 let _ = std::thread::Builder::new()
                     .name("handshake".into())
-                    .spawn(move || door.answer(socket));
+                    .spawn(move || acceptor.answer(socket));
             }
             _ => std::thread::sleep(Duration::from_millis(10)),
         }
@@ -122,7 +122,7 @@ fn is_open(socket: &TcpStream) -> bool {
 }
 
 /// Listens for as long as it lives.
-pub(crate) struct Mesh(Option<Arc<Door>>, std::net::SocketAddr);
+pub(crate) struct Mesh(Option<Arc<Acceptor>>, std::net::SocketAddr);
 
 impl Mesh {
     pub fn new(
@@ -132,27 +132,27 @@ impl Mesh {
         listener: TcpListener,
     ) -> Result<Self> {
         let calls = Mutex::new((0..shape.processes).map(|_| Half::default()).collect());
-        let door = Arc::new(Door {
+        let acceptor = Arc::new(Acceptor {
             greeting: Greeting::new(shape, job),
             addresses,
             calls,
             last_complaint: Mutex::default(),
         });
         let (weak, address) =
-            (Arc::downgrade(&door), listener.local_addr().map_err(Error::failed)?);
+            (Arc::downgrade(&acceptor), listener.local_addr().map_err(Error::failed)?);
         std::thread::Builder::new()
             .name("listener".into())
             .spawn(move || listen(&listener, &weak))
             .map_err(Error::failed)?;
-        Ok(Self(Some(door), address))
+        Ok(Self(Some(acceptor), address))
     }
 
     /// Waits for a connection to every other process, unless `gives_up` first.
     pub fn connect(&self, mut gives_up: impl FnMut() -> Result<bool>) -> Result<Option<Pairs>> {
-        let Some(door) = &self.0 else {
+        let Some(acceptor) = &self.0 else {
             return Ok(None);
         };
-        let (own, hosts) = (door.greeting.process, &door.addresses.hosts);
+        let (own, hosts) = (acceptor.greeting.process, &acceptor.addresses.hosts);
         let name = |process: usize| format!("process {process} ({})", hosts[process]);
         let mut pairs: Vec<Option<Pair>> = hosts.iter().map(|_| None).collect();
         let (mut reminder, mut pause) =
@@ -163,9 +163,9 @@ impl Mesh {
             {
                 let open = pair.take().filter(|pair| is_open(&pair[0]));
                 *pair = if process < own {
-                    open.or_else(|| door.dial(process))
+                    open.or_else(|| acceptor.dial(process))
                 } else {
-                    door.take_call(process).or(open)
+                    acceptor.take_call(process).or(open)
                 };
             }
             let missing = (0..hosts.len()).filter(|process| {

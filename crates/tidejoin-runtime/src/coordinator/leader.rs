@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use crossbeam_channel::Sender;
-use tidejoin_graph::{Tally, wall_time};
+use tidejoin_graph::{Counts, wall_time};
 use tidejoin_operators::{EventTime, Result};
 use tracing::{debug, info, warn};
 
@@ -25,7 +25,7 @@ pub(super) struct Leader<'a> {
     events: Sender<Event>,
     manifest: Manifest,
     /// The counts before this start.
-    earlier: Tally,
+    earlier: Counts,
     known: Vec<Known>,
     /// Whose turn it is for a new partition.
     turn: usize,
@@ -48,7 +48,7 @@ impl<'a> Leader<'a> {
             links,
             events,
             manifest: Manifest::default(),
-            earlier: Tally::default(),
+            earlier: Counts::default(),
             known: Vec::new(),
             turn: 0,
             searches: None,
@@ -113,7 +113,7 @@ impl<'a> Leader<'a> {
                 self.done.take().map_or(Ok(()), |done| self.links.send(0, done))?
             }
             Event::Message(Message::Published(refused)) => {
-                self.stored.counts.add(&Tally { refused, ..Tally::default() });
+                self.stored.counts.add(&Counts { refused, ..Counts::default() });
                 if self.all_have_answered() {
                     self.conclude()?;
                 }
@@ -142,7 +142,7 @@ impl<'a> Leader<'a> {
             if is_finished {
                 state.partitions.clear();
                 continue;
-            } else if source.is_read_afresh {
+            } else if source.is_reloaded {
                 *state = SourceState::default();
                 started.counts.sources.get_mut(index).map(std::mem::take);
             }

@@ -4,15 +4,15 @@
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use tidejoin_graph::{Opening, Receipt, Start, Tally};
+use tidejoin_graph::{Counts, Opening, Receipt, Start};
 use tidejoin_operators::{Error, EventTime, Result};
 
 use super::Job;
-use crate::checkpoint::{Bookmark, Drained, Manifest, Snapshot, Store, Writer};
+use crate::checkpoint::{Drained, Manifest, PartitionState, Snapshot, Store, Writer};
 use crate::cluster::Links;
 use crate::message::{Event, Message};
 use crate::worker;
-use crate::worker::{Dealt, Shared, Workers};
+use crate::worker::{Assignment, Shared, Workers};
 
 pub(super) struct Member<'a> {
     pub shared: Arc<Shared>,
@@ -61,19 +61,19 @@ impl<'a> Member<'a> {
     }
 
     /// Spreads each source's partitions over all workers, first those that have more to give.
-    fn deal(&self) -> Vec<Vec<(usize, Bookmark)>> {
+    fn deal(&self) -> Vec<Vec<(usize, PartitionState)>> {
         let (job, sources) = (&self.shared.job, &self.shared.manifest.snapshot.sources);
         let all = sources.iter().enumerate().flat_map(|(source, state)| {
             state.partitions.iter().map(move |bookmark| (source, bookmark))
         });
-        let (mut all, mut dealt) = (Vec::from_iter(all), vec![Vec::new(); sources.len()]);
+        let (mut all, mut assigned) = (Vec::from_iter(all), vec![Vec::new(); sources.len()]);
         all.sort_by_key(|(source, bookmark)| (bookmark.has_ended, *source, bookmark.rank));
         for (turn, (source, bookmark)) in all.into_iter().enumerate() {
             let is_central = job.graph.sources[source].is_central;
             let workers = if is_central { job.shape.threads } else { job.shape.workers() };
-            dealt[source].push((turn % workers, bookmark.clone()));
+            assigned[source].push((turn % workers, bookmark.clone()));
         }
-        dealt
+        assigned
     }
 
     /// Hands this process's workers their partitions of a source, and then lets its watermark go as
@@ -81,7 +81,7 @@ impl<'a> Member<'a> {
     pub fn take(
         &self,
         source: usize,
-        mut partitions: Vec<(usize, Bookmark)>,
+        mut partitions: Vec<(usize, PartitionState)>,
         is_under_way: bool,
         cleared: EventTime,
     ) -> Result<()> {
@@ -104,7 +104,7 @@ impl<'a> Member<'a> {
         let mut inbox = self.shared.inbox.lock();
         for ((worker, mut bookmark), partition) in partitions.into_iter().zip(opened) {
             bookmark.cursor = partition.cursor.clone().or(bookmark.cursor);
-            inbox.dealt.push(Dealt { source, worker, bookmark, partition });
+            inbox.assigned.push(Assignment { source, worker, bookmark, partition });
         }
         inbox.cleared[source] = inbox.cleared[source].max(cleared);
         drop(inbox);
@@ -139,7 +139,7 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
-    pub fn store(&mut self, mut drained: Vec<Drained>, counts: Tally) -> Result<()> {
+    pub fn store(&mut self, mut drained: Vec<Drained>, counts: Counts) -> Result<()> {
         let (job, mut snapshot) = (&self.shared.job, Snapshot { counts, ..Snapshot::default() });
         self.checkpoint += 1;
         self.receipts = vec![Vec::new(); job.graph.sink_counters.len()];

@@ -10,7 +10,7 @@ use tidejoin_graph::{Connector, Cursor, Source};
 use tidejoin_operators::{Error, EventTime, Result};
 use tracing::warn;
 
-use crate::checkpoint::{Bookmark, SourceState};
+use crate::checkpoint::{PartitionState, SourceState};
 use crate::message::Event;
 
 /// The least time between two looks that a watermark waits for, and how soon that is noticed.
@@ -40,26 +40,26 @@ impl Known {
         known
     }
 
-    fn rank(&mut self, id: String) -> Bookmark {
+    fn rank(&mut self, id: String) -> PartitionState {
         self.ids.insert(id.clone());
         self.next_rank += 1;
-        Bookmark::new(id, self.next_rank - 1)
+        PartitionState::new(id, self.next_rank - 1)
     }
 
-    pub fn add(&mut self, mut listed: Vec<String>) -> Vec<Bookmark> {
+    pub fn add(&mut self, mut listed: Vec<String>) -> Vec<PartitionState> {
         listed.retain(|id| !self.ids.contains(id));
         listed.into_iter().map(|id| self.rank(id)).collect()
     }
 
     /// The partitions that had ended and have changed since, each under a new rank.
-    pub fn reopen(&mut self, listed: &[String], connector: &dyn Connector) -> Vec<Bookmark> {
+    pub fn reopen(&mut self, listed: &[String], connector: &dyn Connector) -> Vec<PartitionState> {
         let changed = listed.iter().filter_map(|id| {
             self.ends.get(id).filter(|end| connector.has_changed(id, end))?;
             self.ends.remove_entry(id)
         });
         let changed = Vec::from_iter(changed).into_iter();
         changed
-            .map(|(id, end)| Bookmark { cursor: Some(end), has_ended: true, ..self.rank(id) })
+            .map(|(id, end)| PartitionState { cursor: Some(end), has_ended: true, ..self.rank(id) })
             .collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tidejoin_graph::{Route, StepView, Tally, wall_time};
+use tidejoin_graph::{Counts, Route, StepView, wall_time};
 use tidejoin_operators::{EventTime, Result};
 
 use super::{Gauges, Phase};
@@ -24,7 +24,7 @@ pub(crate) struct Watcher<'a> {
     storing_since: Instant,
     /// The number of the last checkpoint of this start.
     checkpoint: Option<u64>,
-    committed: Tally,
+    committed: Counts,
 }
 
 impl<'a> Watcher<'a> {
@@ -36,21 +36,21 @@ impl<'a> Watcher<'a> {
             processes,
             storing_since: now,
             checkpoint: None,
-            committed: Tally::default(),
+            committed: Counts::default(),
         }
     }
 
     /// If it is time, and somebody may be looking, tells all processes how this one stands.
     pub fn prompt(&mut self, shared: &Shared, links: &Links) -> Result<()> {
         let (now, shape) = (Instant::now(), self.job.shape);
-        if now < self.due || (self.job.run.board.is_none() && shape.processes == 1) {
+        if now < self.due || (self.job.run.status_view.is_none() && shape.processes == 1) {
             return Ok(());
         }
         self.due = now + INTERVAL;
         links.broadcast(&Message::Gauges(shape.process, Box::new(shared.gauges())))
     }
 
-    pub fn set_committed(&mut self, counts: Tally) {
+    pub fn set_committed(&mut self, counts: Counts) {
         self.committed = counts;
     }
 
@@ -61,11 +61,9 @@ impl<'a> Watcher<'a> {
     pub fn end_checkpoint(&mut self, number: u64) {
         if self.job.store.is_some() {
             self.checkpoint = Some(number);
-            self.job
-                .run
-                .board
-                .iter()
-                .for_each(|board| board.set_checkpoint(Some(self.storing_since.elapsed())));
+            self.job.run.status_view.iter().for_each(|status_view| {
+                status_view.set_checkpoint(Some(self.storing_since.elapsed()))
+            });
         }
     }
 
@@ -73,10 +71,10 @@ impl<'a> Watcher<'a> {
         if let Some(known) = self.processes.get_mut(process) {
             *known = gauges;
         }
-        if let Some(board) =
-            self.job.run.board.as_ref().filter(|_| process == self.job.shape.process)
+        if let Some(status_view) =
+            self.job.run.status_view.as_ref().filter(|_| process == self.job.shape.process)
         {
-            board.post(self.overview(shared));
+            status_view.post(self.overview(shared));
         }
     }
 
@@ -133,7 +131,7 @@ impl<'a> Watcher<'a> {
                     name: source.name.clone(),
                     lag: parts.clone().filter_map(|part| part.lag).reduce(u64::saturating_add),
                     watermark: parts
-                        .map(|part| part.floor)
+                        .map(|part| part.table_watermark)
                         .min()
                         .filter(|at| *at < EventTime::END)?,
                     has_times: source.delay.is_some(),

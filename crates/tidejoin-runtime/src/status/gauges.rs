@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tidejoin_graph::Tally;
+use tidejoin_graph::Counts;
 use tidejoin_operators::{EventTime, Size};
 
 use super::{Latency, PartitionView};
@@ -11,7 +11,7 @@ use super::{Latency, PartitionView};
 /// One source's partitions on one worker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TableGauges {
-    pub floor: EventTime,
+    pub table_watermark: EventTime,
     pub partitions: Vec<PartitionView>,
     pub lag: Option<u64>,
     /// The length of all its files that end, and how much of that is read.
@@ -34,7 +34,7 @@ pub(crate) struct WorkerGauges {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Gauges {
     /// Since this start.
-    pub counts: Tally,
+    pub counts: Counts,
     pub latency: Latency,
     pub workers: Vec<WorkerGauges>,
     pub steps: Vec<tidejoin_graph::StepView>,

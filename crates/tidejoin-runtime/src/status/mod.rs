@@ -17,9 +17,9 @@ use tidejoin_operators::{EventTime, Size};
 
 /// Where a run posts its [`Overview`].
 #[derive(Debug, Default)]
-pub struct Board(Mutex<Overview>);
+pub struct StatusView(Mutex<Overview>);
 
-impl Board {
+impl StatusView {
     /// The latest.
     pub fn read(&self) -> Overview {
         self.0.lock().clone()

@@ -12,8 +12,8 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::progress::operate::FrontierInterest;
 
 use super::driver::{Driver, Machine};
-use super::edge::{Inlet, Loose, Outlet};
-use super::source::{Reading, Table};
+use super::edge::{Inlet, Outlet, PendingEdge};
+use super::source::{Scheduler, Table};
 use super::timestamp::{Epoch, Timestamp};
 use crate::worker::Local;
 
@@ -43,7 +43,7 @@ fn machine(local: &Local, node: &Node) -> Result<Restored> {
                     error.at(format_args!("cannot restore the {} from the checkpoint", node.name))
                 })?;
                 for (watermark, input) in watermarks.iter_mut().zip(&node.inputs) {
-                    if shared.job.graph.is_afresh(input) {
+                    if shared.job.graph.is_reloaded(input) {
                         *watermark = EventTime::START;
                     }
                 }
@@ -70,7 +70,7 @@ struct Assembly<'a, 'scope> {
     scope: Scope<'scope, Timestamp>,
     local: &'a Rc<Local>,
     /// The edges that have a sender, by the node and the port of their receiver.
-    loose: HashMap<(usize, usize), Loose<'scope>>,
+    loose: HashMap<(usize, usize), PendingEdge<'scope>>,
 }
 
 impl<'scope> Assembly<'_, 'scope> {
@@ -121,7 +121,7 @@ impl<'scope> Assembly<'_, 'scope> {
             let tables = outlets.into_iter().enumerate().map(|(source, outlets)| {
                 Table::new(Arc::clone(&local.shared), source, equip(outlets, &mut capabilities))
             });
-            let mut reading = Reading::new(Rc::clone(local), tables.collect(), channel, wake);
+            let mut reading = Scheduler::new(Rc::clone(local), tables.collect(), channel, wake);
             move |_| {
                 after_turn(reading.turn());
                 true

@@ -13,7 +13,7 @@ use timely::scheduling::Activator;
 
 use super::edge;
 use super::edge::{Inlet, Outlet};
-use super::timestamp::{Epoch, Floor, Timestamp};
+use super::timestamp::{Epoch, LowerBound, Timestamp};
 use crate::worker::Local;
 
 /// How many calls an operator gets before the others have their turn.
@@ -103,13 +103,13 @@ impl Driver {
 
     /// Passes the frontiers on, to the operator or else beyond it. Says whether there is work.
     fn catch_up(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<bool> {
-        let (mut least, mut has_moved) = (Floor::CLOSED, false);
+        let (mut least, mut has_moved) = (LowerBound::CLOSED, false);
         for (port, ((inlet, lag), frontier)) in self.inlets.iter().zip(frontiers).enumerate() {
-            let floor =
-                Floor::of(&*frontier.frontier()).meet(inlet.waiting().unwrap_or(Floor::CLOSED));
-            least = least.meet(floor);
-            let ended = if floor.time == EventTime::END { floor.time } else { EventTime::START };
-            let watermark = lag.map_or(ended, |lag| floor.time.trailing(lag));
+            let bound = LowerBound::of(&*frontier.frontier())
+                .meet(inlet.waiting().unwrap_or(LowerBound::CLOSED));
+            least = least.meet(bound);
+            let ended = if bound.time == EventTime::END { bound.time } else { EventTime::START };
+            let watermark = lag.map_or(ended, |lag| bound.time.trailing(lag));
             // After a restore the frontiers start over, and the watermarks must not.
             if watermark > self.watermarks[port] {
                 (self.watermarks[port], has_moved) = (watermark, true);

@@ -20,7 +20,7 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::{Scope, Stream};
 use timely::{Accountable, Bincode};
 
-use super::timestamp::{Floor, Timestamp};
+use super::timestamp::{LowerBound, Timestamp};
 use crate::cluster::Shape;
 use crate::job::Job;
 
@@ -30,7 +30,7 @@ const HEADER_BYTES: usize = 32;
 
 /// A batch with its sender and its receiver.
 #[derive(Clone, Default)]
-pub(crate) struct Parcel {
+pub(crate) struct Envelope {
     from: usize,
     to: usize,
     count: usize,
@@ -42,13 +42,13 @@ pub(crate) struct Parcel {
     bytes: Vec<u8>,
 }
 
-impl Accountable for Parcel {
+impl Accountable for Envelope {
     fn record_count(&self) -> i64 {
         self.count as i64
     }
 }
 
-impl ContainerBytes for Parcel {
+impl ContainerBytes for Envelope {
     fn from_bytes(bytes: Bytes) -> Self {
         let (words, _) = bytes.as_chunks::<8>();
         let [from, count, length, arrival] = [0, 1, 2, 3].map(|i| u64::from_le_bytes(words[i]));
@@ -75,18 +75,18 @@ impl ContainerBytes for Parcel {
 
 struct ByAddress;
 
-impl Distributor<Parcel> for ByAddress {
-    fn partition<T: Clone, P: Push<Message<T, Parcel>>>(
+impl Distributor<Envelope> for ByAddress {
+    fn partition<T: Clone, P: Push<Message<T, Envelope>>>(
         &mut self,
-        parcel: &mut Parcel,
+        envelope: &mut Envelope,
         stamp: &Stamp<T>,
         pushers: &mut [P],
     ) {
-        let pusher = &mut pushers[parcel.to];
-        Message::push_at(parcel, stamp.clone(), pusher);
+        let pusher = &mut pushers[envelope.to];
+        Message::push_at(envelope, stamp.clone(), pusher);
     }
 
-    fn flush<T: Clone, P: Push<Message<T, Parcel>>>(&mut self, _: &Stamp<T>, _: &mut [P]) {}
+    fn flush<T: Clone, P: Push<Message<T, Envelope>>>(&mut self, _: &Stamp<T>, _: &mut [P]) {}
 }
 
 type Credit = Bincode<usize>;
@@ -99,7 +99,7 @@ pub(crate) struct Outlet {
     shape: Shape,
     /// Whether rows go as bytes even to the threads of this process.
     serialize: bool,
-    output: Output<Timestamp, Parcel>,
+    output: Output<Timestamp, Envelope>,
     /// Set once the operator is built.
     pub capability: Option<Capability<Timestamp>>,
     in_flight: Vec<usize>,
@@ -107,9 +107,9 @@ pub(crate) struct Outlet {
 }
 
 /// An edge whose receiver is still to be built.
-pub(crate) struct Loose<'scope> {
+pub(crate) struct PendingEdge<'scope> {
     route: Route,
-    stream: Stream<'scope, Timestamp, Parcel>,
+    stream: Stream<'scope, Timestamp, Envelope>,
     credits: Vec<Box<dyn Push<Credit>>>,
 }
 
@@ -119,7 +119,7 @@ impl Outlet {
         builder: &mut OperatorBuilder<'scope, Timestamp>,
         input: &Input,
         job: &Job,
-    ) -> (Self, Loose<'scope>) {
+    ) -> (Self, PendingEdge<'scope>) {
         let (port, shape) = (input.stream.port, job.shape);
         let route = if input.route == Route::Central && shape.processes == 1 {
             Route::Local
@@ -143,7 +143,7 @@ impl Outlet {
             in_flight,
             credits,
         };
-        (outlet, Loose { route, stream, credits: senders })
+        (outlet, PendingEdge { route, stream, credits: senders })
     }
 
     pub fn has_credit(&mut self) -> bool {
@@ -173,17 +173,17 @@ impl Outlet {
             } else {
                 (Vec::new(), Some(batch))
             };
-            session.give(capability, &mut Parcel { from, to, count, arrival, batch, bytes });
+            session.give(capability, &mut Envelope { from, to, count, arrival, batch, bytes });
             self.in_flight[to] += 1;
         }
         Ok(())
     }
 
-    /// Promises that nothing more will be sent below `floor`.
-    pub fn advance(&mut self, floor: Floor) {
+    /// Promises that nothing more will be sent below `bound`.
+    pub fn advance(&mut self, bound: LowerBound) {
         if let Some(capability) = &mut self.capability {
-            let time = floor.time.max(EventTime(capability.time().inner));
-            capability.downgrade(&Floor { time, ..floor }.timestamp());
+            let time = bound.time.max(EventTime(capability.time().inner));
+            capability.downgrade(&LowerBound { time, ..bound }.timestamp());
         }
     }
 }
@@ -202,7 +202,7 @@ pub(crate) fn send(
         .try_for_each(|(outlet, batch)| outlet.send(batch, arrival))
 }
 
-type Queue = VecDeque<(Floor, Parcel)>;
+type Queue = VecDeque<(LowerBound, Envelope)>;
 
 /// The receiving end.
 pub(crate) struct Inlet {
@@ -215,17 +215,17 @@ pub(crate) struct Inlet {
 impl Inlet {
     pub fn new<'scope>(
         builder: &mut OperatorBuilder<'scope, Timestamp>,
-        edge: Loose<'scope>,
+        edge: PendingEdge<'scope>,
     ) -> Self {
         fn receiver<'scope>(
             builder: &mut OperatorBuilder<'scope, Timestamp>,
-            stream: Stream<'scope, Timestamp, Parcel>,
-            pact: impl ParallelizationContract<Timestamp, Parcel> + 'static,
+            stream: Stream<'scope, Timestamp, Envelope>,
+            pact: impl ParallelizationContract<Timestamp, Envelope> + 'static,
         ) -> Box<dyn FnMut(&mut Queue)> {
             let mut input = builder.new_input(stream, pact);
             Box::new(move |queue| {
-                input.for_each(|at, parcel| {
-                    queue.push_back((Floor::of(at.stamp()), std::mem::take(parcel)))
+                input.for_each(|at, envelope| {
+                    queue.push_back((LowerBound::of(at.stamp()), std::mem::take(envelope)))
                 });
             })
         }
@@ -241,14 +241,14 @@ impl Inlet {
         (self.receive)(&mut self.queue);
     }
 
-    /// The floor of the batches that have come and are not yet taken.
-    pub fn waiting(&self) -> Option<Floor> {
-        self.queue.iter().map(|(floor, _)| *floor).reduce(Floor::meet)
+    /// The bound of the batches that have come and are not yet taken.
+    pub fn waiting(&self) -> Option<LowerBound> {
+        self.queue.iter().map(|(bound, _)| *bound).reduce(LowerBound::meet)
     }
 
     /// The next batch, and the arrival of the rows that gave it.
     pub fn take(&mut self) -> Option<(Batch, Option<EventTime>)> {
-        let (_, Parcel { from, count, arrival, batch, bytes, .. }) = self.queue.pop_front()?;
+        let (_, Envelope { from, count, arrival, batch, bytes, .. }) = self.queue.pop_front()?;
         self.credits[from].send(self.worker.into());
         self.credits[from].done();
         Some((batch.unwrap_or_else(|| Batch::from_wire(count, bytes)), arrival))

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use assembly::{assemble, restore};
 pub(crate) use local::Local;
 pub(crate) use shared::{Request, Shared};
-pub(crate) use source::{Dealt, check_late};
+pub(crate) use source::{Assignment, check_late};
 use tidejoin_graph::catch_panic;
 use tidejoin_operators::{Error, Result};
 use timely::communication::allocator::ProcessBuilder;

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
-use tidejoin_graph::{CheckpointStats, ReadAhead, SourceStats, Tally};
+use tidejoin_graph::{CheckpointStats, Counts, ReadAhead, SourceStats};
 use tidejoin_operators::{Error, EventTime};
 use timely::scheduling::SyncActivator;
 
-use super::Dealt;
+use super::Assignment;
 use super::source::Losses;
 use crate::Latency;
 use crate::checkpoint::{Drained, Manifest};
@@ -32,8 +32,8 @@ pub(crate) enum Request {
 /// What the workers are to learn of the sources' partitions.
 pub(crate) struct Inbox {
     /// The partitions that their workers have not yet taken.
-    pub dealt: Vec<Dealt>,
-    /// For each source, how far its watermark may go. All partitions that are older have been dealt.
+    pub assigned: Vec<Assignment>,
+    /// For each source, how far its watermark may go. All partitions that are older have been assigned.
     pub cleared: Vec<EventTime>,
 }
 
@@ -79,7 +79,7 @@ impl Shared {
         });
         Self {
             may_pause: AtomicBool::new(job.store.is_some() || job.is_endless()),
-            inbox: Mutex::new(Inbox { dealt: Vec::new(), cleared: cleared.collect() }),
+            inbox: Mutex::new(Inbox { assigned: Vec::new(), cleared: cleared.collect() }),
             losses: sources.clone().map(|_| Losses::new(job.is_endless()).into()).collect(),
             proposed: sources.map(|_| Arc::new(EventTime::START.0.into())).collect(),
             gauges: (0..job.shape.threads).map(|_| Mutex::default()).collect(),
@@ -143,11 +143,11 @@ impl Shared {
     }
 
     /// This process's counts since this start.
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> Counts {
         let sinks = self.job.graph.sink_counters.iter();
         let mut checkpoints = CheckpointStats::default();
         checkpoints.longest_pause_ns = self.longest_pause_ns.load(Ordering::Relaxed);
-        Tally {
+        Counts {
             sources: self
                 .job
                 .graph

@@ -14,18 +14,18 @@ pub(crate) struct Epoch(pub u64);
 
 /// The least epoch and the least event time of some timestamps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Floor {
+pub(crate) struct LowerBound {
     pub epoch: Epoch,
     pub time: EventTime,
 }
 
-impl Floor {
-    /// The floor of no timestamps.
+impl LowerBound {
+    /// The bound of no timestamps.
     pub const CLOSED: Self = Self { epoch: Epoch(u64::MAX), time: EventTime::END };
 
     pub fn of<'a>(timestamps: impl IntoIterator<Item = &'a Timestamp>) -> Self {
-        let floors = timestamps.into_iter();
-        floors
+        let bounds = timestamps.into_iter();
+        bounds
             .map(|at| Self { epoch: Epoch(at.outer), time: EventTime(at.inner) })
             .fold(Self::CLOSED, Self::meet)
     }

@@ -83,7 +83,7 @@ impl Catalog {
         let is_foreign = |of: &DataType| zone_of(of).is_some_and(|zone| *zone != local);
         let is_coarse = |of: &&DataType| matches!(of, DataType::Timestamp(..)) && !is_fine(of);
         match own {
-            // A float would be rounded to 15 places, and a quotient cut off after a few.
+            // A float would be rounded to 15 indices, and a quotient cut off after a few.
             _ if own.is_decimal() && (is_division || peers.iter().any(DataType::is_floating)) => {
                 Some(DataType::Float64)
             }

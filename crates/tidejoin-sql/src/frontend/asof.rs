@@ -20,7 +20,7 @@ use datafusion_expr::{
 use tidejoin_plan::{Column, show};
 
 use super::catalog::Catalog;
-use super::lower::by_place;
+use super::lower::by_index;
 use crate::parse::ASOF_MARKER;
 
 /// What counts against a comparison of other values than times, in the choice of the order.
@@ -137,13 +137,13 @@ fn marked(join: &Join, catalog: &Catalog) -> Result<Option<AsofNode>> {
         let orders = conditions
             .iter()
             .enumerate()
-            .filter_map(|(place, condition)| Some((offsets(condition, join)?, place)));
-        let (fewest, place) = orders.clone().min().ok_or_else(|| {
+            .filter_map(|(index, condition)| Some((offsets(condition, join)?, index)));
+        let (fewest, index) = orders.clone().min().ok_or_else(|| {
             plan_datafusion_err!("an ASOF join needs a comparison of the two sides' times, such as a.ts >= b.ts, joined to the keys by AND")
         })?;
-        let mut rivals = orders.filter(|(count, other)| *count < NOT_TIMES && *other != place);
-        let is_between = betweens.contains(&place) || betweens.contains(&place.wrapping_sub(1));
-        if rivals.any(|(count, other)| count == fewest || other < place || is_between) {
+        let mut rivals = orders.filter(|(count, other)| *count < NOT_TIMES && *other != index);
+        let is_between = betweens.contains(&index) || betweens.contains(&index.wrapping_sub(1));
+        if rivals.any(|(count, other)| count == fewest || other < index || is_between) {
             let named = Vec::from_iter(join.schema.columns().iter().zip(join.schema.fields()).map(
                 |(column, field)| Column {
                     name: column.flat_name(),
@@ -151,13 +151,13 @@ fn marked(join: &Join, catalog: &Catalog) -> Result<Option<AsofNode>> {
                 },
             ));
             let order =
-                by_place(&conditions[place], &join.schema).map(|order| show(&order, &named))?;
+                by_index(&conditions[index], &join.schema).map(|order| show(&order, &named))?;
             catalog.warn(format!(
                 "an ASOF condition can be read in either direction. It is taken to look for the nearest row with {order}. \
                  Put the comparison that is meant in MATCH_CONDITION (...), before ON"
             ));
         }
-        exprs[0] = conditions.remove(place);
+        exprs[0] = conditions.remove(index);
     }
     exprs.insert(1, conditions.into_iter().reduce(Expr::and).unwrap_or(lit(true)));
     let sides = [&join.left, &join.right].map(|side| LogicalPlan::clone(side));

@@ -1,18 +1,19 @@
 //! The tables, views and functions of a job, as DataFusion's planner asks for them.
 
-
-use std::collections::{BTreeSet, HashMap, HashSet};
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::{TableReference, plan_datafusion_err, plan_err};
 use datafusion_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
-use datafusion_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
+use datafusion_expr::{
+    AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+};
 use datafusion_sql::planner::SqlToRel;
-use datafusion_sql::sqlparser::ast::{Ident, Query, self};
+use datafusion_sql::sqlparser::ast::{self, Ident, Query};
 use tidejoin_connectors::TableOptions;
 use tidejoin_formats::suggestion;
 use tidejoin_plan::{Checked, Fate, Mistake, Table};
@@ -21,9 +22,6 @@ use super::views::Views;
 use super::{Settings, asof, functions, rewrite, window_node};
 use crate::parse::Spellings;
 use crate::parse::types::scalar_type;
-
-
-
 
 pub(super) enum Relation {
     Rows {
@@ -143,8 +141,8 @@ impl Catalog {
             [(Fate::Accepted, ""), (Fate::Late, "late"), (Fate::Rejected, "rejected")]
         {
             let mut fields = table.fields(fate);
-            if let Some(place) = table.sign(fate) {
-                fields.remove(place);
+            if let Some(index) = table.sign(fate) {
+                fields.remove(index);
             }
             let own = fields.len() - 2;
             // Where rows came from shows only for those that were set aside, and under free names.

@@ -26,7 +26,7 @@ pub(super) const REMEDIES: Remedies = Remedies {
     time: "Write it as 2026-03-04 10:00:00, or declare the column as a STRING or a BIGINT and compute \
            the time with TO_TIMESTAMP(text, 'dd/MM/yyyy HH:mm') or TO_TIMESTAMP_LTZ(number, 3)",
     pattern: "Correct the value",
-    zone: "Write an offset in its place, or name the zone that it is short for, as in \
+    zone: "Write an offset in its index, or name the zone that it is short for, as in \
            SET 'table.local-time-zone' = 'America/Chicago'",
     ambiguous: "Say which is meant with SET 'table.ambiguous-time' = 'earlier', or 'later'",
     no_time: "Give the row one",
@@ -68,8 +68,8 @@ impl Catalog {
         let CreateTable { name, columns: declared, watermark, primary_key, .. } = table;
         let names: Vec<_> = declared.iter().map(|(column, _)| column.value.clone()).collect();
         let mut stored = Vec::new();
-        for (place, (column, kind)) in declared.iter().enumerate() {
-            if names[..place].contains(&column.value) {
+        for (index, (column, kind)) in declared.iter().enumerate() {
+            if names[..index].contains(&column.value) {
                 return Err(Mistake::new(
                     column.span,
                     format!("the column {} is declared twice", column.value),
@@ -91,16 +91,16 @@ impl Catalog {
                 stored.push(SourceColumn::new(field, &self.settings.clock));
             }
         }
-        let (mut columns, mut places) = (Vec::new(), 0..stored.len());
+        let (mut columns, mut indices) = (Vec::new(), 0..stored.len());
         for (column, kind) in declared {
             columns.push(match kind {
                 ColumnKind::Stored { not_null, metadata, .. } => {
                     let is_written = metadata
                         .is_none_or(|metadata| !metadata.is_virtual && metadata.key == "timestamp");
-                    let place = places.next().unwrap_or_default();
+                    let index = indices.next().unwrap_or_default();
                     TableColumn {
-                        field: stored[place].field.clone(),
-                        value: column_at(place),
+                        field: stored[index].field.clone(),
+                        value: column_at(index),
                         not_null,
                         is_written,
                     }
@@ -135,7 +135,7 @@ impl Catalog {
             });
             stored.push(SourceColumn::new(field, &self.settings.clock));
         }
-        let place = |column: &Ident| {
+        let index = |column: &Ident| {
             let problem = || {
                 format!(
                     "there is no column '{}'. {}",
@@ -146,14 +146,14 @@ impl Catalog {
             find_name(&names, &column.value).ok_or_else(|| Mistake::new(column.span, problem()))
         };
         let watermark = watermark.map(|(column, expr)| {
-            let place = place(&column)?;
-            Ok::<_, Mistake>((place, delay(&column, &columns[place], &expr)?))
+            let index = index(&column)?;
+            Ok::<_, Mistake>((index, delay(&column, &columns[index], &expr)?))
         });
         let table = Table {
             name: self.spellings.of(&name),
             required,
             watermark: watermark.transpose()?,
-            primary_key: primary_key.iter().map(place).collect::<Checked<_>>()?,
+            primary_key: primary_key.iter().map(index).collect::<Checked<_>>()?,
             stored,
             columns,
             changelog: options.changelog,
@@ -203,7 +203,7 @@ impl Catalog {
             ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
         let expr = simplifier.coerce(self.mend(expr, &schema)?.data, &schema)?;
         let expr = simplifier.simplify(self.settings.take_over(expr, &schema)?.data)?;
-        Ok((lower::by_place(&expr, &schema)?, expr.get_type(&*schema)?))
+        Ok((lower::by_index(&expr, &schema)?, expr.get_type(&*schema)?))
     }
 }
 

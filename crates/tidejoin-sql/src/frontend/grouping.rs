@@ -6,17 +6,17 @@ use tidejoin_columnar::{Step, Zone, tick_of};
 use tidejoin_operators::window::Windowing;
 use tidejoin_plan::functions::is_rounding;
 use tidejoin_plan::{
-    Aggregate, Column, Emits, Node, Op, Windows, column_at, place_of, schema_of, show,
+    Aggregate, Column, Emits, Node, Op, Windows, column_at, column_index, schema_of, show,
 };
 
 use super::catalog::Catalog;
-use super::lower::by_place;
+use super::lower::by_index;
 use super::window_node::WindowNode;
 
 /// Adds to `input` a column for `value`, unless it is one already. Returns the column's place.
 fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {
-    if let Some(place) = place_of(value) {
-        return Ok((input, place));
+    if let Some(index) = column_index(value) {
+        return Ok((input, index));
     }
     let (width, name) = (input.columns.len(), show(value, &input.columns));
     let column = Column { name, data_type: value.get_type(&schema_of(&input.columns, 0..width))? };
@@ -33,7 +33,7 @@ pub(super) fn aggregate(
     let (schema, mut keys): (&DFSchema, _) = (aggregate.input.schema(), Vec::new());
     let mut named = columns.iter_mut();
     for (key, column) in aggregate.group_expr.iter().zip(&mut named) {
-        let mut key = by_place(key, schema)?;
+        let mut key = by_index(key, schema)?;
         if matches!(key, Expr::GroupingSet(_)) {
             return not_impl_err!("GROUPING SETS, ROLLUP and CUBE");
         }
@@ -41,16 +41,16 @@ pub(super) fn aggregate(
         if let Expr::ScalarFunction(call) = &mut key
             && is_rounding(call.name())
         {
-            let (wider, place) = as_column(input, &call.args[1])?;
-            (input, call.args[1]) = (wider, column_at(place));
+            let (wider, index) = as_column(input, &call.args[1])?;
+            (input, call.args[1]) = (wider, column_at(index));
         }
-        let (wider, place) = as_column(input, &key)?;
+        let (wider, index) = as_column(input, &key)?;
         input = wider;
-        column.clone_from(&input.columns[place]);
-        keys.push(place);
+        column.clone_from(&input.columns[index]);
+        keys.push(index);
     }
     let calls =
-        aggregate.aggr_expr.iter().zip(named).map(|(call, column)| match by_place(call, schema)? {
+        aggregate.aggr_expr.iter().zip(named).map(|(call, column)| match by_index(call, schema)? {
             Expr::AggregateFunction(call) => {
                 column.name = show(&Expr::AggregateFunction(call.clone()), &input.columns);
                 match call.func.name() {
@@ -85,7 +85,7 @@ impl Catalog {
         let exprs = node
             .exprs
             .iter()
-            .map(|expr| by_place(expr, node.input.schema()))
+            .map(|expr| by_index(expr, node.input.schema()))
             .collect::<Result<Vec<_>>>()?;
         let [size, period, offset] = [1, 2, 3].map(|at| match exprs[at].as_literal() {
             Some(ScalarValue::Int64(Some(nanos))) => *nanos,
@@ -109,7 +109,7 @@ impl Catalog {
         let all = [&input.columns[..], &added].concat();
         let kept = (0..width)
             .chain(all.len() - 3..all.len())
-            .map(|place| (column_at(place), all[place].clone()))
+            .map(|index| (column_at(index), all[index].clone()))
             .collect();
         let zone = match period {
             1.. if !self.settings.job.is_as_first_released => {

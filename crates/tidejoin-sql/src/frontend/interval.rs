@@ -66,8 +66,8 @@ pub(super) fn text_of(expr: &Expr) -> Option<String> {
 /// Spells out the likes of `'1 02:30' DAY TO MINUTE`.
 fn compound(text: &str, first: &str, last: &str) -> Option<String> {
     const UNITS: [&str; 6] = ["year", "month", "day", "hour", "minute", "second"];
-    let place = |unit: &str| UNITS.iter().position(|known| *known == unit.trim_end_matches('s'));
-    let units = UNITS.get(place(first)?..=place(last)?)?;
+    let index = |unit: &str| UNITS.iter().position(|known| *known == unit.trim_end_matches('s'));
+    let units = UNITS.get(index(first)?..=index(last)?)?;
     let (sign, text) = text.trim().strip_prefix('-').map_or(("", text.trim()), |rest| ("-", rest));
     let numbers: Vec<_> = text.split([' ', ':', '-']).collect();
     let parts = numbers.iter().zip(units).map(|(number, unit)| format!("{sign}{number} {unit}"));

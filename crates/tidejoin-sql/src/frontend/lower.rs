@@ -20,7 +20,9 @@ use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
 use tidejoin_columnar::batch_of;
 use tidejoin_operators::join::Kind;
-use tidejoin_plan::{Asof, Checked, Column, Node, Op, column_at, constant, place_of, schema_of};
+use tidejoin_plan::{
+    Asof, Checked, Column, Node, Op, column_at, column_index, constant, schema_of,
+};
 
 use super::arithmetic::{check_constants, map_expressions};
 use super::asof::AsofNode;
@@ -29,8 +31,8 @@ use super::grouping;
 use super::growth::PushDownSmallFilters;
 use super::window_node::WindowNode;
 
-/// The expression with each column named by its place in `schema`.
-pub(super) fn by_place(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
+/// The expression with each column named by its index in `schema`.
+pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
     let placed = expr.clone().unalias_nested().data.transform_up(|part| match &part {
         Expr::Column(column) => {
             let placed = datafusion_common::Column::new_unqualified(schema.index_of_column(column)?.to_string());
@@ -95,13 +97,13 @@ impl Catalog {
                     return not_impl_err!("reading {} in this way", scan.table_name);
                 };
                 let node = Node::scan(&self.tables, table, fate);
-                let places =
+                let indices =
                     scan.projection.clone().unwrap_or_else(|| (0..columns.len()).collect());
                 let sign = self.tables[table].sign(fate);
-                let kept = places
+                let kept = indices
                     .into_iter()
-                    .map(|place| place + usize::from(sign.is_some_and(|sign| place >= sign)))
-                    .map(|place| (column_at(place), node.columns[place].clone()))
+                    .map(|index| index + usize::from(sign.is_some_and(|sign| index >= sign)))
+                    .map(|index| (column_at(index), node.columns[index].clone()))
                     .collect();
                 Ok(node.project(kept))
             }
@@ -117,7 +119,7 @@ impl Catalog {
             LogicalPlan::Projection(projection) => {
                 let input = self.node(&projection.input)?;
                 let values =
-                    projection.expr.iter().map(|expr| by_place(expr, projection.input.schema()));
+                    projection.expr.iter().map(|expr| by_index(expr, projection.input.schema()));
                 let values: Vec<_> = values.collect::<Result<_>>()?;
                 let schema = schema_of(&input.columns, 0..input.columns.len());
                 for (column, value) in columns.iter_mut().zip(&values) {
@@ -128,7 +130,7 @@ impl Catalog {
             LogicalPlan::Filter(filter) => {
                 let (input, predicate) = (
                     self.node(&filter.input)?,
-                    by_place(&filter.predicate, filter.input.schema())?,
+                    by_index(&filter.predicate, filter.input.schema())?,
                 );
                 let columns = input.columns.clone();
                 Ok(Node::new(Op::Filter(predicate), vec![input], columns))
@@ -209,16 +211,18 @@ impl Catalog {
         let mut placed = Vec::new();
         for condition in conditions {
             placed.extend(
-                split_conjunction_owned(by_place(condition, &schema)?)
+                split_conjunction_owned(by_index(condition, &schema)?)
                     .into_iter()
                     .filter(|part| *part != lit(true)),
             );
         }
         let asof = asof.map(|(order, key)| {
             let key: Vec<_> =
-                key.iter().map(|column| by_place(column, &schema)).collect::<Result<_>>()?;
-            by_place(order, &schema)
-                .map(|order| Asof { order, primary_key: key.iter().filter_map(place_of).collect() })
+                key.iter().map(|column| by_index(column, &schema)).collect::<Result<_>>()?;
+            by_index(order, &schema).map(|order| Asof {
+                order,
+                primary_key: key.iter().filter_map(column_index).collect(),
+            })
         });
         let (left, mut right, asof) =
             (self.node(sides[0])?, self.node(sides[1])?, asof.transpose()?);
@@ -240,7 +244,7 @@ impl Catalog {
         Ok(join.project(shown))
     }
 
-    /// If the node just reads a changelog, the place of the sign among that table's columns.
+    /// If the node just reads a changelog, the index of the sign among that table's columns.
     fn sign_of_versions(&self, node: &Node) -> Option<usize> {
         match (&node.op, &node.inputs.first()?.op) {
             (Op::Project(_), Op::Scan { table, fate }) => self.tables[*table].sign(*fate),
@@ -253,9 +257,9 @@ fn literal_rows(rows: &[Vec<Expr>], columns: Vec<Column>) -> Result<Node> {
     let schema = Arc::clone(schema_of(&columns, 0..columns.len()).inner());
     let mut batch = RecordBatch::new_empty(Arc::clone(&schema));
     if !rows.is_empty() {
-        let arrays = columns.iter().enumerate().map(|(place, column)| {
+        let arrays = columns.iter().enumerate().map(|(index, column)| {
             let values = rows.iter().map(|row| {
-                constant(&by_place(&row[place], &DFSchema::empty())?)?.cast_to(&column.data_type)
+                constant(&by_index(&row[index], &DFSchema::empty())?)?.cast_to(&column.data_type)
             });
             ScalarValue::iter_to_array(values.collect::<Result<Vec<_>>>()?)
         });

@@ -29,7 +29,6 @@ mod views;
 mod window_node;
 mod windows;
 
-
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
@@ -41,17 +40,16 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::{ExprSchemable, LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
+pub(crate) use settings::Settings;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::{Destination, Endpoints, TableOptions};
 use tidejoin_formats::{DIFF, Format, OnError, OnMisfit, find_name, suggestion};
-use tidejoin_plan::{Checked, Column, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan, column_at, schema_of};
-pub(crate) use settings::Settings;
+use tidejoin_plan::{
+    Checked, Column, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan, column_at, schema_of,
+};
 
 use crate::parse::types::rename_fields;
 use crate::parse::{Parsed, Statement};
-
-
-
 
 /// The name in the counts of the sink that a bare `SELECT` prints to.
 const PRINTED: &str = "stdout";
@@ -254,7 +252,7 @@ impl Planner {
             None => Diff::Added,
         };
         let names: Vec<_> = fields.iter().map(Field::name).collect();
-        let place = |column: &Ident| {
+        let index = |column: &Ident| {
             let problem = || {
                 format!(
                     "{} has no column '{}'. {}",
@@ -268,7 +266,7 @@ impl Planner {
         let targets: Vec<_> = if columns.is_empty() {
             (0..fields.len()).collect()
         } else {
-            columns.iter().map(place).collect::<Checked<_>>()?
+            columns.iter().map(index).collect::<Checked<_>>()?
         };
         if node.columns.len() != targets.len() {
             let problem = format!(
@@ -280,8 +278,8 @@ impl Planner {
             return Err(Mistake::new(name.span, problem));
         }
         let mut values = Vec::new();
-        for (place, field) in fields.iter().enumerate() {
-            let given = targets.iter().position(|target| *target == place);
+        for (index, field) in fields.iter().enumerate() {
+            let given = targets.iter().position(|target| *target == index);
             let nothing = Column { name: "NULL".into(), data_type: DataType::Null };
             let (value, column) = given.map_or((lit(ScalarValue::Null), nothing), |at| {
                 (column_at(at), node.columns[at].clone())

@@ -101,7 +101,7 @@ impl Planner {
 /// Equal keys must reach one worker from all inputs, so they are cast to common types where they have any.
 fn with_keys(inputs: Vec<(OperatorInput, Vec<usize>)>) -> Vec<OperatorInput> {
     let type_at =
-        |input: &OperatorInput, place: usize| input.rows.node.columns[place].data_type.clone();
+        |input: &OperatorInput, index: usize| input.rows.node.columns[index].data_type.clone();
     let common = |position: usize| {
         let mut types =
             inputs.iter().filter_map(|(input, keys)| Some(type_at(input, *keys.get(position)?)));
@@ -111,11 +111,11 @@ fn with_keys(inputs: Vec<(OperatorInput, Vec<usize>)>) -> Vec<OperatorInput> {
     let common: Vec<_> =
         (0..inputs.iter().map(|(_, keys)| keys.len()).fold(0, Ord::max)).map(common).collect();
     let keyed = inputs.into_iter().map(|(input, keys)| {
-        let key = |(place, common): (usize, &Option<DataType>)| -> Expr {
+        let key = |(index, common): (usize, &Option<DataType>)| -> Expr {
             common
                 .clone()
-                .filter(|common| *common != type_at(&input, place))
-                .map_or(column_at(place), |common| cast(column_at(place), common))
+                .filter(|common| *common != type_at(&input, index))
+                .map_or(column_at(index), |common| cast(column_at(index), common))
         };
         OperatorInput { keys: keys.into_iter().zip(&common).map(key).collect(), ..input }
     });

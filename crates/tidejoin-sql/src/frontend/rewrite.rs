@@ -394,14 +394,14 @@ impl Rewrite<'_> {
         };
         table.changelog = table.changelog.map(|_| Changelog::Versions);
         let qualifier = alias.map_or(&name, |alias| &alias.name);
-        let places = [event_time].into_iter().chain(table.primary_key.iter().copied());
-        let column = |place: usize| {
+        let indices = [event_time].into_iter().chain(table.primary_key.iter().copied());
+        let column = |at: usize| {
             Expr::CompoundIdentifier(vec![
                 qualifier.clone(),
-                Ident::new(table.columns[place].field.name().to_lowercase()),
+                Ident::new(table.columns[at].field.name().to_lowercase()),
             ])
         };
-        let arguments: Vec<_> = [time.clone()].into_iter().chain(places.map(column)).collect();
+        let arguments: Vec<_> = [time.clone()].into_iter().chain(indices.map(column)).collect();
         let key: String = (3..=arguments.len()).map(|number| format!(", ${number}")).collect();
         template(&format!("{ASOF_MARKER}($1 >= $2{key})"), &arguments.iter().collect::<Vec<_>>())
             .map(Some)

@@ -1,4 +1,4 @@
-//! What to do in the place of an option of Flink's that we lack.
+//! What to do in the index of an option of Flink's that we lack.
 
 const LEAVE_OUT: &str = "Leave it out";
 

@@ -66,7 +66,7 @@ impl Settings<'_> {
             .ok_or_else(|| Mistake::new(self.table, format!("this table needs the option '{key}'")))
     }
 
-    /// The place of an option's value among `choices`, of which the first is the default.
+    /// The index of an option's value among `choices`, of which the first is the default.
     fn choice(&self, key: &str, choices: &[&str]) -> Checked<usize> {
         self.get(key).map_or(Ok(0), |setting| setting.choice(choices))
     }

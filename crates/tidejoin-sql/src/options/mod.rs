@@ -34,7 +34,7 @@ impl Setting {
         Mistake::new(self.value_span, format!("'{}': {problem}", self.key))
     }
 
-    /// The place of the value among `choices`.
+    /// The index of the value among `choices`.
     pub fn choice(&self, choices: &[&str]) -> Checked<usize> {
         let found = choices.iter().position(|choice| choice.eq_ignore_ascii_case(&self.value));
         found.ok_or_else(|| {

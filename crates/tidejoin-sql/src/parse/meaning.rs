@@ -23,7 +23,7 @@ pub(super) struct Meaning {
 }
 
 impl Meaning {
-    /// Adds a statement, without the tokens at the `ignored` places.
+    /// Adds a statement, without the tokens at the `ignored` indices.
     pub fn add(
         &mut self,
         statement: &Statement,

@@ -111,7 +111,7 @@ pub(crate) fn parse(text: &str, variables: Variables<'_>) -> Checked<Parsed> {
 struct Reader<'a> {
     parser: Parser<'static>,
     spellings: &'a Spellings,
-    /// The places of the tokens that are no part of the statement's meaning.
+    /// The indices of the tokens that are no part of the statement's meaning.
     incidental: Vec<std::ops::Range<usize>>,
 }
 

@@ -1,6 +1,5 @@
 //! Holds each main item until its side window is final, and the output frontier with it.
 
-
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -12,9 +11,6 @@ use tidejoin_runtime::SharedWindows;
 use super::pages::Pages;
 use crate::item::{BATCH_ITEMS, Item, batch_of, items};
 use crate::{Data, Error, EventTime, Result, Window, WindowMappingFn, Windows};
-
-
-
 
 type Change<T, V, U> = dyn Fn(T, Window, &V) -> U + Send + Sync;
 

@@ -1,6 +1,5 @@
 //! Collects a side input's items on every worker, and publishes each window when it is final.
 
-
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -8,13 +7,10 @@ use std::rc::Rc;
 use tidejoin_operators::{Batch, Operator, Output, Part, Progress, Redistribution, Saved, Share};
 use tidejoin_runtime::SharedWindows;
 
-use super::pages::Pages;
 use super::MakeView;
+use super::pages::Pages;
 use crate::item::{Item, items};
 use crate::{Data, EventTime, Result, Window, Windows};
-
-
-
 
 /// The slots of a snapshot. Format 1 has the open windows and the views together, in slot 0.
 const OPEN_ITEMS: usize = 1;

@@ -7,6 +7,7 @@ mod processes;
 mod readers;
 mod released;
 mod side_inputs;
+mod stopping;
 
 use std::fmt::Debug;
 use std::sync::mpsc::{Receiver, channel};

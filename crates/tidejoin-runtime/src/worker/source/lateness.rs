@@ -7,25 +7,29 @@ use tidejoin_graph::{OWN_NEWS, Offset, Records, SourceStats, Throttle, format_du
 use tidejoin_operators::{Error, EventTime, Result};
 use tracing::warn;
 
-use crate::checkpoint::Bookmark;
+use crate::checkpoint::PartitionState;
 
-pub(super) struct Judge {
+pub(super) struct PartitionWatermark {
     delay: Option<i64>,
     pub watermark: EventTime,
     /// The greatest time so far, and where it was.
     pub newest: (EventTime, Offset),
 }
 
-impl Judge {
-    pub fn new(delay: Option<i64>, first_time: Option<EventTime>, bookmark: &Bookmark) -> Self {
+impl PartitionWatermark {
+    pub fn new(
+        delay: Option<i64>,
+        first_time: Option<EventTime>,
+        bookmark: &PartitionState,
+    ) -> Self {
         let newest = first_time.unwrap_or(bookmark.newest.0);
         let watermark =
             delay.map_or(EventTime::START, |delay| newest.trailing(delay)).max(bookmark.watermark);
         Self { delay, watermark, newest: bookmark.newest }
     }
 
-    pub fn raise(&mut self, floor: EventTime) {
-        self.watermark = self.watermark.max(floor);
+    pub fn raise(&mut self, minimum: EventTime) {
+        self.watermark = self.watermark.max(minimum);
     }
 
     /// Counts the records, and returns the places of the late ones.
@@ -97,20 +101,20 @@ impl Losses {
         source: &str,
         records: &dyn Records,
         late: &[u32],
-        judge: &Judge,
+        judge: &PartitionWatermark,
     ) {
         if let Some((rows, row)) = self.late.add(late.len()).zip(late.last()) {
             let (row, watermark) = (*row as usize, judge.watermark.0);
             let behind =
                 format_duration(i128::from(watermark) - i128::from(records.times()[row].0));
-            let place = records.describe(records.offset(row));
-            warn!(target: OWN_NEWS, "{source}: {rows} came late. The last, at {place}, is {behind} behind the watermark");
+            let location = records.describe(records.offset(row));
+            warn!(target: OWN_NEWS, "{source}: {rows} came late. The last, at {location}, is {behind} behind the watermark");
         }
         if let Some((rows, (offset, problem))) =
             self.rejected.add(records.counts().1).zip(records.first_rejected())
         {
-            let place = records.describe(offset);
-            warn!(target: OWN_NEWS, "{source}: rejected {rows}, such as that at {place}: {problem}");
+            let location = records.describe(offset);
+            warn!(target: OWN_NEWS, "{source}: rejected {rows}, such as that at {location}: {problem}");
         }
     }
 }

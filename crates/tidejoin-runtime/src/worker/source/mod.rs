@@ -1,24 +1,24 @@
 //! Reads a worker's partitions of all sources, judges lateness, and moves the watermarks.
 
-mod floor;
 mod lateness;
-mod reading;
-mod slot;
+mod partition;
+mod scheduler;
 mod table;
 mod threaded;
+mod watermark;
 mod woken;
 
 pub(crate) use lateness::{Losses, check_late};
-pub(crate) use reading::Reading;
+pub(crate) use scheduler::Scheduler;
 pub(crate) use table::Table;
 use tidejoin_graph::Partition;
 
-use crate::checkpoint::Bookmark;
+use crate::checkpoint::PartitionState;
 
 /// A partition on its way to its worker.
-pub(crate) struct Dealt {
+pub(crate) struct Assignment {
     pub source: usize,
     pub worker: usize,
-    pub bookmark: Bookmark,
+    pub bookmark: PartitionState,
     pub partition: Partition,
 }

@@ -9,14 +9,14 @@ use tidejoin_graph::{Records, Source, wall_time};
 use tidejoin_operators::{EventTime, Result};
 use timely::scheduling::SyncActivator;
 
-use super::Dealt;
-use super::floor::{Standing, TableFloor};
-use super::slot::{News, Slot};
-use crate::checkpoint::{Bookmark, SourceState};
+use super::Assignment;
+use super::partition::{News, OpenPartition};
+use super::watermark::{TableWatermark, Watermarks};
+use crate::checkpoint::{PartitionState, SourceState};
 use crate::message::{Event, Message};
 use crate::status::TableGauges;
 use crate::worker::edge::Outlet;
-use crate::worker::timestamp::{Epoch, Floor};
+use crate::worker::timestamp::{Epoch, LowerBound};
 use crate::worker::{Shared, check_late, edge};
 
 /// How many batches a source may lead by, so that workers need not wait for each other's news.
@@ -29,7 +29,7 @@ const MOST_SHOWN: usize = 100;
 
 /// How far a table may read.
 #[derive(Clone, Copy)]
-pub(super) struct Allowance {
+pub(super) struct ReadLimit {
     /// The least watermark of the partitions that it must keep in step with.
     pub others: EventTime,
     /// Whether it must not lead them at all, even where it has been quiet.
@@ -41,13 +41,13 @@ pub(crate) struct Table {
     index: usize,
     outlets: Vec<Outlet>,
     /// The partitions that have data, or may have.
-    active: BTreeMap<(EventTime, u32), Slot>,
+    active: BTreeMap<(EventTime, u32), OpenPartition>,
     /// The live partitions that are quiet or idle, or whose rows are withheld.
-    quiet: Vec<Slot>,
-    ended: Vec<Bookmark>,
+    quiet: Vec<OpenPartition>,
+    ended: Vec<PartitionState>,
     /// The greatest watermark that the rows of any partition have set.
     newest: EventTime,
-    pub(super) floor: TableFloor,
+    pub(super) table_watermark: TableWatermark,
     /// The watermarks at which its last batches were read.
     lead: VecDeque<EventTime>,
     alarm: Option<Instant>,
@@ -61,7 +61,7 @@ pub(crate) struct Table {
 impl Table {
     pub fn new(shared: Arc<Shared>, index: usize, outlets: Vec<Outlet>) -> Self {
         let stored = shared.manifest.snapshot.sources[index].watermark;
-        let floor = TableFloor::new(
+        let table_watermark = TableWatermark::new(
             &shared.job.graph.sources[index],
             shared.job.run.options.at_end,
             stored,
@@ -75,7 +75,7 @@ impl Table {
             quiet,
             ended,
             newest: EventTime::START,
-            floor,
+            table_watermark,
             lead,
             alarm: None,
             bytes: 0,
@@ -88,29 +88,30 @@ impl Table {
         &self.shared.job.graph.sources[self.index]
     }
 
-    pub(super) fn add(&mut self, dealt: Dealt, wake: &SyncActivator) -> Result<()> {
-        let mut slot = Slot::new(dealt.bookmark, dealt.partition, self.source(), wake)?;
-        slot.judge.raise(self.floor.time);
+    pub(super) fn add(&mut self, assigned: Assignment, wake: &SyncActivator) -> Result<()> {
+        let mut slot =
+            OpenPartition::new(assigned.bookmark, assigned.partition, self.source(), wake)?;
+        slot.judge.raise(self.table_watermark.time);
         self.bytes += slot.bytes;
         self.file(slot);
         Ok(())
     }
 
     /// Puts a partition with those of its state.
-    fn file(&mut self, slot: Slot) {
+    fn file(&mut self, slot: OpenPartition) {
         if slot.judge.newest.0 > EventTime::START && slot.judge.watermark < EventTime::END {
             self.newest = self.newest.max(slot.judge.watermark);
         }
         if slot.has_ended() {
             self.bytes_ended += slot.bytes;
-            let Bookmark { id, cursor, .. } = self.ended.push_mut(slot.bookmark()).clone();
+            let PartitionState { id, cursor, .. } = self.ended.push_mut(slot.bookmark()).clone();
             if let Some(end) = cursor.filter(|_| self.source().search_interval.is_some()) {
                 self.shared.report(Event::ForLeader(Message::Ended(self.index, id, end)));
             }
         } else if slot.is_idle || slot.is_withheld || slot.quiet_for().is_some() {
             self.quiet.push(slot);
         } else {
-            self.active.insert(slot.place(), slot);
+            self.active.insert(slot.priority(), slot);
         }
     }
 
@@ -120,16 +121,16 @@ impl Table {
     }
 
     /// The partition that holds the watermark back.
-    pub(super) fn laggard(&mut self) -> Option<&mut Slot> {
+    pub(super) fn laggard(&mut self) -> Option<&mut OpenPartition> {
         let quiet = self.quiet.iter_mut().filter(|slot| !slot.is_idle);
-        self.active.values_mut().take(1).chain(quiet).min_by_key(|slot| slot.place())
+        self.active.values_mut().take(1).chain(quiet).min_by_key(|slot| slot.priority())
     }
 
-    pub(super) fn standing(&mut self) -> Standing {
-        Standing {
+    pub(super) fn watermarks(&mut self) -> Watermarks {
+        Watermarks {
             least: self.laggard().map_or(EventTime::END, |slot| slot.judge.watermark),
             newest: self.newest,
-            floor: self.floor.time,
+            table_watermark: self.table_watermark.time,
             has_more: !self.active.is_empty() || !self.quiet.is_empty(),
         }
     }
@@ -140,31 +141,38 @@ impl Table {
     }
 
     pub(super) fn state(&self) -> SourceState {
-        let open = self.active.values().chain(&self.quiet).map(Slot::bookmark);
+        let open = self.active.values().chain(&self.quiet).map(OpenPartition::bookmark);
         SourceState {
-            watermark: self.floor.time,
+            watermark: self.table_watermark.time,
             partitions: open.chain(self.ended.iter().cloned()).collect(),
         }
     }
 
     pub(super) fn gauges(&self) -> TableGauges {
         let mut slots = Vec::from_iter(self.active.values().take(MOST_SHOWN).chain(&self.quiet));
-        let read = self.bytes_ended + self.active.values().map(Slot::bytes_read).sum::<u64>();
-        slots.sort_by_key(|slot| (slot.is_idle, slot.place()));
-        let partitions = slots.into_iter().take(MOST_SHOWN).map(Slot::view).collect();
+        let read =
+            self.bytes_ended + self.active.values().map(OpenPartition::bytes_read).sum::<u64>();
+        slots.sort_by_key(|slot| (slot.is_idle, slot.priority()));
+        let partitions = slots.into_iter().take(MOST_SHOWN).map(OpenPartition::view).collect();
         let lag = self
             .active
             .values()
             .chain(&self.quiet)
-            .filter_map(Slot::lag)
+            .filter_map(OpenPartition::lag)
             .reduce(u64::saturating_add);
-        TableGauges { floor: self.floor.time, partitions, lag, bytes: self.bytes, bytes_read: read }
+        TableGauges {
+            table_watermark: self.table_watermark.time,
+            partitions,
+            lag,
+            bytes: self.bytes,
+            bytes_read: read,
+        }
     }
 
     /// Promises that no row is to come before its floor, or in an earlier epoch.
     pub(super) fn advance(&mut self, epoch: Epoch) {
-        let floor = Floor { epoch, time: self.floor.time };
-        self.outlets.iter_mut().for_each(|outlet| outlet.advance(floor));
+        let table_watermark = LowerBound { epoch, time: self.table_watermark.time };
+        self.outlets.iter_mut().for_each(|outlet| outlet.advance(table_watermark));
     }
 
     fn has_credit(&mut self) -> bool {
@@ -172,7 +180,7 @@ impl Table {
     }
 
     /// Reads each quiet partition, and the one furthest behind that has data. Says whether there was any news.
-    pub(super) fn read(&mut self, Allowance { others, is_strict }: Allowance) -> Result<bool> {
+    pub(super) fn read(&mut self, ReadLimit { others, is_strict }: ReadLimit) -> Result<bool> {
         let (mut has_news, mut unread) = (false, Vec::new());
         for slot in Vec::from_iter(self.quiet.extract_if(.., |slot| slot.may_have_news())) {
             if self.has_credit() && (!is_strict || slot.is_idle || slot.judge.watermark <= others) {
@@ -188,7 +196,8 @@ impl Table {
         let allowed = self.active.iter().take_while(|((watermark, _), slot)| {
             *watermark <= others || (may_lead && slot.is_open())
         });
-        let next = allowed.filter(|(_, slot)| slot.may_have_news()).map(|(place, _)| *place).next();
+        let next =
+            allowed.filter(|(_, slot)| slot.may_have_news()).map(|(priority, _)| *priority).next();
         if self.has_credit()
             && let Some(((watermark, _), slot)) =
                 next.and_then(|next| self.active.remove_entry(&next))
@@ -200,7 +209,7 @@ impl Table {
         Ok(has_news)
     }
 
-    fn poll(&mut self, mut slot: Slot) -> Result<bool> {
+    fn poll(&mut self, mut slot: OpenPartition) -> Result<bool> {
         if let Some(due) = slot.due.filter(|due| Instant::now() < *due) {
             self.alarm = Some(self.alarm.map_or(due, |alarm| alarm.min(due)));
             self.file(slot);
@@ -210,14 +219,14 @@ impl Table {
         let has_news = !matches!(news, News::None);
         if let News::Records(records) = news {
             self.last_rows = Some(Instant::now());
-            slot.judge.raise(self.floor.time);
+            slot.judge.raise(self.table_watermark.time);
             self.deliver(records, &mut slot)?;
         }
         self.file(slot);
         Ok(has_news)
     }
 
-    fn deliver(&mut self, mut records: Box<dyn Records>, slot: &mut Slot) -> Result<()> {
+    fn deliver(&mut self, mut records: Box<dyn Records>, slot: &mut OpenPartition) -> Result<()> {
         let (source, mut stats) = (self.source(), self.source().counters.0.lock());
         let late = slot.judge.judge(&mut *records, &mut stats)?;
         self.shared.losses[self.index].lock().report(&source.name, &*records, &late, &slot.judge);
@@ -225,7 +234,7 @@ impl Table {
             check_late(&stats, &source.name, source.max_late_fraction)?;
         }
         drop(stats);
-        self.shared.batches_read.fetch_add(u64::from(!source.is_read_afresh), Ordering::Relaxed);
+        self.shared.batches_read.fetch_add(u64::from(!source.is_reloaded), Ordering::Relaxed);
         let arrival = Some(wall_time().minus(slot.last_rows.elapsed().as_nanos() as i64));
         let sorted = records.sort(&late)?;
         let batches = [sorted.accepted, sorted.late, sorted.rejected].into_iter().enumerate();

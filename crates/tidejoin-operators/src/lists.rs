@@ -7,7 +7,7 @@ use crate::{Error, Result, Rows, prefetch};
 
 /// A list of values for each row. All together have fewer than 2^32.
 #[derive(Clone, Debug, Default)]
-pub struct Ragged<T> {
+pub struct Lists<T> {
     count: usize,
     /// The length of every list, unless there are `bounds`.
     width: usize,
@@ -21,7 +21,7 @@ fn with_room<T>(length: usize) -> Result<Vec<T>> {
     u32::try_from(length).map(|_| Vec::with_capacity(length)).map_err(too_large)
 }
 
-impl<T: Copy> Ragged<T> {
+impl<T: Copy> Lists<T> {
     /// An empty list for each of `count` rows.
     pub fn empty(count: usize) -> Self {
         Self::even(count, Vec::new())
@@ -65,7 +65,7 @@ impl<T: Copy> Ragged<T> {
     }
 
     #[inline]
-    fn place(&self, row: usize) -> Range<usize> {
+    fn index(&self, row: usize) -> Range<usize> {
         match self.bounds.get(row..row + 2) {
             Some(ends) => ends[0] as usize..ends[1] as usize,
             None => row * self.width..(row + 1) * self.width,
@@ -75,12 +75,12 @@ impl<T: Copy> Ragged<T> {
     /// The values of one row.
     #[inline]
     pub fn get(&self, row: usize) -> &[T] {
-        &self.values[self.place(row)]
+        &self.values[self.index(row)]
     }
 
     /// Hints that [`get`](Self::get) will soon look for a row.
     #[inline]
-    pub fn prefetch_place(&self, row: usize) {
+    pub fn prefetch_index(&self, row: usize) {
         self.bounds.get(row..).and_then(<[u32]>::first_chunk::<2>).inspect(|ends| prefetch(*ends));
     }
 
@@ -123,7 +123,7 @@ impl<T: Copy> Ragged<T> {
     }
 }
 
-impl<T: Word> Rows for Ragged<T> {
+impl<T: Word> Rows for Lists<T> {
     fn count(&self) -> usize {
         self.count
     }
@@ -180,7 +180,7 @@ impl<T: Word> Rows for Ragged<T> {
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         crate::encode(&(self.count, self.values.len()), out)?;
         if !self.is_blank() {
-            put_words((0..self.count).map(|row| self.place(row).end as u32), out);
+            put_words((0..self.count).map(|row| self.index(row).end as u32), out);
             put_words(self.values.iter().copied(), out);
         }
         Ok(())
@@ -203,8 +203,8 @@ impl<T: Word> Rows for Ragged<T> {
 mod tests {
     use super::*;
 
-    fn lists(ragged: &Ragged<u8>) -> Vec<Vec<u8>> {
-        (0..ragged.count()).map(|row| ragged.get(row).to_vec()).collect()
+    fn lists(lists: &Lists<u8>) -> Vec<Vec<u8>> {
+        (0..lists.count()).map(|row| lists.get(row).to_vec()).collect()
     }
 
     #[test]
@@ -212,13 +212,12 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {
             let parts = [(); 3].map(|()| {
-                let (least, spread, mut ragged) =
-                    (rng.usize(..3), rng.usize(..2), Ragged::empty(0));
+                let (least, spread, mut lists) = (rng.usize(..3), rng.usize(..2), Lists::empty(0));
                 let plain: Vec<_> = (0..rng.usize(..5))
                     .map(|_| vec![rng.u8(..); least + rng.usize(..=spread)])
                     .collect();
-                plain.iter().for_each(|list| ragged.push(list));
-                (ragged, plain)
+                plain.iter().for_each(|list| lists.push(list));
+                (lists, plain)
             });
             let (parts, plain): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
             let mut picks: Vec<_> = (0..3)
@@ -227,13 +226,13 @@ mod tests {
             rng.shuffle(&mut picks);
             let picked: Vec<_> =
                 picks.iter().map(|&(part, row)| plain[part][row].clone()).collect();
-            assert_eq!(lists(&Ragged::gather(&Vec::from_iter(&parts), &picks)?), picked);
+            assert_eq!(lists(&Lists::gather(&Vec::from_iter(&parts), &picks)?), picked);
 
-            let (mut all, mut plain, mut bytes) = (Ragged::concat(parts)?, plain.concat(), vec![]);
+            let (mut all, mut plain, mut bytes) = (Lists::concat(parts)?, plain.concat(), vec![]);
             let odd = Vec::from_iter((1..plain.len() as u32).step_by(2));
             assert_eq!(lists(&all.take(&odd)?), Rows::take(&plain, &odd)?);
             all.encode(&mut bytes)?;
-            assert_eq!(lists(&Ragged::decode(&mut &bytes[..])?), plain);
+            assert_eq!(lists(&Lists::decode(&mut &bytes[..])?), plain);
             let at = rng.usize(..=plain.len());
             assert_eq!(lists(&all.split_off(at)), plain.split_off(at));
             assert_eq!(lists(&all), plain);

@@ -1,4 +1,4 @@
-//! Which static tables each start reads afresh, so that checkpoints need not hold them.
+//! Which static tables each start reloads, so that checkpoints need not hold them.
 //!
 //! They are those that streams only look rows up in, or that are broadcast to an operator beside a
 //! stream. If a table's own rows can come out, reading it again would repeat them, so it is
@@ -37,18 +37,18 @@ pub(super) fn tables(plan: &Plan) -> BTreeSet<usize> {
     }
     let written = plan.sinks.iter().flat_map(|sink| &sink.inputs);
     written.for_each(|input| collect(&input.node, false, &mut parts));
-    let mut afresh: BTreeSet<_> = (0..plan.tables.len())
+    let mut reloaded: BTreeSet<_> = (0..plan.tables.len())
         .filter(|table| {
             plan.tables[*table].producer.is_none()
                 && plan.tables[*table].watermark.is_none()
                 && !plan.tables[*table].pace.is_endless
         })
         .collect();
-    // A part is read afresh as a whole, or not at all.
+    // A part is reloaded as a whole, or not at all.
     while let Some((tables, _)) = parts.iter().find(|(tables, is_looked_up)| {
-        !(tables.is_disjoint(&afresh) || *is_looked_up && tables.is_subset(&afresh))
+        !(tables.is_disjoint(&reloaded) || *is_looked_up && tables.is_subset(&reloaded))
     }) {
-        afresh.retain(|table| !tables.contains(table));
+        reloaded.retain(|table| !tables.contains(table));
     }
-    afresh
+    reloaded
 }

@@ -11,10 +11,10 @@ use tidejoin_operators::{EventTime, Result};
 use timely::scheduling::SyncActivator;
 
 use super::Partition;
-use super::lateness::Judge;
+use super::lateness::PartitionWatermark;
 use super::threaded::{Report, Threaded};
 use super::woken::Woken;
-use crate::checkpoint::Bookmark;
+use crate::checkpoint::PartitionState;
 use crate::worker::Shared;
 use crate::{Activity, PartitionView};
 
@@ -29,10 +29,10 @@ enum Reader {
     Closed,
 }
 
-pub(super) struct Slot {
+pub(super) struct OpenPartition {
     pub name: String,
-    pub judge: Judge,
-    bookmark: Bookmark,
+    pub judge: PartitionWatermark,
+    bookmark: PartitionState,
     reader: Reader,
     /// When its pace allows the next read.
     pub due: Option<Instant>,
@@ -56,16 +56,18 @@ pub(super) enum News {
     Records(Box<dyn Records>),
 }
 
-impl Slot {
+impl OpenPartition {
     pub fn new(
-        bookmark: Bookmark,
+        bookmark: PartitionState,
         partition: Partition,
         source: &Source,
         wake: &SyncActivator,
     ) -> Result<Self> {
         let delay = source.delay.map(|delay| delay.max(partition.delay.unwrap_or(delay)));
-        let (judge, name) =
-            (Judge::new(delay, partition.first_time, &bookmark), partition.name.clone());
+        let (judge, name) = (
+            PartitionWatermark::new(delay, partition.first_time, &bookmark),
+            partition.name.clone(),
+        );
         let bytes = partition.bytes;
         let reader = match partition.waiting {
             Waiting::Blocks => Reader::Threaded(Threaded::spawn(
@@ -76,7 +78,7 @@ impl Slot {
             Waiting::Wakes => Reader::Woken(Woken::new((partition.open)()?, wake.clone())),
             Waiting::Never => Reader::Waiting(partition),
         };
-        let bookmark = Bookmark { has_ended: false, ..bookmark };
+        let bookmark = PartitionState { has_ended: false, ..bookmark };
         Ok(Self {
             name,
             judge,
@@ -93,12 +95,12 @@ impl Slot {
     }
 
     /// Its place among those to be read: the furthest behind first.
-    pub fn place(&self) -> (EventTime, u32) {
+    pub fn priority(&self) -> (EventTime, u32) {
         (self.judge.watermark, self.bookmark.rank)
     }
 
-    pub fn bookmark(&self) -> Bookmark {
-        Bookmark {
+    pub fn bookmark(&self) -> PartitionState {
+        PartitionState {
             watermark: self.judge.watermark,
             newest: self.judge.newest,
             ..self.bookmark.clone()
@@ -178,8 +180,8 @@ impl Slot {
             Next::Unknown => self.quiet = None,
             Next::Withheld => (self.quiet, self.is_idle) = (None, false),
             Next::Skipped(records) => source.counters.0.lock().skipped += records,
-            Next::Quiet(floor) => {
-                self.judge.raise(floor);
+            Next::Quiet(table_watermark) => {
+                self.judge.raise(table_watermark);
                 self.quiet = Some((self.quiet.map_or(at, |(first, _)| first), at));
                 self.is_idle |=
                     source.idle_timeout.is_some_and(|timeout| self.quiet_for() >= Some(timeout));

@@ -15,22 +15,22 @@ use crate::AtEnd;
 
 /// How a table's partitions stand on one worker, or on all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Standing {
+pub(crate) struct Watermarks {
     /// The least watermark among those that have not ended and are not idle.
     pub least: EventTime,
     /// The greatest watermark that rows have set.
     pub newest: EventTime,
-    pub floor: EventTime,
+    pub table_watermark: EventTime,
     /// Whether any has not ended.
     pub has_more: bool,
 }
 
-impl Standing {
+impl Watermarks {
     /// That of a worker that has not been heard from.
     pub const UNKNOWN: Self = Self {
         least: EventTime::START,
         newest: EventTime::START,
-        floor: EventTime::START,
+        table_watermark: EventTime::START,
         has_more: true,
     };
 
@@ -45,7 +45,7 @@ impl Standing {
     }
 }
 
-pub(super) struct TableFloor {
+pub(super) struct TableWatermark {
     pub time: EventTime,
     /// It goes no further than this, since a partition with older rows may not have been found yet.
     pub cleared: EventTime,
@@ -57,7 +57,7 @@ pub(super) struct TableFloor {
     idle_since: Option<(Instant, EventTime)>,
 }
 
-impl TableFloor {
+impl TableWatermark {
     pub fn new(source: &Source, at_end: AtEnd, stored: EventTime) -> Self {
         let may_grow = source.search_interval.is_some()
             || ((source.delay.is_some() || source.can_be_suspended) && at_end == AtEnd::Suspend);
@@ -75,8 +75,8 @@ impl TableFloor {
     /// where the floor would be if that were cleared.
     pub fn raise(
         &mut self,
-        own: Standing,
-        all: Standing,
+        own: Watermarks,
+        all: Watermarks,
         newest_anywhere: Option<EventTime>,
     ) -> EventTime {
         let (was_idle, ticks) = (self.idle_since.take(), self.idle_delay.zip(newest_anywhere));
@@ -94,7 +94,7 @@ impl TableFloor {
             let moved = base.trailing(-(since.elapsed().as_nanos() as i64));
             all.newest.max(moved.min(wall_time().minus(delay)))
         } else {
-            all.newest.max(all.floor)
+            all.newest.max(all.table_watermark)
         };
         self.time = self.time.max(wanted.min(self.cleared));
         wanted

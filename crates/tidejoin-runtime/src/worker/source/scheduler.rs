@@ -16,8 +16,8 @@ use timely::Bincode;
 use timely::communication::{Pull, Push};
 use timely::scheduling::SyncActivator;
 
-use super::floor::Standing;
-use super::table::{Allowance, Table};
+use super::table::{ReadLimit, Table};
+use super::watermark::Watermarks;
 use crate::message::{Event, Message};
 use crate::worker::timestamp::Epoch;
 use crate::worker::{Local, Request};
@@ -41,7 +41,7 @@ pub(crate) struct Status {
     worker: usize,
     /// The least watermark among its partitions that have data.
     behind: EventTime,
-    tables: Vec<Standing>,
+    tables: Vec<Watermarks>,
     epoch: Epoch,
     /// Why the epoch before ends, and whether joins may put rows off for that.
     request: Request,
@@ -71,7 +71,7 @@ struct Full {
 
 type Channel = (Box<dyn Push<Bincode<Status>>>, Box<dyn Pull<Bincode<Status>>>);
 
-pub(crate) struct Reading {
+pub(crate) struct Scheduler {
     local: Rc<Local>,
     tables: Vec<Table>,
     channel: Channel,
@@ -88,7 +88,7 @@ pub(crate) struct Reading {
     hurried: Option<Epoch>,
 }
 
-impl Reading {
+impl Scheduler {
     pub fn new(
         local: Rc<Local>,
         tables: Vec<Table>,
@@ -98,7 +98,7 @@ impl Reading {
         let start = |worker| Status {
             worker,
             behind: EventTime::START,
-            tables: vec![Standing::UNKNOWN; tables.len()],
+            tables: vec![Watermarks::UNKNOWN; tables.len()],
             epoch: Epoch::default(),
             request: Request::Checkpoint,
             may_pause: false,
@@ -141,18 +141,21 @@ impl Reading {
             }
         }
         let mut inbox = self.local.shared.inbox.lock();
-        let dealt = Vec::from_iter(inbox.dealt.extract_if(.., |dealt| dealt.worker == worker));
+        let assigned =
+            Vec::from_iter(inbox.assigned.extract_if(.., |assigned| assigned.worker == worker));
         self.tables
             .iter_mut()
             .zip(&inbox.cleared)
-            .for_each(|(table, to)| table.floor.cleared = *to);
+            .for_each(|(table, to)| table.table_watermark.cleared = *to);
         drop(inbox);
-        dealt.into_iter().try_for_each(|dealt| self.tables[dealt.source].add(dealt, &self.wake))?;
+        assigned
+            .into_iter()
+            .try_for_each(|assigned| self.tables[assigned.source].add(assigned, &self.wake))?;
         let mut has_news = false;
         self.own().has_backlog = self.local.backlogs.get() > 0;
         if !self.is_paused() && !self.is_last() {
             has_news = self.read()?;
-            self.raise_floors();
+            self.raise_watermarks();
             if worker == 0 {
                 self.lead();
             }
@@ -190,7 +193,7 @@ impl Reading {
     }
 
     /// The partitions of a table on all workers.
-    fn overall(&self, table: usize) -> Standing {
+    fn overall(&self, table: usize) -> Watermarks {
         self.statuses[1..]
             .iter()
             .fold(self.statuses[0].tables[table], |all, status| all.with(status.tables[table]))
@@ -203,7 +206,7 @@ impl Reading {
         own.tables
             .iter_mut()
             .zip(&mut self.tables)
-            .for_each(|(standing, table)| *standing = table.standing());
+            .for_each(|(watermarks, table)| *watermarks = table.watermarks());
         let job = &self.local.shared.job;
         (own.bytes, own.is_waiting) =
             (job.graph.max_state_bytes.map_or(0, |_| bytes), is_waiting && job.is_endless());
@@ -237,10 +240,10 @@ impl Reading {
                 }
             };
             let table = &mut self.tables[index];
-            if table.source().is_read_afresh {
-                has_news |= table.read(Allowance { others: EventTime::END, is_strict: false })?;
+            if table.source().is_reloaded {
+                has_news |= table.read(ReadLimit { others: EventTime::END, is_strict: false })?;
             } else if !is_stopping && !is_sink_full && !is_resting {
-                has_news |= table.read(Allowance { others, is_strict: is_full })?;
+                has_news |= table.read(ReadLimit { others, is_strict: is_full })?;
             }
         }
         self.refresh();
@@ -321,13 +324,14 @@ impl Reading {
         Ok(())
     }
 
-    fn raise_floors(&mut self) {
+    fn raise_watermarks(&mut self) {
         let worker = self.local.share.worker;
         let newest =
             self.statuses.iter().flat_map(|status| &status.tables).map(|table| table.newest).max();
         for index in 0..self.tables.len() {
             let (own, all) = (self.statuses[worker].tables[index], self.overall(index));
-            let wanted = self.tables[index].floor.raise(own, all, newest.filter(|_| worker == 0));
+            let wanted =
+                self.tables[index].table_watermark.raise(own, all, newest.filter(|_| worker == 0));
             if worker == 0 {
                 self.local.shared.proposed[index].store(wanted.0, Ordering::Release);
             }
@@ -340,10 +344,11 @@ impl Reading {
         let (shared, mut tables) =
             (&self.local.shared, self.tables.iter().map(Table::source).enumerate());
         let is_settled = |table: usize| {
-            let floor = self.statuses[0].tables[table].floor;
-            self.statuses
-                .iter()
-                .all(|status| !status.tables[table].has_more && status.tables[table].floor == floor)
+            let table_watermark = self.statuses[0].tables[table].table_watermark;
+            self.statuses.iter().all(|status| {
+                !status.tables[table].has_more
+                    && status.tables[table].table_watermark == table_watermark
+            })
         };
         if !self.has_asked_to_end
             && !self.has_backlog()
@@ -355,7 +360,7 @@ impl Reading {
             shared.report(Event::Exhausted);
         }
         let has_loaded = shared.job.store.is_none()
-            || tables.all(|(table, source)| !source.is_read_afresh || is_settled(table));
+            || tables.all(|(table, source)| !source.is_reloaded || is_settled(table));
         if let Some(request) = shared.request.lock().take_if(|_| has_loaded) {
             let own = &mut self.statuses[0];
             (own.epoch.0, own.request) = (own.epoch.0 + 1, request);
