@@ -1,7 +1,7 @@
-//! A file that is being read, within the usual limit on open files.
+//! Reads files without exceeding the usual limit on open files.
 //!
-//! Files whose times overlap are all under way at once. The first few stay open, and each of the
-//! others is opened again for each read.
+//! Files whose event times overlap are all read at once. The first few stay open, and each of the
+//! others is reopened for each read.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -32,7 +32,7 @@ pub(crate) fn open_text(
     Ok(Box::new(decoder.build(bytes)))
 }
 
-/// What the offsets in a file count.
+/// The unit of the offsets in a file, for messages.
 pub(crate) fn unit_of(format: Format, path: &Path) -> &'static str {
     let is_document = || open_text(path, None).and_then(document::as_lines).is_ok_and(|(_, is)| is);
     match format {
@@ -51,7 +51,7 @@ pub(crate) fn open_blocks(path: &Path, layout: &Layout) -> Result<Blocks> {
     Ok(Blocks::new(reader, layout))
 }
 
-/// The bytes of a file as they are.
+/// A file's raw bytes, neither decompressed nor transcoded.
 pub(crate) fn raw_blocks(path: &Path, layout: &Layout) -> Result<Blocks> {
     Ok(Blocks::new(Box::new(File::open(path).map_err(Error::failed)?), layout))
 }

@@ -18,19 +18,19 @@ pub struct Endpoints {
 
 #[derive(Clone, Debug)]
 pub struct TableOptions {
-    /// Where the files are, if it has files.
+    /// Where the table's files are, if it has any.
     pub path: Option<PathBuf>,
-    /// Where rows inserted into it go.
+    /// Where rows inserted into the table go.
     pub destination: Destination,
     /// `None` for the format of standard output.
     pub format: Option<Format>,
     pub changelog: Option<Changelog>,
     pub is_readable: bool,
     pub is_endless: bool,
-    /// Whether it is declared `PARTITIONED BY`. Its folders are read as columns either way.
+    /// Whether the table is declared `PARTITIONED BY`. Its folders are read as columns either way.
     pub is_partitioned: bool,
     pub encoding: Option<&'static Encoding>,
-    /// Used up by saying that its files differ.
+    /// Limits the warning that the table's files differ to one.
     pub differences: Arc<Once>,
     pub separator: Option<u8>,
     pub null_literal: Option<String>,
@@ -49,7 +49,7 @@ pub struct TableOptions {
 }
 
 impl TableOptions {
-    /// Those of a table of files with no other option.
+    /// The default options for a table of files.
     pub fn files(path: PathBuf, format: Format) -> Self {
         let destination = match Format::of(&path) {
             _ if path == Path::new("-") => Destination::Stdout,
@@ -81,18 +81,18 @@ impl TableOptions {
         }
     }
 
-    /// Those of a table whose rows go to a destination, and that cannot be read.
+    /// The options for a write-only table.
     pub fn written(destination: Destination, format: Option<Format>) -> Self {
         let files = Self::files(PathBuf::new(), Format::CSV);
         Self { path: None, destination, format, is_readable: false, ..files }
     }
 
-    /// Whether it is standard input or a named pipe.
+    /// Whether the table reads standard input or a named pipe.
     pub fn is_pipe(&self) -> bool {
         self.path.as_deref().is_some_and(is_endless)
     }
 
-    /// How its records are written, given the columns that they must have.
+    /// The layout of the table's records, given the columns that they must have.
     pub fn layout(&self, required: Vec<String>, remedies: &'static Remedies) -> Layout {
         let is_one = |path: &Path| path.is_file() || is_endless(path);
         let has_several = !self.path.as_deref().is_none_or(is_one) && !self.follow;

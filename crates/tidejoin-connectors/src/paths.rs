@@ -20,7 +20,7 @@ fn pattern_of(path: &Path) -> Option<&str> {
     path.to_str().filter(|text| !path.exists() && text.contains(WILDCARDS))
 }
 
-/// The path itself, or of a glob the directories before its first wildcard.
+/// The path itself or, for a glob, the directories before its first wildcard.
 pub(crate) fn root_of(path: &Path) -> PathBuf {
     let is_plain = |part: &std::path::Component<'_>| {
         pattern_of(path).is_none() || !part.as_os_str().to_string_lossy().contains(WILDCARDS)
@@ -73,7 +73,8 @@ fn table_format(directory: &Path) -> Option<&'static str> {
     }
 }
 
-/// Such a table keeps files that its log has removed, or has not yet added.
+/// Refuses the files of a Delta, Hudi or Iceberg table. Such a table keeps files that its log has
+/// removed or not yet added, so reading them all would give wrong rows.
 fn refuse_table_formats(files: &[PathBuf]) -> Result<()> {
     let data = files.iter().filter(|file| Format::of(file) == Some(Format::Parquet));
     let parents: BTreeSet<_> = data.filter_map(|file| file.parent()).collect();

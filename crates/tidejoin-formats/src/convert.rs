@@ -1,7 +1,7 @@
-//! The one conversion of a column to another type, at every depth.
+//! Converts a column to another type, including its nested values. All conversions go through here.
 //!
-//! A value that does not fit becomes a null and is reported. Where a cast could lose something in
-//! silence, the values go through text, and so are judged as those of a text file are.
+//! A value that does not fit becomes a null and is reported. Where a cast could silently lose
+//! something, the values go through text, and so are checked like those of a text file.
 
 use std::sync::Arc;
 
@@ -26,13 +26,13 @@ type Converted = (ArrayRef, Vec<usize>);
 /// What becomes of a value that does not fit its new type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum OnMisfit {
-    /// It is an error.
+    /// The conversion fails.
     Fail,
-    /// It becomes null.
+    /// The value becomes null.
     Null,
-    /// It becomes null, unless it is a time that the clocks skipped or repeated.
+    /// The value becomes null, unless it is a local time that a clock change skipped or repeated.
     NullIfBad,
-    /// A time that is out of range becomes the first or the last, which compares as it would.
+    /// A time that is out of range becomes the first or the last time, which preserves comparisons.
     Saturate,
 }
 
@@ -72,7 +72,8 @@ fn owners(items: Vec<usize>, offsets: &[i32], rows: &dyn Array) -> Vec<usize> {
 }
 
 impl TimeSpelling {
-    /// The column as `to`. `remedies` are for the error about the first value that does not fit.
+    /// Casts the column to `to`. `remedies` go into the error about the first value that does not
+    /// fit.
     pub fn cast(
         &self,
         array: &ArrayRef,
@@ -169,8 +170,8 @@ impl TimeSpelling {
         Ok((converted, values.misfits))
     }
 
-    /// A column as the text that a file would have. Bytes are taken for text, since older writers of
-    /// Parquet do not say which they are.
+    /// A column as the cells of a text file. Bytes are treated as text, since older Parquet writers
+    /// do not mark which binary columns are strings.
     pub fn cells(field: &Field, array: &ArrayRef) -> Result<(Vec<u8>, Vec<Span>)> {
         let is_plain = !crate::is_uuid(field) && !crate::marks::is_interval(field);
         let bytes = match is_bytes(array.data_type()) && is_plain {

@@ -23,7 +23,7 @@ pub type Derive = Arc<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync>
 /// A table's event time.
 #[derive(Clone, Debug)]
 pub struct Watermark {
-    /// Which of the table's columns it is.
+    /// The index of the event time among the table's columns.
     pub column: usize,
     /// Whether to read each file beforehand, and widen its delay until none of its rows is late.
     pub measure: bool,
@@ -41,17 +41,18 @@ pub struct Watermark {
 pub struct Decoder {
     /// How the files are written.
     pub layout: Layout,
-    /// What to read from them.
+    /// The columns to read from the files.
     pub columns: Vec<SourceColumn>,
-    /// The way from those columns to the table's.
+    /// Computes the table's columns from `columns`.
     pub derive: Derive,
     /// The table's columns.
     pub schema: SchemaRef,
     /// The event time, unless the table is static.
     pub watermark: Option<Watermark>,
-    /// What a bad record does.
+    /// Whether a bad record fails the job or is set aside.
     pub on_error: OnError,
-    /// Whether accepted rows need `_partition` and `_offset`. The others always have them.
+    /// Whether accepted rows need `_partition` and `_offset`. Late and rejected rows always have
+    /// them.
     pub with_origin: bool,
     /// The table's number, if rows need their position.
     pub position: Option<u32>,
@@ -74,7 +75,7 @@ pub enum Piece {
     Split(Split),
 }
 
-/// A piece's records, the faulty ones too.
+/// The decoded records of a piece, including the faulty ones.
 pub struct Decoded {
     pub batch: RecordBatch,
     /// The line of each record, or its row number in a file without lines.
@@ -82,7 +83,7 @@ pub struct Decoded {
     pub faults: Vec<Fault>,
     /// The offsets of the records that move no watermark.
     pub snapshots: Vec<u64>,
-    /// A record as the file has it.
+    /// Returns the original text of the record at an index.
     pub raw: Box<dyn Fn(usize) -> String>,
 }
 
@@ -225,7 +226,8 @@ impl Decoder {
 }
 
 impl Decoder {
-    /// Finds by halving the rows whose computed columns fail. `first` is the place of the first.
+    /// Finds the rows whose computed columns fail, by bisection. `first` is the index of the first
+    /// of `rows` in the whole piece.
     pub fn find_underivable(&self, rows: &RecordBatch, first: usize, faults: &mut Vec<Fault>) {
         let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
         match (self.derive)(rows) {

@@ -26,7 +26,7 @@ impl Format {
     /// Comma-separated values.
     pub const CSV: Self = Self::Csv(b',');
 
-    /// The format that the extension names, looking past that of a compression.
+    /// The format that the extension names, ignoring a compression suffix such as `.gz`.
     pub fn of(path: &Path) -> Option<Self> {
         match extension(path).as_str() {
             "csv" => Some(Self::CSV),
@@ -54,7 +54,7 @@ impl Format {
     }
 }
 
-/// The encoding with a name such as `windows-1252` or `latin1`. There is none for UTF-8.
+/// Finds an encoding by a name such as `windows-1252` or `latin1`. Returns `None` for UTF-8.
 pub fn find_encoding(name: &str) -> Result<Option<&'static Encoding>> {
     // These are Python's names, which the web's standard lacks.
     let name = match &*name.to_lowercase().replace('_', "-") {

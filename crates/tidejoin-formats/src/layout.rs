@@ -10,9 +10,9 @@ use crate::{Format, Remedies, TimeSpelling};
 /// What a bad record does to the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnError {
-    /// It stops it.
+    /// The job fails.
     Fail,
-    /// It is counted and set aside.
+    /// The record is counted and set aside.
     Reject,
 }
 
@@ -28,17 +28,18 @@ pub enum Changelog {
 /// How a table's files are written.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// Their format.
+    /// The files' format.
     pub format: Format,
     /// Set if the records are change events. The last column that is read is then their sign.
     pub changelog: Option<Changelog>,
     /// The columns that the files must have. A CSV file's header is the row that has them.
     pub required: Vec<String>,
-    /// Set if a file may lack some of them, since others have them. It is used up by saying so.
+    /// Set if a file may lack required columns that other files have. The `Once` limits the warning
+    /// about that to one.
     pub differences: Option<Arc<Once>>,
-    /// That of text, if it is not Unicode.
+    /// The encoding of the text, if it is not Unicode.
     pub encoding: Option<&'static Encoding>,
-    /// The separator of CSV, unless it is to be found.
+    /// The CSV separator, or `None` to detect it.
     pub separator: Option<u8>,
     /// A CSV value that means null, beside the empty one.
     pub null_literal: Option<String>,
@@ -53,11 +54,11 @@ pub struct Layout {
 /// A column that is read from the files.
 #[derive(Clone, Debug)]
 pub struct SourceColumn {
-    /// Its name in the files, and the type to read it as.
+    /// The column's name in the files, and the type to read it as.
     pub field: Field,
-    /// How it writes times.
+    /// How times are written in the column.
     pub spelling: TimeSpelling,
-    /// The members to go into, if only a part of each value is read.
+    /// The path of nested members, if only a part of each value is read.
     pub path: Vec<String>,
 }
 
@@ -68,7 +69,7 @@ impl SourceColumn {
         Self { field, spelling, path: Vec::new() }
     }
 
-    /// Its name, with those of the members that are read.
+    /// The column's name followed by its `path`, joined with dots.
     pub fn full_name(&self) -> String {
         self.path.iter().fold(self.field.name().clone(), |name, member| format!("{name}.{member}"))
     }

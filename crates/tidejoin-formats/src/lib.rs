@@ -1,5 +1,5 @@
-//! Bytes to Arrow batches and back: CSV, JSON and Parquet, the one reader of times, and the one
-//! conversion between types.
+//! Converts between bytes and Arrow batches, for CSV, JSON and Parquet. All parsing of times and
+//! all conversion between types is here too.
 //!
 //! Nothing here knows where the bytes live. Every record is delivered, either as a row or as a bad
 //! record with its line and its fault. This crate is internal to tidejoin and has no stable API.

@@ -1,4 +1,4 @@
-//! What a column's values are, where its type does not say. It is noted on the column's field.
+//! Field metadata that says what a column's values are, where its type does not.
 
 use arrow::datatypes::{DataType, Field};
 
@@ -21,7 +21,7 @@ pub fn is_interval(field: &Field) -> bool {
     field.metadata().contains_key(INTERVAL) && *field.data_type() == DataType::FixedSizeBinary(12)
 }
 
-/// The field, for Parquet's `INTERVAL`.
+/// The field, marked as holding Parquet's `INTERVAL`.
 pub fn as_interval(field: &Field) -> Field {
     let mut field = field.clone().with_data_type(DataType::FixedSizeBinary(12));
     field.metadata_mut().insert(INTERVAL, "");

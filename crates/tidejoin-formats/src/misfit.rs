@@ -1,4 +1,4 @@
-//! What to say of a value that does not fit its type.
+//! Error messages for values that do not fit their type.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_columnar::sql_name;
@@ -21,7 +21,7 @@ pub struct Remedies {
     pub pattern: &'static str,
     /// For an abbreviation that stands for several zones.
     pub zone: &'static str,
-    /// For a time that the clocks showed twice.
+    /// For a local time that occurs twice because the clocks went back.
     pub ambiguous: &'static str,
     /// For a row with no event time.
     pub no_time: &'static str,

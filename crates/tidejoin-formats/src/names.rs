@@ -1,6 +1,6 @@
 //! Names match in any letter case, and a name that matches nothing gets a suggestion.
 
-/// The place of `wanted` among `names`. The same spelling wins over another letter case.
+/// The index of `wanted` in `names`. An exact match wins over one in another letter case.
 pub fn find_name<S: AsRef<str>>(names: &[S], wanted: &str) -> Option<usize> {
     fn folded(name: &str) -> impl Iterator<Item = char> {
         name.trim().chars().flat_map(char::to_lowercase)
@@ -12,8 +12,8 @@ pub fn find_name<S: AsRef<str>>(names: &[S], wanted: &str) -> Option<usize> {
         .or_else(|| names.position(|name| folded(name).eq(folded(wanted))))
 }
 
-/// The one of `names` that `wrong` is likely a slip for. In a short name, only letters that have
-/// changed places or are missing count as one: `mod` is not `mad`.
+/// The name that `wrong` is probably a typo for. In a short name, only swapped or missing letters
+/// count as a typo: `mod` is not `mad`.
 pub fn nearest<'a>(wrong: &str, names: &[&'a str]) -> Option<&'a str> {
     let wrong = wrong.to_lowercase();
     let distance = |name: &str| strsim::osa_distance(&wrong, &name.to_lowercase());

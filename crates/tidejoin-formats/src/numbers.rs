@@ -20,7 +20,7 @@ fn value_of(word: u64, count: usize) -> u64 {
     fours.wrapping_mul(10_000 << 32 | 1) >> 32
 }
 
-/// The number and the value of up to eight digits at the start of `rest`, within its first `length` bytes.
+/// Reads up to eight digits from the first `length` bytes of `rest`. Returns their count and value.
 #[inline]
 pub(crate) fn digits(rest: &[u8], length: usize) -> Option<(usize, u64)> {
     let word = u64::from_le_bytes(*rest.first_chunk()?);
@@ -40,7 +40,8 @@ pub(super) fn quick_integer(rest: &[u8], length: usize) -> Option<i64> {
     Some((high * POWERS.get(more)? + low) as i64)
 }
 
-/// Likewise for a number with a fraction. Both parts of the quotient are exact, so it is rounded right.
+/// Like [`quick_integer`], for a number with a fraction. Both operands of the division are exact,
+/// so the result is correctly rounded.
 #[inline]
 pub(super) fn quick_float(rest: &[u8], length: usize) -> Option<f64> {
     let (count, whole) = digits(rest, length)?;

@@ -1,4 +1,5 @@
-//! Parquet's own types, where they differ from those that its Arrow reader and writer give and take.
+//! Parquet's own types, where they differ from those that its Arrow reader and writer give and
+//! take.
 
 use std::sync::Arc;
 
@@ -18,7 +19,8 @@ use tidejoin_operators::{Error, Result};
 
 use crate::marks;
 
-/// The Parquet reader panics at some kinds of damage.
+/// Calls the Parquet reader, which panics on some damaged files, and turns any failure into an
+/// error.
 pub fn unless_damaged<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Result<T> {
     let damaged = |how: String| {
         let how = in_sql_terms(how);
@@ -31,7 +33,8 @@ pub fn unless_damaged<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Re
         .map_err(|how| damaged(how.to_string()))
 }
 
-/// The schema, with each leaf that `annotate` gives a converted type for made twelve bytes of it.
+/// Rewrites a schema. Each leaf for which `annotate` returns a converted type becomes a 12-byte
+/// column of that type.
 fn annotated(
     part: &TypePtr,
     annotate: &mut dyn FnMut(&Type) -> Option<ConvertedType>,
@@ -57,8 +60,9 @@ fn annotated(
     }))
 }
 
-/// Opens a file. The reader would drop the months of an `INTERVAL`, so it is told of plain bytes.
-/// It would read `INT96` as nanoseconds, which wrap around outside the years 1677 to 2262.
+/// Opens a Parquet file, working around two faults of the Arrow reader. It drops the months of an
+/// `INTERVAL`, so we declare those columns as plain bytes. And by default it reads `INT96` as
+/// nanoseconds, which wrap around outside the years 1677 to 2262.
 pub fn parquet_reader<F: ChunkReader + 'static>(
     file: F,
 ) -> Result<ParquetRecordBatchReaderBuilder<F>> {

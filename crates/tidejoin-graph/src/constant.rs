@@ -1,4 +1,4 @@
-//! A partition of one batch, with no event time.
+//! A source that yields one given batch, which has no event time.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use tidejoin_operators::{Batch, EventTime, Result};
 
 use super::{Connector, Cursor, Next, Offset, Partition, PartitionReader, Records, Sorted, Start};
 
-/// With no batch, it has no partition either.
+/// The connector of such a source. Without a batch, it lists no partition.
 pub(crate) struct Constant(pub Mutex<Option<Batch>>);
 
 impl Connector for Constant {

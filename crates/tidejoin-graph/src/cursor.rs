@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tidejoin_operators::{Error, Result};
 
-/// All that a connector needs to go on reading a partition. Checkpoints store it as JSON, so a
-/// connector must go on reading every shape that it has ever written.
+/// The position from which a connector can resume reading a partition. Checkpoints store it as
+/// JSON, so a connector must stay able to read every shape that it has ever written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor(Arc<Value>);
 
@@ -18,7 +18,7 @@ impl Cursor {
         Self(Arc::new(serde_json::json!(position)))
     }
 
-    /// The position that it was made from.
+    /// Returns the position that was passed to [`Cursor::new`].
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         T::deserialize(&*self.0).map_err(|error| {
             Error::failed(format!(

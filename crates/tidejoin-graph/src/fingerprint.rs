@@ -1,4 +1,5 @@
-//! What a job means. A checkpoint goes only to a job that means the same.
+//! A description of what a job computes. Only a job that computes the same may resume from a
+//! checkpoint.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,12 +8,12 @@ use serde::{Deserialize, Serialize};
 pub struct Fingerprint(Vec<(String, String)>);
 
 impl Fingerprint {
-    /// Adds a part. No two may have one subject.
+    /// Adds a part. Subjects must be unique.
     pub fn add(&mut self, subject: impl Into<String>, text: impl Into<String>) {
         self.0.push((subject.into(), text.into()));
     }
 
-    /// The text of a part.
+    /// The text of the part with this subject.
     pub fn text_of(&self, subject: &str) -> Option<&str> {
         self.0.iter().find(|(other, _)| other == subject).map(|(_, text)| text.as_str())
     }
@@ -22,13 +23,13 @@ impl Fingerprint {
         self.0.iter().map(|(subject, text)| (subject.as_str(), text.as_str()))
     }
 
-    /// The first subject that is not as it was in `before`.
+    /// The first subject that was added, removed or changed since `before`.
     pub fn changed_subject<'a>(&'a self, before: &'a Self) -> Option<&'a str> {
         let mut subjects = before.parts().chain(self.parts()).map(|(subject, _)| subject);
         subjects.find(|subject| self.text_of(subject) != before.text_of(subject))
     }
 
-    /// How a subject has changed since `before`, if it has.
+    /// Describes how a subject has changed since `before`, if it has.
     pub fn change_of(&self, subject: &str, before: &Self) -> Option<String> {
         match (before.text_of(subject), self.text_of(subject)) {
             (Some(was), Some(is)) if was != is => {
@@ -42,7 +43,7 @@ impl Fingerprint {
         }
     }
 
-    /// The first change since `before`.
+    /// Describes the first change since `before`.
     pub fn difference(&self, before: &Self) -> Option<String> {
         self.change_of(self.changed_subject(before)?, before)
     }

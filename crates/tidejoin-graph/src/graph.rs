@@ -15,7 +15,7 @@ use crate::{
 pub struct Stream {
     /// The source or the node that it comes from.
     pub producer: Producer,
-    /// Which of its outputs it is.
+    /// The index of the producer's output port.
     pub port: usize,
 }
 
@@ -31,13 +31,13 @@ pub enum Producer {
 /// Which worker gets a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// The one that has it.
+    /// The worker that already has the row.
     Local,
-    /// The one that has its key group. The rows must be keyed.
+    /// The worker that owns the row's key group. The rows must be keyed.
     ByKey,
-    /// All of them.
+    /// Every worker.
     Broadcast,
-    /// One in process 0.
+    /// A worker in process 0.
     Central,
 }
 
@@ -46,10 +46,10 @@ pub enum Route {
 pub struct Input {
     /// Where the rows come from.
     pub stream: Stream,
-    /// How they get here.
+    /// Which worker gets each row.
     pub route: Route,
-    /// How far the time that the operator looks at trails the stream's frontier. With `None` it has
-    /// no watermark, and the operator learns only of the end.
+    /// How far this input's watermark trails the stream's frontier, in nanoseconds. With `None` the
+    /// input has no watermark, and the operator learns only when it ends.
     pub lag: Option<i64>,
 }
 
@@ -60,25 +60,25 @@ impl Stream {
         Stream { port, ..self }
     }
 
-    /// As an input on the same worker.
+    /// Makes an input whose rows stay on their worker.
     pub fn local(self) -> Input {
         Input { stream: self, route: Route::Local, lag: Some(0) }
     }
 
-    /// As an input exchanged by key, whose time trails the frontier by `lag`.
+    /// Makes an input that is exchanged by key, and whose watermark trails the frontier by `lag`.
     pub fn by_key(self, lag: Option<i64>) -> Input {
         Input { stream: self, route: Route::ByKey, lag }
     }
 }
 
-/// What becomes of the rows that a source reads.
+/// The three output streams of a source.
 #[derive(Clone, Copy, Debug)]
 pub struct SourceStreams {
-    /// The good rows that came in time.
+    /// The valid rows that were not late.
     pub accepted: Stream,
     /// The rows behind their partition's watermark.
     pub late: Stream,
-    /// The bad rows.
+    /// The rows that could not be decoded.
     pub rejected: Stream,
 }
 
@@ -86,36 +86,36 @@ type Factory = Box<dyn Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync>;
 
 /// What a node does.
 pub enum Role {
-    /// With its number among those whose state goes into checkpoints.
+    /// An operator. If its state is checkpointed, it has its index among such operators.
     Operator(Option<usize>, Factory),
-    /// With its number among the sinks.
+    /// A sink, with its index among the sinks.
     Sink(usize, Arc<dyn Sink>),
 }
 
 /// An operator or a sink.
 pub struct Node {
-    /// Its name in messages.
+    /// The node's name in messages.
     pub name: String,
-    /// What it reads, by input port.
+    /// The node's inputs, by port.
     pub inputs: Vec<Input>,
-    /// What it does.
+    /// Whether the node is an operator or a sink.
     pub role: Role,
-    /// What checkpoints know its state by, if not by `name` alone.
+    /// How checkpoints identify the node's state, if not by `name` alone.
     state: Option<StateName>,
-    /// Whether all its rows come from sources that each start reloads.
+    /// Whether all the node's rows come from sources that are reloaded at each start.
     is_reloaded: bool,
 }
 
-/// What a checkpoint knows an operator's state by.
+/// Identifies an operator's state in a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StateName {
-    /// It follows from what the operator does, and not from how the job spells that.
+    /// A name derived from what the operator does, so that it survives a rewording of the job.
     pub name: String,
-    /// All that decides how the stored bytes are read: columns, types, keys and times.
+    /// Everything that decides how the stored bytes are read: columns, types, keys and times.
     pub signature: Fingerprint,
 }
 
-/// The last of `names`, with a number if it is not the first of its spelling.
+/// The last of `names`, with a number appended if the same name occurs earlier.
 pub fn last_name(names: &[&str]) -> String {
     let last = names.last().copied().unwrap_or_default();
     match names.iter().filter(|name| **name == last).count() {
@@ -127,11 +127,11 @@ pub fn last_name(names: &[&str]) -> String {
 /// Sources, operators and sinks, each added after those that it reads.
 #[derive(Default)]
 pub struct Graph {
-    /// The job as it is written.
+    /// The fingerprint of the job's text.
     pub fingerprint: Fingerprint,
-    /// What the job computes, however it is spelled. It is empty if that is not known.
+    /// The fingerprint of what the job computes, however it is written. Empty if that is unknown.
     pub meaning: Fingerprint,
-    /// The size of all state at which the inputs that lead are paused.
+    /// The total size of state above which the inputs that are ahead in event time are paused.
     pub max_state_bytes: Option<usize>,
     /// The sources, in the order in which they were added.
     pub sources: Vec<Source>,
@@ -159,8 +159,8 @@ impl Graph {
         self.source(Source { is_reloaded, ..source }).accepted
     }
 
-    /// Stands in until [`connect`](Self::connect), for a caller that learns only from the consumers
-    /// what to read.
+    /// A placeholder to use until [`connect`](Self::connect), for a caller that must plan a
+    /// source's consumers before it knows what to read.
     pub fn unconnected() -> Arc<dyn Connector> {
         Arc::new(Constant(None.into()))
     }
@@ -172,7 +172,7 @@ impl Graph {
         }
     }
 
-    /// Adds to the job's counts a source whose rows an operator makes.
+    /// Registers counters for a source whose rows are produced by an operator.
     pub fn source_counters(&mut self, name: &str) -> Arc<SourceCounters> {
         let source = Source::new(name, Self::unconnected(), None);
         let counters = Arc::clone(&source.counters);
@@ -187,7 +187,7 @@ impl Graph {
         counters
     }
 
-    /// As [`Graph::join_counters`], for counters that the join's inputs have already.
+    /// Like [`Graph::join_counters`], but registers counters that the join's inputs already hold.
     pub fn count_join(&mut self, name: &str, counters: Arc<JoinCounters>) {
         self.joins.push((name.into(), counters));
     }
@@ -199,7 +199,7 @@ impl Graph {
         Arc::clone(self.steps.push_mut(Arc::new(StepCounters::new(name))))
     }
 
-    /// Whether all rows of an input come from sources that each start reloads.
+    /// Whether all rows of an input come from sources that are reloaded at each start.
     pub fn is_reloaded(&self, input: &Input) -> bool {
         match input.stream.producer {
             Producer::Source(index) => {
@@ -211,7 +211,7 @@ impl Graph {
 
     fn add(&mut self, name: String, mut inputs: Vec<Input>, role: Role) -> Stream {
         if inputs.is_empty() {
-            // Epochs reach a node through its inputs.
+            // Epochs reach a node only through its inputs, so every node needs one.
             inputs.push(self.constant(None, false).local());
         }
         let is_reloaded = inputs.iter().all(|input| self.is_reloaded(input));
@@ -219,8 +219,8 @@ impl Graph {
         Stream { producer: Producer::Node(self.nodes.len() - 1), port: 0 }
     }
 
-    /// Adds an operator and returns its output port 0. The frontier of its outputs is the least of
-    /// its inputs'. One with an input that is reloaded is not in checkpoints.
+    /// Adds an operator and returns its output port 0. Its output frontier is the minimum of its
+    /// input frontiers. An operator with a reloaded input is left out of checkpoints.
     pub fn operator(
         &mut self,
         name: impl Into<String>,
@@ -234,8 +234,8 @@ impl Graph {
         }
     }
 
-    /// Adds an operator that is in checkpoints whatever its inputs. The watermark of one that is read
-    /// afresh starts over.
+    /// Adds an operator that is checkpointed even if it has a reloaded input. The watermark of such
+    /// an input starts over at each restore.
     pub fn stored_operator(
         &mut self,
         name: impl Into<String>,
@@ -257,7 +257,8 @@ impl Graph {
         }
     }
 
-    /// The names of the operators that are in checkpoints, in their order. No two are the same.
+    /// The state names of the checkpointed operators, in order. Duplicates are numbered, so that
+    /// each name is unique.
     pub fn state_names(&self) -> Vec<StateName> {
         let stored =
             self.nodes.iter().filter(|node| matches!(node.role, Role::Operator(Some(_), _)));
@@ -271,7 +272,7 @@ impl Graph {
         states.iter().enumerate().map(numbered).collect()
     }
 
-    /// Adds an operator that is a function of each batch of `streams`, on the worker that has it.
+    /// Adds an operator that calls `apply` on each batch of `streams`, without exchanging rows.
     pub fn stateless(
         &mut self,
         name: impl Into<String>,
@@ -300,7 +301,7 @@ impl Graph {
         self.counted_sink(name, streams, sink, Arc::default());
     }
 
-    /// As [`Graph::sink`], for a sink that can refuse rows, and tells `counters` of them.
+    /// Like [`Graph::sink`], for a sink that can refuse rows and reports them to `counters`.
     pub fn counted_sink(
         &mut self,
         name: impl Into<String>,
@@ -332,7 +333,7 @@ impl Graph {
         }
     }
 
-    /// Gives counts their names.
+    /// Turns `counts` into [`Stats`] by adding the names of the sources, joins and sinks.
     pub fn stats(&self, counts: &Counts, has_finished: bool) -> Stats {
         let sources =
             self.sources.iter().zip(&counts.sources).filter(|(source, _)| !source.name.is_empty());

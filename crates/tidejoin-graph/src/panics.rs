@@ -1,4 +1,4 @@
-//! A panic ends the job with an error, and never only its thread.
+//! Turns panics into errors, so that a panic ends the whole job and not just one thread.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe, UnwindSafe};
@@ -22,8 +22,8 @@ pub fn catch_panic(run: impl FnOnce() -> Result<()> + UnwindSafe) -> Result<()> 
     message_of(run).unwrap_or_else(|text| Err(Error::failed(format!("a thread panicked: {text}"))))
 }
 
-/// Runs a library that panics at some bad input, and gives such a panic's message without printing it.
-/// What `run` was working on must not be used after one.
+/// Calls a library that panics on some bad input, and returns the panic's message without printing
+/// it. After a panic, the data that `run` was working on must not be used.
 pub fn contain_panic<T>(run: impl FnOnce() -> T) -> Result<T, String> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {

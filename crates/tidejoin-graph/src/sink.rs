@@ -1,8 +1,8 @@
 //! Where rows leave the dataflow.
 //!
-//! A sink that commits holds each epoch's rows back. Its writers seal them and give a receipt, which
-//! goes into the checkpoint. Once that is committed, the sink publishes what the receipts name, and
-//! after a crash it gets the same receipts again.
+//! A transactional sink holds back each epoch's rows. Its writers seal the rows and return a
+//! receipt, which goes into the checkpoint. Once the checkpoint is committed, the sink publishes
+//! what the receipts name. After a crash it gets the same receipts again.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,24 +12,24 @@ use tidejoin_operators::{Batch, Error, Result};
 
 use crate::{OWN_NEWS, Throttle};
 
-/// The counts of a sink since the dataflow last started, and what becomes of a row that it refuses.
+/// A sink's counts since the dataflow last started, and its policy for refused rows.
 #[derive(Debug, Default)]
 pub struct SinkCounters {
-    /// All the rows that came for it, the refused ones too.
+    /// The rows sent to the sink, including those that it refused.
     pub taken: AtomicU64,
-    /// The rows that it refused.
+    /// The rows that the sink refused.
     pub refused: AtomicU64,
-    /// Set if a refused row is skipped.
+    /// Throttles the warnings about skipped rows. `None` if a refused row fails the job.
     log: Option<Mutex<Throttle>>,
 }
 
 impl SinkCounters {
-    /// For a sink that skips the rows that it refuses, or else fails at the first.
+    /// With `skips`, refused rows are skipped. Otherwise the first one fails the job.
     pub fn new(skips: bool) -> Self {
         Self { log: skips.then(Mutex::default), ..Self::default() }
     }
 
-    /// Counts rows that came for the sink.
+    /// Counts rows that were sent to the sink.
     pub fn add_taken(&self, rows: usize) {
         self.taken.fetch_add(rows as u64, Ordering::Relaxed);
     }
@@ -52,16 +52,16 @@ impl SinkCounters {
 /// What a sink needs to publish the rows that one writer took in one epoch.
 pub type Receipt = Vec<u8>;
 
-/// Makes an epoch's rows durable, away from the workers.
+/// Makes an epoch's rows durable. It runs outside the worker threads.
 pub type Seal = Box<dyn FnOnce() -> Result<Option<Receipt>> + Send>;
 
 /// What a sink is told when a run starts or resumes.
 pub struct Opening<'a> {
-    /// Tells this job from any other, and sorts it after earlier ones. A restart keeps it.
+    /// The job's unique id, which sorts after those of earlier jobs and survives restarts.
     pub job: &'a str,
-    /// It grows with each restart.
+    /// A number that grows with each restart.
     pub generation: u64,
-    /// Whether there are checkpoints.
+    /// Whether the run keeps checkpoints.
     pub is_durable: bool,
     /// The number of the checkpoint that the run resumes from, or 0.
     pub checkpoint: u64,
@@ -71,17 +71,17 @@ pub struct Opening<'a> {
 
 /// A destination that workers write to.
 pub trait Sink: Send + Sync {
-    /// Whether it exists only in process 0, to which the rows are then sent.
+    /// Whether the sink exists only in process 0, so that all rows must be sent there.
     fn is_central(&self) -> bool {
         false
     }
 
-    /// Gets ready for writers, and finishes the publishing that a crash cut short.
+    /// Prepares the sink for its writers, and finishes any publishing that a crash interrupted.
     fn open(&self, _opening: &Opening<'_>) -> Result<()> {
         Ok(())
     }
 
-    /// The writer of one worker.
+    /// Creates the writer for one worker.
     fn writer(self: Arc<Self>, worker: usize) -> Result<Box<dyn SinkWriter>>;
 
     /// Makes visible what this process's writers sealed for a checkpoint.
@@ -95,17 +95,17 @@ pub trait Sink: Send + Sync {
     }
 }
 
-/// One worker's end of a [`Sink`]. While it blocks, the sources wait.
+/// One worker's writer to a [`Sink`]. While a call blocks, the sources wait.
 pub trait SinkWriter {
     /// Writes a batch.
     fn write(&mut self, batch: Batch) -> Result<()>;
 
-    /// Whether it holds so much that reading should wait for a checkpoint.
+    /// Whether the writer holds so much that reading should pause until the next checkpoint.
     fn is_full(&self) -> bool {
         false
     }
 
-    /// Ends an epoch. The whole job waits for this call, but not for the seal.
+    /// Ends an epoch. The whole job waits for this call, but not for the returned [`Seal`].
     fn seal(&mut self) -> Result<Option<Seal>> {
         Ok(None)
     }

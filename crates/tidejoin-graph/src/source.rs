@@ -12,41 +12,43 @@ use crate::{Cursor, SourceCounters};
 
 /// A table or a stream: some partitions, each with its own watermark.
 pub struct Source {
-    /// Its name in counts and messages. With an empty one it is left out of the counts.
+    /// The source's name in counts and messages. A source with an empty name is not counted.
     pub name: String,
-    /// What finds and opens its partitions.
+    /// Lists and opens the source's partitions.
     pub connector: Arc<dyn Connector>,
     /// How far a watermark trails the greatest event time so far. With `None` the rows have no
-    /// event time, and the watermark stays at the start until they end.
+    /// event time, and the watermark stays at [`EventTime::START`] until the input ends.
     pub delay: Option<i64>,
     /// The job fails if more than this share of the rows is late.
     pub max_late_fraction: Option<f64>,
-    /// The most rows that a partition may give in a second.
+    /// The most rows per second to read from each partition.
     pub rows_per_second: Option<f64>,
     /// How long a partition may be quiet before it no longer holds the watermark back.
     pub idle_timeout: Option<Duration>,
     /// How often to look for new partitions.
     pub search_interval: Option<Duration>,
-    /// Whether a look is so cheap that the watermark can wait for one, before it passes the rows that
-    /// were read since the last. A new partition is then never found too late.
+    /// Whether listing the partitions is so cheap that the watermark can wait for a new listing
+    /// before it passes the rows read since the last one. A new partition is then never found after
+    /// the watermark has passed it.
     pub is_search_cheap: bool,
-    /// Whether a run that is suspended leaves it open although it has no event time.
+    /// Whether suspending a run leaves the source open even though it has no event time.
     pub can_be_suspended: bool,
-    /// Whether it may never end.
+    /// Whether the source may never end.
     pub is_endless: bool,
     /// Whether a partition can be read again from a cursor.
     pub can_replay: bool,
-    /// Whether only process 0 can read it.
+    /// Whether only process 0 can read the source.
     pub is_central: bool,
-    /// Whether each start reads it from the beginning. What it alone feeds, and the operators that
-    /// read that, are left out of checkpoints: they must hold nothing else once it has ended.
+    /// Whether the source is read from its beginning at each start. The nodes that only such
+    /// sources feed, and the operators that read those nodes, are left out of checkpoints. They
+    /// must hold no other state once the source has ended.
     pub is_reloaded: bool,
-    /// Its counts since the dataflow last started.
+    /// The source's counts since the dataflow last started.
     pub counters: Arc<SourceCounters>,
 }
 
 impl Source {
-    /// A source that ends, and that can be read again by any process.
+    /// A finite source that can be replayed, and that any process can read.
     pub fn new(name: impl Into<String>, connector: Arc<dyn Connector>, delay: Option<i64>) -> Self {
         Self {
             name: name.into(),
@@ -66,7 +68,7 @@ impl Source {
         }
     }
 
-    /// Whether its watermark waits for each look for new partitions.
+    /// Whether the watermark waits for each listing of the partitions.
     pub fn waits_for_search(&self) -> bool {
         self.is_search_cheap && self.search_interval.is_some() && self.delay.is_some()
     }
@@ -74,13 +76,16 @@ impl Source {
 
 /// Finds and opens the partitions of a source.
 pub trait Connector: Send + Sync {
-    /// The ids of the partitions, in the order that settles ties in time. Only process 0 is asked.
+    /// The ids of the partitions, in the order that breaks ties in event time. Called only in
+    /// process 0.
     fn list(&self) -> Result<Vec<String>>;
 
-    /// Gets a partition ready to be read. `rank` is its index in that order, for good.
+    /// Prepares a partition for reading. `rank` is its index in the order of [`Connector::list`],
+    /// and never changes.
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition>;
 
-    /// As [`Connector::partition`], for all that this process is to read, which may be quicker.
+    /// Prepares all the partitions that this process will read, which may be faster than calling
+    /// [`Connector::partition`] for each.
     fn partitions(self: Arc<Self>, wanted: &[Wanted<'_>]) -> Result<Vec<Partition>> {
         wanted
             .iter()
@@ -88,12 +93,12 @@ pub trait Connector: Send + Sync {
             .collect()
     }
 
-    /// Whether a partition that ended at this cursor may have more now. Only process 0 is asked.
+    /// Whether a partition that ended at this cursor may have grown. Called only in process 0.
     fn has_changed(&self, _id: &str, _end: &Cursor) -> bool {
         false
     }
 
-    /// Learns, in process 0, how far the partitions were read at a committed checkpoint.
+    /// Receives each partition's cursor once a checkpoint is committed. Called only in process 0.
     fn committed(&self, _cursors: &[(&str, Cursor)]) {}
 }
 
@@ -105,11 +110,11 @@ pub type Wanted<'a> = (&'a str, u32, Start);
 pub enum Start {
     /// Where the source's options say, since the job is new.
     First,
-    /// At its beginning, since it has appeared while the job was under way.
+    /// At the beginning, since the partition appeared after the job had started.
     Found,
     /// Where a checkpoint left off.
     At(Cursor),
-    /// Likewise, but it had ended there, and the job now wants what has come since.
+    /// Where the partition had ended, to read what has been added since.
     Past(Cursor),
 }
 
@@ -126,28 +131,29 @@ impl Start {
 /// How a reader waits for data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Waiting {
-    /// It has no need to.
+    /// The reader never has to wait.
     Never,
-    /// In a read, so it gets a thread of its own.
+    /// A read blocks, so the reader gets a thread of its own.
     Blocks,
-    /// A read returns at once, and it [wakes](PartitionReader::set_waker) its worker for the next.
+    /// A read returns at once, and the reader [wakes](PartitionReader::set_waker) its worker when
+    /// there is more.
     Wakes,
 }
 
 /// One file, pipe, Kafka partition or channel.
 pub struct Partition {
-    /// Its name in messages.
+    /// The partition's name in messages.
     pub name: String,
-    /// The delay that it needs, if that may be longer than its source's.
+    /// The watermark delay that this partition needs, if it may be longer than the source's.
     pub delay: Option<i64>,
-    /// The time of the first row, if it is known without reading on. The partition is then not
-    /// opened until the others have come that far.
+    /// The event time of the first row, if it is known in advance. The partition is then not opened
+    /// until the other partitions have reached that time.
     pub first_time: Option<EventTime>,
-    /// Where it starts, if that would be another place at another time.
+    /// The starting position, if it depends on when the partition is opened.
     pub cursor: Option<Cursor>,
-    /// How its reader waits for data.
+    /// How the reader waits for data.
     pub waiting: Waiting,
-    /// Its length if it is a file that ends, and otherwise 0.
+    /// The length of a finite file, or 0 for any other partition.
     pub bytes: u64,
     /// Opens the reader.
     pub open: Box<dyn FnOnce() -> Result<Box<dyn PartitionReader>> + Send>,
@@ -178,26 +184,27 @@ pub struct Offset(pub u64);
 
 /// Reads one partition, in order.
 pub trait PartitionReader: Send {
-    /// Where it is, after all the records that it has given.
+    /// The position after the last record returned.
     fn cursor(&self) -> Cursor;
 
     /// The next records. A live reader waits for them until `start + timeout` at most.
     fn next_with_timeout(&mut self, start: Instant, timeout: Duration) -> Result<Next>;
 
-    /// Whether it knows that the records it just gave were all there was. This saves asking again.
+    /// Whether the reader knows that nothing follows the records just returned. This saves a read.
     fn is_at_end(&self) -> bool {
         false
     }
 
-    /// Takes what to wake whenever it has news. Only a reader that [`Waiting::Wakes`] is given one.
+    /// Sets the waker to call when there is something new to read. Called only for
+    /// [`Waiting::Wakes`].
     fn set_waker(&mut self, _waker: Waker) {}
 
-    /// How many records its partition has that it has not given, if it can tell.
+    /// How many of the partition's records are still unread, if known.
     fn lag(&self) -> Option<u64> {
         None
     }
 
-    /// How much of a file it has given, from 0 to 1, if it can tell.
+    /// The fraction of a file that has been read, from 0 to 1, if known.
     fn share_read(&self) -> f64 {
         0.0
     }
@@ -210,7 +217,7 @@ pub trait PartitionReader: Send {
 
 /// Decoding that any thread can do before a reader needs it.
 pub trait ReadAhead: Send + Sync {
-    /// Does a short piece of it, and says whether there was any.
+    /// Does a short piece of decoding, and returns whether there was any to do.
     fn read_ahead(&self) -> bool;
 }
 
@@ -221,11 +228,11 @@ pub enum Next {
     /// The partition is at its end for now. No record still to come is before this time, which is
     /// [`EventTime::START`] unless the times come from a clock.
     Quiet(EventTime),
-    /// Nothing came, but more may be on its way.
+    /// Nothing arrived, but the reader cannot confirm that it is at the end.
     Unknown,
-    /// More may be there, but it cannot be had for now: a transaction is open, or a broker is down.
+    /// More records may exist but cannot be read yet: a transaction is open, or a broker is down.
     Withheld,
-    /// It has passed over this many records that are gone.
+    /// The reader skipped this many records, because they no longer exist.
     Skipped(u64),
     /// The partition has ended.
     Finished,
@@ -236,7 +243,7 @@ pub trait Records: Send {
     /// The event time of each good record. Empty if the source has none.
     fn times(&self) -> &[EventTime];
 
-    /// Whether the good record at `row` tells of the past, so that it moves no watermark.
+    /// Whether the good record at `row` comes from a snapshot, and so must not move the watermark.
     fn is_snapshot(&self, _row: usize) -> bool {
         false
     }
@@ -246,7 +253,7 @@ pub trait Records: Send {
         false
     }
 
-    /// Gives later times to records that [`Records::can_wait`].
+    /// Assigns later event times to records for which [`Records::can_wait`] is true.
     fn postpone(&mut self, _rows: &[(usize, EventTime)]) -> Result<()> {
         Ok(())
     }
@@ -254,27 +261,28 @@ pub trait Records: Send {
     /// The number of good records and of bad ones.
     fn counts(&self) -> (usize, usize);
 
-    /// Where the first bad record is, and what is wrong with it.
+    /// The offset of the first bad record, and what is wrong with it.
     fn first_rejected(&self) -> Option<(Offset, &str)> {
         None
     }
 
-    /// Where the good record at `row` is.
+    /// The offset of the good record at `row`.
     fn offset(&self, row: usize) -> Offset;
 
-    /// An offset in this partition as a person would look for it, such as a file and a line.
+    /// Describes an offset for a message, for example as a file and a line.
     fn describe(&self, offset: Offset) -> String;
 
-    /// Sorts the records, given the ascending indices of the late ones among the good.
+    /// Splits the records into accepted, late and rejected. `late` holds ascending indices into the
+    /// good records.
     fn sort(self: Box<Self>, late: &[u32]) -> Result<Sorted>;
 }
 
-/// Records by their fate. A kind that nobody reads may be left out.
+/// Records split into accepted, late and rejected. A kind that no node reads may be left out.
 #[derive(Default)]
 pub struct Sorted {
-    /// The good records that came in time.
+    /// The good records that were not late.
     pub accepted: Option<Batch>,
-    /// The other good records.
+    /// The good records that were late.
     pub late: Option<Batch>,
     /// The bad records.
     pub rejected: Option<Batch>,

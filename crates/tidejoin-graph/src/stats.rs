@@ -18,7 +18,7 @@ pub struct Stats {
     /// Each sink's name and counts.
     #[serde(serialize_with = "by_name")]
     pub sinks: Vec<(String, SinkStats)>,
-    /// Whether the input has ended and all rows have come out. Not so after a stop or a suspension.
+    /// Whether the input has ended and all rows were emitted. False after a stop or a suspension.
     #[serde(rename = "finished")]
     pub has_finished: bool,
     /// The checkpoints so far.
@@ -61,7 +61,8 @@ impl SourceCounters {
         self.0.lock().read += rows as u64;
     }
 
-    /// Counts as late some rows that have been read. `set_by` had put the watermark at `set_at` less the delay.
+    /// Counts rows that were already counted as read as late. `set_by` describes the row at time
+    /// `set_at` that had set the watermark.
     pub fn add_late(&self, rows: usize, earliest: EventTime, set_at: EventTime, set_by: &str) {
         let (mut stats, delay_needed_ns) = (self.0.lock(), set_at.0.abs_diff(earliest.0));
         stats.late += rows as u64;
@@ -75,15 +76,15 @@ impl SourceCounters {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Lateness {
-    /// The least delay, in nanoseconds, with which it would have been accepted.
+    /// The shortest watermark delay, in nanoseconds, that would have accepted the row.
     pub delay_needed_ns: u64,
-    /// Where the row is that had set the watermark.
+    /// The location of the row that had set the watermark.
     pub set_by: String,
     /// That row's time.
     pub set_at: EventTime,
 }
 
-/// A [`Lateness`], which other crates cannot write as a literal.
+/// Builds a [`Lateness`] for other crates, which cannot use a struct literal.
 pub fn lateness(delay_needed_ns: u64, set_by: String, set_at: EventTime) -> Lateness {
     Lateness { delay_needed_ns, set_by, set_at }
 }
@@ -92,13 +93,13 @@ pub fn lateness(delay_needed_ns: u64, set_by: String, set_at: EventTime) -> Late
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct JoinStats {
-    /// What it joins, and how.
+    /// The join's name, which gives its inputs and its kind.
     pub name: String,
     /// Rows that came out with a match.
     pub matched: u64,
     /// Rows that came out without one.
     pub unmatched: u64,
-    /// The times of two of its inputs, if they lie so far apart that it is likely a mistake.
+    /// The time spans of two inputs, if they are so far apart that a mistake is likely.
     #[doc(hidden)]
     #[serde(skip)]
     pub apart: Option<[TimeSpan; 2]>,
@@ -117,9 +118,9 @@ fn widen(spans: &mut Vec<Option<TimeSpan>>, input: usize, [first, last]: TimeSpa
 #[derive(Debug, Default)]
 pub struct JoinCounters {
     rows: [AtomicU64; 2],
-    /// The times of each input, if any are reported.
+    /// The span of event times seen on each input, if the join reports them.
     spans: parking_lot::Mutex<Vec<Option<TimeSpan>>>,
-    /// A right time less the left time, in a match.
+    /// The range in which the right time minus the left time must lie for a match.
     pub range: OnceLock<Range>,
 }
 
@@ -130,7 +131,7 @@ impl JoinCounters {
         self.rows[1].fetch_add(unmatched as u64, Ordering::Relaxed);
     }
 
-    /// Notes the times of some rows of an input.
+    /// Widens an input's time span to include `times`.
     pub fn see(&self, input: usize, times: &[EventTime]) {
         if let Some(&time) = times.first() {
             let wider =
@@ -150,8 +151,9 @@ impl JoinCounters {
         self.spans.lock().clone()
     }
 
-    /// The left input's span and a right one's, if no rows within them can match. Where the range is
-    /// open, any can, and it takes times that differ as seconds and milliseconds do.
+    /// Returns the spans of the left input and of a right input if no rows in them can match. With
+    /// an unbounded range, spans are also reported if they differ in scale as seconds and
+    /// milliseconds do.
     pub(crate) fn apart(&self, spans: &[Option<TimeSpan>]) -> Option<[TimeSpan; 2]> {
         let (range, left) = (self.range.get()?, (*spans.first()?)?);
         let dwarfs = |large: TimeSpan, small: TimeSpan| {
@@ -178,7 +180,7 @@ impl JoinCounters {
 pub struct SinkStats {
     /// Rows written.
     pub written: u64,
-    /// Rows that it refused, and that were skipped.
+    /// Rows that the sink refused, and that were skipped.
     pub rejected: u64,
 }
 
@@ -186,9 +188,10 @@ pub struct SinkStats {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CheckpointStats {
-    /// How many it has taken.
+    /// How many checkpoints the job has taken.
     pub taken: u64,
-    /// The longest that reading has paused for one, in nanoseconds. The last of a run is left out.
+    /// The longest pause in reading for a checkpoint, in nanoseconds. A run's final checkpoint is
+    /// not included.
     pub longest_pause_ns: u64,
 }
 
@@ -226,17 +229,17 @@ impl From<SourceCounts> for SourceStats {
     }
 }
 
-/// Counts without their names, which add up over processes and restarts.
+/// A job's counts, by index instead of by name. They are summed over processes and restarts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     /// The counts of each source.
     pub sources: Vec<SourceCounts>,
-    /// The matched and the unmatched rows of each.
+    /// For each join, the numbers of matched and unmatched rows.
     pub joins: Vec<[u64; 2]>,
-    /// For each join, the times of each input.
+    /// For each join, the time span of each input.
     #[serde(default)]
     pub spans: Vec<Vec<Option<TimeSpan>>>,
-    /// The rows that came for each sink, the refused ones too.
+    /// The rows sent to each sink, including those that it refused.
     pub sinks: Vec<u64>,
     /// The rows that each sink refused.
     #[serde(default)]

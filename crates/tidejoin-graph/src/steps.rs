@@ -1,35 +1,35 @@
-//! The rows that go into and out of a step, and its most frequent keys. They are only ever shown.
+//! Counts the rows into and out of a step, and finds its most frequent keys. The results are only
+//! for display.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-/// How many keys are counted at a time, how many rows of a batch are looked at, and how many keys
-/// are shown.
+/// How many keys the sketch tracks. The next two are the rows sampled per batch and the keys shown.
 const COUNTED: usize = 32;
 const SAMPLES: usize = 16;
 const SHOWN: usize = 5;
-/// All counts are halved after this many samples, so that they follow the present.
+/// All counts are halved after this many samples, so that recent rows weigh most.
 const HALF_LIFE: usize = 4_096;
 
 /// A key that many of the recent rows have.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HotKey {
-    /// Its values.
+    /// The key's values, as text.
     pub key: String,
-    /// About what share of the rows have it.
+    /// The approximate fraction of the rows that have this key.
     pub share: f64,
 }
 
-/// How a step stands, since its process started.
+/// A step's counts and hot keys since its process started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StepView {
-    /// What it does.
+    /// The step's name, which says what it does.
     pub name: String,
-    /// The rows that it took.
+    /// The rows that the step received.
     pub rows_in: u64,
-    /// Those that it let through.
+    /// The rows that the step emitted.
     pub rows_out: u64,
     /// The hottest keys, the hottest first.
     pub hot_keys: Vec<HotKey>,
@@ -57,10 +57,10 @@ impl StepView {
 #[derive(Debug)]
 struct Counted {
     hash: u64,
-    /// Its rows since it has been counted, and those of the keys whose place it took.
+    /// The key's rows since it entered the sketch. `inherited` counts those of the keys it evicted.
     rows: u64,
     inherited: u64,
-    /// Its values, once it has been seen again.
+    /// The key's values, formatted only when it is seen a second time.
     key: Option<String>,
 }
 
@@ -113,13 +113,14 @@ impl StepCounters {
         Self { name, ..Self::default() }
     }
 
-    /// Counts the rows that it took, and those that it let through.
+    /// Counts the rows that the step received and emitted.
     pub fn add(&self, rows_in: usize, rows_out: usize) {
         self.rows[0].fetch_add(rows_in as u64, Ordering::Relaxed);
         self.rows[1].fetch_add(rows_out as u64, Ordering::Relaxed);
     }
 
-    /// Looks at the keys of a few of `count` rows, given the hash and the values of a row's.
+    /// Samples the keys of a few of `count` rows. `hash` and `key` give the hash and the text of
+    /// the key at a row index.
     pub fn see_keys(
         &self,
         count: usize,
@@ -128,14 +129,14 @@ impl StepCounters {
     ) {
         let (samples, mut sketch) = (count.min(SAMPLES), self.sketch.lock());
         for _ in 0..samples {
-            // Steps of the golden ratio fall in with no period that the keys may have.
+            // Stepping by the golden ratio keeps the sample from following a period in the keys.
             let fraction = (sketch.samples as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
             let row = ((fraction * count as u64) >> 32) as usize;
             sketch.see(hash(row), (count * SAMPLES / samples) as u64, || key(row));
         }
     }
 
-    /// How the step stands now.
+    /// The step's current counts and hot keys.
     pub fn view(&self) -> StepView {
         let [rows_in, rows_out] = self.rows.each_ref().map(|rows| rows.load(Ordering::Relaxed));
         StepView {

@@ -1,8 +1,8 @@
-//! Keeps a warning that can come with every row from flooding the log.
+//! Keeps a per-row warning from flooding the log.
 
 use std::time::{Duration, Instant};
 
-/// The target of a log event that only one process of a cluster knows of.
+/// The log target for events that only one process of a cluster sees.
 pub const OWN_NEWS: &str = "tidejoin::process";
 
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -15,12 +15,12 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    /// One that lets none through in its first ten seconds.
+    /// A throttle that lets no warning through in its first ten seconds.
     pub fn delayed() -> Self {
         Self { last: Some(Instant::now()), unreported: 0 }
     }
 
-    /// Counts rows. If it is time to report them, says how many there have been since the last time.
+    /// Counts rows. If a warning is due, returns the count since the last one, such as "3 rows".
     pub fn add(&mut self, rows: usize) -> Option<String> {
         self.unreported += rows;
         if rows == 0 || self.last.is_some_and(|last| last.elapsed() < INTERVAL) {

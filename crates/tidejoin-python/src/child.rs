@@ -1,7 +1,7 @@
 //! The child process, and the frames that pass between it and its worker.
 //!
-//! A frame is the lengths of its two parts, in 4 and 8 little-endian bytes, then a JSON header and a
-//! body. The child ends when the socket closes, however this process ends.
+//! A frame is the lengths of its two parts, in 4 and 8 little-endian bytes, then a JSON header and
+//! a body. The child ends when the socket closes, however this process ends.
 
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
@@ -23,7 +23,7 @@ use crate::{Kind, Python, markers, port_of};
 const BOOTSTRAP: &str = include_str!("../python/bootstrap.py");
 static PACKAGE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/python/tidejoin");
 
-/// The end of an answer. Which fields it has depends on the request.
+/// The last frame of an answer. Which fields are set depends on the request.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Done {
@@ -48,14 +48,14 @@ pub(crate) struct Child {
     python: Arc<Python>,
     process: std::process::Child,
     socket: BufReader<UnixStream>,
-    /// Whether it has an instance, whose `__del__` is still to be called.
+    /// Whether the child has an instance whose `__del__` is still to be called.
     is_started: bool,
-    /// Whether it has yet to finish an answer, as it never will after an error.
+    /// Whether an answer is unfinished. After an error it stays so.
     pub is_answering: bool,
 }
 
 impl Child {
-    /// Starts a child and imports the class. Says whether that is an `IntervalLogic`.
+    /// Starts a child and imports the class. Also returns whether the class is an `IntervalLogic`.
     pub fn load(python: Arc<Python>) -> Result<(Self, bool)> {
         let spawn = || -> io::Result<_> {
             let (own, theirs) = UnixStream::pair()?;
@@ -95,7 +95,7 @@ impl Child {
         Ok((child, is_interval))
     }
 
-    /// Starts a child and builds the instance. Says whether that wants punctuation.
+    /// Starts a child and builds the instance. Also returns whether the instance wants punctuation.
     pub fn start(python: &Arc<Python>, share: Share) -> Result<(Self, bool)> {
         let (mut child, _) = Self::load(Arc::clone(python))?;
         let ports = python.outputs.iter().map(|port| {
@@ -123,13 +123,13 @@ impl Child {
         Error::failed(problem).at(format_args!("operator {}", self.python.name))
     }
 
-    /// What has become of it, given that the socket has failed.
+    /// The error to report when the socket has failed: the child either timed out or exited.
     fn lost(&mut self, error: &io::Error) -> Error {
         if error.kind() == io::ErrorKind::WouldBlock {
             let silence = tidejoin_graph::format_duration(self.python.timeout.as_nanos() as i128);
             return self.error(format!("its Python process has not answered for {silence}. If it needs longer, SET 'python.timeout'"));
         }
-        // One that has closed its socket is on its way out, and should be left to give its own status.
+        // A child that has closed its socket is exiting, so wait for its exit status.
         let has_ended = |_| {
             std::thread::sleep(std::time::Duration::from_millis(10));
             self.process.try_wait().ok().flatten()
@@ -168,7 +168,7 @@ impl Child {
         Ok([read(u32::from_le_bytes(header).into())?, read(u64::from_le_bytes(body))?])
     }
 
-    /// Takes the next part of an answer: some output, or its end.
+    /// Reads the next frame of an answer. Output goes to `out`, and the last frame is returned.
     pub fn receive(&mut self, out: &mut Output) -> Result<Option<Done>> {
         let [header, body] = self.read_frame().map_err(|error| self.lost(&error))?;
         let schema = |port: usize| {
@@ -200,7 +200,7 @@ impl Child {
         Ok(None)
     }
 
-    /// Sends a request, and takes the whole answer.
+    /// Sends a request, and reads the whole answer.
     pub fn call(&mut self, header: &Value, body: &[u8], out: &mut Output) -> Result<Done> {
         self.send(header, body)?;
         loop {
@@ -210,7 +210,7 @@ impl Child {
         }
     }
 
-    /// Appends rows of an input port as the child reads them.
+    /// Appends an input port's rows to `body`, in the encoding that the child reads.
     pub fn encode(&self, port: usize, rows: &RecordBatch, body: &mut Vec<u8>) -> Result<()> {
         let schema = &self.python.inputs[port].schema;
         let columns = schema
@@ -221,11 +221,11 @@ impl Child {
         Columns(batch_of(schema, columns.collect::<Result<_>>()?, rows.num_rows())?).encode(body)
     }
 
-    /// Has `__del__` called, and gives the process a moment to end by itself.
+    /// Makes the child call `__del__`, and gives it a moment to exit by itself.
     pub fn stop(&mut self) -> Result<()> {
         if std::mem::take(&mut self.is_started) && !self.is_answering {
             self.call(&json!({"type": "stop"}), &[], &mut Output::default())?;
-            // It closes the socket as it ends.
+            // The child closes the socket when it exits.
             let _ = self
                 .socket
                 .get_ref()

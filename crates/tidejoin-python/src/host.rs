@@ -1,4 +1,5 @@
-//! Takes a Python `Operator` through its life: built, restored, ready, fed, told of the end, deleted.
+//! Drives a Python `Operator` through its life cycle: construction, restore, readiness, input, end
+//! of input and deletion.
 //!
 //! The rows of streams wait here until every static input has ended. Few do, since the sources
 //! keep in step.
@@ -18,23 +19,23 @@ use tidejoin_operators::{
 use crate::child::Child;
 use crate::{Python, markers};
 
-/// Requests are cut to take about this long, so that slow code is not taken for code that hangs.
+/// Requests are sized to take about this long, so that slow code is not mistaken for a hang.
 const REQUEST_TIME: Duration = Duration::from_millis(200);
 const FIRST_REQUEST_ROWS: usize = 64;
 
 pub(crate) struct Host {
     python: Arc<Python>,
     share: Share,
-    /// From the first call for work to the end.
+    /// The child process, from the first call for work until the input ends.
     child: Option<Child>,
     wants_punctuation: bool,
     pickle: Option<Vec<u8>>,
     /// Rows not yet sent, each with its port.
     queue: VecDeque<(usize, Columns)>,
     request_rows: usize,
-    /// When the last request went out, if it had as many rows as it could.
+    /// When the last request was sent, if it had the full `request_rows`.
     sent_at: Option<Instant>,
-    /// Each port's watermark, and the last that the operator was told.
+    /// For each port, its watermark and the last watermark sent to the operator.
     watermarks: Vec<(EventTime, EventTime)>,
     has_ended: bool,
 }
@@ -64,7 +65,7 @@ impl Host {
         child.send(&json!({"type": "ready"}), &[]).map(|()| child)
     }
 
-    /// Whether the operator may hear from this port.
+    /// Whether this port's rows may be sent yet. Streams wait until all static inputs have ended.
     fn is_open(&self, port: usize) -> bool {
         let mut ports = self.python.inputs.iter().zip(&self.watermarks);
         self.python.inputs[port].is_static
@@ -148,7 +149,7 @@ impl Operator for Host {
         Ok(if is_busy { Progress::Busy } else { Progress::Idle })
     }
 
-    /// Slot 0 has the pickle, and slot `n` the waiting rows of port `n - 1`.
+    /// Slot 0 holds the pickle, and slot `n` the queued rows of port `n - 1`.
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
         let mut saved: Vec<_> = self
             .queue

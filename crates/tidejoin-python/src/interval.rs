@@ -1,4 +1,5 @@
-//! The interval machine with its logics in the child, which is told of many visits at a time.
+//! Runs the interval operator with its `IntervalLogic` instances in the child process. Calls to
+//! them are batched.
 
 use std::collections::HashMap;
 use std::sync::Arc;

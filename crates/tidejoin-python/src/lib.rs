@@ -1,8 +1,9 @@
 //! Runs a Python class as an operator.
 //!
 //! Each worker's instance is a child process, which gets one request at a time over a socket of its
-//! own. The worker waits for the answer, so a slow operator slows the sources. The other half of the
-//! protocol is `python/tidejoin/_server.py`. This crate is internal to tidejoin and has no stable API.
+//! own. The worker waits for the answer, so a slow operator slows the sources. The other half of
+//! the protocol is `python/tidejoin/_server.py`. This crate is internal to tidejoin and has no
+//! stable API.
 
 mod child;
 mod host;
@@ -23,21 +24,21 @@ use tidejoin_operators::{Operator, Range, Result, Share};
 
 /// An input port.
 pub struct InputTable {
-    /// Its name.
+    /// The port's name.
     pub name: String,
-    /// The names and the types of its columns.
+    /// The names and the types of the port's columns.
     pub schema: SchemaRef,
-    /// Whether its batches are keyed.
+    /// Whether the port's batches are keyed.
     pub is_keyed: bool,
-    /// Whether all its rows are to come before those of any stream.
+    /// Whether all the port's rows must be delivered before those of any stream.
     pub is_static: bool,
-    /// Whether each start brings all its rows again.
+    /// Whether the port's rows are all read again at each start.
     pub is_reloaded: bool,
 }
 
 /// A `CREATE OPERATOR`.
 pub struct Python {
-    /// Its name.
+    /// The operator's name.
     pub name: String,
     /// The interpreter.
     pub interpreter: PathBuf,
@@ -47,16 +48,16 @@ pub struct Python {
     pub file: PathBuf,
     /// The name of the class.
     pub class: String,
-    /// What its constructor gets.
+    /// The parameters passed to the class's constructor.
     pub parameters: BTreeMap<String, String>,
-    /// Its input ports.
+    /// The input ports.
     pub inputs: Vec<InputTable>,
-    /// Its output ports.
+    /// The output ports.
     pub outputs: Vec<OutputTable>,
 }
 
 impl Python {
-    /// Loads the class in a child of its own, and says whether it is an `IntervalLogic`.
+    /// Loads the class in a temporary child process, and returns whether it is an `IntervalLogic`.
     pub fn is_interval_logic(self: &Arc<Self>) -> Result<bool> {
         Child::load(Arc::clone(self)).map(|(_, is_interval)| is_interval)
     }
@@ -69,7 +70,7 @@ impl Python {
         )))
     }
 
-    /// One worker's interval machine, with an `IntervalLogic` for each row of input 0.
+    /// One worker's interval operator, with an `IntervalLogic` for each row of input 0.
     pub fn intervals(self: &Arc<Self>, range: Range, share: Share) -> Result<Box<dyn Operator>> {
         Ok(Box::new(outputs::Judged::new(Arc::clone(self), interval::machine(self, range, share)?)))
     }

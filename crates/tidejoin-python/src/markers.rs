@@ -1,6 +1,7 @@
 //! Window markers on their way from one operator to the next.
 //!
-//! A marker is a row of nulls whose schema says what it is, so it keeps its index among the rows.
+//! A marker is a row of nulls, flagged in its schema's metadata. As a row, it keeps its order among
+//! the other rows.
 
 use std::collections::HashMap;
 
@@ -28,7 +29,7 @@ pub(crate) fn is_marker(rows: &RecordBatch) -> bool {
     rows.schema_ref().metadata().contains_key(MARK)
 }
 
-/// If the batch is a marker, one with a key for each of the workers.
+/// If the batch is a marker, returns a copy for each worker, keyed so that it goes to that worker.
 pub fn address_marker(rows: &RecordBatch, workers: usize) -> Result<Option<Batch>> {
     if !is_marker(rows) {
         return Ok(None);

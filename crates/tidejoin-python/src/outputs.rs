@@ -1,5 +1,5 @@
-//! An operator's output ports. One that declares a watermark has its input watermark less the delay,
-//! and a row behind that is late.
+//! An operator's output ports. If a port declares a watermark, that is the input watermark minus
+//! the declared delay, and a row behind it is late.
 
 use std::sync::Arc;
 
@@ -17,13 +17,13 @@ use crate::Python;
 
 /// A declared output.
 pub struct OutputTable {
-    /// Its name.
+    /// The output's name.
     pub name: String,
-    /// Its columns.
+    /// The output's columns.
     pub schema: SchemaRef,
-    /// The index of its event time, and the delay.
+    /// The index of the event time column, and the watermark delay.
     pub watermark: Option<(usize, i64)>,
-    /// Where its rows are counted.
+    /// The counters for the output's rows.
     pub counters: Arc<SourceCounters>,
 }
 
@@ -32,11 +32,11 @@ pub struct OutputTable {
 pub enum Kind {
     /// The rows that were not late, laid out as a source's are.
     Rows,
-    /// The others.
+    /// The late rows.
     Late,
-    /// The declared columns of the first, with the window markers among them.
+    /// The declared columns of the rows that were not late, with the window markers among them.
     Marked,
-    /// No row is ever rejected.
+    /// Always empty, since no row is ever rejected.
     Rejected,
 }
 
@@ -60,14 +60,15 @@ fn as_from_source(rows: &RecordBatch) -> Result<Batch> {
 pub(crate) struct Judged<O> {
     python: Arc<Python>,
     inner: O,
-    /// The least input watermark, and what it was when the operator last had no more to do.
+    /// The least input watermark. `passed_on` is its value when the operator last finished its
+    /// work.
     given: EventTime,
     passed_on: EventTime,
-    /// Each output's watermark at the checkpoint, which a longer delay must not take back.
+    /// Each output's watermark at the checkpoint. A longer delay must not move it back.
     restored_watermarks: Vec<EventTime>,
 }
 
-/// The slot of the outputs' watermarks, past any of the operator's own.
+/// The state slot for the outputs' watermarks, beyond any slot that the operator uses.
 const WATERMARKS_SLOT: usize = 1 << 16;
 
 impl<O: Operator> Judged<O> {
@@ -87,7 +88,7 @@ impl<O: Operator> Judged<O> {
         own.max(self.restored_watermarks.get(output).copied()).unwrap_or(EventTime::START)
     }
 
-    /// Counts the rows, and says which are late if any is.
+    /// Counts the rows, and returns a mask of the late ones if there are any.
     fn judge(&self, output: usize, rows: &RecordBatch) -> Result<Option<BooleanArray>> {
         let table = &self.python.outputs[output];
         table.counters.add_read(rows.num_rows());

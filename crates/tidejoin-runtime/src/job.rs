@@ -76,7 +76,7 @@ impl Job {
         self.graph.sources.iter().any(|source| source.is_endless)
     }
 
-    /// Whether this process has a part in the sink.
+    /// Whether this process writes to the sink.
     pub fn has(&self, sink: &dyn Sink) -> bool {
         self.shape.process == 0 || !sink.is_central()
     }
@@ -94,14 +94,15 @@ impl Job {
         xxhash_rust::xxh3::xxh3_64(format!("{common:?}").as_bytes())
     }
 
-    /// The latest manifest, if this job may go on from it, or a blank one.
+    /// The latest manifest, or a blank one if there is none. Fails if this job cannot resume from
+    /// it.
     pub fn latest(&self) -> Result<Manifest> {
         let Some(store) = &self.store else {
             return Ok(Manifest::default());
         };
         let mut manifest = store.latest()?.unwrap_or_default();
         if manifest.checkpoint == 0 {
-            // No run got anywhere, so any job may have the place.
+            // No checkpoint was ever committed, so any job may use this store.
             return Ok(Manifest { snapshot: Default::default(), ..manifest });
         }
         if let Some(difference) = difference(&self.graph, &manifest) {

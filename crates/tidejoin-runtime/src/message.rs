@@ -10,13 +10,14 @@ use crate::status::Gauges;
 /// What one process tells another, or itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Message {
-    /// To the leader: it is connected to all the others.
+    /// To the leader: the sender is connected to all other processes.
     Ready,
     /// To all: start from this manifest. The counts are those that were last committed.
     Start(Box<Manifest>, Counts),
-    /// To all: a source's new partitions, each with its worker, and how far its watermark may now go.
+    /// To all: a source's new partitions, each with its worker, and how far the source's watermark
+    /// may now advance.
     Found { source: usize, partitions: Vec<(usize, PartitionState)>, cleared: EventTime },
-    /// To the leader: a partition of a source that is searched has ended here.
+    /// To the leader: a partition ended at this cursor. Sent only for sources that are searched.
     Ended(usize, String, Cursor),
     /// To the leader: take a last checkpoint.
     Stop,
@@ -24,32 +25,33 @@ pub(crate) enum Message {
     Stored(Box<Snapshot>),
     /// To all: the checkpoint with these counts is committed, so publish its output.
     Committed(Counts),
-    /// To the leader: it has, and each sink has refused this many rows since the start.
+    /// To the leader: the sender has published its output. Holds the number of rows that each sink
+    /// has refused since the start.
     Published(Vec<u64>),
-    /// To all: the run is over, with these counts. If the job is whole, the sinks are closed.
+    /// To all: the run is over, with these counts. The sinks are closed only if `is_whole`.
     Done { counts: Counts, has_finished: bool, is_whole: bool },
-    /// To the leader: it knows that.
+    /// To the leader: the sender knows that the run is over.
     Leaving,
     /// To all: the sender has lost this process, and is about to close its own connections.
     Lost(String),
-    /// To all: how this process stands.
+    /// To all: the gauges of the process with this index.
     Gauges(usize, Box<Gauges>),
-    /// To all.
+    /// To all: a process has failed with this error.
     Failed { process: usize, kind: ErrorKind, message: String },
 }
 
 /// What the coordinating thread waits for.
 pub(crate) enum Event {
     Message(Message),
-    /// A worker has this for the leader.
+    /// A worker's message, to be forwarded to the leader.
     ForLeader(Message),
     /// All of this process's workers have ended an epoch, with these counts.
     Drained(Vec<Drained>, Counts),
     /// Every partition has ended, on all workers.
     Exhausted,
-    /// A sink wants a checkpoint before its time.
+    /// A sink is full and needs an early checkpoint.
     SinkFull,
-    /// A source has these partitions, after its rows had asked for this watermark.
+    /// A source's partitions, listed after this watermark was proposed.
     Listed(usize, Vec<String>, EventTime),
     Failed(Error),
     /// Which process was lost, and how.

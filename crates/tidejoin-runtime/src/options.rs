@@ -102,20 +102,20 @@ impl Options {
     }
 }
 
-/// The options of a run, what its caller adds, and from `serialize` on how a test makes it harder.
+/// The user's options plus the caller's settings. The fields from `serialize` on are for tests.
 #[derive(Clone, Debug, Default)]
 pub struct Run {
     /// What the user chose.
     pub options: Options,
-    /// Whether SIGINT and SIGTERM stop it cleanly even if it keeps no checkpoints.
+    /// Whether SIGINT and SIGTERM stop the run cleanly even if it keeps no checkpoints.
     pub takes_signals: bool,
-    /// Where to post how it stands, a few times a second.
+    /// Where the run posts its status, a few times a second.
     pub status_view: Option<Arc<StatusView>>,
     /// Exchange rows as bytes, as if each worker were a process.
     pub serialize: bool,
     /// Stop as for a signal, once this many batches of streams have been read.
     pub stop_after: Option<u64>,
-    /// Fail in place of the step of the commit protocol with this number.
+    /// Fail instead of taking the step of the commit protocol that has this number.
     pub crash_at: Option<u64>,
     /// Read in small batches: about this many bytes of text, or this many items.
     pub batch_size: Option<usize>,

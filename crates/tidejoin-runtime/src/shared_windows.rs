@@ -21,7 +21,7 @@ use tidejoin_operators::window::Window;
 use timely::dataflow::operators::generic::OperatorInfo;
 use timely::progress::{Antichain, Stamp};
 
-/// Twice an event time, which leaves room for a retraction between any two.
+/// An event time doubled, which leaves room for a retraction between any two event times.
 type Tick = i128;
 type Spine<V> = ValSpine<Window, View<V>, Tick, isize>;
 
@@ -29,7 +29,7 @@ fn tick(time: EventTime) -> Tick {
     2 * Tick::from(time.0)
 }
 
-/// A window has one view, so views need no order among themselves.
+/// All views compare equal. Each window has only one, so they need no order.
 struct View<V>(Rc<V>);
 
 impl<V> Clone for View<V> {
@@ -78,7 +78,8 @@ impl<V: 'static> SharedWindows<V> {
         Self { writer, upper: Tick::MIN, consumers: vec![(agent, EventTime::START); consumers] }
     }
 
-    /// This worker's arrangement of the side input numbered `id`, which has one or more `consumers`.
+    /// This worker's arrangement of the side input numbered `id`, which has one or more
+    /// `consumers`.
     pub fn of_this_worker(id: usize, consumers: usize) -> Rc<RefCell<Self>> {
         ON_THIS_WORKER.with_borrow_mut(|all| {
             let known =
@@ -91,7 +92,7 @@ impl<V: 'static> SharedWindows<V> {
         })
     }
 
-    /// Adds windows that have become final since those before, in order.
+    /// Adds the windows that have become final since the last call, in order.
     pub fn publish(&mut self, views: Vec<(Window, V)>) {
         let Some(upper) = views.iter().map(|(window, _)| tick(window.last()) + 2).max() else {
             return;
@@ -110,7 +111,7 @@ impl<V: 'static> SharedWindows<V> {
         );
     }
 
-    /// Says that `consumer` will ask for no window whose last instant is before `from`.
+    /// Promises that `consumer` will ask for no window whose last instant is before `from`.
     pub fn release(&mut self, consumer: usize, from: EventTime) {
         let (agent, earliest) = &mut self.consumers[consumer];
         *earliest = from.max(*earliest);

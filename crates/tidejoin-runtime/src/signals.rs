@@ -1,7 +1,8 @@
-//! SIGINT and SIGTERM. The first asks the runs that listen to stop, and a later one ends the process.
+//! Handles SIGINT and SIGTERM. The first signal asks the listening runs to stop, and a later one
+//! ends the process.
 //!
-//! Our handler is installed only while some run listens. It also calls the handler that the program
-//! had, which is put back afterwards. No crate for signals can put a handler back.
+//! Our handler is installed only while some run listens. It also calls the program's previous
+//! handler, which is restored afterwards. The signal crates cannot restore a handler.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
@@ -25,7 +26,7 @@ static IS_FATAL: AtomicBool = AtomicBool::new(false);
 /// For each signal, the address of the program's own handler, and whether that is a [`Handler`].
 static OWN_HANDLERS: [(AtomicUsize, AtomicBool); 2] =
     [const { (AtomicUsize::new(SIG_DFL), AtomicBool::new(false)) }; 2];
-/// How many runs listen, and what each signal did before the first of them.
+/// How many runs listen, and each signal's action from before the first of them.
 static LISTENERS: Mutex<(usize, Vec<sigaction>)> = Mutex::new((0, Vec::new()));
 
 extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
@@ -48,7 +49,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
     }
 }
 
-/// Returns what a signal does, and then has it do `next`, if there is one.
+/// Installs `next` as the signal's action, if given, and returns the previous action.
 fn replace(signal: c_int, next: Option<&sigaction>) -> sigaction {
     // SAFETY: zeros are a valid action, and `next` is ours or one that was installed before. The
     // call fails only for a signal that cannot be caught.
@@ -63,7 +64,7 @@ fn our_address() -> usize {
     on_signal as Handler as usize
 }
 
-/// Listens for as long as it lives.
+/// Listens for signals until it is dropped.
 pub(crate) struct Signals {
     /// Dropping it ends the thread that makes a second signal fatal.
     _alive: Sender<()>,
@@ -106,7 +107,7 @@ impl Drop for Signals {
         if *listeners > 0 {
             return;
         }
-        // A handler that was installed meanwhile may call ours, so then everything stays as it is.
+        // A handler installed after ours may call ours, so in that case nothing is restored.
         if SIGNALS.iter().all(|signal| replace(*signal, None).sa_sigaction == our_address()) {
             for (signal, action) in SIGNALS.into_iter().zip(before.drain(..)) {
                 replace(signal, Some(&action));

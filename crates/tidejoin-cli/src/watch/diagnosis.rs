@@ -7,7 +7,7 @@ use tidejoin_runtime::{Activity, Overview, PartitionView, Phase, TableView};
 
 use super::{iso, known, seconds_between};
 
-/// Anything shorter is the ordinary run of things.
+/// A wait shorter than this is normal, and is not reported.
 const LONG: Duration = Duration::from_secs(3);
 
 fn roughly(time: Duration) -> String {
@@ -75,7 +75,7 @@ fn watermark(table: &TableView, partition: Option<&PartitionView>) -> String {
     format!("The watermark is held {held} by {} of {name}. {state}", partition.name)
 }
 
-/// Sentences, with the likeliest cause first.
+/// The possible reasons for a lack of output, as sentences, the likeliest first.
 pub(super) fn reasons(job: &Overview) -> Vec<String> {
     if let Some(obstacle) = obstacle(job) {
         return vec![obstacle];

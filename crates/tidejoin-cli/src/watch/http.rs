@@ -1,4 +1,4 @@
-//! `--http`: a server that only tells. It lives as long as the process.
+//! `--http`: a read-only status server that lives as long as the process.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
@@ -15,18 +15,19 @@ use tokio::time::{sleep, timeout};
 
 use super::{Watched, diagnosis, metrics, status};
 
-/// More are closed at once, so that clients cannot take the files that the job needs.
+/// Further connections are closed at once, so that clients cannot use up the job's file
+/// descriptors.
 const MOST_CONNECTIONS: usize = 64;
 /// How long a connection may take over its one request.
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_REQUEST_BYTES: usize = 64 << 10;
 
 const TEXT: &str = "text/plain; charset=utf-8";
-/// The page is one file, and may load nothing but its figures.
+/// The content security policy. The page is one file, and may load nothing but its data.
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
                       connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
-/// A port of loopback, or a host and a port.
+/// Parses a host and a port, or a bare port, which means loopback.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
         return Ok(SocketAddr::from(([127, 0, 0, 1], port)));
@@ -35,8 +36,8 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| "give a port such as 9090, or an address such as 0.0.0.0:9090".into())
 }
 
-/// Whether a browser can have used this name only to mean this machine. With any other, a foreign
-/// site that points its name at loopback could read the page.
+/// Whether the `Host` header is `localhost` or an IP address. Any other name could belong to a
+/// foreign site that points it at loopback to read the page (DNS rebinding).
 fn is_own_name(request: &Request<impl Sized>) -> bool {
     request.headers().get(header::HOST).is_none_or(|host| {
         Authority::try_from(host.as_bytes()).is_ok_and(|host| {
@@ -101,11 +102,11 @@ fn respond(
 async fn accept(listener: tokio::net::TcpListener, watched: Arc<Watched>, is_loopback: bool) {
     loop {
         let Ok((socket, _)) = listener.accept().await else {
-            // The process is out of files, for now.
+            // The process has run out of file descriptors for now.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        // Each connection has one of the references.
+        // Each open connection holds one reference to `watched`.
         if Arc::strong_count(&watched) > MOST_CONNECTIONS {
             continue;
         }

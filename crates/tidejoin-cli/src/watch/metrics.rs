@@ -27,7 +27,7 @@ impl Page {
         self.0 += &format!("# HELP tidejoin_{name} {help}\n# TYPE tidejoin_{name} {kind}\n");
     }
 
-    /// As the convention has it, a counter is told from a gauge by its name.
+    /// Writes a metric and its samples. By convention, a name that ends in `_total` is a counter.
     fn family<'a>(
         &mut self,
         name: &str,
@@ -167,7 +167,7 @@ pub(super) fn render(job: &Overview) -> String {
     let (mut page, is_running) = (Page::default(), job.phase == Phase::Running);
     let help = "1 unless the job is starting or waits for a process.";
     page.family("running", help, [(vec![], u8::from(is_running))]);
-    // A restart takes back whatever was counted since the last checkpoint, and a counter must not fall.
+    // Use the committed counts: a restart undoes any later ones, and a counter must not fall.
     page.counts(job.committed.as_ref().unwrap_or(&job.stats));
     page.keys(job);
     page.time(job);

@@ -14,9 +14,9 @@ use tidejoin_runtime::{StateView, StatusView};
 
 /// A job that is being watched.
 pub struct Watched {
-    /// Its file, or the command.
+    /// The job's file name, or else the command.
     pub name: String,
-    /// What `explain` says of it.
+    /// The job's plan, as `explain` prints it.
     pub plan: String,
     pub status_view: Arc<StatusView>,
 }
@@ -25,7 +25,7 @@ pub fn iso(time: EventTime) -> String {
     DateTime::from_timestamp_nanos(time.0).to_rfc3339_opts(SecondsFormat::AutoSi, true)
 }
 
-/// A watermark, unless it is still at the start.
+/// The watermark, or `None` if it has not advanced yet.
 fn known(watermark: EventTime) -> Option<EventTime> {
     (watermark > EventTime::START).then_some(watermark)
 }
@@ -34,7 +34,7 @@ fn seconds_between(earlier: EventTime, later: EventTime) -> f64 {
     (i128::from(later.0) - i128::from(earlier.0)) as f64 / 1e9
 }
 
-/// The inputs are named as those of `join` are.
+/// Names an operator's input as the `join` command does.
 fn side(state: &StateView) -> String {
     match state.port {
         0 => "left".into(),

@@ -1,4 +1,4 @@
-//! The line at the bottom of a terminal. All other output makes it step aside.
+//! The progress bar at the bottom of a terminal. It is hidden while other output is written.
 
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
@@ -14,7 +14,7 @@ use tidejoin_runtime::{Overview, Phase, StatusView};
 
 use super::{diagnosis, iso, known, seconds_between};
 
-/// Also how long a job runs before it gets a bar.
+/// How often the bar is redrawn, and how long a job runs before the bar appears.
 const INTERVAL: Duration = Duration::from_millis(500);
 const STEPS: u64 = 1_000;
 
@@ -25,7 +25,7 @@ pub fn aside(write: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()> {
     if BAR.is_hidden() { write() } else { BAR.suspend(write) }
 }
 
-/// Whether there is a terminal, and no next command in a pipe that may be using it.
+/// Whether to show a bar: there is a terminal, and no next command in a pipe that may be using it.
 pub fn has_room() -> bool {
     let output = io::stdout().as_fd().try_clone_to_owned().map(std::fs::File::from);
     let is_piped =

@@ -1,4 +1,4 @@
-//! What the status page is told, as JSON.
+//! The JSON that the status page displays.
 
 use serde_json::{Value, json};
 use tidejoin_graph::wall_time;

@@ -1,8 +1,9 @@
-//! Finds the columns of files and their types. Text is read whole, which also gives its disorder.
+//! Infers the columns of files and their types. Text files are read in full, so no later row can
+//! contradict a type. This also measures how far their event times are out of order.
 //!
-//! So no later row can contradict a type. And no value changes: a column is read as whole numbers
-//! only if each prints as it was typed. Any other stays text, with a note of what its values are,
-//! for the output formats that have types.
+//! Inference never changes a value: a column is read as whole numbers only if each prints as it was
+//! typed. Any other column stays text, with a note of what its values are for the output formats
+//! that have types.
 
 mod parquet;
 mod seen;
@@ -26,11 +27,11 @@ use crate::source::no_column;
 /// What inference found in one column, or in a part of one.
 #[derive(Clone, Debug)]
 pub struct InferredColumn {
-    /// Its name, and how to read it without changing a value.
+    /// The column's name, and a type that reads it without changing a value.
     pub field: Field,
-    /// The members to go into, if it is a part.
+    /// The path of nested members, if this is a part of a column.
     pub path: Vec<String>,
-    /// The type of its values: `Null` if it has none, `Utf8` if they have none in common.
+    /// The type of the values: `Null` if there are none, `Utf8` if they have no type in common.
     pub value_type: DataType,
     /// Whether any value may be a whole number as it would be printed.
     pub has_integers: bool,
@@ -47,15 +48,15 @@ pub struct InferredColumn {
 pub struct Inferred {
     /// The columns, in the order of the files, and then the parts that the layout requires.
     pub columns: Vec<InferredColumn>,
-    /// The index among those of each column that the layout requires.
+    /// For each column that the layout requires, its index in `columns`.
     pub required: Vec<usize>,
     /// The type that holds the event times exactly.
     pub time_type: DataType,
-    /// How to read them.
+    /// How the event times are written.
     pub spelling: TimeSpelling,
-    /// Whether some have no zone.
+    /// Whether some event times have no zone.
     pub has_wall_times: bool,
-    /// Whether some are in a zone other than UTC.
+    /// Whether some event times are in a zone other than UTC.
     pub has_local_times: bool,
     /// The least delay with which no row is late, unless the format is not read for inference.
     pub disorder: Option<i64>,
@@ -65,17 +66,18 @@ pub struct Inferred {
 pub struct Inference<'a> {
     /// The table's path.
     pub path: &'a Path,
-    /// How its files are written.
+    /// How the table's files are written.
     pub layout: &'a Layout,
-    /// How they write the event time.
+    /// How the event time is written.
     pub spelling: &'a TimeSpelling,
-    /// Whether a row may have none.
+    /// Whether a row may have no event time.
     pub takes_null_times: bool,
-    /// Whether to find just what the first release did, whose checkpoints hold rows of those types.
+    /// Whether to infer exactly as the first release did, since its checkpoints hold rows of those
+    /// types.
     pub is_as_first_released: bool,
 }
 
-/// A column, and the members to go into.
+/// A column's name, and a path of nested members in it.
 type Part = (String, Vec<String>);
 
 /// The event times of a table, as far as they have been read.
@@ -85,7 +87,8 @@ struct EventTimes {
 }
 
 impl EventTimes {
-    /// The instant of a value, in nanoseconds if it fits. The first decides whether they have dates.
+    /// Parses an event time into nanoseconds, if it fits. The first value decides whether the times
+    /// have dates or are durations.
     fn see(&mut self, value: &[u8]) -> Result<Option<i64>, Unfit> {
         let mut time = self.spelling.parse(value);
         if time.is_err() && self.seen.count == 0 && matches!(self.spelling.form, Form::Plain) {
@@ -169,8 +172,8 @@ impl Inference<'_> {
         EventTimes { spelling: self.spelling.clone(), seen: Times::default() }
     }
 
-    /// The columns that the folders of a file give it: those below the table's path, and any above
-    /// that are asked for.
+    /// The columns from a file's `name=value` folders: those below the table's path, and any above
+    /// it that the layout requires.
     fn folders(&self, file: &Path) -> Vec<(String, Option<String>)> {
         let below = folder_columns(file.strip_prefix(root_of(self.path)).unwrap_or(file)).len();
         let mut all = folder_columns(file);
@@ -183,7 +186,8 @@ impl Inference<'_> {
         all
     }
 
-    /// The columns with these names and then the required parts, and the index of each required one.
+    /// The columns with these names and then the required parts, and the index of each required
+    /// one.
     fn parts(&self, names: &[String]) -> Result<(Vec<Part>, Vec<usize>)> {
         let mut parts = Vec::from_iter(names.iter().map(|name| (name.clone(), Vec::new())));
         let required = self.layout.required.iter().map(|wanted| {

@@ -22,7 +22,7 @@ use crate::open::open_parquet;
 use crate::source::Contents;
 use crate::source::columns::note_difference;
 
-/// A column with these values, of which nothing more is known.
+/// The inferred column for a field, from its type alone.
 fn column_of(field: &Field) -> InferredColumn {
     let value_type = match field.data_type() {
         DataType::Dictionary(_, values) => values,
@@ -46,7 +46,7 @@ fn column_of(field: &Field) -> InferredColumn {
     }
 }
 
-/// The least and the greatest 64 bits in a column, as a signed number, if every row group says.
+/// Each row group's minimum and maximum of a 64-bit column, as signed numbers, if all have them.
 fn extremes(file: &ParquetMetaData, leaf: usize) -> Option<Vec<i64>> {
     let groups = file.row_groups().iter().map(|group| match group.column(leaf).statistics()? {
         Statistics::Int64(values) => Some([*values.min_opt()?, *values.max_opt()?]),
@@ -55,7 +55,7 @@ fn extremes(file: &ParquetMetaData, leaf: usize) -> Option<Vec<i64>> {
     Some(groups.collect::<Option<Vec<_>>>()?.into_flattened())
 }
 
-/// The columns that a file has in itself.
+/// The columns stored in a file, not counting those from its folders.
 fn columns_of(path: &Path, is_as_first_released: bool) -> Result<Vec<InferredColumn>> {
     let builder = open_parquet(path)?;
     let (file, leaves) = (builder.metadata(), builder.parquet_schema().columns());
@@ -93,7 +93,7 @@ fn columns_of(path: &Path, is_as_first_released: bool) -> Result<Vec<InferredCol
     Ok(columns.collect())
 }
 
-/// The part at `path` of a column. It is given as text. Text or a map on the way is read as JSON.
+/// The part of a column at `path`, as text. Text or a map along the path is read as JSON.
 fn descend(field: &Field, array: &ArrayRef, path: &[String]) -> Result<(Vec<u8>, Vec<Span>)> {
     if let Some((structs, (name, rest))) = array.as_struct_opt().zip(path.split_first())
         && let Some((field, array)) = member(structs, name)?
@@ -108,7 +108,7 @@ fn descend(field: &Field, array: &ArrayRef, path: &[String]) -> Result<(Vec<u8>,
     Ok((text, cells))
 }
 
-/// Calls `see` with each value of a part, as text, until it says that it has seen enough.
+/// Calls `see` with each value of a part, as text, until `see` returns true.
 fn each_value(
     files: &[PathBuf],
     layout: &Layout,
@@ -130,7 +130,8 @@ fn each_value(
     Ok(())
 }
 
-/// The field of a part, if structs lead all the way to it. It is an error if they have no such member.
+/// The field of a part, if structs lead all the way to it. It is an error if they have no such
+/// member.
 fn typed_part(whole: &Field, part: &Part) -> Result<Option<Field>> {
     let mut field = Arc::new(whole.clone());
     for name in &part.1 {
@@ -228,7 +229,7 @@ impl Inference<'_> {
                 times.spelling = TimeSpelling::default().with_form(Form::Elapsed);
             }
             DataType::Utf8 if !self.is_as_first_released => {
-                // The first batch tells how they are written. A bad one is reported when it is read.
+                // The first batch shows how the times are written. A bad time is reported later.
                 each_value(files, &layout, &parts[required[0]], |value| {
                     let _ = times.see(value.trim_ascii());
                     true

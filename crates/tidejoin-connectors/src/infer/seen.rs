@@ -33,7 +33,7 @@ pub(super) struct Seen {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Times {
     pub count: u64,
-    /// How many have an offset, and how many neither that nor the form of a number.
+    /// How many times have an offset. `walls` counts those that have none and are not numbers.
     pub zoned: u64,
     pub walls: u64,
     /// Whether any has an offset other than that of UTC.
@@ -112,7 +112,7 @@ impl Seen {
         }
     }
 
-    /// What a column may yet show, if only its start is known.
+    /// The assumption for a column of which only the start is known: any value may follow.
     pub fn anything(is_json: bool) -> Self {
         Self { text: true, nested: is_json, ..Self::default() }
     }

@@ -150,7 +150,8 @@ impl Inference<'_> {
         names.extend(folders.into_iter().filter(|name| known.insert(folded(name))));
         let is_empty = names.is_empty();
         if is_empty {
-            // An empty file has no rows, so it may as well have just the columns that the join needs.
+            // An empty file has no rows, so it may as well have just the columns that the join
+            // needs.
             names.clone_from(&layout.required);
         }
         let (parts, required) = self.parts(&names).map_err(|error| error.at(files[0].display()))?;

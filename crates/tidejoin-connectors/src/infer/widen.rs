@@ -1,4 +1,4 @@
-//! The narrowest type that holds all the values of two others. Text holds any.
+//! Finds the narrowest type that holds all the values of two types. Text can hold any value.
 
 use std::sync::Arc;
 
@@ -64,7 +64,7 @@ fn entries(a: &FieldRef, b: &FieldRef) -> Option<FieldRef> {
     Some(Arc::new(Field::clone(a).with_data_type(pair)))
 }
 
-/// The field for the values of both. It has the name of the first.
+/// A field that holds the values of both `a` and `b`, with the name of `a`.
 pub(super) fn widen(a: &Field, b: &Field, has_wide_integers: bool) -> Field {
     use DataType::{Date32, Duration, Map, Struct, Time32, Time64, Timestamp};
     let is_marked = |field| is_uuid(field) || is_interval(field);

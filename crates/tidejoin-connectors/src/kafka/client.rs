@@ -1,4 +1,4 @@
-//! Makes librdkafka's clients, and turns what goes wrong with them into errors that name it.
+//! Creates librdkafka's clients, and turns their failures into errors that name the cause.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,10 +18,10 @@ use super::Kafka;
 pub(super) const PATIENCE: Duration = Duration::from_secs(15);
 /// How long a running job waits for the brokers to come back: five minutes, and time to reconnect.
 pub(super) const OUTAGE: Duration = Duration::from_secs(330);
-/// The longest wait between two looks at whether the job is to stop.
+/// The longest wait between two checks of whether the job is stopping.
 pub(super) const SLICE: Duration = Duration::from_secs(1);
 
-/// Keeps what a client reports on the side.
+/// Records the errors that a client reports through callbacks.
 #[derive(Default)]
 pub(super) struct Context {
     /// Why the last connection failed, and whether that was a refusal.
@@ -79,7 +79,7 @@ pub(super) fn offsets_in(list: &TopicPartitionList) -> KafkaResult<Offsets> {
     Ok(offsets)
 }
 
-/// Each partition's offset at its beginning, its end or a timestamp. It takes one request to each broker.
+/// Each partition's offset at its beginning, its end or a timestamp, in one request per broker.
 pub(super) fn offsets_at(
     client: &Reader,
     partitions: &[PartitionId],
@@ -100,8 +100,8 @@ impl Kafka {
         self.properties.0.get(name).map(String::as_str)
     }
 
-    /// A client with the user's properties, which override `defaults` but not `fixed`. It joins no
-    /// group, so the settings of one are left out.
+    /// A client with the user's properties, which override `defaults` but not `fixed`. The client
+    /// joins no consumer group, so group settings are left out.
     pub(super) fn client<X: ClientContext, C: FromClientConfigAndContext<X>>(
         &self,
         defaults: &[(&str, &str)],
@@ -124,7 +124,7 @@ impl Kafka {
             config.set(name, value);
         }
         config.create_with_context(context).map_err(|error| match error {
-            // The error as a whole would show the value.
+            // Printing the whole error would show the value, which may be a secret.
             KafkaError::ClientConfig(_, problem, name, _) => Error::invalid(format!(
                 "'properties.{name}': {problem}. The names and the values are those of librdkafka"
             )),
@@ -155,7 +155,7 @@ impl Kafka {
         ))
     }
 
-    /// Asks until there is an answer, or no hope of one, or the job is to stop.
+    /// Retries a request until it is answered, it fails for good, or the job is stopping.
     pub(super) fn ask<T>(
         &self,
         control: &Reader,
@@ -251,8 +251,8 @@ pub(super) fn denial(error: &KafkaError) -> Option<Error> {
     Some(Error::failed(format!("Kafka denies access ({error}). Grant the user {needed}")))
 }
 
-/// Brings in a client's reports of trouble, and gives the last of a missing ACL. librdkafka goes on
-/// asking for a group that it may not use, so a question about one only times out.
+/// Polls a client's error reports, and returns the last one about a missing ACL. We need this
+/// because librdkafka keeps retrying a group that it may not use, so the request only times out.
 pub(super) fn denied(client: &Reader) -> Option<Error> {
     while let Some(report) = client.poll(Duration::ZERO) {
         if let Some(denied) = report.err().as_ref().and_then(denial) {

@@ -1,5 +1,5 @@
-//! From messages to the cells of a table's columns. A message is one record, and one without a
-//! value, a tombstone, is none.
+//! Turns messages into the cells of a table's columns. Each message is one record, except that a
+//! tombstone (a message without a value) is skipped.
 
 use std::sync::Arc;
 

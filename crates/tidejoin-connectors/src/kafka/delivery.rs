@@ -1,6 +1,6 @@
-//! A producer, and what is to become of the messages that it could not deliver.
+//! A producer, and the handling of the messages that it could not deliver.
 //!
-//! A broker refuses a whole batch for one bad message, and does not reliably say for which. So a
+//! A broker refuses a whole batch for one bad message, and does not reliably say which. So a
 //! message counts as refused only once it has failed in a batch of its own.
 
 use std::sync::Arc;
@@ -21,20 +21,20 @@ use super::Kafka;
 use super::client::{Context, denial};
 use super::encode::Encoded;
 
-/// The size of batches in which each message goes alone.
+/// A batch size that puts each message in a batch of its own.
 pub(super) const ALONE: usize = 1;
 pub(super) const GLANCE: Duration = Duration::from_millis(1);
-/// How long the brokers may take nothing while the job is stopping.
+/// How long to wait, while the job is stopping, for brokers that accept no message.
 pub(super) const LAST_CHANCE: Duration = Duration::from_millis(1_500);
 
 /// What goes with a message, and comes back if it is not delivered.
 #[derive(Clone)]
 pub(super) struct Ticket {
-    /// The message is on its way for as long as this is held.
+    /// A reference that is held while the message is in flight.
     pub held: Arc<()>,
-    /// Its place among those of a transaction.
+    /// The message's index in its transaction.
     pub number: usize,
-    /// librdkafka forgets this of a message that has failed.
+    /// The message's timestamp, which librdkafka forgets when delivery fails.
     timestamp: Option<i64>,
 }
 
@@ -43,19 +43,19 @@ pub(super) struct Failure {
     pub error: KafkaError,
     key: Option<Vec<u8>>,
     value: Vec<u8>,
-    /// The size of its producer's batches.
+    /// The batch size of the producer that sent the message.
     batch_bytes: usize,
     pub ticket: Ticket,
 }
 
 pub(super) enum Verdict {
-    /// The brokers will never take it.
+    /// The brokers will never accept the message.
     Refused,
-    /// It, or another in its batch, is not valid.
+    /// This message, or another in its batch, is invalid.
     Suspect,
-    /// It may go again, in a batch of at most this size.
+    /// The message may be retried, in a batch of at most this size.
     Again(usize),
-    /// The trouble has nothing to do with it.
+    /// The failure has nothing to do with the message.
     Trouble(KafkaError),
 }
 
@@ -135,7 +135,7 @@ impl ProducerContext for Deliveries {
 pub(super) type Producer = ThreadedProducer<Deliveries>;
 
 impl Kafka {
-    /// The size that batches start with.
+    /// The initial batch size.
     pub(super) fn batch_bytes(&self) -> usize {
         self.property("batch.size").and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000)
     }
@@ -170,7 +170,8 @@ impl Kafka {
         )
     }
 
-    /// Queues a message, waiting while the queue is full. It holds `held` until it is settled.
+    /// Queues a message, waiting while the queue is full. The message keeps a clone of `held` until
+    /// it is delivered or its failure is handled.
     pub(super) fn send(
         &self,
         producer: &Producer,
@@ -190,7 +191,7 @@ impl Kafka {
                     .fatal_error()
                     .map(|(code, _)| KafkaError::MessageProduction(code));
                 let error = fatal.unwrap_or(error);
-                // It was in no batch.
+                // The message was refused before batching, so it failed on its own.
                 producer.context().fail(
                     &error,
                     message.key,
@@ -208,7 +209,7 @@ impl Kafka {
         Ok(())
     }
 
-    /// Names a row that the brokers have refused.
+    /// The error for a row that the brokers have refused.
     pub(super) fn refusal(&self, message: Encoded<'_>, error: &KafkaError) -> Error {
         let cause =
             error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string());
@@ -231,7 +232,7 @@ impl Kafka {
     }
 }
 
-/// Says when the job is stopping and the brokers have long taken no message.
+/// Detects when the job is stopping and the brokers have accepted no message for `LAST_CHANCE`.
 #[derive(Default)]
 pub(super) struct Standstill(Option<(usize, std::time::Instant)>);
 

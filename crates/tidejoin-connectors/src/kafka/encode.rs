@@ -1,7 +1,7 @@
-//! From rows to messages, laid end to end. That is also how a checkpoint stores them.
+//! Encodes rows as messages, concatenated in one buffer. Checkpoints store the same encoding.
 //!
-//! Each is a timestamp in 8 bytes, and then its key and its value, each after its length in 4. All
-//! are little-endian, and -1 stands for none.
+//! A message is an 8-byte timestamp, then its key and its value, each after a 4-byte length. All
+//! numbers are little-endian, and -1 stands for none.
 
 use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimeUnit};
@@ -15,7 +15,7 @@ use super::{Kafka, KeyFormat, Metadata};
 pub(super) struct Encoder {
     format: Format,
     key_format: KeyFormat,
-    /// The places of the columns.
+    /// The indices of the key's columns. `value` and `timestamp` hold column indices too.
     key: Vec<usize>,
     value: Vec<usize>,
     timestamp: Option<usize>,
@@ -36,7 +36,7 @@ impl Encoder {
         };
         let (key, mut value) = (places(&kafka.key_columns), places(&kafka.value_columns));
         let timestamp = kafka.metadata.iter().find(|(_, fact)| *fact == Metadata::Timestamp);
-        // The `_diff` of a result that can change is no column of the table.
+        // A changing result has a `_diff` column, which the table does not declare.
         value.extend(find_name(&names, DIFF).filter(|place| !value.contains(place)));
         Self {
             format,

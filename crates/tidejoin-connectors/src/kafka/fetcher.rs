@@ -1,11 +1,13 @@
-//! The one consumer that fetches a table's partitions in a process, and the thread that keeps watch.
+//! The single consumer that fetches a table's partitions in a process, and a thread that monitors
+//! it.
 //!
-//! librdkafka says once that a partition has reached its end, and nothing if the broker then goes
-//! away. So the brokers are asked for all the ends again and again, and each reader is told.
+//! librdkafka reports only once that a partition has reached its end, and reports nothing if the
+//! broker then goes away. So the thread keeps asking the brokers for the end offsets, and passes
+//! them to the readers.
 //!
-//! Many partitions must each fetch little, to bound memory. But a broker gives a batch that is larger
-//! than that to only one partition in each answer. If the others starve, the consumer is replaced by
-//! one that fetches more.
+//! With many partitions, each must fetch little to bound memory. But in each response, a broker
+//! returns a batch above that limit for only one partition. If the other partitions starve, the
+//! consumer is replaced by one that fetches more.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -23,16 +25,16 @@ use super::Kafka;
 use super::client::{OUTAGE, Offsets, PartitionId, Reader, SLICE, denied, offsets_at};
 use super::native::{Queue, TopicId, topic_id};
 
-/// What all the partitions of a table may have fetched ahead, and the limits for one of them.
+/// The most bytes prefetched for a whole table. `PARTITION_BYTES` bounds each partition's share.
 const PREFETCH_BYTES: usize = 64 << 20;
 const PARTITION_BYTES: [usize; 2] = [16 << 10, 1 << 20];
 
-/// What the last question found of a partition.
+/// The result of the latest request for a partition's end offset.
 #[derive(Clone, Default)]
 pub(super) enum Contact {
     #[default]
     Untried,
-    /// It has this end, in the topic with this id.
+    /// The partition's end offset, and the id of its topic.
     Made(u64, TopicId),
     Lost,
     GivenUp(Error),
@@ -42,13 +44,14 @@ pub(super) enum Contact {
 pub(super) struct Watch {
     pub id: PartitionId,
     pub contact: Mutex<Contact>,
-    /// If the reader has emptied its queue: at which offset, and whether the last look found it so.
+    /// If the reader has emptied its queue: at which offset, and whether the last check found that
+    /// offset short of the end.
     pub emptied: Mutex<Option<(u64, bool)>>,
     queue: Weak<Mutex<Queue>>,
     worker: Waker,
 }
 
-/// It is woken when messages come.
+/// The queue wakes the `Watch` when messages arrive.
 impl Wake for Watch {
     fn wake(self: Arc<Self>) {
         *self.emptied.lock() = None;
@@ -57,7 +60,7 @@ impl Wake for Watch {
 }
 
 impl Watch {
-    /// Whether it has had nothing from one look to the next, although there is more.
+    /// Whether the reader got nothing between two checks, although the partition has more.
     fn is_starved(&self, end: u64) -> bool {
         self.emptied
             .lock()
@@ -69,7 +72,7 @@ impl Watch {
 pub(super) struct Fetcher {
     /// The consumer, and how much it fetches of a partition at a time.
     consumer: Mutex<(Arc<Reader>, usize)>,
-    /// The most that a reader has found in its queue.
+    /// The most bytes that a reader has found in its queue.
     pub largest_fill: AtomicUsize,
     watches: Mutex<Vec<Weak<Watch>>>,
 }
@@ -79,9 +82,9 @@ fn consumer(kafka: &Kafka, partitions: usize, bytes: usize) -> Result<(Arc<Reade
     let tuning = [
         ("max.partition.fetch.bytes", bytes),
         ("queued.max.messages.kbytes", if is_few { 2 * (bytes >> 10) } else { 8 }),
-        // A message keeps the whole answer that it came in alive.
+        // A message keeps its whole fetch response in memory.
         ("fetch.max.bytes", if is_few { 4 } else { 16 } * PARTITION_BYTES[1]),
-        // A partition whose queue was full is not fetched before the others have had their answer.
+        // A partition whose queue was full is not fetched until the others' fetch has returned.
         ("fetch.wait.max.ms", (partitions / 8).clamp(25, 250)),
         ("fetch.queue.backoff.ms", if is_few { 2 } else { 10 }),
         ("fetch.error.backoff.ms", 100),
@@ -94,7 +97,7 @@ fn consumer(kafka: &Kafka, partitions: usize, bytes: usize) -> Result<(Arc<Reade
 }
 
 impl Fetcher {
-    /// For about this many partitions. `control` asks the questions.
+    /// Starts a fetcher sized for about this many partitions. `control` requests the end offsets.
     pub fn start(kafka: &Kafka, control: &Arc<Reader>, partitions: usize) -> Result<Arc<Self>> {
         let bytes =
             (PREFETCH_BYTES / partitions.max(1)).clamp(PARTITION_BYTES[0], PARTITION_BYTES[1]);
@@ -111,7 +114,7 @@ impl Fetcher {
         Arc::clone(&self.consumer.lock().0)
     }
 
-    /// Wakes `worker` with news of a partition, for as long as the result lives.
+    /// Wakes `worker` whenever there is news of a partition, until the result is dropped.
     pub fn watch(&self, id: PartitionId, queue: &Arc<Mutex<Queue>>, worker: Waker) -> Arc<Watch> {
         let watch = Arc::new(Watch {
             id,
@@ -125,7 +128,7 @@ impl Fetcher {
     }
 
     fn watches(&self) -> Vec<Arc<Watch>> {
-        // Its reports of trouble would pile up.
+        // Drain the consumer's error reports, which would otherwise pile up.
         while self.consumer().poll(Duration::ZERO).is_some() {}
         let mut watches = self.watches.lock();
         watches.retain(|watch| watch.strong_count() > 0);
@@ -144,7 +147,7 @@ impl Fetcher {
             && let Ok(larger) = consumer(kafka, watches.len(), more)
         {
             for queue in watches.iter().filter_map(|watch| watch.queue.upgrade()) {
-                // One that cannot move goes on with the old consumer.
+                // A queue that cannot be moved keeps using the old consumer.
                 let _ = queue.lock().move_to(Arc::clone(&larger.0));
             }
             *self.consumer.lock() = larger;

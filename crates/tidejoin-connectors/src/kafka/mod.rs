@@ -31,31 +31,31 @@ use std::time::Duration;
 pub struct Kafka {
     /// The topics to read, or the one to write.
     pub topics: Vec<String>,
-    /// What librdkafka is told.
+    /// The settings passed to librdkafka.
     pub properties: Properties,
     /// Where a new job starts.
     pub start: Position,
-    /// Where it ends, if anywhere.
+    /// Where reading ends, if anywhere.
     pub end: Option<Position>,
-    /// Whether to pass over offsets that are gone, and not fail.
+    /// Whether to skip offsets that no longer exist, instead of failing.
     pub skips_missing: bool,
     /// Whether the job keeps state, which a start in the middle of the topic would lack.
     pub feeds_state: bool,
-    /// How long a partition may be quiet, if that has consequences.
+    /// How long a partition may be quiet before it counts as idle.
     pub idle_timeout: Option<Duration>,
     /// How a key is written.
     pub key_format: KeyFormat,
-    /// The columns that are in a key, in its order.
+    /// The columns of a message's key, in order.
     pub key_columns: Vec<String>,
-    /// The columns that are in a value, in its order.
+    /// The columns of a message's value, in order.
     pub value_columns: Vec<String>,
-    /// The columns that are facts about a message.
+    /// The columns that hold a message's metadata.
     pub metadata: Vec<(String, Metadata)>,
-    /// For a sink that is exactly once, how its transactional id starts.
+    /// For an exactly-once sink, the prefix of its transactional id.
     pub transactions: Option<String>,
 }
 
-/// Settings of librdkafka. They may hold secrets, so they cannot be printed.
+/// Settings of librdkafka. The values may be secrets, so `Debug` prints only the names.
 #[derive(Clone, Default)]
 pub struct Properties(pub BTreeMap<String, String>);
 
@@ -65,7 +65,7 @@ impl fmt::Debug for Properties {
     }
 }
 
-/// A place in each partition.
+/// A position in each partition.
 #[derive(Clone, Debug, Default)]
 pub enum Position {
     /// The first message that is still there.
@@ -84,27 +84,27 @@ pub enum Position {
 /// How the columns of a key are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum KeyFormat {
-    /// As an object.
+    /// As a JSON object.
     #[default]
     Json,
     /// As a line of CSV.
     Csv,
-    /// There is one, and the key is its text.
+    /// The key is the text of its single column.
     Raw,
 }
 
-/// A fact about a message.
+/// A piece of a message's metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metadata {
-    /// Its topic's name.
+    /// The topic's name.
     Topic,
-    /// Its partition's number.
+    /// The partition's number.
     Partition,
-    /// Its offset.
+    /// The message's offset.
     Offset,
-    /// When it was made or appended.
+    /// When the message was created, or appended to the log.
     Timestamp,
-    /// Which of those two.
+    /// Whether the timestamp is the time of creation or of appending.
     TimestampType,
 }
 
@@ -121,12 +121,12 @@ mod absent {
     const ABSENT: &str = "this build has no Kafka. Build it with the feature kafka";
 
     impl super::Kafka {
-        /// Fails.
+        /// Fails, since this build has no Kafka.
         pub fn source(&self, _: Arc<Decoder>) -> Result<Arc<dyn Connector>> {
             Err(Error::invalid(ABSENT))
         }
 
-        /// Fails.
+        /// Fails, since this build has no Kafka.
         pub fn sink(
             &self,
             _: &str,

@@ -1,5 +1,5 @@
-//! The parts of librdkafka that the `rdkafka` crate lacks: a partition's queue that needs no consumer
-//! group and gives its messages in batches, and the id of a topic.
+//! The parts of librdkafka that the `rdkafka` crate lacks: a partition's queue that needs no
+//! consumer group and gives its messages in batches, and the id of a topic.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_void};
@@ -16,7 +16,8 @@ use super::client::Reader;
 
 const BATCH: usize = 256;
 
-/// What tells a topic from an earlier one of its name. It is zero if the brokers are too old to say.
+/// Distinguishes a topic from an earlier one of the same name. Zero if the brokers are too old to
+/// report it.
 pub(super) type TopicId = [u64; 2];
 
 fn c_name(topic: &str) -> KafkaResult<CString> {
@@ -24,11 +25,11 @@ fn c_name(topic: &str) -> KafkaResult<CString> {
 }
 
 fn last_error() -> KafkaError {
-    // SAFETY: it only reads a variable of this thread.
+    // SAFETY: the call only reads a thread-local variable.
     KafkaError::MessageConsumption(unsafe { sys::rd_kafka_last_error() }.into())
 }
 
-/// A message, or else news of its partition.
+/// A message, or an error or end-of-partition event.
 pub(super) struct Fetched<'a> {
     pub error: RDKafkaErrorCode,
     pub offset: i64,
@@ -37,7 +38,7 @@ pub(super) struct Fetched<'a> {
     pub timestamp: Timestamp,
 }
 
-/// One partition's messages, as the consumer fetches them. It stops fetching while the queue is full.
+/// The queue of one partition's fetched messages. The consumer stops fetching while it is full.
 pub(super) struct Queue {
     queue: *mut sys::rd_kafka_queue_t,
     topic: *mut sys::rd_kafka_topic_t,
@@ -47,7 +48,7 @@ pub(super) struct Queue {
     /// The offset after the last message that was taken.
     next: i64,
     waker: Option<Box<Waker>>,
-    /// It must outlive the two handles.
+    /// The consumer, which must outlive `queue` and `topic`.
     consumer: Arc<Reader>,
 }
 
@@ -81,7 +82,7 @@ impl Queue {
         })
     }
 
-    /// Goes on with another consumer.
+    /// Continues from the same offset with another consumer.
     pub fn move_to(&mut self, consumer: Arc<Reader>) -> KafkaResult<()> {
         let mut moved = Self::new(consumer, &self.name.to_string_lossy(), self.partition)?;
         self.waker.iter().for_each(|waker| moved.set_waker(Waker::clone(waker)));
@@ -95,7 +96,8 @@ impl Queue {
     /// Wakes `waker` whenever the queue ceases to be empty.
     pub fn set_waker(&mut self, waker: Waker) {
         let mut waker = Box::new(waker);
-        // SAFETY: the box is kept below, and the one before is freed only after this has replaced it.
+        // SAFETY: the box is kept below, and the one before is freed only after this has replaced
+        // it.
         unsafe {
             sys::rd_kafka_queue_cb_event_enable(self.queue, Some(wake), (&raw mut *waker).cast())
         };
@@ -115,12 +117,12 @@ impl Queue {
 
     fn stop(&mut self) {
         if std::mem::take(&mut self.is_started) {
-            // SAFETY: the topic's handle is alive. It fails only if the partition has gone.
+            // SAFETY: the topic's handle is alive. The call fails only if the partition has gone.
             unsafe { sys::rd_kafka_consume_stop(self.topic, self.partition) };
         }
     }
 
-    /// Calls `take` with a few of the messages that have come, `most` at most. Says whether there were any.
+    /// Calls `take` with up to `most` of the fetched messages. Returns whether there were any.
     pub fn take(&mut self, most: usize, mut take: impl FnMut(Fetched<'_>)) -> bool {
         let mut batch = [std::ptr::null_mut(); BATCH];
         // SAFETY: the array has room for as many as are asked for.
@@ -191,8 +193,8 @@ pub(super) fn topic_id(client: &Reader, topic: &str, timeout: Duration) -> Kafka
     let (name, client) = (c_name(topic)?, client.client().native_ptr());
     let failed = |code: sys::rd_kafka_resp_err_t| Err(KafkaError::MetadataFetch(code.into()));
     let (millis, mut problem) = (timeout.as_millis() as i32, [0; 128]);
-    // SAFETY: each object is made here and destroyed once, after its last use. The request copies its
-    // arguments, and ends in one event, at the latest after its timeout.
+    // SAFETY: each object is made here and destroyed once, after its last use. The request copies
+    // its arguments, and ends in one event, at the latest after its timeout.
     unsafe {
         let operation = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
         let (queue, options) =

@@ -18,7 +18,7 @@ use super::native::Queue;
 use super::source::{Bookmark, Topics};
 use crate::source::PartitionInfo;
 
-/// About what a message takes in a batch beyond its key and its value.
+/// The approximate overhead of a message in a batch, beyond its key and its value.
 const FRAMING_BYTES: usize = 12;
 
 pub(super) struct KafkaReader {
@@ -26,16 +26,16 @@ pub(super) struct KafkaReader {
     info: Arc<PartitionInfo>,
     id: PartitionId,
     at: Bookmark,
-    /// The offsets that it has passed over and not yet reported.
+    /// How many offsets were skipped and not yet reported.
     skipped: u64,
     /// Whether the broker has said that nothing more can be read for now.
     has_caught_up: bool,
     /// Whether no message is left at all, not even one in an open transaction.
     is_at_end: bool,
-    /// What went wrong after the messages that it last gave.
+    /// An error that followed the messages last returned.
     fault: Option<RDKafkaErrorCode>,
     queue: Arc<Mutex<Queue>>,
-    /// What it has taken since its queue was last empty.
+    /// The bytes taken since the queue was last empty.
     fill: usize,
     watch: Option<Arc<Watch>>,
     fetcher: Arc<Fetcher>,
@@ -74,7 +74,7 @@ impl KafkaReader {
         self.watch.as_ref().map(|watch| watch.contact.lock().clone()).unwrap_or_default()
     }
 
-    /// Takes what has come.
+    /// Takes the fetched messages from the queue, up to the size of a block.
     fn gather(&mut self) -> Messages {
         use RDKafkaErrorCode::*;
         let (layout, mut messages) = (&self.info.decoder.layout, Messages::default());
@@ -97,7 +97,7 @@ impl KafkaReader {
                             messages.push(&message);
                         }
                     }
-                    // The markers of transactions have offsets too.
+                    // Move to the end offset, since transaction markers use up offsets too.
                     PartitionEOF => {
                         (at.next, self.has_caught_up) = (at.next.max(message.offset as u64), true)
                     }
@@ -125,7 +125,7 @@ impl KafkaReader {
         messages
     }
 
-    /// Goes on from where the partition now starts, if the table allows that.
+    /// Resumes from where the partition now starts, if the table allows skipping.
     fn recover(&mut self) -> Result<Next> {
         let range = self.topics.ranges(std::slice::from_ref(&self.id))?.remove(0);
         let skipped = self.topics.fit(&self.info.name, &mut self.at, range)?;

@@ -57,7 +57,7 @@ struct Direct {
     kafka: Kafka,
     encoder: Encoder,
     producer: Mutex<Arc<Producer>>,
-    /// It sends each message alone, to find out which of a batch was not valid.
+    /// A producer that sends each message alone, to find the invalid one in a failed batch.
     prober: Mutex<Option<Producer>>,
     failures: Failures,
     counters: Arc<SinkCounters>,
@@ -83,7 +83,7 @@ impl Direct {
         self.kafka.send(prober, failure.message(), &failure.ticket.held, 0)
     }
 
-    /// Skips the messages that were refused, and sends those again that only went down with them.
+    /// Handles the refused messages, and resends those that failed only by sharing their batch.
     fn settle_failures(&self) -> Result<()> {
         let failures = std::mem::take(&mut *self.failures.lock());
         let outcome = failures.iter().try_for_each(|failure| match failure.verdict() {
@@ -98,7 +98,7 @@ impl Direct {
             Verdict::Trouble(error) => Err(self.kafka.unwritable(&error)),
         });
         if outcome.is_err() {
-            // No checkpoint may take them for settled.
+            // Put the failures back, so that no checkpoint treats them as delivered.
             self.failures.lock().extend(failures);
         }
         outcome
@@ -117,7 +117,7 @@ impl Sink for Direct {
 
 struct Sender {
     sink: Arc<Direct>,
-    /// Held by each message of this epoch that is on its way.
+    /// Each in-flight message of this epoch holds a clone.
     held: Arc<()>,
 }
 

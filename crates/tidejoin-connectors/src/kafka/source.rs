@@ -1,7 +1,7 @@
 //! Finds the partitions of topics, and where each starts and ends.
 //!
-//! The offsets that count are in our checkpoints. Those of the consumer group are only a place for
-//! a new job to start, and for tools that show lag.
+//! The authoritative offsets are those in our checkpoints. The consumer group's offsets serve only
+//! as a starting point for a new job, and for tools that show lag.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -24,9 +24,9 @@ use crate::source::PartitionInfo;
 pub(super) struct Topics {
     pub kafka: Kafka,
     decoder: Arc<Decoder>,
-    /// It asks questions, and reads nothing.
+    /// A client for metadata and offset requests. It reads no messages.
     control: Arc<Reader>,
-    /// It lives as long as any reader does.
+    /// The shared fetcher, which lives as long as any reader does.
     fetcher: Mutex<Weak<Fetcher>>,
     /// Held by the thread that commits offsets to the group.
     committing: Arc<()>,
@@ -40,8 +40,8 @@ pub(super) struct Bookmark {
     topic: TopicId,
 }
 
-/// A cursor is four numbers: the next offset, 1 more than the offset at which to end or else 0, and
-/// the two halves of the topic's id.
+/// A cursor is four numbers: the next offset, the end offset plus 1 (or 0 for none), and the two
+/// halves of the topic's id.
 impl From<Bookmark> for Cursor {
     fn from(Bookmark { next, end, topic }: Bookmark) -> Self {
         Self::new([next, end.map_or(0, |end| end + 1), topic[0], topic[1]])
@@ -64,7 +64,7 @@ impl Bookmark {
     }
 }
 
-/// What a partition has now.
+/// The offsets that a partition currently holds, and the id of its topic.
 #[derive(Clone, Copy)]
 pub(super) struct Range {
     low: u64,
@@ -112,7 +112,7 @@ impl Topics {
         Ok(partitions.iter().map(range).collect())
     }
 
-    /// Moves a bookmark into the range that its partition has, and returns the offsets passed over.
+    /// Moves `at` into the partition's current range, and returns how many offsets were skipped.
     pub fn fit(
         &self,
         name: &str,
@@ -269,7 +269,7 @@ impl Connector for Topics {
                     .end
                     .as_ref()
                     .and_then(|_| stored_end(start).or_else(|| Some(ends.as_ref()?[index])));
-                // An offset past the end may be one in an open transaction, so the broker is left to judge it.
+                // An offset past the end may be in an open transaction, so let the broker check it.
                 let is_unchecked = at.next > range.high && at.topic == range.topic;
                 let skipped = if is_unchecked { 0 } else { self.fit(name, &mut at, range)? };
                 let info = Arc::new(PartitionInfo {
@@ -299,7 +299,7 @@ impl Connector for Topics {
                 .read::<[u64; 4]>()
                 .map_or(Offset::Invalid, |[next, ..]| Offset::Offset(next as i64))
         })));
-        // A commit takes no timeout, and must not hold up the job while the brokers are away.
+        // Commit on a thread: the call has no timeout, and must not block the job during an outage.
         let (control, held) = (Arc::clone(&self.control), Arc::clone(&self.committing));
         let (done, outcome) = std::sync::mpsc::channel();
         std::thread::spawn(move || {

@@ -2,8 +2,8 @@
 //!
 //! librdkafka cannot resume a transaction, so an epoch's messages go into the checkpoint, and are
 //! sent only after it is committed. The same transaction records the checkpoint's number, as the
-//! offset of a consumer group of the sink's own. A start fences the old producer, reads that
-//! number, and sends the last checkpoint's messages if it is behind.
+//! offset of a consumer group of the sink's own. Each start fences the old producer, reads that
+//! number, and sends the last checkpoint's messages if the number is behind.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ const EPOCH_BYTES: usize = 16 << 20;
 struct Session {
     id: String,
     producer: Arc<Producer>,
-    /// In the group that records the progress.
+    /// A consumer in the group that records the last checkpoint sent.
     group: Arc<Reader>,
     /// The last checkpoint that has been sent, once the producer is ready.
     sent: Option<u64>,
@@ -40,7 +40,7 @@ struct Session {
 /// Why a transaction did not go through.
 enum Setback {
     Kafka(KafkaError),
-    /// More is known of its messages than before.
+    /// Some messages were found to be refused, suspect or in need of smaller batches.
     Messages,
     Final(Error),
 }
@@ -51,11 +51,12 @@ impl From<KafkaError> for Setback {
     }
 }
 
-/// The messages of a checkpoint, and what the brokers have made of them. Each goes by its place.
+/// A checkpoint's messages, and what is known about their failures, by message index.
 struct Shipment<'a> {
     messages: Vec<Encoded<'a>>,
     refused: BTreeMap<usize, Error>,
-    /// Those of a batch that was not valid. They are tried alone, in a transaction that is never committed.
+    /// The messages of an invalid batch. Each is tried alone, in a transaction that is never
+    /// committed.
     suspects: Vec<usize>,
     batch_bytes: usize,
 }
@@ -98,7 +99,8 @@ impl Transactional {
         Ok(Session { group: committed.consumer(Some(&id), &[])?.into(), id, producer, sent: None })
     }
 
-    /// Takes a step on a thread of its own. It cannot be interrupted, and may outlast its timeout for good.
+    /// Runs a producer call on its own thread, since the call cannot be interrupted and may hang
+    /// forever despite its timeout.
     fn step<T: Send + 'static>(
         &self,
         session: &Session,
@@ -124,7 +126,8 @@ impl Transactional {
         Err(KafkaError::Global(RDKafkaErrorCode::OperationTimedOut).into())
     }
 
-    /// Sends the suspects, or else all the messages that are not refused. Returns those that failed.
+    /// Sends the suspects, or else all the messages that are not refused. Returns those that
+    /// failed.
     fn deliver(&self, producer: &Producer, shipment: &Shipment<'_>) -> Result<Vec<Failure>> {
         let (held, mut standstill, mut failures) =
             (Arc::default(), Standstill::default(), Vec::new());
@@ -144,7 +147,7 @@ impl Transactional {
         Ok(failures)
     }
 
-    /// Learns what it can from the messages that failed.
+    /// Updates `shipment` with what the failures reveal about its messages.
     fn judge(&self, failures: &[Failure], shipment: &mut Shipment<'_>) -> Result<Setback> {
         let (known, now) =
             ((shipment.refused.len(), shipment.batch_bytes), wall_time().0 / 1_000_000);
@@ -209,7 +212,7 @@ impl Transactional {
             if let Some(setback @ (Setback::Final(_) | Setback::Messages)) = setback {
                 return Err(setback);
             }
-            // If the messages were only purged, this tells why.
+            // If the messages were only purged, this call returns the underlying error.
             self.step(session, move |producer, group| {
                 let metadata = group
                     .group_metadata()
@@ -224,7 +227,7 @@ impl Transactional {
     }
 }
 
-/// Whether the brokers would say the same to a new producer.
+/// Whether a new producer would get the same error.
 fn is_final(error: &KafkaError) -> bool {
     let is_misfit = |code| {
         matches!(
@@ -291,7 +294,8 @@ impl Sink for Transactional {
             }
             let batch_bytes =
                 if shipment.suspects.is_empty() { shipment.batch_bytes } else { ALONE };
-            // Whether that transaction went through is found out as after a crash.
+            // A new session finds out whether that transaction committed, as it would after a
+            // crash.
             *current = self.session(current.id.clone(), batch_bytes)?;
         }
         shipment.refused.values().for_each(|problem| self.counters.add_refused(problem));

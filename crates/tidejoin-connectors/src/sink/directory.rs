@@ -1,8 +1,8 @@
 //! A directory of `part-*` files, one for each worker and epoch that has rows.
 //!
 //! A part is written under its name with a dot in front, and that name is its receipt. It is
-//! renamed once its checkpoint is committed, and never changes after that. A start first renames the
-//! parts that the last checkpoint names, and then deletes the job's other hidden ones.
+//! renamed once its checkpoint is committed, and never changes after that. A start first renames
+//! the parts that the last checkpoint names, and then deletes the job's other hidden ones.
 
 use std::fs::File;
 use std::io;
@@ -78,7 +78,7 @@ impl Directory {
     }
 }
 
-/// For a step that an earlier start, or another process, may have taken.
+/// Ignores a missing file, since an earlier start or another process may have taken the same step.
 fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
     outcome
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
@@ -114,7 +114,7 @@ impl Sink for Directory {
 impl Drop for Directory {
     fn drop(&mut self) {
         if let Some(start) = self.start.lock().take().filter(|start| !start.is_durable) {
-            // No later run will, and there is nobody left to tell of a failure.
+            // No later run will delete the hidden parts. A failure here cannot be reported.
             let _ = self.sweep(&start.job, u64::MAX);
         }
     }
@@ -122,13 +122,13 @@ impl Drop for Directory {
 
 struct PartWriter {
     directory: Arc<Directory>,
-    /// Its checkpoint is the one before the epoch that is being written.
+    /// `start.checkpoint` is the checkpoint before the epoch that is being written.
     start: Start,
     worker: usize,
     part: Option<Part>,
 }
 
-/// A name, its file and the writer to that.
+/// A part's name, its file and the writer to that file.
 type Part = (String, Arc<dyn Sink>, Box<dyn SinkWriter>);
 
 impl SinkWriter for PartWriter {

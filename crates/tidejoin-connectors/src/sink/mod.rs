@@ -39,7 +39,7 @@ pub enum Destination {
 /// How rows are written.
 #[derive(Clone, Copy, Debug)]
 pub struct Written {
-    /// Their format.
+    /// The output format.
     pub format: Format,
     /// Whether a table for people must show each row as it comes.
     pub is_live: bool,
@@ -71,7 +71,7 @@ fn encode_to(target: Target, written: Written, schema: SchemaRef) -> Result<Arc<
     })
 }
 
-/// One file, or standard output. It stays open when the dataflow starts again.
+/// A sink for one file or standard output. It stays open when the dataflow restarts.
 struct Single {
     path: Option<PathBuf>,
     written: Written,

@@ -55,7 +55,7 @@ fn interval_bytes(interval: IntervalMonthDayNano) -> Result<[u8; 12]> {
     Ok(bytes)
 }
 
-/// A column as it is stored.
+/// Converts a column to the type in which it is stored.
 fn store(given: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
     let (mut field, mut array) = (given.clone().with_nullable(true), without_json(given, array));
     field.metadata_mut().retain(|key, _| ![FITS, HOLDS_JSON].contains(&key.as_str()));
@@ -64,7 +64,8 @@ fn store(given: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
         (array, field) = (TimeSpelling::default().convert(&field, &array, &typed)?.0, typed);
     }
     map_parts(&field, &array, &|field, array| {
-        // Parquet has no times in seconds, nor dates in milliseconds: others would read plain numbers.
+        // Parquet has no times in seconds, nor dates in milliseconds: others would read plain
+        // numbers.
         let stored = match array.data_type() {
             DataType::Timestamp(TimeUnit::Second, zone) => {
                 DataType::Timestamp(TimeUnit::Millisecond, zone.clone())

@@ -1,5 +1,5 @@
-//! Where a sink's bytes go. A file is written under a hidden name, which is removed if the job
-//! fails and becomes the file's own at the commit.
+//! Where a sink's bytes go. A file is written under a hidden name. It is renamed at the commit, or
+//! removed if the job fails.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,7 +10,7 @@ use tempfile::{NamedTempFile, TempPath};
 use tidejoin_formats::Format;
 use tidejoin_operators::{Error, ErrorKind, Result};
 
-/// Makes a write with a terminal cleared of whatever else is drawn there.
+/// A function that performs a write while the terminal is cleared of anything else drawn there.
 pub type Aside = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
 
 /// If it is set, each write to standard output goes through it.
@@ -19,7 +19,7 @@ pub static STDOUT_ASIDE: OnceLock<Aside> = OnceLock::new();
 pub(super) struct Target {
     name: PathBuf,
     writer: Box<dyn Write + Send>,
-    /// The file to sync at the end, and the name that it is to give up then.
+    /// The file to sync at the commit, and the temporary path to rename it from, if any.
     staged: Option<(File, Option<TempPath>)>,
 }
 
@@ -57,7 +57,7 @@ impl Target {
         })
     }
 
-    /// A new file whose owner sees to its name.
+    /// Creates a file that the caller will rename.
     pub fn part(path: &Path) -> Result<Self> {
         let create = || -> io::Result<_> {
             let file = File::create_new(path)?;
@@ -101,7 +101,7 @@ impl Target {
         Error::new(kind, error).at(format_args!("cannot write {}", self.name.display()))
     }
 
-    /// Writes whole records, and passes them on at once.
+    /// Writes whole records, and flushes them at once.
     pub fn send(&mut self, bytes: &[u8]) -> Result<()> {
         self.writer
             .write_all(bytes)

@@ -31,7 +31,7 @@ struct Pages {
 
 pub(super) struct TableSink {
     schema: SchemaRef,
-    /// The same names, made safe to print, with text for every type.
+    /// The schema as printed: every column is text, and the names are escaped.
     shown: SchemaRef,
     is_live: bool,
     pages: Mutex<Pages>,
@@ -51,7 +51,7 @@ impl TableSink {
         let mut rows = std::mem::take(&mut pages.waiting);
         let earlier = pages.border.as_deref().filter(|_| self.is_live);
         if let Some(border) = earlier {
-            // A last row as wide as the columns were keeps them from shrinking.
+            // Add a last row as wide as the earlier columns, to keep them from shrinking.
             let cell = |rule: &str| Arc::new(StringArray::from(vec![&rule[2..]])) as ArrayRef;
             rows.push(batch_of(
                 &self.shown,

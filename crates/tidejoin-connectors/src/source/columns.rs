@@ -1,4 +1,4 @@
-//! Where a file has each column of its table: in itself, in a `name=value` folder, or nowhere.
+//! Finds each of a table's columns for a file: in the file, in a `name=value` folder, or nowhere.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ pub(crate) fn folder_value(file: &Path, name: &str) -> Option<Option<String>> {
     find_name(&names, name).map(|at| values.swap_remove(at))
 }
 
-/// The columns that a CSV or Parquet file has in itself.
+/// The names of the columns stored in a CSV or Parquet file.
 pub(crate) fn column_names(file: &Path, layout: &Layout) -> Result<Vec<String>> {
     if layout.format == Format::Parquet {
         let builder = open_parquet(file)?;
@@ -38,14 +38,14 @@ pub(crate) fn for_header(layout: &Layout, file: &Path) -> Layout {
     layout
 }
 
-/// Says, the first time for its table, that the files differ.
+/// Warns that a table's files differ, at most once for each table.
 pub(crate) fn note_difference(layout: &Layout, how: impl FnOnce() -> String) {
     if let Some(once) = &layout.differences {
         once.call_once(|| tracing::warn!("the files of a table differ: {}", how()));
     }
 }
 
-/// Where each of `wanted` is, for a file that has `columns` in itself.
+/// The origin of each of `wanted`, for a file that stores `columns`.
 pub(crate) fn locate(
     layout: &Layout,
     file: &Path,
@@ -71,8 +71,8 @@ pub(crate) fn locate(
     Ok(wanted.iter().map(|name| find(name).unwrap_or_else(|| or_null(name))).collect())
 }
 
-/// A JSON record may leave out any member, so only the start of the first and the last file is
-/// looked at. Whatever goes wrong there is reported when they are read.
+/// Warns of required members that seem absent. A JSON record may leave out any member, so we only
+/// sample the start of the first and the last file. Errors are reported when the files are read.
 fn warn_of_absent_members(layout: &Layout, files: &[PathBuf]) {
     let mut keys = BTreeSet::new();
     for file in files.first().into_iter().chain(files.iter().skip(1).last()) {
@@ -95,7 +95,7 @@ fn warn_of_absent_members(layout: &Layout, files: &[PathBuf]) {
     }
 }
 
-/// Fails if none of the files has some required column. Mostly the first has them all.
+/// Fails if a required column is in none of the files. Usually the first file has them all.
 pub(crate) fn check_required(layout: &Layout, files: &[PathBuf]) -> Result<()> {
     if layout.format == Format::Json {
         warn_of_absent_members(layout, if layout.changelog.is_some() { &[] } else { files });

@@ -81,7 +81,7 @@ pub(crate) enum Contents {
     },
 }
 
-/// A Parquet file's length, and a hash of its end, which describes all the rest.
+/// A Parquet file's length, and a hash of its footer, which describes the rest of the file.
 fn parquet_identity(path: &Path) -> std::io::Result<[u64; 2]> {
     let file = File::open(path)?;
     let length = file.metadata()?.len();
@@ -91,7 +91,7 @@ fn parquet_identity(path: &Path) -> std::io::Result<[u64; 2]> {
     Ok([length, xxh3_64(&end)])
 }
 
-/// The error for a file that is not what a checkpoint has read.
+/// The error for a file that has changed since the checkpoint.
 pub(super) fn changed() -> Error {
     Error::failed(
         "it has been truncated or replaced since the checkpoint, so rows would be lost or repeated. Put it back as it was, or start over with a new --state",

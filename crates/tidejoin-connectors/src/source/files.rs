@@ -1,5 +1,5 @@
-//! Files as a source. Each is a partition, opened when its turn comes, and known by its path from
-//! the table's own.
+//! Files as a source. Each file is a partition, identified by its path relative to the table's, and
+//! opened only when it is needed.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::{is_endless, list_files};
 
 /// A table's path, and how to read what it names.
 pub struct Files {
-    /// How to make rows of them.
+    /// How to turn the files into rows.
     pub decoder: Arc<Decoder>,
     /// A file, a directory, a glob, a named pipe or `-`.
     pub path: PathBuf,
@@ -43,7 +43,8 @@ impl Files {
         if id.is_empty() { self.path.clone() } else { root_of(&self.path).join(id) }
     }
 
-    /// A file's first time, and its delay. It is read up to its first row, or measured, and closed.
+    /// Finds a file's first event time and, if the table measures it, its delay. The file is closed
+    /// again afterwards.
     fn survey(
         &self,
         path: &Path,

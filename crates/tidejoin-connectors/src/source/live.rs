@@ -1,7 +1,7 @@
 //! Reads text while it is being written: a pipe, or a file that grows.
 //!
-//! A record is given once its line has ended. A followed file that is truncated is read again from
-//! its start, and one that is replaced under its name is read to its end before the new one.
+//! A record is returned once its line has ended. A followed file that is truncated is read again
+//! from its start, and one that is replaced under its name is read to its end before the new one.
 
 use std::fs::File;
 use std::io;
@@ -24,11 +24,11 @@ use super::pipe::without_bom;
 use super::records::PartitionInfo;
 use crate::open::{bytes_from, raw_blocks};
 
-/// How often a followed file is looked at.
+/// How often a followed file is checked for new text.
 const GLANCE: Duration = Duration::from_millis(10);
-/// How long a replaced file must be still, since its writer may not have moved on yet.
+/// How long to keep reading a replaced file, since its writer may not have moved on yet.
 const GRACE: Duration = Duration::from_millis(500);
-/// How much of what was last read must be unchanged for a file to be the same.
+/// How many of the last bytes read are compared to detect that a file was truncated.
 const ECHO_BYTES: usize = 64;
 
 enum Input {
@@ -53,7 +53,7 @@ impl Followed {
         Ok(Self { path, file, position, echo, replaced_at: None })
     }
 
-    /// As [`Pipe::read`]. The end is that of this text, after which the name has another.
+    /// Like [`Pipe::read`]. It reports the end when the file has been truncated or replaced.
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> io::Result<Option<usize>> {
         let (deadline, known) = (Instant::now() + timeout, self.echo.len());
         loop {
@@ -92,7 +92,7 @@ pub(super) struct LiveReader {
     /// `None` until the header has come.
     splitter: Option<Arc<Splitter>>,
     buffer: Vec<u8>,
-    /// Whether the last read found less than it had room for.
+    /// Whether the last read was short, which suggests that nothing more is available now.
     is_drained: bool,
 }
 

@@ -15,7 +15,7 @@ pub use pipe::Pipe;
 pub(crate) use records::PartitionInfo;
 use tidejoin_operators::EventTime;
 
-/// How far times fall behind the greatest before them: the least delay that makes none late.
+/// Measures how far event times are out of order: the least delay with which no row is late.
 #[derive(Default)]
 pub(crate) struct Disorder {
     first: Option<EventTime>,

@@ -11,7 +11,8 @@ use rustix::fs::{Mode, OFlags};
 use tidejoin_formats::text::document::is_document;
 use tidejoin_operators::{Error, Result};
 
-/// How much is read to infer a pipe's columns, and how long a pause ends that after the first row.
+/// How much of a pipe is read to infer its columns. After the first row, a pause of `SAMPLE_PAUSE`
+/// ends the sample early.
 const SAMPLE_BYTES: usize = 4 << 20;
 const SAMPLE_PAUSE: Duration = Duration::from_millis(100);
 
@@ -19,9 +20,9 @@ const SAMPLE_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub struct Pipe {
     file: File,
-    /// What has been read from it already.
+    /// The bytes that have already been read, for inference.
     pub(crate) sample: Vec<u8>,
-    /// Whether that was all.
+    /// Whether the pipe ended within the sample.
     pub(crate) has_ended: bool,
 }
 
@@ -41,7 +42,7 @@ impl Pipe {
         Ok(Self { file, sample: Vec::new(), has_ended: false })
     }
 
-    /// Opens it, and reads its first rows.
+    /// Opens a pipe, and reads a sample of its first rows.
     pub fn sampled(path: &Path) -> Result<Self> {
         let (mut pipe, mut buffer) = (Self::open(path)?, vec![0; 64 << 10]);
         while !pipe.has_ended && pipe.sample.len() < SAMPLE_BYTES {
@@ -72,12 +73,12 @@ impl Pipe {
         Ok(pipe)
     }
 
-    /// Whether what it has given so far starts as JSON lines do.
+    /// Whether the sample starts like JSON lines.
     pub fn is_json(&self) -> bool {
         without_bom(&self.sample).trim_ascii_start().starts_with(b"{")
     }
 
-    /// The number of bytes read, which is 0 at its end, or `None` if none came in time.
+    /// Returns the number of bytes read, which is 0 at the end, or `None` if none came in time.
     pub(crate) fn read(&self, buffer: &mut [u8], timeout: Duration) -> io::Result<Option<usize>> {
         let timeout = timeout.try_into().map_err(io::Error::other)?;
         let read = poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&timeout))

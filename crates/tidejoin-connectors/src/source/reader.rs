@@ -59,12 +59,13 @@ impl ReadAhead for Pipeline {
 pub(super) struct FileReader {
     pipeline: Arc<Pipeline>,
     cursor: FilePosition,
-    /// It goes into the cursor at the end, so that a restart need not open a file that is as it was.
+    /// The file's `stamp_of`. It goes into the final cursor, so that a restart need not open an
+    /// unchanged file.
     stamp: u64,
     extent: Extent,
 }
 
-/// Where the cursor will be at the end.
+/// The length of the file, in the unit that its cursor counts.
 enum Extent {
     Bytes(u64),
     Rows(u64),

@@ -14,11 +14,11 @@ use tidejoin_formats::{Changelog, Decoded, Decoder, OnError, Piece};
 use tidejoin_graph::{Offset, Records, Sorted, wall_time};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
 
-/// A partition in its table.
+/// What is needed to decode a partition's records and to say where they came from.
 pub(crate) struct PartitionInfo {
     pub decoder: Arc<Decoder>,
     pub name: String,
-    /// What an offset in it counts.
+    /// The unit of the partition's offsets, such as "line".
     pub unit: &'static str,
     pub rank: u32,
 }
@@ -80,7 +80,7 @@ pub(crate) struct Rowset {
     rejected: Vec<Rejected>,
 }
 
-/// The places below `count` that are not among the ascending `excluded`.
+/// The indices below `count` that are not in `excluded`, which must be ascending.
 fn others(count: usize, excluded: impl Iterator<Item = usize>) -> Vec<u32> {
     let mut excluded = excluded.peekable();
     (0..count).filter(|row| excluded.next_if_eq(row).is_none()).map(|row| row as u32).collect()

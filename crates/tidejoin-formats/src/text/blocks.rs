@@ -13,16 +13,17 @@ use crate::Layout;
 pub const BLOCK_BYTES: usize = 256 << 10;
 const FIRST_BLOCK_BYTES: usize = 16 << 10;
 const MAX_RECORD_BYTES: usize = 64 << 20;
-/// A text is known again by this many of its first bytes, and as many of the last that were read.
+/// A file is recognized after a restart by this many of its first bytes, and as many of the last
+/// bytes read.
 const EDGE_BYTES: usize = 1 << 10;
 
-/// Where the next piece of a file starts, and what the file is known again by. Checkpoints store
-/// it; those of format 1 have the same fields as a list, so their order must stay.
+/// Where the next piece of a file starts, and the hashes that recognize the file after a restart.
+/// Checkpoints of format 1 store these fields as a list, so their order must not change.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct FilePosition {
     /// The number of the next line or row.
     pub record: u64,
-    /// The bytes of text before it, or the length of a Parquet file. It is 0 before any are read.
+    /// The bytes of text read so far, or the length of a Parquet file. It is 0 before any are read.
     pub bytes: u64,
     /// A hash of the first and the last bytes that were read, or of a Parquet file's footer.
     pub checksum: u64,
@@ -43,31 +44,32 @@ pub fn last_break(dialect: Option<Dialect>, text: &[u8]) -> Option<usize> {
 
 pub struct Blocks {
     reader: Box<dyn Read + Send>,
-    /// What is read and not yet handed out.
+    /// The text that has been read but not yet cut into blocks.
     pub pending: Vec<u8>,
     pub has_ended: bool,
-    /// The line on which `pending` starts, and the number of bytes before it.
+    /// The line on which `pending` starts. `consumed` is the number of bytes before it.
     line: u64,
     pub consumed: u64,
     head: Vec<u8>,
     tail: Vec<u8>,
     /// Set for CSV, in which a quoted line break does not end a record.
     pub dialect: Option<Dialect>,
-    /// The size of the next block, and the size that they grow to.
+    /// The size of the next block. Blocks grow up to `full_size`.
     size: usize,
     full_size: usize,
     most_lines: Option<usize>,
-    /// Whether the file is in a legacy encoding, whose start may be that of the text all the same.
+    /// Whether the file is in a legacy encoding. Its offsets then differ from those of the text,
+    /// even if the first bytes are the same.
     is_transcoded: bool,
 }
 
 impl Blocks {
-    /// For the UTF-8 text that `reader` gives.
+    /// Cuts the UTF-8 text from `reader`.
     pub fn new(reader: Box<dyn Read + Send>, layout: &Layout) -> Self {
         Self { reader, ..Self::fed(layout) }
     }
 
-    /// For a text that the caller adds to `pending` as it comes.
+    /// Cuts text that the caller appends to `pending` as it arrives.
     pub fn fed(layout: &Layout) -> Self {
         let full_size = layout.block_bytes.unwrap_or(BLOCK_BYTES);
         Self {
@@ -86,7 +88,7 @@ impl Blocks {
         }
     }
 
-    /// Makes the blocks small enough that their cells fit in memory, if each record is to get many.
+    /// Shrinks the blocks so that their cells fit in memory when each record has `columns` cells.
     pub fn fit(&mut self, columns: usize) {
         const MOST_CELLS: usize = 8 << 20;
         const SHORTEST_RECORD_BYTES: usize = 8;
@@ -160,17 +162,17 @@ impl Blocks {
         }
     }
 
-    /// The whole records that a fed text has so far.
+    /// The next block of whole records among the text appended so far, if there is one.
     pub fn next_fed(&mut self) -> Option<Block> {
         self.whole(self.full_size).or_else(|| self.whole(usize::MAX)).map(|length| self.cut(length))
     }
 
-    /// Fails if a fed text has grown too long without a record's end.
+    /// Fails if the appended text has grown too long without the end of a record.
     pub fn check_length(&self) -> Result<()> {
         if self.pending.len() > MAX_RECORD_BYTES { Err(self.too_long()) } else { Ok(()) }
     }
 
-    /// The line and the byte at which the next block starts, and a hash of the edges before it.
+    /// The position of the next block, with a hash of the first and last bytes before it.
     pub fn position(&self) -> FilePosition {
         let checksum = xxh3_64_with_seed(&self.tail, xxh3_64(&self.head));
         FilePosition { record: self.line, bytes: self.consumed, checksum, stamp: 0 }
@@ -186,8 +188,8 @@ impl Blocks {
         Ok(())
     }
 
-    /// Goes on to a position, and says whether the text before it is the same. `bytes_from` gives
-    /// the bytes of the file, as it has them, from an offset on.
+    /// Skips to a position, and returns whether the text before it is unchanged. `bytes_from` reads
+    /// the file's raw bytes from an offset.
     pub fn resume(
         &mut self,
         position: FilePosition,
@@ -197,7 +199,7 @@ impl Blocks {
         self.drop_until(end.min(EDGE_BYTES as u64))?;
         let start = end.saturating_sub(EDGE_BYTES as u64);
         if !self.is_transcoded && start > self.consumed + self.pending.len() as u64 {
-            // Where the file's bytes are the text's, there is no need to read up to the place.
+            // If the file is neither compressed nor transcoded, we can seek instead of reading.
             let seek = || -> io::Result<_> {
                 let mut first = Vec::new();
                 bytes_from(0)?.take(EDGE_BYTES as u64).read_to_end(&mut first)?;

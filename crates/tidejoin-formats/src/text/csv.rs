@@ -8,7 +8,8 @@
 use super::blocks::Block;
 use super::{Cells, Span};
 
-/// Above the limit on columns, since a spreadsheet can save 16,384 with most of them empty.
+/// The most fields in a record. This exceeds the limit on columns, since a spreadsheet can save
+/// 16,384 fields with most of them empty.
 const MOST_FIELDS: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ impl Dialect {
         before.is_none_or(|byte| *byte == self.separator || *byte == self.newline)
     }
 
-    /// The last line break that ends a record, in text that starts with one.
+    /// The last line break that ends a record. `text` must begin at the start of a record.
     pub fn last_break(self, text: &[u8]) -> Option<usize> {
         let (mut unquoted, mut start, mut at) = (Vec::new(), 0, 0);
         while let Some(quote) = memchr::memchr(b'"', &text[at..]).map(|found| at + found) {
@@ -65,7 +66,7 @@ impl Dialect {
 pub(crate) struct Record {
     pub span: (usize, usize),
     pub fields: Vec<Span>,
-    /// How many line breaks are inside its quotes.
+    /// How many line breaks are inside the record's quoted fields.
     pub inner_lines: u64,
     pub problem: Option<&'static str>,
 }
@@ -74,7 +75,7 @@ pub(crate) struct Record {
 pub(crate) struct Records<'a> {
     text: &'a [u8],
     dialect: Dialect,
-    /// Values with their doubled quotes undone. Their spans count on from the end of `text`.
+    /// Values with their doubled quotes unescaped. Their spans continue from the end of `text`.
     pub unescaped: Vec<u8>,
     /// Where the next record starts.
     pub at: usize,
@@ -98,7 +99,7 @@ impl<'a> Records<'a> {
             .copied()
             .unwrap_or_else(|| std::array::from_fn(|i| rest.get(i).copied().unwrap_or(b' ')));
         let Dialect { separator, newline, .. } = self.dialect;
-        // The compiler makes vector code of this. The product then gathers eight flags into a byte.
+        // The compiler vectorizes this. The multiplication then gathers eight flags into a byte.
         let flags: [u8; 64] = std::array::from_fn(|i| {
             u8::from((window[i] == separator) | (window[i] == newline) | (window[i] == b'"'))
         });
@@ -111,7 +112,7 @@ impl<'a> Records<'a> {
         self.base = base;
     }
 
-    /// The index of the next mark, or the end of the text.
+    /// The index of the next separator, line break or quote, or else the end of the text.
     #[inline]
     fn next_mark(&mut self) -> usize {
         while self.marks == 0 {
@@ -240,7 +241,7 @@ pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usiz
         if let Some(problem) = record.problem {
             cells.push_fault(span, line, problem.to_owned());
         } else if records.are_blank(fields) {
-            // Not a row.
+            // A blank record is not a row.
         } else if fields.get(width..).is_some_and(|extra| records.are_blank(extra)) {
             cells.push(span, line, |column| {
                 let field = fields[picked[column]];

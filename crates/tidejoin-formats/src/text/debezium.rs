@@ -1,5 +1,5 @@
-//! Debezium's change events. Each stands for the rows that it inserts and deletes: an update deletes
-//! its `before` and then inserts its `after`.
+//! Debezium's change events. Each stands for the rows that it inserts and deletes: an update
+//! deletes its `before` and then inserts its `after`.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::names::excerpt;
 /// The name of the column that says whether a row is inserted or deleted.
 pub const DIFF: &str = "_diff";
 
-/// The operation of an event, and its two images.
+/// Parses an event into its operation and its `before` and `after` rows.
 fn envelope<'a>(
     text: &[u8],
     event: &'a [u8],
@@ -95,12 +95,13 @@ impl Images {
         images
     }
 
-    /// The value of each row's event.
+    /// Expands one value per event into one value per row.
     pub fn spread<T: Copy>(&self, values: &[T]) -> Vec<T> {
         self.events.iter().map(|event| values[*event]).collect()
     }
 
-    /// Completes the split of the rows, given the events and their offsets. The sign is the last column.
+    /// Completes the split of the rows, given the events and their offsets. The sign is the last
+    /// column.
     pub fn finish(self, mut split: Split, events: &[Span], offsets: &[u64]) -> Split {
         split.records = self.spread(events);
         split.snapshots = self.snapshots.iter().map(|event| offsets[*event]).collect();

@@ -5,12 +5,12 @@
 
 use std::io::{self, Read};
 
-/// How much of a text's start tells whether it is such a document.
+/// How many leading bytes are examined to recognize such a document.
 const START_BYTES: u64 = 512;
 
 struct AsLines<R> {
     text: R,
-    /// How many brackets are open, apart from that of an array around the objects.
+    /// How many brackets are open, not counting an array around the objects.
     depth: usize,
     is_in_array: bool,
     is_in_string: bool,
@@ -71,7 +71,7 @@ pub fn is_document(start: &[u8]) -> bool {
     }
 }
 
-/// The text as JSON lines, and whether it had to be changed for that.
+/// The text as JSON lines, and whether it had to be converted.
 pub fn as_lines(mut text: Box<dyn Read + Send>) -> io::Result<(Box<dyn Read + Send>, bool)> {
     let mut start = Vec::new();
     (&mut text).take(START_BYTES).read_to_end(&mut start)?;

@@ -1,9 +1,9 @@
-//! A quick way through objects that are alike: only their values are scanned, and the text between
-//! those is compared with that of an object that was parsed in full.
+//! A fast path for JSON objects that have the same keys. Only their values are scanned. The text
+//! between the values is compared with that of an object that was parsed in full.
 
 use super::scan::{MOST_DEPTH, Place, after_value};
 
-/// All of an object but its values. With any other values in their places it is an object too.
+/// The text of an object without its values. Filling the gaps with any values gives a valid object.
 #[derive(Default)]
 pub(super) struct Frame {
     text: Vec<u8>,
@@ -11,7 +11,7 @@ pub(super) struct Frame {
     gaps: Vec<usize>,
 }
 
-/// Whether `text` starts with `start`. Most are too short to be worth a call of `memcmp`.
+/// Whether `text` starts with `start`. Most prefixes are too short to be worth a call to `memcmp`.
 #[inline(always)]
 fn starts_with(text: &[u8], start: &[u8]) -> bool {
     fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
@@ -25,13 +25,13 @@ fn starts_with(text: &[u8], start: &[u8]) -> bool {
 }
 
 impl Frame {
-    /// Makes it fit nothing.
+    /// Empties the frame, so that no object matches it.
     pub fn clear(&mut self) {
         self.text.clear();
         self.gaps.clear();
     }
 
-    /// Makes a cleared frame that of a valid `object`.
+    /// Fills a cleared frame from a valid `object`, given where its values are.
     pub fn learn(&mut self, object: &[u8], values: &[Place]) {
         let mut at = 0;
         for value in values {

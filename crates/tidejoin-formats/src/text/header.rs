@@ -25,10 +25,11 @@ pub fn read_header(blocks: &mut Blocks, layout: &Layout) -> Result<Vec<String>> 
     }
 }
 
-/// Takes the header from the pending text, unless more is needed to tell. If the text `is_live`,
-/// more may be long in coming, so a row with only some of the names will do once another follows.
+/// Takes the header from the pending text, or returns `None` if more text is needed. With
+/// `is_live`, more text may be slow to arrive, so a row with only some of the names is accepted
+/// once another row follows.
 ///
-/// A blank name becomes `columnN`, and one that is taken gets a number.
+/// A blank name becomes `columnN`, and a duplicate gets a number.
 pub fn find_header(
     blocks: &mut Blocks,
     layout: &Layout,
@@ -83,7 +84,7 @@ pub fn find_header(
     names.collect::<Result<_>>().map(Some)
 }
 
-/// A dialect, where a record ends in it, and that record's fields.
+/// A possible header: its dialect, the offset of its end, and its fields.
 type Candidate = (Dialect, usize, Vec<Vec<u8>>);
 
 /// The first record that has the most of the wanted names, and how many that is.

@@ -32,8 +32,8 @@ impl<'de, F: FnMut(&str, &'de str)> Visitor<'de> for Members<F> {
     }
 }
 
-/// Calls `member` with the place of each key of an object, the key, and the text of its value. It
-/// may go through the first ones twice.
+/// Calls `member` with the index, the key and the value's text for each member of an object. The
+/// first members may be visited twice, if the fast scanner gives up.
 #[inline]
 pub fn members<'a>(
     object: &'a [u8],
@@ -94,7 +94,8 @@ pub(crate) fn split(block: Block, names: &[String]) -> Cells {
     cells
 }
 
-/// As [`split`], for records that are given one by one. Each gets a row, and the text stays outside.
+/// Like [`split`], for records that are given one by one. Each gets a row, and `text` is not copied
+/// into the result.
 pub fn split_each(text: &[u8], records: &[Span], names: &[String]) -> Cells {
     let (mut cells, mut picker) = (Cells::new(names.len(), records.len()), Picker::new(names));
     for span in records {
@@ -107,7 +108,7 @@ pub fn split_each(text: &[u8], records: &[Span], names: &[String]) -> Cells {
     cells
 }
 
-/// Replaces each cell, a JSON object, by its member at `path`. Any other value has none.
+/// Replaces each cell that is a JSON object by its member at `path`. Any other cell becomes null.
 pub fn descend(text: &[u8], cells: &mut [Span], path: &[String]) {
     for name in path {
         let mut picker = Picker::new(std::slice::from_ref(name));
@@ -129,8 +130,8 @@ pub(crate) fn not_an_object(record: &[u8], error: &serde_json::Error) -> String 
     format!("{} is not a JSON object ({cause:.100}). {remedy}", excerpt(record))
 }
 
-/// Turns the cells that are JSON strings into the text that they stand for, adding to `text` if
-/// need be. Returns the places of those with an escape that stands for no character.
+/// Unquotes the cells that are JSON strings, appending to `text` where they have escapes. Returns
+/// the indices of the cells with an invalid escape.
 pub fn unquote(text: &mut Vec<u8>, cells: &mut [Span]) -> Vec<usize> {
     let (mut broken, has_escapes) = (Vec::new(), memchr::memchr(b'\\', text).is_some());
     for (row, cell) in cells.iter_mut().enumerate() {

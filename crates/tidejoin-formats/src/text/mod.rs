@@ -63,7 +63,7 @@ pub struct Fault {
     pub problem: String,
 }
 
-/// A block's records. A faulty record has a place too, with nulls for its cells.
+/// A block's records, split into cells. A faulty record gets a row too, with null cells.
 #[derive(Default)]
 pub struct Cells {
     /// The block, and after it the values that had to be unescaped.

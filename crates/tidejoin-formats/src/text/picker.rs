@@ -1,6 +1,7 @@
 //! Finds the members of JSON objects by name.
 //!
-//! A column takes the last member that is spelled as it is, or else the last in another letter case.
+//! A column takes the last member whose key matches its name exactly, or else the last that matches
+//! in another letter case.
 
 use std::collections::HashSet;
 
@@ -14,21 +15,21 @@ use crate::names::find_name;
 #[derive(Default)]
 struct Member {
     key: String,
-    /// The columns with its name.
+    /// The indices of the columns that this key matches.
     columns: Vec<usize>,
-    /// Whether they have it in another letter case.
+    /// Whether the key matches only in another letter case.
     is_loose: bool,
-    /// Whether another member of the object has it in theirs.
+    /// Whether another member of the object matches those columns exactly.
     is_outdone: bool,
 }
 
 pub(crate) struct Picker<'a> {
     names: &'a [String],
-    /// It may go on with the keys of longer objects before.
+    /// The keys of the last object, perhaps followed by keys left from longer objects before it.
     seen: Vec<Member>,
-    /// The text around the values of the last object. The next one mostly has the same.
+    /// The text around the values of the last object. The next object usually has the same.
     frame: Frame,
-    /// Where each of its values is in it.
+    /// The byte range of each value in the last object.
     values: Vec<Place>,
     /// The cells of the last object.
     pub cells: Vec<Span>,

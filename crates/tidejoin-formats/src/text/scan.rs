@@ -1,6 +1,6 @@
-//! A quick way through ordinary JSON objects. It takes what `serde_json` takes, and finds the same
-//! members. It also takes Python's `NaN` and `Infinity`. At anything else, such as a mistake or an
-//! escape in a key, it gives up.
+//! A fast scanner for ordinary JSON objects. It accepts what `serde_json` accepts and finds the
+//! same members, and also accepts Python's `NaN` and `Infinity`. It gives up on anything unusual,
+//! such as a syntax error or an escape in a key.
 
 /// Deeper values are left to the full parser.
 pub(super) const MOST_DEPTH: usize = 16;
@@ -13,7 +13,7 @@ fn after_spaces(text: &[u8], mut at: usize) -> usize {
     at
 }
 
-/// The place of the next quote, backslash or control character, looking at eight bytes at a time.
+/// The index of the next quote, backslash or control character. Scans eight bytes at a time.
 #[inline]
 fn next_special(text: &[u8], mut at: usize) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;
@@ -98,7 +98,7 @@ fn after_nested(text: &[u8], at: usize, depth: usize) -> Option<usize> {
     }
 }
 
-/// The end of the list that opens at `at`, whose items `item` finds the ends of.
+/// The end of the array or object that opens at `at`. `item` finds the end of each item.
 #[inline]
 fn after_items(
     text: &[u8],
@@ -138,7 +138,7 @@ fn after_object(
     })
 }
 
-/// Calls `member` with each key and the text of its value. Says whether that was the whole object.
+/// Calls `member` with each key and the text of its value. Returns false if the scanner gave up.
 #[inline]
 pub(super) fn members<'a>(object: &'a str, mut member: impl FnMut(&str, &'a str)) -> bool {
     let (text, start) = (object.as_bytes(), after_spaces(object.as_bytes(), 0));

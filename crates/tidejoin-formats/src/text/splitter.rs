@@ -10,7 +10,7 @@ use crate::Changelog;
 pub enum Origin {
     /// The file's column with this index.
     Own(usize),
-    /// All its rows have this value.
+    /// Every row of the file has this value.
     Constant(Option<String>),
 }
 
@@ -21,7 +21,7 @@ pub enum Splitter {
         width: usize,
         origins: Vec<Origin>,
     },
-    /// `folders` has, for some of the names, the JSON value of the rows that have none of their own.
+    /// `folders` holds default JSON values from the file's path, each with its index in `names`.
     Json {
         names: Vec<String>,
         changelog: Option<Changelog>,

@@ -21,14 +21,14 @@ use crate::numbers::{integer, quick_float, quick_integer};
 use crate::time::QuickTimes;
 use crate::{Form, TimeSpelling, is_uuid};
 
-/// A column of times of any kind, given the numbers that stand for them.
+/// Builds a temporal column of `data_type` from its underlying numbers.
 pub(crate) fn of_counts(counts: Int64Array, data_type: &DataType) -> Result<ArrayRef> {
     let is_narrow = data_type.primitive_width() == Some(4);
     let plain = if is_narrow { DataType::Int32 } else { DataType::Int64 };
     conform(&conform(&(Arc::new(counts) as _), &plain)?, data_type)
 }
 
-/// The reading of one column.
+/// Reads one column's cells as its type.
 pub(crate) struct Values<'a> {
     pub text: &'a mut Vec<u8>,
     pub spelling: &'a TimeSpelling,
@@ -125,7 +125,8 @@ impl Values<'_> {
         )
     }
 
-    /// `quick` gets the text from a cell's start on, and the cell's length. `parse` gets what it leaves.
+    /// Reads numbers. The fast path `quick` gets the text from a cell's start on, and the cell's
+    /// length. `parse` handles the cells that `quick` declines.
     #[inline]
     fn numbers<T: ArrowPrimitiveType>(
         &mut self,

@@ -1,4 +1,4 @@
-//! Lengths of time, in nanoseconds. A bare number is none, since it has no unit.
+//! Parses durations into nanoseconds. A bare number is not a duration, since it has no unit.
 
 use tidejoin_graph::parse_duration;
 
@@ -6,7 +6,7 @@ use super::{DAY_SECONDS, SECOND, plain};
 
 const DAY: i128 = DAY_SECONDS as i128 * SECOND;
 
-/// A decimal number times ten to the `power`, rounded down. The inner `None` is for one too large.
+/// A decimal number times ten to the `power`, rounded down. `Some(None)` means that it overflows.
 pub(super) fn scaled(text: &[u8], power: i32) -> Option<Option<i128>> {
     let text = str::from_utf8(text).ok()?;
     let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));

@@ -1,5 +1,5 @@
-//! The one reader of times, for files, flags, casts and functions. A spelling that could mean two
-//! things is never guessed.
+//! Parses all times: in files, flags, casts and functions. A spelling that could mean two things is
+//! never guessed.
 
 mod elapsed;
 mod pattern;
@@ -25,18 +25,18 @@ pub enum Ambiguous {
     /// Neither: such a time is bad.
     #[default]
     Refuse,
-    /// That before the clocks went back.
+    /// The instant before the clocks went back.
     Earlier,
-    /// That after.
+    /// The instant after the clocks went back.
     Later,
 }
 
-/// What ties times that have no zone to instants.
+/// How to convert times that have no zone into instants.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Clock {
-    /// The zone whose clocks show them.
+    /// The zone that such times are in.
     pub zone: Zone,
-    /// What to do where those go back.
+    /// What to do with a time that occurs twice because the clocks went back.
     pub ambiguous: Ambiguous,
 }
 
@@ -59,33 +59,33 @@ pub enum Form {
 /// How a column writes its times.
 #[derive(Clone, Debug, Default)]
 pub struct TimeSpelling {
-    /// Their form.
+    /// The form in which the times are written.
     pub form: Form,
-    /// The clock of those that have no zone.
+    /// How to interpret the times that have no zone.
     pub clock: Clock,
 }
 
-/// Why some text gives no time.
+/// Why a text cannot be read as a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unfit {
     Spelling,
-    /// It ends in a word that is no zone, or several.
+    /// The text ends in a word that names no zone, or several.
     Zone,
     Skipped,
     Repeated,
-    /// Its type does not reach so far.
+    /// The time is earlier than its type can hold. `Late` is the opposite.
     Early,
     Late,
 }
 
-/// What the count of a time starts from.
+/// What a time's seconds are counted from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Anchor {
-    /// 1970 on some clock: it has no zone.
+    /// 1970 in local time: the time had no zone.
     Wall,
-    /// 1970 UTC, and it was written with this offset.
+    /// 1970 UTC, for a time that was written with this offset.
     Offset(i32),
-    /// 1970 UTC, and it was a number.
+    /// 1970 UTC, for a time that was written as a number.
     Epoch,
 }
 
@@ -94,7 +94,7 @@ pub struct Time {
     pub seconds: i64,
     pub nanos: u32,
     pub anchor: Anchor,
-    /// Whether it is the start of a day that was given with no time of day.
+    /// Whether only a date was given, so that this is the start of that day.
     pub is_date: bool,
 }
 
@@ -108,7 +108,7 @@ impl Time {
         Some(Self { seconds, nanos: nanos.rem_euclid(SECOND) as u32, anchor, is_date: false })
     }
 
-    /// This wall time, on a clock that is `offset` seconds ahead of UTC.
+    /// Converts this wall time to an instant, for a zone that is `offset` seconds ahead of UTC.
     fn at_offset(self, offset: i64) -> Self {
         let seconds = self.seconds.saturating_sub(offset);
         Self { seconds, anchor: Anchor::Offset(offset as i32), ..self }
@@ -147,7 +147,7 @@ impl Clock {
         Ok(time.at_offset(time.seconds - instant))
     }
 
-    /// What it shows at a time.
+    /// The wall time in this clock's zone at `time`.
     fn wall(&self, time: Time) -> Time {
         let offset =
             if time.anchor == Anchor::Wall { 0 } else { self.zone.offset_at(time.seconds) };
@@ -190,7 +190,7 @@ impl TimeSpelling {
                 let mut tries = patterns.iter().map(|pattern| pattern.parse(text, &self.clock));
                 tries.find(|own| *own != Err(Unfit::Spelling)).unwrap_or(Err(Unfit::Spelling))
             }
-            // Only some of such dates would be read by the pattern, and the others the other way.
+            // No fallback: the plain parser would read some dates with day and month swapped.
             Form::PatternOrPlain(pattern) if pattern.has_day_between_year_and_month() => {
                 pattern.parse(text, &self.clock)
             }

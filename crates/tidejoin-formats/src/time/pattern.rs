@@ -13,7 +13,7 @@ use tidejoin_operators::{Error, Result};
 use super::plain::Scanner;
 use super::{Anchor, Clock, DAY_SECONDS, Time, Unfit, zones};
 
-/// Each field can double the ways in which a text must be tried.
+/// The most fields in a pattern, since each can double the backtracking.
 const MOST_FIELDS: usize = 16;
 const MONTHS: [&str; 12] = [
     "january",
@@ -83,12 +83,12 @@ pub struct Pattern {
     least_year: i64,
 }
 
-/// What a text says.
+/// The field values parsed from a text.
 #[derive(Default)]
 struct Found<'a> {
     values: [Option<i64>; Field::Epoch as usize + 1],
     zone: Option<&'a [u8]>,
-    /// Whether it says two things of one field.
+    /// Whether the text gives two different values for one field.
     is_contradictory: bool,
 }
 
@@ -143,14 +143,15 @@ fn part_of(item: Item<'_>) -> Option<Part> {
 }
 
 impl Pattern {
-    /// Reads a pattern. A time that it gives no year for is in `least_year`.
+    /// Parses a pattern. If it has no year, its times are in `least_year`.
     pub fn new(text: &str, least_year: i64) -> Result<Self> {
         // DuckDB has two more letters for a fraction.
         let spelled = text.replace(".%g", ".%f").replace(".%n", ".%f");
         let spelled = spelled.replace("%+", "%Y-%m-%dT%H:%M:%S%.f%z");
         let (mut parts, mut follows_text) = (Vec::new(), false);
         for item in StrftimeItems::new(spelled.trim()) {
-            // A number may be padded with spaces, where that cannot be taken for the end of another.
+            // A number may be padded with spaces, where that cannot be taken for the end of
+            // another.
             if matches!(&item, Item::Numeric(_, pad) if follows_text || *pad == Pad::Space) {
                 parts.push(Some(Part::Spaces));
             }
@@ -171,7 +172,7 @@ impl Pattern {
         }
     }
 
-    /// The same, but numbers with nothing between them must have all their digits.
+    /// Requires numbers with nothing between them to have all their digits.
     #[must_use]
     pub fn with_full_widths(mut self) -> Self {
         let are_numbers =
@@ -224,7 +225,7 @@ impl<'a> Found<'a> {
         self.values[field as usize]
     }
 
-    /// Whether `text` fits `parts`. If so, `field` is given `value`.
+    /// Whether `text` fits `parts`. If so, records `value` for `field`.
     fn read_after(&mut self, field: Field, value: i64, parts: &[Part], text: &'a [u8]) -> bool {
         let fits = self.read(parts, text);
         if fits {
@@ -234,7 +235,7 @@ impl<'a> Found<'a> {
         fits
     }
 
-    /// Whether `text` fits `parts`. Only then is anything noted.
+    /// Whether `text` fits `parts`. Fields are recorded only if it does.
     fn read(&mut self, parts: &[Part], text: &'a [u8]) -> bool {
         let Some((part, rest)) = parts.split_first() else {
             return text.is_empty();

@@ -6,16 +6,16 @@ use super::write::CYCLE_DAYS;
 use super::{Anchor, Clock, DAY_SECONDS, Time, Unfit, zones};
 use crate::numbers::digits;
 
-/// Reads the commonest spelling, `2026-03-04 13:05:00.250`, perhaps with `T` and `Z`. The times of a
-/// stream are close together, so the full parser is asked only when the minute changes.
+/// Reads the commonest spelling, `2026-03-04 13:05:00.250`, perhaps with `T` and `Z`. The times of
+/// a stream are close together, so the full parser is asked only when the minute changes.
 #[derive(Default)]
 pub(crate) struct QuickTimes {
-    /// The text of the last odd and the last even minute, and its seconds since 1970.
+    /// The latest odd and the latest even minute, each as text and as seconds since 1970.
     minutes: [Option<([u8; 16], i64)>; 2],
 }
 
 impl QuickTimes {
-    /// The time in the first `length` bytes of `rest`, if it is spelled so.
+    /// The time in the first `length` bytes of `rest`, if it has that spelling.
     #[inline]
     pub fn parse(&mut self, rest: &[u8], length: usize) -> Option<Time> {
         let (minute, [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', tail @ ..]) =
@@ -112,7 +112,8 @@ impl<'a> Scanner<'a> {
             .is_some()
     }
 
-    /// The seconds and the nanoseconds into the day. An hour alone needs AM or PM, unless `is_dated`.
+    /// The seconds and the nanoseconds into the day. An hour alone needs AM or PM, unless
+    /// `is_dated`.
     #[inline]
     fn clock(&mut self, is_dated: bool) -> Option<(u32, u32)> {
         let has_digit = |scanner: &Self| scanner.0.first().is_some_and(u8::is_ascii_digit);
@@ -140,7 +141,8 @@ impl<'a> Scanner<'a> {
         (is_valid && (has_minutes || is_dated || half.is_some())).then_some((of_day, nanos))
     }
 
-    /// The wall time on the day with this number, and what follows it.
+    /// Reads a time of day on the day with this number. Returns the wall time and the remaining
+    /// text.
     #[inline]
     fn on_day(mut self, day: i64) -> Option<(Time, &'a [u8])> {
         let (mut clock, is_date) = ((0, 0), self.0.is_empty());

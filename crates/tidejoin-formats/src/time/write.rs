@@ -32,7 +32,7 @@ pub(crate) fn write_date(days: i64, out: &mut Vec<u8>) {
     write_digits::<2>(b"-", date.day(), out);
 }
 
-/// Writes a time that is given in units of which a second has `per_second`.
+/// Writes a timestamp that is `count / per_second` seconds after the start of 1970.
 #[inline]
 pub(crate) fn write_timestamp(count: i64, per_second: i64, zone: Option<&Zone>, out: &mut Vec<u8>) {
     let seconds = count.div_euclid(per_second);

@@ -1,4 +1,4 @@
-//! Columns as the formats that have only text take them.
+//! Converts columns for the formats that have only text.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::json;
 use crate::marks::{holds_json, is_bytes, is_interval, is_uuid};
 use crate::time::{write_date, write_duration, write_timestamp};
 
-/// A column of text with the nulls of `array`, in which `write` gives each other value.
+/// Builds a text column with the nulls of `array`. `write` produces each non-null value.
 pub(super) fn text_by(
     array: &dyn Array,
     mut write: impl FnMut(usize, &mut Vec<u8>),
@@ -64,7 +64,7 @@ pub fn as_text(field: &Field, array: &ArrayRef) -> Result<StringArray> {
                 write_timestamp(counts[row], 1_000_000_000 / tick, None, out);
                 let clock = out[start..].iter().position(|byte| *byte == b'T').unwrap_or(0);
                 out.drain(start..=start + clock);
-                // PostgreSQL and DuckDB have a time of day at its very end.
+                // PostgreSQL and DuckDB allow 24:00:00 as a time of day.
                 if counts[row] == tick_of(&DataType::Date32) / tick {
                     out[start..start + 2].copy_from_slice(b"24");
                 }
@@ -91,7 +91,7 @@ pub fn as_text(field: &Field, array: &ArrayRef) -> Result<StringArray> {
     }
 }
 
-/// A column as a format without JSON values takes it: JSON strings lose their quotes.
+/// Unquotes the strings in a column of JSON values, for formats other than JSON.
 pub fn without_json(field: &Field, array: &ArrayRef) -> ArrayRef {
     let Some(values) = array.as_string_opt::<i32>().filter(|_| holds_json(field)) else {
         return Arc::clone(array);
@@ -104,7 +104,7 @@ pub fn without_json(field: &Field, array: &ArrayRef) -> ArrayRef {
     Arc::new(values.iter().map(|value| value.map(plain)).collect::<StringArray>())
 }
 
-/// The rows with each column, which `schema` describes, changed and renamed. An error names its column.
+/// Applies `change` to each column and its field in `schema`. An error names the column.
 pub fn map_columns(
     schema: &Schema,
     rows: &RecordBatch,
@@ -117,12 +117,13 @@ pub fn map_columns(
     batch_of(&Schema::new(fields).into(), columns, rows.num_rows())
 }
 
-/// A column under this name, with no marks.
+/// A column under this name, with no field metadata.
 pub(super) fn named(name: &str, array: ArrayRef) -> (Field, ArrayRef) {
     (Field::new(name, array.data_type().clone(), true), array)
 }
 
-/// The rows under the names of `schema`, with only such columns as fit in a cell.
+/// The rows under the names of `schema`, with all but primitive and string columns turned into
+/// text.
 pub fn flatten(schema: &Schema, rows: &RecordBatch) -> Result<RecordBatch> {
     map_columns(schema, rows, |field, array| {
         let is_plain = array.data_type().is_primitive() || array.data_type().is_string();

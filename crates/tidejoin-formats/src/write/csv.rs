@@ -1,5 +1,5 @@
-//! Writes CSV. The commonest types are written directly, since Arrow's writer takes several times as
-//! long over them as the join does; the bytes are the same.
+//! Writes CSV. The commonest types are written directly, since Arrow's writer takes several times
+//! as long over them as the join does; the bytes are the same.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
@@ -52,7 +52,7 @@ fn cell(field: &Field, column: &ArrayRef, separator: u8) -> Result<Cell> {
     Ok(Box::new(move |row, out| write_text(values.value(row).as_bytes(), separator, out)))
 }
 
-/// Appends the rows, whose columns must not be nested, and before them perhaps the header.
+/// Appends the rows, after the header if `with_header`. The columns must not be nested.
 pub(super) fn write(
     rows: &RecordBatch,
     separator: u8,

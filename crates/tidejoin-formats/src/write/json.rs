@@ -1,4 +1,4 @@
-//! Writes JSON. What JSON has no type for is first made text, at every depth.
+//! Writes JSON. Values that JSON has no type for are first converted to text, at every depth.
 
 use std::sync::{Arc, LazyLock, Once};
 
@@ -45,10 +45,10 @@ fn in_json_types(field: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
     })
 }
 
-/// Writes the text columns that hold JSON as they are, and sees to infinity and NaN.
+/// Writes text columns that hold JSON verbatim, and handles infinity and NaN.
 #[derive(Debug)]
 struct Encoders {
-    /// Whether those are written as strings. If not, they become null.
+    /// Whether infinity and NaN are written as strings. If not, they become null.
     spells_infinity: bool,
 }
 
@@ -60,7 +60,7 @@ impl Encoder for Verbatim<'_> {
     }
 }
 
-/// Floats of which some are not finite, with the same values as doubles.
+/// Encodes floats, with infinity and NaN as strings. The array holds the same values as doubles.
 struct Spelled<'a>(NullableEncoder<'a>, ArrayRef);
 
 impl Encoder for Spelled<'_> {

@@ -1,4 +1,4 @@
-//! CSV in which a spreadsheet takes no text for a formula.
+//! Escapes CSV so that a spreadsheet never mistakes text for a formula.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -38,7 +38,7 @@ fn inert(text: &str) -> Cow<'_, str> {
     marked.collect::<String>().into()
 }
 
-/// The rows, whose columns must not be nested, with their names and their text made inert.
+/// Escapes any formulas in the column names and the values. The columns must not be nested.
 pub fn defuse(rows: &RecordBatch) -> Result<RecordBatch> {
     map_columns(rows.schema_ref(), rows, |field, array| {
         let name = inert(field.name());

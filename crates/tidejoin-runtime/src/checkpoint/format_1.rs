@@ -12,7 +12,7 @@ fn insert(parent: &mut Value, name: &str, value: Value) {
     }
 }
 
-/// Its operators are left without names, which the job then gives them by their order.
+/// Leaves the operators' names empty. `match_state` then matches the operators by order.
 pub(super) fn migrate(mut manifest: Value) -> Value {
     insert(&mut manifest, "meaning", json!([]));
     insert(&mut manifest, "nonce", json!(0));
@@ -27,7 +27,8 @@ pub(super) fn migrate(mut manifest: Value) -> Value {
             insert(piece, "redistribution", piece["heir"].clone());
         }
     }
-    // Every connector's cursor was an offset and three more numbers. Each now reads them as a list.
+    // In format 1 every cursor was an offset and three more numbers. Connectors read them as a
+    // list.
     for partition in entries(snapshot, "sources").flat_map(|source| entries(source, "partitions")) {
         if let Some(cursor) = partition.get_mut("cursor").filter(|cursor| cursor.is_object()) {
             let more = &cursor["more"];

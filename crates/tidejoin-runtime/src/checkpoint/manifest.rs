@@ -1,6 +1,6 @@
-//! The manifest: all that a checkpoint holds, or where in the data files it is.
+//! The manifest, which holds a checkpoint's small state and locates the rest in the data files.
 //!
-//! These types are the stored format. Changing their fields makes a new version of it.
+//! These types are the stored format. Changing their fields requires a new format version.
 
 use std::collections::BTreeSet;
 
@@ -16,20 +16,20 @@ const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
-    /// Tells this job from any other.
+    /// The job's unique id.
     pub job: String,
     pub fingerprint: Fingerprint,
     pub meaning: Fingerprint,
-    /// The number in its name. Each manifest has the next.
+    /// The number in the manifest's file name. Manifests are numbered consecutively.
     pub number: u64,
     /// How often the job has been started.
     pub generation: u64,
     /// How many checkpoints the job has taken.
     pub checkpoint: u64,
-    /// How many workers took the last one.
+    /// How many workers took the last checkpoint.
     pub workers: usize,
     pub snapshot: Snapshot,
-    /// Drawn at each start, so that a run can tell its own manifest from another's.
+    /// A random number drawn at each start, so that a run can recognize its own manifest.
     pub nonce: u64,
 }
 
@@ -39,9 +39,9 @@ pub(crate) struct Snapshot {
     pub counts: Counts,
     pub sources: Vec<SourceState>,
     pub operators: Vec<OperatorState>,
-    /// The receipts that may not be published yet, each by the number of its sink.
+    /// The receipts that may still be unpublished, each with the index of its sink.
     pub receipts: Vec<(usize, Extent)>,
-    /// Whether some operator has put off rows.
+    /// Whether some operator has a backlog of deferred rows.
     pub has_backlog: bool,
 }
 
@@ -55,19 +55,19 @@ pub(crate) struct SourceState {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct PartitionState {
     pub id: String,
-    /// Its place in the order that settles ties in time.
+    /// The partition's index in the order that breaks ties in event time.
     pub rank: u32,
-    /// `None` if it has not been opened.
+    /// `None` if the partition has not been opened.
     pub cursor: Option<Cursor>,
     pub has_ended: bool,
     pub watermark: EventTime,
-    /// Its greatest time so far, and where that was.
+    /// The greatest event time so far, and the offset of its record.
     pub newest: (EventTime, Offset),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OperatorState {
-    /// Empty in a manifest of format 1, which has only the order of the operators to go by.
+    /// Empty in a manifest of format 1, where operators are matched by order.
     pub name: String,
     pub signature: Fingerprint,
     pub watermarks: Vec<EventTime>,
@@ -85,7 +85,7 @@ pub(crate) struct Piece {
     pub marks: Option<Extent>,
 }
 
-/// Some bytes of a data file.
+/// A byte range of a data file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub file: String,
@@ -101,7 +101,7 @@ impl Default for SourceState {
 }
 
 impl SourceState {
-    /// Of a partition that has been reopened, keeps only the last reading.
+    /// Keeps only the latest entry of each partition that has been reopened.
     pub fn drop_superseded(&mut self) {
         self.partitions.sort_by(|a, b| (&a.id, b.rank).cmp(&(&b.id, a.rank)));
         self.partitions.dedup_by(|a, b| a.id == b.id);
@@ -116,7 +116,7 @@ impl PartitionState {
 }
 
 impl Snapshot {
-    /// Adds the part that other workers had.
+    /// Merges in the snapshot of other workers.
     pub fn merge(&mut self, other: Self) {
         self.counts.add(&other.counts);
         for (index, source) in other.sources.into_iter().enumerate() {
@@ -138,7 +138,7 @@ impl Snapshot {
         self.has_backlog |= other.has_backlog;
     }
 
-    /// The data files that it needs.
+    /// The data files that the snapshot refers to.
     pub fn files(&self) -> BTreeSet<&str> {
         self.extents().map(|extent| extent.file.as_str()).collect()
     }
@@ -151,14 +151,14 @@ impl Snapshot {
 }
 
 impl Manifest {
-    /// Whether every source has ended, and all that waited has come out.
+    /// Whether every source has ended and all waiting rows have been emitted.
     pub fn is_finished(&self) -> bool {
         self.checkpoint > 0
             && !self.snapshot.has_backlog
             && self.snapshot.sources.iter().all(|source| source.watermark == EventTime::END)
     }
 
-    /// A line with the version and the checksum of the rest, which is JSON.
+    /// Encodes the manifest as a line with the version and a checksum, followed by JSON.
     pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
         let json = serde_json::to_string(self)?;
         Ok(format!("{MAGIC} {VERSION} {:016x}\n{json}", xxh3_64(json.as_bytes())).into_bytes())
@@ -196,7 +196,7 @@ impl Manifest {
 #[derive(Debug)]
 pub(crate) enum Unreadable {
     Damaged(String),
-    /// It has this version of the format.
+    /// The manifest has this format version, which is newer than ours.
     Newer(u32),
 }
 

@@ -1,6 +1,6 @@
 //! Decides whether a job may resume from a checkpoint, and which state each operator gets.
 //!
-//! The job must be written as it was, or mean the same. Each operator then finds its state by name,
+//! The job must have the same text or the same meaning. Each operator then finds its state by name,
 //! and takes it only if the signature says that the bytes will be read as they were written.
 
 use tidejoin_graph::{Graph, Role, StateName};

@@ -1,6 +1,7 @@
 //! Checkpoints: immutable data files, and one manifest whose creation commits them.
 //!
-//! `docs/checkpoints.md` describes the format. What a release has stored, every later one must read.
+//! `docs/checkpoints.md` describes the format. What a release has stored, every later one must
+//! read.
 
 mod format_1;
 mod manifest;

@@ -1,7 +1,7 @@
 //! Puts snapshots into data files.
 //!
-//! The new pages of one slot on one worker share a file, since they expire in order. All that only
-//! one checkpoint needs shares another. So few dead bytes stay behind for the sake of live ones.
+//! The new pages of one slot on one worker share a file, since they expire in order. Data that only
+//! one checkpoint needs goes into another file. So live data rarely keeps dead bytes from deletion.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,14 +14,14 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::manifest::{Extent, Piece};
 use super::{Snapshot, SourceState, Store};
 
-/// What one worker had at the end of an epoch.
+/// One worker's state at the end of an epoch.
 #[derive(Default)]
 pub(crate) struct Drained {
     pub worker: usize,
     pub sources: Vec<SourceState>,
-    /// Each by its number among the operators with state, with its watermarks.
+    /// For each checkpointed operator: its index, its watermarks and its state.
     pub operators: Vec<(usize, Vec<EventTime>, Deferred)>,
-    /// Each by the number of its sink.
+    /// Each seal, with the index of its sink.
     pub seals: Vec<(usize, Seal)>,
     pub has_backlog: bool,
 }
@@ -69,19 +69,19 @@ impl<'a> Files<'a> {
     }
 }
 
-/// An operator, a worker and a slot.
+/// The indices of an operator, a worker and a slot.
 type Owner = (usize, usize, usize);
 
 /// Writes the checkpoints of one process.
 #[derive(Default)]
 pub(crate) struct Writer {
-    /// Where the pages of the last one are.
+    /// The row count and the extent of each page in the last checkpoint.
     pages: HashMap<(Owner, u64), (usize, Extent)>,
 }
 
 impl Writer {
-    /// Stores what is new, in files whose names start with `prefix`. The counts and the sources are
-    /// left to the caller.
+    /// Stores the state that is not stored yet, in files whose names start with `prefix`. The
+    /// caller fills in the snapshot's counts and sources.
     pub fn write(
         &mut self,
         store: &Store,

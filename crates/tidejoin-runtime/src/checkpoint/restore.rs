@@ -1,5 +1,5 @@
-//! Reads an operator's state back, a page at a time, so that a restore needs little more memory than
-//! the state itself.
+//! Reads an operator's state back, a page at a time, so that a restore needs little more memory
+//! than the state itself.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,12 +12,13 @@ use super::manifest::{OperatorState, Piece};
 use super::store::ReadAhead;
 
 impl OperatorState {
-    /// The parts that are redistributed to `share`, of those that `workers` workers stored.
+    /// Returns the parts of this state that go to `share`. `workers` is how many workers stored it.
     pub fn read(&self, store: &Arc<Store>, workers: usize, share: Share) -> Result<Vec<Part>> {
         let is_own = |piece: &&Piece| {
             piece.redistribution.includes(Share { worker: piece.worker, workers }, share)
         };
-        // The pages of one slot follow each other in its files, and so do all marks.
+        // A slot's pages are consecutive in its files, as are all marks, so each gets its own
+        // buffer.
         let (mut slots, mut marks) =
             (HashMap::<_, Arc<Mutex<ReadAhead>>>::new(), ReadAhead::default());
         let parts = self.pieces.iter().filter(is_own).map(|piece| {

@@ -1,4 +1,4 @@
-//! Sends a request to a remote store again until it gets an answer that would not change.
+//! Retries requests to a remote store until they succeed, fail permanently or time out.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -7,13 +7,13 @@ use tidejoin_graph::{OWN_NEWS, is_stopping};
 use tidejoin_operators::{Error, Result};
 use tracing::warn;
 
-/// How long a store may fail once it has answered, and before that.
+/// How long to retry once the store has answered. Until then `FIRST_CONTACT` applies.
 const OUTAGE: Duration = Duration::from_secs(330);
 const FIRST_CONTACT: Duration = Duration::from_secs(15);
-/// How long it may fail while the job is stopping.
+/// How long to retry while the job is stopping.
 const LAST_CHANCE: Duration = Duration::from_millis(1_500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1_000);
-/// Shorter trouble is not worth a warning.
+/// How long an outage must last before we warn about it.
 const NOTICE: Duration = Duration::from_secs(2);
 
 pub(super) struct Retries {
@@ -41,7 +41,7 @@ impl Retries {
         Ok(Self { runtime, name: name.into(), is_remote, has_answered })
     }
 
-    /// It must do no harm to send the request twice.
+    /// Sends a request, with retries. The request must be idempotent.
     pub fn run<T>(
         &self,
         request: impl AsyncFn() -> object_store::Result<T>,

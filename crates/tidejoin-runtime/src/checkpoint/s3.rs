@@ -24,7 +24,7 @@ mod profile {
         Ok(sections.map_err(|error| Error::invalid(error).at(path.display()))?.delete(Some(name)))
     }
 
-    /// Adds what the profile in `AWS_PROFILE` has and the environment lacks.
+    /// Fills in the settings that the environment lacks from the profile named by `AWS_PROFILE`.
     pub fn apply(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
         let Some(name) = std::env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty()) else {
             return Ok(builder);
@@ -62,7 +62,7 @@ mod profile {
 #[cfg(feature = "s3")]
 pub(super) fn open(url: &str) -> Result<Box<dyn ObjectStore>> {
     let (bucket, prefix) = url.split_once('/').unwrap_or((url, ""));
-    // Its own retries would leave out conditional writes, and could not be stopped.
+    // We retry ourselves: `object_store` would skip conditional writes, and cannot be interrupted.
     let retry = object_store::RetryConfig { max_retries: 0, ..Default::default() };
     let builder = profile::apply(object_store::aws::AmazonS3Builder::from_env())?;
     let bucket =

@@ -1,7 +1,7 @@
 //! Where checkpoints are kept: a directory, or a prefix on S3.
 //!
-//! Manifests are numbered, and a run may only create the one after the latest. Every start does so,
-//! which makes the next commit of any other run fail before it publishes anything.
+//! Manifests are numbered, and a run may only create the one after the latest. Every start creates
+//! one, so the next commit of any other run fails before that run publishes anything.
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
@@ -23,19 +23,19 @@ const DATA: &str = "data";
 pub(crate) struct Store {
     objects: Box<dyn ObjectStore>,
     retries: Retries,
-    /// As the user gave it.
+    /// The path or URL, as the user gave it.
     pub name: String,
     directory: Option<PathBuf>,
-    /// Called before each change, so that a test can fail there.
+    /// Called before each change to the store, so that a test can inject a failure.
     before_change: Box<dyn Fn() -> Result<()> + Send + Sync>,
 }
 
-/// Keeps other runs out of a directory for as long as it lives.
+/// Keeps other runs out of a directory until it is dropped.
 pub(crate) struct Lock(File);
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing is not enough, since a process that is being started has a copy of the descriptor.
+        // Closing is not enough: a child process being spawned has a copy of the descriptor.
         let _ = self.0.unlock();
     }
 }
@@ -123,7 +123,8 @@ impl Store {
         }
     }
 
-    /// The latest manifest. An older one is never a way out, since its rows are published already.
+    /// The latest manifest. We never fall back to an older one, because the output that followed it
+    /// is already published.
     pub fn latest(&self) -> Result<Option<Manifest>> {
         // Listed first, since a run that is starting writes its manifest before any data.
         let has_data = self.list(DATA)?.keys().any(|file| generation_of(file).is_some());
@@ -150,7 +151,8 @@ impl Store {
         Err(self.in_use())
     }
 
-    /// Says whether the object now has these bytes. A request that was sent again finds its own object.
+    /// Creates an object unless it exists, and returns whether it now holds `bytes`. The comparison
+    /// lets a retried request recognize its own earlier write.
     fn create(&self, path: &Path, bytes: &PutPayload) -> Result<bool> {
         (self.before_change)()?;
         let created = self.retries.run(async || {
@@ -158,7 +160,7 @@ impl Store {
                 Err(object_store::Error::AlreadyExists { source, .. }) => {
                     match self.objects.get(path).await {
                         Ok(found) => Ok(found.bytes().await?.iter().eq(bytes.iter().flatten())),
-                        // S3 says the same of a write that only overlapped another.
+                        // S3 also reports a conflict for a write that only overlapped another.
                         Err(object_store::Error::NotFound { .. }) => {
                             Err(object_store::Error::Generic { store: "S3", source })
                         }
@@ -171,7 +173,7 @@ impl Store {
         created.map_err(|error| self.error("write", error))
     }
 
-    /// Whether the store refuses to create an object that is there.
+    /// Whether the store refuses to create an object that already exists.
     fn refuses_again(&self, path: &Path, bytes: &PutPayload) -> Result<bool> {
         (self.before_change)()?;
         match self
@@ -184,7 +186,7 @@ impl Store {
         }
     }
 
-    /// The commit point.
+    /// Creates the manifest, which commits its checkpoint.
     pub fn commit(&self, manifest: &Manifest) -> Result<()> {
         let bytes = manifest.encode().map_err(Error::failed)?.into();
         let is_own = self.create(&manifest_path(manifest.number), &bytes)?;
@@ -196,7 +198,7 @@ impl Store {
         }
     }
 
-    /// Commits the first manifest of a start, and deletes whatever earlier ones left behind.
+    /// Commits the first manifest of a start, and deletes what earlier starts left behind.
     pub fn claim(&self, manifest: &Manifest) -> Result<()> {
         let (path, bytes) =
             (manifest_path(manifest.number), manifest.encode().map_err(Error::failed)?.into());
@@ -226,7 +228,8 @@ impl Store {
         Ok(())
     }
 
-    /// In a directory an object is written as `NAME#1` first, and no listing shows those.
+    /// Deletes temporary files. In a directory, `object_store` first writes an object as `NAME#1`,
+    /// and hides such files from listings.
     fn delete_unfinished(&self) {
         let folders = self
             .directory
@@ -238,7 +241,7 @@ impl Store {
                 .split_once('#')
                 .is_some_and(|(own, _)| own.parse::<u64>().is_ok() || generation_of(own).is_some())
             {
-                // One that stays costs only its space.
+                // A file that cannot be deleted only wastes space.
                 let _ = std::fs::remove_file(entry.path());
             }
         }
@@ -262,7 +265,7 @@ impl Store {
         })
     }
 
-    /// How the names of one process's data files for one checkpoint start.
+    /// The name prefix of one process's data files for one checkpoint.
     pub fn prefix(generation: u64, checkpoint: u64, process: usize) -> String {
         format!("g{generation}-c{checkpoint}-p{process}")
     }
@@ -274,11 +277,12 @@ impl Store {
         written.map(drop).map_err(|error| self.error("write", error))
     }
 
-    /// The bytes of an extent, checked. Those that follow it are kept in `ahead`, for the next call.
+    /// Reads an extent and verifies its checksum. Bytes read beyond it stay in `ahead` for the next
+    /// call.
     pub fn read(&self, extent: &Extent, ahead: &mut ReadAhead) -> Result<Vec<u8>> {
         let path = data_path(&extent.file);
         if extent.length > 0 && ahead.get(extent).is_none() {
-            // A request to S3 takes as long as several megabytes do.
+            // One S3 request costs as much time as transferring several megabytes.
             let least = if self.directory.is_some() { 0 } else { 4 << 20 };
             let range = extent.start..extent.start + extent.length.max(least);
             let bytes =
@@ -321,7 +325,7 @@ impl ReadAhead {
     }
 }
 
-/// The generation that wrote a data file. Any other file has none, and is left alone.
+/// The generation that wrote a data file. `None` for any other file, which we never delete.
 fn generation_of(file: &str) -> Option<u64> {
     file.strip_prefix('g')?.split_once("-c")?.0.parse().ok()
 }

@@ -25,8 +25,8 @@ const RUN: &str = "TIDEJOIN_CHILD_RUN";
 static RUNS: AtomicUsize = AtomicUsize::new(0);
 static HAS_CHILDREN: AtomicBool = AtomicBool::new(false);
 
-/// A run's place among those of its program. A child goes through the same program as its parent, and
-/// must take part in the one run that it was started for.
+/// The index of a run among its program's runs. A child executes the same program as its parent,
+/// and must take part only in the run that it was started for.
 pub(crate) struct Turn {
     number: usize,
     has_children: bool,
@@ -37,7 +37,7 @@ fn wanted_run() -> Option<usize> {
 }
 
 impl Turn {
-    /// `None` in a child that has not come to its run yet.
+    /// Claims the next index. Returns `None` in a child that has not reached its run yet.
     pub fn take(options: &Options) -> Result<Option<Self>> {
         let (number, has_children) =
             (RUNS.fetch_add(1, Ordering::SeqCst), options.processes > Some(1));
@@ -63,7 +63,7 @@ pub fn is_child_done() -> bool {
     is_child() && wanted_run().is_none_or(|wanted| RUNS.load(Ordering::SeqCst) > wanted)
 }
 
-/// Whether this process was started for another's `--processes`.
+/// Whether this process was started by a parent with `--processes`.
 pub fn is_child() -> bool {
     std::env::var_os(ROLE).is_some()
 }
@@ -72,7 +72,7 @@ pub(super) fn membership(shape: &mut Shape) -> Result<Membership> {
     let Ok(role) = std::env::var(ROLE) else {
         return Ok(Membership::Parent);
     };
-    // Heartbeats would notice too, but later.
+    // Die with the parent. Heartbeats would also detect its death, but later.
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
         .map_err(Error::failed)?;
@@ -87,11 +87,11 @@ pub(super) fn membership(shape: &mut Shape) -> Result<Membership> {
     Ok(Membership::Child(addresses, listener.into()))
 }
 
-/// They are killed when this is dropped.
+/// The child processes, which are killed when this is dropped.
 pub(crate) struct Children(Vec<Child>);
 
 impl Children {
-    /// Starts all processes but the first. Returns the first one's listener too.
+    /// Starts all processes but process 0, and also returns the listener for process 0.
     pub fn start(processes: usize, turn: &Turn) -> Result<(Self, Addresses, TcpListener)> {
         let secret = nonce()?.map(|byte| format!("{byte:02x}")).concat();
         let start = || -> io::Result<_> {
@@ -118,7 +118,7 @@ impl Children {
         start().map_err(|error| Error::failed(error).at("cannot start the other processes"))
     }
 
-    /// Fails if one has ended.
+    /// Fails if a child has exited.
     pub fn check(&mut self) -> Result<()> {
         (1..).zip(&mut self.0).try_for_each(|(process, child)| match child.try_wait() {
             Ok(Some(status)) => Err(Error::failed(format!(
@@ -128,7 +128,7 @@ impl Children {
         })
     }
 
-    /// Gives them a few seconds to end by themselves.
+    /// Gives the children a few seconds to exit by themselves.
     pub fn finish(mut self) {
         for _ in 0..5_000 {
             self.0.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
@@ -143,7 +143,7 @@ impl Children {
 impl Drop for Children {
     fn drop(&mut self) {
         for child in &mut self.0 {
-            // It may have ended already.
+            // The child may have exited already.
             let _ = child.kill().and_then(|()| child.wait());
         }
     }

@@ -1,7 +1,7 @@
-//! The connection as timely sees it: one that never fails, since timely would panic.
+//! Wraps timely's connection so that it never returns an error, since timely would panic.
 //!
-//! It hands over only whole messages. After a failure, which it reports, writes go nowhere and the
-//! reader gets the empty message with which a peer says goodbye.
+//! Only whole messages reach timely. A failure is reported to the coordinator. After that, writes
+//! are discarded and reads return the empty message that signals a clean shutdown.
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -75,7 +75,7 @@ impl DataStream {
         let problem = if error.kind() == io::ErrorKind::InvalidData {
             format!("sent {error}")
         } else {
-            // If the peer has said why it left, that is the better message.
+            // Wait, so that any reason that the peer sent for leaving is reported first.
             std::thread::sleep(Duration::from_millis(50));
             "has gone".into()
         };
@@ -119,7 +119,7 @@ impl Stream for DataStream {
     }
 
     fn shutdown(&self, how: Shutdown) -> io::Result<()> {
-        // It fails only on a connection that is closed already.
+        // This fails only if the connection is already closed.
         let _ = self.connection().socket.shutdown(how);
         Ok(())
     }

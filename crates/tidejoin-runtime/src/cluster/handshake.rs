@@ -36,7 +36,7 @@ pub(super) struct Greeting {
     processes: usize,
     threads: usize,
     pub process: usize,
-    /// The same on the two connections that a process dials together.
+    /// Identifies the two connections that a process dials together.
     pub pair: Nonce,
     pub is_for_data: bool,
     nonce: Nonce,
@@ -94,7 +94,7 @@ fn read_by(mut socket: &TcpStream, mut bytes: &mut [u8], deadline: Instant) -> R
     Ok(())
 }
 
-/// Returns the other's greeting, or why it is turned away.
+/// Performs the handshake. Returns the peer's greeting, or the reason for rejecting the peer.
 pub(super) fn shake(
     mut socket: &TcpStream,
     own: &Greeting,
@@ -139,7 +139,7 @@ mod tests {
         Greeting::new(Shape { process: 0, processes: 2, threads: 1 }, 7)
     }
 
-    /// What a listener with the secret `s` makes of a caller.
+    /// Runs a listener with the secret `s` against `call`, and returns the listener's result.
     fn answer(call: impl FnOnce(TcpStream) + Send) -> Result<Greeting, String> {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let socket = TcpStream::connect(listener.local_addr().unwrap()).unwrap();

@@ -1,4 +1,4 @@
-//! Our own messages between the processes, and the heartbeats that find a frozen one.
+//! Control messages between the processes, and the heartbeats that detect a frozen process.
 //!
 //! A frame is a length in four bytes and then MessagePack. An empty one is a heartbeat.
 
@@ -16,7 +16,7 @@ use super::{DataStream, MAX_FRAME_BYTES, Shape};
 use crate::message::{Event, Message};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// A process that says nothing for this long is given up.
+/// A process that is silent for this long counts as lost.
 const SILENCE: Duration = Duration::from_secs(10);
 
 struct Link {
@@ -26,7 +26,7 @@ struct Link {
 }
 
 impl Link {
-    /// A failure is left for the reading thread to find.
+    /// Returns whether the write succeeded. The reading thread reports a broken connection.
     fn write(&self, frame: &[u8]) -> bool {
         let _writing = self.writing.lock();
         (&self.sockets[0]).write_all(frame).is_ok()
@@ -57,7 +57,7 @@ impl Link {
     }
 }
 
-/// Reads the `length` bytes of a frame, taking memory only as they come.
+/// Reads the `length` bytes of a frame, allocating memory only as they arrive.
 pub(super) fn read_body(socket: &mut impl Read, length: u64, out: &mut Vec<u8>) -> io::Result<()> {
     if length > MAX_FRAME_BYTES as u64 {
         let problem =
@@ -77,7 +77,7 @@ fn read_message(socket: &mut impl Read) -> io::Result<Option<Message>> {
     message.map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "a message that cannot be read"))
 }
 
-/// The way to every process, this one too. Dropping it closes the connections.
+/// Sends messages to any process, including this one. Dropping it closes the connections.
 pub(crate) struct Links {
     shape: Shape,
     links: Vec<Option<Arc<Link>>>,

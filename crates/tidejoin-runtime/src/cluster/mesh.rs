@@ -1,4 +1,4 @@
-//! Connects every pair of processes. The one with the higher number dials, for as long as it takes.
+//! Connects every pair of processes. The one with the higher index dials until it succeeds.
 
 use std::io;
 use std::net::{TcpListener, TcpStream, ToSocketAddrs};
@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::handshake::{self, Greeting, Nonce, shake};
 use super::{Addresses, Shape};
 
-/// More connections than this in the midst of a handshake are closed at once.
+/// The most handshakes in progress at once. Further connections are closed immediately.
 const MOST_CALLERS: usize = 256;
 const REMINDER: Duration = Duration::from_secs(30);
 
@@ -31,13 +31,13 @@ struct Half {
 struct Acceptor {
     greeting: Greeting,
     addresses: Addresses,
-    /// What each process has dialled last.
+    /// The latest incoming connections from each process.
     calls: Mutex<Vec<Half>>,
     last_complaint: Mutex<Option<(String, Instant)>>,
 }
 
 impl Acceptor {
-    /// A peer that keeps trying is mentioned only now and then.
+    /// Logs a warning. Repeats are throttled, since a rejected peer keeps retrying.
     fn complain(&self, complaint: String) {
         let mut last = self.last_complaint.lock();
         if last.as_ref().is_none_or(|(text, at)| *text != complaint || at.elapsed() > REMINDER) {
@@ -104,7 +104,7 @@ fn listen(listener: &TcpListener, acceptor: &Weak<Acceptor>) {
         };
         match socket {
             Ok(socket) if Arc::strong_count(&acceptor) < MOST_CALLERS => {
-                // Without a thread the connection is closed, and a peer dials again.
+                // If no thread can be spawned, the connection closes and the peer dials again.
                 let _ = std::thread::Builder::new()
                     .name("handshake".into())
                     .spawn(move || acceptor.answer(socket));
@@ -121,7 +121,7 @@ fn is_open(socket: &TcpStream) -> bool {
     is_open && socket.set_nonblocking(false).is_ok()
 }
 
-/// Listens for as long as it lives.
+/// Accepts connections from the other processes until it is dropped.
 pub(crate) struct Mesh(Option<Arc<Acceptor>>, std::net::SocketAddr);
 
 impl Mesh {
@@ -147,7 +147,7 @@ impl Mesh {
         Ok(Self(Some(acceptor), address))
     }
 
-    /// Waits for a connection to every other process, unless `gives_up` first.
+    /// Waits for a connection to every other process. Returns `None` once `gives_up` is true.
     pub fn connect(&self, mut gives_up: impl FnMut() -> Result<bool>) -> Result<Option<Pairs>> {
         let Some(acceptor) = &self.0 else {
             return Ok(None);
@@ -194,7 +194,7 @@ impl Mesh {
 impl Drop for Mesh {
     fn drop(&mut self) {
         self.0 = None;
-        // Only a connection wakes the listener, which then finds that nobody needs it.
+        // Only a connection wakes the listener thread, which then sees that it should exit.
         let _ = TcpStream::connect_timeout(&self.1, Duration::from_millis(100));
     }
 }

@@ -1,7 +1,7 @@
 //! The processes of a run, and the connections between them.
 //!
-//! Each pair has two: one for timely, and one for our own messages and heartbeats. Losing either
-//! ends this start of the dataflow in every process.
+//! Each pair of processes has two connections: one for timely, and one for control messages and
+//! heartbeats. Losing either stops the dataflow in every process.
 
 mod children;
 mod data;
@@ -47,7 +47,7 @@ impl Shape {
     }
 }
 
-/// Where the processes listen, and what they must know.
+/// The address of each process, and the secret that they share.
 #[derive(Clone)]
 pub(crate) struct Addresses {
     pub hosts: Vec<String>,
@@ -57,7 +57,7 @@ pub(crate) struct Addresses {
 /// How this process finds the others.
 pub(crate) enum Membership {
     Alone,
-    /// It starts them.
+    /// This process starts the others as its children.
     Parent,
     Child(Addresses, TcpListener),
     Host(Addresses, TcpListener),
@@ -107,7 +107,7 @@ impl ClusterFile {
                 "{host} is not a loopback address, so every process needs the same long random text in {SECRET}"
             )));
         }
-        // On Debian a machine's own name stands for 127.0.1.1, where no other machine can reach it.
+        // On Debian a machine's own name resolves to 127.0.1.1, which other machines cannot reach.
         let mut addresses = Vec::from_iter(own.to_socket_addrs().into_iter().flatten());
         if !is_loopback(own) && addresses.iter().all(|address| address.ip().is_loopback()) {
             addresses.iter_mut().for_each(|address| address.set_ip(Ipv4Addr::UNSPECIFIED.into()));
@@ -122,7 +122,7 @@ impl ClusterFile {
     }
 }
 
-/// This process's place in the run that the options ask for.
+/// Works out from the options the shape of the run, and how this process finds the others.
 pub(crate) fn resolve(options: &Options) -> Result<(Shape, Membership)> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let mut shape = Shape {

@@ -14,7 +14,7 @@ use super::watcher::Watcher;
 use crate::cluster::{Links, Pairs};
 use crate::message::{Event, Message};
 
-/// How soon a signal is noticed.
+/// How often to check for a signal.
 const GLANCE: Duration = Duration::from_millis(50);
 
 pub(super) enum Ending {
@@ -35,7 +35,8 @@ pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs) -> Result<Ending> {
             links.broadcast(&Message::Failed { process, kind, message })?;
         }
         Ok(Ending::Done(_)) if job.shape.process > 0 => {
-            // Were it to close first, another might take it for lost before being told that all is done.
+            // Wait for the leader to close first. A process that has not yet received `Done` would
+            // otherwise think that this one was lost.
             links.send(0, Message::Leaving)?;
             while !matches!(events.recv(), Ok(Event::Lost(_)) | Err(_)) {}
         }
@@ -48,7 +49,7 @@ pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs) -> Result<Ending> {
 }
 
 enum Failure {
-    /// The others must be told.
+    /// An error in this process, which must be sent to the others.
     Own(Error),
     Told(Error),
 }

@@ -1,7 +1,7 @@
 //! What only process 0 does: it finds partitions, times the checkpoints and commits them.
 //!
-//! One checkpoint is under way at a time. The next is not begun until every process has published
-//! this one, because its manifest no longer has this one's receipts.
+//! One checkpoint is in progress at a time. The next does not begin until every process has
+//! published this one's output, because the next manifest drops this one's receipts.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -27,16 +27,16 @@ pub(super) struct Leader<'a> {
     /// The counts before this start.
     earlier: Counts,
     known: Vec<Known>,
-    /// Whose turn it is for a new partition.
+    /// The round-robin counter that assigns new partitions to workers.
     turn: usize,
     /// Dropping these ends the threads that look for new partitions.
     searches: Option<Vec<Sender<()>>>,
-    /// How many processes have given the answer that is awaited, and what they have stored.
+    /// How many processes have answered in the current step. `stored` merges their snapshots.
     answers: usize,
     stored: Snapshot,
     under_way: Option<Request>,
     due: Option<Instant>,
-    /// How the run is to end, once that has been asked for.
+    /// The request that will end the run, once there is one.
     ending: Option<Request>,
     done: Option<Message>,
 }
@@ -61,7 +61,7 @@ impl<'a> Leader<'a> {
         }
     }
 
-    /// Begins a checkpoint if it is time. Otherwise says when it will be.
+    /// Begins a checkpoint if one is due. Otherwise returns when the next is due.
     pub fn prompt(&mut self, shared: &Shared) -> Result<Option<Instant>> {
         if self.searches.is_none() {
             let sources = self.job.graph.sources.iter().enumerate().take(self.known.len());
@@ -87,7 +87,7 @@ impl<'a> Leader<'a> {
         Ok(self.due.filter(|_| self.under_way.is_none()))
     }
 
-    /// Counts an answer, and says whether it was the last one awaited.
+    /// Counts an answer, and returns whether all processes have now answered.
     fn all_have_answered(&mut self) -> bool {
         self.answers = (self.answers + 1) % self.job.shape.processes;
         self.answers == 0
@@ -153,7 +153,8 @@ impl<'a> Leader<'a> {
         manifest.generation += 1;
         manifest.nonce = u128::from_le_bytes(crate::cluster::nonce()?) as u64;
         job.store.iter().try_for_each(|store| store.claim(&manifest))?;
-        // An endless source may start at what is now its end, which a restart must not skip past.
+        // An endless source may start at its current end. Checkpoint that position at once, or a
+        // restart would skip the rows that arrived in between.
         let first = if job.is_endless() && job.store.is_some() {
             Default::default()
         } else {
@@ -216,7 +217,7 @@ impl<'a> Leader<'a> {
         job.store.iter().try_for_each(|store| store.retire(&old, &self.manifest))
     }
 
-    /// Ends a checkpoint that all have published, and after the last one the run.
+    /// Completes a checkpoint that all processes have published. The final one also ends the run.
     fn conclude(&mut self) -> Result<()> {
         for (source, state) in self.job.graph.sources.iter().zip(&self.manifest.snapshot.sources) {
             let cursors = state
@@ -252,7 +253,8 @@ impl<'a> Leader<'a> {
         self.end(Message::Done { counts, has_finished, is_whole: true })
     }
 
-    /// Tells the others that the run is over. This process is told once they all know.
+    /// Tells the other processes that the run is over. This process is told only after they have
+    /// all acknowledged.
     fn end(&mut self, done: Message) -> Result<()> {
         (1..self.job.shape.processes)
             .try_for_each(|process| self.links.send(process, done.clone()))?;

@@ -17,10 +17,11 @@ use crate::worker::{Assignment, Shared, Workers};
 pub(super) struct Member<'a> {
     pub shared: Arc<Shared>,
     links: &'a Links,
-    /// Dropping them waits for their threads.
+    /// Dropping the workers joins their threads.
     workers: Option<Workers>,
     writer: Writer,
-    /// The number of the last checkpoint that it stored, and each sink's receipts in it.
+    /// The number of the last checkpoint that this process stored. `receipts` holds each sink's
+    /// receipts for it.
     pub checkpoint: u64,
     receipts: Vec<Vec<Receipt>>,
 }
@@ -60,7 +61,7 @@ impl<'a> Member<'a> {
         Ok(member)
     }
 
-    /// Spreads each source's partitions over all workers, first those that have more to give.
+    /// Assigns each source's partitions to the workers in turn, starting with the unfinished ones.
     fn deal(&self) -> Vec<Vec<(usize, PartitionState)>> {
         let (job, sources) = (&self.shared.job, &self.shared.manifest.snapshot.sources);
         let all = sources.iter().enumerate().flat_map(|(source, state)| {
@@ -76,8 +77,8 @@ impl<'a> Member<'a> {
         assigned
     }
 
-    /// Hands this process's workers their partitions of a source, and then lets its watermark go as
-    /// far as `cleared`. `is_under_way` if the job has read before.
+    /// Hands this process's workers their partitions of a source, and then lets its watermark
+    /// advance up to `cleared`. `is_under_way` is true if the job has read input before.
     pub fn take(
         &self,
         source: usize,

@@ -1,8 +1,8 @@
 //! A run from start to end, on the thread that called for it.
 //!
 //! Every process is a [`member`], which starts workers, stores their snapshots and publishes their
-//! output. Process 0 is also the [`leader`], which decides when. If a process is lost, all the
-//! others stop their workers, connect anew and start again from the last checkpoint.
+//! output. Process 0 is also the [`leader`], which decides when to checkpoint. If a process is
+//! lost, the others stop their workers, reconnect and restart from the last checkpoint.
 
 mod attempt;
 mod leader;
@@ -24,7 +24,7 @@ use crate::job::Job;
 use crate::status::Gauges;
 use crate::{Options, Phase, Run, cluster};
 
-/// How often in a row `--processes` are started again without a checkpoint in between.
+/// The most consecutive restarts of `--processes` without a new checkpoint.
 const MOST_RESTARTS: usize = 3;
 
 /// Runs a graph until every source has ended, or until it is asked to stop.
@@ -55,7 +55,7 @@ pub fn saved_fingerprint(options: &Options) -> Result<Option<Fingerprint>> {
     Ok(latest.filter(|manifest| manifest.checkpoint > 0).map(|manifest| manifest.fingerprint))
 }
 
-/// Starts the dataflow as often as it takes.
+/// Runs the dataflow, and restarts it whenever a process is lost.
 fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Result<Stats> {
     let (is_parent, is_child) =
         (matches!(membership, Membership::Parent), matches!(membership, Membership::Child(..)));
@@ -94,7 +94,7 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
             return Ok(stored);
         };
         job.announce(Phase::Starting);
-        // The parent has been told of a child's error, and reports it.
+        // A child has sent its error to the parent, which reports it.
         let quietly =
             |error: Error| if is_child { Error::new(ErrorKind::Closed, error) } else { error };
         let ending = match attempt(job, pairs) {
@@ -128,7 +128,7 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
                 "{lost}. The job will resume from its last checkpoint when all processes are back"
             );
         }
-        // All close their old connections before any makes new ones.
+        // Let every process close its old connections before any makes new ones.
         std::thread::sleep(Duration::from_millis(200));
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the partitions of a source, in process 0: at the start, and then again and again.
+//! Lists the partitions of a source in process 0, at the start and then periodically.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -13,23 +13,24 @@ use tracing::warn;
 use crate::checkpoint::{PartitionState, SourceState};
 use crate::message::Event;
 
-/// The least time between two looks that a watermark waits for, and how soon that is noticed.
+/// The shortest time between two listings that a watermark waits for. `GLANCE` is how often we
+/// check whether one is waiting.
 const PAUSE: Duration = Duration::from_millis(50);
 const GLANCE: Duration = Duration::from_millis(10);
 
-/// The partitions of a source that have a rank.
+/// The partitions of a source that have been found and given a rank.
 pub(super) struct Known {
     ids: HashSet<String>,
-    /// Where those that have ended did so.
+    /// The final cursor of each partition that has ended.
     pub ends: HashMap<String, Cursor>,
     next_rank: u32,
 }
 
 impl Known {
-    /// Drops the partitions of a checkpoint that have gone, and adds those that are new.
+    /// Drops a checkpoint's partitions that no longer exist, and adds the new ones.
     pub fn resume(state: &mut SourceState, listed: Vec<String>) -> Self {
         let present: HashSet<_> = listed.iter().collect();
-        // One that was cut short stays, for its connector to say what has become of it.
+        // Keep a missing partition that was partly read, so that its connector can report it.
         state
             .partitions
             .retain(|old| present.contains(&old.id) || (old.cursor.is_some() && !old.has_ended));
@@ -64,8 +65,8 @@ impl Known {
     }
 }
 
-/// Lists a source's partitions on a thread, since that can take long, until the result is dropped.
-/// `proposed` has the watermark that waits for the next look.
+/// Lists a source's partitions repeatedly until the returned sender is dropped. It uses a thread,
+/// since listing can be slow. `proposed` holds the watermark that waits for the next listing.
 pub(super) fn search(
     (index, source): (usize, &Source),
     interval: Duration,

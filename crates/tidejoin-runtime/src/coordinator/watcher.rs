@@ -1,4 +1,4 @@
-//! Asks this process's workers for their gauges, and makes an overview of those of all processes.
+//! Collects this process's gauges, and combines those of all processes into an overview.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use crate::{Overview, StateView, TableView};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
-/// It lives for one start of the dataflow.
+/// Gathers the gauges for one start of the dataflow.
 pub(crate) struct Watcher<'a> {
     job: &'a Job,
     due: Instant,
@@ -40,7 +40,7 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// If it is time, and somebody may be looking, tells all processes how this one stands.
+    /// Broadcasts this process's gauges if they are due and some process may display them.
     pub fn prompt(&mut self, shared: &Shared, links: &Links) -> Result<()> {
         let (now, shape) = (Instant::now(), self.job.shape);
         if now < self.due || (self.job.run.status_view.is_none() && shape.processes == 1) {

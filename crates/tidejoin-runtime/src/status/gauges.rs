@@ -1,4 +1,5 @@
-//! What workers and processes report of themselves. It has places in the graph for names, and is never stored.
+//! The measurements that workers and processes report. They refer to sources and nodes by index,
+//! and are never stored.
 
 use std::time::Duration;
 
@@ -14,26 +15,26 @@ pub(crate) struct TableGauges {
     pub table_watermark: EventTime,
     pub partitions: Vec<PartitionView>,
     pub lag: Option<u64>,
-    /// The length of all its files that end, and how much of that is read.
+    /// The total length of the finite files. `bytes_read` is how much of that has been read.
     pub bytes: u64,
     pub bytes_read: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct WorkerGauges {
-    /// By source. Empty until it first answers.
+    /// One entry for each source. Empty until the worker first answers.
     pub tables: Vec<TableGauges>,
-    /// What each node holds of each input.
+    /// The size of each node's state, by input.
     pub held: Vec<Vec<Size>>,
     pub is_waiting: bool,
     pub is_full: bool,
-    /// For how long it has been asked for newer gauges than these.
+    /// How long a request for newer gauges has gone unanswered.
     pub unanswered: Duration,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Gauges {
-    /// Since this start.
+    /// The counts since the dataflow last started.
     pub counts: Counts,
     pub latency: Latency,
     pub workers: Vec<WorkerGauges>,

@@ -7,14 +7,15 @@ use serde::{Deserialize, Serialize};
 /// Rows of output by their latency.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Latency {
-    /// How many took longer than the bound before and at most this one. The last has no bound.
+    /// The rows in each bucket: above the previous bound, and up to its own. The last bucket has no
+    /// upper bound.
     pub counts: [u64; Latency::BOUNDS.len() + 1],
-    /// The seconds that they took in all.
+    /// The sum of all latencies, in seconds.
     pub seconds: f64,
 }
 
 impl Latency {
-    /// In seconds.
+    /// The upper bounds of the buckets, in seconds.
     pub const BOUNDS: [f64; 15] = [
         0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0,
         10.0,

@@ -1,7 +1,7 @@
 //! A view of a running job.
 //!
-//! Workers measure only when asked, a few times a second, and each process tells all the others. So
-//! any process can show the whole job, and nothing here is on the way of a row but one histogram.
+//! Workers measure only when asked, a few times a second, and each process sends its gauges to all
+//! the others. So any process can show the whole job, and rows pay only for one histogram.
 
 mod gauges;
 mod latency;
@@ -20,18 +20,19 @@ use tidejoin_operators::{EventTime, Size};
 pub struct StatusView(Mutex<Overview>);
 
 impl StatusView {
-    /// The latest.
+    /// The latest overview.
     pub fn read(&self) -> Overview {
         self.0.lock().clone()
     }
 
-    /// Replaces all but the checkpoint, which outlasts a start of the dataflow.
+    /// Replaces the overview, but keeps its `checkpoint`, which survives a restart of the dataflow.
     pub(crate) fn post(&self, next: Overview) {
         let mut overview = self.0.lock();
         *overview = Overview { checkpoint: overview.checkpoint, ..next };
     }
 
-    /// Notes that a checkpoint has been committed, or with `None` that the first is awaited.
+    /// Records that a checkpoint was committed in the time `taken`. `None` marks the start of the
+    /// wait for the first checkpoint.
     pub(crate) fn set_checkpoint(&self, taken: Option<Duration>) {
         self.0.lock().checkpoint = Some((wall_time(), taken));
     }
@@ -41,77 +42,78 @@ impl StatusView {
     }
 }
 
-/// How far a run has come.
+/// The stage that a run is in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
-    /// It is opening its inputs, its outputs and its checkpoint.
+    /// The run is opening its inputs, its outputs and its checkpoint.
     #[default]
     Starting,
-    /// Not all processes are there. If one was lost, this says which and how.
+    /// Some processes are not connected. If one was lost, the text says which and how.
     Connecting(Option<String>),
-    /// Its workers have started.
+    /// The workers have started.
     Running,
 }
 
-/// A whole job, over all its processes.
+/// The status of a whole job, over all its processes.
 #[derive(Clone, Debug, Default)]
 pub struct Overview {
-    /// How far it has come.
+    /// The stage that the run is in.
     pub phase: Phase,
-    /// When the rest was put together.
+    /// When this overview was made.
     pub at: EventTime,
-    /// Its counts.
+    /// The job's current counts.
     pub stats: Stats,
-    /// Those of its last checkpoint, which no crash takes back. `None` without `--state`.
+    /// The counts at the last checkpoint, which no crash can undo. `None` without `--state`.
     pub committed: Option<Stats>,
-    /// Its filters, and the inputs of its keyed operators.
+    /// The job's filters, and the inputs of its keyed operators.
     pub steps: Vec<StepView>,
     /// The sources that have not ended.
     pub tables: Vec<TableView>,
-    /// What each input of each keyed operator holds.
+    /// The size of the state for each input of each keyed operator.
     pub state: Vec<StateView>,
-    /// The share of the input that is read, if all of it is in files that end.
+    /// The fraction of the input that has been read, if all input is in finite files.
     pub progress: Option<f64>,
     /// Whether any output waits for a watermark.
     pub is_waiting: bool,
     /// Whether the state is past its limit, so that the leading inputs have paused.
     pub is_full: bool,
-    /// The worker that has left a question open for longest, and for how long.
+    /// The worker that has left a request for gauges unanswered the longest, and for how long.
     pub slowest: Option<(usize, Duration)>,
     /// When this run last committed a checkpoint, and how long it took to store and commit it.
     /// Before the first it is when the run began, and without `--state` it is `None`.
     pub checkpoint: Option<(EventTime, Option<Duration>)>,
-    /// The time from the reading of rows until a sink has what they gave at once.
+    /// The time from reading a row until its output reaches a sink. Output that waited for a
+    /// watermark is not counted.
     pub latency: Latency,
 }
 
 /// A source that has not ended.
 #[derive(Clone, Debug)]
 pub struct TableView {
-    /// Its name.
+    /// The source's name.
     pub name: String,
-    /// Its watermark.
+    /// The source's watermark.
     pub watermark: EventTime,
     /// How many messages are still to be read, if that is known.
     pub lag: Option<u64>,
-    /// Whether it has event times at all.
+    /// Whether the source has event times.
     pub has_times: bool,
-    /// Whether it has a timeout for quiet partitions.
+    /// Whether the source has an idle timeout.
     pub can_be_idle: bool,
-    /// Those of its partitions that are furthest behind, in that order.
+    /// The partitions that are furthest behind, starting with the furthest.
     pub partitions: Vec<PartitionView>,
 }
 
 /// A partition that has not ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PartitionView {
-    /// Its name in messages.
+    /// The partition's name in messages.
     pub name: String,
-    /// Its watermark.
+    /// The partition's watermark.
     pub watermark: EventTime,
-    /// What it is doing.
+    /// What the partition is doing.
     pub activity: Activity,
-    /// The time since it last gave rows, or was found.
+    /// The time since the partition last yielded rows, or else since it was found.
     pub silent_for: Duration,
     /// How many messages are still to be read, if that is known.
     pub lag: Option<u64>,
@@ -121,25 +123,25 @@ pub struct PartitionView {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Activity {
-    /// It is a file whose turn has not come.
+    /// A file that has not been opened yet.
     Queued,
-    /// It has rows to give, or may have.
+    /// The partition has, or may have, rows to read.
     Reading,
-    /// Its next rows are in an open transaction, or its broker is away.
+    /// The next rows are in an open transaction, or the broker is unreachable.
     Withheld,
-    /// It is confirmed to be at its end for now.
+    /// The reader has confirmed that it is at the end for now.
     Quiet,
-    /// It has been so for its timeout, and holds nothing back.
+    /// The partition has been quiet for its idle timeout, and no longer holds the watermark back.
     Idle,
 }
 
-/// What an operator holds of one input.
+/// The state that an operator holds for one input.
 #[derive(Clone, Debug)]
 pub struct StateView {
     /// The operator's name.
     pub operator: String,
-    /// The input's place among the operator's.
+    /// The index of the input.
     pub port: usize,
-    /// How much.
+    /// The size of the state.
     pub size: Size,
 }

@@ -17,11 +17,11 @@ use super::source::{Scheduler, Table};
 use super::timestamp::{Epoch, Timestamp};
 use crate::worker::Local;
 
-/// A node's machine, and the watermarks that it has been given.
+/// A node's operator or sink writer, and its input watermarks.
 type Restored = (Machine, Vec<EventTime>);
 
-/// Each node as the checkpoint has it. This can fail, and timely panics if one worker builds less
-/// of a dataflow than another, so it comes first.
+/// Builds each node and restores it from the checkpoint. This can fail, so it happens before the
+/// dataflow is built: timely panics if one worker builds less of a dataflow than another.
 pub(crate) fn restore(local: &Local) -> Result<Vec<Restored>> {
     local.shared.job.graph.nodes.iter().map(|node| machine(local, node)).collect()
 }
@@ -69,7 +69,7 @@ pub(crate) fn assemble(
 struct Assembly<'a, 'scope> {
     scope: Scope<'scope, Timestamp>,
     local: &'a Rc<Local>,
-    /// The edges that have a sender, by the node and the port of their receiver.
+    /// The edges whose receiver is not built yet, by the receiver's node index and port.
     loose: HashMap<(usize, usize), PendingEdge<'scope>>,
 }
 
@@ -91,7 +91,8 @@ impl<'scope> Assembly<'_, 'scope> {
         outlets
     }
 
-    /// What ends each turn of the operator at `address`: another turn, a rest, or the job.
+    /// Returns the function that ends each turn of the operator at `address`. It reschedules a busy
+    /// operator, and fails the job on an error.
     fn after_turn(&self, address: Rc<[usize]>) -> impl Fn(Result<Progress>) + use<> {
         let (local, activator) = (Rc::clone(self.local), self.scope.activator_for(address));
         move |outcome| {

@@ -1,8 +1,9 @@
-//! The one driver, which holds the capabilities for every operator.
+//! Drives every operator, and holds its timely capabilities.
 //!
-//! An operator's outputs stay at the least of its input frontiers, counting batches that it has not
-//! yet taken, and move only when it has done all the work that those frontiers allow. Sources pause
-//! between epochs, so when its frontiers reach the next one, its state is that of the checkpoint.
+//! An operator's output frontier is the minimum of its input frontiers and its queued batches. It
+//! advances only when the operator has done all the work that those frontiers allow. Sources pause
+//! between epochs, so when an operator's frontiers reach the next epoch, its state is exactly that
+//! of the checkpoint.
 
 use std::rc::Rc;
 
@@ -19,10 +20,10 @@ use crate::worker::Local;
 /// How many calls an operator gets before the others have their turn.
 const CALLS_PER_TURN: usize = 64;
 
-/// What a node is on one worker.
+/// One worker's instance of a node.
 pub(crate) enum Machine {
     Operator(Box<dyn Operator>),
-    /// It has no writer where it gets no rows.
+    /// A sink's writer, or `None` on a worker that gets no rows for the sink.
     Sink(Option<Box<dyn SinkWriter>>),
 }
 
@@ -30,13 +31,13 @@ pub(crate) struct Driver {
     pub local: Rc<Local>,
     pub node: usize,
     pub machine: Machine,
-    /// Each with the lag of its watermark.
+    /// Each input, with the lag of its watermark.
     pub inlets: Vec<(Inlet, Option<i64>)>,
     pub outlets: Vec<Outlet>,
     pub watermarks: Vec<EventTime>,
     pub epoch: Epoch,
     pub progress: Progress,
-    /// When the rows that it is working on were read. `None` while it works on a watermark.
+    /// When the rows being processed were read. `None` while a watermark is being processed.
     pub arrival: Option<EventTime>,
     pub activator: Activator,
     pub is_paused: bool,
@@ -44,7 +45,7 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    /// Takes a turn. It is `Busy` if it wants another without waiting for anything.
+    /// Runs the node for one turn. Returns `Busy` if it can continue without waiting.
     pub fn turn(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<Progress> {
         self.inlets.iter_mut().for_each(|(inlet, _)| inlet.receive());
         if let Machine::Operator(operator) = &mut self.machine
@@ -101,7 +102,8 @@ impl Driver {
         Ok(Progress::Busy)
     }
 
-    /// Passes the frontiers on, to the operator or else beyond it. Says whether there is work.
+    /// Passes new watermarks to the operator or, if there are none, advances the output frontiers.
+    /// Returns whether there is work to do.
     fn catch_up(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<bool> {
         let (mut least, mut has_moved) = (LowerBound::CLOSED, false);
         for (port, ((inlet, lag), frontier)) in self.inlets.iter().zip(frontiers).enumerate() {

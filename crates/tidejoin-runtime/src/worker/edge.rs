@@ -1,4 +1,4 @@
-//! The way from one output port to one input port.
+//! The channel from one output port to one input port.
 //!
 //! timely's channels have no back-pressure, so each edge has a second channel, on which a receiver
 //! returns a credit for each batch that it takes. A sender that is out of credit waits.
@@ -24,7 +24,7 @@ use super::timestamp::{LowerBound, Timestamp};
 use crate::cluster::Shape;
 use crate::job::Job;
 
-/// How many batches may be on their way to one worker.
+/// How many batches may be in flight to one worker.
 const CREDITS: usize = 4;
 const HEADER_BYTES: usize = 32;
 
@@ -34,11 +34,11 @@ pub(crate) struct Envelope {
     from: usize,
     to: usize,
     count: usize,
-    /// When the rows that gave it were read, unless it was a watermark that let it out.
+    /// When the source rows behind this batch were read. `None` if a watermark released the batch.
     arrival: Option<EventTime>,
-    /// The batch, between threads.
+    /// The batch, when it is sent between threads.
     batch: Option<Batch>,
-    /// Its bytes, between processes.
+    /// The encoded batch, when it is sent between processes.
     bytes: Vec<u8>,
 }
 
@@ -91,7 +91,7 @@ impl Distributor<Envelope> for ByAddress {
 
 type Credit = Bincode<usize>;
 
-/// The sending end.
+/// The sending end of an edge.
 pub(crate) struct Outlet {
     pub port: usize,
     route: Route,
@@ -204,7 +204,7 @@ pub(crate) fn send(
 
 type Queue = VecDeque<(LowerBound, Envelope)>;
 
-/// The receiving end.
+/// The receiving end of an edge.
 pub(crate) struct Inlet {
     worker: usize,
     receive: Box<dyn FnMut(&mut Queue)>,
@@ -241,12 +241,12 @@ impl Inlet {
         (self.receive)(&mut self.queue);
     }
 
-    /// The bound of the batches that have come and are not yet taken.
+    /// The lower bound of the timestamps of the queued batches.
     pub fn waiting(&self) -> Option<LowerBound> {
         self.queue.iter().map(|(bound, _)| *bound).reduce(LowerBound::meet)
     }
 
-    /// The next batch, and the arrival of the rows that gave it.
+    /// Takes the next batch, with the time at which its source rows were read.
     pub fn take(&mut self) -> Option<(Batch, Option<EventTime>)> {
         let (_, Envelope { from, count, arrival, batch, bytes, .. }) = self.queue.pop_front()?;
         self.credits[from].send(self.worker.into());

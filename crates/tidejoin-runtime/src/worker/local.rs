@@ -1,4 +1,4 @@
-//! What the operators of one worker have in common.
+//! The state that the operators of one worker share.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -14,7 +14,7 @@ use super::driver::Machine;
 use crate::checkpoint::{Drained, SourceState};
 use crate::status::{TableGauges, WorkerGauges};
 
-/// How long an epoch may take to drain before joins put off the rest of their rows.
+/// How long an epoch may take to drain before joins defer the rest of their rows.
 const DRAINING_TIME: Duration = Duration::from_millis(250);
 
 pub(crate) struct Local {
@@ -26,18 +26,18 @@ pub(crate) struct Local {
     pub is_over: Cell<bool>,
     /// Whether a sink wants the epoch to end before more is read.
     pub is_sink_full: Cell<bool>,
-    /// Gives the sources a turn.
+    /// Schedules the operator that reads the sources.
     pub sources: OnceCell<Activator>,
-    /// Since when an epoch has been ending for which joins may be paused.
+    /// When the epoch began to drain, if joins may be paused to end it.
     draining_since: Cell<Option<Instant>>,
-    /// Each gives a turn to a node that is paused.
+    /// The activators of the paused nodes.
     paused: RefCell<Vec<Activator>>,
     /// How many nodes have a backlog.
     pub backlogs: Cell<usize>,
     drained: RefCell<Drained>,
     /// How many nodes have ended the epoch.
     ended: Cell<usize>,
-    /// What each node holds of each input, and whether any of that waits to come out.
+    /// For each node, the size of its state by input, and whether any output waits for a watermark.
     held: Vec<(Vec<Cell<Size>>, Cell<bool>)>,
 }
 
@@ -74,7 +74,7 @@ impl Local {
         (sizes.map(|size| size.get().bytes).sum(), is_waiting)
     }
 
-    /// Gives this worker's gauges, if they are wanted.
+    /// Reports this worker's gauges, if they have been requested.
     pub fn answer(&self, is_full: bool, tables: impl FnOnce() -> Vec<TableGauges>) {
         self.shared.answer(self.share.worker, || WorkerGauges {
             tables: tables(),
@@ -89,7 +89,8 @@ impl Local {
         });
     }
 
-    /// Counts rows that a sink has taken, perhaps with the arrival of those that gave them.
+    /// Counts rows sent to a sink. If `arrival` says when their source rows were read, also records
+    /// their latency.
     pub fn count_written(&self, node: usize, rows: usize, arrival: Option<EventTime>) {
         if let Role::Sink(number, _) = self.shared.job.graph.nodes[node].role {
             self.shared.job.graph.sink_counters[number].add_taken(rows);
@@ -101,7 +102,8 @@ impl Local {
         }
     }
 
-    /// Notes whether an epoch is ending for which joins may be paused. If not, all go on.
+    /// Records whether an epoch is draining for which joins may be paused. If not, resumes all
+    /// paused nodes.
     pub fn set_draining(&self, is_draining: bool) {
         let since = is_draining.then(|| self.draining_since.get().unwrap_or_else(Instant::now));
         self.draining_since.set(since);
@@ -110,7 +112,7 @@ impl Local {
         }
     }
 
-    /// Whether a node should put off its rows. It may not if checkpoints would lose them.
+    /// Whether a node should defer its rows. Never true if checkpoints would lose those rows.
     pub fn should_pause(&self, node: usize) -> bool {
         let job = &self.shared.job;
         self.draining_since.get().is_some_and(|since| since.elapsed() > DRAINING_TIME)
@@ -118,13 +120,13 @@ impl Local {
                 || matches!(job.graph.nodes[node].role, Role::Operator(Some(_), _)))
     }
 
-    /// Notes that a node has come to have a backlog, or no longer has one.
+    /// Records that a node has gained or cleared a backlog.
     pub fn count_backlog(&self, has_one: bool) {
         self.backlogs.update(|count| if has_one { count + 1 } else { count - 1 });
         self.sources.get().inspect(|sources| sources.activate());
     }
 
-    /// Gives a paused node a turn when the next epoch has begun.
+    /// Schedules a paused node once the next epoch has begun.
     pub fn resume_later(&self, node: Activator) {
         self.paused.borrow_mut().push(node);
     }
@@ -134,7 +136,7 @@ impl Local {
         self.sources.get().inspect(|sources| sources.activate());
     }
 
-    /// Takes what a node has at the end of an epoch.
+    /// Takes an operator's snapshot, or seals a sink's rows, at the end of an epoch.
     pub fn end_epoch(
         &self,
         node: usize,
@@ -160,7 +162,7 @@ impl Local {
         Ok(())
     }
 
-    /// Hands over the epoch if every node has ended it, and says whether they have.
+    /// If every node has ended the epoch, hands over this worker's state and returns true.
     pub fn hand_over(&self, sources: impl FnOnce() -> Vec<SourceState>) -> bool {
         let is_drained = self.ended.get() == self.held.len();
         if is_drained {

@@ -26,10 +26,10 @@ use timely::{CommunicationConfig, WorkerConfig};
 
 use crate::cluster::DataStream;
 
-/// Running workers. Dropping them waits for their threads and those of the network.
+/// The running workers. Dropping this joins their threads and the network threads.
 pub(crate) type Workers = WorkerGuards<()>;
 
-/// `streams` has the connection to each other process.
+/// Starts the workers. `streams` holds the connection to each other process.
 pub(crate) fn start(shared: &Arc<Shared>, streams: Vec<Option<DataStream>>) -> Result<Workers> {
     let (shape, hooks) = (shared.job.shape, Hooks::default());
     let (allocators, network): (_, Box<dyn Any + Send>) = if shape.processes > 1 {

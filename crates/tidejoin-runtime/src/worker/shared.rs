@@ -1,4 +1,4 @@
-//! What the workers of one process have in common, from one start to the next.
+//! The state that the workers of one process share during one start of the dataflow.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -23,17 +23,18 @@ use crate::status::{Gauges, WorkerGauges};
 pub(crate) enum Request {
     /// End the epoch.
     Checkpoint,
-    /// End the run too, unless some join is left with a backlog.
+    /// End the epoch and the run, unless some join is left with a backlog.
     Finish,
     /// End the run in any case.
     Stop,
 }
 
-/// What the workers are to learn of the sources' partitions.
+/// Updates about the sources' partitions, for the workers to pick up.
 pub(crate) struct Inbox {
     /// The partitions that their workers have not yet taken.
     pub assigned: Vec<Assignment>,
-    /// For each source, how far its watermark may go. All partitions that are older have been assigned.
+    /// For each source, how far its watermark may advance. All partitions with earlier rows have
+    /// been assigned.
     pub cleared: Vec<EventTime>,
 }
 
@@ -43,18 +44,18 @@ pub(crate) struct Shared {
     pub manifest: Manifest,
     pub events: Sender<Event>,
     pub request: Mutex<Option<Request>>,
-    /// Whether joins may put rows off, so that an epoch can end.
+    /// Whether joins may defer rows, so that an epoch can end.
     pub may_pause: AtomicBool,
     pub inbox: Mutex<Inbox>,
-    /// For each source, the watermark that worker 0 would let it have if no partition were new.
+    /// For each source, the watermark that worker 0 would set if no new partition were found.
     pub proposed: Vec<Arc<AtomicI64>>,
     pub batches_read: AtomicU64,
-    /// For each source.
+    /// For each source, the log of its late and rejected rows.
     pub losses: Vec<Mutex<Losses>>,
-    /// When worker 0 stopped reading for a checkpoint, and the longest that it has.
+    /// When worker 0 stopped reading for the current checkpoint.
     pub paused_since: Mutex<Option<Instant>>,
     pub latency: Mutex<Latency>,
-    /// Each thread's last gauges, and since when it has been asked for new ones.
+    /// Each thread's latest gauges, and the time of any unanswered request for new ones.
     gauges: Vec<Mutex<(WorkerGauges, Option<Instant>)>>,
     longest_pause_ns: AtomicU64,
     drained: Mutex<Vec<Drained>>,
@@ -108,7 +109,7 @@ impl Shared {
         self.halt();
     }
 
-    /// Makes the workers leave off, wherever they are.
+    /// Makes the workers stop at once, without finishing the epoch.
     pub fn halt(&self) {
         self.is_halted.store(true, Ordering::SeqCst);
         self.wake();
@@ -122,12 +123,13 @@ impl Shared {
         self.readers.lock().push(activator);
     }
 
-    /// Gives the sources a turn on every worker that is still there.
+    /// Schedules the source operator on every worker that is still running.
     pub fn wake(&self) {
         self.readers.lock().retain(|reader| reader.activate().is_ok());
     }
 
-    /// Takes a worker's end of an epoch. With the last one nothing runs, so the counts are exact.
+    /// Collects a worker's state at the end of an epoch. When the last worker's arrives nothing is
+    /// running, so the counts are exact.
     pub fn deposit(&self, drained: Drained) {
         let mut all = self.drained.lock();
         all.push(drained);
@@ -142,7 +144,7 @@ impl Shared {
         }
     }
 
-    /// This process's counts since this start.
+    /// This process's counts since the dataflow last started.
     pub fn tally(&self) -> Counts {
         let sinks = self.job.graph.sink_counters.iter();
         let mut checkpoints = CheckpointStats::default();
@@ -163,7 +165,7 @@ impl Shared {
         }
     }
 
-    /// How this process stands, as far as its workers have said. They are asked to say it again.
+    /// Returns the gauges that this process's workers last reported, and requests new ones.
     pub fn gauges(&self) -> Gauges {
         let workers = self.gauges.iter().map(|worker| {
             let (gauges, asked) = &mut *worker.lock();

@@ -1,6 +1,7 @@
 //! The dataflow's timestamp.
 //!
-//! It is a product, not a pair in dictionary order, in which (0, 900) would hide (1, 100).
+//! The timestamp (epoch, event time) uses the product order. In lexicographic order, (0, 900) in a
+//! frontier would hide the earlier event time of (1, 100).
 
 use serde::{Deserialize, Serialize};
 use tidejoin_operators::EventTime;
@@ -20,7 +21,7 @@ pub(crate) struct LowerBound {
 }
 
 impl LowerBound {
-    /// The bound of no timestamps.
+    /// The bound of an empty frontier.
     pub const CLOSED: Self = Self { epoch: Epoch(u64::MAX), time: EventTime::END };
 
     pub fn of<'a>(timestamps: impl IntoIterator<Item = &'a Timestamp>) -> Self {

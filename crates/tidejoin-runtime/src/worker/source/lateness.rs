@@ -1,7 +1,7 @@
-//! One partition's watermark, and the only place where a row is ever judged late.
+//! One partition's watermark. No other code decides that a row is late.
 //!
-//! The watermark is the greatest time so far less the delay, and a row is late if it is strictly
-//! below that when it is read. So the verdict depends on nothing but the order of the partition.
+//! The watermark is the greatest event time so far minus the delay. A row is late if it is strictly
+//! below the watermark when it is read. So lateness depends only on the order of the partition.
 
 use tidejoin_graph::{OWN_NEWS, Offset, Records, SourceStats, Throttle, format_duration, lateness};
 use tidejoin_operators::{Error, EventTime, Result};
@@ -12,7 +12,7 @@ use crate::checkpoint::PartitionState;
 pub(super) struct PartitionWatermark {
     delay: Option<i64>,
     pub watermark: EventTime,
-    /// The greatest time so far, and where it was.
+    /// The greatest event time so far, and the offset of its record.
     pub newest: (EventTime, Offset),
 }
 
@@ -32,7 +32,7 @@ impl PartitionWatermark {
         self.watermark = self.watermark.max(minimum);
     }
 
-    /// Counts the records, and returns the places of the late ones.
+    /// Counts the records, advances the watermark, and returns the indices of the late records.
     pub fn judge(
         &mut self,
         records: &mut dyn Records,
@@ -54,7 +54,7 @@ impl PartitionWatermark {
                     continue;
                 }
                 late.push(row as u32);
-                // The watermark may have been raised from outside, as if by a later row.
+                // `raise` may have moved the watermark, which counts as if a later row had.
                 let set_at = newest.max(self.watermark.plus(delay));
                 let behind = set_at.0.abs_diff(time.0);
                 if behind > worst.0 {
@@ -90,7 +90,7 @@ pub(crate) struct Losses {
 }
 
 impl Losses {
-    /// A job that ends within seconds says it all in its summary.
+    /// A finite job delays its first warning: if it ends within seconds, its summary is enough.
     pub fn new(is_endless: bool) -> Self {
         let throttle = if is_endless { Throttle::default } else { Throttle::delayed };
         Self { late: throttle(), rejected: throttle() }

@@ -1,4 +1,4 @@
-//! Reads a worker's partitions of all sources, judges lateness, and moves the watermarks.
+//! Reads a worker's partitions of all sources, detects late rows, and advances the watermarks.
 
 mod lateness;
 mod partition;
@@ -15,7 +15,7 @@ use tidejoin_graph::Partition;
 
 use crate::checkpoint::PartitionState;
 
-/// A partition on its way to its worker.
+/// A partition that has been assigned to a worker.
 pub(crate) struct Assignment {
     pub source: usize,
     pub worker: usize,

@@ -1,8 +1,9 @@
-//! One partition on its worker: its reader, how far it has come, and whether it is quiet or idle.
+//! One partition on its worker: its reader, its position, and whether it is quiet or idle.
 //!
-//! It is *quiet* while its reader confirms that it is at its end, and *idle* once two such reports
-//! with nothing in between are the timeout apart. So time spent unread never makes it idle. While
-//! its rows are *withheld* it keeps no other from being read, as if it were quiet, but is never idle.
+//! A partition is *quiet* while its reader confirms that it is at the end. It becomes *idle* once
+//! two such reports, with no rows in between, are the idle timeout apart. So time spent unread
+//! never makes it idle. A partition whose rows are *withheld* lets the others be read, as a quiet
+//! one does, but never becomes idle.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ use crate::checkpoint::PartitionState;
 use crate::worker::Shared;
 use crate::{Activity, PartitionView};
 
-/// How much of a delay a paced partition may make up for.
+/// How much lost time a rate-limited partition may make up by reading faster.
 const CATCH_UP: Duration = Duration::from_millis(50);
 
 enum Reader {
@@ -34,24 +35,24 @@ pub(super) struct OpenPartition {
     pub judge: PartitionWatermark,
     bookmark: PartitionState,
     reader: Reader,
-    /// When its pace allows the next read.
+    /// When the rate limit allows the next read.
     pub due: Option<Instant>,
-    /// The first and the latest report that it is at its end.
+    /// The times of the first and the latest report that the reader is at the end.
     quiet: Option<(Instant, Instant)>,
     pub is_idle: bool,
     pub is_withheld: bool,
-    /// When its reader last gave rows, or else when it was found.
+    /// When the reader last returned rows, or else when the partition was found.
     pub last_rows: Instant,
-    /// Its length, if it is a file that ends.
+    /// The length of the partition, if it is a finite file.
     pub bytes: u64,
-    /// Whether it has been reported as holding up the output since its last row.
+    /// Whether we have warned, since its last row, that this partition holds up the output.
     pub is_reported: bool,
 }
 
-/// What a read gave.
+/// The result of a read.
 pub(super) enum News {
     None,
-    /// It has changed its state, but has no records.
+    /// The partition changed its state, but returned no records.
     State,
     Records(Box<dyn Records>),
 }
@@ -94,7 +95,7 @@ impl OpenPartition {
         })
     }
 
-    /// Its place among those to be read: the furthest behind first.
+    /// The key that orders partitions for reading: the lowest watermark first, then by rank.
     pub fn priority(&self) -> (EventTime, u32) {
         (self.judge.watermark, self.bookmark.rank)
     }
@@ -115,7 +116,7 @@ impl OpenPartition {
         !matches!(&self.reader, Reader::Woken(reader) if !reader.has_news())
     }
 
-    /// How many records it is behind, if that is known.
+    /// How many records are still unread, if known.
     pub fn lag(&self) -> Option<u64> {
         if let Reader::Woken(woken) = &self.reader { woken.reader.lag() } else { None }
     }
@@ -124,7 +125,7 @@ impl OpenPartition {
         self.bookmark.has_ended
     }
 
-    /// For how long it is known to have had nothing to give.
+    /// How long the partition is known to have had no new records.
     pub fn quiet_for(&self) -> Option<Duration> {
         self.quiet.map(|(first, latest)| latest - first)
     }

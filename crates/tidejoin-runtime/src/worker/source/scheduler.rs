@@ -22,17 +22,18 @@ use crate::message::{Event, Message};
 use crate::worker::timestamp::Epoch;
 use crate::worker::{Local, Request};
 
-/// How often the sizes of the state and the clock are looked at, where they matter.
+/// How often to check the size of the state and the clock, in jobs that depend on them.
 const TICK: Duration = Duration::from_millis(50);
-/// How often they are otherwise, for the warning about a stall.
+/// How often to check in other endless jobs, for the warning about a stall.
 const SLOW_TICK: Duration = Duration::from_secs(1);
-/// How far live rows go ahead of the news of their watermark, whose spreading would be in their way.
+/// How long a watermark update is held back after live rows, so that propagating it does not delay
+/// them.
 const HEAD_START: Duration = Duration::from_micros(300);
 /// How long a quiet partition may hold up the output before a warning names it.
 const STALL: Duration = Duration::from_secs(10);
 
-/// How long all reading rests before a state that has outgrown its limit fails the job. A watermark
-/// that frees it may be on its way.
+/// How long all reading pauses before state that has outgrown its limit fails the job. A watermark
+/// that frees the state may still be in flight.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// What a worker tells all the others.
@@ -43,29 +44,29 @@ pub(crate) struct Status {
     behind: EventTime,
     tables: Vec<Watermarks>,
     epoch: Epoch,
-    /// Why the epoch before ends, and whether joins may put rows off for that.
+    /// Why the previous epoch ends. `may_pause` says whether joins may defer rows to end it.
     request: Request,
     may_pause: bool,
-    /// It has drained the epochs before this one.
+    /// The worker has drained all epochs before this one.
     drained: Epoch,
-    /// Whether it has rows that were put off, and the last epoch that began with some.
+    /// Whether the worker has deferred rows. `backlog_in` is the last epoch that began with some.
     has_backlog: bool,
     backlog_in: Option<Epoch>,
-    /// The size of its state, if there is a limit.
+    /// The size of the worker's state, or 0 if there is no limit.
     bytes: usize,
-    /// Whether it has output that waits for a watermark.
+    /// Whether the worker has output that waits for a watermark.
     is_waiting: bool,
     is_sink_full: bool,
 }
 
-/// The course of a state that is past its limit.
+/// Tracks the size of the state while it is over its limit.
 #[derive(Clone, Copy)]
 struct Full {
     since: Instant,
-    /// Its size when this worker next read, with the rows that were on their way.
+    /// The size when this worker next read rows, which includes the rows that were in flight.
     settled: usize,
     last: usize,
-    /// When it was seen to have grown although the leading inputs had paused, and to what size.
+    /// When the state was seen to grow although the leading inputs had paused, and to what size.
     overgrown: Option<(Instant, usize)>,
 }
 
@@ -76,15 +77,15 @@ pub(crate) struct Scheduler {
     tables: Vec<Table>,
     channel: Channel,
     wake: SyncActivator,
-    /// The last word of each worker. This one's is kept up to date.
+    /// The latest status of each worker. This worker's own entry is always current.
     statuses: Vec<Status>,
     sent: Status,
     alarms: [Option<Instant>; 2],
-    /// When the watermarks of the rows that have been read are to follow them.
+    /// When to send the watermarks of the rows already read. See `HEAD_START`.
     news_due: Option<Instant>,
     full: Option<Full>,
     has_asked_to_end: bool,
-    /// The last epoch that it has asked to end early.
+    /// The last epoch that this worker has asked to end early.
     hurried: Option<Epoch>,
 }
 
@@ -130,7 +131,7 @@ impl Scheduler {
         &mut self.statuses[self.local.share.worker]
     }
 
-    /// Reads at most a batch from each source. It is `Busy` if more may be there.
+    /// Reads at most one batch from each source. Returns `Busy` if there may be more.
     pub fn turn(&mut self) -> Result<Progress> {
         let worker = self.local.share.worker;
         while let Some(Bincode { payload: status }) = self.channel.1.recv() {
@@ -181,7 +182,7 @@ impl Scheduler {
         self.statuses.iter().any(|status| status.drained < epoch)
     }
 
-    /// Whether the run is over, once all workers have drained the epoch before.
+    /// Whether the run ends once all workers have drained the previous epoch.
     fn is_last(&self) -> bool {
         let Status { epoch, request, .. } = self.statuses[self.local.share.worker];
         let is_done = self.statuses.iter().all(|status| status.backlog_in != Some(epoch));
@@ -192,7 +193,7 @@ impl Scheduler {
         self.statuses.iter().any(|status| status.has_backlog)
     }
 
-    /// The partitions of a table on all workers.
+    /// A table's watermarks, combined over all workers.
     fn overall(&self, table: usize) -> Watermarks {
         self.statuses[1..]
             .iter()
@@ -260,7 +261,8 @@ impl Scheduler {
             .fold(EventTime::END, Ord::min)
     }
 
-    /// If the partition that the whole job waits for is here, says so when that has gone too far.
+    /// If the partition that holds back the whole job is on this worker, warns about a long stall,
+    /// or fails if the state keeps growing past its limit.
     fn check_laggard(&mut self, overflow: Option<usize>) -> Result<()> {
         let (least, is_waiting) =
             (self.least(), self.statuses.iter().any(|status| status.is_waiting));
@@ -339,7 +341,7 @@ impl Scheduler {
         self.refresh();
     }
 
-    /// Worker 0's part: it tells when the input has run out, and opens the epochs that are asked for.
+    /// Runs on worker 0. Reports when the input has run out, and opens a new epoch on request.
     fn lead(&mut self) {
         let (shared, mut tables) =
             (&self.local.shared, self.tables.iter().map(Table::source).enumerate());
@@ -370,7 +372,7 @@ impl Scheduler {
         }
     }
 
-    /// Moves to worker 0's epoch, and hands over the one before once it has drained here.
+    /// Moves to worker 0's epoch, and hands over the previous epoch once it has drained here.
     fn follow(&mut self) {
         self.own().may_pause = self.local.shared.may_pause.load(Ordering::Relaxed);
         let Status { epoch, request, may_pause, .. } = self.statuses[0];
@@ -408,7 +410,7 @@ impl Scheduler {
         let tick =
             if watches { Some(now + TICK) } else { job.is_endless().then_some(now + SLOW_TICK) };
         let soon = self.tables.iter_mut().filter_map(Table::take_alarm).chain(self.news_due).min();
-        // timely cancels no alarm, so none is set while one of its kind will ring as soon.
+        // timely cannot cancel an alarm, so set none if one of its kind is due at least as soon.
         for (alarm, wanted) in self.alarms.iter_mut().zip([tick, soon]) {
             if let Some(wanted) =
                 wanted.filter(|wanted| alarm.is_none_or(|alarm| alarm <= now || *wanted < alarm))

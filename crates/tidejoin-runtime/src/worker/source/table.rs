@@ -1,4 +1,4 @@
-//! One source's partitions on one worker. The one furthest behind is read first.
+//! One source's partitions on one worker. The partition furthest behind is read first.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -19,9 +19,9 @@ use crate::worker::edge::Outlet;
 use crate::worker::timestamp::{Epoch, LowerBound};
 use crate::worker::{Shared, check_late, edge};
 
-/// How many batches a source may lead by, so that workers need not wait for each other's news.
+/// How many batches a source may read ahead, so that workers need not wait for each other's status.
 const LEAD: usize = 4;
-/// An endless source's share of late rows is judged once it has read this many.
+/// An endless source's fraction of late rows is checked only after this many rows.
 const ROWS_TO_JUDGE: u64 = 1_000;
 
 /// How many partitions of a source each worker reports: those furthest behind.
@@ -30,9 +30,9 @@ const MOST_SHOWN: usize = 100;
 /// How far a table may read.
 #[derive(Clone, Copy)]
 pub(super) struct ReadLimit {
-    /// The least watermark of the partitions that it must keep in step with.
+    /// The least watermark of the partitions that the table must keep in step with.
     pub others: EventTime,
-    /// Whether it must not lead them at all, even where it has been quiet.
+    /// Whether the table must not read past `others` at all, even from quiet partitions.
     pub is_strict: bool,
 }
 
@@ -48,13 +48,13 @@ pub(crate) struct Table {
     /// The greatest watermark that the rows of any partition have set.
     newest: EventTime,
     pub(super) table_watermark: TableWatermark,
-    /// The watermarks at which its last batches were read.
+    /// The watermarks at which the latest batches were read, to count those ahead of the others.
     lead: VecDeque<EventTime>,
     alarm: Option<Instant>,
-    /// The length of all files, and of those that have ended.
+    /// The total length of all files. `bytes_ended` counts only those that have ended.
     bytes: u64,
     bytes_ended: u64,
-    /// When it last gave rows.
+    /// When the table last yielded rows.
     pub(super) last_rows: Option<Instant>,
 }
 
@@ -97,7 +97,7 @@ impl Table {
         Ok(())
     }
 
-    /// Puts a partition with those of its state.
+    /// Puts a partition into `ended`, `quiet` or `active`, according to its state.
     fn file(&mut self, slot: OpenPartition) {
         if slot.judge.newest.0 > EventTime::START && slot.judge.watermark < EventTime::END {
             self.newest = self.newest.max(slot.judge.watermark);
@@ -135,7 +135,7 @@ impl Table {
         }
     }
 
-    /// When its pace next allows a read that it has put off.
+    /// When the rate limit next allows a read that was postponed.
     pub(super) fn take_alarm(&mut self) -> Option<Instant> {
         self.alarm.take()
     }
@@ -169,7 +169,7 @@ impl Table {
         }
     }
 
-    /// Promises that no row is to come before its floor, or in an earlier epoch.
+    /// Promises that no more rows will be sent below the table's watermark or in an earlier epoch.
     pub(super) fn advance(&mut self, epoch: Epoch) {
         let table_watermark = LowerBound { epoch, time: self.table_watermark.time };
         self.outlets.iter_mut().for_each(|outlet| outlet.advance(table_watermark));
@@ -179,7 +179,8 @@ impl Table {
         self.outlets.iter_mut().all(Outlet::has_credit)
     }
 
-    /// Reads each quiet partition, and the one furthest behind that has data. Says whether there was any news.
+    /// Polls each quiet partition, and the active partition that is furthest behind. Returns
+    /// whether any yielded records or changed its state.
     pub(super) fn read(&mut self, ReadLimit { others, is_strict }: ReadLimit) -> Result<bool> {
         let (mut has_news, mut unread) = (false, Vec::new());
         for slot in Vec::from_iter(self.quiet.extract_if(.., |slot| slot.may_have_news())) {
@@ -189,7 +190,7 @@ impl Table {
                 unread.push(slot);
             }
         }
-        // They come first next time, so that none is starved.
+        // The skipped partitions come first next time, so that none is starved.
         self.quiet.splice(..0, unread);
         self.lead.retain(|watermark| *watermark > others);
         let may_lead = !is_strict && self.lead.len() < LEAD;

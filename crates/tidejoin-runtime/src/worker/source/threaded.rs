@@ -13,10 +13,11 @@ use timely::scheduling::SyncActivator;
 /// thread outlives its job.
 const PATIENCE: Duration = Duration::from_millis(50);
 
-/// How often a worker is woken to hear that a partition is still quiet, unless that can make it idle.
+/// How often to tell the worker that a partition is still quiet. With an idle timeout, every report
+/// is passed on.
 const REMINDER: Duration = Duration::from_secs(1);
 
-/// What a read found, and how the reader stood after it.
+/// The result of a read, and the reader's state after it.
 pub(super) struct Report {
     pub next: Next,
     pub cursor: Cursor,
@@ -36,7 +37,7 @@ impl Report {
     }
 }
 
-/// The thread ends when this is dropped.
+/// A handle to the reader's thread, which ends when this is dropped.
 pub(super) struct Threaded {
     reports: Receiver<Result<Report>>,
     _alive: Arc<()>,
@@ -53,7 +54,8 @@ impl Threaded {
         let read = move || {
             let deliver = |next| sender.send(next).is_ok() && activator.activate().is_ok();
             let outcome = catch_panic(AssertUnwindSafe(|| {
-                // After records the reader is asked without waiting, to learn at once if it is quiet.
+                // After records, read again without waiting, to learn at once if the partition is
+                // quiet.
                 let (mut reader, mut timeout) = (open()?, Duration::ZERO);
                 let mut quiet_at = None;
                 while job.strong_count() > 0 {

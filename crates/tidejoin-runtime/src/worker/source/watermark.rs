@@ -1,9 +1,9 @@
-//! How far one worker lets a table's watermark move. The table's is the least of these floors, and
-//! a floor never goes back.
+//! One worker's watermark for a table, which never goes back. The table's overall watermark is the
+//! minimum over all workers.
 //!
-//! Mostly it is the least watermark of the worker's own partitions. But where a partition may yet
-//! appear or wake up, on any worker, each holds its floor at the watermark of the whole table, and
-//! that partition is raised to it.
+//! Usually a worker uses the least watermark of its own partitions. But if a partition may still
+//! appear or stop being idle, on any worker, every worker stays at the watermark of the whole
+//! table. Such a partition's watermark is then raised to match.
 
 use std::time::Instant;
 
@@ -13,20 +13,20 @@ use tidejoin_operators::EventTime;
 
 use crate::AtEnd;
 
-/// How a table's partitions stand on one worker, or on all.
+/// A summary of a table's partitions on one worker, or on all workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Watermarks {
-    /// The least watermark among those that have not ended and are not idle.
+    /// The least watermark among the partitions that have not ended and are not idle.
     pub least: EventTime,
     /// The greatest watermark that rows have set.
     pub newest: EventTime,
     pub table_watermark: EventTime,
-    /// Whether any has not ended.
+    /// Whether any partition has not ended.
     pub has_more: bool,
 }
 
 impl Watermarks {
-    /// That of a worker that has not been heard from.
+    /// The value for a worker that has not reported yet.
     pub const UNKNOWN: Self = Self {
         least: EventTime::START,
         newest: EventTime::START,
@@ -34,7 +34,7 @@ impl Watermarks {
         has_more: true,
     };
 
-    /// That of two workers together, with the floor of the first.
+    /// Combines the summaries of two workers, keeping the `table_watermark` of `self`.
     pub fn with(self, other: Self) -> Self {
         Self {
             least: self.least.min(other.least),
@@ -47,13 +47,13 @@ impl Watermarks {
 
 pub(super) struct TableWatermark {
     pub time: EventTime,
-    /// It goes no further than this, since a partition with older rows may not have been found yet.
+    /// The upper limit for `time`, since a partition with older rows may not have been found yet.
     pub cleared: EventTime,
     /// Whether more partitions may come, in this run or the next.
     may_grow: bool,
     /// The table's delay, if its partitions can be idle.
     idle_delay: Option<i64>,
-    /// Since when all have been idle, and where the watermark was then.
+    /// When all partitions became idle, and the watermark at that moment.
     idle_since: Option<(Instant, EventTime)>,
 }
 
@@ -70,9 +70,10 @@ impl TableWatermark {
         }
     }
 
-    /// Raises the floor, given this worker's partitions and all of them, whose floor is worker 0's.
-    /// Only that worker looks at the clock, and it gets the newest watermark of any table. Returns
-    /// where the floor would be if that were cleared.
+    /// Raises the watermark, given this worker's partitions (`own`) and those of all workers
+    /// (`all`, whose `table_watermark` is worker 0's). Only worker 0 follows the clock, so only it
+    /// gets `newest_anywhere`, the newest watermark of any table. Returns where the watermark would
+    /// be without the limit of `cleared`.
     pub fn raise(
         &mut self,
         own: Watermarks,

@@ -1,4 +1,4 @@
-//! A live reader with no thread. Its worker asks it only after it has said that it has news.
+//! A live reader with no thread. Its worker polls it only after the reader has called its waker.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
