@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use tidejoin_graph::OWN_NEWS;
+use tidejoin_graph::PROCESS_LOG;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
@@ -53,7 +53,7 @@ pub fn start(is_verbose: bool, format: LogFormat) {
     let level = if is_verbose { Level::DEBUG } else { Level::INFO };
     // Of most things its parent says the same.
     let common = if tidejoin_runtime::is_child() && !is_verbose { Level::ERROR } else { level };
-    let targets = Targets::new().with_default(common).with_target(OWN_NEWS, level);
+    let targets = Targets::new().with_default(common).with_target(PROCESS_LOG, level);
     let log = tracing_subscriber::fmt().with_writer(|| Stderr).with_max_level(level);
     match format {
         LogFormat::Text => log.event_format(Plain).finish().with(targets).init(),

@@ -26,7 +26,7 @@ struct Once(Option<Batch>);
 
 impl PartitionReader for Once {
     fn cursor(&self) -> Cursor {
-        Cursor::new(())
+        Cursor::new("read")
     }
 
     fn next_with_timeout(&mut self, _start: Instant, _timeout: Duration) -> Result<Next> {
@@ -51,7 +51,7 @@ impl Records for Batch {
         format!("row {}", offset.0)
     }
 
-    fn sort(self: Box<Self>, _late: &[u32]) -> Result<Sorted> {
+    fn split(self: Box<Self>, _late: &[u32]) -> Result<Sorted> {
         Ok(Sorted { accepted: Some(*self), ..Sorted::default() })
     }
 }

@@ -13,7 +13,7 @@ use tidejoin_operators::{Error, Result};
 pub struct Cursor(Arc<Value>);
 
 impl Cursor {
-    /// Wraps a connector's own position.
+    /// Wraps a connector's own position. It must not serialise as null, which means no cursor.
     pub fn new(position: impl Serialize) -> Self {
         Self(Arc::new(serde_json::json!(position)))
     }

@@ -194,7 +194,11 @@ impl Graph {
 
     /// Adds a step to those that the status page shows.
     pub fn step_counters(&mut self, name: String) -> Arc<StepCounters> {
-        let peers = self.steps.iter().filter(|step| step.name.starts_with(&name)).count();
+        let peers = self
+            .steps
+            .iter()
+            .filter(|step| step.name == name || step.name.starts_with(&format!("{name} (")))
+            .count();
         let name = if peers == 0 { name } else { format!("{name} ({})", peers + 1) };
         Arc::clone(self.steps.push_mut(Arc::new(StepCounters::new(name))))
     }

@@ -36,4 +36,4 @@ pub use stats::{
 };
 pub use steps::{HotKey, StepCounters, StepView};
 pub use stop::{HAS_SIGNAL_COME, check_stop, is_stopping};
-pub use throttle::{OWN_NEWS, Throttle};
+pub use throttle::{PROCESS_LOG, Throttle};

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tidejoin_operators::{Batch, Error, Result};
 
-use crate::{OWN_NEWS, Throttle};
+use crate::{PROCESS_LOG, Throttle};
 
 /// A sink's counts since the dataflow last started, and its policy for refused rows.
 #[derive(Debug, Default)]
@@ -44,7 +44,7 @@ impl SinkCounters {
     pub fn add_refused(&self, problem: &Error) {
         self.refused.fetch_add(1, Ordering::Relaxed);
         if let Some(rows) = self.log.as_ref().and_then(|log| log.lock().add(1)) {
-            tracing::warn!(target: OWN_NEWS, "skipped {rows} that a sink refused. The last: {problem}");
+            tracing::warn!(target: PROCESS_LOG, "skipped {rows} that a sink refused. The last: {problem}");
         }
     }
 }

@@ -274,7 +274,7 @@ pub trait Records: Send {
 
     /// Splits the records into accepted, late and rejected. `late` holds ascending indices into the
     /// good records.
-    fn sort(self: Box<Self>, late: &[u32]) -> Result<Sorted>;
+    fn split(self: Box<Self>, late: &[u32]) -> Result<Sorted>;
 }
 
 /// Records split into accepted, late and rejected. A kind that no node reads may be left out.

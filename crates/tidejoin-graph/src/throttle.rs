@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// The log target for events that only one process of a cluster sees.
-pub const OWN_NEWS: &str = "tidejoin::process";
+pub const PROCESS_LOG: &str = "tidejoin::process";
 
 const INTERVAL: Duration = Duration::from_secs(10);
 

@@ -43,7 +43,7 @@ impl Mark {
     pub(crate) fn either(self, other: Self) -> Self {
         match (self, other) {
             (Self::Lag(a), Self::Lag(b)) => Self::Lag(a.max(b)),
-            (Self::Lost(index), _) | (_, Self::Lost(index)) => Self::Lost(index),
+            (Self::Lost(step), _) | (_, Self::Lost(step)) => Self::Lost(step),
             _ => Self::Never,
         }
     }

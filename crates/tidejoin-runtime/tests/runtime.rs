@@ -40,7 +40,7 @@ impl Records for Events {
         format!("event {}", offset.0)
     }
 
-    fn sort(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
+    fn split(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
         let rows = (0..).zip(self.0).filter(|(row, _)| !late.contains(row));
         let accepted = Batch::new(rows.map(|(_, event)| event).collect::<Vec<_>>());
         Ok(Sorted { accepted: Some(accepted), ..Sorted::default() })

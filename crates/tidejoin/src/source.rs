@@ -188,7 +188,7 @@ impl<T: Data> Records for Read<T> {
         format!("{}, offset {}", self.name, offset.0)
     }
 
-    fn sort(mut self: Box<Self>, late: &[u32]) -> Result<Sorted> {
+    fn split(mut self: Box<Self>, late: &[u32]) -> Result<Sorted> {
         let (mut rows, mut late) = (0.., late.iter().copied().peekable());
         let first = late.peek().map_or(self.elements.len(), |row| *row as usize);
         rows.start = first as u32;

@@ -15,11 +15,11 @@ use tidejoin_operators::{Error, Result};
 use super::Kafka;
 
 /// How long a job that is starting waits for its first answer.
-pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a running job waits for the brokers to come back: five minutes, and time to reconnect.
 pub(super) const OUTAGE: Duration = Duration::from_secs(330);
 /// The longest wait between two checks of whether the job is stopping.
-pub(super) const SLICE: Duration = Duration::from_secs(1);
+pub(super) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Records the errors that a client reports through callbacks.
 #[derive(Default)]
@@ -161,7 +161,7 @@ impl Kafka {
         control: &Reader,
         question: impl Fn(Duration) -> KafkaResult<T>,
     ) -> Result<T> {
-        let (start, context, mut timeout) = (Instant::now(), control.context(), SLICE);
+        let (start, context, mut timeout) = (Instant::now(), control.context(), ATTEMPT_TIMEOUT);
         loop {
             let answer = question(timeout);
             let denied = denied(control);
@@ -171,14 +171,14 @@ impl Kafka {
                 match context.has_been_answered.fetch_or(answer.is_ok(), Ordering::Relaxed) {
                     true => OUTAGE,
                     false if is_refused => Duration::ZERO,
-                    false => PATIENCE,
+                    false => REQUEST_TIMEOUT,
                 };
             match answer {
                 Ok(answer) => return Ok(answer),
                 Err(error) if let Some(denied) = denial(&error) => return Err(denied),
                 Err(KafkaError::MetadataFetch(_) | KafkaError::OffsetFetch(_))
                     if let Some(denied) =
-                        denied.clone().filter(|_| start.elapsed() > 3 * SLICE) =>
+                        denied.clone().filter(|_| start.elapsed() > 3 * ATTEMPT_TIMEOUT) =>
                 {
                     return Err(denied);
                 }
@@ -187,8 +187,8 @@ impl Kafka {
                 }
                 Err(_) => check_stop()?,
             }
-            std::thread::sleep(SLICE / 10);
-            timeout = (timeout + SLICE / 4).min(2 * SLICE);
+            std::thread::sleep(ATTEMPT_TIMEOUT / 10);
+            timeout = (timeout + ATTEMPT_TIMEOUT / 4).min(2 * ATTEMPT_TIMEOUT);
         }
     }
 

@@ -23,9 +23,9 @@ use super::encode::Encoded;
 
 /// A batch size that puts each message in a batch of its own.
 pub(super) const ALONE: usize = 1;
-pub(super) const GLANCE: Duration = Duration::from_millis(1);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// How long to wait, while the job is stopping, for brokers that accept no message.
-pub(super) const LAST_CHANCE: Duration = Duration::from_millis(1_500);
+pub(super) const STOP_TIMEOUT: Duration = Duration::from_millis(1_500);
 
 /// What goes with a message, and comes back if it is not delivered.
 #[derive(Clone)]
@@ -200,11 +200,11 @@ impl Kafka {
                     *refused.delivery_opaque,
                 );
                 break;
-            } else if waited > LAST_CHANCE && is_stopping() {
+            } else if waited > STOP_TIMEOUT && is_stopping() {
                 return Err(self.abandoned());
             }
-            std::thread::sleep(GLANCE);
-            (record, waited) = (refused, waited + GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
+            (record, waited) = (refused, waited + POLL_INTERVAL);
         }
         Ok(())
     }
@@ -232,7 +232,7 @@ impl Kafka {
     }
 }
 
-/// Detects when the job is stopping and the brokers have accepted no message for `LAST_CHANCE`.
+/// Detects when the job is stopping and the brokers have accepted no message for `STOP_TIMEOUT`.
 #[derive(Default)]
 pub(super) struct Standstill(Option<(usize, std::time::Instant)>);
 
@@ -240,6 +240,6 @@ impl Standstill {
     pub fn is_hopeless(&mut self, messages_left: usize) -> bool {
         self.0.take_if(|(left, _)| *left != messages_left);
         let (_, since) = self.0.get_or_insert_with(|| (messages_left, std::time::Instant::now()));
-        is_stopping() && since.elapsed() > LAST_CHANCE
+        is_stopping() && since.elapsed() > STOP_TIMEOUT
     }
 }

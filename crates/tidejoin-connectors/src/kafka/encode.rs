@@ -31,13 +31,13 @@ pub(super) struct Encoded<'a> {
 impl Encoder {
     pub fn new(kafka: &Kafka, format: Format, schema: &SchemaRef) -> Self {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
-        let places = |columns: &[String]| {
+        let indices = |columns: &[String]| {
             Vec::from_iter(columns.iter().filter_map(|name| find_name(&names, name)))
         };
-        let (key, mut value) = (places(&kafka.key_columns), places(&kafka.value_columns));
+        let (key, mut value) = (indices(&kafka.key_columns), indices(&kafka.value_columns));
         let timestamp = kafka.metadata.iter().find(|(_, fact)| *fact == Metadata::Timestamp);
         // A changing result has a `_diff` column, which the table does not declare.
-        value.extend(find_name(&names, DIFF).filter(|place| !value.contains(place)));
+        value.extend(find_name(&names, DIFF).filter(|index| !value.contains(index)));
         Self {
             format,
             key_format: kafka.key_format,
@@ -48,25 +48,25 @@ impl Encoder {
     }
 
     pub fn encode(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let records = |places: &[usize], format| {
-            each_record(&rows.project(places).map_err(Error::failed)?, format)
+        let records = |indices: &[usize], format| {
+            each_record(&rows.project(indices).map_err(Error::failed)?, format)
                 .map(BinaryArray::from)
         };
         let keys = match (&self.key[..], self.key_format) {
             ([], _) => None,
-            ([place, ..], KeyFormat::Raw) => Some(match rows.column(*place).as_binary_opt() {
+            ([index, ..], KeyFormat::Raw) => Some(match rows.column(*index).as_binary_opt() {
                 Some(bytes) => bytes.clone(),
-                None => as_text(rows.schema_ref().field(*place), rows.column(*place))?.into(),
+                None => as_text(rows.schema_ref().field(*index), rows.column(*index))?.into(),
             }),
-            (places, KeyFormat::Csv) => Some(records(
-                places,
+            (indices, KeyFormat::Csv) => Some(records(
+                indices,
                 if self.format == Format::Json { Format::CSV } else { self.format },
             )?),
-            (places, KeyFormat::Json) => Some(records(places, Format::Json)?),
+            (indices, KeyFormat::Json) => Some(records(indices, Format::Json)?),
         };
-        let millis = |place| {
+        let millis = |index| {
             conform(
-                &conform(rows.column(place), &DataType::Timestamp(TimeUnit::Millisecond, None))?,
+                &conform(rows.column(index), &DataType::Timestamp(TimeUnit::Millisecond, None))?,
                 &DataType::Int64,
             )
         };

@@ -22,7 +22,7 @@ use rdkafka::error::KafkaResult;
 use tidejoin_operators::{Error, Result};
 
 use super::Kafka;
-use super::client::{OUTAGE, Offsets, PartitionId, Reader, SLICE, denied, offsets_at};
+use super::client::{ATTEMPT_TIMEOUT, OUTAGE, Offsets, PartitionId, Reader, denied, offsets_at};
 use super::native::{Queue, TopicId, topic_id};
 
 /// The most bytes prefetched for a whole table. `PARTITION_BYTES` bounds each partition's share.
@@ -163,14 +163,15 @@ fn look<'a>(
     let mut topics = HashMap::new();
     for (topic, _) in partitions {
         if !topics.contains_key(&**topic) {
-            topics.insert(&**topic, topic_id(control, topic, 2 * SLICE)?);
+            topics.insert(&**topic, topic_id(control, topic, 2 * ATTEMPT_TIMEOUT)?);
         }
     }
-    Ok((offsets_at(control, partitions, Offset::End, 2 * SLICE)?, topics))
+    Ok((offsets_at(control, partitions, Offset::End, 2 * ATTEMPT_TIMEOUT)?, topics))
 }
 
 fn keep_watch(fetcher: &Weak<Fetcher>, kafka: &Kafka, control: &Reader) {
-    let interval = kafka.idle_timeout.map_or(SLICE, |idle| SLICE.min(idle / 10));
+    let interval =
+        kafka.idle_timeout.map_or(ATTEMPT_TIMEOUT, |idle| ATTEMPT_TIMEOUT.min(idle / 10));
     let (mut heard, mut is_lost, mut pause) = (Instant::now(), false, interval);
     loop {
         std::thread::sleep(pause);
@@ -187,7 +188,7 @@ fn keep_watch(fetcher: &Weak<Fetcher>, kafka: &Kafka, control: &Reader) {
         match (&answer, std::mem::replace(&mut is_lost, answer.is_err())) {
             (Ok(_), _) => {
                 (heard, pause) =
-                    (Instant::now(), interval.max((2 * SLICE).min(10 * start.elapsed())))
+                    (Instant::now(), interval.max((2 * ATTEMPT_TIMEOUT).min(10 * start.elapsed())))
             }
             (Err(error), false) if fetcher.strong_count() > 0 => tracing::warn!(
                 "the broker of {} does not answer ({error}). The job waits {} minutes for it",

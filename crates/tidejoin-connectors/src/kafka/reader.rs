@@ -15,7 +15,7 @@ use super::client::{PartitionId, denial};
 use super::decode::Messages;
 use super::fetcher::{Contact, Fetcher, Watch};
 use super::native::Queue;
-use super::source::{Bookmark, Topics};
+use super::source::{KafkaPosition, Topics};
 use crate::source::PartitionInfo;
 
 /// The approximate overhead of a message in a batch, beyond its key and its value.
@@ -25,7 +25,7 @@ pub(super) struct KafkaReader {
     topics: Arc<Topics>,
     info: Arc<PartitionInfo>,
     id: PartitionId,
-    at: Bookmark,
+    at: KafkaPosition,
     /// How many offsets were skipped and not yet reported.
     skipped: u64,
     /// Whether the broker has said that nothing more can be read for now.
@@ -47,7 +47,7 @@ impl KafkaReader {
         fetcher: Arc<Fetcher>,
         info: Arc<PartitionInfo>,
         id: PartitionId,
-        (at, skipped): (Bookmark, u64),
+        (at, skipped): (KafkaPosition, u64),
     ) -> Result<Self> {
         let mut queue = Queue::new(fetcher.consumer(), &id.0, id.1).map_err(Error::failed)?;
         if !at.has_finished() {

@@ -12,7 +12,7 @@ use tidejoin_graph::{Opening, Seal, Sink, SinkCounters, SinkWriter};
 use tidejoin_operators::{Batch, Result};
 
 use super::Kafka;
-use super::delivery::{ALONE, Failure, Failures, GLANCE, Producer, Standstill, Verdict};
+use super::delivery::{ALONE, Failure, Failures, POLL_INTERVAL, Producer, Standstill, Verdict};
 use super::encode::{Encoder, messages};
 use super::transaction::Transactional;
 
@@ -140,7 +140,7 @@ impl SinkWriter for Sender {
                 if standstill.is_hopeless(Arc::strong_count(&held)) {
                     return Err(sink.kafka.abandoned());
                 }
-                std::thread::sleep(GLANCE);
+                std::thread::sleep(POLL_INTERVAL);
             }
             Ok(None)
         })))

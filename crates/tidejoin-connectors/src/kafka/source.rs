@@ -10,11 +10,13 @@ use parking_lot::Mutex;
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
 use tidejoin_formats::Decoder;
-use tidejoin_graph::{Connector, Cursor, OWN_NEWS, Partition, Start, Waiting, Wanted};
+use tidejoin_graph::{Connector, Cursor, PROCESS_LOG, Partition, Start, Waiting, Wanted};
 use tidejoin_operators::{Error, Result};
 use tracing::warn;
 
-use super::client::{Offsets, PartitionId, Reader, SLICE, denied, list_of, offsets_at, offsets_in};
+use super::client::{
+    ATTEMPT_TIMEOUT, Offsets, PartitionId, Reader, denied, list_of, offsets_at, offsets_in,
+};
 use super::fetcher::Fetcher;
 use super::native::{TopicId, topic_id};
 use super::reader::KafkaReader;
@@ -34,7 +36,7 @@ pub(super) struct Topics {
 
 /// How far a partition has been read.
 #[derive(Clone, Copy)]
-pub(super) struct Bookmark {
+pub(super) struct KafkaPosition {
     pub next: u64,
     pub end: Option<u64>,
     topic: TopicId,
@@ -42,19 +44,19 @@ pub(super) struct Bookmark {
 
 /// A cursor is four numbers: the next offset, the end offset plus 1 (or 0 for none), and the two
 /// halves of the topic's id.
-impl From<Bookmark> for Cursor {
-    fn from(Bookmark { next, end, topic }: Bookmark) -> Self {
+impl From<KafkaPosition> for Cursor {
+    fn from(KafkaPosition { next, end, topic }: KafkaPosition) -> Self {
         Self::new([next, end.map_or(0, |end| end + 1), topic[0], topic[1]])
     }
 }
 
-impl From<[u64; 4]> for Bookmark {
+impl From<[u64; 4]> for KafkaPosition {
     fn from([next, end, topic @ ..]: [u64; 4]) -> Self {
         Self { next, end: end.checked_sub(1), topic }
     }
 }
 
-impl Bookmark {
+impl KafkaPosition {
     pub fn has_finished(&self) -> bool {
         self.end.is_some_and(|end| self.next >= end)
     }
@@ -116,7 +118,7 @@ impl Topics {
     pub fn fit(
         &self,
         name: &str,
-        at: &mut Bookmark,
+        at: &mut KafkaPosition,
         Range { low, high, topic }: Range,
     ) -> Result<u64> {
         let (next, is_new) = (at.next, at.is_of_other_than(topic));
@@ -138,8 +140,8 @@ impl Topics {
                 "{problem}. To go on from offset {resumed} and keep the state, give the table 'scan.on-missing-offset' = 'skip'"
             )));
         }
-        warn!(target: OWN_NEWS, "{problem}. Going on from offset {resumed}");
-        *at = Bookmark {
+        warn!(target: PROCESS_LOG, "{problem}. Going on from offset {resumed}");
+        *at = KafkaPosition {
             next: resumed,
             end: at.end.map(|end| if is_new { high } else { end.min(high) }),
             topic,
@@ -246,7 +248,7 @@ impl Connector for Topics {
             is_first.then(|| self.offsets(&ids, &ranges, &kafka.start, true)).transpose()?;
         let stored_end = |start: &Start| {
             if let Start::At(cursor) = start {
-                Bookmark::from(cursor.read::<[u64; 4]>().ok()?).end
+                KafkaPosition::from(cursor.read::<[u64; 4]>().ok()?).end
             } else {
                 None
             }
@@ -262,9 +264,10 @@ impl Connector for Topics {
                     .as_ref()
                     .filter(|_| *start == Start::First)
                     .map_or(range.low, |starts| starts[index]);
-                let mut at = start
-                    .position::<[u64; 4]>()?
-                    .map_or(Bookmark { next, end: None, topic: range.topic }, Bookmark::from);
+                let mut at = start.position::<[u64; 4]>()?.map_or(
+                    KafkaPosition { next, end: None, topic: range.topic },
+                    KafkaPosition::from,
+                );
                 at.end = kafka
                     .end
                     .as_ref()
@@ -307,7 +310,7 @@ impl Connector for Topics {
             drop(held);
             done.send(outcome)
         });
-        let problem = match outcome.recv_timeout(SLICE) {
+        let problem = match outcome.recv_timeout(ATTEMPT_TIMEOUT) {
             Ok(outcome) => outcome.err().map(Error::failed),
             Err(_) => denied(&self.control),
         };

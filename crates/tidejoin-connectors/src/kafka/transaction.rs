@@ -21,8 +21,10 @@ use tidejoin_graph::{
 use tidejoin_operators::{Batch, Error, Result};
 
 use super::Kafka;
-use super::client::{OUTAGE, PATIENCE, Reader, SLICE, denial, denied, list_of, offsets_in};
-use super::delivery::{ALONE, Failure, GLANCE, LAST_CHANCE, Producer, Standstill, Verdict};
+use super::client::{
+    ATTEMPT_TIMEOUT, OUTAGE, REQUEST_TIMEOUT, Reader, denial, denied, list_of, offsets_in,
+};
+use super::delivery::{ALONE, Failure, POLL_INTERVAL, Producer, STOP_TIMEOUT, Standstill, Verdict};
 use super::encode::{Encoded, Encoder, messages};
 
 /// A writer that holds this much asks for a checkpoint.
@@ -112,10 +114,10 @@ impl Transactional {
         let thread =
             std::thread::Builder::new().spawn(move || drop(done.send(call(&producer, &group))));
         thread.map_err(|error| Setback::Final(Error::failed(error)))?;
-        while start.elapsed() < PATIENCE + SLICE {
-            match outcome.recv_timeout(SLICE / 10) {
+        while start.elapsed() < REQUEST_TIMEOUT + ATTEMPT_TIMEOUT {
+            match outcome.recv_timeout(ATTEMPT_TIMEOUT / 10) {
                 Ok(outcome) => return Ok(outcome?),
-                Err(_) if is_stopping() && start.elapsed() > LAST_CHANCE => {
+                Err(_) if is_stopping() && start.elapsed() > STOP_TIMEOUT => {
                     return Err(Setback::Final(self.kafka.abandoned()));
                 }
                 Err(_) => {
@@ -141,7 +143,7 @@ impl Transactional {
             if standstill.is_hopeless(Arc::strong_count(&held)) {
                 return Err(self.kafka.abandoned());
             }
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
             failures.append(&mut producer.context().failures.lock());
         }
         Ok(failures)
@@ -196,9 +198,9 @@ impl Transactional {
             None => {
                 // This also ends whatever transaction the last producer had open.
                 let asked = progress.clone();
-                self.step(session, |producer, _| producer.init_transactions(PATIENCE))?;
+                self.step(session, |producer, _| producer.init_transactions(REQUEST_TIMEOUT))?;
                 let found = self.step(session, |_, group| {
-                    offsets_in(&group.committed_offsets(asked, PATIENCE)?)
+                    offsets_in(&group.committed_offsets(asked, REQUEST_TIMEOUT)?)
                 })?;
                 found.get(&first).map_or(0, |sent| *sent as u64)
             }
@@ -217,10 +219,10 @@ impl Transactional {
                 let metadata = group
                     .group_metadata()
                     .ok_or(KafkaError::Global(RDKafkaErrorCode::UnknownGroup))?;
-                producer.send_offsets_to_transaction(&progress, &metadata, PATIENCE)
+                producer.send_offsets_to_transaction(&progress, &metadata, REQUEST_TIMEOUT)
             })?;
             setback.map_or(Ok(()), Err)?;
-            self.step(session, |producer, _| producer.commit_transaction(PATIENCE))?;
+            self.step(session, |producer, _| producer.commit_transaction(REQUEST_TIMEOUT))?;
         }
         session.sent = Some(sent.max(checkpoint));
         Ok(())
@@ -279,7 +281,7 @@ impl Sink for Transactional {
                 Setback::Kafka(error) if is_final(&error) || start.elapsed() > OUTAGE => {
                     return Err(self.kafka.unwritable(&error));
                 }
-                _ if is_stopping() && start.elapsed() > LAST_CHANCE => {
+                _ if is_stopping() && start.elapsed() > STOP_TIMEOUT => {
                     return Err(self.kafka.abandoned());
                 }
                 Setback::Messages => start = Instant::now(),
@@ -289,7 +291,7 @@ impl Sink for Transactional {
                             (self.kafka.unwritable(&error), OUTAGE.as_secs() / 60);
                         tracing::warn!("{problem}. Trying again for {minutes} minutes");
                     }
-                    std::thread::sleep(SLICE / 2);
+                    std::thread::sleep(ATTEMPT_TIMEOUT / 2);
                 }
             }
             let batch_bytes =

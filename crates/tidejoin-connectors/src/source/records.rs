@@ -223,7 +223,7 @@ impl Records for Rowset {
         self.info.describe(offset.0)
     }
 
-    fn sort(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
+    fn split(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
         let Self { info, rows, offsets, rejected, .. } = *self;
         let mut sorted = Sorted::default();
         if late.is_empty() {

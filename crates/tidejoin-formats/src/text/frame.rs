@@ -1,7 +1,7 @@
 //! A fast path for JSON objects that have the same keys. Only their values are scanned. The text
 //! between the values is compared with that of an object that was parsed in full.
 
-use super::scan::{MOST_DEPTH, Place, after_value};
+use super::scan::{ByteRange, MOST_DEPTH, after_value};
 
 /// The text of an object without its values. Filling the gaps with any values gives a valid object.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Frame {
     }
 
     /// Fills a cleared frame from a valid `object`, given where its values are.
-    pub fn learn(&mut self, object: &[u8], values: &[Place]) {
+    pub fn learn(&mut self, object: &[u8], values: &[ByteRange]) {
         let mut at = 0;
         for value in values {
             self.text.extend_from_slice(&object[at..value.start]);
@@ -44,7 +44,7 @@ impl Frame {
 
     /// Whether `object` is this frame with valid values. If so, `values` says where they are.
     #[inline]
-    pub fn fits(&self, object: &[u8], values: &mut [Place]) -> bool {
+    pub fn fits(&self, object: &[u8], values: &mut [ByteRange]) -> bool {
         let (mut at, mut own) = (0, 0);
         for (gap, value) in self.gaps.iter().zip(values) {
             let start = at + gap - own;

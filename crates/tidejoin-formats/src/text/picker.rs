@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use super::frame::Frame;
 use super::json::{members, span_in};
-use super::scan::Place;
+use super::scan::ByteRange;
 use super::{MOST_COLUMNS, Span};
 use crate::names::find_name;
 
@@ -30,7 +30,7 @@ pub(crate) struct Picker<'a> {
     /// The text around the values of the last object. The next object usually has the same.
     frame: Frame,
     /// The byte range of each value in the last object.
-    values: Vec<Place>,
+    values: Vec<ByteRange>,
     /// The cells of the last object.
     pub cells: Vec<Span>,
 }

@@ -119,14 +119,14 @@ fn after_items(
     }
 }
 
-pub(super) type Place = std::ops::Range<usize>;
+pub(super) type ByteRange = std::ops::Range<usize>;
 
 #[inline]
 fn after_object(
     text: &[u8],
     at: usize,
     depth: usize,
-    mut member: impl FnMut(Place, Place),
+    mut member: impl FnMut(ByteRange, ByteRange),
 ) -> Option<usize> {
     after_items(text, at, b'}', |at| {
         let close =

@@ -20,7 +20,7 @@ static REMEDIES: Remedies = Remedies {
     time: "Say how the times are written with --time-format, such as '%d/%m/%Y %H:%M:%S' or \
            '%m/%d/%Y %H:%M', or for a number since 1970 with --time-unit s, ms, us or ns",
     pattern: "Correct the value, or what --time-format or --time-unit says of the times",
-    zone: "Write an offset in its index, or name the zone that it is short for, as in \
+    zone: "Write an offset in its place, or name the zone that it is short for, as in \
            --time-zone America/Chicago",
     ambiguous: "Say which is meant with --ambiguous earlier or --ambiguous later",
     no_time: "Give the row one, or keep it as a row that matches nothing with --null-time unmatched",

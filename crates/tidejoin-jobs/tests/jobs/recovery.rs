@@ -146,7 +146,8 @@ impl Site {
         );
         assert_eq!(self.committed("left_out"), self.left_out);
         assert_eq!(stats.sources[0].1.read as usize, a.len() + self.left_out.len());
-        assert_eq!((stats.has_finished, stats.sinks[0].1.written as usize), (true, pairs.len()));
+        let written = stats.sinks.iter().find(|(name, _)| name == "pairs").unwrap().1.written;
+        assert_eq!((stats.has_finished, written as usize), (true, pairs.len()));
         assert!(
             files(&self.path("pairs"))
                 .keys()
@@ -256,7 +257,7 @@ fn another_spelling_is_the_same_job() {
         &[("'20' SECOND", "'20000' MILLISECOND"), ("a.k = b.k", "b.k = a.k")],
         &[("b.ts BETWEEN a.ts AND", "a.ts <= b.ts AND b.ts <=")],
         &[("INSERT INTO pairs", unused)],
-        &[("FULL JOIN b", "FULL JOIN (SELECT id, k, ts FROM b) b")],
+        &[("FULL JOIN b", "FULL JOIN (SELECT * FROM b) b")],
     ];
     for changes in spellings {
         site.sql = changes.iter().fold(JOB.into(), |sql: String, (was, is)| sql.replace(was, is));

@@ -16,7 +16,7 @@ fn needed_lag(name: &str, time: Option<&Time>) -> Checked<i64> {
     let problem = match time.map(|time| (&time.mark, time.never_null)) {
         Some((Mark::Lag(lag), true)) => return Ok(*lag),
         Some((Mark::Lag(_), false)) => "can be null. Use a time that every row has, such as the coalesce of both sides', or leave such rows out".into(),
-        Some((Mark::Lost(index), _)) => format!("has no watermark, having lost it in {index}. Use a time that still has one"),
+        Some((Mark::Lost(step), _)) => format!("has no watermark, having lost it in {step}. Use a time that still has one"),
         _ => "has no watermark. Use the column of a table's WATERMARK".into(),
     };
     Err(Mistake::new(Span::empty(), format!("a window cannot be on {name}, which {problem}")))

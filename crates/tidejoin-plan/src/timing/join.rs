@@ -140,10 +140,10 @@ impl Solved<'_> {
 
     /// The verdict for a side that depends on `column`, if that has lost its watermark.
     pub fn lost(&self, column: Column) -> Option<Keep> {
-        let Mark::Lost(index) = &self.scope.time(column)?.mark else {
+        let Mark::Lost(step) = &self.scope.time(column)?.mark else {
             return None;
         };
-        let why = format!("{} has no watermark, having lost it in {index}", self.name(column));
+        let why = format!("{} has no watermark, having lost it in {step}", self.name(column));
         Some(Keep::Unbounded {
             why,
             mend: "Join on a time that still has one".into(),

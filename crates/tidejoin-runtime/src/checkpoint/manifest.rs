@@ -49,6 +49,8 @@ pub(crate) struct Snapshot {
 pub(crate) struct SourceState {
     pub watermark: EventTime,
     pub partitions: Vec<PartitionState>,
+    /// No rank below this is given again, since stored rows may still have it in their position.
+    pub next_rank: u32,
 }
 
 /// How far a partition has been read.
@@ -96,7 +98,7 @@ pub(crate) struct Extent {
 
 impl Default for SourceState {
     fn default() -> Self {
-        Self { watermark: EventTime::START, partitions: Vec::new() }
+        Self { watermark: EventTime::START, partitions: Vec::new(), next_rank: 0 }
     }
 }
 

@@ -9,7 +9,7 @@ use tidejoin_operators::{Batch, Part, Result, Share};
 
 use super::Store;
 use super::manifest::{OperatorState, Piece};
-use super::store::ReadAhead;
+use super::store::ReadBuffer;
 
 impl OperatorState {
     /// Returns the parts of this state that go to `share`. `workers` is how many workers stored it.
@@ -20,7 +20,7 @@ impl OperatorState {
         // A slot's pages are consecutive in its files, as are all marks, so each gets its own
         // buffer.
         let (mut slots, mut marks) =
-            (HashMap::<_, Arc<Mutex<ReadAhead>>>::new(), ReadAhead::default());
+            (HashMap::<_, Arc<Mutex<ReadBuffer>>>::new(), ReadBuffer::default());
         let parts = self.pieces.iter().filter(is_own).map(|piece| {
             let marks = piece.marks.as_ref().map(|extent| store.read(extent, &mut marks));
             let (store, extent) = (Arc::clone(store), piece.rows.clone());

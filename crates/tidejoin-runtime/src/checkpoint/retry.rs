@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tidejoin_graph::{OWN_NEWS, is_stopping};
+use tidejoin_graph::{PROCESS_LOG, is_stopping};
 use tidejoin_operators::{Error, Result};
 use tracing::warn;
 
@@ -11,7 +11,7 @@ use tracing::warn;
 const OUTAGE: Duration = Duration::from_secs(330);
 const FIRST_CONTACT: Duration = Duration::from_secs(15);
 /// How long to retry while the job is stopping.
-const LAST_CHANCE: Duration = Duration::from_millis(1_500);
+const STOP_TIMEOUT: Duration = Duration::from_millis(1_500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1_000);
 /// How long an outage must last before we warn about it.
 const NOTICE: Duration = Duration::from_secs(2);
@@ -57,7 +57,7 @@ impl Retries {
             };
             let is_there = self.has_answered.load(Ordering::Relaxed) || status_of(&error).is_some();
             let patience = match is_there {
-                _ if is_stopping() => LAST_CHANCE,
+                _ if is_stopping() => STOP_TIMEOUT,
                 true => OUTAGE,
                 false => FIRST_CONTACT,
             };
@@ -68,7 +68,7 @@ impl Retries {
                 && !std::mem::replace(&mut has_warned, true)
             {
                 let (name, minutes) = (&self.name, OUTAGE.as_secs() / 60);
-                warn!(target: OWN_NEWS, "{name} fails, and the job waits {minutes} minutes for it: {error}");
+                warn!(target: PROCESS_LOG, "{name} fails, and the job waits {minutes} minutes for it: {error}");
             }
             std::thread::sleep(pause);
             pause = LONGEST_PAUSE.min(2 * pause);

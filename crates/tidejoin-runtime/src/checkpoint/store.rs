@@ -200,6 +200,7 @@ impl Store {
 
     /// Commits the first manifest of a start, and deletes what earlier starts left behind.
     pub fn claim(&self, manifest: &Manifest) -> Result<()> {
+        self.check_files(manifest)?;
         let (path, bytes) =
             (manifest_path(manifest.number), manifest.encode().map_err(Error::failed)?.into());
         if !self.create(&path, &bytes)? {
@@ -215,7 +216,6 @@ impl Store {
             return Err(self.in_use());
         }
         let (needed, files) = (manifest.snapshot.files(), self.list(DATA)?);
-        self.check_files(manifest, &files)?;
         let is_garbage = |file: &&String| {
             !needed.contains(file.as_str())
                 && generation_of(file).is_some_and(|of| of < manifest.generation)
@@ -279,7 +279,7 @@ impl Store {
 
     /// Reads an extent and verifies its checksum. Bytes read beyond it stay in `ahead` for the next
     /// call.
-    pub fn read(&self, extent: &Extent, ahead: &mut ReadAhead) -> Result<Vec<u8>> {
+    pub fn read(&self, extent: &Extent, ahead: &mut ReadBuffer) -> Result<Vec<u8>> {
         let path = data_path(&extent.file);
         if extent.length > 0 && ahead.get(extent).is_none() {
             // One S3 request costs as much time as transferring several megabytes.
@@ -288,7 +288,7 @@ impl Store {
             let bytes =
                 self.retries.run(async || self.objects.get_range(&path, range.clone()).await);
             let bytes = bytes.map_err(|error| self.error("read", error))?.into();
-            *ahead = ReadAhead { file: extent.file.clone(), start: extent.start, bytes };
+            *ahead = ReadBuffer { file: extent.file.clone(), start: extent.start, bytes };
         }
         let bytes = ahead.get(extent).unwrap_or_default();
         match xxh3_64(bytes) == extent.checksum {
@@ -298,27 +298,32 @@ impl Store {
     }
 
     /// Fails if a data file that the manifest needs is missing or too short.
-    fn check_files(&self, manifest: &Manifest, sizes: &BTreeMap<String, u64>) -> Result<()> {
+    fn check_files(&self, manifest: &Manifest) -> Result<()> {
+        let sizes = self.list(DATA)?;
         manifest.snapshot.extents().filter(|extent| extent.length > 0).try_for_each(|extent| {
             let problem = match sizes.get(&extent.file) {
                 None => "is missing",
                 Some(size) if *size < extent.start + extent.length => "is cut short",
                 Some(_) => return Ok(()),
             };
-            Err(self.damaged(&data_path(&extent.file), problem))
+            // Another run deletes the files of a manifest when it has committed a later one.
+            match self.numbers()?.iter().any(|number| *number >= manifest.number) {
+                true => Err(self.in_use()),
+                false => Err(self.damaged(&data_path(&extent.file), problem)),
+            }
         })
     }
 }
 
 /// The bytes of a data file that were read last.
 #[derive(Default)]
-pub(crate) struct ReadAhead {
+pub(crate) struct ReadBuffer {
     file: String,
     start: u64,
     bytes: Vec<u8>,
 }
 
-impl ReadAhead {
+impl ReadBuffer {
     fn get(&self, extent: &Extent) -> Option<&[u8]> {
         let start = extent.start.checked_sub(self.start).filter(|_| self.file == extent.file)?;
         self.bytes.get(start as usize..)?.get(..extent.length as usize)

@@ -15,7 +15,7 @@ use crate::cluster::{Links, Pairs};
 use crate::message::{Event, Message};
 
 /// How often to check for a signal.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) enum Ending {
     Done(Stats),
@@ -79,7 +79,7 @@ fn serve<'a>(
             _ => None,
         };
         member.iter().try_for_each(|member| watcher.prompt(&member.shared, links))?;
-        let glance = Instant::now() + GLANCE;
+        let glance = Instant::now() + POLL_INTERVAL;
         let Ok(event) = events.recv_deadline(due.map_or(glance, |due| due.min(glance))) else {
             continue;
         };

@@ -98,7 +98,7 @@ impl<'a> Leader<'a> {
             Event::Exhausted => self.ending = self.ending.or(Some(Request::Finish)),
             Event::Message(Message::Stop) => self.ending = Some(Request::Stop),
             Event::SinkFull => self.due = Some(Instant::now()),
-            Event::Listed(source, listed, cleared) => self.deal(source, listed, cleared)?,
+            Event::Listed(source, listed, cleared) => self.assign(source, listed, cleared)?,
             Event::Message(Message::Ended(source, id, end)) => {
                 self.known[source].ends.insert(id, end);
             }
@@ -170,7 +170,7 @@ impl<'a> Leader<'a> {
         ))
     }
 
-    fn deal(&mut self, source: usize, listed: Vec<String>, cleared: EventTime) -> Result<()> {
+    fn assign(&mut self, source: usize, listed: Vec<String>, cleared: EventTime) -> Result<()> {
         let (known, own) = (&mut self.known[source], &self.job.graph.sources[source]);
         let mut found = known.reopen(&listed, &*own.connector);
         found.extend(known.add(listed));
@@ -195,6 +195,9 @@ impl<'a> Leader<'a> {
         snapshot.counts.add(&self.earlier);
         for (state, own) in snapshot.operators.iter_mut().zip(job.graph.state_names()) {
             (state.name, state.signature) = (own.name, own.signature);
+        }
+        for (state, known) in snapshot.sources.iter_mut().zip(&self.known) {
+            state.next_rank = known.next_rank;
         }
         snapshot.sources.iter_mut().for_each(SourceState::drop_superseded);
         let (checkpoint, workers) = (self.manifest.checkpoint + 1, job.shape.workers());
@@ -223,7 +226,7 @@ impl<'a> Leader<'a> {
             let cursors = state
                 .partitions
                 .iter()
-                .filter_map(|bookmark| Some((bookmark.id.as_str(), bookmark.cursor.clone()?)));
+                .filter_map(|saved| Some((saved.id.as_str(), saved.cursor.clone()?)));
             source.connector.committed(&cursors.collect::<Vec<_>>());
         }
         let (mut counts, snapshot) =

@@ -53,7 +53,7 @@ impl<'a> Member<'a> {
             checkpoint,
             receipts: Vec::new(),
         };
-        for (source, partitions) in member.deal().into_iter().enumerate() {
+        for (source, partitions) in member.assign().into_iter().enumerate() {
             member.take(source, partitions, checkpoint > 0, EventTime::START)?;
         }
         member.open_sinks()?;
@@ -62,17 +62,18 @@ impl<'a> Member<'a> {
     }
 
     /// Assigns each source's partitions to the workers in turn, starting with the unfinished ones.
-    fn deal(&self) -> Vec<Vec<(usize, PartitionState)>> {
+    fn assign(&self) -> Vec<Vec<(usize, PartitionState)>> {
         let (job, sources) = (&self.shared.job, &self.shared.manifest.snapshot.sources);
-        let all = sources.iter().enumerate().flat_map(|(source, state)| {
-            state.partitions.iter().map(move |bookmark| (source, bookmark))
-        });
+        let all = sources
+            .iter()
+            .enumerate()
+            .flat_map(|(source, state)| state.partitions.iter().map(move |saved| (source, saved)));
         let (mut all, mut assigned) = (Vec::from_iter(all), vec![Vec::new(); sources.len()]);
-        all.sort_by_key(|(source, bookmark)| (bookmark.has_ended, *source, bookmark.rank));
-        for (turn, (source, bookmark)) in all.into_iter().enumerate() {
+        all.sort_by_key(|(source, saved)| (saved.has_ended, *source, saved.rank));
+        for (turn, (source, saved)) in all.into_iter().enumerate() {
             let is_central = job.graph.sources[source].is_central;
             let workers = if is_central { job.shape.threads } else { job.shape.workers() };
-            assigned[source].push((turn % workers, bookmark.clone()));
+            assigned[source].push((turn % workers, saved.clone()));
         }
         assigned
     }
@@ -91,21 +92,21 @@ impl<'a> Member<'a> {
             stored.watermark < EventTime::END && partitions.iter().all(|(_, own)| own.has_ended);
         let wants_more = was_suspended || job.graph.sources[source].search_interval.is_some();
         partitions.retain(|(worker, _)| job.shape.has(*worker));
-        let wanted = partitions.iter().map(|(_, bookmark)| {
-            let start = match bookmark.cursor.clone() {
-                Some(cursor) if bookmark.has_ended && wants_more => Start::Past(cursor),
+        let wanted = partitions.iter().map(|(_, saved)| {
+            let start = match saved.cursor.clone() {
+                Some(cursor) if saved.has_ended && wants_more => Start::Past(cursor),
                 Some(cursor) => Start::At(cursor),
                 None if is_under_way => Start::Found,
                 None => Start::First,
             };
-            (&*bookmark.id, bookmark.rank, start)
+            (&*saved.id, saved.rank, start)
         });
         let opened =
             Arc::clone(&job.graph.sources[source].connector).partitions(&Vec::from_iter(wanted))?;
         let mut inbox = self.shared.inbox.lock();
-        for ((worker, mut bookmark), partition) in partitions.into_iter().zip(opened) {
-            bookmark.cursor = partition.cursor.clone().or(bookmark.cursor);
-            inbox.assigned.push(Assignment { source, worker, bookmark, partition });
+        for ((worker, mut saved), partition) in partitions.into_iter().zip(opened) {
+            saved.cursor = partition.cursor.clone().or(saved.cursor);
+            inbox.assigned.push(Assignment { source, worker, saved, partition });
         }
         inbox.cleared[source] = inbox.cleared[source].max(cleared);
         drop(inbox);
@@ -156,7 +157,7 @@ impl<'a> Member<'a> {
                 self.receipts[sink].extend(seal()?);
             }
         }
-        snapshot.counts.refused = self.shared.tally().refused;
+        snapshot.counts.refused = self.shared.counts().refused;
         if let Some(store) = &job.store {
             let prefix =
                 Store::prefix(self.shared.manifest.generation, self.checkpoint, job.shape.process);
@@ -176,7 +177,7 @@ impl<'a> Member<'a> {
             job.steps.take()?;
             sink.publish(self.checkpoint, &receipts)?;
         }
-        self.links.send(0, Message::Published(self.shared.tally().refused))
+        self.links.send(0, Message::Published(self.shared.counts().refused))
     }
 
     pub fn close(&self) -> Result<()> {

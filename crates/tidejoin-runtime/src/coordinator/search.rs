@@ -13,29 +13,30 @@ use tracing::warn;
 use crate::checkpoint::{PartitionState, SourceState};
 use crate::message::Event;
 
-/// The shortest time between two listings that a watermark waits for. `GLANCE` is how often we
+/// The shortest time between two listings that a watermark waits for. `POLL_INTERVAL` is how often we
 /// check whether one is waiting.
 const PAUSE: Duration = Duration::from_millis(50);
-const GLANCE: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The partitions of a source that have been found and given a rank.
 pub(super) struct Known {
     ids: HashSet<String>,
     /// The final cursor of each partition that has ended.
     pub ends: HashMap<String, Cursor>,
-    next_rank: u32,
+    pub next_rank: u32,
 }
 
 impl Known {
     /// Drops a checkpoint's partitions that no longer exist, and adds the new ones.
     pub fn resume(state: &mut SourceState, listed: Vec<String>) -> Self {
+        let next_rank =
+            state.partitions.iter().map(|old| old.rank + 1).fold(state.next_rank, Ord::max);
         let present: HashSet<_> = listed.iter().collect();
         // Keep a missing partition that was partly read, so that its connector can report it.
         state
             .partitions
             .retain(|old| present.contains(&old.id) || (old.cursor.is_some() && !old.has_ended));
         let ids = state.partitions.iter().map(|old| old.id.clone()).collect();
-        let next_rank = state.partitions.iter().map(|old| old.rank + 1).fold(0, Ord::max);
         let mut known = Self { ids, ends: HashMap::new(), next_rank };
         state.partitions.extend(known.add(listed));
         known
@@ -77,11 +78,11 @@ pub(super) fn search(
     let ((alive, end), is_awaited) = (crossbeam_channel::bounded(0), source.waits_for_search());
     let search = move || {
         let (mut last, mut cleared, mut had_failed) = (Instant::now(), EventTime::START, false);
-        let mut wait = if is_awaited { GLANCE } else { interval };
+        let mut wait = if is_awaited { POLL_INTERVAL } else { interval };
         while end.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
             let wanted = EventTime(proposed.load(Ordering::Acquire));
             if is_awaited && wanted <= cleared && last.elapsed() < interval {
-                wait = GLANCE;
+                wait = POLL_INTERVAL;
                 continue;
             }
             last = Instant::now();

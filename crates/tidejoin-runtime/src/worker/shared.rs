@@ -134,7 +134,7 @@ impl Shared {
         let mut all = self.drained.lock();
         all.push(drained);
         if all.len() == self.job.shape.threads {
-            self.report(Event::Drained(std::mem::take(&mut all), self.tally()));
+            self.report(Event::Drained(std::mem::take(&mut all), self.counts()));
         }
     }
 
@@ -145,7 +145,7 @@ impl Shared {
     }
 
     /// This process's counts since the dataflow last started.
-    pub fn tally(&self) -> Counts {
+    pub fn counts(&self) -> Counts {
         let sinks = self.job.graph.sink_counters.iter();
         let mut checkpoints = CheckpointStats::default();
         checkpoints.longest_pause_ns = self.longest_pause_ns.load(Ordering::Relaxed);
@@ -177,7 +177,7 @@ impl Shared {
         let workers = workers.collect();
         self.wake();
         let steps = self.job.graph.steps.iter().map(|step| step.view()).collect();
-        Gauges { counts: self.tally(), latency: self.latency.lock().clone(), workers, steps }
+        Gauges { counts: self.counts(), latency: self.latency.lock().clone(), workers, steps }
     }
 
     /// Measures a worker's gauges, if it has been asked for them.

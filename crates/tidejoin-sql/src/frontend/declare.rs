@@ -26,7 +26,7 @@ pub(super) const REMEDIES: Remedies = Remedies {
     time: "Write it as 2026-03-04 10:00:00, or declare the column as a STRING or a BIGINT and compute \
            the time with TO_TIMESTAMP(text, 'dd/MM/yyyy HH:mm') or TO_TIMESTAMP_LTZ(number, 3)",
     pattern: "Correct the value",
-    zone: "Write an offset in its index, or name the zone that it is short for, as in \
+    zone: "Write an offset in its place, or name the zone that it is short for, as in \
            SET 'table.local-time-zone' = 'America/Chicago'",
     ambiguous: "Say which is meant with SET 'table.ambiguous-time' = 'earlier', or 'later'",
     no_time: "Give the row one",

@@ -1,4 +1,4 @@
-//! Syntax that we do not run. It is refused here, by name and at its index, because the planner
+//! Syntax that we do not run. It is refused here, by name and with its span, because the planner
 //! would ignore some of it.
 
 use datafusion_expr::Volatility;

@@ -3,7 +3,9 @@
 //! The watermark is the greatest event time so far minus the delay. A row is late if it is strictly
 //! below the watermark when it is read. So lateness depends only on the order of the partition.
 
-use tidejoin_graph::{OWN_NEWS, Offset, Records, SourceStats, Throttle, format_duration, lateness};
+use tidejoin_graph::{
+    Offset, PROCESS_LOG, Records, SourceStats, Throttle, format_duration, lateness,
+};
 use tidejoin_operators::{Error, EventTime, Result};
 use tracing::warn;
 
@@ -17,15 +19,11 @@ pub(super) struct PartitionWatermark {
 }
 
 impl PartitionWatermark {
-    pub fn new(
-        delay: Option<i64>,
-        first_time: Option<EventTime>,
-        bookmark: &PartitionState,
-    ) -> Self {
-        let newest = first_time.unwrap_or(bookmark.newest.0);
+    pub fn new(delay: Option<i64>, first_time: Option<EventTime>, saved: &PartitionState) -> Self {
+        let newest = first_time.unwrap_or(saved.newest.0);
         let watermark =
-            delay.map_or(EventTime::START, |delay| newest.trailing(delay)).max(bookmark.watermark);
-        Self { delay, watermark, newest: bookmark.newest }
+            delay.map_or(EventTime::START, |delay| newest.trailing(delay)).max(saved.watermark);
+        Self { delay, watermark, newest: saved.newest }
     }
 
     pub fn raise(&mut self, minimum: EventTime) {
@@ -33,7 +31,7 @@ impl PartitionWatermark {
     }
 
     /// Counts the records, advances the watermark, and returns the indices of the late records.
-    pub fn judge(
+    pub fn find_late(
         &mut self,
         records: &mut dyn Records,
         stats: &mut SourceStats,
@@ -101,20 +99,20 @@ impl Losses {
         source: &str,
         records: &dyn Records,
         late: &[u32],
-        judge: &PartitionWatermark,
+        progress: &PartitionWatermark,
     ) {
         if let Some((rows, row)) = self.late.add(late.len()).zip(late.last()) {
-            let (row, watermark) = (*row as usize, judge.watermark.0);
+            let (row, watermark) = (*row as usize, progress.watermark.0);
             let behind =
                 format_duration(i128::from(watermark) - i128::from(records.times()[row].0));
             let location = records.describe(records.offset(row));
-            warn!(target: OWN_NEWS, "{source}: {rows} came late. The last, at {location}, is {behind} behind the watermark");
+            warn!(target: PROCESS_LOG, "{source}: {rows} came late. The last, at {location}, is {behind} behind the watermark");
         }
         if let Some((rows, (offset, problem))) =
             self.rejected.add(records.counts().1).zip(records.first_rejected())
         {
             let location = records.describe(offset);
-            warn!(target: OWN_NEWS, "{source}: rejected {rows}, such as that at {location}: {problem}");
+            warn!(target: PROCESS_LOG, "{source}: rejected {rows}, such as that at {location}: {problem}");
         }
     }
 }

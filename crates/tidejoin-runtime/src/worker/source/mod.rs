@@ -19,6 +19,6 @@ use crate::checkpoint::PartitionState;
 pub(crate) struct Assignment {
     pub source: usize,
     pub worker: usize,
-    pub bookmark: PartitionState,
+    pub saved: PartitionState,
     pub partition: Partition,
 }

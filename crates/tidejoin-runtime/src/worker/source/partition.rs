@@ -32,8 +32,8 @@ enum Reader {
 
 pub(super) struct OpenPartition {
     pub name: String,
-    pub judge: PartitionWatermark,
-    bookmark: PartitionState,
+    pub progress: PartitionWatermark,
+    saved: PartitionState,
     reader: Reader,
     /// When the rate limit allows the next read.
     pub due: Option<Instant>,
@@ -59,16 +59,14 @@ pub(super) enum News {
 
 impl OpenPartition {
     pub fn new(
-        bookmark: PartitionState,
+        saved: PartitionState,
         partition: Partition,
         source: &Source,
         wake: &SyncActivator,
     ) -> Result<Self> {
         let delay = source.delay.map(|delay| delay.max(partition.delay.unwrap_or(delay)));
-        let (judge, name) = (
-            PartitionWatermark::new(delay, partition.first_time, &bookmark),
-            partition.name.clone(),
-        );
+        let (progress, name) =
+            (PartitionWatermark::new(delay, partition.first_time, &saved), partition.name.clone());
         let bytes = partition.bytes;
         let reader = match partition.waiting {
             Waiting::Blocks => Reader::Threaded(Threaded::spawn(
@@ -79,11 +77,11 @@ impl OpenPartition {
             Waiting::Wakes => Reader::Woken(Woken::new((partition.open)()?, wake.clone())),
             Waiting::Never => Reader::Waiting(partition),
         };
-        let bookmark = PartitionState { has_ended: false, ..bookmark };
+        let saved = PartitionState { has_ended: false, ..saved };
         Ok(Self {
             name,
-            judge,
-            bookmark,
+            progress,
+            saved,
             reader,
             due: None,
             quiet: None,
@@ -97,14 +95,14 @@ impl OpenPartition {
 
     /// The key that orders partitions for reading: the lowest watermark first, then by rank.
     pub fn priority(&self) -> (EventTime, u32) {
-        (self.judge.watermark, self.bookmark.rank)
+        (self.progress.watermark, self.saved.rank)
     }
 
-    pub fn bookmark(&self) -> PartitionState {
+    pub fn saved(&self) -> PartitionState {
         PartitionState {
-            watermark: self.judge.watermark,
-            newest: self.judge.newest,
-            ..self.bookmark.clone()
+            watermark: self.progress.watermark,
+            newest: self.progress.newest,
+            ..self.saved.clone()
         }
     }
 
@@ -122,7 +120,7 @@ impl OpenPartition {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.bookmark.has_ended
+        self.saved.has_ended
     }
 
     /// How long the partition is known to have had no new records.
@@ -145,7 +143,7 @@ impl OpenPartition {
             _ if self.is_withheld => Activity::Withheld,
             _ => Activity::Reading,
         };
-        let (name, watermark) = (self.name.clone(), self.judge.watermark);
+        let (name, watermark) = (self.name.clone(), self.progress.watermark);
         PartitionView {
             name,
             watermark,
@@ -174,15 +172,15 @@ impl OpenPartition {
     }
 
     fn note(&mut self, Report { next, cursor, is_at_end, at }: Report, source: &Source) -> News {
-        self.bookmark.cursor = Some(cursor);
+        self.saved.cursor = Some(cursor);
         self.is_withheld = matches!(next, Next::Withheld);
         match next {
-            Next::Finished => self.bookmark.has_ended = true,
+            Next::Finished => self.saved.has_ended = true,
             Next::Unknown => self.quiet = None,
             Next::Withheld => (self.quiet, self.is_idle) = (None, false),
             Next::Skipped(records) => source.counters.0.lock().skipped += records,
             Next::Quiet(table_watermark) => {
-                self.judge.raise(table_watermark);
+                self.progress.raise(table_watermark);
                 self.quiet = Some((self.quiet.map_or(at, |(first, _)| first), at));
                 self.is_idle |=
                     source.idle_timeout.is_some_and(|timeout| self.quiet_for() >= Some(timeout));

@@ -289,36 +289,36 @@ impl Scheduler {
         for table in self.tables.iter_mut().filter(|_| is_waiting || overflow.is_some()) {
             let (source, can_be_idle) =
                 (table.source().name.clone(), table.source().idle_timeout.is_some());
-            let Some(slot) = table.laggard().filter(|slot| slot.judge.watermark <= least) else {
+            let Some(open) = table.laggard().filter(|open| open.progress.watermark <= least) else {
                 continue;
             };
             if let Some(bytes) = growth {
                 return Err(Error::failed(format!(
                     "the state has grown to {bytes} bytes, past the 'state.max-bytes' of {most}, although all else waits for \
                          {} of {source}. Raise the limit, or shorten the intervals or the delays",
-                    slot.name
+                    open.name
                 )));
             }
-            if slot.is_withheld
-                && slot.last_rows.elapsed() >= STALL
-                && !std::mem::replace(&mut slot.is_reported, true)
+            if open.is_withheld
+                && open.last_rows.elapsed() >= STALL
+                && !std::mem::replace(&mut open.is_reported, true)
             {
                 tracing::warn!(
-                    target: tidejoin_graph::OWN_NEWS,
+                    target: tidejoin_graph::PROCESS_LOG,
                     "output is waiting for {} of {source}, where a producer's transaction is open or the broker is away",
-                    slot.name
+                    open.name
                 );
             } else if !can_be_idle
-                && slot.quiet_for() >= Some(STALL)
-                && !std::mem::replace(&mut slot.is_reported, true)
+                && open.quiet_for() >= Some(STALL)
+                && !std::mem::replace(&mut open.is_reported, true)
             {
                 let effect =
                     if overflow.is_some() { "the state is full, so reading" } else { "output" };
                 tracing::warn!(
-                    target: tidejoin_graph::OWN_NEWS,
+                    target: tidejoin_graph::PROCESS_LOG,
                     "{effect} is waiting for {} of {source}, which has been quiet for {} s. If it may stay so, set \
                      'scan.watermark.idle-timeout' on {source}",
-                    slot.name,
+                    open.name,
                     STALL.as_secs()
                 );
             }

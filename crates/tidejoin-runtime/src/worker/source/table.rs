@@ -89,29 +89,28 @@ impl Table {
     }
 
     pub(super) fn add(&mut self, assigned: Assignment, wake: &SyncActivator) -> Result<()> {
-        let mut slot =
-            OpenPartition::new(assigned.bookmark, assigned.partition, self.source(), wake)?;
-        slot.judge.raise(self.table_watermark.time);
-        self.bytes += slot.bytes;
-        self.file(slot);
+        let mut open = OpenPartition::new(assigned.saved, assigned.partition, self.source(), wake)?;
+        open.progress.raise(self.table_watermark.time);
+        self.bytes += open.bytes;
+        self.file(open);
         Ok(())
     }
 
     /// Puts a partition into `ended`, `quiet` or `active`, according to its state.
-    fn file(&mut self, slot: OpenPartition) {
-        if slot.judge.newest.0 > EventTime::START && slot.judge.watermark < EventTime::END {
-            self.newest = self.newest.max(slot.judge.watermark);
+    fn file(&mut self, open: OpenPartition) {
+        if open.progress.newest.0 > EventTime::START && open.progress.watermark < EventTime::END {
+            self.newest = self.newest.max(open.progress.watermark);
         }
-        if slot.has_ended() {
-            self.bytes_ended += slot.bytes;
-            let PartitionState { id, cursor, .. } = self.ended.push_mut(slot.bookmark()).clone();
+        if open.has_ended() {
+            self.bytes_ended += open.bytes;
+            let PartitionState { id, cursor, .. } = self.ended.push_mut(open.saved()).clone();
             if let Some(end) = cursor.filter(|_| self.source().search_interval.is_some()) {
                 self.shared.report(Event::ForLeader(Message::Ended(self.index, id, end)));
             }
-        } else if slot.is_idle || slot.is_withheld || slot.quiet_for().is_some() {
-            self.quiet.push(slot);
+        } else if open.is_idle || open.is_withheld || open.quiet_for().is_some() {
+            self.quiet.push(open);
         } else {
-            self.active.insert(slot.priority(), slot);
+            self.active.insert(open.priority(), open);
         }
     }
 
@@ -122,13 +121,13 @@ impl Table {
 
     /// The partition that holds the watermark back.
     pub(super) fn laggard(&mut self) -> Option<&mut OpenPartition> {
-        let quiet = self.quiet.iter_mut().filter(|slot| !slot.is_idle);
-        self.active.values_mut().take(1).chain(quiet).min_by_key(|slot| slot.priority())
+        let quiet = self.quiet.iter_mut().filter(|open| !open.is_idle);
+        self.active.values_mut().take(1).chain(quiet).min_by_key(|open| open.priority())
     }
 
     pub(super) fn watermarks(&mut self) -> Watermarks {
         Watermarks {
-            least: self.laggard().map_or(EventTime::END, |slot| slot.judge.watermark),
+            least: self.laggard().map_or(EventTime::END, |open| open.progress.watermark),
             newest: self.newest,
             table_watermark: self.table_watermark.time,
             has_more: !self.active.is_empty() || !self.quiet.is_empty(),
@@ -141,19 +140,20 @@ impl Table {
     }
 
     pub(super) fn state(&self) -> SourceState {
-        let open = self.active.values().chain(&self.quiet).map(OpenPartition::bookmark);
+        let open = self.active.values().chain(&self.quiet).map(OpenPartition::saved);
         SourceState {
             watermark: self.table_watermark.time,
             partitions: open.chain(self.ended.iter().cloned()).collect(),
+            next_rank: 0,
         }
     }
 
     pub(super) fn gauges(&self) -> TableGauges {
-        let mut slots = Vec::from_iter(self.active.values().take(MOST_SHOWN).chain(&self.quiet));
+        let mut all_open = Vec::from_iter(self.active.values().take(MOST_SHOWN).chain(&self.quiet));
         let read =
             self.bytes_ended + self.active.values().map(OpenPartition::bytes_read).sum::<u64>();
-        slots.sort_by_key(|slot| (slot.is_idle, slot.priority()));
-        let partitions = slots.into_iter().take(MOST_SHOWN).map(OpenPartition::view).collect();
+        all_open.sort_by_key(|open| (open.is_idle, open.priority()));
+        let partitions = all_open.into_iter().take(MOST_SHOWN).map(OpenPartition::view).collect();
         let lag = self
             .active
             .values()
@@ -183,61 +183,68 @@ impl Table {
     /// whether any yielded records or changed its state.
     pub(super) fn read(&mut self, ReadLimit { others, is_strict }: ReadLimit) -> Result<bool> {
         let (mut has_news, mut unread) = (false, Vec::new());
-        for slot in Vec::from_iter(self.quiet.extract_if(.., |slot| slot.may_have_news())) {
-            if self.has_credit() && (!is_strict || slot.is_idle || slot.judge.watermark <= others) {
-                has_news |= self.poll(slot)?;
+        for open in Vec::from_iter(self.quiet.extract_if(.., |open| open.may_have_news())) {
+            if self.has_credit()
+                && (!is_strict || open.is_idle || open.progress.watermark <= others)
+            {
+                has_news |= self.poll(open)?;
             } else {
-                unread.push(slot);
+                unread.push(open);
             }
         }
         // The skipped partitions come first next time, so that none is starved.
         self.quiet.splice(..0, unread);
         self.lead.retain(|watermark| *watermark > others);
         let may_lead = !is_strict && self.lead.len() < LEAD;
-        let allowed = self.active.iter().take_while(|((watermark, _), slot)| {
-            *watermark <= others || (may_lead && slot.is_open())
+        let allowed = self.active.iter().take_while(|((watermark, _), open)| {
+            *watermark <= others || (may_lead && open.is_open())
         });
         let next =
-            allowed.filter(|(_, slot)| slot.may_have_news()).map(|(priority, _)| *priority).next();
+            allowed.filter(|(_, open)| open.may_have_news()).map(|(priority, _)| *priority).next();
         if self.has_credit()
-            && let Some(((watermark, _), slot)) =
+            && let Some(((watermark, _), open)) =
                 next.and_then(|next| self.active.remove_entry(&next))
         {
             let last_rows = self.last_rows;
-            has_news |= self.poll(slot)?;
+            has_news |= self.poll(open)?;
             self.lead.extend((self.last_rows != last_rows).then_some(watermark));
         }
         Ok(has_news)
     }
 
-    fn poll(&mut self, mut slot: OpenPartition) -> Result<bool> {
-        if let Some(due) = slot.due.filter(|due| Instant::now() < *due) {
+    fn poll(&mut self, mut open: OpenPartition) -> Result<bool> {
+        if let Some(due) = open.due.filter(|due| Instant::now() < *due) {
             self.alarm = Some(self.alarm.map_or(due, |alarm| alarm.min(due)));
-            self.file(slot);
+            self.file(open);
             return Ok(false);
         }
-        let news = slot.poll(self.source(), &self.shared)?;
+        let news = open.poll(self.source(), &self.shared)?;
         let has_news = !matches!(news, News::None);
         if let News::Records(records) = news {
             self.last_rows = Some(Instant::now());
-            slot.judge.raise(self.table_watermark.time);
-            self.deliver(records, &mut slot)?;
+            open.progress.raise(self.table_watermark.time);
+            self.deliver(records, &mut open)?;
         }
-        self.file(slot);
+        self.file(open);
         Ok(has_news)
     }
 
-    fn deliver(&mut self, mut records: Box<dyn Records>, slot: &mut OpenPartition) -> Result<()> {
+    fn deliver(&mut self, mut records: Box<dyn Records>, open: &mut OpenPartition) -> Result<()> {
         let (source, mut stats) = (self.source(), self.source().counters.0.lock());
-        let late = slot.judge.judge(&mut *records, &mut stats)?;
-        self.shared.losses[self.index].lock().report(&source.name, &*records, &late, &slot.judge);
+        let late = open.progress.find_late(&mut *records, &mut stats)?;
+        self.shared.losses[self.index].lock().report(
+            &source.name,
+            &*records,
+            &late,
+            &open.progress,
+        );
         if source.is_endless && stats.read >= ROWS_TO_JUDGE {
             check_late(&stats, &source.name, source.max_late_fraction)?;
         }
         drop(stats);
         self.shared.batches_read.fetch_add(u64::from(!source.is_reloaded), Ordering::Relaxed);
-        let arrival = Some(wall_time().minus(slot.last_rows.elapsed().as_nanos() as i64));
-        let sorted = records.sort(&late)?;
+        let arrival = Some(wall_time().minus(open.last_rows.elapsed().as_nanos() as i64));
+        let sorted = records.split(&late)?;
         let batches = [sorted.accepted, sorted.late, sorted.rejected].into_iter().enumerate();
         let mut batches = batches.filter_map(|(port, batch)| Some((port, batch?)));
         batches.try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch, arrival))
