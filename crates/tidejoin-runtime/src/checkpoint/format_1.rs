@@ -27,6 +27,7 @@ pub(super) fn migrate(mut manifest: Value) -> Value {
             insert(piece, "redistribution", piece["heir"].clone());
         }
     }
+    entries(snapshot, "sources").for_each(|source| insert(source, "next_rank", json!(0)));
     // In format 1 every cursor was an offset and three more numbers. Connectors read them as a
     // list.
     for partition in entries(snapshot, "sources").flat_map(|source| entries(source, "partitions")) {
