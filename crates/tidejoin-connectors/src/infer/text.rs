@@ -18,7 +18,7 @@ use crate::source::{Contents, Disorder, column_names};
 fn keys(path: &Path, layout: &Layout) -> Result<Vec<String>> {
     let mut blocks = open_blocks(path, layout)?;
     let (mut names, mut known) = (Vec::new(), HashSet::new());
-    while let Some(block) = blocks.next()? {
+    while let Some(block) = blocks.next_block()? {
         for (_, _, line) in json::lines(&block) {
             // A line that is not an object is reported by the pass after this one.
             let _ = json::members(line, |_, key, _| {

@@ -76,7 +76,7 @@ pub(crate) fn locate(
 fn warn_of_absent_members(layout: &Layout, files: &[PathBuf]) {
     let mut keys = BTreeSet::new();
     for file in files.first().into_iter().chain(files.iter().skip(1).last()) {
-        let block = open_blocks(file, layout).and_then(|mut blocks| blocks.next());
+        let block = open_blocks(file, layout).and_then(|mut blocks| blocks.next_block());
         for (.., line) in block.iter().flatten().flat_map(json::lines) {
             let _ = json::members(line, |_, key, _| {
                 if !keys.contains(key) {

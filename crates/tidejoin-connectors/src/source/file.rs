@@ -183,7 +183,7 @@ impl Contents {
         match self {
             Self::Empty => Ok(None),
             Self::Text(blocks, splitter) => {
-                Ok(blocks.next()?.map(|block| Piece::Text(block, Arc::clone(splitter))))
+                Ok(blocks.next_block()?.map(|block| Piece::Text(block, Arc::clone(splitter))))
             }
             Self::Parquet { reader, origins, names, row, .. } => {
                 let batch = unless_damaged(|| reader.next().transpose())

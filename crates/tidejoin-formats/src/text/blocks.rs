@@ -148,7 +148,7 @@ impl Blocks {
         }
     }
 
-    pub fn next(&mut self) -> Result<Option<Block>> {
+    pub fn next_block(&mut self) -> Result<Option<Block>> {
         let mut size = self.size;
         self.size = if self.most_lines.is_some() { size } else { self.full_size.min(4 * size) };
         loop {

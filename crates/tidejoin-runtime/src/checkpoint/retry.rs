@@ -46,10 +46,15 @@ impl Retries {
         &self,
         request: impl AsyncFn() -> object_store::Result<T>,
     ) -> object_store::Result<T> {
+        if !self.is_remote {
+            // Under tokio a local file is read on a thread of its pool. The allocator then takes
+            // long to reuse the buffers, and a restore holds all that it has read.
+            return futures_executor::block_on(request());
+        }
         let (start, mut pause, mut has_warned) = (Instant::now(), Duration::from_millis(50), false);
         loop {
             let error = match self.runtime.block_on(request()) {
-                Err(error) if self.is_remote && may_pass(&error) => error,
+                Err(error) if may_pass(&error) => error,
                 answer => {
                     self.has_answered.store(true, Ordering::Relaxed);
                     return answer;
