@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
+import random_frames  # noqa: F401 (it adds to KINDS)
 import reference
 from random_queries import KINDS, Kind
 from random_tables import write_tables

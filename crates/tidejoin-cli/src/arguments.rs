@@ -130,15 +130,18 @@ pub struct JoinFlags {
     /// The columns that must be equal
     #[arg(long, value_name = "COL[=RIGHT_COL],...", value_delimiter = ',', value_parser = pair)]
     on: Vec<[String; 2]>,
-    /// How long before a left row a right row can be, such as 90s or 1h30m
-    #[arg(long, value_name = "D", default_value = "0s", allow_hyphen_values = true, value_parser = parse_duration)]
-    before: i64,
+    /// How long before a left row a right row can be, such as 90s or 1h30m [default: 0s, or no limit for --mode asof]
+    #[arg(long, value_name = "D", allow_hyphen_values = true, value_parser = parse_duration)]
+    before: Option<i64>,
     /// How long after a left row a right row can be
     #[arg(long, value_name = "D", default_value = "0s", allow_hyphen_values = true, value_parser = parse_duration)]
     after: i64,
     /// What comes out for each left row
     #[arg(long, default_value = "inner", ignore_case = true)]
     mode: Mode,
+    /// Give each left row once, with this aggregate of its matches, such as 'avg(bid) AS bid'
+    #[arg(long = "agg", value_name = "SQL", conflicts_with = "mode", allow_hyphen_values = true)]
+    aggregates: Vec<String>,
     /// How far out of order a row can be without being late [default: measured, so that none is]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     delay: Option<i64>,
@@ -203,6 +206,8 @@ enum Mode {
     First,
     /// One row, with the last match of each right input
     Final,
+    /// As final, however old that match is, unless --before gives a limit
+    Asof,
     /// One row, with the nearest match of each right input
     Nearest,
     /// Every combination of the right inputs' matches
@@ -224,6 +229,7 @@ impl From<Box<JoinFlags>> for JoinCommand {
             Mode::Anti => JoinMode::Sql(Kind::Anti),
             Mode::First => JoinMode::Interval(interval::Mode::First),
             Mode::Final => JoinMode::Interval(interval::Mode::Final),
+            Mode::Asof => JoinMode::Asof,
             Mode::Nearest => JoinMode::Interval(interval::Mode::Nearest),
             Mode::Product => JoinMode::Interval(interval::Mode::Product),
             Mode::Running => JoinMode::Interval(interval::Mode::Running),
@@ -236,6 +242,8 @@ impl From<Box<JoinFlags>> for JoinCommand {
             before: join.before,
             after: join.after,
             mode,
+            aggregates: join.aggregates,
+            plan_aggregates: tidejoin_sql::plan_aggregates,
             delay: join.delay,
             time_unit: join.time_unit,
             time_format: join.time_format,

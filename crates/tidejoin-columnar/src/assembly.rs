@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use tidejoin_graph::JoinCounters;
 use tidejoin_operators::interval::{Interval, Mode, Modes};
 use tidejoin_operators::join::{ChangeJoin, Join, Kind, Pausable};
+use tidejoin_operators::sequence::{Last, Lateral, Lookback};
 use tidejoin_operators::{Batch, Combine, Operator, Picks, Range, Result};
 
 use crate::packed::{Packed, unpack};
@@ -22,7 +23,7 @@ pub struct Gather {
 }
 
 impl Gather {
-    fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<RecordBatch> {
+    pub(crate) fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<RecordBatch> {
         let mut of_inputs = Vec::new();
         for (input, picks) in inputs.iter().enumerate() {
             let own = self.sources.iter().zip(self.schema.fields()).filter(|(at, _)| at.0 == input);
@@ -39,8 +40,19 @@ impl Gather {
 pub struct Test(pub Gather, pub Expression);
 
 impl Test {
-    fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<Vec<bool>> {
+    pub(crate) fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<Vec<bool>> {
         Ok(self.1.test(&self.0.apply(inputs)?)?.values().iter().collect())
+    }
+}
+
+/// Values that are computed from stored rows.
+#[derive(Clone)]
+pub struct Computed(pub Gather, pub Vec<Expression>);
+
+impl Computed {
+    pub(crate) fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<Vec<ArrayRef>> {
+        let rows = self.0.apply(inputs)?;
+        self.1.iter().map(|value| value.evaluate(&rows)).collect()
     }
 }
 
@@ -51,6 +63,21 @@ pub struct Assembly {
     pub gather: Gather,
     /// Where its rows are counted.
     pub counters: Arc<JoinCounters>,
+}
+
+fn in_mode(
+    mode: Mode,
+    range: Range,
+    rights: usize,
+    assemble: Combine<Packed, Batch>,
+) -> Box<dyn Operator> {
+    match (mode, rights) {
+        // Its checkpoints are the same as the interval machine's, and it is quicker.
+        (Mode::Final, 1) => {
+            Box::new(Lateral::new(vec![range], Lookback::Last, false, Box::new(Last(assemble))))
+        }
+        _ => Box::new(Interval::new(range, rights, Modes::new(mode, rights, assemble))),
+    }
 }
 
 impl Assembly {
@@ -96,11 +123,7 @@ impl Assembly {
 
     /// The interval machine in a stock mode.
     pub fn intervals(self, mode: Mode, range: Range, rights: usize) -> Box<dyn Operator> {
-        Box::new(Interval::new(
-            range,
-            rights,
-            Modes::new(mode, rights, Box::new(move |inputs| self.apply(inputs))),
-        ))
+        in_mode(mode, range, rights, Box::new(move |inputs| self.apply(inputs)))
     }
 
     /// An inner or a left ASOF join. A row that `mode` chooses is no match if it fails `test`.
@@ -114,12 +137,15 @@ impl Assembly {
         if kind == Kind::Left && test.is_none() {
             return self.intervals(mode, range, 1);
         }
-        let assemble: Combine<_, _> =
-            Box::new(move |inputs| self.apply_to_chosen(inputs, test.as_ref(), kind));
-        Box::new(Interval::new(range, 1, Modes::new(mode, 1, assemble)))
+        in_mode(
+            mode,
+            range,
+            1,
+            Box::new(move |inputs| self.apply_to_chosen(inputs, test.as_ref(), kind)),
+        )
     }
 
-    fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<Batch> {
+    pub(crate) fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<Batch> {
         let rows = inputs[0].rows.len();
         let matched = match inputs {
             [left, right] => {
@@ -143,14 +169,7 @@ impl Assembly {
         test: Option<&Test>,
         kind: Kind,
     ) -> Result<Batch> {
-        let only = |rows: &[usize]| {
-            let picks = |all: &Picks<'_, Packed>| rows.iter().map(|row| all.rows[*row]).collect();
-            [0, 1].map(|side| Picks {
-                parts: inputs[side].parts.clone(),
-                rows: picks(&inputs[side]),
-                has_nulls: false,
-            })
-        };
+        let only = |rows: &[usize]| [0, 1].map(|side| inputs[side].select(rows.iter().copied()));
         let mut matched: Vec<_> =
             (0..inputs[1].rows.len()).filter(|row| inputs[1].get(*row).is_some()).collect();
         if let Some(test) = test {
@@ -162,11 +181,9 @@ impl Assembly {
         }
         let mut rows = vec![(inputs[1].parts.len(), 0); inputs[1].rows.len()];
         matched.iter().for_each(|row| rows[*row] = inputs[1].rows[*row]);
-        let left = Picks {
-            parts: inputs[0].parts.clone(),
-            rows: inputs[0].rows.clone(),
-            has_nulls: false,
-        };
-        self.apply(&[left, Picks { parts: inputs[1].parts.clone(), rows, has_nulls: true }])
+        self.apply(&[
+            inputs[0].clone(),
+            Picks { parts: inputs[1].parts.clone(), rows, has_nulls: true },
+        ])
     }
 }

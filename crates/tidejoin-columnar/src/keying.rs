@@ -12,7 +12,7 @@ use tidejoin_operators::{Batch, Error, EventTime, Keyed, Lists, Output, Range, R
 
 use crate::keys::{identities, keys};
 use crate::packed::Packed;
-use crate::{Columns, Expression, TimeExpression, event_times, unnamed};
+use crate::{Columns, Expression, Order, TimeExpression, event_times, unnamed};
 
 /// What to work out of each row of one input. A row with a null in any of it matches nothing.
 pub struct Keying {
@@ -26,6 +26,8 @@ pub struct Keying {
     pub limits: Vec<(TimeExpression, Range)>,
     /// The columns that give the position, if ties in time matter.
     pub positions: std::ops::Range<usize>,
+    /// What comes before the position. If there is no `time`, it gives one.
+    pub order: Option<Order>,
     /// The columns that go into the join.
     pub carried: Vec<usize>,
     /// Whether rows that can match nothing still give output.
@@ -53,6 +55,7 @@ impl Keying {
             time,
             limits: Vec::new(),
             positions: 0..0,
+            order: None,
             carried,
             is_preserved: false,
             has_signs: None,
@@ -116,9 +119,16 @@ impl Keying {
             .iter()
             .map(|(key, is_null_safe)| evaluate(key, *is_null_safe))
             .collect::<Result<_>>()?;
+        let positions = positions(&rows.columns()[self.positions.clone()], count);
+        let (positions, times) = match &self.order {
+            Some(order) => {
+                order.encode(&rows, &positions).map(|(words, times)| (words, Some(times)))?
+            }
+            None => (positions, None),
+        };
         let times = match &self.time {
             Some(time) => event_times(&evaluate(&time.value, false)?, time.scale)?,
-            None => vec![EventTime(0); count],
+            None => times.unwrap_or_else(|| vec![EventTime(0); count]),
         };
         let mut reaches = vec![
             (EventTime::START, EventTime::END);
@@ -134,7 +144,8 @@ impl Keying {
         }
         let keys =
             keys(&key_columns, count, self.keys.iter().any(|(_, is_null_safe)| *is_null_safe))?;
-        let mut keyed = self.mark(Keyed::new(self.carry(&rows)?, keys, times), &rows)?;
+        let keyed = Keyed::new(self.carry(&rows)?, keys, times).with_positions(positions);
+        let mut keyed = self.mark(keyed, &rows)?;
         if let Some(counters) = &self.counters {
             counters.add(given, matchable.count_set_bits());
             let sampled = if key_columns.is_empty() { 0 } else { count };
@@ -142,9 +153,6 @@ impl Keying {
         }
         if !self.limits.is_empty() {
             keyed = keyed.with_limits(&reaches);
-        }
-        if !self.positions.is_empty() {
-            keyed = keyed.with_positions(positions(&rows.columns()[self.positions.clone()], count));
         }
         if matchable.count_set_bits() < count {
             keyed = keyed.select(&self.set_aside(&rows, &matchable, out)?)?;

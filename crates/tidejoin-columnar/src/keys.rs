@@ -47,7 +47,7 @@ pub(super) fn keys(columns: &[ArrayRef], rows: usize, has_null_keys: bool) -> Re
 }
 
 /// A hash of each whole row, too wide for two different rows ever to share.
-pub(super) fn identities(
+pub(crate) fn identities(
     columns: &[ArrayRef],
     rows: usize,
 ) -> Result<impl Iterator<Item = u128> + use<>> {

@@ -1,6 +1,7 @@
 //! A dataflow as plain data. Every worker builds its own copy of each operator from it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tidejoin_operators::{Batch, Operator, Output, Result, Share, Stateless};
 
@@ -100,6 +101,8 @@ pub struct Node {
     pub inputs: Vec<Input>,
     /// Whether the node is an operator or a sink.
     pub role: Role,
+    /// Whether its output frontier stays at the start of time until all its inputs have ended.
+    pub holds_frontier: bool,
     /// How checkpoints identify the node's state, if not by `name` alone.
     state: Option<StateName>,
     /// Whether all the node's rows come from sources that are reloaded at each start.
@@ -133,6 +136,8 @@ pub struct Graph {
     pub meaning: Fingerprint,
     /// The total size of state above which the inputs that are ahead in event time are paused.
     pub max_state_bytes: Option<usize>,
+    /// Set by an operator once no more input can add to the job's output, as after a `LIMIT`.
+    pub is_complete: Arc<AtomicBool>,
     /// The sources, in the order in which they were added.
     pub sources: Vec<Source>,
     /// The operators and the sinks, in the order in which they were added.
@@ -219,7 +224,14 @@ impl Graph {
             inputs.push(self.constant(None, false).local());
         }
         let is_reloaded = inputs.iter().all(|input| self.is_reloaded(input));
-        self.nodes.push(Node { name, inputs, role, state: None, is_reloaded });
+        self.nodes.push(Node {
+            name,
+            inputs,
+            role,
+            holds_frontier: false,
+            state: None,
+            is_reloaded,
+        });
         Stream { producer: Producer::Node(self.nodes.len() - 1), port: 0 }
     }
 
@@ -258,6 +270,14 @@ impl Graph {
     pub fn name_state(&mut self, stream: Stream, state: StateName) {
         if let Producer::Node(index) = stream.producer {
             self.nodes[index].state = Some(state);
+        }
+    }
+
+    /// Makes the operator that emits `stream` hold its output frontier until its inputs end. Rows
+    /// that it gives out of time order are then still not behind it.
+    pub fn hold_frontier(&mut self, stream: Stream) {
+        if let Producer::Node(index) = stream.producer {
+            self.nodes[index].holds_frontier = true;
         }
     }
 

@@ -41,8 +41,9 @@ impl Job {
     /// Plans `tidejoin join`, to be run with `options`. This reads the inputs, to infer their columns
     /// and their disorder.
     pub fn from_command(command: JoinCommand, options: &Options) -> Result<Self> {
+        let saved = saved_fingerprint(options)?;
         Self::planned_as(resumes_first_release(options)?, move |is_as_first_released| {
-            let (plan, endpoints) = command.plan(is_as_first_released)?;
+            let (plan, endpoints) = command.plan(is_as_first_released, saved.as_ref())?;
             Ok((analysed(plan).map_err(|mistake| Error::invalid(mistake.message))?, endpoints))
         })
     }

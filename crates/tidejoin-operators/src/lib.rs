@@ -13,6 +13,7 @@ mod lists;
 mod operator;
 mod prefetch;
 mod rows;
+pub mod sequence;
 mod state;
 mod store;
 #[cfg(test)]

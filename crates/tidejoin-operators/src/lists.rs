@@ -123,6 +123,19 @@ impl<T: Copy> Lists<T> {
     }
 }
 
+impl<T: Copy + Ord> Lists<T> {
+    /// Whether no list is less than the one before it.
+    pub(crate) fn is_sorted(&self) -> bool {
+        match self.width {
+            _ if self.is_blank() => true,
+            2 if self.bounds.is_empty() => {
+                self.values.as_chunks::<2>().0.is_sorted_by_key(|[first, second]| (*first, *second))
+            }
+            _ => (0..self.count).map(|row| self.get(row)).is_sorted(),
+        }
+    }
+}
+
 impl<T: Word> Rows for Lists<T> {
     fn count(&self) -> usize {
         self.count

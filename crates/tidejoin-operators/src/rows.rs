@@ -157,12 +157,26 @@ pub struct Picks<'a, R> {
     pub has_nulls: bool,
 }
 
+impl<R> Clone for Picks<'_, R> {
+    fn clone(&self) -> Self {
+        Self { parts: self.parts.clone(), rows: self.rows.clone(), has_nulls: self.has_nulls }
+    }
+}
+
 impl<'a, R> Picks<'a, R> {
+    /// The rows at these indices, none of which may be null.
+    #[must_use]
+    pub fn select(&self, indices: impl Iterator<Item = usize>) -> Self {
+        let rows = indices.map(|index| self.rows[index]).collect();
+        Self { parts: self.parts.clone(), rows, has_nulls: false }
+    }
+
     pub(crate) fn nulls(count: usize) -> Self {
         Self { parts: Vec::new(), rows: vec![(0, 0); count], has_nulls: true }
     }
 
-    pub(crate) fn of(part: &'a R, rows: impl Iterator<Item = u32>) -> Self {
+    /// Rows of one batch.
+    pub fn of(part: &'a R, rows: impl Iterator<Item = u32>) -> Self {
         Self {
             parts: vec![part],
             rows: rows.map(|row| (0, row as usize)).collect(),

@@ -18,6 +18,9 @@ pub struct Event {
     pub value: i64,
 }
 
+/// The key that stands for the one that sorted rows have.
+pub const SORTED: u8 = 254;
+
 /// The reach that a row's own columns give it.
 pub type Limit = fn(&Event) -> Reach;
 
@@ -58,6 +61,9 @@ pub fn keyed(events: &[Event], limit: Option<Limit>) -> [Batch; 2] {
         if key % 4 == 2 {
             keys.hashes[row] += 1;
         }
+        if key == SORTED {
+            keys.hashes[row] = crate::key::mix(0);
+        }
         positions.push(&[event.id]);
     }
     let times = events.iter().map(|event| EventTime(event.time)).collect();
@@ -75,6 +81,8 @@ pub struct Cluster<'a> {
     pages: HashMap<(usize, usize, u64), Batch>,
     pub watermarks: Vec<EventTime>,
     pub output: Vec<Ids>,
+    /// The same rows, in the order in which they came out.
+    pub in_order: Vec<Ids>,
     /// After this many more calls for work, the worker that is called is paused.
     pause_after: Option<usize>,
 }
@@ -88,6 +96,7 @@ impl<'a> Cluster<'a> {
             pages: HashMap::new(),
             watermarks,
             output: Vec::new(),
+            in_order: Vec::new(),
             pause_after: None,
         }
     }
@@ -102,7 +111,9 @@ impl<'a> Cluster<'a> {
             progress = self.workers[worker].work(&mut out).unwrap();
         }
         for (_, batch) in out.drain() {
-            self.output.extend(batch.into_rows::<Vec<Ids>>().unwrap());
+            let rows = batch.into_rows::<Vec<Ids>>().unwrap();
+            self.in_order.extend(rows.clone());
+            self.output.extend(rows);
         }
     }
 

@@ -44,19 +44,37 @@ pub fn aggregate_function(
         "min" | "max" | "any_value" | "bool_and" | "bool_or" => Function::First {
             order: vec![SortOptions::new(matches!(name, "max" | "bool_or"), false)],
             takes_nulls: false,
+            needs_order: false,
+            latest_wins: None,
         },
-        "first_value" | "last_value" => {
-            // Of rows that tie, the first has the least value and the last the greatest.
+        "arg_min" | "arg_max" => {
+            let is_max = name == "arg_max";
+            let order = vec![SortOptions::new(is_max, false); 2];
+            let function = Function::First {
+                order,
+                takes_nulls: false,
+                needs_order: true,
+                latest_wins: Some(is_max),
+            };
+            return Ok((function, params.args.iter().rev().cloned().collect()));
+        }
+        "first_value" | "last_value" | "first" | "last" => {
+            // Of rows that still tie, the first has the least value and the last the greatest.
+            let is_last = name.starts_with("last");
             let order = params
                 .order_by
                 .iter()
                 .map(|sort| SortOptions::new(!sort.asc, sort.nulls_first))
                 .chain([SortOptions::default()]);
-            let order =
-                order.map(|order| if name == "last_value" { !order } else { order }).collect();
+            let order = order.map(|order| if is_last { !order } else { order }).collect();
             let takes_nulls = params.null_treatment != Some(NullTreatment::IgnoreNulls);
             return Ok((
-                Function::First { order, takes_nulls },
+                Function::First {
+                    order,
+                    takes_nulls,
+                    needs_order: false,
+                    latest_wins: (!name.ends_with("_value")).then_some(is_last),
+                },
                 sorted_by.chain(params.args.clone()).collect(),
             ));
         }

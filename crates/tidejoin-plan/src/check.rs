@@ -55,9 +55,11 @@ impl Plan {
         let (mut unbounded, mut longest) = (0, 0);
         for query in self.queries() {
             query.node.walk(&mut |node| {
-                let Op::Join(join) = &node.op else { return };
-                for side in &join.strategy.sides {
-                    match side.keep {
+                let sides = node.joins().into_iter().flat_map(|(join, _)| &join.strategy.sides);
+                for keep in
+                    sides.map(|side| &side.keep).chain(node.sequencing().map(|own| &own.keep))
+                {
+                    match *keep {
                         Keep::Unbounded { .. } => unbounded += 1,
                         Keep::Until { keep, .. } => longest = longest.max(keep),
                         _ => {}
@@ -84,13 +86,32 @@ impl Plan {
             input.node.walk(&mut |node| nodes.push((node, input.span)));
         }
         Mistake::all(nodes.into_iter().map(|(node, span)| {
-            let Op::Join(join) = &node.op else {
-                return Ok(());
-            };
-            let refusal =
-                |problem| Mistake::new(span_of(join.all_conditions()), problem).or_at(span);
-            self.check_state(node, join, warn).map_err(refusal)
+            self.check_order(node).map_err(|problem| Mistake::new(span, problem))?;
+            node.joins().into_iter().try_for_each(|(join, _)| {
+                let refusal =
+                    |problem| Mistake::new(span_of(join.all_conditions()), problem).or_at(span);
+                self.check_state(node, join, warn).map_err(refusal)
+            })
         }))
+    }
+
+    /// Refuses an `OVER` or an `ORDER BY` that would hold an endless input.
+    fn check_order(&self, node: &Node) -> Result<(), String> {
+        let Some((sequencing, table)) = node.sequencing().zip(node.timing.endless.as_ref()) else {
+            return Ok(());
+        };
+        let what = if let Op::Over(_) = node.op { "OVER" } else { "ORDER BY" };
+        match &sequencing.keep {
+            Keep::Unbounded { why, mend, .. } if sequencing.time.is_none() => Err(format!(
+                "this {what} could give its first row only when {table} ends, and it may never: {why}. {mend}"
+            )),
+            Keep::Unbounded { why, mend, .. } if !self.settings.allows_unbounded_state => {
+                Err(format!(
+                    "the state of this {what} has no bound: {why}, and {table} may never end. {mend}, or SET 'state.unbounded' = 'allow'"
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check_state(&self, node: &Node, join: &Join, warn: &dyn Fn(String)) -> Result<(), String> {

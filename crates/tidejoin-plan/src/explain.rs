@@ -13,7 +13,12 @@ use crate::plan::Plan;
 use crate::show::{show, show_all};
 use crate::table::Table;
 use crate::times::Keep;
-use crate::{Aggregate, Column, Emits, Join, Node, Op, Windows, column_index};
+use crate::{
+    Aggregate, Column, Emits, Gives, Join, Node, Op, SortKey, Subquery, Windows, column_at,
+    column_index,
+};
+use arrow::compute::SortOptions;
+use datafusion_expr::Expr;
 
 /// One sentence on how long a side's rows are kept.
 fn sentence(keep: &Keep, other: &str) -> String {
@@ -42,6 +47,15 @@ fn sentence(keep: &Keep, other: &str) -> String {
         Keep::Newest { against } => {
             format!(
                 "a row is kept until the watermark of {against} passes a newer row of its key, so one row a key stays"
+            )
+        }
+        Keep::PerKey { against, rows, is_folded } => {
+            let newer =
+                if *rows == 1 { "a newer row".into() } else { format!("{rows} newer rows") };
+            let totals =
+                if *is_folded { ", and is then folded into that key's running totals" } else { "" };
+            format!(
+                "a row is kept until no frame has it and the watermark of {against} passes {newer} of its key{totals}, so the state grows with the keys"
             )
         }
         Keep::Unbounded { why, mend, .. } => {
@@ -132,6 +146,60 @@ fn describe_groups(aggregate: &Aggregate, node: &Node) -> [String; 2] {
     [format!("a group is kept {until}, and {coming_out}"), growth]
 }
 
+fn describe_order(order: &[(usize, SortOptions)], columns: &[Column]) -> String {
+    let keys = Vec::from_iter(order.iter().map(|(index, options)| (column_at(*index), *options)));
+    describe_keys(&keys, columns)
+}
+
+fn describe_keys(order: &[SortKey], columns: &[Column]) -> String {
+    let keys = order.iter().map(|(value, options)| {
+        format!("{}{}", show(value, columns), if options.descending { " DESC" } else { "" })
+    });
+    if order.is_empty() {
+        String::new()
+    } else {
+        format!(" by {}", Vec::from_iter(keys).join(", "))
+    }
+}
+
+fn describe_subquery(gives: &Gives, columns: &[Column]) -> String {
+    match gives {
+        Gives::Aggregates(calls) => {
+            let calls =
+                calls.iter().map(|call| show(&Expr::AggregateFunction(call.clone()), columns));
+            format!("lateral {}", Vec::from_iter(calls).join(", "))
+        }
+        Gives::Rows { is_single: true, .. } => "lateral single row".into(),
+        Gives::Rows { order, wanted, .. } => {
+            format!(
+                "lateral rows {} to {}{}",
+                wanted.start + 1,
+                wanted.end,
+                describe_keys(order, columns)
+            )
+        }
+    }
+}
+
+fn write_join(
+    out: &mut String,
+    node: &Node,
+    join: &Join,
+    what: &str,
+    indent: &str,
+) -> std::fmt::Result {
+    let conditions = show_all(join.all_conditions(), &node.input_columns());
+    writeln!(
+        out,
+        "{indent}{what} on {}",
+        if conditions.is_empty() { "true" } else { &conditions }
+    )?;
+    Side::BOTH.into_iter().try_for_each(|side| {
+        let [own, other] = [side, side.other()].map(|side| &node.inputs[side as usize].label);
+        writeln!(out, "{indent}  * {own}: {}.", sentence(&join.strategy.sides[side].keep, other))
+    })
+}
+
 fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> std::fmt::Result {
     let (indent, columns) = ("  ".repeat(depth), node.input_columns());
     match &node.op {
@@ -168,23 +236,38 @@ fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> 
         }
         Op::Modes(modes) => writeln!(out, "{indent}{:?} of each interval", modes.mode)?,
         Op::Join(join) => {
-            let conditions = show_all(join.all_conditions(), &columns);
-            writeln!(
-                out,
-                "{indent}{} join on {}",
-                join.kind_name(),
-                if conditions.is_empty() { "true" } else { &conditions }
-            )?;
-            for side in Side::BOTH {
-                let [own, other] =
-                    [side, side.other()].map(|side| &node.inputs[side as usize].label);
-                writeln!(
-                    out,
-                    "{indent}  * {own}: {}.",
-                    sentence(&join.strategy.sides[side].keep, other)
-                )?;
+            write_join(out, node, join, &format!("{} join", join.kind_name()), &indent)?
+        }
+        Op::Lateral(subqueries) => {
+            for Subquery { join, gives } in subqueries {
+                write_join(out, node, join, &describe_subquery(gives, &columns), &indent)?;
+            }
+            if subqueries.len() > 1 {
+                writeln!(out, "{indent}  * these share one copy of {}.", node.inputs[1].label)?;
             }
         }
+        Op::Over(over) => {
+            let keys = names(over.keys.iter().map(|key| &columns[*key]));
+            let keys = if keys.is_empty() { keys } else { format!(", for each {keys}") };
+            writeln!(out, "{indent}over{}{keys}", describe_order(&over.order, &columns))?;
+        }
+        Op::Sort(sort) => {
+            let limit = match sort.wanted {
+                std::ops::Range { start: 0, end: u64::MAX } => String::new(),
+                std::ops::Range { start, end: u64::MAX } => format!(", from row {}", start + 1),
+                std::ops::Range { start, end } => format!(", rows {} to {end}", start + 1),
+            };
+            writeln!(out, "{indent}sort{}{limit}", describe_order(&sort.order, &columns))?;
+        }
+    }
+    if let Some(sequencing) = node.sequencing() {
+        writeln!(out, "{indent}  * {}.", sentence(&sequencing.keep, &node.inputs[0].label))?;
+    }
+    if node.timing.holds_frontier {
+        writeln!(
+            out,
+            "{indent}  * its watermark waits until the input ends, so later steps hold their rows until then."
+        )?;
     }
     node.inputs.iter().try_for_each(|input| write_node(out, input, tables, depth + 1))
 }
@@ -235,23 +318,32 @@ impl Plan {
     }
 
     pub fn explain_json(&self) -> String {
-        let describe = |node: &Node, join: &Join| {
-            let sides = Side::BOTH.map(|side| {
-                let (keep, input) = (&join.strategy.sides[side].keep, &node.inputs[side as usize].label);
-                let keep_ns = if let Keep::Until { keep, by_row: false, .. } = keep { Some(*keep) } else { None };
-                let reason = sentence(keep, &node.inputs[side.other() as usize].label);
-                json!({"input": input, "bounded": !matches!(keep, Keep::Unbounded { .. }), "keep_ns": keep_ns, "reason": reason})
-            });
-            json!({"kind": join.kind_name(), "sides": sides})
+        let describe = |keep: &Keep, input: &Node, other: &Node| {
+            let keep_ns =
+                if let Keep::Until { keep, by_row: false, .. } = keep { Some(*keep) } else { None };
+            let (is_bounded, reason) =
+                (!matches!(keep, Keep::Unbounded { .. }), sentence(keep, &other.label));
+            json!({"input": input.label, "bounded": is_bounded, "keep_ns": keep_ns, "reason": reason})
         };
-        let mut joins = Vec::new();
+        let (mut joins, mut ordered) = (Vec::new(), Vec::new());
         for input in self.queries() {
             input.node.walk(&mut |node| {
-                if let Op::Join(join) = &node.op {
-                    joins.push(describe(node, join));
+                for (join, kind) in node.joins() {
+                    let sides = Side::BOTH.map(|side| {
+                        let [own, other] =
+                            [side, side.other()].map(|side| &node.inputs[side as usize]);
+                        describe(&join.strategy.sides[side].keep, own, other)
+                    });
+                    joins.push(json!({"kind": kind, "sides": sides}));
                 }
+                let keep = node.sequencing().map(|sequencing| &sequencing.keep);
+                ordered.extend(keep.map(|keep| describe(keep, &node.inputs[0], &node.inputs[0])));
             });
         }
-        format!("{:#}\n", json!({ "joins": joins }))
+        let mut all = json!({ "joins": joins });
+        if !ordered.is_empty() {
+            all["ordered"] = ordered.into();
+        }
+        format!("{all:#}\n")
     }
 }

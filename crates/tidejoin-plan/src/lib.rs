@@ -28,10 +28,14 @@ pub use check::{PLANNER, analysed};
 pub use compile::{compile, constant};
 pub use expr::{Column, column_at, column_index, columns_in, schema_of};
 pub use identity::{ColumnId, Digest, listed, type_text};
+pub use meaning::{frame_text, order_text};
 pub use mistake::{Checked, Mistake, is_secret};
-pub use node::{Aggregate, Asof, Emits, Join, Modes, Node, Op, Windows};
+pub use node::{
+    Aggregate, Asof, Emits, FrameCall, Gives, Join, Modes, Node, Op, Over, Sort, SortKey, Subquery,
+    Windows,
+};
 pub use plan::{Diff, OperatorInput, OperatorPlan, Plan, Settings, SinkInput, SinkPlan};
 pub use show::show;
 pub use stack::on_deep_stack;
 pub use table::{Fate, Pace, Table, TableColumn};
-pub use times::{SideStrategy, TimeValue};
+pub use times::{Sequencing, SideStrategy, TimeValue};

@@ -9,17 +9,40 @@ use tidejoin_graph::Fingerprint;
 use tidejoin_operators::window::Windowing;
 
 use crate::identity::{ColumnId, Digest, Identity, conditions, listed, type_text};
-use crate::{Node, Op, Plan, SinkInput, Table};
+use crate::{FrameCall, Gives, Node, Op, Plan, SinkInput, Subquery, Table};
+use arrow::compute::SortOptions;
+use tidejoin_operators::sequence::{Edge, Frame};
 
 fn digests(columns: impl IntoIterator<Item = ColumnId>) -> String {
     listed(columns.into_iter().map(|column| column.digest))
+}
+
+/// An order, as checkpoints describe it.
+pub fn order_text(order: impl Iterator<Item = (ColumnId, SortOptions)>) -> String {
+    listed(order.map(|(id, options)| {
+        format!("{}/{}/{}", id.digest, options.descending, options.nulls_first)
+    }))
+}
+
+/// A frame, as checkpoints describe it.
+pub fn frame_text(frame: &Frame) -> String {
+    let edge = |edge: Edge| match edge {
+        Edge::First => "first".into(),
+        Edge::Last => "last".into(),
+        Edge::BeforeTime(offset) => format!("<{offset}"),
+        Edge::AfterTime(offset) => format!("<={offset}"),
+        Edge::BeforePeers => "<peers".into(),
+        Edge::AfterPeers => "<=peers".into(),
+        Edge::BeforeRow(offset) => format!("#{offset}"),
+    };
+    format!("{}..{}", edge(frame.start), edge(frame.end))
 }
 
 impl Node {
     /// The ids of the columns that its expressions can name.
     pub fn input_ids(&self) -> Vec<ColumnId> {
         let inputs = self.inputs.iter().map(|input| &input.identity.columns).enumerate();
-        let is_join = matches!(self.op, Op::Join(_) | Op::Modes(_));
+        let is_join = matches!(self.op, Op::Join(_) | Op::Modes(_) | Op::Lateral(_));
         let ids = inputs.flat_map(|(input, ids)| {
             ids.iter().map(move |id| if is_join { id.through(input) } else { id.clone() })
         });
@@ -95,6 +118,53 @@ impl Node {
                         .through(format_args!("{step} {}", windows.tick))
                 }));
                 step
+            }
+            Op::Lateral(subqueries) => {
+                let (mut steps, mut results) = (Vec::new(), Vec::new());
+                for Subquery { join, gives } in subqueries {
+                    let rows =
+                        format!("{} {}", join.kind_name(), conditions(&join.conditions, &ids));
+                    match gives {
+                        Gives::Aggregates(calls) => {
+                            results.extend(calls.iter().map(|call| {
+                                of(&Expr::AggregateFunction(call.clone())).through(&rows)
+                            }));
+                            steps.push(rows);
+                        }
+                        Gives::Rows { order, wanted, is_single } => {
+                            let order = order_text(
+                                order.iter().map(|(value, options)| (of(value), *options)),
+                            );
+                            steps.push(format!("{rows} {order} {wanted:?} {is_single}"));
+                        }
+                    }
+                }
+                ids.truncate(self.columns.len() - results.len());
+                ids.extend(results);
+                format!("lateral {}", listed(steps))
+            }
+            Op::Over(over) => {
+                let order = order_text(
+                    over.order.iter().map(|(index, options)| (ids[*index].clone(), *options)),
+                );
+                let step = format!("over {} by {order}", at(&over.keys));
+                let results = Vec::from_iter(over.calls.iter().map(|(frame, call)| {
+                    let value = match call {
+                        FrameCall::Count => ColumnId::named("count".into()),
+                        FrameCall::Peers => ColumnId::named("peers".into()),
+                        FrameCall::Aggregate(call) => of(&Expr::AggregateFunction(call.clone())),
+                        FrameCall::Nth(index, value) => of(value).through(index),
+                    };
+                    value.through(format_args!("{step} {}", frame_text(frame)))
+                }));
+                ids.extend(results);
+                step
+            }
+            Op::Sort(sort) => {
+                let order = order_text(
+                    sort.order.iter().map(|(index, options)| (ids[*index].clone(), *options)),
+                );
+                format!("sort {order} {:?}", sort.wanted)
             }
             Op::Aggregate(aggregate) => {
                 let keys = aggregate.keys.iter().map(|key| ids[*key].clone());

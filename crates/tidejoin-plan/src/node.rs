@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use arrow::array::RecordBatch;
+use arrow::compute::SortOptions;
 use arrow::datatypes::Field;
 use datafusion_expr::Expr;
 use datafusion_expr::expr::AggregateFunction;
@@ -10,10 +11,11 @@ use tidejoin_columnar::Zone;
 use tidejoin_operators::Range;
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
+use tidejoin_operators::sequence::Frame;
 use tidejoin_operators::window::Windowing;
 
 use crate::identity::Identity;
-use crate::times::{Fact, Strategy, Timing};
+use crate::times::{Fact, Sequencing, Strategy, Timing};
 use crate::{Column, Fate, Table};
 
 #[derive(Clone)]
@@ -31,7 +33,10 @@ pub struct Node {
 
 #[derive(Clone)]
 pub enum Op {
-    Scan { table: usize, fate: Fate },
+    Scan {
+        table: usize,
+        fate: Fate,
+    },
     Values(RecordBatch),
     Filter(Expr),
     Project(Vec<Expr>),
@@ -40,6 +45,63 @@ pub enum Op {
     Modes(Modes),
     Windows(Windows),
     Aggregate(Aggregate),
+    /// Its inputs are the outer rows, and the rows that all the subqueries read.
+    Lateral(Vec<Subquery>),
+    Over(Over),
+    Sort(Sort),
+}
+
+/// A subquery that is answered for each outer row.
+#[derive(Clone)]
+pub struct Subquery {
+    /// Which rows it reads. The kind is left if an outer row comes out even with none.
+    pub join: Join,
+    pub gives: Gives,
+}
+
+#[derive(Clone)]
+pub enum Gives {
+    /// One row with these aggregates. Only such subqueries share a node.
+    Aggregates(Vec<AggregateFunction>),
+    /// The rows with the `wanted` ranks, counted from 0. If it `is_single`, several are an error.
+    Rows { order: Vec<SortKey>, wanted: std::ops::Range<usize>, is_single: bool },
+}
+
+pub type SortKey = (Expr, SortOptions);
+
+/// Adds a column for each call.
+#[derive(Clone)]
+pub struct Over {
+    /// The indices of the `PARTITION BY`.
+    pub keys: Vec<usize>,
+    pub order: Vec<(usize, SortOptions)>,
+    /// The offsets in the frames are nanoseconds, or else whole numbers as the order is.
+    pub calls: Vec<(Frame, FrameCall)>,
+    /// Whether a filter keeps only the first ranks of each partition.
+    pub is_top_n: bool,
+    /// Filled in by `timing::analyse`.
+    pub sequencing: Sequencing,
+}
+
+/// What is computed of a frame.
+#[derive(Clone)]
+pub enum FrameCall {
+    /// The number of its rows.
+    Count,
+    Aggregate(AggregateFunction),
+    /// A value of the row with this index in it.
+    Nth(usize, Expr),
+    /// The number of different values of the order in it.
+    Peers,
+}
+
+/// Gives the rows with the `wanted` ranks, counted from 0, in order.
+#[derive(Clone)]
+pub struct Sort {
+    pub order: Vec<(usize, SortOptions)>,
+    pub wanted: std::ops::Range<u64>,
+    /// Filled in by `timing::analyse`.
+    pub sequencing: Sequencing,
 }
 
 /// Adds the start, the end and the last tick of each window that a row is in.
@@ -117,6 +179,10 @@ pub struct Asof {
 }
 
 impl Join {
+    pub fn new(kind: Kind, conditions: Vec<Expr>, asof: Option<Asof>) -> Self {
+        Self { kind, conditions, asof, demands: Vec::new(), strategy: Strategy::default() }
+    }
+
     /// All of its conditions.
     pub fn all_conditions(&self) -> impl Iterator<Item = &Expr> {
         self.asof.iter().map(|asof| &asof.order).chain(&self.conditions)
@@ -177,9 +243,39 @@ impl Node {
     pub fn join(sides: [Node; 2], kind: Kind, conditions: Vec<Expr>, asof: Option<Asof>) -> Self {
         let given = if kind.gives_pairs() { &sides[..] } else { &sides[..1] };
         let columns = given.iter().flat_map(|side| side.columns.clone()).collect();
-        let join =
-            Join { kind, conditions, asof, demands: Vec::new(), strategy: Strategy::default() };
-        Self::new(Op::Join(Box::new(join)), sides.into(), columns)
+        Self::new(Op::Join(Box::new(Join::new(kind, conditions, asof))), sides.into(), columns)
+    }
+
+    /// The join that it is, or those of its subqueries, each with the name of its kind.
+    pub fn joins(&self) -> Vec<(&Join, &'static str)> {
+        match &self.op {
+            Op::Join(join) => vec![(join, join.kind_name())],
+            Op::Lateral(all) => all.iter().map(|subquery| (&subquery.join, "lateral")).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// How it puts its rows in order, if it is an `OVER` or an `ORDER BY`.
+    pub fn sequencing(&self) -> Option<&Sequencing> {
+        match &self.op {
+            Op::Over(Over { sequencing, .. }) | Op::Sort(Sort { sequencing, .. }) => {
+                Some(sequencing)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether rows may wait in it for later ones.
+    pub fn keeps_state(&self) -> bool {
+        matches!(
+            self.op,
+            Op::Join(_)
+                | Op::Windows(_)
+                | Op::Aggregate(_)
+                | Op::Lateral(_)
+                | Op::Over(_)
+                | Op::Sort(_)
+        )
     }
 
     /// The columns that its expressions can name.

@@ -11,8 +11,8 @@ use tidejoin_formats::{DIFF, OnError};
 use tidejoin_graph::Fingerprint;
 use tidejoin_operators::Range;
 
+use crate::Node;
 use crate::table::Table;
-use crate::{Node, Op};
 
 pub struct Plan {
     pub tables: Vec<Table>,
@@ -55,9 +55,7 @@ impl Plan {
     pub fn keeps_state(&self) -> bool {
         let mut found = !self.operators.is_empty();
         for query in self.queries() {
-            query.node.walk(&mut |node| {
-                found |= matches!(node.op, Op::Join(_) | Op::Windows(_) | Op::Aggregate(_))
-            });
+            query.node.walk(&mut |node| found |= node.keeps_state());
         }
         found
     }

@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion_expr::Expr;
 use tidejoin_columnar::tick_of;
+use tidejoin_operators::sequence::{Frame, Lookback};
 use tidejoin_operators::{Range, Side};
 
 use crate::Column;
@@ -88,6 +89,9 @@ pub struct Timing {
     pub changes: bool,
     /// Whether it reads a changelog or a paced table, so that the steps to a result are of interest.
     pub(crate) is_replayed: bool,
+    /// Whether this node keeps its frontier at the start until its input ends. Its rows come too late
+    /// for any watermark, and in this way the steps after it can still use their times.
+    pub holds_frontier: bool,
     /// As in the job's settings. Times in other zones than UTC then bound nothing.
     pub is_as_first_released: bool,
 }
@@ -153,6 +157,9 @@ pub enum Keep {
     Until { own: String, keep: i64, against: String, by_row: bool, because: Vec<String> },
     /// Until the watermark of `against` passes a newer row of the same key.
     Newest { against: String },
+    /// Until the watermark of `against` passes this many newer rows of the same key. If it
+    /// `is_folded`, the row then lives on in its key's running totals.
+    PerKey { against: String, rows: usize, is_folded: bool },
     /// To the end.
     Unbounded { why: String, mend: String, has_lost_watermark: bool },
 }
@@ -181,6 +188,10 @@ pub struct Strategy {
     pub sides: [SideStrategy; 2],
     /// For an ASOF join: whether it takes the next right row, not the last.
     pub looks_forward: bool,
+    /// For an ASOF join: whether it goes on to farther rows if the nearest fails the residual.
+    pub searches: bool,
+    /// For an ASOF join or a subquery: which rows of an interval can decide the result.
+    pub lookback: Lookback,
 }
 
 impl Default for Strategy {
@@ -191,6 +202,25 @@ impl Default for Strategy {
             residual: Vec::new(),
             sides: Default::default(),
             looks_forward: false,
+            searches: false,
+            lookback: Lookback::All,
         }
     }
+}
+
+/// How an `OVER` or an `ORDER BY` gets its rows in order, and how long it keeps them.
+#[derive(Clone, Default)]
+pub struct Sequencing {
+    /// The column whose watermark releases the rows. With none, they wait for the end of the input.
+    pub time: Option<TimeValue>,
+    pub lag: Option<i64>,
+    /// Whether `time` is the first column of the order, and not one of the `PARTITION BY`.
+    pub is_by_time: bool,
+    /// How far apart the times of one partition can be.
+    pub span: Option<i64>,
+    /// The frame of each call, in the terms of the operator.
+    pub frames: Vec<Frame>,
+    /// Whether old rows are folded into running totals.
+    pub is_folded: bool,
+    pub keep: Keep,
 }

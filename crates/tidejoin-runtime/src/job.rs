@@ -64,7 +64,16 @@ impl Job {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.run.options.stop.is_set() || (self.signals.is_some() && is_stopping())
+        self.run.options.stop.is_set()
+            || self.is_complete()
+            || (self.signals.is_some() && is_stopping())
+    }
+
+    /// Whether the output is whole although the input is not. Only one process of a cluster would
+    /// know, so a cluster whose input ends reads on to that.
+    pub fn is_complete(&self) -> bool {
+        self.graph.is_complete.load(Ordering::Relaxed)
+            && (self.shape.processes == 1 || self.is_endless())
     }
 
     pub fn announce(&self, phase: Phase) {

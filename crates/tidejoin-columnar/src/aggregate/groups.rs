@@ -10,7 +10,7 @@ use tidejoin_operators::{EventTime, Keyed, Result, Rows, Size, same_bytes};
 use super::values::Codec;
 use crate::{Columns, unnamed};
 
-pub(super) type GroupId = usize;
+pub(crate) type GroupId = usize;
 
 #[derive(Default)]
 struct Group {

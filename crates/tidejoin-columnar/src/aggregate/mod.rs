@@ -19,13 +19,15 @@ use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use groups::{GroupId, Groups};
 use journal::Journal;
+pub(crate) use numbers::exact_results;
 use parking_lot::{Mutex, MutexGuard};
-use summary::Summary;
+pub(crate) use summary::Summary;
 pub use summary::{Evaluate, Function, Measure};
 use tidejoin_operators::{
     Batch, Deferred, Error, EventTime, Keyed, Operator, Output, Part, Progress, Result, Saved,
     Share, Size,
 };
+pub(crate) use values::{Codec, with_one_zero};
 
 use crate::columns::unnamed;
 use crate::keys::keys;
@@ -57,8 +59,8 @@ pub struct Grouping {
 impl Grouping {
     /// The machine for one worker.
     pub fn operator(self: Arc<Self>, share: Share) -> Result<Box<dyn Operator>> {
-        let summaries =
-            self.measures.iter().map(|measure| measure.summary(&self)).collect::<Result<_>>()?;
+        let summary = |measure: &Measure| measure.summary(self.can_be_deleted, self.is_precise);
+        let summaries = self.measures.iter().map(summary).collect::<Result<_>>()?;
         let whole =
             Keyed::new(Columns(unnamed(Vec::new(), 1)?), keys(&[], 1, true)?, vec![EventTime(0)]);
         let whole = Some(whole).filter(|whole| self.keys.is_empty() && share.has(whole.key(0).0));

@@ -81,25 +81,42 @@ impl Cell for Exact {
     }
 
     fn evaluate<'a>(cells: impl Iterator<Item = &'a Self>, of: &Numbers<Self>) -> Result<ArrayRef> {
-        let more_digits = i256::from_i128(10)
-            .wrapping_pow((scale(&of.result) - scale(&of.argument)).max(0) as u32);
-        let values = cells.map(|Self(count, low, high)| {
-            let sum = i256::from_parts(*low, *high).wrapping_mul(more_digits);
-            let (divisor, two) = (i256::from(*count), i256::from_i128(2));
-            (*count > 0).then(|| match of.function {
-                Function::Average { is_rounded: false } => sum.wrapping_div(divisor),
-                Function::Average { is_rounded: true } => {
-                    let doubled = sum.wrapping_mul(two).wrapping_div(divisor);
-                    doubled.wrapping_add(doubled.signum()).wrapping_div(two)
-                }
-                _ => sum,
-            })
-        });
-        let wide = Decimal256Array::from_iter(values)
-            .with_data_type(DataType::Decimal256(76, scale(&of.result)));
-        conform(&(Arc::new(wide) as _), &of.result)
-            .map_err(|_| Error::failed("the sum overflows its type. Cast its argument to a DOUBLE"))
+        let sums = cells.map(|Self(count, low, high)| (*count, i256::from_parts(*low, *high)));
+        exact_results(sums, &of.function, &of.argument, &of.result)
     }
+}
+
+/// The sums or the averages of whole numbers or decimals, from each one's count and sum.
+pub(crate) fn exact_results(
+    sums: impl Iterator<Item = (i64, i256)>,
+    function: &Function,
+    argument: &DataType,
+    result: &DataType,
+) -> Result<ArrayRef> {
+    let overflow = || Error::failed("the sum overflows its type. Cast its argument to a DOUBLE");
+    if let (Function::Sum, DataType::Int64, DataType::Int64) = (function, argument, result) {
+        let narrow = |sum: i256| sum.to_i128().and_then(|sum| i64::try_from(sum).ok());
+        let sums = sums
+            .map(|(count, sum)| (count > 0).then(|| narrow(sum).ok_or_else(overflow)).transpose());
+        return Ok(Arc::new(sums.collect::<Result<Int64Array>>()?));
+    }
+    let more_digits =
+        i256::from_i128(10).wrapping_pow((scale(result) - scale(argument)).max(0) as u32);
+    let values = sums.map(|(count, sum)| {
+        let sum = sum.wrapping_mul(more_digits);
+        let (divisor, two) = (i256::from(count), i256::from_i128(2));
+        (count > 0).then(|| match function {
+            Function::Average { is_rounded: false } => sum.wrapping_div(divisor),
+            Function::Average { is_rounded: true } => {
+                let doubled = sum.wrapping_mul(two).wrapping_div(divisor);
+                doubled.wrapping_add(doubled.signum()).wrapping_div(two)
+            }
+            _ => sum,
+        })
+    });
+    let wide =
+        Decimal256Array::from_iter(values).with_data_type(DataType::Decimal256(76, scale(result)));
+    conform(&(Arc::new(wide) as _), result).map_err(|_| overflow())
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -7,12 +7,13 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use tidejoin_operators::{Result, Size};
 
 use super::groups::GroupId;
-use super::{Grouping, numbers, values};
+use super::{numbers, values};
 
 /// Computes an aggregate of one group's arguments, as an array of one value.
 pub type Evaluate = Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
@@ -55,6 +56,11 @@ pub enum Function {
         order: Vec<SortOptions>,
         /// Whether a null can be the result.
         takes_nulls: bool,
+        /// Whether a row counts only if its first argument is not null.
+        needs_order: bool,
+        /// If the order of the rows is to settle ties, whether the latest wins. See
+        /// [`Measure::with_positions`].
+        latest_wins: Option<bool>,
     },
     /// Any other.
     Other {
@@ -74,9 +80,21 @@ impl Function {
             Self::CountDistinct | Self::Quantile { .. } | Self::Other { .. } => true,
         }
     }
+
+    /// Whether its results for two runs of rows give that for both. A frame then costs about the
+    /// same however many rows it has, and old rows can be folded away.
+    pub fn is_mergeable(&self) -> bool {
+        !self.keeps_values(false)
+    }
+
+    /// Whether the order of the rows can decide its result.
+    pub fn needs_positions(&self) -> bool {
+        matches!(self, Self::First { latest_wins: Some(_), .. })
+    }
 }
 
 /// An aggregate on the columns of the input.
+#[derive(Clone)]
 pub struct Measure {
     /// How it was written.
     pub name: String,
@@ -91,7 +109,7 @@ pub struct Measure {
 }
 
 /// One aggregate's state for all groups.
-pub(super) trait Summary: Send {
+pub(crate) trait Summary: Send {
     /// Makes room for the groups with ids below `groups`.
     fn grow(&mut self, groups: usize);
 
@@ -114,49 +132,68 @@ pub(super) trait Summary: Send {
 }
 
 impl Measure {
-    pub(super) fn summary(&self, grouping: &Grouping) -> Result<Box<dyn Summary>> {
+    /// Lets the columns at `indices`, which say where each row stands, settle ties if it wants that.
+    #[must_use]
+    pub fn with_positions(mut self, indices: std::ops::Range<usize>) -> Self {
+        if let Function::First { order, latest_wins: Some(latest_wins), .. } = &mut self.function {
+            let (at, option) = (order.len() - 1, SortOptions::new(*latest_wins, !*latest_wins));
+            order.splice(at..at, indices.clone().map(|_| option));
+            self.arguments.splice(at..at, indices.map(|index| (index, DataType::UInt64)));
+        }
+        self
+    }
+
+    /// With `is_precise`, doubles are summed with no rounding on the way.
+    pub(crate) fn summary(
+        &self,
+        can_be_deleted: bool,
+        is_precise: bool,
+    ) -> Result<Box<dyn Summary>> {
         match self.function {
             Function::Count
             | Function::Sum
             | Function::Average { .. }
-            | Function::Spread { .. } => Ok(numbers::summary(self, grouping.is_precise)),
-            _ => values::summary(self, self.function.keeps_values(grouping.can_be_deleted)),
+            | Function::Spread { .. } => Ok(numbers::summary(self, is_precise)),
+            _ => values::summary(self, self.function.keeps_values(can_be_deleted)),
         }
     }
 
-    pub(super) fn add(
+    /// Its arguments in `rows`, and which rows count, unless all do.
+    pub(crate) fn read(&self, rows: &RecordBatch) -> (Vec<ArrayRef>, Option<BooleanBuffer>) {
+        let arguments: Vec<_> =
+            self.arguments.iter().map(|(index, _)| Arc::clone(rows.column(*index))).collect();
+        let is_checked = |at: usize| match self.function {
+            Function::Other { .. } => false,
+            Function::First { takes_nulls, needs_order, .. } => {
+                (at == 0 && needs_order) || (at == arguments.len() - 1 && !takes_nulls)
+            }
+            Function::Quantile { .. } => at == 0,
+            _ => true,
+        };
+        let filter = self.filter.map(|index| rows.column(index));
+        let checked = (0..arguments.len()).filter(|at| is_checked(*at)).map(|at| &arguments[at]);
+        let valid = checked.chain(filter).filter_map(|column| column.logical_nulls());
+        let counts = valid
+            .map(|nulls| nulls.into_inner())
+            .chain(filter.map(|filter| filter.as_boolean().values().clone()))
+            .reduce(|a, b| &a & &b);
+        (arguments, counts)
+    }
+
+    pub(crate) fn add(
         &self,
         summary: &mut dyn Summary,
         rows: &RecordBatch,
         ids: &[GroupId],
         signs: &[i64],
     ) -> Result<()> {
-        let arguments: Vec<_> =
-            self.arguments.iter().map(|(index, _)| Arc::clone(rows.column(*index))).collect();
-        let checked = match self.function {
-            Function::Other { .. } | Function::First { takes_nulls: true, .. } => &[][..],
-            Function::First { .. } => &arguments[arguments.len() - 1..],
-            Function::Quantile { .. } => &arguments[..1],
-            _ => &arguments,
-        };
-        let filter = self.filter.map(|index| rows.column(index));
-        let valid = checked
-            .iter()
-            .chain(filter)
-            .filter_map(|column| column.logical_nulls())
-            .map(|nulls| nulls.into_inner());
-        let counts = valid
-            .chain(filter.map(|filter| filter.as_boolean().values().clone()))
-            .reduce(|a, b| &a & &b);
-        match counts {
-            Some(counts) => summary.add(
-                &arguments,
-                ids,
-                &Vec::from_iter(
-                    signs.iter().zip(&counts).map(|(sign, counts)| sign * i64::from(counts)),
-                ),
-            ),
-            None => summary.add(&arguments, ids, signs),
+        match self.read(rows) {
+            (arguments, Some(counts)) => {
+                let weights =
+                    signs.iter().zip(&counts).map(|(sign, counts)| sign * i64::from(counts));
+                summary.add(&arguments, ids, &Vec::from_iter(weights))
+            }
+            (arguments, None) => summary.add(&arguments, ids, signs),
         }
     }
 }

@@ -20,13 +20,21 @@ const OVERHEAD_BYTES: usize = 48;
 
 /// Turns rows into bytes that sort as they do, and back. Arrow may change these bytes, so they are
 /// never stored.
-pub(super) struct Codec(RowConverter, Vec<DataType>);
+pub(crate) struct Codec(RowConverter, Vec<DataType>);
 
 impl Codec {
     pub fn new(columns: impl Iterator<Item = (DataType, SortOptions)>) -> Result<Self> {
         let (fields, types) =
             columns.map(|(of, order)| (SortField::new_with_options(of.clone(), order), of)).unzip();
         Ok(Self(RowConverter::new(fields).map_err(Error::invalid)?, types))
+    }
+
+    /// For the arguments of an aggregate, in the order that it wants them in.
+    pub fn of(measure: &Measure) -> Result<Self> {
+        let orders =
+            if let Function::First { order, .. } = &measure.function { &order[..] } else { &[] };
+        let orders = orders.iter().copied().chain(std::iter::repeat(SortOptions::default()));
+        Self::new(measure.arguments.iter().map(|(_, data_type)| data_type.clone()).zip(orders))
     }
 
     pub fn encode(&self, columns: &[ArrayRef]) -> Result<Rows> {
@@ -42,7 +50,7 @@ impl Codec {
 }
 
 /// The column with one zero and one NaN at every depth, since their other forms are equal to those.
-fn with_one_zero(column: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn with_one_zero(column: &ArrayRef) -> Result<ArrayRef> {
     let equate = |field: &Field, part: &ArrayRef| {
         if !part.data_type().is_floating() {
             return Ok(None);
@@ -68,11 +76,7 @@ struct Values {
 }
 
 pub(super) fn summary(measure: &Measure, keeps_all: bool) -> Result<Box<dyn Summary>> {
-    let orders =
-        if let Function::First { order, .. } = &measure.function { &order[..] } else { &[] };
-    let orders = orders.iter().copied().chain(std::iter::repeat(SortOptions::default()));
-    let codec =
-        Codec::new(measure.arguments.iter().map(|(_, data_type)| data_type.clone()).zip(orders))?;
+    let codec = Codec::of(measure)?;
     let (function, result) = (measure.function.clone(), measure.data_type.clone());
     Ok(Box::new(Values {
         function,

@@ -34,7 +34,7 @@ impl Packed {
         Self { layout: Arc::clone(&self.layout), rows, apart, may_have_nulls: self.may_have_nulls }
     }
 
-    fn to_batch(&self) -> Result<RecordBatch> {
+    pub fn to_batch(&self) -> Result<RecordBatch> {
         let rows = (0..self.count()).map(|row| (0, row)).collect();
         let picks = Picks { parts: vec![self], rows, has_nulls: false };
         let schema = &self.layout.schema;

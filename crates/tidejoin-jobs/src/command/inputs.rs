@@ -10,6 +10,7 @@ use tidejoin_connectors::{
 use tidejoin_formats::{
     Clock, Form, Format, Pattern, Remedies, SourceColumn, TimeSpelling, find_encoding, find_zone,
 };
+use tidejoin_graph::Fingerprint;
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{Pace, Table, TableColumn, column_at};
 
@@ -59,6 +60,26 @@ struct Surveyed {
     inferred: Inferred,
 }
 
+/// A job that resumes keeps the columns that it began with, which `header` lists.
+fn leave_out_new_columns(inferred: &mut Inferred, header: &str, path: &Path) {
+    let header = format!(" {header}");
+    for at in (0..inferred.columns.len()).rev() {
+        let InferredColumn { field, path: part, .. } = &inferred.columns[at];
+        if part.is_empty()
+            && !inferred.required.contains(&at)
+            && !header.contains(&format!(" {}:", field.name()))
+        {
+            tracing::warn!(
+                "{}: the column {} is new since the job began, so it is left out",
+                path.display(),
+                field.name()
+            );
+            inferred.columns.remove(at);
+            inferred.required.iter_mut().for_each(|index| *index -= usize::from(*index > at));
+        }
+    }
+}
+
 impl JoinCommand {
     fn spelling(&self, side: usize) -> Result<TimeSpelling> {
         let form = match (self.time_unit.as_ref().map(|units| &*units[side]), &self.time_format) {
@@ -95,7 +116,13 @@ impl JoinCommand {
         Err(Error::invalid(problem).at(path.display()))
     }
 
-    fn survey(&self, index: usize, path: &Path, is_as_first_released: bool) -> Result<Surveyed> {
+    fn survey(
+        &self,
+        index: usize,
+        path: &Path,
+        is_as_first_released: bool,
+        saved: Option<&Fingerprint>,
+    ) -> Result<Surveyed> {
         let spelling = &self.spelling(index.min(1))?;
         let (pipe, side) = (is_endless(path).then(|| self.sample(path)).transpose()?, index.min(1));
         let files = if pipe.is_some() { vec![path.into()] } else { list_files(path)? };
@@ -147,17 +174,26 @@ impl JoinCommand {
             (&options.layout(table.required.clone(), table.remedies), self.takes_null_times);
         let inference =
             Inference { path, layout, spelling, takes_null_times, is_as_first_released };
-        let inferred =
+        let mut inferred =
             pipe.map_or_else(|| inference.of_files(&files), |pipe| inference.of_pipe(&pipe))?;
+        if let Some(header) =
+            saved.and_then(|saved| saved.text_of(&super::header_subject(&table.name)))
+        {
+            leave_out_new_columns(&mut inferred, header, path);
+        }
         table.required =
             inferred.required.iter().map(|at| inferred.columns[*at].field.name().clone()).collect();
         Ok(Surveyed { table, options, inferred })
     }
 
-    pub(super) fn read_inputs(&self, is_as_first_released: bool) -> Result<Vec<Input>> {
+    pub(super) fn read_inputs(
+        &self,
+        is_as_first_released: bool,
+        saved: Option<&Fingerprint>,
+    ) -> Result<Vec<Input>> {
         let surveyed = std::thread::scope(|scope| {
             let threads = self.inputs.iter().enumerate().map(|(index, path)| {
-                scope.spawn(move || self.survey(index, path, is_as_first_released))
+                scope.spawn(move || self.survey(index, path, is_as_first_released, saved))
             });
             let threads: Vec<_> = threads.collect();
             threads

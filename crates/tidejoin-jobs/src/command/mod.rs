@@ -1,5 +1,6 @@
 //! The plan of `tidejoin join`, made of the same nodes as that of a job file.
 
+mod aggregates;
 mod inputs;
 mod keys;
 
@@ -29,7 +30,12 @@ pub enum JoinMode {
     Sql(Kind),
     /// What a mode of the interval machine does.
     Interval(Mode),
+    /// As [`Mode::Final`], with no limit on how old a match is unless one is given.
+    Asof,
 }
+
+/// Plans the texts of `--agg` as a query on one table with these columns.
+pub type PlanAggregates = fn(&[String], &[Field]) -> Result<SinkInput>;
 
 /// The arguments of `tidejoin join`. Lengths of time are in nanoseconds.
 #[derive(Clone, Debug)]
@@ -41,11 +47,15 @@ pub struct JoinCommand {
     /// The key columns, each on the left and on the right.
     pub on: Vec<[String; 2]>,
     /// How long before a left row a right row can be.
-    pub before: i64,
+    pub before: Option<i64>,
     /// How long after it.
     pub after: i64,
     /// What to give for each left row.
     pub mode: JoinMode,
+    /// Aggregates of each left row's matches, in SQL. If there are any, they take the place of `mode`.
+    pub aggregates: Vec<String>,
+    /// Plans those.
+    pub plan_aggregates: PlanAggregates,
     /// The watermarks' delay. Without one it is measured.
     pub delay: Option<i64>,
     /// The unit of times that are numbers, on the left and on the right: `s`, `ms`, `us` or `ns`.
@@ -85,6 +95,11 @@ fn type_name(data_type: &DataType) -> String {
     }
 }
 
+/// The part of the fingerprint that lists an input's columns.
+fn header_subject(table: &str) -> String {
+    format!("the inferred header of {table}")
+}
+
 /// Columns of output, each with its value.
 type Outputs = Vec<(Expr, Field)>;
 
@@ -109,9 +124,20 @@ fn add(outputs: &mut Outputs, value: Expr, field: &Field, suffix: &str) {
 }
 
 impl JoinCommand {
-    pub(crate) fn plan(&self, is_as_first_released: bool) -> Result<(Plan, Endpoints)> {
+    /// The right time less the left time, in a match.
+    fn range(&self) -> Range {
+        let before = self.before.or((self.mode != JoinMode::Asof).then_some(0));
+        Range { min: before.map(i64::saturating_neg), max: Some(self.after) }
+    }
+
+    /// `saved` is the fingerprint of the checkpoint that it resumes from.
+    pub(crate) fn plan(
+        &self,
+        is_as_first_released: bool,
+        saved: Option<&Fingerprint>,
+    ) -> Result<(Plan, Endpoints)> {
         self.check()?;
-        let inputs = self.read_inputs(is_as_first_released)?;
+        let inputs = self.read_inputs(is_as_first_released, saved)?;
         let tables: Vec<_> = inputs.iter().map(|input| input.table.clone()).collect();
         let (destination, format) =
             match self.output.as_deref().filter(|path| *path != Path::new("-")) {
@@ -123,7 +149,10 @@ impl JoinCommand {
             name: "output".into(),
             on_error: tidejoin_formats::OnError::Fail,
             diff: Diff::Added,
-            inputs: vec![self.result(&inputs, &tables)],
+            inputs: vec![match self.aggregates[..] {
+                [] => self.result(&inputs, &tables),
+                _ => self.summaries(&inputs, &tables)?,
+            }],
         }];
         if let Some(path) = &self.late {
             let rows = (0..inputs.len())
@@ -161,7 +190,10 @@ impl JoinCommand {
             ("the list of inputs", paths(&self.inputs)),
             ("--time", self.time.join("=")),
             ("--on", self.on.iter().map(|names| names.join("=")).collect::<Vec<_>>().join(" ")),
-            ("--before", format_duration(self.before.into())),
+            (
+                "--before",
+                self.range().min.map(|min| format_duration(-i128::from(min))).unwrap_or_default(),
+            ),
             ("--after", format_duration(self.after.into())),
             ("--mode", format!("{:?}", self.mode)),
             ("--time-unit", self.time_unit.as_ref().map(pair).unwrap_or_default()),
@@ -171,20 +203,25 @@ impl JoinCommand {
             ("--unpaired", paths(self.unpaired.as_slice())),
         ];
         parts.into_iter().for_each(|(subject, text)| fingerprint.add(subject, text));
+        if !self.aggregates.is_empty() {
+            fingerprint.add("--agg", self.aggregates.join(", "));
+        }
         self.time_zone.iter().for_each(|zones| fingerprint.add("--time-zone", pair(zones)));
         for table in tables {
             let columns = table.columns.iter().map(|column| {
                 format!("{}:{}", column.field.name(), type_name(column.field.data_type()))
             });
-            fingerprint.add(
-                format!("the inferred header of {}", table.name),
-                columns.collect::<Vec<_>>().join(" "),
-            );
+            fingerprint.add(header_subject(&table.name), columns.collect::<Vec<_>>().join(" "));
         }
         fingerprint
     }
 
     fn check(&self) -> Result<()> {
+        if !self.aggregates.is_empty() && self.inputs.len() > 2 {
+            return Err(Error::invalid(
+                "--agg takes one right input. For more, write a job with a subquery for each",
+            ));
+        }
         if matches!(self.mode, JoinMode::Sql(_)) && self.inputs.len() > 2 {
             return Err(Error::invalid(
                 "this mode takes one right input. With more, use --mode first, final, nearest, product, running or complete",
@@ -208,14 +245,14 @@ impl JoinCommand {
     /// The ways in which the result is probably not what was meant.
     fn warnings(&self, inputs: &[Input]) -> Vec<String> {
         let mut warnings = Vec::new();
-        if self.after < self.before.saturating_neg() {
-            let [start, end] = [-i128::from(self.before), self.after.into()].map(format_duration);
+        if let Some(start) = self.range().min.filter(|start| self.after < *start) {
+            let [start, end] = [start, self.after].map(i128::from).map(format_duration);
             warnings.push(format!(
                 "no row can match: --before starts the interval at {start}, after its end at {end}"
             ));
         }
         if let JoinMode::Interval(mode @ (Mode::First | Mode::Final | Mode::Nearest)) = self.mode
-            && (self.before, self.after) == (0, 0)
+            && self.range() == Range::new(0, 0)
         {
             let (mode, flag) = (
                 format!("{mode:?}").to_lowercase(),
@@ -262,10 +299,8 @@ impl JoinCommand {
             left_time.clone()
                 + lit(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(0, 0, by))))
         };
-        conditions.extend([
-            right_time.clone().gt_eq(moved(-self.before)),
-            right_time.lt_eq(moved(self.after)),
-        ]);
+        conditions.extend(self.range().min.map(|min| right_time.clone().gt_eq(moved(min))));
+        conditions.push(right_time.lt_eq(moved(self.after)));
         Node::join(scans, kind, conditions, None)
     }
 
@@ -276,7 +311,9 @@ impl JoinCommand {
             |input: usize| scans[..input].iter().map(|scan| scan.columns.len()).sum::<usize>();
         let (node, kind) = match self.mode {
             JoinMode::Sql(kind) => (self.pairs(inputs, tables, [0, 1], kind), kind),
-            JoinMode::Interval(mode) => {
+            JoinMode::Interval(_) | JoinMode::Asof => {
+                let mode =
+                    if let JoinMode::Interval(mode) = self.mode { mode } else { Mode::Final };
                 let keys = inputs.iter().enumerate().map(|(index, input)| {
                     input.keys.iter().map(|key| first(index) + key.compared).collect()
                 });
@@ -284,7 +321,7 @@ impl JoinCommand {
                     inputs.iter().enumerate().map(|(index, input)| first(index) + input.time);
                 let modes = Modes {
                     mode,
-                    range: Range::new(-self.before, self.after),
+                    range: self.range(),
                     keys: keys.collect(),
                     times: times.collect(),
                 };

@@ -4,17 +4,15 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
-use datafusion_expr::{Expr, ExprSchemable};
-use tidejoin_columnar::{
-    Expression, Grouping, Keying, Measure, TimeExpression, WindowColumns, tick_of,
-};
+use datafusion_expr::ExprSchemable;
+use tidejoin_columnar::{Expression, Grouping, Keying, TimeExpression, WindowColumns, tick_of};
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{
-    Aggregate, Column, ColumnId, Emits, Node, Windows, aggregate_function, column_at, columns_in,
-    listed, schema_of,
+    Aggregate, Column, ColumnId, Emits, Node, Windows, column_at, columns_in, listed, schema_of,
 };
 
+use super::measures::measure;
 use super::naming::Naming;
 use super::{Builder, Pipe, Tail, Wanted, compile, schema};
 
@@ -23,7 +21,7 @@ pub(super) fn time_at(index: usize, data_type: &DataType) -> TimeExpression {
     TimeExpression { value: picked(index), scale: tick_of(data_type) }
 }
 
-fn picked(index: usize) -> Expression {
+pub(super) fn picked(index: usize) -> Expression {
     Expression::new(move |rows: &RecordBatch| Ok(Arc::clone(rows.column(index))))
 }
 
@@ -111,27 +109,8 @@ impl Builder<'_> {
         let mut values: Vec<_> = aggregate.keys.iter().copied().map(column_at).collect();
         let (types, mut measures) = (schema_of(&input.columns, 0..input.columns.len()), Vec::new());
         for &index in &indices[key_count..] {
-            let (call, Column { name, data_type }) =
-                (&aggregate.calls[index - key_count], node.columns[index].clone());
-            let (function, arguments) =
-                aggregate_function(call, &input.columns).map_err(|error| error.at(&name))?;
-            let mut add = |value: Expr| -> Result<_> {
-                let (index, data_type) = (
-                    values.iter().position(|known| *known == value),
-                    value.get_type(&types).map_err(Error::invalid)?,
-                );
-                values.extend(index.is_none().then_some(value));
-                Ok((index.unwrap_or(values.len() - 1), data_type))
-            };
-            let arguments = arguments.into_iter().map(&mut add).collect::<Result<_>>()?;
-            let filter = call
-                .params
-                .filter
-                .clone()
-                .map(|filter| add(*filter))
-                .transpose()?
-                .map(|(index, _)| index);
-            measures.push(Measure { name, function, arguments, filter, data_type });
+            let call = &aggregate.calls[index - key_count];
+            measures.push(measure(call, &node.columns[index], &input.columns, &mut values)?);
         }
         let computed = values.iter().map(|value| {
             Ok(Column {
@@ -140,8 +119,13 @@ impl Builder<'_> {
             })
         });
         let computed: Vec<_> = computed.collect::<Result<_>>()?;
-        let pipe = self.pipe(input, &Wanted { indices: columns_in(&values), positions: false })?;
+        let positions = !input.timing.changes
+            && measures.iter().any(|measure| measure.function.needs_positions());
+        let pipe = self.pipe(input, &Wanted { indices: columns_in(&values), positions })?;
         let tail = pipe.tail;
+        let position = values.len()..values.len() + if positions { tail.width() } else { 0 };
+        let measures =
+            measures.into_iter().map(|measure| measure.with_positions(position.clone())).collect();
         let pipe = pipe.compute(
             &input.columns,
             &Vec::from_iter(&values),
@@ -182,6 +166,11 @@ impl Builder<'_> {
             .with("the time", listed(aggregate.closing.map(|(key, _)| &ids[key])))
             .with("the input", if grouping.can_be_deleted { "changes" } else { "rows" })
             .with("the summing", if grouping.is_precise { "exact" } else { "rounded" });
+        let naming = if positions {
+            naming.with_positions("the position", position.len(), input)
+        } else {
+            naming
+        };
         let inputs = vec![keyed.by_key(aggregate.closing.map(|(_, lag)| lag))];
         let stream =
             self.graph.operator(format!("GROUP BY of {}", input.label), inputs, move |share| {

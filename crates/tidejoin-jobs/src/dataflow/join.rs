@@ -5,19 +5,24 @@ use std::sync::Arc;
 
 use datafusion_expr::Expr;
 use datafusion_expr::utils::conjunction;
-use tidejoin_columnar::{Assembly, Gather, Keying, Test, TimeExpression, tick_of};
+use tidejoin_columnar::{
+    Assembly, Choice, Computed, Direction, Gather, Keying, Order, Test, Ties, TimeExpression,
+    tick_of,
+};
 use tidejoin_graph::{Input, JoinCounters};
 use tidejoin_operators::interval::Mode;
+use tidejoin_operators::join::Kind;
+use tidejoin_operators::sequence::Lookback;
 use tidejoin_operators::{Operator, Range, Result, Side};
 use tidejoin_plan::{
-    Column, ColumnId, Join, Modes, Node, SideStrategy, TimeValue, column_at, columns_in, listed,
+    Column, ColumnId, Join, Modes, Node, Op, SideStrategy, TimeValue, column_at, columns_in, listed,
 };
 
 use super::naming::Naming;
 use super::{Builder, Pipe, Tail, Wanted, compile, schema};
 
 /// What to work out of each row of one input. Expressions are on the columns of all the inputs.
-struct Recipe {
+pub(super) struct Recipe {
     /// Each key, and whether a null is a key like any other.
     keys: Vec<(Expr, bool)>,
     side: SideStrategy,
@@ -28,6 +33,21 @@ struct Recipe {
 }
 
 impl Recipe {
+    /// Those of both sides. `is_ordered` says whether the right rows are read in order.
+    pub fn of(join: &Join, is_ordered: bool) -> [Self; 2] {
+        let strategy = &join.strategy;
+        Side::BOTH.map(|side| Self {
+            keys: strategy
+                .keys
+                .iter()
+                .map(|key| (key.values[side].clone(), key.is_null_safe))
+                .collect(),
+            side: strategy.sides[side].clone(),
+            is_ordered: is_ordered && side == Side::Right,
+            is_preserved: join.kind.preserves(side),
+        })
+    }
+
     fn indices(&self) -> BTreeSet<usize> {
         let times = self.side.time.iter().chain(self.side.limits.iter().map(|(limit, _)| limit));
         let keys = self.keys.iter().map(|(key, _)| key);
@@ -54,6 +74,7 @@ impl Recipe {
             time: self.side.time.as_ref().map(time).transpose()?,
             limits: limits.collect::<Result<_>>()?,
             positions: indices.len()..indices.len() + if self.is_ordered { positions } else { 0 },
+            order: None,
             carried,
             is_preserved: self.is_preserved,
             has_signs: None,
@@ -65,14 +86,16 @@ impl Recipe {
 }
 
 /// The inputs of a join, keyed and on their way to it.
-struct Inputs {
+pub(super) struct Inputs {
     edges: Vec<Input>,
-    columns: Vec<Column>,
+    pub columns: Vec<Column>,
     /// For each input, the indices among `columns` of those that it stores, and how many columns of
     /// position follow.
     stored: Vec<(Vec<usize>, usize)>,
     counters: Arc<JoinCounters>,
-    naming: Naming,
+    /// Whether what follows the stored columns is the left row's sign instead.
+    has_sign: bool,
+    pub naming: Naming,
 }
 
 impl Inputs {
@@ -87,13 +110,28 @@ impl Inputs {
         for (input, (stored, positions)) in inputs().filter(|_| with_positions) {
             sources.extend((0..*positions).map(|at| (input, stored.len() + at)));
         }
-        Gather {
-            schema: schema(&self.columns, indices, Tail::Positions(sources.len() - indices.len())),
-            sources,
-        }
+        let tail = match sources.len() - indices.len() {
+            1 if self.has_sign => Tail::Sign,
+            count => Tail::Positions(count),
+        };
+        Gather { schema: schema(&self.columns, indices, tail), sources }
     }
 
-    fn test(&self, condition: Expr) -> Result<Test> {
+    /// Makes values ready to be computed from pairs, or else from right rows alone.
+    pub fn computed(&self, values: &[Expr], is_on_pairs: bool) -> Result<Computed> {
+        let indices = Vec::from_iter(columns_in(values));
+        let mut gather = self.gather(&indices, false);
+        gather.sources.iter_mut().filter(|_| !is_on_pairs).for_each(|(input, _)| *input = 0);
+        let values = values.iter().map(|value| compile(value, &self.columns, &indices));
+        Ok(Computed(gather, values.collect::<Result<_>>()?))
+    }
+
+    /// How to make output with the columns at `indices`.
+    pub fn assembly(&self, indices: &[usize]) -> Assembly {
+        Assembly { gather: self.gather(indices, true), counters: Arc::clone(&self.counters) }
+    }
+
+    pub fn test(&self, condition: Expr) -> Result<Test> {
         let indices = Vec::from_iter(columns_in([&condition]));
         Ok(Test(self.gather(&indices, false), compile(&condition, &self.columns, &indices)?))
     }
@@ -102,7 +140,7 @@ impl Inputs {
 impl Builder<'_> {
     /// Builds the inputs of `node`. They store the columns at `stored`, and the first `positioned`
     /// of them their positions too.
-    fn inputs(
+    pub(super) fn inputs(
         &mut self,
         node: &Node,
         kind: &str,
@@ -115,8 +153,11 @@ impl Builder<'_> {
         let keys = Vec::from_iter(keys.map(|(key, _)| ColumnId::of(key, &ids)));
         let naming = Naming::new(&format!("{kind} join"), node, &keys)
             .with("the input", if node.timing.changes { "changes" } else { "rows" });
+        // A subquery's result follows from each outer row alone, and its inner changes are settled first.
+        let is_lateral = matches!(node.op, Op::Lateral(_));
+        let has_sign = is_lateral && node.timing.changes;
         let mut inputs =
-            Inputs { edges: Vec::new(), columns, stored: Vec::new(), counters, naming };
+            Inputs { edges: Vec::new(), columns, stored: Vec::new(), counters, has_sign, naming };
         let mut first = 0;
         for (index, (input, recipe)) in node.inputs.iter().zip(recipes).enumerate() {
             let own: Vec<_> = stored.range(first..first + input.columns.len()).copied().collect();
@@ -124,16 +165,26 @@ impl Builder<'_> {
                 own.iter().copied().chain(recipe.indices()).map(|at| at - first).collect();
             let pipe = self.pipe(
                 input,
-                &Wanted { indices, positions: index < positioned || recipe.is_ordered },
+                &Wanted {
+                    indices,
+                    positions: (index < positioned || recipe.is_ordered)
+                        && !(is_lateral && input.timing.changes),
+                },
             )?;
             let present: Vec<_> = pipe.indices.iter().map(|at| at + first).collect();
             let positions = if index < positioned { pipe.tail.width() } else { 0 };
             let carried = own.iter().filter_map(|at| present.binary_search(at).ok());
             let carried = carried.chain(present.len()..present.len() + positions).collect();
             let keying = recipe.keying(&inputs.columns, &present, pipe.tail.width(), carried)?;
+            let settles = is_lateral && recipe.is_ordered && pipe.tail == Tail::Sign;
+            // With no watermark, a subquery's times are not in nanoseconds.
+            let is_watched = keying.time.is_some()
+                && (!is_lateral || recipes.iter().any(|recipe| recipe.side.lag.is_some()));
             let keying = Keying {
-                has_signs: node.timing.changes.then_some(pipe.tail == Tail::Sign),
-                watched: keying.time.as_ref().map(|_| (Arc::clone(&inputs.counters), index)),
+                has_signs: (node.timing.changes && !is_lateral).then_some(pipe.tail == Tail::Sign),
+                order: settles.then(|| Order { columns: Vec::new(), ties: Ties::OfChanges }),
+                positions: if settles { 0..0 } else { keying.positions.clone() },
+                watched: is_watched.then(|| (Arc::clone(&inputs.counters), index)),
                 counters: self.step(format!(
                     "keys and conditions of {} in the join {}",
                     input.label, node.label
@@ -163,31 +214,31 @@ impl Builder<'_> {
         Ok(inputs)
     }
 
-    /// Adds the machine that `build` makes, with the wanted columns as its output.
-    fn machine(
+    /// Adds the machine that `build` makes. It gives the wanted columns, and what its inputs store of
+    /// their positions.
+    pub(super) fn machine(
         &mut self,
         node: &Node,
         kind: &str,
         range: Range,
         inputs: Inputs,
         wanted: &Wanted,
-        build: impl Fn(Assembly) -> Box<dyn Operator> + Send + Sync + 'static,
+        build: impl Fn() -> Result<Box<dyn Operator>> + Send + Sync + 'static,
     ) -> Pipe {
         let labels: Vec<_> = node.inputs.iter().map(|input| input.label.as_str()).collect();
         let name = format!("{kind} join of {}", labels.join(" and "));
-        let indices = Vec::from_iter(wanted.indices.iter().copied());
-        let assembly = Assembly {
-            gather: inputs.gather(&indices, true),
-            counters: Arc::clone(&inputs.counters),
-        };
+        let indices = wanted.columns();
         inputs.counters.range.get_or_init(|| range);
         self.graph.count_join(&name, inputs.counters);
         let tail = if node.timing.changes {
             Tail::Sign
         } else {
-            Tail::Positions(assembly.gather.sources.len() - indices.len())
+            Tail::Positions(inputs.stored.iter().map(|(_, positions)| positions).sum())
         };
-        let stream = self.graph.operator(name, inputs.edges, move |_| Ok(build(assembly.clone())));
+        let stream = self.graph.operator(name, inputs.edges, move |_| build());
+        if node.timing.holds_frontier {
+            self.graph.hold_frontier(stream);
+        }
         let range = listed(
             [range.min, range.max].map(|end| end.map_or("open".into(), |end| end.to_string())),
         );
@@ -197,16 +248,7 @@ impl Builder<'_> {
 
     pub(super) fn join(&mut self, node: &Node, join: &Join, wanted: &Wanted) -> Result<Pipe> {
         let (strategy, kind) = (&join.strategy, join.kind);
-        let recipes = Side::BOTH.map(|side| Recipe {
-            keys: strategy
-                .keys
-                .iter()
-                .map(|key| (key.values[side].clone(), key.is_null_safe))
-                .collect(),
-            side: strategy.sides[side].clone(),
-            is_ordered: join.asof.is_some() && side == Side::Right,
-            is_preserved: kind.preserves(side),
-        });
+        let recipes = Recipe::of(join, join.asof.is_some());
         let positioned = if wanted.positions { 1 + usize::from(kind.gives_pairs()) } else { 0 };
         let inputs = self.inputs(
             node,
@@ -222,19 +264,32 @@ impl Builder<'_> {
             .asof
             .as_ref()
             .map(|_| if strategy.looks_forward { Mode::Next } else { Mode::Final });
-        let (range, changes) = (strategy.range, node.timing.changes);
-        Ok(self.machine(
-            node,
-            join.kind_name(),
-            range,
-            inputs,
-            wanted,
-            move |assembly| match mode {
-                Some(mode) => assembly.asof(kind, mode, range, test.clone()),
-                None if changes => assembly.join_changes(kind, range, test.clone()),
-                None => assembly.join(kind, range, test.clone()),
-            },
-        ))
+        let (range, changes, assembly) =
+            (strategy.range, node.timing.changes, inputs.assembly(&wanted.columns()));
+        let search = strategy.searches.then(|| Choice {
+            assembly: assembly.clone(),
+            condition: test.clone(),
+            direction: Some(if strategy.looks_forward {
+                Direction::Forward
+            } else {
+                Direction::Backward
+            }),
+            order: None,
+            latest_wins: true,
+            wanted: 0..1,
+            is_single: false,
+            is_outer: kind == Kind::Left,
+        });
+        let build = move || {
+            let (assembly, test) = (assembly.clone(), test.clone());
+            Ok(match (search.clone(), mode) {
+                (Some(search), _) => search.lateral(range, Lookback::All, false),
+                (_, Some(mode)) => assembly.asof(kind, mode, range, test),
+                _ if changes => assembly.join_changes(kind, range, test),
+                _ => assembly.join(kind, range, test),
+            })
+        };
+        Ok(self.machine(node, join.kind_name(), range, inputs, wanted, build))
     }
 
     pub(super) fn modes(&mut self, node: &Node, modes: &Modes, wanted: &Wanted) -> Result<Pipe> {
@@ -253,8 +308,8 @@ impl Builder<'_> {
         let kind = format!("{:?}", modes.mode).to_lowercase();
         let inputs = self.inputs(node, &kind, &recipes.collect::<Vec<_>>(), &wanted.indices, 0)?;
         let (mode, range, rights) = (modes.mode, modes.range, node.inputs.len() - 1);
-        Ok(self.machine(node, &kind, range, inputs, wanted, move |assembly| {
-            assembly.intervals(mode, range, rights)
-        }))
+        let assembly = inputs.assembly(&wanted.columns());
+        let build = move || Ok(assembly.clone().intervals(mode, range, rights));
+        Ok(self.machine(node, &kind, range, inputs, wanted, build))
     }
 }

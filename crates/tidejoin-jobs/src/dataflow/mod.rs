@@ -5,7 +5,10 @@
 
 mod grouping;
 mod join;
+mod lateral;
+mod measures;
 mod naming;
+mod ordered;
 mod output;
 mod python;
 mod reloaded;
@@ -25,7 +28,7 @@ use tidejoin_connectors::{Destination, Endpoints};
 use tidejoin_formats::{Format, OnError};
 use tidejoin_graph::{Graph, SinkCounters, StepCounters, Stream};
 use tidejoin_operators::{Batch, Error, Output, Result};
-use tidejoin_plan::{Column, Node, Op, Plan, columns_in, compile};
+use tidejoin_plan::{Column, Digest, Node, Op, Plan, columns_in, compile};
 use tidejoin_runtime::Run;
 
 type Step = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
@@ -73,6 +76,12 @@ impl Tail {
 struct Wanted {
     indices: BTreeSet<usize>,
     positions: bool,
+}
+
+impl Wanted {
+    fn columns(&self) -> Vec<usize> {
+        self.indices.iter().copied().collect()
+    }
 }
 
 fn schema(columns: &[Column], indices: &[usize], tail: Tail) -> SchemaRef {
@@ -157,6 +166,8 @@ struct Builder<'a> {
     has_state: bool,
     /// Whether somebody may look at how the run stands.
     is_watched: bool,
+    /// The `LIMIT` that all the job's output passes, if there is one.
+    last_limit: Option<Digest>,
 }
 
 /// The graph of a plan, which opens nothing until it is run.
@@ -200,7 +211,15 @@ fn build_queries<'a>(
     let is_watched = run.status_view.is_some()
         || run.options.cluster.is_some()
         || run.options.processes.is_some();
-    let mut builder = Builder { sources, graph, sharing, is_reloaded: None, has_state, is_watched };
+    let mut builder = Builder {
+        sources,
+        graph,
+        sharing,
+        is_reloaded: None,
+        has_state,
+        is_watched,
+        last_limit: ordered::last_limit(plan),
+    };
     plan.operators.iter().try_for_each(|operator| builder.python(plan, operator, &run.options))?;
     let mut streams = Vec::new();
     for sink in &plan.sinks {
@@ -242,7 +261,7 @@ impl Builder<'_> {
     }
 
     fn node(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
-        let indices = Vec::from_iter(wanted.indices.iter().copied());
+        let indices = wanted.columns();
         match &node.op {
             Op::Scan { table, fate } => {
                 Ok(self.sources.scan(*table, *fate, node.timing.changes, wanted))
@@ -303,6 +322,9 @@ impl Builder<'_> {
             Op::Join(join) => self.join(node, join, wanted),
             Op::Windows(windows) => self.windows(node, windows, wanted),
             Op::Aggregate(aggregate) => self.aggregate(node, aggregate, wanted),
+            Op::Lateral(subqueries) => self.lateral(node, subqueries, wanted),
+            Op::Over(over) => self.over(node, over, wanted),
+            Op::Sort(sort) => self.sort(node, sort, wanted),
             Op::Modes(modes) => self.modes(node, modes, wanted),
         }
     }

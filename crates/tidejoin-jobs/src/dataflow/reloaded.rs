@@ -21,6 +21,7 @@ fn collect(node: &Node, is_looked_up: bool, parts: &mut Vec<(BTreeSet<usize>, bo
                 matches!(join.kind, Kind::Inner | Kind::Right) && join.asof.is_none()
             }
             Op::Join(join) => !join.kind.preserves(Side::Right),
+            Op::Lateral(_) => index == 1,
             _ => false,
         };
         collect(input, is_looked_up, parts);

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use tidejoin_operators::{Error, Result};
-use tidejoin_plan::{Digest, Node, Op, Plan};
+use tidejoin_plan::{Digest, Node, Plan};
 
 use super::{Builder, Pipe, Tail, Wanted};
 
@@ -24,8 +24,10 @@ impl Sharing {
         let (mut seen, mut sharing) = (HashSet::new(), Self::default());
         for query in plan.queries().filter(|_| !plan.settings.is_as_first_released) {
             query.node.walk(&mut |node| {
-                let is_costly = matches!(node.op, Op::Join(_) | Op::Windows(_) | Op::Aggregate(_));
-                if is_costly && !node.timing.is_static && !seen.insert(node.identity.execution) {
+                if node.keeps_state()
+                    && !node.timing.is_static
+                    && !seen.insert(node.identity.execution)
+                {
                     sharing.wanted.insert(node.identity.execution, Wanted::default());
                 }
             });

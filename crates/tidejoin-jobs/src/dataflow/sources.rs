@@ -94,7 +94,7 @@ impl<'a> Sources<'a> {
             Some(sign) => (Tail::Sign, sign),
             None => (Tail::Positions(if wanted.positions { 2 } else { 0 }), width),
         };
-        let indices = Vec::from_iter(wanted.indices.iter().copied());
+        let indices = wanted.columns();
         if reading.marked.is_some() && wanted.positions {
             // An operator's rows have no place in any input, so their values settle ties.
             let (picked, own) = (Vec::from_iter(indices.iter().copied().chain([width])), width - 2);

@@ -7,22 +7,25 @@ mod modes;
 mod relay;
 #[cfg(test)]
 mod tests;
-mod timeline;
 mod visit;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 pub use modes::{Mode, Modes};
 pub use relay::{Call, Relay, Remote};
-use timeline::{Horizon, Timeline};
-pub use visit::{Inputs, Match, Visit};
+pub use visit::{Inputs, Visit};
 
+pub use crate::sequence::Match;
+use crate::sequence::{Horizon, Timeline};
 use crate::state::Flags;
 use crate::store::{Log, RowId, TimeQueue};
 use crate::{
     Batch, EventTime, Keyed, Operator, Output, Part, Progress, Range, Result, Rows, Saved, Share,
     Size, decode, encode,
 };
+
+/// How many keys are looked up ahead of their use.
+const WARM_GROUP: usize = 64;
 
 /// When a logic wants to be visited, and which right rows it then needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,7 +132,7 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
             range,
             logic,
             left: Log::new(),
-            rights: (0..rights).map(|_| Timeline::new()).collect(),
+            rights: (0..rights).map(|_| Timeline::new(false, false)).collect(),
             closing: TimeQueue::default(),
             open: BTreeSet::new(),
             states: HashMap::new(),
@@ -161,6 +164,8 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
         Horizon {
             expired: self.range.min.map_or(start, offset),
             superseded: superseded.map_or(EventTime::START, offset),
+            kept: 1,
+            keeps_ties: false,
         }
     }
 
@@ -195,9 +200,9 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
         self.sealed = self.right_watermark;
         let mut news = Vec::new();
         for right in &mut self.rights {
-            let sealed = right.seal(self.sealed, horizon);
+            let sealed = right.seal(self.sealed, Some(horizon)).rows;
             if !self.open.is_empty() {
-                news.extend(sealed.iter().map(|(time, id)| (right.log.entry(*id).hash, *time)));
+                news.extend(sealed.iter().map(|(time, id)| (right.log().entry(*id).hash, *time)));
             }
         }
         news.sort_unstable();
@@ -222,8 +227,8 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
         let (limit, is_eager) = (inputs.batch_rows(), self.logic.trigger().is_eager());
         let mut visits = 0;
         while self.logic.waiting() < limit && visits < limit {
-            if visits % timeline::WARM_GROUP == 0 {
-                inputs.warm(self.due.iter().take(timeline::WARM_GROUP).map(|due| due.id));
+            if visits % WARM_GROUP == 0 {
+                inputs.warm(self.due.iter().take(WARM_GROUP).map(|due| due.id));
             }
             let Some(Due { id, seen_until, matchable, paused }) = self.due.pop_front() else {
                 break;
@@ -274,7 +279,8 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
             self.states.extend(moved.filter_map(|(old, new)| Some((new, states.remove(old)?))));
         }
         let horizon = self.horizon();
-        self.rights.iter_mut().try_for_each(|right| right.free(horizon))
+        let useless = |_, history: &_| horizon.useless(history);
+        self.rights.iter_mut().try_for_each(|right| right.free(horizon.expired, useless, None))
     }
 }
 
@@ -292,7 +298,7 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
                 let ids = self.left.append(rows, |_, _, _| EventTime::START)?;
                 self.schedule(ids, EventTime::START, false);
             }
-            (_, true) => self.rights[port - 1].add(rows)?,
+            (_, true) => drop(self.rights[port - 1].add(rows)?),
             (_, false) => {}
         }
         Ok(())
@@ -338,18 +344,19 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
             Ok(marks)
         })?;
         for (slot, right) in (1..).zip(&mut self.rights) {
-            saved.extend(right.log.save(slot, |_, _| Ok(Vec::new()))?);
+            saved.extend(right.save(slot)?);
         }
         Ok(saved)
     }
 
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
-        for Part { slot, rows, marks } in parts {
-            if slot > 0 {
-                self.rights[slot - 1].add(Keyed::restored(rows, share, |_, _| true)?.0)?;
+        for part in parts {
+            if let Some(right) = part.slot.checked_sub(1) {
+                self.rights[right].restore(part, share)?;
                 continue;
             }
+            let Part { rows, marks, .. } = part;
             let (settled, states): (Flags, States) = decode(&mut &marks[..])?;
             let (rows, indices) = Keyed::restored(rows, share, |_, row| !settled.get(row))?;
             for (id, index) in self.hold(rows)?.zip(indices) {
@@ -369,6 +376,6 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
     }
 
     fn size(&self, port: usize) -> Size {
-        port.checked_sub(1).map_or(&self.left, |right| &self.rights[right].log).size()
+        port.checked_sub(1).map_or(self.left.size(), |right| self.rights[right].size())
     }
 }

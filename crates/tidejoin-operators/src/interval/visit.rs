@@ -2,19 +2,11 @@
 
 use smallvec::SmallVec;
 
-use super::timeline::Timeline;
+use crate::sequence::{Match, Span, Timeline};
 use crate::store::{Log, RowId};
 use crate::{EventTime, Picks, Reach, Rows};
 
 pub(super) type Counts = SmallVec<[usize; 2]>;
-
-/// A right row in an interval.
-#[derive(Clone, Copy, Debug)]
-pub struct Match {
-    /// Its event time.
-    pub time: EventTime,
-    pub(super) id: RowId,
-}
 
 /// The stored rows of all inputs.
 pub struct Inputs<'a, R> {
@@ -32,17 +24,16 @@ impl<R> Copy for Inputs<'_, R> {}
 
 impl<'a, R: Rows> Inputs<'a, R> {
     fn logs(&self) -> impl Iterator<Item = &'a Log<R>> + use<'a, R> {
-        [self.left].into_iter().chain(self.rights.iter().map(|right| &right.log))
+        [self.left].into_iter().chain(self.rights.iter().map(Timeline::log))
     }
 
     pub(super) fn batch_rows(&self) -> usize {
         self.logs().map(Log::batch_rows).fold(usize::MAX, Ord::min)
     }
 
-    pub(super) fn warm(&self, lefts: impl Iterator<Item = RowId>) {
-        for id in lefts {
-            self.rights.iter().for_each(|right| right.warm(self.left.entry(id).hash));
-        }
+    pub(super) fn warm(&self, lefts: impl Iterator<Item = RowId> + Clone) {
+        let hashes = lefts.map(|id| self.left.entry(id).hash);
+        self.rights.iter().for_each(|right| right.warm(hashes.clone()));
     }
 
     /// The rows with these ids, for the left and then each right input.
@@ -78,10 +69,10 @@ impl<'a, R: Rows> Visit<'a, R> {
         let (hash, key_bytes) = (inputs.left.entry(left).hash, inputs.left.key_bytes(left));
         let (mut matches, mut seen) = (SmallVec::new(), Counts::new());
         for right in inputs.rights {
-            let rows = reach.map_or(&[][..], |(start, end)| {
-                let rows = right.history(hash, key_bytes);
-                let rows = &rows[rows.partition_point(|row| row.time < start)..];
-                &rows[..rows.partition_point(|row| row.time <= end)]
+            let rows = reach.map_or(&[][..], |reach| {
+                let rows = right.history(right.find(hash, key_bytes));
+                let Span { start, end, .. } = Span::between(rows, reach);
+                &rows[start..end]
             });
             seen.push(rows.partition_point(|row| row.time < seen_until));
             matches.push(rows);
@@ -102,7 +93,7 @@ impl<'a, R: Rows> Visit<'a, R> {
 
     /// The batch that holds a match from right input `input`, and the row's index in it.
     pub fn right_row(&self, input: usize, row: Match) -> (&'a R, usize) {
-        let (body, row) = self.inputs.rights[input].log.body(row.id);
+        let (body, row) = self.inputs.rights[input].log().body(row.id);
         (&body.rows, row)
     }
 

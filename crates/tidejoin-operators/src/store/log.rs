@@ -14,9 +14,9 @@ use crate::prefetch_start;
 use crate::rows::{BATCH_BYTES, BATCH_ROWS};
 use crate::{Batch, Contents, EventTime, Keyed, Picks, Redistribution, Result, Rows, Saved, Size};
 
-const PAGE_ROWS: u64 = if cfg!(test) { 4 } else { 4_096 };
+pub(crate) const PAGE_ROWS: u64 = if cfg!(test) { 4 } else { 4_096 };
 /// A log smaller than this is not worth an audit.
-const AUDIT_ROWS: usize = 4 * PAGE_ROWS as usize;
+pub(crate) const AUDIT_ROWS: usize = 4 * PAGE_ROWS as usize;
 /// Ids start just short of where their low half wraps, so that every sizeable run crosses it.
 const FIRST_ID: RowId = (1 << 32) - 4 * PAGE_ROWS;
 
@@ -42,10 +42,13 @@ pub(crate) struct Entry {
     pub settled: Cell<bool>,
 }
 
+type Evacuated<R> = (Vec<(RowId, bool)>, Vec<Keyed<R>>);
+
 struct Page<R> {
     entries: Vec<Entry>,
     /// Batches with the index of their first row. They are merged when the page fills, unless it is huge.
     pieces: Vec<(usize, Body<R>)>,
+    earliest: EventTime,
     expiry: EventTime,
     bytes: usize,
     /// The greatest [`Rows::weight`] of its batches.
@@ -170,6 +173,7 @@ impl<R: Rows> Log<R> {
             let mut page = self.pages.pop_back_if(|_| filled > 0).unwrap_or_else(|| Page {
                 entries: Vec::with_capacity(PAGE_ROWS as usize),
                 pieces: Vec::new(),
+                earliest: EventTime::END,
                 expiry: EventTime::START,
                 bytes: 0,
                 weight: 0,
@@ -180,6 +184,7 @@ impl<R: Rows> Log<R> {
             let (hashes, times) = (&hashes[start..end], &times[start..end]);
             let expiries = times.iter().enumerate().map(|(row, time)| expiry(&rest, row, *time));
             page.expiry = expiries.fold(page.expiry, Ord::max);
+            page.earliest = times.iter().copied().fold(page.earliest, Ord::min);
             page.pieces.push((filled, std::mem::replace(&mut rest, after)));
             page.entries.extend(hashes.iter().zip(times).map(|(&hash, &time)| Entry {
                 hash,
@@ -203,14 +208,19 @@ impl<R: Rows> Log<R> {
 
     /// Frees the pages at the front whose rows have all expired.
     pub fn free(&mut self, watermark: EventTime) {
-        while let Some(page) = self.pages.pop_front_if(|page| watermark.is_past(page.expiry)) {
-            self.bytes -= page.bytes;
-            self.ids.start += PAGE_ROWS;
-            self.ids.end = self.ids.end.max(self.ids.start);
-            self.live = self.live.min(self.len());
-            if page.weight == self.weight && self.batch_rows() < BATCH_ROWS {
-                self.weight = self.pages.iter().map(|page| page.weight).fold(1, Ord::max);
-            }
+        while self.pages.front().is_some_and(|page| watermark.is_past(page.expiry)) {
+            self.free_first_page();
+        }
+    }
+
+    fn free_first_page(&mut self) {
+        let Some(page) = self.pages.pop_front() else { return };
+        self.bytes -= page.bytes;
+        self.ids.start += PAGE_ROWS;
+        self.ids.end = self.ids.end.max(self.ids.start);
+        self.live = self.live.min(self.len());
+        if page.weight == self.weight && self.batch_rows() < BATCH_ROWS {
+            self.weight = self.pages.iter().map(|page| page.weight).fold(1, Ord::max);
         }
     }
 
@@ -233,6 +243,40 @@ impl<R: Rows> Log<R> {
         let new = || Self { next_audit, live: ids.len(), ..Self::new() };
         let old = self.has_grown().then(new).map(|new| std::mem::replace(self, new))?;
         Some((old, ids))
+    }
+
+    /// Ends an audit that has found the rows for which `is_live`, which starts at the first row.
+    /// Frees the pages at the front where that gains the most, and returns their live rows: the id of
+    /// each and whether it is settled, and copies that the caller appends again.
+    pub fn evacuate(&mut self, is_live: &[bool]) -> Result<Evacuated<R>> {
+        let (mut live, mut best) = (0, (0, 0));
+        for (pages, page) in (1..).zip(is_live.chunks(PAGE_ROWS as usize)) {
+            live += page.iter().filter(|is_live| **is_live).count();
+            // A row that is freed counts for as much as one that has to be copied.
+            let gain = (pages * PAGE_ROWS as usize).saturating_sub(2 * live);
+            if page.len() == PAGE_ROWS as usize && gain > best.0 {
+                best = (gain, pages);
+            }
+        }
+        let front = self.ids().zip(&is_live[..best.1 * PAGE_ROWS as usize]);
+        let ids = Vec::from_iter(front.filter_map(|(id, is_live)| is_live.then_some(id)));
+        let copies = self.copy(&ids)?;
+        let ids = Vec::from_iter(ids.into_iter().map(|id| (id, self.entry(id).settled.get())));
+        (0..best.1).for_each(|_| self.free_first_page());
+        self.next_audit = self.ids.end + (ids.len() + live.max(AUDIT_ROWS)) as u64;
+        Ok((ids, copies))
+    }
+
+    /// The earliest time of any row. It takes a step for each page.
+    pub fn earliest(&self) -> EventTime {
+        self.pages.iter().map(|page| page.earliest).fold(EventTime::END, Ord::min)
+    }
+
+    /// The position of a row in its input.
+    #[inline]
+    pub fn position(&self, id: RowId) -> &[u64] {
+        let (body, row) = self.body(id);
+        body.positions.get(row)
     }
 
     /// The ids of the rows that have not given all their output.

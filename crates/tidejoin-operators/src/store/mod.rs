@@ -2,6 +2,8 @@
 
 mod log;
 mod queue;
+mod sort;
 
-pub(crate) use log::{Entry, Log, RowId};
-pub(crate) use queue::TimeQueue;
+pub(crate) use log::{AUDIT_ROWS, Entry, Log, PAGE_ROWS, RowId};
+pub(crate) use queue::{TimeQueue, Timed, concat};
+pub(crate) use sort::sort_by_time;

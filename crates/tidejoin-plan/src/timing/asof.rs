@@ -1,7 +1,8 @@
 //! How an ASOF join runs: it takes the nearest right row in a range, then tests that one row.
 //!
-//! So each condition must either be settled before the choice (a key, a filter on one side, a
-//! constant bound), or be one that no farther row could pass if the nearest fails it.
+//! That is right if each condition is either settled before the choice (a key, a filter on one side,
+//! a constant bound), or is one that no farther row could pass if the nearest fails it. With any other
+//! condition the join searches outward, and so must keep every row in the range.
 
 use datafusion_expr::{BinaryExpr, Expr, Operator, lit};
 use tidejoin_bounds::{Column, lag_after_waiting};
@@ -55,7 +56,7 @@ pub(super) fn infer(
     };
     let mut strategy = Strategy { looks_forward: direction.max.is_none(), ..Strategy::default() };
     if asof.primary_key.is_empty() {
-        sort_conditions(join, &mut solved, times, &mut strategy)?;
+        sort_conditions(join, &mut solved, times, &mut strategy);
     } else {
         sort_version_conditions(join, asof, &solved, &mut strategy)?;
     }
@@ -66,13 +67,18 @@ pub(super) fn infer(
         own.filters.extend(solved.bounds.is_empty().then(|| lit(false)));
         own.time = Some(solved.scope.value(times[side]).clone());
         own.lag = solved.lag(times[side]);
-        own.keep = keep(&solved, join, times, strategy.range, side);
+        own.keep = if strategy.searches {
+            solved.keep(side, join)
+        } else {
+            keep(&solved, join, times, strategy.range, side)
+        };
     }
     let [left_lag, right_lag] = times.map(|time| solved.lag(time));
     // A left row waits for the right watermark to pass its interval, and a right row may wait with it.
     let left_lag =
         strategy.range.max.and_then(|max| Some(lag_after_waiting(left_lag?, right_lag?, max)));
-    let chooser_lag = if strategy.looks_forward { solved.lag(times[0]) } else { left_lag };
+    let chooser_lag =
+        if strategy.looks_forward && !strategy.searches { solved.lag(times[0]) } else { left_lag };
     let right_lag = strategy
         .range
         .min
@@ -125,7 +131,7 @@ fn sort_conditions(
     solved: &mut Solved<'_>,
     times: [Column; 2],
     strategy: &mut Strategy,
-) -> Checked<()> {
+) {
     let split = solved.scope.split;
     for condition in &join.conditions {
         if let Some(key) = Key::of(condition, split) {
@@ -139,23 +145,14 @@ fn sort_conditions(
         }
         let range = solved.scope.solve([condition], &[]).range(times[0], times[1]);
         if !solved.range_proves(times, range, condition) {
-            if !is_tolerance(condition, solved, times[1], range, strategy.looks_forward) {
-                return Err(Mistake::new(
-                    span_of([condition]),
-                    format!(
-                        "an ASOF join cannot have the condition {}. It takes equal keys, conditions on one side, one \
-                     comparison of times and a tolerance. Test anything else in WHERE",
-                        show(condition, &solved.scope.columns)
-                    ),
-                ));
-            }
+            strategy.searches |=
+                !is_tolerance(condition, solved, times[1], range, strategy.looks_forward);
             strategy.residual.push(condition.clone());
         }
         if range != Range::ANY {
             solved.conditions.push(condition.clone());
         }
     }
-    Ok(())
 }
 
 /// Whether the condition only limits how far the right time may be, in the join's direction.

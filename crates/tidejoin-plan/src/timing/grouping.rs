@@ -4,6 +4,7 @@
 //! once, if that key is a window or a rounded time, or if no row is ever taken back. Otherwise each
 //! change does, unless the input is sure to end soon.
 
+use datafusion_expr::expr::AggregateFunction;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_operators::Range;
 use tidejoin_operators::window::Windowing;
@@ -76,6 +77,22 @@ pub(super) fn aggregate(
     timing: &mut Timing,
 ) -> Checked<()> {
     let (given, keys) = (&input.timing, &aggregate.keys);
+    let is_unordered = |call: &&AggregateFunction| {
+        matches!(call.func.name(), "first" | "last") && call.params.order_by.is_empty()
+    };
+    if let Some(name) = aggregate
+        .calls
+        .iter()
+        .find(is_unordered)
+        .map(|call| call.func.name())
+        .filter(|_| given.changes)
+    {
+        let problem = format!(
+            "the rows of {} can change, so {name} needs an order, as in {name}(x ORDER BY ts)",
+            input.label
+        );
+        return Err(Mistake::new(Span::empty(), problem));
+    }
     let times = || {
         keys.iter()
             .enumerate()

@@ -99,7 +99,7 @@ impl Solved<'_> {
         }
     }
 
-    fn unbounded(&self, side: Side, why: &Unbounded) -> Keep {
+    pub fn unbounded(&self, side: Side, why: &Unbounded) -> Keep {
         if let Unbounded::NoWatermark(column, _) = why
             && let Some(lost) = self.lost(*column)
         {

@@ -6,8 +6,11 @@
 mod asof;
 mod grouping;
 mod join;
+mod lateral;
+mod over;
 mod projection;
 mod scope;
+mod shared_subqueries;
 mod terms;
 
 use datafusion_sql::sqlparser::tokenizer::Span;
@@ -25,6 +28,7 @@ use crate::{Checked, Mistake, Node, Op, column_index};
 pub(crate) fn analyse(node: &mut Node, tables: &[Table]) -> Checked<()> {
     check_versions(node, tables, false)?;
     infer(node, tables)?;
+    shared_subqueries::merge(node, tables);
     demand(node, Vec::new());
     infer(node, tables)?;
     node.identify(tables);
@@ -79,6 +83,7 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
         endless: node.inputs.iter().find_map(|input| input.timing.endless.clone()),
         changes: node.inputs.iter().any(|input| input.timing.changes),
         is_replayed: node.inputs.iter().any(|input| input.timing.is_replayed),
+        holds_frontier: false,
         is_as_first_released: node.inputs.iter().any(|input| input.timing.is_as_first_released),
     };
     match &mut node.op {
@@ -99,7 +104,18 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
         Op::Join(join) => join::infer(join, &node.inputs, &mut timing)?,
         Op::Windows(windows) => grouping::windows(windows, &node.inputs[0], &mut timing)?,
         Op::Aggregate(aggregate) => grouping::aggregate(aggregate, &node.inputs[0], &mut timing)?,
+        Op::Lateral(subqueries) => lateral::infer(subqueries, &node.inputs, &mut timing),
+        Op::Over(over) => over::infer(over, &node.inputs[0], &mut timing),
+        Op::Sort(sort) => over::sort(sort, &node.inputs[0], &mut timing),
         Op::Values(_) | Op::Modes(_) => {}
+    }
+    if let (Op::Lateral(_) | Op::Over(_) | Op::Sort(_), [given, ..]) = (&node.op, &node.inputs[..])
+        && given.timing.has_watermark()
+        && !timing.has_watermark()
+        && timing.endless.is_none()
+    {
+        timing.times[..given.columns.len()].clone_from_slice(&given.timing.times);
+        timing.holds_frontier = true;
     }
     node.timing = timing;
     Ok(())

@@ -207,7 +207,7 @@ impl<'a> Leader<'a> {
             for (source, counts) in job.graph.sources.iter().zip(&next.snapshot.counts.sources) {
                 check_late(&counts.clone().into(), &source.name, source.max_late_fraction)?;
             }
-        } else if job.store.is_none() && !job.is_endless() {
+        } else if job.store.is_none() && !job.is_endless() && !job.is_complete() {
             warn!(
                 "stopped before the end of the input, so no file is written. With --state the job could resume"
             );
@@ -251,8 +251,10 @@ impl<'a> Leader<'a> {
             let old = self.replace(published)?;
             self.job.store.iter().try_for_each(|store| store.retire(&old, &self.manifest))?;
         }
-        let (counts, has_finished) =
-            (self.manifest.snapshot.counts.clone(), self.manifest.is_finished());
+        let (counts, has_finished) = (
+            self.manifest.snapshot.counts.clone(),
+            self.manifest.is_finished() || self.job.is_complete(),
+        );
         self.end(Message::Done { counts, has_finished, is_whole: true })
     }
 

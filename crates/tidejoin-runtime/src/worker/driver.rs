@@ -123,7 +123,11 @@ impl Driver {
                 (self.progress, self.arrival) = (Progress::Busy, None);
                 return Ok(true);
             }
-            least.time = least.time.min(operator.hold());
+            let holds = self.local.shared.job.graph.nodes[self.node].holds_frontier;
+            least.time = match least.time {
+                time if holds && time < EventTime::END => EventTime::START,
+                time => time.min(operator.hold()),
+            };
         }
         if std::mem::replace(&mut self.epoch, least.epoch) < least.epoch {
             self.local.end_epoch(self.node, &mut self.machine, &self.watermarks)?;

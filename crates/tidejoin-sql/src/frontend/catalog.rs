@@ -19,7 +19,7 @@ use tidejoin_formats::suggestion;
 use tidejoin_plan::{Checked, Fate, Mistake, Table};
 
 use super::views::Views;
-use super::{Settings, asof, functions, rewrite, window_node};
+use super::{Settings, asof, functions, rewrite, subqueries, window_node};
 use crate::parse::Spellings;
 use crate::parse::types::scalar_type;
 
@@ -61,6 +61,8 @@ pub(super) struct Catalog {
     pub broken: HashSet<String>,
     pub has_used_broken: Cell<bool>,
     pub views: Views,
+    /// How many subqueries have been given names for their columns.
+    subqueries: Cell<usize>,
     relations: HashMap<String, Arc<Relation>>,
     /// For the name of a column in lower case, how it was last declared.
     column_spellings: HashMap<String, String>,
@@ -89,6 +91,7 @@ impl Catalog {
             warnings: RefCell::default(),
             broken: HashSet::new(),
             has_used_broken: Cell::default(),
+            subqueries: Cell::default(),
             views: Views::new(shared_views),
             aggregates: functions::aggregates(),
             planners: functions::planners(),
@@ -198,7 +201,10 @@ impl Catalog {
         let plan =
             SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
         self.views.count_steps(&plan)?;
-        let plan = window_node::protect(asof::protect(plan, self)?)?;
+        let plan = subqueries::decorrelate(
+            window_node::protect(asof::protect(plan, self)?)?,
+            &self.subqueries,
+        )?;
         if is_view { Ok(plan) } else { self.views.write_out(plan) }
     }
 
@@ -288,7 +294,11 @@ impl ContextProvider for Catalog {
     }
 
     fn udaf_names(&self) -> Vec<String> {
-        std::collections::BTreeSet::from_iter(self.aggregates.keys().cloned()).into_iter().collect()
+        std::collections::BTreeSet::from_iter(
+            self.aggregates.keys().filter(|name| !name.starts_with('_')).cloned(),
+        )
+        .into_iter()
+        .collect()
     }
 
     fn udwf_names(&self) -> Vec<String> {

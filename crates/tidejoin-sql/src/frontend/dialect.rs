@@ -7,7 +7,9 @@ use arrow::array::make_array;
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion_common::{DFSchema, Result, ScalarValue};
+use datafusion_expr::WindowFunctionDefinition;
 use datafusion_expr::expr::{AggregateFunction, ScalarFunction};
+use datafusion_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion_expr::{
     BinaryExpr, Cast, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs,
     ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TryCast, Volatility, cast, lit,
@@ -119,6 +121,26 @@ impl Catalog {
             Expr::AggregateFunction(call) => {
                 let own = aggregate(call, &type_of(call.params.args.first()?)?)?;
                 (format!("{} of whole numbers or decimals", call.func.name().to_uppercase()), own)
+            }
+            Expr::WindowFunction(call)
+                if let WindowFunctionDefinition::AggregateUDF(function) = &call.fun =>
+            {
+                let (function, params) = (Arc::clone(function), &call.params);
+                let plain = AggregateFunction::new_udf(
+                    function,
+                    params.args.clone(),
+                    params.distinct,
+                    None,
+                    Vec::new(),
+                    None,
+                );
+                let Expr::AggregateFunction(own) =
+                    self.in_dialect(&Expr::AggregateFunction(plain), schema)?
+                else {
+                    return None;
+                };
+                let params = WindowFunctionParams { args: own.params.args, ..params.clone() };
+                return Some(WindowFunction { fun: own.func.into(), params }.into());
             }
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
                 if field.data_type().is_string() =>

@@ -17,7 +17,7 @@ use datafusion_functions_aggregate::planner::AggregateFunctionPlanner;
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 
 use super::time_functions::TimeArithmetic;
-use super::{Settings, asof, calendar, coalesce, window_node};
+use super::{Settings, asof, calendar, coalesce, window_functions, window_node};
 
 /// `(value, label)`: the value. DataFusion leaves casts out of the names by which it tells aggregates
 /// apart, so a cast inside one carries its type as a label until the plan is lowered.
@@ -66,7 +66,10 @@ pub(super) fn all(settings: &Settings) -> HashMap<String, Arc<ScalarUDF>> {
 
 pub(super) fn aggregates() -> HashMap<String, Arc<AggregateUDF>> {
     let mut by_name = HashMap::new();
-    for function in datafusion_functions_aggregate::all_default_aggregate_functions() {
+    let own = window_functions::all().map(Arc::new);
+    for function in
+        datafusion_functions_aggregate::all_default_aggregate_functions().into_iter().chain(own)
+    {
         let in_flink = match function.name() {
             "string_agg" => Some("listagg"),
             "var" => Some("variance"),

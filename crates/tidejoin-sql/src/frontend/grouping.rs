@@ -1,6 +1,7 @@
 //! From DataFusion's groupings and our window nodes to the nodes of our plan.
 
 use datafusion_common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
+use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::{Expr, ExprSchemable, logical_plan};
 use tidejoin_columnar::{Step, Zone, tick_of};
 use tidejoin_operators::window::Windowing;
@@ -14,7 +15,7 @@ use super::lower::by_index;
 use super::window_node::WindowNode;
 
 /// Adds to `input` a column for `value`, unless it is one already. Returns the column's place.
-fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {
+pub(super) fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {
     if let Some(index) = column_index(value) {
         return Ok((input, index));
     }
@@ -25,6 +26,28 @@ fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {
     Ok((input.project(columns), width))
 }
 
+/// As [`as_column`], for a value that rows are grouped by.
+pub(super) fn as_key(mut input: Node, mut key: Expr) -> Result<(Node, usize)> {
+    // The timing follows a rounded time only from a single column.
+    if let Expr::ScalarFunction(call) = &mut key
+        && is_rounding(call.name())
+    {
+        let (wider, index) = as_column(input, &call.args[1])?;
+        (input, call.args[1]) = (wider, column_at(index));
+    }
+    as_column(input, &key)
+}
+
+pub(super) fn check_call(call: &AggregateFunction) -> Result<()> {
+    match call.func.name() {
+        name @ ("first_value" | "last_value" | "nth_value") if call.params.order_by.is_empty() => {
+            plan_err!("{name} needs an order, as in {name}(x ORDER BY ts)")
+        }
+        "grouping" => not_impl_err!("GROUPING"),
+        _ => Ok(()),
+    }
+}
+
 pub(super) fn aggregate(
     aggregate: &logical_plan::Aggregate,
     mut input: Node,
@@ -33,18 +56,11 @@ pub(super) fn aggregate(
     let (schema, mut keys): (&DFSchema, _) = (aggregate.input.schema(), Vec::new());
     let mut named = columns.iter_mut();
     for (key, column) in aggregate.group_expr.iter().zip(&mut named) {
-        let mut key = by_index(key, schema)?;
+        let key = by_index(key, schema)?;
         if matches!(key, Expr::GroupingSet(_)) {
             return not_impl_err!("GROUPING SETS, ROLLUP and CUBE");
         }
-        // The timing follows a rounded time only from a single column.
-        if let Expr::ScalarFunction(call) = &mut key
-            && is_rounding(call.name())
-        {
-            let (wider, index) = as_column(input, &call.args[1])?;
-            (input, call.args[1]) = (wider, column_at(index));
-        }
-        let (wider, index) = as_column(input, &key)?;
+        let (wider, index) = as_key(input, key)?;
         input = wider;
         column.clone_from(&input.columns[index]);
         keys.push(index);
@@ -53,15 +69,7 @@ pub(super) fn aggregate(
         aggregate.aggr_expr.iter().zip(named).map(|(call, column)| match by_index(call, schema)? {
             Expr::AggregateFunction(call) => {
                 column.name = show(&Expr::AggregateFunction(call.clone()), &input.columns);
-                match call.func.name() {
-                    name @ ("first_value" | "last_value" | "nth_value")
-                        if call.params.order_by.is_empty() =>
-                    {
-                        plan_err!("{name} needs an order, as in {name}(x ORDER BY ts)")
-                    }
-                    "grouping" => not_impl_err!("GROUPING"),
-                    _ => Ok(call),
-                }
+                check_call(&call).map(|()| call)
             }
             other => not_impl_err!("the aggregate {other}"),
         });

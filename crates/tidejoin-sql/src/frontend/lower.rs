@@ -21,15 +21,16 @@ use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
 use tidejoin_columnar::batch_of;
 use tidejoin_operators::join::Kind;
 use tidejoin_plan::{
-    Asof, Checked, Column, Node, Op, column_at, column_index, constant, schema_of,
+    Asof, Checked, Column, Node, Op, column_at, column_index, constant, schema_of, show,
 };
 
 use super::arithmetic::{check_constants, map_expressions};
 use super::asof::AsofNode;
 use super::catalog::{Catalog, Relation};
-use super::grouping;
 use super::growth::PushDownSmallFilters;
+use super::lateral_node::LateralNode;
 use super::window_node::WindowNode;
+use super::{grouping, order, over, subqueries};
 
 /// The expression with each column named by its index in `schema`.
 pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
@@ -38,8 +39,9 @@ pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
             let placed = datafusion_common::Column::new_unqualified(schema.index_of_column(column)?.to_string());
             Ok(Transformed::yes(placed.with_spans(column.spans.clone()).into()))
         }
-        Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_) | Expr::OuterReferenceColumn(..) => {
-            plan_err!("a subquery is supported only as [NOT] EXISTS or IN, joined to the rest of a WHERE by AND, and with its conditions in its own WHERE")
+        Expr::ScalarSubquery(_) => plan_err!("a subquery cannot be a value here. Compute it in a view, or move it into the WHERE"),
+        Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::OuterReferenceColumn(..) => {
+            plan_err!("[NOT] EXISTS and IN must be joined to the rest of a WHERE by AND, and have their conditions in their own WHERE")
         }
         Expr::ScalarFunction(call) if call.name() == super::functions::LABELLED => Ok(Transformed::yes(call.args[0].clone())),
         Expr::Placeholder(placeholder) => plan_err!("{} has no value. Variables are written ${{NAME}}", placeholder.id),
@@ -123,19 +125,39 @@ impl Catalog {
                 let values: Vec<_> = values.collect::<Result<_>>()?;
                 let schema = schema_of(&input.columns, 0..input.columns.len());
                 for (column, value) in columns.iter_mut().zip(&values) {
+                    if column.name.starts_with(subqueries::INNER) {
+                        column.name = show(value, &input.columns);
+                    }
                     column.data_type = value.get_type(&schema)?;
                 }
                 Ok(input.project(values.into_iter().zip(columns).collect()))
             }
             LogicalPlan::Filter(filter) => {
-                let (input, predicate) = (
+                let (mut input, predicate) = (
                     self.node(&filter.input)?,
                     by_index(&filter.predicate, filter.input.schema())?,
                 );
+                over::mark_top_n(&mut input, &predicate);
                 let columns = input.columns.clone();
                 Ok(Node::new(Op::Filter(predicate), vec![input], columns))
             }
             LogicalPlan::Limit(Limit { skip: None, fetch: None, input }) => self.node(input),
+            LogicalPlan::Limit(limit) => {
+                order::limit(self.node(&limit.input)?, order::ranks_of(limit)?)
+            }
+            LogicalPlan::Sort(sort) => {
+                let keys = sort
+                    .expr
+                    .iter()
+                    .map(|key| Ok(key.with_expr(by_index(&key.expr, sort.input.schema())?)));
+                let sorted =
+                    order::sort(self.node(&sort.input)?, &keys.collect::<Result<Vec<_>>>()?)?;
+                order::limit(sorted, 0..sort.fetch.map_or(u64::MAX, |rows| rows as u64))
+            }
+            LogicalPlan::Window(window) => self.over(window, self.node(&window.input)?),
+            _ if let Some(lateral) = LateralNode::of(plan) => {
+                lateral.lower([self.node(&lateral.sides[0])?, self.node(&lateral.sides[1])?])
+            }
             LogicalPlan::Union(union) => {
                 let inputs =
                     union.inputs.iter().map(|input| self.node(input)).collect::<Result<_>>()?;

@@ -17,15 +17,20 @@ mod grouping;
 mod growth;
 mod interval;
 mod java_pattern;
+mod lateral_node;
 mod lower;
 mod operator;
+mod order;
+mod over;
 mod reading;
 mod refuse;
 mod rewrite;
 mod settings;
+mod subqueries;
 mod time_functions;
 mod using;
 mod views;
+mod window_functions;
 mod window_node;
 mod windows;
 
@@ -37,7 +42,7 @@ use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, Field, Schema};
 use catalog::Catalog;
 use datafusion_common::ScalarValue;
-use datafusion_expr::{ExprSchemable, LogicalPlanBuilder, lit};
+use datafusion_expr::{EmptyRelation, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
 pub(crate) use settings::Settings;
@@ -49,7 +54,7 @@ use tidejoin_plan::{
 };
 
 use crate::parse::types::rename_fields;
-use crate::parse::{Parsed, Statement};
+use crate::parse::{Parsed, Spellings, Statement};
 
 /// The name in the counts of the sink that a bare `SELECT` prints to.
 const PRINTED: &str = "stdout";
@@ -112,6 +117,27 @@ pub(crate) fn plan(
         origin: Default::default(),
     };
     Ok((plan, Endpoints { tables: catalog.options, sinks: outputs }))
+}
+
+/// Plans a query on one table, `matches`, with these columns and no rows.
+pub(crate) fn plan_on(query: Query, spellings: Spellings, fields: &[Field]) -> Checked<SinkInput> {
+    let mut catalog = Catalog::new(spellings, Settings::new(&[], false)?, BTreeSet::new());
+    let mut lower = Vec::<Field>::new();
+    for (at, field) in fields.iter().enumerate() {
+        catalog.remember(field.name().clone());
+        let name = field.name().to_lowercase();
+        let name = if lower.iter().any(|other| *other.name() == name) {
+            format!("{name}_{at}")
+        } else {
+            name
+        };
+        lower.push(Field::new(name, field.data_type().clone(), true));
+    }
+    let schema = Arc::new(Schema::new(lower).try_into()?);
+    let rows = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
+    catalog.add(&Ident::new("matches"), catalog::Relation::View(rows))?;
+    Planner { catalog, operators: Vec::new(), sinks: Vec::new(), outputs: Vec::new() }
+        .printed(query, Span::empty())
 }
 
 struct Planner {

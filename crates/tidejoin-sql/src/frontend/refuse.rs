@@ -12,6 +12,7 @@ use tidejoin_plan::{Checked, Mistake};
 
 use super::catalog::Catalog;
 use super::flink::TRANSLATED;
+use super::window_functions::NEED_OVER;
 
 /// Functions that people bring from other engines, for which the nearest name would be bad advice.
 const FOREIGN: [(&str, &str); 7] = [
@@ -35,17 +36,8 @@ fn refuse(span: Span, what: &str, advice: &str) -> Checked<()> {
 }
 
 pub(super) fn query(query: &Query) -> Checked<()> {
-    if let Some(order) = &query.order_by {
-        return refuse(
-            order.span(),
-            "ORDER BY",
-            "Rows come out as they become known; sort the output afterwards",
-        );
-    }
-    if let Some(span) =
-        query.limit_clause.as_ref().map(Spanned::span).or(query.fetch.as_ref().map(Spanned::span))
-    {
-        return refuse(span, "LIMIT", "Pipe the output through head");
+    if let Some(fetch) = &query.fetch {
+        return refuse(fetch.span(), "FETCH", "Write LIMIT");
     }
     if let Some(with) = query.with.as_ref().filter(|with| with.recursive) {
         return refuse(with.with_token.0.span, "WITH RECURSIVE", "");
@@ -76,9 +68,7 @@ fn body(body_of_query: &SetExpr) -> Checked<()> {
 
 fn clauses(select: &Select) -> Checked<()> {
     let start = select.select_token.0.span;
-    for (name, clause) in [("QUALIFY", &select.qualify), ("PREWHERE", &select.prewhere)] {
-        clause.as_ref().map_or(Ok(()), |clause| refuse(clause.span(), name, ""))?;
-    }
+    select.prewhere.as_ref().map_or(Ok(()), |clause| refuse(clause.span(), "PREWHERE", ""))?;
     if select.distinct.as_ref().is_some_and(|distinct| distinct.to_string() != "ALL") {
         return refuse(
             start,
@@ -112,7 +102,7 @@ pub(super) fn relation(relation: &TableFactor) -> Checked<()> {
             "a table hint"
         }
         TableFactor::Table { args: None, .. }
-        | TableFactor::Derived { lateral: false, .. }
+        | TableFactor::Derived { .. }
         | TableFactor::NestedJoin { .. } => return Ok(()),
         TableFactor::Table { name, .. } => {
             return refuse(
@@ -128,7 +118,7 @@ pub(super) fn relation(relation: &TableFactor) -> Checked<()> {
                 "There are TUMBLE, HOP and SESSION",
             );
         }
-        TableFactor::Derived { .. } | TableFactor::Function { .. } => "LATERAL",
+        TableFactor::Function { .. } => "LATERAL with a function",
         TableFactor::UNNEST { .. } => "UNNEST",
         TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => "PIVOT",
         _ => "this kind of table",
@@ -158,7 +148,6 @@ pub(super) fn unknown_function(expr: &Expr, catalog: &Catalog) -> Checked<()> {
 
 pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
     match expr {
-        Expr::Subquery(_) => refuse(expr.span(), "a subquery as a value", "Write it as a join"),
         Expr::InSubquery { negated: true, .. } => {
             refuse(expr.span(), "NOT IN with a subquery", "Write NOT EXISTS")
         }
@@ -170,8 +159,18 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
             let is_changing = catalog
                 .function(&name)
                 .is_some_and(|known| known.signature().volatility != Volatility::Immutable);
-            if function.over.is_some() {
-                refuse(span, "a window function (OVER)", "")
+            if function.over.is_none() && NEED_OVER.contains(&name.as_str()) {
+                Err(Mistake::new(
+                    span,
+                    format!(
+                        "{name} needs a window, as in {name}(...) OVER (PARTITION BY k ORDER BY ts)"
+                    ),
+                ))
+            } else if function.over.is_some() && catalog.function(&name).is_some() {
+                Err(Mistake::new(
+                    span,
+                    format!("{name} is not an aggregate or a window function, so it takes no OVER"),
+                ))
             } else if let Some((_, advice)) = FOREIGN.iter().find(|(foreign, _)| *foreign == name) {
                 refuse(span, &name.to_uppercase(), advice)
             } else if is_changing

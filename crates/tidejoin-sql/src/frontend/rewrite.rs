@@ -16,6 +16,7 @@ use super::catalog::Catalog;
 use super::flink::{template, translate};
 use super::functions::LABELLED;
 use super::using::spell_out_star;
+use super::window_functions::NTH_VALUE;
 use super::{interval, refuse, windows};
 use crate::parse::ASOF_MARKER;
 
@@ -56,6 +57,7 @@ impl VisitorMut for Rewrite<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Mistake> {
         self.queries += 1;
+        self.catalog.settings.place_nulls_in_query(query);
         flow(refuse::query(query))
     }
 
@@ -73,6 +75,7 @@ impl VisitorMut for Rewrite<'_> {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
         flow(spell_out_star(select).and_then(|()| windows::group_by(select)))?;
+        self.catalog.settings.place_nulls_in_windows(select);
         let mut named = Vec::new();
         let mut taken =
             HashSet::<_>::from_iter(select.projection.iter().filter_map(|item| match item {
@@ -140,7 +143,7 @@ impl VisitorMut for Rewrite<'_> {
         self.subqueries += usize::from(is_subquery(expr));
         if self.subqueries > MAX_SUBQUERY_DEPTH {
             let problem = format!(
-                "EXISTS and IN can be nested {MAX_SUBQUERY_DEPTH} deep. Write the outer ones as SEMI JOIN or ANTI JOIN"
+                "subqueries can be nested {MAX_SUBQUERY_DEPTH} deep. Write the outer ones as joins, such as SEMI JOIN for EXISTS"
             );
             return ControlFlow::Break(Mistake::new(expr.span(), problem));
         }
@@ -152,6 +155,10 @@ impl VisitorMut for Rewrite<'_> {
             list.args.push(FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::value(
                 Value::SingleQuotedString(",".into()),
             ))));
+        }
+        if let Expr::Function(call) = expr {
+            self.catalog.settings.place_nulls_in_call(call);
+            name_window_function(call);
         }
         flow(windows::expression(expr))?;
         self.aggregates += usize::from(self.is_aggregate(expr));
@@ -194,6 +201,19 @@ impl VisitorMut for Rewrite<'_> {
             }
         }
         flow(replacement.map(|replacement| replacement.into_iter().for_each(|new| *expr = new)))
+    }
+}
+
+/// With `OVER`, three of DataFusion's aggregates stand for functions of ours, which go by the frame's order.
+fn name_window_function(call: &mut Function) {
+    let own = match &*call.name.to_string() {
+        "first_value" => "first",
+        "last_value" => "last",
+        "nth_value" => NTH_VALUE,
+        _ => return,
+    };
+    if call.over.is_some() {
+        call.name = vec![Ident::with_span(call.name.span(), own)].into();
     }
 }
 

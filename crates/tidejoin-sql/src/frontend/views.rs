@@ -49,9 +49,10 @@ impl Views {
         let stand_in = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
         let (steps, mut has_state) = (self.count_steps(&plan)?, false);
         plan.apply_with_subqueries(|node| {
-            use LogicalPlan::{Aggregate, Extension, Join, Subquery};
-            has_state |= matches!(node, Aggregate(_) | Extension(_) | Join(_) | Subquery(_))
-                || self.get(node).is_some_and(|view| view.has_state);
+            use LogicalPlan::{Aggregate, Extension, Join, Subquery, Window};
+            has_state |=
+                matches!(node, Aggregate(_) | Extension(_) | Join(_) | Subquery(_) | Window(_))
+                    || self.get(node).is_some_and(|view| view.has_state);
             Ok(TreeNodeRecursion::Continue)
         })?;
         if self.shared.contains(name) {

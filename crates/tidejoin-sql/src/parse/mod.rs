@@ -15,6 +15,7 @@ use datafusion_sql::sqlparser::tokenizer::Location;
 pub(crate) use dialect::JobDialect;
 pub(crate) use statements::{
     ColumnKind, CreateOperator, CreateTable, Parsed, Routing, Setting, Statement, parse,
+    select_list,
 };
 pub(crate) use tokens::ASOF_MARKER;
 

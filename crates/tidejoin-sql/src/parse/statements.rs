@@ -1,9 +1,11 @@
 //! The statements of a job. The DDL is Flink's, which sqlparser does not know, so it is read here.
 
 use arrow::datatypes::DataType;
+use datafusion_sql::sqlparser::ast::SetExpr;
 use datafusion_sql::sqlparser::ast::{Expr, Ident, Query};
 use datafusion_sql::sqlparser::keywords::Keyword;
 use datafusion_sql::sqlparser::parser::{IsOptional, Parser};
+use datafusion_sql::sqlparser::tokenizer::TokenWithSpan;
 use datafusion_sql::sqlparser::tokenizer::{Span, Token};
 use tidejoin_graph::Fingerprint;
 use tidejoin_plan::{Checked, Mistake};
@@ -106,6 +108,22 @@ pub(crate) fn parse(text: &str, variables: Variables<'_>) -> Checked<Parsed> {
         Ok(())
     }))?;
     Ok(Parsed { statements, spellings, fingerprint: meaning.finish() })
+}
+
+/// A query that selects `text` from `table`. The text cannot reach beyond the list of columns.
+pub(crate) fn select_list(text: &str, table: &str) -> Checked<(Query, Spellings)> {
+    let (statements, spellings) = tokenize(text, &|_| None)?;
+    let tokens = statements.join(&TokenWithSpan::wrap(Token::SemiColon));
+    let mut parser =
+        Parser::new(&JobDialect).with_recursion_limit(128).with_tokens_with_locations(tokens);
+    let projection = parser.parse_projection()?;
+    parser.expect_token(&Token::EOF)?;
+    let mut query =
+        Parser::new(&JobDialect).try_with_sql(&format!("SELECT 1 FROM {table}"))?.parse_query()?;
+    if let SetExpr::Select(select) = &mut *query.body {
+        select.projection = projection;
+    }
+    Ok((*query, spellings))
 }
 
 struct Reader<'a> {

@@ -1,0 +1,25 @@
+//! Rows in order: by time, and then by position in the input.
+//!
+//! The [`Sequencer`](sequencer::Sequencer) holds rows until the watermark makes their order final.
+//! A [`Timeline`] files the released rows by key. The operators here are small consumers of those
+//! two, and so is the [interval machine](crate::interval).
+
+mod frame;
+mod histories;
+mod lateral;
+mod over;
+mod sequencer;
+mod sorting;
+mod summarize;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+pub use frame::{Edge, Extent, Frame, Span, hull};
+pub(crate) use histories::History;
+pub use histories::{KeyId, Match};
+pub use lateral::{Lateral, Lookback};
+pub use over::{Over, Partitions};
+pub use sorting::Sorting;
+pub use summarize::{Follower, Last, Probes, Summarize};
+pub(crate) use timeline::{Horizon, Timeline};
