@@ -96,7 +96,9 @@ def frame(random: Random, unit: str) -> str:
 @kind
 def over_a_range(random: Random) -> str:
     order, unit = random.choice([("t.ts", "seconds")] * 3 + [("t.v", "numbers")])
-    window = f"{partition(random)}ORDER BY {order}{direction(random)} {random.choice(['', frame(random, unit)])}"
+    window = (
+        f"{partition(random)}ORDER BY {order}{direction(random)} {random.choice(['', frame(random, unit)])}"
+    )
     calls = aggregates(random, "t").replace(" AS x", " OVER w AS x")
     ranks = f"{random.choice(['rank', 'dense_rank', 'percent_rank', 'cume_dist'])}() OVER w AS r"
     return f"SELECT t.id, {calls}, {ranks} FROM {rows(random)} t{where(random, 't')} WINDOW w AS ({window})"

@@ -64,7 +64,11 @@ NOT_COMPARED = {
         "tables: several inserts into one file",
         "tables: and back from Parquet, as other types",
     ],
-    "DuckDB has no rule for ties in an ASOF join": ["asof: ties go to the later table"],
+    "DuckDB has no rule for ties": [
+        "asof: ties go to the later table",
+        "subqueries: ties go by position",
+        "over: ties go by position",
+    ],
     "DuckDB lacks intervals such as DAY TO SECOND": ["functions: intervals"],
     "DuckDB cannot divide an interval while it divides integers as tidejoin does": [
         "functions: quotients, far dates and lengths of time"

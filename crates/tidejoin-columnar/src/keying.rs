@@ -185,6 +185,14 @@ fn describe(columns: &[ArrayRef], row: usize) -> String {
 
 /// A null, for a side of a join that had no match, comes first.
 fn positions(columns: &[ArrayRef], rows: usize) -> Lists<u64> {
+    if let [first, second] = columns
+        && first.null_count() + second.null_count() == 0
+    {
+        let [first, second] =
+            [first, second].map(|column| column.as_primitive::<UInt64Type>().values());
+        let pairs = first.iter().zip(second).map(|(first, second)| [*first, *second]);
+        return Lists::even(rows, Vec::from_iter(pairs).into_flattened());
+    }
     let mut positions = vec![0; rows * columns.len()];
     for (at, column) in columns.iter().enumerate() {
         let parts = positions.iter_mut().skip(at).step_by(columns.len());

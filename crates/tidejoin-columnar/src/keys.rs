@@ -29,9 +29,7 @@ pub(super) fn keys(columns: &[ArrayRef], rows: usize, has_null_keys: bool) -> Re
             );
         }
         [column] if !has_null_keys && let Some(strings) = column.as_string_opt::<i32>() => {
-            let ends = strings.value_offsets();
-            keys = Keys::with_capacity(rows, (ends[rows] - ends[0]) as usize);
-            (0..rows).for_each(|row| keys.push(strings.value(row).as_bytes()));
+            keys = Keys::of_slices(strings.values(), strings.value_offsets());
         }
         _ => {
             let (encoders, mut bytes) =

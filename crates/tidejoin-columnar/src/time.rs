@@ -20,5 +20,8 @@ pub struct TimeExpression {
 pub fn event_times(column: &dyn Array, scale: i64) -> Result<Vec<EventTime>> {
     let counts = cast(column, &DataType::Int64).map_err(Error::failed)?;
     let counts = counts.as_primitive::<Int64Type>().values().iter();
+    if scale == 1 {
+        return Ok(counts.map(|count| EventTime(*count)).collect());
+    }
     Ok(counts.map(|count| EventTime(count.saturating_mul(scale))).collect())
 }

@@ -4,9 +4,9 @@
 //! others is reopened for each read.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -16,9 +16,20 @@ const MOST_KEPT_OPEN: usize = 128;
 
 static KEPT_OPEN: AtomicUsize = AtomicUsize::new(0);
 
+/// A file that counts toward [`MOST_KEPT_OPEN`].
+struct Kept(File);
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        KEPT_OPEN.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// Its clones can read on several threads at once.
+#[derive(Clone)]
 pub(crate) struct Handle {
-    path: PathBuf,
-    kept: Option<Arc<File>>,
+    path: Arc<Path>,
+    kept: Option<Arc<Kept>>,
     inode: u64,
     length: u64,
     /// Where the next `read` starts.
@@ -31,13 +42,13 @@ impl Handle {
         let found = file.metadata()?;
         let count = |open| (open < MOST_KEPT_OPEN).then_some(open + 1);
         let has_room = KEPT_OPEN.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count).is_ok();
-        let kept = has_room.then(|| Arc::new(file));
+        let kept = has_room.then(|| Arc::new(Kept(file)));
         Ok(Self { path: path.into(), kept, inode: found.ino(), length: found.len(), position: 0 })
     }
 
-    fn file(&self) -> io::Result<Arc<File>> {
-        if let Some(file) = &self.kept {
-            return Ok(Arc::clone(file));
+    fn with_file<T>(&self, read: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        if let Some(kept) = &self.kept {
+            return read(&kept.0);
         }
         let file = File::open(&self.path)?;
         if file.metadata()?.ino() != self.inode {
@@ -45,19 +56,14 @@ impl Handle {
                 "it was replaced while it was being read. Run the job again",
             ));
         }
-        Ok(file.into())
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        KEPT_OPEN.fetch_sub(self.kept.iter().len(), Ordering::Relaxed);
+        read(&file)
     }
 }
 
 impl Read for Handle {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file()?.read_at(buffer, self.position).inspect(|count| self.position += *count as u64)
+        self.with_file(|file| file.read_at(buffer, self.position))
+            .inspect(|count| self.position += *count as u64)
     }
 }
 
@@ -68,13 +74,18 @@ impl Length for Handle {
 }
 
 impl ChunkReader for Handle {
-    type T = <File as ChunkReader>::T;
+    type T = BufReader<Self>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        self.file()?.get_read(start)
+        Ok(BufReader::new(Self { position: start, ..self.clone() }))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<bytes::Bytes> {
-        self.file()?.get_bytes(start, length)
+        if start.saturating_add(length as u64) > self.length {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+        }
+        let mut bytes = vec![0; length];
+        self.with_file(|file| file.read_exact_at(&mut bytes, start))?;
+        Ok(bytes.into())
     }
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use tidejoin_formats::parquet_schema::parquet_reader;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use tidejoin_formats::parquet_schema::parquet_metadata;
 use tidejoin_formats::text::blocks::Blocks;
 use tidejoin_formats::text::document;
 use tidejoin_formats::{Format, Layout};
@@ -63,6 +63,6 @@ pub(crate) fn bytes_from(path: &Path, offset: u64) -> io::Result<Box<dyn Read + 
     Ok(Box::new(file))
 }
 
-pub(crate) fn open_parquet(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<Handle>> {
-    parquet_reader(Handle::open(path).map_err(Error::failed)?)
+pub(crate) fn open_parquet(path: &Path) -> Result<ArrowReaderMetadata> {
+    parquet_metadata(&Handle::open(path).map_err(Error::failed)?)
 }

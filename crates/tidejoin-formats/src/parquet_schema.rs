@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use parquet::arrow::ArrowSchemaConverter;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
@@ -60,14 +58,12 @@ fn annotated(
     }))
 }
 
-/// Opens a Parquet file, working around two faults of the Arrow reader. It drops the months of an
+/// Reads the footer of a Parquet file, working around two faults of the Arrow reader. It drops the months of an
 /// `INTERVAL`, so we declare those columns as plain bytes. And by default it reads `INT96` as
 /// nanoseconds, which wrap around outside the years 1677 to 2262.
-pub fn parquet_reader<F: ChunkReader + 'static>(
-    file: F,
-) -> Result<ParquetRecordBatchReaderBuilder<F>> {
-    let metadata = unless_damaged(|| {
-        let stored = ParquetMetaDataReader::new().parse_and_finish(&file)?;
+pub fn parquet_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> {
+    unless_damaged(|| {
+        let stored = ParquetMetaDataReader::new().parse_and_finish(file)?;
         let (footer, groups) = (stored.file_metadata(), stored.row_groups());
         let plain = annotated(&footer.schema_descr().root_schema_ptr(), &mut |leaf| {
             let is_interval = leaf.get_basic_info().converted_type() == ConvertedType::INTERVAL;
@@ -109,8 +105,7 @@ pub fn parquet_reader<F: ChunkReader + 'static>(
             return Ok(usual);
         }
         ArrowReaderMetadata::try_new(mended, ArrowReaderOptions::new().with_schema(schema.into()))
-    })?;
-    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
+    })
 }
 
 /// The Parquet schema with which to write these columns.

@@ -34,6 +34,9 @@ pub enum Producer {
 pub enum Route {
     /// The worker that already has the row.
     Local,
+    /// The worker that decoded the row, which has it in its cache. The stream must be a source's, and
+    /// its batches lose their order.
+    Decoder,
     /// The worker that owns the row's key group. The rows must be keyed.
     ByKey,
     /// Every worker.
@@ -310,6 +313,18 @@ impl Graph {
             Ok(Box::new(Stateless(move |batch, out: &mut Output| apply(batch, out))))
         });
         self.add(name.into(), inputs, Role::Operator(None, build))
+    }
+
+    /// Spreads the work of the stateless operator that emits `stream` over the workers, where it reads
+    /// a source that ends. The order of its batches must not matter.
+    pub fn spread(&mut self, stream: Stream) {
+        let Producer::Node(node) = stream.producer else { return };
+        for input in &mut self.nodes[node].inputs {
+            if matches!(input.stream.producer, Producer::Source(index) if !self.sources[index].is_endless)
+            {
+                input.route = Route::Decoder;
+            }
+        }
     }
 
     /// Adds an operator that passes on the batches of all of `streams`.

@@ -28,7 +28,7 @@ pub use panics::{catch_panic, contain_panic};
 pub use sink::{Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter};
 pub use source::{
     Connector, Next, Offset, Partition, PartitionReader, ReadAhead, Records, Sorted, Source, Start,
-    Waiting, Wanted,
+    TimeSpread, Waiting, Wanted,
 };
 pub use stats::{
     CheckpointStats, Counts, JoinCounters, JoinStats, Lateness, SinkStats, SourceCounters,

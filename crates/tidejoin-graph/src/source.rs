@@ -218,7 +218,8 @@ pub trait PartitionReader: Send {
 /// Decoding that any thread can do before a reader needs it.
 pub trait ReadAhead: Send + Sync {
     /// Does a short piece of decoding, and returns whether there was any to do.
-    fn read_ahead(&self) -> bool;
+    /// `worker` is the one that does it.
+    fn read_ahead(&self, worker: usize) -> bool;
 }
 
 /// What a read found.
@@ -242,6 +243,16 @@ pub enum Next {
 pub trait Records: Send {
     /// The event time of each good record. Empty if the source has none.
     fn times(&self) -> &[EventTime];
+
+    /// A summary of the times, if it was made in advance and no record comes from a snapshot.
+    fn spread(&self) -> Option<TimeSpread> {
+        None
+    }
+
+    /// The worker that decoded the records, if that was not the one that reads the partition.
+    fn decoded_by(&self) -> Option<usize> {
+        None
+    }
 
     /// Whether the good record at `row` comes from a snapshot, and so must not move the watermark.
     fn is_snapshot(&self, _row: usize) -> bool {
@@ -275,6 +286,38 @@ pub trait Records: Send {
     /// Splits the records into accepted, late and rejected. `late` holds ascending indices into the
     /// good records.
     fn split(self: Box<Self>, late: &[u32]) -> Result<Sorted>;
+}
+
+/// What decides whether any of some consecutive records can be late.
+#[derive(Clone, Copy, Debug)]
+pub struct TimeSpread {
+    /// The least time.
+    pub earliest: EventTime,
+    /// The greatest time.
+    pub latest: EventTime,
+    /// The index of the first record that has the greatest time.
+    pub latest_row: usize,
+    /// The furthest that a record is behind an earlier one.
+    pub disorder: u64,
+}
+
+impl TimeSpread {
+    /// That of these times, unless there are none.
+    pub fn of(times: &[EventTime]) -> Option<Self> {
+        let (mut earliest, mut latest, mut disorder) = (*times.first()?, *times.last()?, 0);
+        if !times.is_sorted() {
+            latest = earliest;
+            for time in times {
+                (earliest, latest) = (earliest.min(*time), latest.max(*time));
+                disorder = disorder.max(latest.0.wrapping_sub(time.0) as u64);
+            }
+        }
+        let latest_row = match disorder {
+            0 => times.partition_point(|time| *time < latest),
+            _ => times.iter().position(|time| *time == latest)?,
+        };
+        Some(Self { earliest, latest, latest_row, disorder })
+    }
 }
 
 /// Records split into accepted, late and rejected. A kind that no node reads may be left out.

@@ -2,6 +2,8 @@
 //!
 //! Stored state is laid out by these functions, so none of them may ever change its results.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::Lists;
 
 /// One of the fixed parts into which keys fall. A worker has whole groups.
@@ -53,6 +55,12 @@ pub(crate) fn mix(word: u64) -> u64 {
     word ^ (word >> 31)
 }
 
+/// A 1, and then the bytes of a key that has fewer than 8.
+#[inline]
+fn short_word(key: &[u8]) -> u64 {
+    key.iter().fold(1, |word, byte| word << 8 | u64::from(*byte))
+}
+
 /// Whether the kept bytes of two keys with one hash are equal.
 #[inline]
 pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
@@ -87,15 +95,43 @@ impl Keys {
         self.bytes.push(&[]);
     }
 
+    /// The keys that [`push`](Self::push) would give for the pieces of `bytes` between these `ends`.
+    pub fn of_slices(bytes: &[u8], ends: &[i32]) -> Self {
+        let slices =
+            || ends.windows(2).map(|ends| (ends[0] as usize, (ends[1] - ends[0]) as usize));
+        let longest = slices().map(|(_, length)| length).fold(0, Ord::max);
+        let span = ends
+            .first()
+            .zip(ends.last())
+            .map_or(0..0, |(first, last)| *first as usize..*last as usize);
+        let word = |(start, length): (usize, usize)| match bytes[start..].first_chunk() {
+            // Reads past the key, and shifts that out again.
+            Some(chunk) => (1 << 63 | u64::from_be_bytes(*chunk) >> 1) >> (63 - 8 * length),
+            None => short_word(&bytes[start..start + length]),
+        };
+        if longest < 8 {
+            return Self::of_words(slices().map(word));
+        } else if slices().all(|(_, length)| length >= 8) {
+            let hashes = slices().map(|(start, length)| xxh3_64(&bytes[start..start + length]));
+            let bounds = ends.iter().map(|end| (*end as usize - span.start) as u32).collect();
+            return Self {
+                hashes: hashes.collect(),
+                bytes: Lists::cut(bounds, bytes[span].to_vec()),
+            };
+        }
+        let mut keys = Self::with_capacity(ends.len(), span.len());
+        slices().for_each(|(start, length)| keys.push(&bytes[start..start + length]));
+        keys
+    }
+
     /// Adds a key, given in an encoding in which equal keys have equal bytes.
     #[inline]
     pub fn push(&mut self, key: &[u8]) {
         if key.len() < 8 {
-            let word = key.iter().fold(1, |word, byte| word << 8 | u64::from(*byte));
-            self.hashes.push(mix(word));
+            self.hashes.push(mix(short_word(key)));
             self.bytes.push(&[]);
         } else {
-            self.hashes.push(xxhash_rust::xxh3::xxh3_64(key));
+            self.hashes.push(xxh3_64(key));
             self.bytes.push(key);
         }
     }
@@ -104,6 +140,23 @@ impl Keys {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn keys_are_the_same_made_at_once_or_one_by_one() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for lengths in [0..8, 8..20, 0..20] {
+            let (mut bytes, mut ends, mut singly) = (vec![7], vec![1], Keys::default());
+            for _ in 0..200 {
+                let key = Vec::from_iter((0..rng.usize(lengths.clone())).map(|_| rng.u8(..)));
+                singly.push(&key);
+                bytes.extend(key);
+                ends.push(bytes.len() as i32);
+            }
+            let keys = Keys::of_slices(&bytes, &ends);
+            assert_eq!(keys.hashes, singly.hashes);
+            assert!((0..200).all(|row| keys.bytes.get(row) == singly.bytes.get(row)));
+        }
+    }
 
     #[test]
     fn hashes_and_groups_are_pinned() {

@@ -174,9 +174,21 @@ impl<R: Rows> Keyed<R> {
             return Ok(vec![(from.worker, self)]);
         }
         let worker_of = |hash: &u64| KeyGroup::of(*hash).worker(from.workers);
-        let room = self.count() * 5 / 4 / from.workers;
-        let mut rows: Vec<_> = (0..from.workers).map(|_| Vec::with_capacity(room)).collect();
-        (0..).zip(&self.hashes).for_each(|(row, hash)| rows[worker_of(hash)].push(row));
+        let rows = if from.workers == 2 {
+            // Writing each row to both lists keeps their lengths in registers.
+            let (mut lists, mut counts) = ([(); 2].map(|()| vec![0; self.count()]), [0, 0]);
+            for (row, hash) in (0..).zip(&self.hashes) {
+                (lists[0][counts[0]], lists[1][counts[1]]) = (row, row);
+                counts = [counts[0] + 1 - worker_of(hash), counts[1] + worker_of(hash)];
+            }
+            lists.iter_mut().zip(counts).for_each(|(list, count)| list.truncate(count));
+            lists.into()
+        } else {
+            let room = self.count() * 5 / 4 / from.workers;
+            let mut rows: Vec<_> = (0..from.workers).map(|_| Vec::with_capacity(room)).collect();
+            (0..).zip(&self.hashes).for_each(|(row, hash)| rows[worker_of(hash)].push(row));
+            rows
+        };
         if let Some(worker) = rows.iter().position(|rows| rows.len() == self.count()) {
             return Ok(vec![(worker, self)]);
         }

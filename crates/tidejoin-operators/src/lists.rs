@@ -123,6 +123,24 @@ impl<T: Copy> Lists<T> {
     }
 }
 
+impl<T: Word> Lists<T> {
+    /// The values of some lists, if all have one length of at most `MOST`. It copies `MOST` values
+    /// for each and then overwrites the excess, which takes no call and no branch on the length.
+    fn take_short<const MOST: usize>(&self, rows: &[u32]) -> Vec<T> {
+        let mut values = Vec::with_capacity(rows.len() * self.width + MOST);
+        for row in rows {
+            let (rest, end) =
+                (&self.values[*row as usize * self.width..], values.len() + self.width);
+            match rest.first_chunk::<MOST>() {
+                Some(chunk) => values.extend_from_slice(chunk),
+                None => values.extend_from_slice(rest),
+            }
+            values.truncate(end);
+        }
+        values
+    }
+}
+
 impl<T: Copy + Ord> Lists<T> {
     /// Whether no list is less than the one before it.
     pub(crate) fn is_sorted(&self) -> bool {
@@ -157,6 +175,22 @@ impl<T: Word> Rows for Lists<T> {
     }
 
     fn take(&self, rows: &[u32]) -> Result<Self> {
+        let values = match self.width {
+            _ if !self.bounds.is_empty() || u32::try_from(self.width * rows.len()).is_err() => None,
+            0 => Some(Vec::new()),
+            2 => Some(
+                Vec::from_iter(
+                    rows.iter().map(|row| self.values.as_chunks::<2>().0[*row as usize]),
+                )
+                .into_flattened(),
+            ),
+            3..=16 => Some(self.take_short::<16>(rows)),
+            17..=32 => Some(self.take_short::<32>(rows)),
+            _ => None,
+        };
+        if let Some(values) = values {
+            return Ok(Self { count: rows.len(), width: self.width, bounds: Vec::new(), values });
+        }
         let lists = rows.iter().map(|row| self.get(*row as usize));
         Self::collect(self.bounds.is_empty().then_some(self.width), lists)
     }
@@ -225,7 +259,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {
             let parts = [(); 3].map(|()| {
-                let (least, spread, mut lists) = (rng.usize(..3), rng.usize(..2), Lists::empty(0));
+                let (least, spread, mut lists) =
+                    ([0, 1, 2, 5, 20, 40][rng.usize(..6)], rng.usize(..2), Lists::empty(0));
                 let plain: Vec<_> = (0..rng.usize(..5))
                     .map(|_| vec![rng.u8(..); least + rng.usize(..=spread)])
                     .collect();

@@ -51,21 +51,31 @@ def install_peers() -> list[Installation]:
     return [install(peer) for peer in PEERS]
 
 
-def install(peer: Peer) -> Installation:
-    """Give the peer an environment of its own, from its file in scripts/requirements."""
-    name = peer.name.lower()
-    script = 'set -e; source "$0"; use_venv "$1"; command -v python'
-    python = output_of(f"install {peer.name}", ["bash", "-c", script, str(ENVIRONMENT), name])
-    ask = f"from importlib.metadata import version; print(version('{peer.package}'))"
-    version = output_of(f"find the version of {peer.name}", [python, "-c", ask])
+@dataclass(frozen=True)
+class Environment:
+    python: str
 
-    # Flink's and Spark's launchers look for their jars with the first Python on the PATH.
-    variables = [
-        f"PATH={Path(python).parent}{os.pathsep}{os.environ['PATH']}",
-        f"POLARS_MAX_THREADS={THREADS}",
-        "SPARK_LOCAL_IP=127.0.0.1",
-    ]
-    command = ["env", *variables, python, "-P", "-m", f"benchmark.peers.{name}_child"]
+    def command(self, module: str) -> list[str]:
+        # Flink's and Spark's launchers look for their jars with the first Python on the PATH.
+        variables = [
+            f"PATH={Path(self.python).parent}{os.pathsep}{os.environ['PATH']}",
+            f"POLARS_MAX_THREADS={THREADS}",
+            "SPARK_LOCAL_IP=127.0.0.1",
+        ]
+        return ["env", *variables, self.python, "-P", "-m", module]
+
+
+def environment_of(peer: str) -> Environment:
+    """Give the peer an environment of its own, from its file in scripts/requirements."""
+    script = 'set -e; source "$0"; use_venv "$1"; command -v python'
+    return Environment(output_of(f"install {peer}", ["bash", "-c", script, str(ENVIRONMENT), peer.lower()]))
+
+
+def install(peer: Peer) -> Installation:
+    environment = environment_of(peer.name)
+    ask = f"from importlib.metadata import version; print(version('{peer.package}'))"
+    version = output_of(f"find the version of {peer.name}", [environment.python, "-c", ask])
+    command = environment.command(f"benchmark.peers.{peer.name.lower()}_child")
     return Installation(peer, version, loopback_only() + command if peer.on_jvm else command)
 
 

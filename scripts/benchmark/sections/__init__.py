@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 
+from benchmark.markets import HISTORY_ROWS
 from benchmark.peers.contests import FEW_KEYS
 from benchmark.report import Report
-from benchmark.sections import joins, live, operators, peers, scale
+from benchmark.sections import joins, live, markets, operators, peers, scale
 from benchmark.sections.context import Context
 
 SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
     "ads": joins.ads,
     "kinds": joins.kinds,
+    "markets": markets.markets,
     "memory": joins.memory,
     "typed": joins.typed,
     "workers": scale.workers,
@@ -28,6 +30,7 @@ SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
 # For --help: the inputs whose size is not SPEED_ROWS.
 DEFAULT_ROWS = {
     "the smaller input of `memory`": joins.MEMORY_ROWS,
+    "the longer input of `markets`": HISTORY_ROWS,
     "`state`": scale.STATE_ROWS,
     "`recovery`": live.RECOVERY_ROWS,
     "`latency`": live.LATENCY_ROWS,

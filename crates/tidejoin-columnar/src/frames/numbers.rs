@@ -28,6 +28,25 @@ pub(super) fn counted<T: ArrowPrimitiveType>(
     }
 }
 
+/// A double or a null in 8 bytes: one of the many NaNs stands for null.
+#[derive(Clone, Copy)]
+pub(super) struct Double(u64);
+
+impl Double {
+    const NULL: u64 = u64::MAX;
+
+    fn all(measure: &Measure, rows: &RecordBatch) -> Vec<Self> {
+        let bits = |value: f64| value.to_bits().min(Self::NULL - 1);
+        let values = counted::<Float64Type>(measure, rows).into_iter();
+        values.map(|value| Self(value.map_or(Self::NULL, bits))).collect()
+    }
+
+    #[inline]
+    fn get(self) -> Option<f64> {
+        (self.0 != Self::NULL).then(|| f64::from_bits(self.0))
+    }
+}
+
 /// A checkpoint has each pane as MessagePack.
 pub(super) fn save_plain<P: Serialize>(panes: Vec<P>) -> Result<Vec<ArrayRef>> {
     let cells = panes.iter().map(|pane| {
@@ -100,19 +119,19 @@ fn two_sum(sum: &mut f64, value: f64) -> f64 {
 }
 
 impl Fold for FloatSum {
-    type Value = Option<f64>;
+    type Value = Double;
     /// The count, the sum and its error.
     type Pane = (i64, f64, f64);
     saved_plain!();
 
-    fn read(&self, rows: &RecordBatch) -> Result<Vec<Option<f64>>> {
-        Ok(counted::<Float64Type>(&self.0, rows))
+    fn read(&self, rows: &RecordBatch) -> Result<Vec<Double>> {
+        Ok(Double::all(&self.0, rows))
     }
 
     #[inline]
-    fn add((count, sum, error): &mut Self::Pane, value: &Option<f64>) {
-        *count += i64::from(value.is_some());
-        *error += two_sum(sum, value.unwrap_or_default());
+    fn add((count, sum, error): &mut Self::Pane, value: &Double) {
+        *count += i64::from(value.get().is_some());
+        *error += two_sum(sum, value.get().unwrap_or_default());
     }
 
     #[inline]
@@ -203,19 +222,19 @@ pub(super) struct Spread {
 }
 
 impl Fold for Spread {
-    type Value = Option<f64>;
+    type Value = Double;
     /// The count, the first value, the mean's distance from that, and the summed squares of the
     /// distances from the mean. Values that are large but close together so keep their digits.
     type Pane = (f64, f64, f64, f64);
     saved_plain!();
 
-    fn read(&self, rows: &RecordBatch) -> Result<Vec<Option<f64>>> {
-        Ok(counted::<Float64Type>(&self.measure, rows))
+    fn read(&self, rows: &RecordBatch) -> Result<Vec<Double>> {
+        Ok(Double::all(&self.measure, rows))
     }
 
     #[inline]
-    fn add(pane: &mut Self::Pane, value: &Option<f64>) {
-        if let Some(value) = *value {
+    fn add(pane: &mut Self::Pane, value: &Double) {
+        if let Some(value) = value.get() {
             Self::merge(pane, &(1.0, value, 0.0, if value.is_finite() { 0.0 } else { f64::NAN }));
         }
     }

@@ -5,11 +5,13 @@
 //! built when a long span first needs them.
 
 use arrow::array::{ArrayRef, RecordBatch};
-use tidejoin_operators::Result;
 use tidejoin_operators::sequence::{KeyId, Span};
+use tidejoin_operators::{Result, prefetch};
 
 /// How many values or lower panes a pane sums up.
 const FAN_OUT: usize = 8;
+/// How many probes before its turn a span is fetched.
+const AHEAD: usize = 8;
 
 /// An aggregate that can merge its results for two runs of rows.
 pub(super) trait Fold: 'static {
@@ -76,6 +78,16 @@ fn extend<T, P: Default>(panes: &mut Vec<P>, parts: &[T], add: impl Fn(&mut P, &
 
 impl<F: Fold> Tree<F> {
     const EMPTY: Self = Self { values: Vec::new(), levels: Vec::new() };
+
+    /// Brings the values and the lowest panes at the ends of a span into the cache.
+    #[inline]
+    fn warm(&self, span: &Span) {
+        for at in [span.start, span.end.saturating_sub(1)] {
+            self.values.get(at).inspect(|value| prefetch(*value));
+            let panes = self.levels.first().filter(|_| span.end - span.start > 2 * FAN_OUT);
+            panes.and_then(|panes| panes.get(at / FAN_OUT)).inspect(|pane| prefetch(*pane));
+        }
+    }
 
     #[inline]
     fn sum_up(&mut self, span: &Span, total: &mut F::Pane) {
@@ -155,13 +167,16 @@ impl<F: Fold> Lane for Panes<F> {
     }
 
     fn evaluate(&mut self, keys: &[Option<KeyId>], spans: &[Span]) -> Result<ArrayRef> {
-        let total = |(key, span): (&Option<KeyId>, &Span)| {
+        let total = |(probe, (key, span)): (usize, (&Option<KeyId>, &Span))| {
+            if let Some(Some(coming)) = keys.get(probe + AHEAD) {
+                self.trees[*coming as usize].warm(&spans[probe + AHEAD]);
+            }
             let Some(key) = *key else { return F::Pane::default() };
             let mut total = if span.folded > 0 { self.carry(key) } else { F::Pane::default() };
             self.trees[key as usize].sum_up(span, &mut total);
             total
         };
-        let totals = keys.iter().zip(spans).map(total).collect();
+        let totals = keys.iter().zip(spans).enumerate().map(total).collect();
         self.fold.results(totals)
     }
 

@@ -57,11 +57,11 @@ fn extremes(file: &ParquetMetaData, leaf: usize) -> Option<Vec<i64>> {
 
 /// The columns stored in a file, not counting those from its folders.
 fn columns_of(path: &Path, is_as_first_released: bool) -> Result<Vec<InferredColumn>> {
-    let builder = open_parquet(path)?;
-    let (file, leaves) = (builder.metadata(), builder.parquet_schema().columns());
+    let footer = open_parquet(path)?;
+    let (file, leaves) = (footer.metadata(), footer.parquet_schema().columns());
     let mut pairs = file.file_metadata().key_value_metadata().into_iter().flatten();
     let (has_arrow_schema, mut next) = (pairs.any(|pair| pair.key == "ARROW:schema"), 0);
-    let columns = builder.schema().fields().iter().map(|field| {
+    let columns = footer.schema().fields().iter().map(|field| {
         let (first, is_nested) = (next, field.data_type().is_nested());
         let as_released = map_leaves(field, &mut |leaf| {
             let (mut leaf, is_int96) = (

@@ -25,8 +25,8 @@ pub(crate) fn folder_value(file: &Path, name: &str) -> Option<Option<String>> {
 /// The names of the columns stored in a CSV or Parquet file.
 pub(crate) fn column_names(file: &Path, layout: &Layout) -> Result<Vec<String>> {
     if layout.format == Format::Parquet {
-        let builder = open_parquet(file)?;
-        return Ok(builder.schema().fields().iter().map(|field| field.name().clone()).collect());
+        let footer = open_parquet(file)?;
+        return Ok(footer.schema().fields().iter().map(|field| field.name().clone()).collect());
     }
     read_header(&mut open_blocks(file, layout)?, &for_header(layout, file))
 }

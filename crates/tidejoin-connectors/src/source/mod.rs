@@ -7,6 +7,7 @@ mod live;
 mod pipe;
 mod reader;
 mod records;
+mod row_groups;
 
 pub(crate) use columns::{column_names, no_column};
 pub(crate) use file::Contents;

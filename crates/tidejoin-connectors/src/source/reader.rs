@@ -1,11 +1,12 @@
 //! Reads one file. Its pieces are cut in order, decoded by whichever worker is free, and delivered
-//! in order.
+//! in order. Cutting a piece of Parquet is most of the work, so its row groups are cut side by side.
 
 use std::collections::VecDeque;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
+use std::thread::available_parallelism;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -20,39 +21,107 @@ use super::records::{PartitionInfo, Rowset};
 
 /// How many pieces may be decoded before they are needed.
 const AHEAD: usize = 8;
+/// How much each core may decode further ahead, while others cut the row groups before.
+const BYTES_PER_CORE: usize = 8 << 20;
 
-/// A piece's records, or `None` at the end of the file, and the cursor after them.
+static CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, usize::from));
+
+/// A piece's records, or `None` at the end of its segment, and the cursor after them.
 type Outcome = Result<(Option<Rowset>, FilePosition)>;
 
-struct Pipeline {
-    info: Arc<PartitionInfo>,
-    /// `None` once the file has ended or failed.
+/// A part of the file that must be cut in order.
+struct Segment {
+    /// `None` once it has ended or failed.
     contents: Mutex<Option<Contents>>,
     queue: Mutex<VecDeque<Receiver<Outcome>>>,
 }
 
+/// The segments that have been begun and not yet delivered, and the rest of the file.
+struct Segments(VecDeque<Arc<Segment>>, Option<Contents>);
+
+struct Pipeline {
+    info: Arc<PartitionInfo>,
+    segments: Mutex<Segments>,
+    /// How many pieces may wait when segments are cut side by side.
+    most_pieces: usize,
+}
+
 impl Pipeline {
-    /// Cuts the next piece and decodes it, if there is one and there is room.
-    fn advance(&self, mut guard: MutexGuard<'_, Option<Contents>>) -> bool {
-        let Some(contents) = guard.as_mut().filter(|_| self.queue.lock().len() < AHEAD) else {
-            return false;
-        };
+    fn segment(&self, index: usize) -> Option<Arc<Segment>> {
+        let Segments(begun, rest) = &mut *self.segments.lock();
+        if begun.len() == index {
+            let mut contents = rest.take()?;
+            *rest = contents.split_off();
+            begun.push_back(Arc::new(Segment {
+                contents: Some(contents).into(),
+                queue: Mutex::default(),
+            }));
+        }
+        begun.get(index).cloned()
+    }
+
+    /// Cuts the next piece of a segment, if there is one, and decodes it.
+    fn advance(
+        &self,
+        segment: &Segment,
+        mut guard: MutexGuard<'_, Option<Contents>>,
+        helper: Option<usize>,
+    ) {
+        let Some(contents) = guard.as_mut() else { return };
         let (sender, receiver) = sync_channel(1);
-        self.queue.lock().push_back(receiver);
+        segment.queue.lock().push_back(receiver);
         let piece = contents.next().map_err(|error| error.at(&self.info.name));
         let after = contents.position();
         guard.take_if(|_| !matches!(piece, Ok(Some(_))));
         drop(guard);
-        let decode = |piece| self.info.records(piece);
+        let decode = |piece| self.info.records(piece).map(|records| records.decoded_on(helper));
         // The receiver is gone only if the job has stopped.
         let _ = sender.send(piece.and_then(|piece| Ok((piece.map(decode).transpose()?, after))));
-        true
+    }
+
+    /// Decodes a piece of the first segment that nobody is cutting, if there is room for it.
+    fn work_ahead(&self, helper: Option<usize>) -> bool {
+        let (mut waiting, mut most) = (0, AHEAD);
+        for segment in (0..).map_while(|index| self.segment(index)) {
+            waiting += segment.queue.lock().len();
+            if waiting >= most {
+                break;
+            }
+            match segment.contents.try_lock() {
+                Some(contents) if contents.is_some() => {
+                    self.advance(&segment, contents, helper);
+                    return true;
+                }
+                Some(_) => {}
+                None => most = self.most_pieces,
+            }
+        }
+        false
+    }
+
+    /// The next outcome of the first segment.
+    fn take(&self, segment: &Segment) -> Option<Outcome> {
+        if segment.queue.lock().is_empty() {
+            self.advance(segment, segment.contents.lock(), None);
+        }
+        let next = segment.queue.lock().pop_front()?;
+        loop {
+            // While another worker has the piece, this one decodes those after it.
+            match next.try_recv() {
+                Ok(outcome) => return Some(outcome),
+                Err(_) if self.work_ahead(None) => {}
+                Err(_) => {
+                    let failed = |_| Err(Error::failed("its decoder failed").at(&self.info.name));
+                    return Some(next.recv().unwrap_or_else(failed));
+                }
+            }
+        }
     }
 }
 
 impl ReadAhead for Pipeline {
-    fn read_ahead(&self) -> bool {
-        self.contents.try_lock().is_some_and(|contents| self.advance(contents))
+    fn read_ahead(&self, worker: usize) -> bool {
+        self.work_ahead(Some(worker))
     }
 }
 
@@ -95,10 +164,17 @@ impl FileReader {
         };
         let extent = match &contents {
             Some(Contents::Text(..)) if !Format::is_compressed(path) => Extent::Bytes(found.len()),
-            Some(Contents::Parquet { all_rows, .. }) => Extent::Rows(*all_rows),
+            Some(Contents::Parquet(groups)) => Extent::Rows(groups.all_rows()),
             _ => Extent::Unknown,
         };
-        let pipeline = Pipeline { info, contents: Mutex::new(contents), queue: Mutex::default() };
+        let most_pieces = match &contents {
+            Some(Contents::Parquet(groups)) => {
+                AHEAD.max(*CORES * BYTES_PER_CORE / groups.piece_bytes())
+            }
+            _ => AHEAD,
+        };
+        let pipeline =
+            Pipeline { info, segments: Segments(VecDeque::new(), contents).into(), most_pieces };
         Ok(Self { pipeline: Arc::new(pipeline), cursor, stamp, extent })
     }
 }
@@ -109,31 +185,17 @@ impl PartitionReader for FileReader {
     }
 
     fn next_with_timeout(&mut self, _start: Instant, _timeout: Duration) -> Result<Next> {
-        let pipeline = &self.pipeline;
-        if pipeline.queue.lock().is_empty() {
-            pipeline.advance(pipeline.contents.lock());
-        }
-        let Some(next) = pipeline.queue.lock().pop_front() else {
-            return Ok(Next::Finished);
-        };
-        let outcome = loop {
-            // While another worker has the piece, this one decodes those after it.
-            match next.try_recv() {
-                Ok(outcome) => break outcome,
-                Err(_) if pipeline.read_ahead() => {}
-                Err(_) => {
-                    break next.recv().map_err(|_| {
-                        Error::failed("its decoder failed").at(&pipeline.info.name)
-                    })?;
+        while let Some(segment) = self.pipeline.segment(0) {
+            if let Some((records, cursor)) = self.pipeline.take(&segment).transpose()? {
+                self.cursor = cursor;
+                if let Some(records) = records {
+                    return Ok(Next::Records(Box::new(records)));
                 }
             }
-        };
-        let (records, cursor) = outcome?;
-        self.cursor = cursor;
-        if records.is_none() {
-            self.cursor.stamp = self.stamp;
+            self.pipeline.segments.lock().0.pop_front();
         }
-        Ok(records.map_or(Next::Finished, |records| Next::Records(Box::new(records))))
+        self.cursor.stamp = self.stamp;
+        Ok(Next::Finished)
     }
 
     fn share_read(&self) -> f64 {

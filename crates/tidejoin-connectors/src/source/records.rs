@@ -5,13 +5,14 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, NullArray, RecordBatch, StringArray, UInt64Array,
 };
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{Field, Int64Type, Schema};
 use tidejoin_columnar::{Columns, batch_of, event_times, tick_of};
 use tidejoin_formats::text::Fault;
 use tidejoin_formats::write::as_text;
 use tidejoin_formats::{Changelog, Decoded, Decoder, OnError, Piece};
-use tidejoin_graph::{Offset, Records, Sorted, wall_time};
+use tidejoin_graph::{Offset, Records, Sorted, TimeSpread, wall_time};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
 
 /// What is needed to decode a partition's records and to say where they came from.
@@ -36,7 +37,13 @@ impl PartitionInfo {
     }
 
     /// Adds the four columns that say where rows came from.
-    fn label(&self, rows: RecordBatch, offsets: &[u64], with_origin: bool) -> Result<Batch> {
+    fn label(
+        &self,
+        rows: RecordBatch,
+        offsets: ScalarBuffer<u64>,
+        files: Option<&UInt64Array>,
+        with_origin: bool,
+    ) -> Result<Batch> {
         let unused: ArrayRef = Arc::new(NullArray::new(offsets.len()));
         let mut more =
             ["_partition", "_offset", "_file", "_place"].map(|name| (name, Arc::clone(&unused)));
@@ -48,12 +55,9 @@ impl PartitionInfo {
             more[1].1 =
                 Arc::new(Int64Array::from_iter_values(offsets.iter().map(|offset| *offset as i64)));
         }
-        if let Some(table) = self.decoder.position {
-            more[2].1 = Arc::new(UInt64Array::from_value(
-                u64::from(table) << 32 | u64::from(self.rank),
-                offsets.len(),
-            ));
-            more[3].1 = Arc::new(UInt64Array::from(offsets.to_vec()));
+        if let Some(files) = files {
+            more[2].1 = Arc::new(files.slice(0, offsets.len()));
+            more[3].1 = Arc::new(UInt64Array::new(offsets, None));
         }
         let (schema, mut columns, count) = rows.into_parts();
         let fields = more
@@ -74,10 +78,14 @@ struct Rejected {
 pub(crate) struct Rowset {
     info: Arc<PartitionInfo>,
     rows: RecordBatch,
-    offsets: Vec<u64>,
+    offsets: ScalarBuffer<u64>,
+    /// The first word of each row's position, if that is needed. There may be too many.
+    files: Option<UInt64Array>,
     snapshots: Vec<u64>,
     times: Vec<EventTime>,
+    spread: Option<TimeSpread>,
     rejected: Vec<Rejected>,
+    decoded_by: Option<usize>,
 }
 
 /// The indices below `count` that are not in `excluded`, which must be ascending.
@@ -86,13 +94,29 @@ fn others(count: usize, excluded: impl Iterator<Item = usize>) -> Vec<u32> {
     (0..count).filter(|row| excluded.next_if_eq(row).is_none()).map(|row| row as u32).collect()
 }
 
+fn offsets_at(offsets: &[u64], rows: &[u32]) -> ScalarBuffer<u64> {
+    rows.iter().map(|row| offsets[*row as usize]).collect()
+}
+
 impl Rowset {
     fn new(info: Arc<PartitionInfo>, decoded: Decoded) -> Result<Self> {
         let Decoded { batch, offsets, faults, snapshots, raw } = decoded;
-        let (source, all_offsets) = (Arc::clone(&info.decoder), offsets.clone());
+        let (source, offsets) = (Arc::clone(&info.decoder), ScalarBuffer::from(offsets));
+        let all_offsets = offsets.clone();
         let raw_at = |offset: u64| raw(all_offsets.partition_point(|other| *other < offset));
-        let mut records =
-            Self { info, rows: batch, offsets, snapshots, times: Vec::new(), rejected: Vec::new() };
+        let file = source.position.map(|table| u64::from(table) << 32 | u64::from(info.rank));
+        let files = file.map(|file| UInt64Array::from_value(file, offsets.len()));
+        let mut records = Self {
+            info,
+            rows: batch,
+            offsets,
+            files,
+            snapshots,
+            times: Vec::new(),
+            spread: None,
+            rejected: Vec::new(),
+            decoded_by: None,
+        };
         records.set_aside(faults, &raw_at)?;
         records.rows = match (source.derive)(&records.rows) {
             Ok(rows) => rows,
@@ -121,6 +145,11 @@ impl Rowset {
         }
     }
 
+    /// Notes that it was decoded by this worker, and not by the one that reads the partition.
+    pub fn decoded_on(self, worker: Option<usize>) -> Self {
+        Self { decoded_by: worker, ..self }
+    }
+
     fn set_aside(&mut self, mut faults: Vec<Fault>, raw_at: &dyn Fn(u64) -> String) -> Result<()> {
         if faults.is_empty() {
             return Ok(());
@@ -136,7 +165,7 @@ impl Rowset {
             });
         }
         self.rows = Columns(self.rows.clone()).take(&kept)?.0;
-        self.offsets = self.offsets.take(&kept)?;
+        self.offsets = offsets_at(&self.offsets, &kept);
         self.times = kept.iter().filter_map(|row| self.times.get(*row as usize).copied()).collect();
         Ok(())
     }
@@ -150,7 +179,11 @@ impl Rowset {
         let latest = watermark.max_ahead.map_or(EventTime::END, |ahead| wall_time().plus(ahead));
         let name = self.info.decoder.schema.field(watermark.column).name();
         let range = EventTime::START.plus(1)..=latest.min(EventTime::END.minus(1));
-        if column.null_count() == 0 && self.times.iter().all(|time| range.contains(time)) {
+        let spread = TimeSpread::of(&self.times);
+        let is_in_range =
+            |own: TimeSpread| range.contains(&own.earliest) && range.contains(&own.latest);
+        if column.null_count() == 0 && spread.is_none_or(is_in_range) {
+            self.spread = spread.filter(|_| self.snapshots.is_empty());
             return Ok(Vec::new());
         }
         let values = as_text(self.info.decoder.schema.field(watermark.column), column)?;
@@ -176,6 +209,14 @@ impl Rowset {
 impl Records for Rowset {
     fn times(&self) -> &[EventTime] {
         &self.times
+    }
+
+    fn spread(&self) -> Option<TimeSpread> {
+        self.spread
+    }
+
+    fn decoded_by(&self) -> Option<usize> {
+        self.decoded_by
     }
 
     fn is_snapshot(&self, row: usize) -> bool {
@@ -224,16 +265,18 @@ impl Records for Rowset {
     }
 
     fn split(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
-        let Self { info, rows, offsets, rejected, .. } = *self;
+        let Self { info, rows, offsets, files, rejected, .. } = *self;
+        let label =
+            |rows, offsets, with_origin| info.label(rows, offsets, files.as_ref(), with_origin);
         let mut sorted = Sorted::default();
         if late.is_empty() {
-            sorted.accepted = Some(info.label(rows, &offsets, false)?);
+            sorted.accepted = Some(label(rows, offsets, false)?);
         } else {
             let (rows, in_time) =
                 (Columns(rows), others(offsets.len(), late.iter().map(|row| *row as usize)));
             sorted.accepted =
-                Some(info.label(rows.take(&in_time)?.0, &offsets.take(&in_time)?, false)?);
-            sorted.late = Some(info.label(rows.take(late)?.0, &offsets.take(late)?, true)?);
+                Some(label(rows.take(&in_time)?.0, offsets_at(&offsets, &in_time), false)?);
+            sorted.late = Some(label(rows.take(late)?.0, offsets_at(&offsets, late), true)?);
         }
         if !rejected.is_empty() {
             let text = |get: fn(&Rejected) -> &String| {
@@ -244,8 +287,8 @@ impl Records for Rowset {
                 ("_error", text(|bad| &bad.problem), true),
             ];
             let rows = RecordBatch::try_from_iter_with_nullable(columns).map_err(Error::failed)?;
-            let offsets: Vec<_> = rejected.iter().map(|bad| bad.offset).collect();
-            sorted.rejected = Some(info.label(rows, &offsets, true)?);
+            let offsets = rejected.iter().map(|bad| bad.offset).collect();
+            sorted.rejected = Some(label(rows, offsets, true)?);
         }
         Ok(sorted)
     }

@@ -206,7 +206,7 @@ impl Builder<'_> {
                     input,
                 )
                 .with(format!("the time of input {number}"), listed(times));
-            let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
+            let keyed = pipe.keyed(&mut self.graph, keying);
             inputs.edges.push(keyed.by_key(recipe.side.lag));
             inputs.stored.push((own, positions));
             first += input.columns.len();

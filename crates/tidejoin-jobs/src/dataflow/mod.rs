@@ -23,7 +23,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_expr::Expr;
 use sharing::Sharing;
 use sources::Sources;
-use tidejoin_columnar::{Columns, batch_of, unnamed};
+use tidejoin_columnar::{Columns, Keying, batch_of, unnamed};
 use tidejoin_connectors::{Destination, Endpoints};
 use tidejoin_formats::{Format, OnError};
 use tidejoin_graph::{Graph, SinkCounters, StepCounters, Stream};
@@ -146,6 +146,17 @@ impl Pipe {
         graph.stateless("rows", &[self.stream], move |batch, out| {
             last(steps.iter().try_fold(Columns::of(batch)?, |rows, step| step(rows))?, out)
         })
+    }
+
+    /// Keys the rows for an operator to which their order makes no difference.
+    fn keyed(self, graph: &mut Graph, keying: Keying) -> Stream {
+        // Changes that overtake each other give the same result, but by stranger steps.
+        let is_free = self.tail != Tail::Sign;
+        let stream = self.finish(graph, move |rows, out| keying.apply(rows, out));
+        if is_free {
+            graph.spread(stream);
+        }
+        stream
     }
 
     fn into_stream(self, graph: &mut Graph) -> Stream {

@@ -138,7 +138,7 @@ impl Builder<'_> {
             "the time",
             listed(columns_in(time.map(|time| &time.value)).into_iter().map(|index| &ids[index])),
         );
-        let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
+        let keyed = pipe.keyed(&mut self.graph, keying);
         let (edge, stored) = (keyed.by_key(by.sequencing.lag), stored.into_iter().collect());
         Ok(Ordered { edge, stored, positions, tie_words: ties.words(position), naming })
     }

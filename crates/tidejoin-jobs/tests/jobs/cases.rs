@@ -67,6 +67,16 @@ fn asof() {
 }
 
 #[test]
+fn subqueries() {
+    check("subqueries.txt");
+}
+
+#[test]
+fn over() {
+    check("over.txt");
+}
+
+#[test]
 fn windows() {
     check("windows.txt");
 }

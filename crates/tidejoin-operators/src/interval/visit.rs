@@ -71,7 +71,7 @@ impl<'a, R: Rows> Visit<'a, R> {
         for right in inputs.rights {
             let rows = reach.map_or(&[][..], |reach| {
                 let rows = right.history(right.find(hash, key_bytes));
-                let Span { start, end, .. } = Span::between(rows, reach);
+                let Span { start, end, .. } = Span::between(rows, reach, &mut Default::default());
                 &rows[start..end]
             });
             seen.push(rows.partition_point(|row| row.time < seen_until));

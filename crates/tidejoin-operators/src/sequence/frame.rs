@@ -93,16 +93,53 @@ impl Span {
         self.folded + (self.end - self.start) as u64
     }
 
-    /// The rows of `history` from one time to another.
+    /// The rows of `history` from one time to another. The search starts from `hint`, and leaves
+    /// its result there.
     #[inline]
-    pub(crate) fn between(history: &[Match], (first, last): (EventTime, EventTime)) -> Self {
-        let end = history.partition_point(|row| row.time <= last);
+    pub(crate) fn between(
+        history: &[Match],
+        (first, last): (EventTime, EventTime),
+        hint: &mut Hint,
+    ) -> Self {
+        let end = search_from(history, &mut hint.end, |time| time <= last);
         let start = match first {
             EventTime::START => 0,
-            _ => history[..end].partition_point(|row| row.time < first),
+            _ => search_from(history, &mut hint.start, |time| time < first).min(end),
         };
         Self { start, end, folded: 0 }
     }
+}
+
+/// Where a key's last span was. Rows are answered in time order, so the next is seldom far from it.
+/// A wrong hint costs only time.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hint {
+    pub start: u32,
+    pub end: u32,
+}
+
+/// A history with no more rows than this is searched with no hint.
+pub(super) const SHORT: usize = if cfg!(test) { 2 } else { 8 };
+
+/// How many rows of `history` have a time that `is_before`, found in growing steps from `hint`.
+#[inline]
+fn search_from(history: &[Match], hint: &mut u32, is_before: impl Fn(EventTime) -> bool) -> usize {
+    let (mut low, mut high, mut step) = (0, history.len(), SHORT);
+    if high > SHORT {
+        let from = (*hint as usize).min(high);
+        if from == 0 || is_before(history[from - 1].time) {
+            low = from;
+            while history.get(low + step - 1).is_some_and(|row| is_before(row.time)) {
+                (low, step) = (low + step, 2 * step);
+            }
+            high = high.min(low + step - 1);
+        } else {
+            high = from;
+        }
+    }
+    let found = low + history[low..high].partition_point(|row| is_before(row.time));
+    *hint = found as u32;
+    found
 }
 
 /// The least range that holds all of these.

@@ -5,16 +5,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::frame::hull;
+use super::frame::{Hint, SHORT, hull};
 use super::histories::GROUP;
 use super::sequencer::Sequencer;
 use super::summarize::affordable;
-use super::{Horizon, Probes, Span, Summarize, Timeline};
+use super::{Horizon, KeyId, Probes, Span, Summarize, Timeline};
 use crate::state::Flags;
 use crate::store::Timed;
 use crate::{
     Batch, EventTime, Keyed, Operator, Output, Part, Picks, Progress, Range, Result, Rows, Saved,
-    Share, Size, decode, encode,
+    Share, Size, decode, encode, prefetch,
 };
 
 const LEFT: usize = 0;
@@ -45,6 +45,8 @@ pub struct Lateral<R> {
     /// The left rows whose intervals have closed, and how many of them to try at once.
     closed: VecDeque<Timed>,
     step: usize,
+    /// For each interval, the hint of each key up to the last that has needed one.
+    hints: Vec<Vec<Hint>>,
     watermarks: [EventTime; 2],
     /// The right rows before this are in their histories.
     sealed: EventTime,
@@ -63,6 +65,7 @@ impl<R: Rows> Lateral<R> {
         Self {
             left: Sequencer::until_end_of(hull(&ranges)),
             right: Timeline::new(have_signs, lookback == Lookback::Folded),
+            hints: vec![Vec::new(); ranges.len()],
             ranges,
             lookback,
             summarize,
@@ -117,15 +120,21 @@ impl<R: Rows> Lateral<R> {
         let mut spans = Vec::from_iter(self.ranges.iter().map(|_| Vec::with_capacity(ids.len())));
         for group in ids.chunks(GROUP) {
             right.warm(group.iter().map(|id| left.entry(*id).hash));
-            for id in group {
-                let (entry, (body, row)) = (left.entry(*id), left.body(*id));
-                let key = *keys.push_mut(right.find(entry.hash, body.key_bytes.get(row)));
-                for (range, spans) in self.ranges.iter().zip(&mut spans) {
-                    let span =
-                        Span::between(right.history(key), body.reach(row, entry.time, *range));
+            let first = keys.len();
+            keys.extend(
+                group.iter().map(|id| right.find(left.entry(*id).hash, left.key_bytes(*id))),
+            );
+            for ((range, spans), hints) in self.ranges.iter().zip(&mut spans).zip(&mut self.hints) {
+                warm_hints(right, &keys[first..], hints);
+                spans.extend(group.iter().zip(&keys[first..]).map(|(id, key)| {
+                    let (history, (body, row)) = (right.history(*key), left.body(*id));
+                    let hint =
+                        key.filter(|_| history.len() > SHORT).map(|key| &mut hints[key as usize]);
+                    let times = body.reach(row, left.entry(*id).time, *range);
+                    let span = Span::between(history, times, hint.unwrap_or(&mut Hint::default()));
                     let folded = key.filter(|_| range.min.is_none()).map(|key| right.folded(key));
-                    spans.push(Span { folded: folded.unwrap_or_default(), ..span });
-                }
+                    Span { folded: folded.unwrap_or_default(), ..span }
+                }));
             }
         }
         let count = affordable(&*self.summarize, &spans, ids.len());
@@ -145,6 +154,23 @@ impl<R: Rows> Lateral<R> {
         let spans = vec![vec![Span::default(); count]; self.ranges.len()];
         let (rows, keys) = (Picks::of(rows, 0..count as u32), vec![None; count]);
         self.summarize.evaluate(&Probes { rows, keys: &keys, spans: &spans, timeline }, out)
+    }
+}
+
+/// Gives each long history a hint, and brings the rows where its search will start into the cache.
+#[inline]
+fn warm_hints<R: Rows>(right: &Timeline<R>, keys: &[Option<KeyId>], hints: &mut Vec<Hint>) {
+    for &key in keys.iter().flatten() {
+        let history = right.history(Some(key));
+        if history.len() > SHORT {
+            hints.resize(hints.len().max(key as usize + 1), Hint::default());
+            let Hint { start, end } = hints[key as usize];
+            for at in [start, end].into_iter().flat_map(|at| [at as usize, at as usize + 4]) {
+                prefetch(&history[at.min(history.len() - 1)]);
+            }
+        } else if let Some(first) = history.first() {
+            prefetch(first);
+        }
     }
 }
 

@@ -94,6 +94,8 @@ type Credit = Bincode<usize>;
 /// The sending end of an edge.
 pub(crate) struct Outlet {
     pub port: usize,
+    /// The worker that decoded the batch that is sent next.
+    pub decoder: Option<usize>,
     route: Route,
     share: Share,
     shape: Shape,
@@ -134,6 +136,7 @@ impl Outlet {
             (job.run.serialize && route != Route::Local, vec![0; share.workers]);
         let outlet = Self {
             port,
+            decoder: None,
             route,
             share,
             shape,
@@ -159,6 +162,7 @@ impl Outlet {
         };
         let shares = match self.route {
             Route::Local => vec![(self.share.worker, batch)],
+            Route::Decoder => vec![(self.decoder.unwrap_or(self.share.worker), batch)],
             Route::Central => vec![(self.share.worker % self.shape.threads, batch)],
             Route::ByKey => batch.exchange(self.share)?,
             Route::Broadcast => {

@@ -69,7 +69,7 @@ fn work(worker: &mut Worker, shared: &Arc<Shared>) -> Result<()> {
         epochs.iterative::<i64, _, _>(|scope| assemble(scope, &local, machines))
     })?;
     while worker.step() && !local.is_over.get() && !shared.is_halted() {
-        if !local.was_called.take() && !shared.help() {
+        if !local.was_called.take() && !shared.help(worker.index()) {
             worker.step_or_park(None);
         }
     }

@@ -197,8 +197,8 @@ impl Shared {
         }
     }
 
-    pub fn help(&self) -> bool {
+    pub fn help(&self, worker: usize) -> bool {
         let readers: Vec<_> = self.read_ahead.lock().iter().filter_map(Weak::upgrade).collect();
-        readers.iter().any(|reader| reader.read_ahead())
+        readers.iter().any(|reader| reader.read_ahead(worker))
     }
 }

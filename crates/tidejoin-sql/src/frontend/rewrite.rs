@@ -5,9 +5,10 @@ use std::ops::ControlFlow;
 
 use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem, Spanned,
-    TableAlias, TableFactor, TableVersion, TableWithJoins, Value, VisitMut, VisitorMut,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
+    FunctionArguments, Ident, Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query,
+    Select, SelectItem, Spanned, TableAlias, TableFactor, TableVersion, TableWithJoins, Value,
+    VisitMut, VisitorMut,
 };
 use tidejoin_formats::Changelog;
 use tidejoin_plan::{Checked, Mistake};
@@ -158,7 +159,7 @@ impl VisitorMut for Rewrite<'_> {
         }
         if let Expr::Function(call) = expr {
             self.catalog.settings.place_nulls_in_call(call);
-            name_window_function(call);
+            respell_call(call);
         }
         flow(windows::expression(expr))?;
         self.aggregates += usize::from(self.is_aggregate(expr));
@@ -179,7 +180,15 @@ impl VisitorMut for Rewrite<'_> {
             }
             Expr::Interval(literal) => {
                 let (months, nanos) = interval::length(literal)?;
-                template(&format!("INTERVAL '{months} months {nanos} nanoseconds'"), &[]).map(Some)
+                // The bound of a frame cannot be in brackets.
+                let length = Value::SingleQuotedString(format!("{months} months {nanos} nanoseconds"));
+                Ok(Some(Expr::Interval(Interval {
+                    value: Box::new(Expr::value(length)),
+                    leading_field: None,
+                    leading_precision: None,
+                    last_field: None,
+                    fractional_seconds_precision: None,
+                })))
             }
             Expr::Value(number) if matches!(&number.value, Value::Number(digits, _) if digits.contains(['e', 'E'])) => {
                 template(&format!("CAST('{number}' AS DOUBLE)"), &[]).map(Some)
@@ -204,17 +213,28 @@ impl VisitorMut for Rewrite<'_> {
     }
 }
 
-/// With `OVER`, three of DataFusion's aggregates stand for functions of ours, which go by the frame's order.
-fn name_window_function(call: &mut Function) {
-    let own = match &*call.name.to_string() {
-        "first_value" => "first",
-        "last_value" => "last",
-        "nth_value" => NTH_VALUE,
+/// Writes a call as DataFusion plans it right.
+fn respell_call(call: &mut Function) {
+    let FunctionArguments::List(list) = &mut call.args else { return };
+    list.clauses.retain(|clause| {
+        let FunctionArgumentClause::IgnoreOrRespectNulls(treatment) = clause else { return true };
+        call.null_treatment = Some(*treatment);
+        false
+    });
+    let own = match (&*call.name.to_string(), &list.args[..]) {
+        _ if call.over.is_none() => return,
+        ("count", [] | [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) => {
+            let one = Expr::value(Value::Number("1".into(), false));
+            list.args = vec![FunctionArg::Unnamed(FunctionArgExpr::Expr(one))];
+            return;
+        }
+        // With `OVER` these go by the order of the frame, as functions of ours do.
+        ("first_value", _) => "first",
+        ("last_value", _) => "last",
+        ("nth_value", _) => NTH_VALUE,
         _ => return,
     };
-    if call.over.is_some() {
-        call.name = vec![Ident::with_span(call.name.span(), own)].into();
-    }
+    call.name = vec![Ident::with_span(call.name.span(), own)].into();
 }
 
 fn is_subquery(expr: &Expr) -> bool {

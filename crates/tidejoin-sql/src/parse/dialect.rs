@@ -39,6 +39,7 @@ impl Dialect for JobDialect {
         supports_select_wildcard_except,
         supports_select_wildcard_exclude,
         supports_select_wildcard_replace,
-        supports_table_versioning
+        supports_table_versioning,
+        supports_window_function_null_treatment_arg
     );
 }

@@ -42,6 +42,16 @@ impl PartitionWatermark {
         let Some(delay) = self.delay else {
             return Ok(Vec::new());
         };
+        if let Some(spread) = records.spread()
+            && spread.earliest >= self.watermark
+            && spread.disorder <= delay.max(0) as u64
+        {
+            if spread.latest > self.newest.0 {
+                self.newest = (spread.latest, records.offset(spread.latest_row));
+                self.raise(spread.latest.minus(delay));
+            }
+            return Ok(Vec::new());
+        }
         let (mut late, mut newest, mut newest_row) = (Vec::new(), self.newest.0, None);
         let mut worst = (stats.worst_late.as_ref().map_or(0, |late| late.delay_needed_ns), None);
         let mut postponed = Vec::new();

@@ -244,6 +244,7 @@ impl Table {
         drop(stats);
         self.shared.batches_read.fetch_add(u64::from(!source.is_reloaded), Ordering::Relaxed);
         let arrival = Some(wall_time().minus(open.last_rows.elapsed().as_nanos() as i64));
+        self.outlets.iter_mut().for_each(|outlet| outlet.decoder = records.decoded_by());
         let sorted = records.split(&late)?;
         let batches = [sorted.accepted, sorted.late, sorted.rejected].into_iter().enumerate();
         let mut batches = batches.filter_map(|(port, batch)| Some((port, batch?)));
