@@ -298,7 +298,7 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
                 let ids = self.left.append(rows, |_, _, _| EventTime::START)?;
                 self.schedule(ids, EventTime::START, false);
             }
-            (_, true) => drop(self.rights[port - 1].add(rows)?),
+            (_, true) => _ = self.rights[port - 1].add(rows)?,
             (_, false) => {}
         }
         Ok(())
