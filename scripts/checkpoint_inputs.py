@@ -131,7 +131,6 @@ def write_laid_out(folder: Path, part: int, a: list[Row]) -> None:
         write(folder / f"folders_csv/region=east/batch={file}/0.csv", narrow.to_pylist())
         write(folder / f"widened/{file}.parquet", wide if file else narrow)
         write(folder / f"widened_json/{file}.jsonl", (wide if file else narrow).to_pylist())
-        write(folder / f"widened_later/{file}.parquet", wide if part else narrow)
 
 
 def write_inputs(folder: Path, part: int) -> None:

@@ -17,7 +17,7 @@ use arguments::{Arguments, Command, JobFile, LogFormat, Running};
 use clap::{CommandFactory, Parser};
 use tidejoin_jobs::{Destination, Job, JoinCommand, STDOUT_ASIDE};
 use tidejoin_operators::{Error, ErrorKind, Result};
-use tidejoin_runtime::{Run, StatusView, is_child};
+use tidejoin_runtime::{Phase, Run, StatusView, is_child};
 use watch::progress::{self, Progress};
 use watch::{Watched, http};
 
@@ -112,6 +112,7 @@ fn run(
     }
     // Planning a `join` reads its files, which can take a while.
     let bar = has_bar.then(|| Progress::show(Arc::clone(&status_view))).transpose()?;
+    status_view.set_phase(if shown.is_join { Phase::Measuring } else { Phase::Starting });
     let job = plan()?;
     if let Some(address) = address {
         http::serve(

@@ -36,6 +36,8 @@ pub struct TableOptions {
     pub null_literal: Option<String>,
     pub on_error: OnError,
     pub measure: bool,
+    /// The disorder of the files, if that is their delay and has been measured already.
+    pub disorder: Option<i64>,
     pub max_ahead: Option<i64>,
     pub max_late_fraction: Option<f64>,
     pub rows_per_second: Option<f64>,
@@ -70,6 +72,7 @@ impl TableOptions {
             null_literal: None,
             on_error: OnError::Fail,
             measure: false,
+            disorder: None,
             max_ahead: None,
             max_late_fraction: None,
             rows_per_second: None,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tidejoin_operators::{Batch, Operator, Output, Result, Share, Stateless};
+use tidejoin_operators::spill::{Memory, Spilling};
+use tidejoin_operators::{Batch, Operator, Output, Result, Rows, Share, Stateless};
 
 use crate::constant::Constant;
 use crate::{
@@ -139,6 +140,8 @@ pub struct Graph {
     pub meaning: Fingerprint,
     /// The total size of state above which the inputs that are ahead in event time are paused.
     pub max_state_bytes: Option<usize>,
+    /// What operators and sources draw on. The runtime gives it its limit.
+    pub memory: Arc<Memory>,
     /// Set by an operator once no more input can add to the job's output, as after a `LIMIT`.
     pub is_complete: Arc<AtomicBool>,
     /// The sources, in the order in which they were added.
@@ -251,6 +254,21 @@ impl Graph {
         } else {
             self.stored_operator(name, inputs, build)
         }
+    }
+
+    /// Adds an operator whose state goes to disk when it outgrows memory. All its inputs must be keyed
+    /// rows of type `R`, and all its state must be redistributed by key.
+    pub fn keyed_operator<R: Rows>(
+        &mut self,
+        name: impl Into<String>,
+        inputs: Vec<Input>,
+        build: impl Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
+    ) -> Stream {
+        let (ports, memory, build) = (inputs.len(), Arc::clone(&self.memory), Arc::new(build));
+        self.operator(name, inputs, move |share| {
+            let (build, memory) = (Arc::clone(&build), Arc::clone(&memory));
+            Ok(Box::new(Spilling::<R, _>::new(move || build(share), ports, share, memory)?))
+        })
     }
 
     /// Adds an operator that is checkpointed even if it has a reloaded input. The watermark of such
@@ -399,6 +417,7 @@ impl Graph {
                 })
                 .collect(),
             has_finished,
+            spilled_bytes: counts.spilled_bytes,
             checkpoints: counts.checkpoints.clone(),
         }
     }

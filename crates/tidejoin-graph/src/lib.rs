@@ -11,6 +11,7 @@ mod fingerprint;
 mod graph;
 mod panics;
 mod sink;
+mod size;
 mod source;
 mod stats;
 mod steps;
@@ -26,6 +27,7 @@ pub use graph::{
 };
 pub use panics::{catch_panic, contain_panic};
 pub use sink::{Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter};
+pub use size::parse_size;
 pub use source::{
     Connector, Next, Offset, Partition, PartitionReader, ReadAhead, Records, Sorted, Source, Start,
     TimeSpread, Waiting, Wanted,

@@ -37,6 +37,8 @@ pub struct Source {
     pub is_endless: bool,
     /// Whether a partition can be read again from a cursor.
     pub can_replay: bool,
+    /// Whether its partitions are read through once, before the run, to measure their disorder.
+    pub is_measured: bool,
     /// Whether only process 0 can read the source.
     pub is_central: bool,
     /// Whether the source is read from its beginning at each start. The nodes that only such
@@ -62,6 +64,7 @@ impl Source {
             can_be_suspended: false,
             is_endless: false,
             can_replay: true,
+            is_measured: false,
             is_central: false,
             is_reloaded: false,
             counters: Arc::default(),
@@ -146,6 +149,8 @@ pub struct Partition {
     pub name: String,
     /// The watermark delay that this partition needs, if it may be longer than the source's.
     pub delay: Option<i64>,
+    /// Whether the reader gives its rows in time order, so that they need no delay at all.
+    pub is_sorted: bool,
     /// The event time of the first row, if it is known in advance. The partition is then not opened
     /// until the other partitions have reached that time.
     pub first_time: Option<EventTime>,
@@ -169,6 +174,7 @@ impl Partition {
         Self {
             name: name.into(),
             delay: None,
+            is_sorted: false,
             first_time: None,
             cursor: None,
             waiting: Waiting::Never,
@@ -235,6 +241,8 @@ pub enum Next {
     Withheld,
     /// The reader skipped this many records, because they no longer exist.
     Skipped(u64),
+    /// The reader has done a part of its sorting, and has no records yet.
+    Sorting,
     /// The partition has ended.
     Finished,
 }

@@ -21,6 +21,8 @@ pub struct Stats {
     /// Whether the input has ended and all rows were emitted. False after a stop or a suspension.
     #[serde(rename = "finished")]
     pub has_finished: bool,
+    /// How many bytes have been written to disk for lack of memory.
+    pub spilled_bytes: u64,
     /// The checkpoints so far.
     pub checkpoints: CheckpointStats,
 }
@@ -244,6 +246,9 @@ pub struct Counts {
     /// The rows that each sink refused.
     #[serde(default)]
     pub refused: Vec<u64>,
+    /// The bytes written to spill files.
+    #[serde(default)]
+    pub spilled_bytes: u64,
     /// The checkpoints so far.
     pub checkpoints: CheckpointStats,
 }
@@ -269,6 +274,7 @@ impl Counts {
         });
         add(&mut self.sinks, &other.sinks, |own, more| *own += more);
         add(&mut self.refused, &other.refused, |own, more| *own += more);
+        self.spilled_bytes += other.spilled_bytes;
         let longest = &mut self.checkpoints.longest_pause_ns;
         *longest = other.checkpoints.longest_pause_ns.max(*longest);
     }

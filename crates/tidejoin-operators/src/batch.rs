@@ -3,7 +3,7 @@
 //! The runtime moves these, so it is compiled once, for Arrow and for every user's type alike.
 
 use std::any::{Any, type_name};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crate::wire;
 use crate::{Error, Keyed, Result, Rows, Share};
@@ -58,9 +58,15 @@ impl Contents for Encoded {
     }
 }
 
-/// Bytes in a checkpoint, which are read only when they are unwrapped.
+/// Fetches bytes from a checkpoint or from the spill file.
+pub type Fetch = Arc<dyn Fn() -> Result<Vec<u8>> + Send + Sync>;
+
+/// Bytes that are read only when they are unwrapped.
 #[derive(Clone)]
-struct Stored(Arc<dyn Fn() -> Result<Vec<u8>> + Send + Sync>);
+struct Stored {
+    length: usize,
+    fetch: Fetch,
+}
 
 impl Contents for Stored {
     fn duplicate(&self) -> Box<dyn Contents> {
@@ -68,7 +74,27 @@ impl Contents for Stored {
     }
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
-        (self.0)().map(|bytes| out.extend(bytes))
+        (self.fetch)().map(|bytes| if out.is_empty() { *out = bytes } else { out.extend(bytes) })
+    }
+}
+
+/// A batch of which several owners each want a few rows.
+#[derive(Clone)]
+struct Shared(Arc<Mutex<Batch>>);
+
+impl Shared {
+    fn with<T>(&self, read: impl FnOnce(&Batch) -> T) -> T {
+        read(&self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner))
+    }
+}
+
+impl Contents for Shared {
+    fn duplicate(&self) -> Box<dyn Contents> {
+        Box::new(self.clone())
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
+        self.with(|batch| batch.contents.encode(out))
     }
 }
 
@@ -94,12 +120,29 @@ impl Batch {
         Self { count, contents: Box::new(Encoded { bytes, is_from_wire: false }) }
     }
 
-    /// As [`encoded`](Self::encoded), with the bytes fetched by `read` when they are needed.
-    pub fn stored(
-        count: usize,
-        read: impl Fn() -> Result<Vec<u8>> + Send + Sync + 'static,
-    ) -> Self {
-        Self { count, contents: Box::new(Stored(Arc::new(read))) }
+    /// As [`encoded`](Self::encoded), with `length` bytes that are fetched when they are needed.
+    pub fn stored(count: usize, length: usize, fetch: Fetch) -> Self {
+        Self { count, contents: Box::new(Stored { length, fetch }) }
+    }
+
+    /// The number of its bytes, if it has not been decoded.
+    pub(crate) fn encoded_length(&self) -> Option<usize> {
+        let encoded = self.peek::<Encoded>().map(|encoded| encoded.bytes.len());
+        encoded.or(self.peek::<Stored>().map(|stored| stored.length))
+    }
+
+    /// The same rows, but cheap to clone.
+    pub(crate) fn shared(self) -> Self {
+        Self { count: self.count, contents: Box::new(Shared(Arc::new(Mutex::new(self)))) }
+    }
+
+    /// Looks at the rows, if they are [`shared`](Self::shared) and of this type.
+    pub(crate) fn with_shared<R: 'static, T>(&self, read: impl FnOnce(&R) -> T) -> Option<T> {
+        self.peek::<Shared>()?.with(|batch| batch.peek().map(read))
+    }
+
+    fn peek<T: 'static>(&self) -> Option<&T> {
+        (&*self.contents as &dyn Any).downcast_ref()
     }
 
     /// Wraps what [`to_wire`](Self::to_wire) gave in another process of this run.
@@ -140,13 +183,16 @@ impl Batch {
     }
 
     fn unwrap<T: 'static>(self, decode: fn(&mut &[u8]) -> Result<T>) -> Result<T> {
+        if let Some(shared) = self.peek::<Shared>() {
+            return shared.with(Self::clone).unwrap(decode);
+        }
         let contents: Box<dyn Any> = self.contents;
         match contents.downcast::<T>().map_err(|other| other.downcast::<Encoded>()) {
             Ok(rows) => Ok(*rows),
             Err(Ok(encoded)) if encoded.is_from_wire => wire::receive(encoded.bytes, decode),
             Err(Ok(encoded)) => decode(&mut &encoded.bytes[..]),
             Err(Err(other)) => match other.downcast::<Stored>() {
-                Ok(stored) => decode(&mut &(stored.0)()?[..]),
+                Ok(stored) => decode(&mut &(stored.fetch)()?[..]),
                 Err(_) => Err(Error::failed(format!("internal error: not {}", type_name::<T>()))),
             },
         }

@@ -14,10 +14,6 @@ impl KeyGroup {
     /// The number of groups, and so the most workers that can share a join.
     pub const COUNT: usize = 1_024;
 
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
-        (0..Self::COUNT as u16).map(Self)
-    }
-
     /// The group of a key's hash. Hash tables use the bits on either side of these.
     #[inline]
     pub fn of(hash: u64) -> Self {
@@ -31,19 +27,51 @@ impl KeyGroup {
     }
 }
 
-/// The key groups of one worker.
+/// Where a key comes among all keys: its group, and then 22 more bits of its hash.
+#[inline]
+pub(crate) fn key_rank(hash: u64) -> u64 {
+    u64::from((hash >> 18) as u32)
+}
+
+/// The keys of one worker, or a part of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share {
     /// This worker's index.
     pub worker: usize,
     /// The number of workers.
     pub workers: usize,
+    /// The first [`key_rank`] that it has, and the one after the last.
+    ranks: (u64, u64),
 }
 
 impl Share {
-    /// Whether the key with this hash is this worker's.
+    /// All the key groups of one of `workers`.
+    pub fn new(worker: usize, workers: usize) -> Self {
+        let start = |worker: usize| ((worker * KeyGroup::COUNT).div_ceil(workers) as u64) << 22;
+        Self { worker, workers, ranks: (start(worker), start(worker + 1)) }
+    }
+
+    /// Whether it has the key with this hash.
+    #[inline]
     pub fn has(self, hash: u64) -> bool {
-        KeyGroup::of(hash).worker(self.workers) == self.worker
+        (self.ranks.0..self.ranks.1).contains(&key_rank(hash))
+    }
+
+    pub(crate) fn ranks(self) -> (u64, u64) {
+        self.ranks
+    }
+
+    /// Its keys from the rank `start` up to `end`, if there are any.
+    pub(crate) fn within(self, (start, end): (u64, u64)) -> Option<Self> {
+        let ranks = (start.max(self.ranks.0), end.min(self.ranks.1));
+        (ranks.0 < ranks.1).then_some(Self { ranks, ..self })
+    }
+
+    /// Up to `count` parts of about the same size, in order.
+    pub(crate) fn divide(self, count: usize) -> impl Iterator<Item = Self> {
+        let (start, width) = (self.ranks.0, self.ranks.1 - self.ranks.0);
+        let edge = move |part: usize| start + width * part as u64 / count as u64;
+        (0..count).filter_map(move |part| self.within((edge(part), edge(part + 1))))
     }
 }
 
@@ -91,7 +119,7 @@ impl Keys {
 
     /// Adds a key that belongs to `share`, and that is comparable with no other.
     pub fn push_for(&mut self, share: Share) {
-        self.hashes.push(((share.worker * KeyGroup::COUNT).div_ceil(share.workers) as u64) << 40);
+        self.hashes.push(share.ranks.0 << 18);
         self.bytes.push(&[]);
     }
 
@@ -155,6 +183,19 @@ mod tests {
             let keys = Keys::of_slices(&bytes, &ends);
             assert_eq!(keys.hashes, singly.hashes);
             assert!((0..200).all(|row| keys.bytes.get(row) == singly.bytes.get(row)));
+        }
+    }
+
+    #[test]
+    fn a_key_is_in_its_workers_share_and_in_one_part_of_that() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2_000 {
+            let (hash, workers) = (rng.u64(..), rng.usize(1..40));
+            let owners = (0..workers).filter(|worker| Share::new(*worker, workers).has(hash));
+            let owner = KeyGroup::of(hash).worker(workers);
+            assert_eq!(Vec::from_iter(owners), [owner]);
+            let parts = Share::new(owner, workers).divide(rng.usize(1..70));
+            assert_eq!(parts.filter(|part| part.has(hash)).count(), 1);
         }
     }
 

@@ -146,6 +146,33 @@ impl<R: Rows> Keyed<R> {
         self.times.len()
     }
 
+    /// About how much memory they take.
+    pub(crate) fn bytes(&self) -> usize {
+        let Body { rows, key_bytes, positions, limits } = &self.body;
+        16 * self.count() + rows.bytes() + key_bytes.bytes() + positions.bytes() + limits.bytes()
+    }
+
+    /// Copies the rows at these indices.
+    pub(crate) fn take(&self, list: &[u32]) -> Result<Self> {
+        let Body { rows, key_bytes, positions, limits } = &self.body;
+        let body = Body {
+            rows: rows.take(list)?,
+            key_bytes: key_bytes.take(list)?,
+            positions: positions.take(list)?,
+            limits: limits.take(list)?,
+        };
+        Ok(Self { hashes: self.hashes.take(list)?, times: self.times.take(list)?, body, ..*self })
+    }
+
+    /// Copies rows that can match, each given by its part and its index in that part.
+    pub(crate) fn gather(parts: &[Self], rows: &[(usize, usize)]) -> Result<Self> {
+        let stamps =
+            rows.iter().map(|&(part, row)| (parts[part].hashes[row], parts[part].times[row]));
+        let (hashes, times) = stamps.unzip();
+        let body = Body::gather(&Vec::from_iter(parts.iter().map(|part| &part.body)), rows)?;
+        Ok(Self { hashes, times, body, matchable: true })
+    }
+
     /// Takes the rows from `at` on.
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         let (hashes, times) = (self.hashes.split_off(at), self.times.split_off(at));

@@ -14,6 +14,7 @@ mod operator;
 mod prefetch;
 mod rows;
 pub mod sequence;
+pub mod spill;
 mod state;
 mod store;
 #[cfg(test)]
@@ -22,7 +23,7 @@ pub mod window;
 mod wire;
 mod words;
 
-pub use batch::Batch;
+pub use batch::{Batch, Fetch};
 pub use error::{Error, ErrorKind, Result};
 pub use key::{KeyGroup, Keys, Share, same_bytes};
 pub use keyed::{Keyed, Reach};
@@ -31,5 +32,6 @@ pub use operator::{Operator, Output, Progress, Stateless};
 pub use prefetch::{prefetch, prefetch_start};
 pub use rows::{Combine, Data, Picks, Rows, decode, encode};
 pub use state::{Contents, Deferred, Flags, Part, Redistribution, Saved, Size};
+pub use store::sort_by_time;
 pub use tidejoin_bounds::{EventTime, Range, Side, lag_after_waiting};
 pub use wire::{attach, is_on_wire, read_attachment};

@@ -61,6 +61,16 @@ pub trait Operator {
         false
     }
 
+    /// Whether it has set rows or watermarks aside, to work on many at once. It is idle meanwhile,
+    /// and holds its output frontier.
+    fn is_deferring(&self) -> bool {
+        false
+    }
+
+    /// Makes what it has deferred a backlog. Unless that `is_urgent`, it does so only if it soon
+    /// would anyway.
+    fn flush(&mut self, _is_urgent: bool) {}
+
     /// The state at the end of an epoch. The whole job waits for it.
     fn snapshot(&mut self) -> Result<Vec<Saved>>;
 
@@ -68,6 +78,12 @@ pub trait Operator {
     /// right after `snapshot`, and all of it is taken before the next.
     fn deferred_snapshot(&mut self) -> Deferred {
         Box::new(std::iter::empty())
+    }
+
+    /// All the state of an idle operator, with no page left out as known. Nothing is called after
+    /// this, so it may give its rows away.
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.snapshot()
     }
 
     /// Gives a new operator the watermarks at the end of an epoch, and the parts that are

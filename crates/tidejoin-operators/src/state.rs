@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, KeyGroup, Keyed, Result, Rows, Share};
+use crate::{Batch, Keyed, Result, Rows, Share};
 
 /// How saved state is shared out when the job restarts on other workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,9 +28,7 @@ impl Redistribution {
     /// Whether `new` needs a piece that `old` stored.
     pub fn includes(self, old: Share, new: Share) -> bool {
         match self {
-            Self::ByKey => KeyGroup::all().any(|group| {
-                group.worker(old.workers) == old.worker && group.worker(new.workers) == new.worker
-            }),
+            Self::ByKey => new.within(old.ranks()).is_some(),
             Self::SameWorker | Self::AnyWorker => old.worker % new.workers == new.worker,
             Self::Broadcast => true,
         }
@@ -85,7 +83,7 @@ pub struct Part {
 pub struct Size {
     /// The number of rows.
     pub rows: usize,
-    /// About how much memory they take.
+    /// About how much memory they take, or would take if they were not spilled.
     pub bytes: usize,
 }
 
@@ -133,10 +131,18 @@ impl<R: Rows> Keyed<R> {
         share: Share,
         is_needed: impl Fn(&Self, usize) -> bool,
     ) -> Result<(Self, Vec<u32>)> {
-        let all: Self = batch.into_keyed()?;
-        let own =
-            (0..all.count()).filter(|row| share.has(all.hashes[*row]) && is_needed(&all, *row));
-        let own: Vec<_> = own.map(|row| row as u32).collect();
-        Ok((all.select(&own)?, own))
+        let own = |all: &Self| {
+            let rows = (0..all.count()).filter(|row| share.has(all.hashes[*row]));
+            Vec::from_iter(rows.filter(|row| is_needed(all, *row)).map(|row| row as u32))
+        };
+        let copy = |all: &Self| {
+            let own = own(all);
+            Ok((all.take(&own)?, own))
+        };
+        batch.with_shared(copy).unwrap_or_else(|| {
+            let all: Self = batch.into_keyed()?;
+            let own = own(&all);
+            Ok((all.select(&own)?, own))
+        })
     }
 }

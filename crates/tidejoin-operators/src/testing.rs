@@ -1,13 +1,15 @@
 //! Seeded inputs, and a driver that deals them to several copies of an operator.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::spill::{Disk, Memory, Spilling};
 use crate::{
-    Batch, Combine, Contents, EventTime, Keyed, Keys, Lists, Operator, Output, Part, Progress,
-    Reach, Redistribution, Saved, Share,
+    Batch, Combine, Contents, EventTime, Fetch, Keyed, Keys, Lists, Operator, Output, Part,
+    Progress, Reach, Redistribution, Result, Saved, Share,
 };
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -74,9 +76,24 @@ pub fn keyed(events: &[Event], limit: Option<Limit>) -> [Batch; 2] {
     [Batch::keyed(rows), Batch::keyed(Keyed::unmatchable(keyless))]
 }
 
+/// Keeps spilled bytes in memory.
+struct Heap;
+
+impl Disk for Heap {
+    fn write(&self, bytes: &[u8]) -> Result<Fetch> {
+        let bytes = bytes.to_vec();
+        Ok(Arc::new(move || Ok(bytes.clone())))
+    }
+
+    fn warn_of_excess(&self, _bytes: usize) {}
+}
+
 pub struct Cluster<'a> {
     build: &'a dyn Fn() -> Box<dyn Operator>,
-    workers: Vec<Box<dyn Operator>>,
+    workers: Vec<Box<dyn Operator + 'a>>,
+    /// If it is set, each new worker draws a limit on its memory from this. Most are tiny.
+    limits: Option<Rng>,
+    pub can_spill: bool,
     /// The pages of the last checkpoint, by worker, slot and number.
     pages: HashMap<(usize, usize, u64), Batch>,
     pub watermarks: Vec<EventTime>,
@@ -93,6 +110,8 @@ impl<'a> Cluster<'a> {
         Self {
             build,
             workers: vec![build()],
+            limits: None,
+            can_spill: true,
             pages: HashMap::new(),
             watermarks,
             output: Vec::new(),
@@ -118,7 +137,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn push(&mut self, port: usize, batches: [Batch; 2]) {
-        let from = Share { worker: 0, workers: self.workers.len() };
+        let from = Share::new(0, self.workers.len());
         for (worker, batch) in batches.into_iter().flat_map(|batch| batch.exchange(from).unwrap()) {
             let mut out = Output::default();
             self.workers[worker].push(port, batch, &mut out).unwrap();
@@ -152,15 +171,24 @@ impl<'a> Cluster<'a> {
         parts
     }
 
+    fn worker(&mut self, share: Share) -> Box<dyn Operator + 'a> {
+        let (build, memory) = (self.build, Arc::new(Memory::default()));
+        let Some(rng) = &mut self.limits else { return build() };
+        memory.set_limit([1, 300, 2_000, usize::MAX][rng.usize(..4)], Arc::new(Heap));
+        let ports = self.watermarks.len();
+        Box::new(Spilling::<Vec<Event>, _>::new(|| Ok(build()), ports, share, memory).unwrap())
+    }
+
     /// Restores a checkpoint on `workers` new operators.
     pub fn rescale(&mut self, workers: usize) {
         let (parts, before) = (self.checkpoint(), self.workers.len());
         self.pages.clear();
-        self.workers = (0..workers).map(|_| (self.build)()).collect();
+        self.workers =
+            (0..workers).map(|worker| self.worker(Share::new(worker, workers))).collect();
         for (worker, operator) in self.workers.iter_mut().enumerate() {
-            let share = Share { worker, workers };
+            let share = Share::new(worker, workers);
             let own = parts.iter().filter(|(worker, redistribution, _)| {
-                redistribution.includes(Share { worker: *worker, workers: before }, share)
+                redistribution.includes(Share::new(*worker, before), share)
             });
             operator
                 .restore(&self.watermarks, own.map(|(_, _, part)| part.clone()).collect(), share)
@@ -177,8 +205,8 @@ impl<'a> Cluster<'a> {
         sizes.map(|size| size.rows).sum()
     }
 
-    /// Deals the inputs in random batches, with the tightest watermarks and some pauses and rescaling. After
-    /// each step, `check` gets the events that have arrived.
+    /// Deals the inputs in random batches, with the tightest watermarks and some pauses and rescaling.
+    /// After each step, `check` gets the events that have arrived. Some runs spill.
     pub fn run(
         &mut self,
         rng: &mut Rng,
@@ -188,6 +216,7 @@ impl<'a> Cluster<'a> {
     ) {
         let (batch, restores) = (rng.usize(1..30), rng.bool());
         let mut sent = vec![0; inputs.len()];
+        self.limits = (self.can_spill && rng.u8(..12) == 0).then(|| rng.fork());
         self.rescale(rng.usize(1..4));
         while self.watermarks.iter().any(|watermark| *watermark < EventTime::END) {
             let port = rng.usize(..inputs.len());
@@ -207,9 +236,15 @@ impl<'a> Cluster<'a> {
             } else if restores && rng.bool() {
                 self.checkpoint();
             }
+            let is_flushed = rng.u8(..3) == 0;
             for worker in 0..self.workers.len() {
                 self.workers[worker].set_paused(false);
+                self.workers[worker].flush(is_flushed);
                 self.settle(worker, Output::default());
+            }
+            if self.workers.iter().any(|worker| worker.is_deferring()) {
+                assert!(!is_flushed && self.watermarks.iter().any(|at| *at < EventTime::END));
+                continue;
             }
             self.output.sort();
             check(

@@ -35,7 +35,7 @@ pub fn address_marker(rows: &RecordBatch, workers: usize) -> Result<Option<Batch
         return Ok(None);
     }
     let mut keys = Keys::default();
-    (0..workers).for_each(|worker| keys.push_for(Share { worker, workers }));
+    (0..workers).for_each(|worker| keys.push_for(Share::new(worker, workers)));
     Ok(Some(Batch::keyed(Keyed::new(
         Columns(rows.clone()).take(&vec![0; workers])?,
         keys,

@@ -10,6 +10,7 @@ use tracing::warn;
 use crate::checkpoint::{Manifest, Store, difference, match_state};
 use crate::cluster::Shape;
 use crate::signals::Signals;
+use crate::spill::{SpillFile, state_limit};
 use crate::{AtEnd, Phase, Run};
 
 /// Counts the steps of the commit protocol, for a test that crashes at one.
@@ -33,6 +34,7 @@ pub(crate) struct Job {
     pub shape: Shape,
     pub store: Option<Arc<Store>>,
     pub steps: Steps,
+    pub spill_file: SpillFile,
     signals: Option<Signals>,
 }
 
@@ -44,6 +46,9 @@ impl Job {
                 "--at-end suspend needs --state, to keep the waiting rows in",
             ));
         }
+        let spill_file = SpillFile::new(options.spill.clone())?;
+        let neighbours = if options.cluster.is_some() { 1 } else { shape.processes };
+        graph.memory.set_limit(state_limit(options, neighbours), Arc::new(spill_file.clone()));
         let open = |state: &String| {
             let steps = steps.clone();
             Store::open(state, Box::new(move || steps.take())).map(Arc::new)
@@ -60,7 +65,7 @@ impl Job {
             .filter(|_| store.is_some())
             .for_each(|status_view| status_view.set_checkpoint(None));
         let signals = (run.takes_signals || store.is_some()).then(Signals::listen).transpose()?;
-        Ok(Self { graph, run, shape, store, steps, signals })
+        Ok(Self { graph, run, shape, store, steps, spill_file, signals })
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -83,6 +88,13 @@ impl Job {
     /// Whether some source may never end.
     pub fn is_endless(&self) -> bool {
         self.graph.sources.iter().any(|source| source.is_endless)
+    }
+
+    /// Whether output must not wait for long in an operator that has spilled. That is so if anybody
+    /// may be waiting for it, or if the size of the state must be known.
+    pub fn is_prompt(&self) -> bool {
+        let is_paced = self.graph.sources.iter().any(|source| source.rows_per_second.is_some());
+        self.is_endless() || is_paced || self.graph.max_state_bytes.is_some()
     }
 
     /// Whether this process writes to the sink.

@@ -16,6 +16,7 @@ mod message;
 mod options;
 mod shared_windows;
 mod signals;
+mod spill;
 mod status;
 mod worker;
 

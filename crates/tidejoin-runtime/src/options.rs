@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tidejoin_graph::parse_duration;
+use tidejoin_graph::{parse_duration, parse_size};
 use tidejoin_operators::{Error, Result};
 
 use crate::StatusView;
@@ -37,6 +37,12 @@ pub struct Options {
     /// What to do when the input runs out
     #[arg(long, value_name = "WHAT", default_value = "flush")]
     pub at_end: AtEnd,
+    /// What each process may use for state and sorting, such as 4GB; by default half of all there is
+    #[arg(long, value_name = "SIZE", value_parser = memory)]
+    pub memory: Option<usize>,
+    /// Put what does not fit in --memory in this directory; by default the system's temporary one
+    #[arg(long, value_name = "DIR")]
+    pub spill: Option<PathBuf>,
     /// Write the final counts to this file, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
@@ -80,6 +86,12 @@ pub enum AtEnd {
 fn interval(text: &str) -> Result<Duration> {
     let nanos = u64::try_from(parse_duration(text)?).ok().filter(|nanos| *nanos > 0);
     nanos.map(Duration::from_nanos).ok_or_else(|| Error::invalid("it must be above zero"))
+}
+
+fn memory(text: &str) -> Result<usize> {
+    let bytes = Some(parse_size(text)?).filter(|bytes| *bytes >= 1 << 20);
+    bytes
+        .ok_or_else(|| Error::invalid("it must be at least 1MB. Give its unit, as in 500MB or 2GB"))
 }
 
 impl Options {

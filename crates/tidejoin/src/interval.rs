@@ -140,7 +140,7 @@ impl<K: Data, V: Data> Stream<(K, V)> {
             let (logic, count) = (prepare(graph), inputs.len() - 1);
             let inputs =
                 inputs.iter().zip(lags).map(|(input, lag)| input.by_key(Some(lag))).collect();
-            graph.operator(
+            graph.keyed_operator::<JoinRows<K, V, R>>(
                 format!("intervals over {}", crate::join::describe(range)),
                 inputs,
                 move |_| Ok(Box::new(Interval::new(range, count, logic()))),

@@ -114,7 +114,7 @@ pub(crate) fn join_rows<K: Data, L: Data, R: Data, O: Data>(
     let lags = [sides[0].1, sides[1].1];
     like.builder.lazy(sides.map(|(rows, _)| rows).into(), move |graph, inputs| {
         let counters = graph.join_counters(format!("{kind:?} join").to_lowercase());
-        graph.operator(
+        graph.keyed_operator::<JoinRows<K, L, R>>(
             format!("{kind:?} join over {}", describe(range)).to_lowercase(),
             inputs.iter().zip(lags).map(|(input, lag)| input.by_key(Some(lag))).collect(),
             move |_| {

@@ -108,7 +108,7 @@ impl<K: Data, V: Data> Stream<(K, V)> {
             (Some(self.required_lag(&self.builder, "a window")), Arc::new(start), Arc::new(add));
         let rows =
             self.builder.lazy(vec![self.keyed(true, |value| value)], move |graph, inputs| {
-                graph.operator(
+                graph.keyed_operator::<Vec<Item<(K, V)>>>(
                     format!("windows, {}", windows.0),
                     vec![inputs[0].by_key(lag)],
                     move |_| {

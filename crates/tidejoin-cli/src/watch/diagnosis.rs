@@ -26,6 +26,7 @@ pub(super) fn obstacle(job: &Overview) -> Option<String> {
         Phase::Starting => {
             Some("The job is starting: it opens its inputs, its outputs and its checkpoint.".into())
         }
+        Phase::Measuring => Some("The job is measuring its files.".into()),
         Phase::Connecting(None) => Some("The job waits for its other processes to connect.".into()),
         Phase::Connecting(Some(lost)) => {
             Some(format!("The job waits for all processes to be back: {lost}."))
@@ -54,6 +55,7 @@ fn watermark(table: &TableView, partition: Option<&PartitionView>) -> String {
     let silence = roughly(partition.silent_for);
     let state = match partition.activity {
         Activity::Queued => "Its turn to be read comes next.".into(),
+        Activity::Sorting => "It is being sorted.".into(),
         _ if partition.silent_for < LONG => "It is being read.".into(),
         Activity::Withheld => format!(
             "It has given nothing for {silence}: a producer's transaction in it is open, or its broker is away."

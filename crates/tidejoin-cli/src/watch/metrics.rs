@@ -71,6 +71,8 @@ impl Page {
         self.family("rows_written_total", help, sinks().map(|(labels, of)| (labels, of.written)));
         let help = "Rows that a sink has refused, and that were skipped.";
         self.family("rows_refused_total", help, sinks().map(|(labels, of)| (labels, of.rejected)));
+        let help = "Bytes written to disk for lack of memory.";
+        self.family("spilled_bytes_total", help, [(vec![], stats.spilled_bytes)]);
     }
 
     fn keys(&mut self, job: &Overview) {
@@ -126,8 +128,11 @@ impl Page {
         };
         let help = "Rows that an operator holds of one input.";
         self.family("state_rows", help, inputs().map(|(labels, size)| (labels, size.rows)));
-        let help = "About how much memory those rows take.";
+        let help = "About how much memory those rows take, or would if they were not spilled.";
         self.family("state_bytes", help, inputs().map(|(labels, size)| (labels, size.bytes)));
+        let help = "The state and the sorted rows that count against the limit on memory.";
+        self.family("memory_bytes", help, [(vec![], job.in_memory)]);
+        self.family("disk_bytes", "What is spilled now.", [(vec![], job.on_disk)]);
     }
 
     fn checkpoints(&mut self, job: &Overview) {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tidejoin_operators::{Error, EventTime, Result};
-use tidejoin_runtime::{Overview, Phase, StatusView};
+use tidejoin_runtime::{Activity, Overview, Phase, StatusView};
 
 use super::{diagnosis, iso, known, seconds_between};
 
@@ -50,12 +50,19 @@ fn describe(job: &Overview, before: &Overview) -> String {
     let watermark = diagnosis::laggard(job).and_then(|(table, _)| known(table.watermark));
     let whole_seconds =
         |time: EventTime| iso(EventTime::from_secs(time.0.div_euclid(1_000_000_000)));
-    format!(
-        "{} rows/s, watermark {}, state {}",
-        HumanCount(rate as u64),
-        watermark.map_or("none".into(), whole_seconds),
-        HumanBytes(job.state.iter().map(|state| state.size.bytes as u64).sum()),
-    )
+    let mut held = format!("{} in memory", HumanBytes(job.in_memory));
+    if job.on_disk > 0 {
+        held += &format!(", {} on disk", HumanBytes(job.on_disk));
+    }
+    let mut partitions = job.tables.iter().flat_map(|table| &table.partitions);
+    match partitions.find(|partition| partition.activity == Activity::Sorting) {
+        Some(partition) => format!("sorting {}, {held}", partition.name),
+        None => format!(
+            "joining {} rows/s, watermark {}, {held}",
+            HumanCount(rate as u64),
+            watermark.map_or("none".into(), whole_seconds),
+        ),
+    }
 }
 
 fn draw(job: &Overview, before: &Overview) {

@@ -39,6 +39,8 @@ pub(super) fn describe(watched: &Watched) -> Value {
         "lag_s": diagnosis::laggard(&job).and_then(|(table, _)| known(table.watermark)).map(|time| seconds_between(time, job.at)),
         "partitions": Vec::from_iter(partitions),
         "state": Vec::from_iter(state),
+        "in_memory": job.in_memory,
+        "on_disk": job.on_disk,
         "steps": job.steps,
         "progress": job.progress,
         "checkpoint": checkpoint,

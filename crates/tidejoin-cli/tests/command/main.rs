@@ -10,6 +10,8 @@ mod kafka;
 #[cfg(feature = "kafka")]
 mod kafka_faults;
 mod live;
+mod memory;
+mod nearby;
 mod python;
 mod recovery;
 mod released;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::Int64Type;
 use tidejoin_operators::{
-    Batch, Contents, Flags, Keyed, Part, Redistribution, Result, Saved, Share, decode,
+    Batch, Contents, EventTime, Flags, Keyed, Part, Redistribution, Result, Saved, Share, decode,
 };
 
 use super::Aggregate;
@@ -49,16 +49,31 @@ impl Aggregate {
         else {
             return Ok(());
         };
+        let pieces = self.page(page, &ids)?;
+        self.copied.extend(pieces);
+        Ok(())
+    }
+
+    fn page(&self, number: u64, ids: &[GroupId]) -> Result<Vec<Saved>> {
         let counts = Int64Array::from_iter_values(ids.iter().map(|id| self.groups.rows[*id]));
-        let mut slots = vec![self.keyed(&ids, vec![Arc::new(counts)])?];
+        let mut slots = vec![self.keyed(ids, vec![Arc::new(counts)])?];
         for summary in &self.summaries {
-            let (owners, columns) = summary.save(&ids)?;
+            let (owners, columns) = summary.save(ids)?;
             slots.push(self.keyed(&owners, columns)?);
         }
         let pieces = slots.into_iter().enumerate();
-        self.copied
-            .extend(pieces.map(|(slot, rows)| piece(slot, Contents::Page(page, rows), Vec::new())));
-        Ok(())
+        Ok(pieces
+            .map(|(slot, rows)| piece(slot, Contents::Page(number, rows), Vec::new()))
+            .collect())
+    }
+
+    /// Every group. The copying for the last snapshot may still be going on, and is not disturbed.
+    pub(super) fn all_pages(&self) -> Result<Vec<Saved>> {
+        let (ids, mut pieces) = (self.groups.due(EventTime::END, usize::MAX), Vec::new());
+        for (number, ids) in (0..).zip(ids.chunks(PAGE_GROUPS)) {
+            pieces.extend(self.page(number, ids)?);
+        }
+        Ok(pieces)
     }
 
     /// Ends the epoch, and returns the pages of earlier checkpoints that this one still needs.
@@ -89,15 +104,17 @@ impl Aggregate {
         let key = |rows: &Keyed<Columns>, row| (rows.key(row).0, rows.key(row).1.to_vec());
         // The keys that are superseded in the page that is being read.
         let mut superseded = HashSet::new();
-        for Part { slot, rows, marks } in parts {
-            let all = rows.into_keyed::<Columns>()?;
-            if slot == 0 {
-                let flags: Flags =
-                    if marks.is_empty() { Flags::default() } else { decode(&mut &marks[..])? };
+        for Part { slot, mut rows, marks } in parts {
+            if slot == 0 && marks.is_empty() {
+                superseded.clear();
+            } else if slot == 0 {
+                let (all, flags) =
+                    (rows.into_keyed::<Columns>()?, decode::<Flags>(&mut &marks[..])?);
                 let flagged = (0..all.times().len()).filter(|row| flags.get(*row));
                 superseded = flagged.map(|row| key(&all, row)).collect();
+                rows = Batch::keyed(all);
             }
-            let (rows, _) = Keyed::<Columns>::restored(Batch::keyed(all), share, |rows, row| {
+            let (rows, _) = Keyed::<Columns>::restored(rows, share, |rows, row| {
                 superseded.is_empty() || !superseded.contains(&key(rows, row))
             })?;
             let (ids, columns) =

@@ -256,6 +256,10 @@ impl Operator for Locked {
         }))
     }
 
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.0.lock().all_pages()
+    }
+
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
         self.0.lock().restore(parts, share)

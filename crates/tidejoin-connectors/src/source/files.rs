@@ -4,20 +4,21 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
+use serde::Deserialize;
 use tidejoin_formats::text::blocks::FilePosition;
 use tidejoin_formats::{Decoder, Format};
-use tidejoin_graph::{
-    Connector, Cursor, Next, Partition, PartitionReader, Start, Waiting, check_stop,
-};
-use tidejoin_operators::{Error, EventTime, Result};
+use tidejoin_graph::{Connector, Cursor, Partition, Start, Waiting, check_stop};
+use tidejoin_operators::spill::Memory;
+use tidejoin_operators::{Error, Result};
 
+use super::Pipe;
 use super::columns::check_required;
 use super::live::LiveReader;
 use super::reader::{FileReader, stamp_of};
 use super::records::PartitionInfo;
-use super::{Disorder, Pipe};
+use super::sorted::{SortedPosition, SortedReader};
+use super::survey::{Questions, Survey, survey_file};
 use crate::open::unit_of;
 use crate::paths::{find_files, root_of};
 use crate::{is_endless, list_files};
@@ -32,6 +33,12 @@ pub struct Files {
     pub follow: bool,
     /// Whether there may be no files yet.
     pub is_monitored: bool,
+    /// Whether files that are far out of order may be sorted.
+    pub may_sort: bool,
+    /// What sorting draws on.
+    pub memory: Arc<Memory>,
+    /// The disorder of the files, if that has been measured already.
+    pub disorder: Option<i64>,
     /// The pipe, if it had to be opened to infer its columns.
     pub opened: Option<Arc<Pipe>>,
     /// Whether some file is known to have each of the required columns.
@@ -43,37 +50,66 @@ impl Files {
         if id.is_empty() { self.path.clone() } else { root_of(&self.path).join(id) }
     }
 
-    /// Finds a file's first event time and, if the table measures it, its delay. The file is closed
-    /// again afterwards.
-    fn survey(
+    /// A file that ends. It is surveyed and closed again, and opened when its turn comes.
+    fn finite(
         &self,
-        path: &Path,
-        info: &Arc<PartitionInfo>,
-        is_new: bool,
-    ) -> Result<(Option<EventTime>, Option<i64>)> {
-        check_stop()?;
-        let mut reader = FileReader::open(Arc::clone(info), path, None)?;
-        let Some(watermark) = &self.decoder.watermark else {
-            return Ok((None, None));
+        id: &str,
+        info: Arc<PartitionInfo>,
+        from: Option<Position>,
+    ) -> Result<Partition> {
+        let (path, watermark) = (self.path_of(id), self.decoder.watermark.as_ref());
+        let found = path.metadata().ok();
+        let is_measured = watermark.is_some_and(|watermark| watermark.measure);
+        let may_sort = self.may_sort && from.is_none() && (is_measured || self.disorder > Some(0));
+        let questions = Questions {
+            delay: is_measured,
+            sorting: may_sort.then_some((self.memory.limit(), self.disorder)),
+            // Of several files, each is sorted only when the others have reached its earliest time.
+            earliest: !id.is_empty(),
         };
-        let (mut disorder, mut starts_with_snapshot) = (Disorder::default(), None);
-        while (starts_with_snapshot.is_none() || watermark.measure)
-            && let Next::Records(records) =
-                reader.next_with_timeout(Instant::now(), Default::default())?
-        {
+        // A file that has grown since it was sorted gives its new rows as they are.
+        let is_still_sorted = matches!(&from, Some(Position::Sorted(SortedPosition { read, .. }))
+            if read.stamp == 0 || Some(read.stamp) == found.as_ref().map(stamp_of));
+        let mut survey = Survey::default();
+        if from.is_none() || (is_measured && !is_still_sorted) {
             check_stop()?;
-            let times = records.times().iter().enumerate();
-            for (row, time) in times.filter(|(_, time)| **time != EventTime::END) {
-                starts_with_snapshot.get_or_insert_with(|| records.is_snapshot(row));
-                if disorder.first.is_some() || !records.is_snapshot(row) {
-                    disorder.see(*time);
-                }
-            }
+            let reader = FileReader::open(Arc::clone(&info), &path, None)?;
+            survey =
+                watermark.map(|_| survey_file(reader, &questions)).transpose()?.unwrap_or_default();
         }
-        Ok((
-            disorder.first.filter(|_| is_new && starts_with_snapshot == Some(false)),
-            watermark.measure.then_some(disorder.worst),
-        ))
+        let (name, memory) = (info.name.clone(), Arc::clone(&self.memory));
+        let partition =
+            match from.or(survey.is_to_be_sorted.then(|| Position::Sorted(Default::default()))) {
+                Some(Position::Sorted(at)) => {
+                    Partition::new(name, move || SortedReader::open(info, path, at, memory))
+                }
+                plain => Partition::new(name, move || {
+                    FileReader::open(info, &path, plain.map(Position::in_file))
+                }),
+            };
+        Ok(Partition {
+            first_time: survey.first_time.filter(|_| from.is_none()),
+            delay: is_measured.then_some(survey.disorder),
+            is_sorted: survey.is_to_be_sorted || is_still_sorted,
+            bytes: found.map_or(0, |found| found.len()),
+            ..partition
+        })
+    }
+}
+
+/// The cursor of a file.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged)]
+enum Position {
+    Sorted(SortedPosition),
+    Plain(FilePosition),
+}
+
+impl Position {
+    fn in_file(self) -> FilePosition {
+        match self {
+            Self::Sorted(SortedPosition { read, .. }) | Self::Plain(read) => read,
+        }
     }
 }
 
@@ -134,10 +170,10 @@ impl Connector for Files {
                 ..Partition::new(name, move || Ok(LiveReader::of_pipe(info, pipe)))
             });
         }
-        let mut from = start.position()?;
+        let mut from: Option<Position> = start.position()?;
         let is_replaced = matches!(&start, Start::Past(end) if self.is_monitored
             && self.has_changed(id, end)
-            && FileReader::open(Arc::clone(&info), &path, from).is_err());
+            && FileReader::open(Arc::clone(&info), &path, from.map(Position::in_file)).is_err());
         if is_replaced {
             tracing::info!(
                 "{name} is another file than the one that was read under that name, so it is read too"
@@ -149,25 +185,13 @@ impl Connector for Files {
             return Err(Error::failed(problem).at(name));
         }
         if self.follow {
-            let reader = LiveReader::following(info, path, from)?;
+            let reader = LiveReader::following(info, path, from.map(Position::in_file))?;
             return Ok(Partition {
                 waiting: Waiting::Blocks,
                 ..Partition::new(name, || Ok(reader))
             });
         }
-        let is_measured =
-            self.decoder.watermark.as_ref().is_some_and(|watermark| watermark.measure);
-        let (first_time, delay) = if from.is_none() || is_measured {
-            self.survey(&path, &info, from.is_none())?
-        } else {
-            (None, None)
-        };
-        Ok(Partition {
-            first_time,
-            delay,
-            bytes: path.metadata().map_or(0, |found| found.len()),
-            cursor: is_replaced.then(|| Cursor::new(FilePosition::default())),
-            ..Partition::new(name, move || FileReader::open(info, &path, from))
-        })
+        let cursor = is_replaced.then(|| Cursor::new(FilePosition::default()));
+        Ok(Partition { cursor, ..self.finite(id, info, from)? })
     }
 }

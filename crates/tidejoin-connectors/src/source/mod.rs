@@ -8,6 +8,10 @@ mod pipe;
 mod reader;
 mod records;
 mod row_groups;
+mod runs;
+mod sorted;
+mod survey;
+mod tasks;
 
 pub(crate) use columns::{column_names, no_column};
 pub(crate) use file::Contents;
@@ -19,7 +23,6 @@ use tidejoin_operators::EventTime;
 /// Measures how far event times are out of order: the least delay with which no row is late.
 #[derive(Default)]
 pub(crate) struct Disorder {
-    first: Option<EventTime>,
     newest: Option<EventTime>,
     pub worst: i64,
 }
@@ -27,7 +30,6 @@ pub(crate) struct Disorder {
 impl Disorder {
     #[inline]
     pub fn see(&mut self, time: EventTime) {
-        self.first.get_or_insert(time);
         let newest = self.newest.map_or(time, |newest| newest.max(time));
         self.newest = Some(newest);
         self.worst = self.worst.max(newest.0.saturating_sub(time.0));

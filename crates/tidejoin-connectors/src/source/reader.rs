@@ -24,7 +24,8 @@ const AHEAD: usize = 8;
 /// How much each core may decode further ahead, while others cut the row groups before.
 const BYTES_PER_CORE: usize = 8 << 20;
 
-static CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, usize::from));
+pub(super) static CORES: LazyLock<usize> =
+    LazyLock::new(|| available_parallelism().map_or(1, usize::from));
 
 /// A piece's records, or `None` at the end of its segment, and the cursor after them.
 type Outcome = Result<(Option<Rowset>, FilePosition)>;
@@ -177,6 +178,24 @@ impl FileReader {
             Pipeline { info, segments: Segments(VecDeque::new(), contents).into(), most_pieces };
         Ok(Self { pipeline: Arc::new(pipeline), cursor, stamp, extent })
     }
+
+    pub fn position(&self) -> FilePosition {
+        self.cursor
+    }
+
+    pub fn next(&mut self) -> Result<Option<Rowset>> {
+        while let Some(segment) = self.pipeline.segment(0) {
+            if let Some((records, cursor)) = self.pipeline.take(&segment).transpose()? {
+                self.cursor = cursor;
+                if records.is_some() {
+                    return Ok(records);
+                }
+            }
+            self.pipeline.segments.lock().0.pop_front();
+        }
+        self.cursor.stamp = self.stamp;
+        Ok(None)
+    }
 }
 
 impl PartitionReader for FileReader {
@@ -185,17 +204,7 @@ impl PartitionReader for FileReader {
     }
 
     fn next_with_timeout(&mut self, _start: Instant, _timeout: Duration) -> Result<Next> {
-        while let Some(segment) = self.pipeline.segment(0) {
-            if let Some((records, cursor)) = self.pipeline.take(&segment).transpose()? {
-                self.cursor = cursor;
-                if let Some(records) = records {
-                    return Ok(Next::Records(Box::new(records)));
-                }
-            }
-            self.pipeline.segments.lock().0.pop_front();
-        }
-        self.cursor.stamp = self.stamp;
-        Ok(Next::Finished)
+        Ok(self.next()?.map_or(Next::Finished, |records| Next::Records(Box::new(records))))
     }
 
     fn share_read(&self) -> f64 {

@@ -7,8 +7,8 @@ use arrow::array::{
 };
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{Field, Int64Type, Schema};
-use tidejoin_columnar::{Columns, batch_of, event_times, tick_of};
+use arrow::datatypes::{Field, Int64Type, Schema, UInt64Type};
+use tidejoin_columnar::{Columns, batch_of, event_times, tick_of, unnamed};
 use tidejoin_formats::text::Fault;
 use tidejoin_formats::write::as_text;
 use tidejoin_formats::{Changelog, Decoded, Decoder, OnError, Piece};
@@ -30,6 +30,12 @@ impl PartitionInfo {
             Arc::clone(self),
             self.decoder.decode(piece).map_err(|error| error.at(&self.name))?,
         )
+    }
+
+    /// The first word of the position of this many rows, if that is needed.
+    fn files(&self, rows: usize) -> Option<UInt64Array> {
+        let table = self.decoder.position?;
+        Some(UInt64Array::from_value(u64::from(table) << 32 | u64::from(self.rank), rows))
     }
 
     fn describe(&self, offset: u64) -> String {
@@ -104,8 +110,7 @@ impl Rowset {
         let (source, offsets) = (Arc::clone(&info.decoder), ScalarBuffer::from(offsets));
         let all_offsets = offsets.clone();
         let raw_at = |offset: u64| raw(all_offsets.partition_point(|other| *other < offset));
-        let file = source.position.map(|table| u64::from(table) << 32 | u64::from(info.rank));
-        let files = file.map(|file| UInt64Array::from_value(file, offsets.len()));
+        let files = info.files(offsets.len());
         let mut records = Self {
             info,
             rows: batch,
@@ -150,6 +155,64 @@ impl Rowset {
         Self { decoded_by: worker, ..self }
     }
 
+    /// About how much memory the good records take, with their offsets.
+    pub fn bytes(&self) -> usize {
+        Columns(self.rows.clone()).bytes() + self.offsets.inner().len()
+    }
+
+    /// The offset after that of the last record.
+    pub fn end(&self) -> u64 {
+        let last = self.offsets.last().max(self.rejected.last().map(|bad| &bad.offset));
+        last.map_or(0, |last| last + 1)
+    }
+
+    /// Keeps the good records whose time and offset pass one test, and the bad ones that pass another.
+    pub fn retain(
+        &mut self,
+        is_wanted: impl Fn(EventTime, u64) -> bool,
+        is_bad_wanted: impl Fn(u64) -> bool,
+    ) -> Result<()> {
+        self.rejected.retain(|bad| is_bad_wanted(bad.offset));
+        let is_wanted =
+            |row: &u32| is_wanted(self.times[*row as usize], self.offsets[*row as usize]);
+        let all = 0..self.times.len() as u32;
+        if all.clone().all(|row| is_wanted(&row)) {
+            return Ok(());
+        }
+        self.select(&Vec::from_iter(all.filter(is_wanted)))
+    }
+
+    /// Takes out the good records, with their offsets as one more column.
+    pub fn take_rows(&mut self) -> Result<RecordBatch> {
+        let mut columns = self.rows.columns().to_vec();
+        columns.push(Arc::new(UInt64Array::new(self.offsets.clone(), None)));
+        let rows = unnamed(columns, self.offsets.len());
+        (self.rows, self.offsets) = (self.rows.slice(0, 0), self.offsets.slice(0, 0));
+        (self.times, self.spread) = (Vec::new(), None);
+        rows
+    }
+
+    /// Records of rows that `take_rows` gave, which have these times.
+    pub fn of_taken(
+        info: Arc<PartitionInfo>,
+        rows: RecordBatch,
+        times: Vec<EventTime>,
+    ) -> Result<Self> {
+        let (_, mut columns, count) = rows.into_parts();
+        let offsets = columns.pop().map(|last| last.as_primitive::<UInt64Type>().values().clone());
+        Ok(Self {
+            rows: batch_of(&info.decoder.schema, columns, count)?,
+            offsets: offsets.unwrap_or_default(),
+            files: info.files(count),
+            snapshots: Vec::new(),
+            spread: TimeSpread::of(&times).filter(|spread| spread.latest < EventTime::END),
+            times,
+            rejected: Vec::new(),
+            decoded_by: None,
+            info,
+        })
+    }
+
     fn set_aside(&mut self, mut faults: Vec<Fault>, raw_at: &dyn Fn(u64) -> String) -> Result<()> {
         if faults.is_empty() {
             return Ok(());
@@ -164,8 +227,12 @@ impl Rowset {
                 problem,
             });
         }
-        self.rows = Columns(self.rows.clone()).take(&kept)?.0;
-        self.offsets = offsets_at(&self.offsets, &kept);
+        self.select(&kept)
+    }
+
+    fn select(&mut self, kept: &[u32]) -> Result<()> {
+        self.rows = Columns(self.rows.clone()).take(kept)?.0;
+        (self.offsets, self.spread) = (offsets_at(&self.offsets, kept), None);
         self.times = kept.iter().filter_map(|row| self.times.get(*row as usize).copied()).collect();
         Ok(())
     }

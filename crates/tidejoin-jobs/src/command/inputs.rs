@@ -279,6 +279,7 @@ impl JoinCommand {
         table.stored = stored;
         table.watermark = Some((event_time, self.delay.or(inferred.disorder).unwrap_or_default()));
         options.measure = self.delay.or(inferred.disorder).is_none();
+        options.disorder = inferred.disorder.filter(|_| self.delay.is_none());
         table.pace.is_measured = options.measure;
         let Inferred { has_wall_times, has_local_times, .. } = inferred;
         Input { table, options, width, time: event_time, keys, has_wall_times, has_local_times }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion_expr::ExprSchemable;
-use tidejoin_columnar::{Expression, Grouping, Keying, TimeExpression, WindowColumns, tick_of};
+use tidejoin_columnar::{
+    Expression, Grouping, Keying, TimeExpression, WindowColumns, add_columns, tick_of,
+};
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{
@@ -61,10 +63,11 @@ impl Builder<'_> {
                 (0..own.len() + tail.width()).collect(),
             );
             let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
-            self.graph.operator(
+            add_columns(
+                &mut self.graph,
                 format!("sessions of {}", input.label),
                 vec![keyed.by_key(windows.lag)],
-                move |_| Ok(columns.clone().sessions(gap, is_inclusive)),
+                Box::new(move |_| Ok(columns.clone().sessions(gap, is_inclusive))),
             )
         } else {
             let (rows, windowing) = (pipe.into_stream(&mut self.graph), windows.windowing);
@@ -172,10 +175,12 @@ impl Builder<'_> {
             naming
         };
         let inputs = vec![keyed.by_key(aggregate.closing.map(|(_, lag)| lag))];
-        let stream =
-            self.graph.operator(format!("GROUP BY of {}", input.label), inputs, move |share| {
-                Arc::clone(&grouping).operator(share)
-            });
+        let name = format!("GROUP BY of {}", input.label);
+        let build = move |share| Arc::clone(&grouping).operator(share);
+        let stream = match key_count {
+            0 => self.graph.operator(name, inputs, build),
+            _ => add_columns(&mut self.graph, name, inputs, Box::new(build)),
+        };
         self.graph.name_state(stream, naming.finish());
         let pipe = Pipe { stream, steps: Vec::new(), indices, tail };
         Ok(if wanted.positions && tail != Tail::Sign {

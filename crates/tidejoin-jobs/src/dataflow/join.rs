@@ -7,7 +7,7 @@ use datafusion_expr::Expr;
 use datafusion_expr::utils::conjunction;
 use tidejoin_columnar::{
     Assembly, Choice, Computed, Direction, Gather, Keying, Order, Test, Ties, TimeExpression,
-    tick_of,
+    add_packed, tick_of,
 };
 use tidejoin_graph::{Input, JoinCounters};
 use tidejoin_operators::interval::Mode;
@@ -235,7 +235,7 @@ impl Builder<'_> {
         } else {
             Tail::Positions(inputs.stored.iter().map(|(_, positions)| positions).sum())
         };
-        let stream = self.graph.operator(name, inputs.edges, move |_| build());
+        let stream = add_packed(&mut self.graph, name, inputs.edges, Box::new(move |_| build()));
         if node.timing.holds_frontier {
             self.graph.hold_frontier(stream);
         }

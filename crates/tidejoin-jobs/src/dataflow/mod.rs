@@ -196,7 +196,7 @@ pub(crate) fn build(
     let (Builder { mut graph, sources, .. }, streams) =
         build_queries(plan, endpoints, run, &mut sharing)?;
     (graph.fingerprint, graph.meaning) = (plan.fingerprint.clone(), plan.meaning());
-    let inputs = sources.open(&mut graph, run.batch_size, plan.keeps_state())?;
+    let inputs = sources.open(&mut graph, run, plan.keeps_state())?;
     output::check_paths(&endpoints.sinks, &inputs)?;
     for ((sink, target), (streams, counters)) in
         plan.sinks.iter().zip(&endpoints.sinks).zip(streams)

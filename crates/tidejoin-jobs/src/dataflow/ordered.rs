@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering;
 
 use arrow::compute::SortOptions;
 use datafusion_expr::Expr;
-use tidejoin_columnar::{Answer, Computed, Gather, Keying, Order, Summaries, Ties, TimeExpression};
+use tidejoin_columnar::{
+    Answer, Computed, Gather, Keying, Order, Summaries, Ties, TimeExpression, add_packed,
+};
 use tidejoin_graph::Input;
 use tidejoin_operators::sequence::{Extent, Partitions};
 use tidejoin_operators::window::Windowing;
@@ -152,7 +154,10 @@ impl Builder<'_> {
         build: impl Fn() -> Result<Box<dyn Operator>> + Send + Sync + 'static,
     ) -> Pipe {
         let name = format!("{kind} of {}", node.inputs[0].label);
-        let stream = self.graph.operator(name, vec![input.edge], move |_| build());
+        let stream = match node.op {
+            Op::Sort(_) => self.graph.operator(name, vec![input.edge], move |_| build()),
+            _ => add_packed(&mut self.graph, name, vec![input.edge], Box::new(move |_| build())),
+        };
         self.graph.name_state(stream, input.naming.finish());
         if node.timing.holds_frontier {
             self.graph.hold_frontier(stream);

@@ -12,6 +12,7 @@ use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
 use tidejoin_graph::{Graph, Source, SourceStreams, Stream};
 use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_plan::{Column, Fate, Plan, Table, columns_in};
+use tidejoin_runtime::{AtEnd, Run};
 
 use super::{Pipe, Tail, Wanted, compile, reloaded};
 
@@ -115,18 +116,13 @@ impl<'a> Sources<'a> {
     }
 
     /// Gives each source its connector. Returns all the paths that the job reads.
-    pub fn open(
-        self,
-        graph: &mut Graph,
-        block_bytes: Option<usize>,
-        feeds_state: bool,
-    ) -> Result<Vec<PathBuf>> {
+    pub fn open(self, graph: &mut Graph, run: &Run, feeds_state: bool) -> Result<Vec<PathBuf>> {
         let mut inputs = Vec::new();
         for (number, (table, reading)) in (0..).zip(self.tables.iter().zip(self.readings)) {
             let Some(reading) = reading.filter(|_| table.producer.is_none()) else { continue };
             let options = &self.options[number as usize];
             let mut decoder = decoder(table, options, number, &reading)?;
-            decoder.layout.block_bytes = block_bytes;
+            decoder.layout.block_bytes = run.batch_size;
             let connector = match (&options.kafka, options.path.clone()) {
                 (Some(kafka), _) => check_brokers(&table.name, kafka).and_then(|()| {
                     Kafka { feeds_state, ..kafka.clone() }.source(Arc::new(decoder))
@@ -141,7 +137,15 @@ impl<'a> Sources<'a> {
                     );
                     let (follow, is_monitored) =
                         (options.follow, options.search_interval.is_some());
+                    // Rows that come after the files' end are judged by a watermark that trails by
+                    // the whole disorder, and changes must keep their order.
+                    let may_sort = !is_monitored
+                        && run.options.at_end != AtEnd::Suspend
+                        && table.changelog.is_none();
                     Arc::new(Files {
+                        may_sort,
+                        memory: Arc::clone(&graph.memory),
+                        disorder: options.disorder,
                         decoder: Arc::new(decoder),
                         path,
                         follow,
@@ -173,6 +177,7 @@ fn source(table: &Table, options: &TableOptions, is_reloaded: bool) -> Source {
         is_search_cheap: options.kafka.is_some(),
         is_endless: options.is_endless,
         can_replay: !is_pipe,
+        is_measured: options.measure,
         is_central: is_pipe,
         is_reloaded,
         ..Source::new(&table.name, Graph::unconnected(), table.watermark.map(|(_, delay)| delay))

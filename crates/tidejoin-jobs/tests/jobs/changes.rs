@@ -175,8 +175,13 @@ fn check(seed: u64, count: i64, runs: &[Run]) {
 
 #[test]
 fn changes_sum_to_the_batch_answer_across_restores() {
-    let [whole, tiny, small] = configurations();
-    let runs = [whole, Run { stop_after: Some(35), ..tiny }, small];
+    let [whole, tiny, small, spilling] = configurations();
+    let runs = [
+        whole,
+        Run { stop_after: Some(35), ..tiny },
+        small,
+        Run { stop_after: Some(60), ..spilling },
+    ];
     (0..std::env::var("SEEDS").map_or(32, |seeds| seeds.parse().unwrap()))
         .for_each(|seed| check(seed, 120, &runs));
 }

@@ -65,10 +65,13 @@ fn rows(folder: &Path, job: &Job, options: &Run) -> Result<String> {
 }
 
 /// The ways in which a job must give the same rows.
-fn configurations() -> [Run; 3] {
+fn configurations() -> [Run; 4] {
+    let mut spilling = Run { batch_size: Some(1), stop_after: Some(5), ..Run::on(2) };
+    spilling.options.memory = Some(200);
     [
         Run::on(1),
         Run { batch_size: Some(1), stop_after: Some(3), ..Run::on(2) },
         Run { batch_size: Some(100), serialize: true, ..Run::on(3) },
+        spilling,
     ]
 }

@@ -89,13 +89,13 @@ fn pruning_never_changes_the_answer() {
             )
             .unwrap()
         };
-        let [batch, tiny, small] = configurations();
+        let [batch, tiny, small, spilling] = configurations();
         let expected = rows(folder.path(), &job(""), &batch).unwrap();
         let streaming = job(&format!(", WATERMARK FOR ts AS ts - INTERVAL '{DELAY}' SECOND"));
-        let options = if seed % 2 == 0 {
-            tidejoin_runtime::Run { stop_after: Some(25), ..tiny }
-        } else {
-            small
+        let options = match seed % 3 {
+            0 => tidejoin_runtime::Run { stop_after: Some(25), ..tiny },
+            1 => small,
+            _ => tidejoin_runtime::Run { stop_after: Some(25), ..spilling },
         };
         assert_eq!(
             rows(folder.path(), &streaming, &options).unwrap(),
@@ -159,7 +159,7 @@ fn bounds_hold_where_the_clocks_change() {
                 )
                 .unwrap()
             };
-            let [batch, tiny, _] = configurations();
+            let [batch, tiny, ..] = configurations();
             // A rounded time is a window only where it has a watermark.
             let rows = |job, run| rows(folder.path(), job, run).unwrap().replace(",_diff", "");
             let whole = job("");

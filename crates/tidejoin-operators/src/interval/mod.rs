@@ -349,6 +349,12 @@ impl<R: Rows, L: Logic<R>> Operator for Interval<R, L> {
         Ok(saved)
     }
 
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.left.retire();
+        self.rights.iter_mut().for_each(Timeline::retire);
+        self.snapshot()
+    }
+
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
         for part in parts {

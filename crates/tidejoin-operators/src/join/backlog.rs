@@ -42,6 +42,20 @@ impl<R, J> Pausable<R, J> {
     }
 }
 
+impl<R: Rows, J: WindDown<R>> Pausable<R, J> {
+    fn with_backlog(&self, mut saved: Vec<Saved>) -> Result<Vec<Saved>> {
+        if self.has_backlog() {
+            saved.extend(self.backlog.iter().map(|(port, rows)| {
+                Saved::once(FIRST_SLOT + port, Redistribution::ByKey, Batch::keyed(rows.clone()))
+            }));
+            let mut front = vec![WITH_WATERMARKS];
+            encode(&self.applied, &mut front)?;
+            saved.iter_mut().for_each(|piece| piece.marks = [&front[..], &piece.marks].concat());
+        }
+        Ok(saved)
+    }
+}
+
 impl<R: Rows, J: WindDown<R>> Operator for Pausable<R, J> {
     fn push(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
         let rows = batch.into_keyed::<R>()?;
@@ -95,16 +109,11 @@ impl<R: Rows, J: WindDown<R>> Operator for Pausable<R, J> {
     }
 
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
-        let mut saved = self.join.snapshot()?;
-        if self.has_backlog() {
-            saved.extend(self.backlog.iter().map(|(port, rows)| {
-                Saved::once(FIRST_SLOT + port, Redistribution::ByKey, Batch::keyed(rows.clone()))
-            }));
-            let mut front = vec![WITH_WATERMARKS];
-            encode(&self.applied, &mut front)?;
-            saved.iter_mut().for_each(|piece| piece.marks = [&front[..], &piece.marks].concat());
-        }
-        Ok(saved)
+        self.join.snapshot().and_then(|saved| self.with_backlog(saved))
+    }
+
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.join.take_state().and_then(|saved| self.with_backlog(saved))
     }
 
     /// Each part is restored under the watermarks of the worker that saved it.

@@ -364,6 +364,11 @@ impl<R: Rows> Operator for ChangeJoin<R> {
         Ok(saved)
     }
 
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.sides.iter_mut().for_each(|side| side.held.log.retire());
+        self.snapshot()
+    }
+
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
         parts.into_iter().try_for_each(|Part { slot, rows, marks }| {

@@ -361,6 +361,11 @@ impl<R: Rows> Operator for Join<R> {
         Ok(saved)
     }
 
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.sides.iter_mut().for_each(|side| side.log.retire());
+        self.snapshot()
+    }
+
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
         parts.into_iter().try_for_each(|part| {

@@ -223,6 +223,12 @@ impl<R: Rows> Operator for Lateral<R> {
         Ok(saved)
     }
 
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.left.log.retire();
+        self.right.retire();
+        self.snapshot()
+    }
+
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
         for part in parts {

@@ -230,6 +230,11 @@ impl<R: Rows> Operator for Over<R> {
         Ok(saved)
     }
 
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.timeline.retire();
+        self.snapshot()
+    }
+
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
         parts.into_iter().try_for_each(|part| match (part.slot, self.summarize.follower()) {

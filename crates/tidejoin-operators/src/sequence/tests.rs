@@ -241,7 +241,9 @@ fn sorting_gives_the_wanted_rows_as_the_watermark_passes_them() {
         let build = || -> Box<dyn Operator> {
             Box::new(Sorting::new(skip..end, false, ids(), Box::new(|| {})))
         };
-        Cluster::new(&build, 1).run(&mut rng, std::slice::from_ref(&input), &[], |cluster, _| {
+        let mut cluster = Cluster::new(&build, 1);
+        cluster.can_spill = false;
+        cluster.run(&mut rng, std::slice::from_ref(&input), &[], |cluster, _| {
             let mut rows = input.clone();
             rows.retain(|row| cluster.watermarks[0].is_past(EventTime(row.time)));
             rows.sort_by_key(|row| (row.time, row.id));

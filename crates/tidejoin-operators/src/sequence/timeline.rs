@@ -186,6 +186,12 @@ impl<R: Rows> Timeline<R> {
         Ok(())
     }
 
+    /// See [`Log::retire`].
+    pub fn retire(&mut self) {
+        self.rows.log.retire();
+        self.carry_pages = None;
+    }
+
     /// The rows. Their marks say which are dead and which are settled, and are empty if none is.
     pub fn save(&mut self, slot: usize) -> Result<Vec<Saved>> {
         self.rows.log.save(slot, |_, entries| {

@@ -61,6 +61,7 @@ pub(crate) struct Log<R> {
     bytes: usize,
     /// The pages before this row were in the last snapshot.
     saved: RowId,
+    is_retired: bool,
     next_audit: RowId,
     /// How many rows the last audit found live, or fewer if fewer are left.
     live: usize,
@@ -77,6 +78,7 @@ impl<R: Rows> Log<R> {
             ids: FIRST_ID..FIRST_ID,
             bytes: 0,
             saved: FIRST_ID,
+            is_retired: false,
             next_audit: FIRST_ID + AUDIT_ROWS as u64,
             live: 0,
             weight: 1,
@@ -358,8 +360,13 @@ impl<R: Rows> Log<R> {
         })
     }
 
+    /// Makes the next `save` the last use of the log. It hands over every page, and frees each.
+    pub fn retire(&mut self) {
+        (self.saved, self.is_retired) = (FIRST_ID, true);
+    }
+
     /// All rows not yet freed, each piece with the `marks` of its first id and its entries. Of the
-    /// full pages only the new ones are handed over, and their columns are shared, not copied.
+    /// full pages only the new ones are handed over.
     pub fn save(
         &mut self,
         slot: usize,
@@ -371,7 +378,8 @@ impl<R: Rows> Log<R> {
                 saved.push(Saved { slot, redistribution: Redistribution::ByKey, contents, marks })
             })
         };
-        for (page, first) in self.pages.iter().zip(self.ids().step_by(PAGE_ROWS as usize)) {
+        for (index, first) in self.ids().step_by(PAGE_ROWS as usize).enumerate() {
+            let page = &self.pages[index];
             if page.entries.len() < PAGE_ROWS as usize {
                 let mut at = 0;
                 for rows in self.copy(&Vec::from_iter(first..self.ids.end))? {
@@ -394,6 +402,9 @@ impl<R: Rows> Log<R> {
                     )
                 };
                 add(id, entries, contents)?;
+            }
+            if self.is_retired {
+                (self.pages[index].entries, self.pages[index].pieces) = Default::default();
             }
         }
         self.saved = self.ids.end - self.ids.end % PAGE_ROWS;

@@ -6,4 +6,4 @@ mod sort;
 
 pub(crate) use log::{AUDIT_ROWS, Entry, Log, PAGE_ROWS, RowId};
 pub(crate) use queue::{TimeQueue, Timed, concat};
-pub(crate) use sort::sort_by_time;
+pub use sort::sort_by_time;

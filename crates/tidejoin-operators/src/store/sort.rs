@@ -2,6 +2,7 @@
 //! nearly sorts them, several times as fast as comparing would.
 
 use super::queue::Timed;
+use crate::EventTime;
 
 /// Up to this many rows are sorted by comparison.
 const FEW: usize = if cfg!(test) { 3 } else { 32 };
@@ -9,8 +10,8 @@ const FEW: usize = if cfg!(test) { 3 } else { 32 };
 const MANY: usize = 1 << 16;
 const FEW_BUCKETS: usize = 1 << 10;
 
-/// A stable sort.
-pub(crate) fn sort_by_time(rows: &mut [Timed]) {
+/// A stable sort of numbers by the time beside each.
+pub fn sort_by_time(rows: &mut [(EventTime, u64)]) {
     if rows.len() <= FEW {
         return rows.sort_by_key(|(time, _)| *time);
     } else if rows.is_sorted_by_key(|(time, _)| *time) {
@@ -54,7 +55,6 @@ pub(crate) fn sort_by_time(rows: &mut [Timed]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::EventTime;
 
     #[test]
     fn equals_the_stable_sort_of_the_standard_library() {

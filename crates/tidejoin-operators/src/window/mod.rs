@@ -183,6 +183,11 @@ impl<R: Rows, F: Fold<R>> Operator for Windowed<R, F> {
         Ok(parts)
     }
 
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.log.retire();
+        self.snapshot()
+    }
+
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.watermark = watermarks[0];
         for Part { slot, rows, .. } in parts {

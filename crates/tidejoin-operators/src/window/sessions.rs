@@ -13,6 +13,9 @@ use crate::{
     Size, decode, encode,
 };
 
+/// About what an open session takes beside its rows. Most of it is a node of its key's tree.
+const SESSION_BYTES: usize = 600;
+
 /// Makes output of rows and their sessions.
 pub type Label<R> = Box<dyn FnMut(&Picks<'_, R>, &[Window]) -> Result<Batch>>;
 
@@ -110,6 +113,11 @@ impl<R: Rows> Operator for Sessions<R> {
         })
     }
 
+    fn take_state(&mut self) -> Result<Vec<Saved>> {
+        self.log.retire();
+        self.snapshot()
+    }
+
     fn restore(&mut self, watermarks: &[EventTime], parts: Vec<Part>, share: Share) -> Result<()> {
         self.advance(watermarks);
         parts.into_iter().try_for_each(|part| {
@@ -119,7 +127,7 @@ impl<R: Rows> Operator for Sessions<R> {
     }
 
     fn size(&self, _port: usize) -> Size {
-        self.log.size()
+        self.log.size() + Size { rows: 0, bytes: self.ends.len() * SESSION_BYTES }
     }
 
     fn is_waiting(&self) -> bool {

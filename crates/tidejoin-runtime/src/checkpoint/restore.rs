@@ -15,7 +15,7 @@ impl OperatorState {
     /// Returns the parts of this state that go to `share`. `workers` is how many workers stored it.
     pub fn read(&self, store: &Arc<Store>, workers: usize, share: Share) -> Result<Vec<Part>> {
         let is_own = |piece: &&Piece| {
-            piece.redistribution.includes(Share { worker: piece.worker, workers }, share)
+            piece.redistribution.includes(Share::new(piece.worker, workers), share)
         };
         // A slot's pages are consecutive in its files, as are all marks, so each gets its own
         // buffer.
@@ -25,9 +25,10 @@ impl OperatorState {
             let marks = piece.marks.as_ref().map(|extent| store.read(extent, &mut marks));
             let (store, extent) = (Arc::clone(store), piece.rows.clone());
             let buffer = Arc::clone(slots.entry(piece.slot).or_default());
+            let fetch = move || store.read(&extent, &mut buffer.lock());
             Ok(Part {
                 slot: piece.slot,
-                rows: Batch::stored(piece.count, move || store.read(&extent, &mut buffer.lock())),
+                rows: Batch::stored(piece.count, piece.rows.length as usize, Arc::new(fetch)),
                 marks: marks.transpose()?.unwrap_or_default(),
             })
         });

@@ -11,8 +11,8 @@ use super::Job;
 use crate::checkpoint::{Drained, Manifest, PartitionState, Snapshot, Store, Writer};
 use crate::cluster::Links;
 use crate::message::{Event, Message};
-use crate::worker;
 use crate::worker::{Assignment, Shared, Workers};
+use crate::{Phase, worker};
 
 pub(super) struct Member<'a> {
     pub shared: Arc<Shared>,
@@ -53,9 +53,13 @@ impl<'a> Member<'a> {
             checkpoint,
             receipts: Vec::new(),
         };
+        if job.graph.sources.iter().any(|source| source.is_measured) {
+            job.announce(Phase::Measuring);
+        }
         for (source, partitions) in member.assign().into_iter().enumerate() {
             member.take(source, partitions, checkpoint > 0, EventTime::START)?;
         }
+        job.announce(Phase::Starting);
         member.open_sinks()?;
         member.workers = Some(worker::start(&member.shared, links.data_streams()?)?);
         Ok(member)

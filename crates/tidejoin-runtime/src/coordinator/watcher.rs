@@ -110,6 +110,8 @@ impl<'a> Watcher<'a> {
             steps,
             tables: self.tables(),
             state: self.state(),
+            in_memory: self.processes.iter().map(|process| process.in_memory).sum(),
+            on_disk: self.processes.iter().map(|process| process.on_disk).sum(),
             progress: (all > 0 && !self.job.is_endless()).then(|| read as f64 / all as f64),
             is_waiting: self.workers().any(|worker| worker.is_waiting),
             is_full: self.workers().any(|worker| worker.is_full),

@@ -37,6 +37,8 @@ pub(crate) struct Gauges {
     /// The counts since the dataflow last started.
     pub counts: Counts,
     pub latency: Latency,
+    pub in_memory: u64,
+    pub on_disk: u64,
     pub workers: Vec<WorkerGauges>,
     pub steps: Vec<tidejoin_graph::StepView>,
 }

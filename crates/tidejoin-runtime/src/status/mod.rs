@@ -37,7 +37,8 @@ impl StatusView {
         self.0.lock().checkpoint = Some((wall_time(), taken));
     }
 
-    pub(crate) fn set_phase(&self, phase: Phase) {
+    /// Records the stage that the run is in.
+    pub fn set_phase(&self, phase: Phase) {
         self.0.lock().phase = phase;
     }
 }
@@ -48,6 +49,8 @@ pub enum Phase {
     /// The run is opening its inputs, its outputs and its checkpoint.
     #[default]
     Starting,
+    /// The run is reading its files, to find their columns or their disorder.
+    Measuring,
     /// Some processes are not connected. If one was lost, the text says which and how.
     Connecting(Option<String>),
     /// The workers have started.
@@ -71,6 +74,10 @@ pub struct Overview {
     pub tables: Vec<TableView>,
     /// The size of the state for each input of each keyed operator.
     pub state: Vec<StateView>,
+    /// The bytes of state and of sorted rows that count against the limits on memory.
+    pub in_memory: u64,
+    /// The bytes in the spill files.
+    pub on_disk: u64,
     /// The fraction of the input that has been read, if all input is in finite files.
     pub progress: Option<f64>,
     /// Whether any output waits for a watermark.
@@ -127,6 +134,8 @@ pub enum Activity {
     Queued,
     /// The partition has, or may have, rows to read.
     Reading,
+    /// A file that is being sorted, and gives no rows until it is.
+    Sorting,
     /// The next rows are in an open transaction, or the broker is unreachable.
     Withheld,
     /// The reader has confirmed that it is at the end for now.

@@ -161,6 +161,9 @@ impl<'scope> Assembly<'_, 'scope> {
                 activator,
                 is_paused: false,
                 has_backlog: false,
+                is_deferring: false,
+                round: 0,
+                frontier: EventTime::START,
             };
             move |frontiers| {
                 // An operator that has failed must not be called again.

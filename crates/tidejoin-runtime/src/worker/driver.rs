@@ -42,6 +42,11 @@ pub(crate) struct Driver {
     pub activator: Activator,
     pub is_paused: bool,
     pub has_backlog: bool,
+    pub is_deferring: bool,
+    /// The last [round](super::sweeps::Sweeps::round) of sweeps that it has seen.
+    pub round: u64,
+    /// The input frontier that the operator's watermarks came from.
+    pub frontier: EventTime,
 }
 
 impl Driver {
@@ -102,9 +107,41 @@ impl Driver {
         Ok(Progress::Busy)
     }
 
+    /// Follows an idle operator that may have spilled. Returns whether it has been told to flush.
+    fn sweep_if_asked(&mut self) -> bool {
+        let (Machine::Operator(operator), local) = (&mut self.machine, &self.local) else {
+            return false;
+        };
+        let is_asked = std::mem::replace(&mut self.round, local.sweeps.round.get()) != self.round;
+        let was_deferring = std::mem::replace(&mut self.is_deferring, operator.is_deferring());
+        match (was_deferring, self.is_deferring) {
+            (false, true) => {
+                local.sweeps.add(self.node, self.activator.clone());
+                local.sources.get().inspect(|sources| sources.activate());
+            }
+            (true, false) => {
+                // The next watermarks will be deferred again, so this is when the frontier can move.
+                local.sweeps.remove(self.node);
+                let time = self.frontier.min(operator.hold());
+                let bound = LowerBound { epoch: self.epoch, time };
+                self.outlets.iter_mut().for_each(|outlet| outlet.advance(bound));
+            }
+            (true, true) if is_asked => {
+                operator.flush(local.shared.job.is_prompt());
+                (self.progress, self.arrival) = (Progress::Busy, None);
+                return true;
+            }
+            _ => {}
+        }
+        false
+    }
+
     /// Passes new watermarks to the operator or, if there are none, advances the output frontiers.
     /// Returns whether there is work to do.
     fn catch_up(&mut self, frontiers: &[MutableAntichain<Timestamp>]) -> Result<bool> {
+        if self.sweep_if_asked() {
+            return Ok(true);
+        }
         let (mut least, mut has_moved) = (LowerBound::CLOSED, false);
         for (port, ((inlet, lag), frontier)) in self.inlets.iter().zip(frontiers).enumerate() {
             let bound = LowerBound::of(&*frontier.frontier())
@@ -118,16 +155,24 @@ impl Driver {
             }
         }
         if let Machine::Operator(operator) = &mut self.machine {
+            let holds = self.local.shared.job.graph.nodes[self.node].holds_frontier;
+            self.frontier =
+                if holds && least.time < EventTime::END { EventTime::START } else { least.time };
             if has_moved {
                 operator.advance(&self.watermarks);
                 (self.progress, self.arrival) = (Progress::Busy, None);
                 return Ok(true);
             }
-            let holds = self.local.shared.job.graph.nodes[self.node].holds_frontier;
-            least.time = match least.time {
-                time if holds && time < EventTime::END => EventTime::START,
-                time => time.min(operator.hold()),
-            };
+            if self.epoch < least.epoch
+                && (self.local.sweeps.is_ending.get() || self.local.would_lose_rows(self.node))
+                && operator.is_deferring()
+                && !operator.has_backlog()
+            {
+                operator.flush(true);
+                self.progress = Progress::Busy;
+                return Ok(true);
+            }
+            least.time = self.frontier.min(operator.hold());
         }
         if std::mem::replace(&mut self.epoch, least.epoch) < least.epoch {
             self.local.end_epoch(self.node, &mut self.machine, &self.watermarks)?;

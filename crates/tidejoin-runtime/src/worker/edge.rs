@@ -131,7 +131,7 @@ impl Outlet {
         let (output, stream) = builder.new_output();
         let (worker, address) = (scope.worker(), Rc::clone(&builder.operator_info().address));
         let (senders, credits) = worker.allocate(worker.new_identifier(), address);
-        let share = Share { worker: scope.index(), workers: scope.peers() };
+        let share = Share::new(scope.index(), scope.peers());
         let (serialize, in_flight) =
             (job.run.serialize && route != Route::Local, vec![0; share.workers]);
         let outlet = Self {

@@ -11,6 +11,7 @@ use timely::scheduling::Activator;
 
 use super::Shared;
 use super::driver::Machine;
+use super::sweeps::Sweeps;
 use crate::checkpoint::{Drained, SourceState};
 use crate::status::{TableGauges, WorkerGauges};
 
@@ -34,6 +35,7 @@ pub(crate) struct Local {
     paused: RefCell<Vec<Activator>>,
     /// How many nodes have a backlog.
     pub backlogs: Cell<usize>,
+    pub sweeps: Sweeps,
     drained: RefCell<Drained>,
     /// How many nodes have ended the epoch.
     ended: Cell<usize>,
@@ -46,7 +48,7 @@ impl Local {
         let nodes = shared.job.graph.nodes.iter();
         let held = nodes.map(|node| (vec![Cell::default(); node.inputs.len()], Cell::default()));
         Rc::new(Self {
-            share: Share { worker, workers: shared.job.shape.workers() },
+            share: Share::new(worker, shared.job.shape.workers()),
             held: held.collect(),
             shared,
             was_called: Cell::default(),
@@ -56,6 +58,7 @@ impl Local {
             draining_since: Cell::default(),
             paused: RefCell::default(),
             backlogs: Cell::default(),
+            sweeps: Sweeps::default(),
             drained: RefCell::default(),
             ended: Cell::default(),
         })
@@ -112,12 +115,16 @@ impl Local {
         }
     }
 
-    /// Whether a node should defer its rows. Never true if checkpoints would lose those rows.
-    pub fn should_pause(&self, node: usize) -> bool {
+    /// Whether checkpoints would lose the rows that a node has put off.
+    pub fn would_lose_rows(&self, node: usize) -> bool {
         let job = &self.shared.job;
+        job.store.is_some() && !matches!(job.graph.nodes[node].role, Role::Operator(Some(_), _))
+    }
+
+    /// Whether a node should put off its rows.
+    pub fn should_pause(&self, node: usize) -> bool {
         self.draining_since.get().is_some_and(|since| since.elapsed() > DRAINING_TIME)
-            && (job.store.is_none()
-                || matches!(job.graph.nodes[node].role, Role::Operator(Some(_), _)))
+            && !self.would_lose_rows(node)
     }
 
     /// Records that a node has gained or cleared a backlog.

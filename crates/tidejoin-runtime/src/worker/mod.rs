@@ -6,6 +6,7 @@ mod edge;
 mod local;
 mod shared;
 mod source;
+mod sweeps;
 mod timestamp;
 
 use std::any::Any;

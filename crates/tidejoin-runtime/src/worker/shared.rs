@@ -73,6 +73,7 @@ impl Shared {
         job.graph.joins.iter().for_each(|(_, counters)| counters.reset());
         let sinks = job.graph.sink_counters.iter().flat_map(|sink| [&sink.taken, &sink.refused]);
         sinks.for_each(|count| count.store(0, Ordering::Relaxed));
+        job.spill_file.written().store(0, Ordering::Relaxed);
         let sources = job.graph.sources.iter();
         let cleared = sources.clone().map(|source| match source.waits_for_search() {
             true => EventTime::START,
@@ -161,6 +162,7 @@ impl Shared {
             spans: self.job.graph.joins.iter().map(|(_, counters)| counters.spans()).collect(),
             sinks: sinks.clone().map(|sink| sink.taken.load(Ordering::Relaxed)).collect(),
             refused: sinks.map(|sink| sink.refused.load(Ordering::Relaxed)).collect(),
+            spilled_bytes: self.job.spill_file.written().load(Ordering::Relaxed),
             checkpoints,
         }
     }
@@ -177,7 +179,16 @@ impl Shared {
         let workers = workers.collect();
         self.wake();
         let steps = self.job.graph.steps.iter().map(|step| step.view()).collect();
-        Gauges { counts: self.counts(), latency: self.latency.lock().clone(), workers, steps }
+        let (in_memory, on_disk) =
+            (self.job.graph.memory.total() as u64, self.job.spill_file.used());
+        Gauges {
+            in_memory,
+            on_disk,
+            counts: self.counts(),
+            latency: self.latency.lock().clone(),
+            workers,
+            steps,
+        }
     }
 
     /// Measures a worker's gauges, if it has been asked for them.

@@ -61,21 +61,7 @@ impl Setting {
 
     /// Reads `1000000`, `500 MB` or `2GiB`. As in Flink, a unit is a power of 1,024 however it is spelled.
     pub fn bytes(&self) -> Checked<usize> {
-        let text = self.value.trim().to_lowercase();
-        let (number, unit) =
-            text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-        let unit = unit.trim_end_matches("ytes").trim_end_matches('b').trim_end_matches('i');
-        let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit);
-        let bytes = number
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .zip(power)
-            .map(|(number, power)| number * 1024f64.powi(power as i32));
-        bytes
-            .filter(|bytes| *bytes >= 1.0)
-            .map(|bytes| bytes as usize)
-            .ok_or_else(|| self.wrong("give a size, such as 500MB or 2GB"))
+        tidejoin_graph::parse_size(&self.value).map_err(|error| self.wrong(error))
     }
 
     fn rate(&self) -> Checked<f64> {

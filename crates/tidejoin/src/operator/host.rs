@@ -43,7 +43,7 @@ impl<O: Operator> Host<O> {
         handler(&mut self.operator).map_err(|error| error.at(&self.context.name))
     }
 
-    fn flush(&self, out: &mut Output) {
+    fn emit_all(&self, out: &mut Output) {
         let mut ports = self.context.submitted.borrow_mut();
         ports
             .iter_mut()
@@ -73,7 +73,7 @@ impl<O: Operator> contract::Operator for Host<O> {
                 })?,
             }
         }
-        self.flush(out);
+        self.emit_all(out);
         Ok(())
     }
 
@@ -106,7 +106,7 @@ impl<O: Operator> contract::Operator for Host<O> {
             self.has_shut_down = true;
         }
         self.context.watermark.set(self.least_told());
-        self.flush(out);
+        self.emit_all(out);
         Ok(Progress::Idle)
     }
 

@@ -173,7 +173,7 @@ fn address<T: Data, K: Data>(
             push_key(&mut keys, &key_of(tuple), &mut scratch)?;
             rows.push(element);
         } else {
-            (0..workers).for_each(|worker| keys.push_for(Share { worker, workers }));
+            (0..workers).for_each(|worker| keys.push_for(Share::new(worker, workers)));
             rows.resize(rows.len() + workers, element);
         }
     }

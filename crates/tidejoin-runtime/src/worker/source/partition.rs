@@ -41,6 +41,7 @@ pub(super) struct OpenPartition {
     quiet: Option<(Instant, Instant)>,
     pub is_idle: bool,
     pub is_withheld: bool,
+    is_sorting: bool,
     /// When the reader last returned rows, or else when the partition was found.
     pub last_rows: Instant,
     /// The length of the partition, if it is a finite file.
@@ -65,6 +66,7 @@ impl OpenPartition {
         wake: &SyncActivator,
     ) -> Result<Self> {
         let delay = source.delay.map(|delay| delay.max(partition.delay.unwrap_or(delay)));
+        let delay = delay.map(|delay| if partition.is_sorted { 0 } else { delay });
         let (progress, name) =
             (PartitionWatermark::new(delay, partition.first_time, &saved), partition.name.clone());
         let bytes = partition.bytes;
@@ -89,6 +91,7 @@ impl OpenPartition {
             bytes,
             is_idle: false,
             is_withheld: false,
+            is_sorting: false,
             is_reported: false,
         })
     }
@@ -141,6 +144,7 @@ impl OpenPartition {
             (_, true, _) => Activity::Idle,
             (.., Some(_)) => Activity::Quiet,
             _ if self.is_withheld => Activity::Withheld,
+            _ if self.is_sorting => Activity::Sorting,
             _ => Activity::Reading,
         };
         let (name, watermark) = (self.name.clone(), self.progress.watermark);
@@ -168,15 +172,21 @@ impl OpenPartition {
             Reader::Woken(reader) => reader.poll()?,
             Reader::Waiting(_) | Reader::Closed => None,
         };
-        Ok(report.map_or(News::None, |report| self.note(report, source)))
+        let news = report.map_or(News::None, |report| self.note(report, source));
+        if self.is_sorting {
+            // The other workers can help, but get no rows that would wake them.
+            shared.wake();
+        }
+        Ok(news)
     }
 
     fn note(&mut self, Report { next, cursor, is_at_end, at }: Report, source: &Source) -> News {
         self.saved.cursor = Some(cursor);
         self.is_withheld = matches!(next, Next::Withheld);
+        self.is_sorting = matches!(next, Next::Sorting);
         match next {
             Next::Finished => self.saved.has_ended = true,
-            Next::Unknown => self.quiet = None,
+            Next::Unknown | Next::Sorting => self.quiet = None,
             Next::Withheld => (self.quiet, self.is_idle) = (None, false),
             Next::Skipped(records) => source.counters.0.lock().skipped += records,
             Next::Quiet(table_watermark) => {

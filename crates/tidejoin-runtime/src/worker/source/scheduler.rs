@@ -152,11 +152,13 @@ impl Scheduler {
         assigned
             .into_iter()
             .try_for_each(|assigned| self.tables[assigned.source].add(assigned, &self.wake))?;
-        let mut has_news = false;
+        let (mut has_news, mut next_sweep) = (false, None);
         self.own().has_backlog = self.local.backlogs.get() > 0;
         if !self.is_paused() && !self.is_last() {
             has_news = self.read()?;
             self.raise_watermarks();
+            let is_prompt = self.local.shared.job.is_prompt();
+            next_sweep = self.local.sweeps.prompt(self.has_backlog(), is_prompt, Instant::now());
             if worker == 0 {
                 self.lead();
             }
@@ -172,7 +174,7 @@ impl Scheduler {
             self.follow();
             self.report();
         }
-        self.set_alarm(now);
+        self.set_alarm(now, next_sweep);
         self.local.answer(self.full.is_some(), || self.tables.iter().map(Table::gauges).collect());
         Ok(if has_news { Progress::Busy } else { Progress::Idle })
     }
@@ -377,6 +379,7 @@ impl Scheduler {
         self.own().may_pause = self.local.shared.may_pause.load(Ordering::Relaxed);
         let Status { epoch, request, may_pause, .. } = self.statuses[0];
         (self.own().epoch, self.own().request) = (epoch, request);
+        self.local.sweeps.is_ending.set(request != Request::Checkpoint);
         self.tables.iter_mut().for_each(|table| table.advance(epoch));
         let is_drained = self.own().drained == epoch;
         if !is_drained && self.local.hand_over(|| self.tables.iter().map(Table::state).collect()) {
@@ -403,13 +406,19 @@ impl Scheduler {
         }
     }
 
-    fn set_alarm(&mut self, now: Instant) {
+    fn set_alarm(&mut self, now: Instant, next_sweep: Option<Instant>) {
         let job = &self.local.shared.job;
         let watches = job.graph.max_state_bytes.is_some()
             || job.graph.sources.iter().any(|source| source.idle_timeout.is_some());
         let tick =
             if watches { Some(now + TICK) } else { job.is_endless().then_some(now + SLOW_TICK) };
-        let soon = self.tables.iter_mut().filter_map(Table::take_alarm).chain(self.news_due).min();
+        let soon = self
+            .tables
+            .iter_mut()
+            .filter_map(Table::take_alarm)
+            .chain(self.news_due)
+            .chain(next_sweep)
+            .min();
         // timely cannot cancel an alarm, so set none if one of its kind is due at least as soon.
         for (alarm, wanted) in self.alarms.iter_mut().zip([tick, soon]) {
             if let Some(wanted) =

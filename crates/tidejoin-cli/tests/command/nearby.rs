@@ -1,0 +1,50 @@
+//! ASOF joins, totals and orders, from the command line.
+
+use crate::{Folder, sorted, table};
+
+fn markets() -> Folder {
+    Folder::with(&[
+        ("trades.csv", "id,k,ts\n1,x,10:00:05\n2,y,10:00:06\n3,,10:00:07\n4,x,11:00:00\n"),
+        ("quotes.csv", "k,the bid,ts\nx,1,10:00:00\nx,2,10:00:05\nx,4,10:00:05\ny,8,10:00:07\n"),
+    ])
+}
+
+const JOIN: &str = "tidejoin join trades.csv quotes.csv --on k --time ts";
+
+#[test]
+fn asof_has_no_limit_unless_it_is_given_one() {
+    let bids = |flags| markets().output(&format!("{JOIN} --mode asof {flags} | cut -d, -f1,4"));
+    assert_eq!(sorted(&bids("")), ["id,the bid", "1,4", "2,", "3,", "4,4"]);
+    assert_eq!(sorted(&bids("--before 1m")), ["id,the bid", "1,4", "2,", "3,", "4,"]);
+}
+
+#[test]
+fn agg_gives_each_left_row_once() {
+    let totals = "--before 5s --after 1s --agg 'count(*) AS n' --agg 'sum(\"the bid\") AS total'";
+    for flags in ["--workers 1", "--processes 2"] {
+        let rows = markets().output(&format!("{JOIN} {totals} {flags} | cut -d, -f1,4-"));
+        assert_eq!(sorted(&rows), ["id,n,total", "1,3,7", "2,1,8", "3,0,", "4,0,"]);
+    }
+    markets().assert_fails(&format!("{JOIN} --agg 'sum(ask)'"), 2, &["--agg", "ask"]);
+}
+
+#[test]
+fn a_limit_ends_a_job_whose_input_does_not() {
+    let folder = markets();
+    let columns = "id INT, ts TIME, WATERMARK FOR ts AS ts";
+    let trades = table("trades", columns, "trades.csv", ", 'source.follow' = 'true'");
+    folder.write("job.sql", trades + "SELECT id FROM trades ORDER BY ts LIMIT 2");
+    assert_eq!(folder.output("timeout 60 \"$TIDEJOIN\" run job.sql"), "id\n1\n2\n");
+}
+
+#[test]
+fn a_join_that_resumes_keeps_its_columns() {
+    let folder =
+        Folder::with(&[("a/1.csv", "k,ts\nx,10:00:00\n"), ("b.csv", "k,ts\nx,10:00:00\n")]);
+    let join = "tidejoin join a b.csv --on k --time ts --delay 1s --mode left --state state";
+    folder.output(&format!("{join} --at-end suspend"));
+    folder.write("a/2.csv", "k,ts,note\ny,10:00:01,new\n");
+    let outcome = folder.shell(join);
+    assert_eq!(outcome.stdout, "k,ts,ts_right\ny,10:00:01,\n");
+    assert!(outcome.stderr.contains("the column note is new"), "{}", outcome.stderr);
+}
