@@ -34,6 +34,7 @@ class Workload:
 
 
 MARKET = Workload("trades to quotes", 23_400, "STRING", "'SYM' || floor(pow(2001, u))::INT", is_ordered=True)
+FEATURES = Workload("labels to events", 90 * 86_400, "BIGINT", "(u * 499999)::BIGINT", is_ordered=False)
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,14 @@ NOT_COMPARED = {
         "tables: several inserts into one file",
         "tables: and back from Parquet, as other types",
     ],
+    "DuckDB has no one-to-one join": [
+        "one_to_one: each row is used once",
+        "one_to_one: a condition passes over a row, which stays free",
+        "one_to_one: WHERE applies after the choice",
+        "one_to_one: with no comparison of times, rows still choose in time order",
+        "one_to_one: a static table",
+        "one_to_one: the result can be joined and windowed",
+    ],
     "DuckDB has no rule for ties": [
         "asof: ties go to the later table",
         "subqueries: ties go by position",

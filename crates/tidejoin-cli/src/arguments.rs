@@ -95,6 +95,9 @@ pub struct Running {
     /// Serve a status page, /metrics and /healthz: on this port of loopback, or on HOST:PORT
     #[arg(long, value_name = "ADDR", value_parser = crate::watch::http::address)]
     pub http: Option<SocketAddr>,
+    /// Write nothing, but say why rows did not match: those that meet a condition, or with no value all of them in sum
+    #[arg(long, value_name = "TABLE: CONDITION", num_args = 0..=1, default_missing_value = "")]
+    pub why: Option<String>,
     #[command(flatten)]
     pub options: Options,
 }
@@ -142,6 +145,12 @@ pub struct JoinFlags {
     /// Give each left row once, with this aggregate of its matches, such as 'avg(bid) AS bid'
     #[arg(long = "agg", value_name = "SQL", conflicts_with = "mode", allow_hyphen_values = true)]
     aggregates: Vec<String>,
+    /// A condition in SQL that a match must also meet, on the columns as the result names them
+    #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+    condition: Option<String>,
+    /// Use each row at most once: in time order, each left row takes the earliest match that is still free
+    #[arg(long)]
+    one_to_one: bool,
     /// How far out of order a row can be without being late [default: measured, so that none is]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     delay: Option<i64>,
@@ -243,7 +252,9 @@ impl From<Box<JoinFlags>> for JoinCommand {
             after: join.after,
             mode,
             aggregates: join.aggregates,
-            plan_aggregates: tidejoin_sql::plan_aggregates,
+            condition: join.condition,
+            plan_values: tidejoin_sql::plan_values,
+            is_one_to_one: join.one_to_one,
             delay: join.delay,
             time_unit: join.time_unit,
             time_format: join.time_format,

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use arguments::{Arguments, Command, JobFile, LogFormat, Running};
 use clap::{CommandFactory, Parser};
-use tidejoin_jobs::{Destination, Job, JoinCommand, STDOUT_ASIDE};
+use tidejoin_jobs::{Destination, Format, Job, JoinCommand, STDOUT_ASIDE, Why};
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_runtime::{Phase, Run, StatusView, is_child};
 use watch::progress::{self, Progress};
@@ -126,6 +126,13 @@ fn run(
     }
     let status_view = (has_bar || address.is_some()).then_some(status_view);
     let run = Run { takes_signals: true, status_view, ..Run::new(running.options.clone()) };
+    if let Some(rows) = &running.why {
+        let is_json = running.format() == Format::Json;
+        let why = Why { rows, plan_values: tidejoin_sql::plan_values, is_json };
+        let answer = job.why(&why, &run)?;
+        drop(bar);
+        return print(&answer);
+    }
     let stats = job.run(&run, &(Destination::Stdout, running.format()))?;
     drop(bar);
     if running.options.process > Some(0) || is_child() {

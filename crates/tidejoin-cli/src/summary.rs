@@ -1,12 +1,17 @@
 //! What a job says when it ends.
 
-use tidejoin_graph::{Stats, format_duration};
+use tidejoin_graph::{JoinStats, Stats, format_duration};
 use tracing::{info, warn};
 
 use crate::watch::iso;
 
 fn rows(count: u64) -> String {
     format!("{count} row{}", if count == 1 { "" } else { "s" })
+}
+
+fn has_matched_few(join: &JoinStats) -> bool {
+    let is_anti = join.name.split(" join of").next().is_some_and(|kind| kind.ends_with("anti"));
+    if is_anti { 2 * join.unmatched > join.left_rows } else { 2 * join.matched < join.left_rows }
 }
 
 pub fn print(stats: &Stats) {
@@ -23,6 +28,10 @@ pub fn print(stats: &Stats) {
     }
     for (name, sink) in &stats.sinks {
         info!("{name}: {} written", rows(sink.written));
+    }
+    if let Some(join) = stats.joins.iter().find(|join| stats.has_finished && has_matched_few(join))
+    {
+        info!("{} matched under half of its rows. To see why, add --why", join.name);
     }
 }
 

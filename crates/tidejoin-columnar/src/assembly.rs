@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use tidejoin_graph::JoinCounters;
 use tidejoin_operators::interval::{Interval, Mode, Modes};
 use tidejoin_operators::join::{ChangeJoin, Join, Kind, Pausable};
-use tidejoin_operators::sequence::{Last, Lateral, Lookback};
+use tidejoin_operators::sequence::{Last, Lateral, Lookback, OneToOne};
 use tidejoin_operators::{Batch, Combine, Operator, Picks, Range, Result};
 
 use crate::packed::{Packed, unpack};
@@ -40,6 +40,10 @@ impl Gather {
 pub struct Test(pub Gather, pub Expression);
 
 impl Test {
+    fn boxed(self) -> Combine<Packed, Vec<bool>> {
+        Box::new(move |inputs| self.apply(inputs))
+    }
+
     pub(crate) fn apply(&self, inputs: &[Picks<'_, Packed>]) -> Result<Vec<bool>> {
         Ok(self.1.test(&self.0.apply(inputs)?)?.values().iter().collect())
     }
@@ -83,8 +87,7 @@ fn in_mode(
 impl Assembly {
     /// An interval join whose pairs must also pass `residual`.
     pub fn join(self, kind: Kind, range: Range, residual: Option<Test>) -> Box<dyn Operator> {
-        let residual =
-            residual.map(|test| -> Combine<_, _> { Box::new(move |inputs| test.apply(inputs)) });
+        let residual = residual.map(Test::boxed);
         Box::new(Pausable::new(Join::new(
             kind,
             range,
@@ -93,15 +96,20 @@ impl Assembly {
         )))
     }
 
-    /// The same for inputs that can change. The output has each row's sign last.
+    /// The same, but using each row at most once.
+    pub fn one_to_one(self, kind: Kind, range: Range, residual: Option<Test>) -> Box<dyn Operator> {
+        let assemble = Box::new(move |inputs: &[Picks<'_, Packed>]| self.apply(inputs));
+        Box::new(OneToOne::new(kind, range, residual.map(Test::boxed), assemble))
+    }
+
+    /// An interval join for inputs that can change. The output has each row's sign last.
     pub fn join_changes(
         self,
         kind: Kind,
         range: Range,
         residual: Option<Test>,
     ) -> Box<dyn Operator> {
-        let residual =
-            residual.map(|test| -> Combine<_, _> { Box::new(move |inputs| test.apply(inputs)) });
+        let residual = residual.map(Test::boxed);
         Box::new(Pausable::new(ChangeJoin::new(
             kind,
             range,
@@ -124,6 +132,19 @@ impl Assembly {
     /// The interval machine in a stock mode.
     pub fn intervals(self, mode: Mode, range: Range, rights: usize) -> Box<dyn Operator> {
         in_mode(mode, range, rights, Box::new(move |inputs| self.apply(inputs)))
+    }
+
+    /// The same, with a test or none for the matches of each right input.
+    pub fn tested_intervals(
+        self,
+        mode: Mode,
+        range: Range,
+        tests: Vec<Option<Test>>,
+    ) -> Box<dyn Operator> {
+        let rights = tests.len();
+        let logic = Modes::new(mode, rights, Box::new(move |inputs| self.apply(inputs)));
+        let conditions = tests.into_iter().map(|test| test.map(Test::boxed)).collect();
+        Box::new(Interval::new(range, rights, logic.with_conditions(conditions)))
     }
 
     /// An inner or a left ASOF join. A row that `mode` chooses is no match if it fails `test`.

@@ -18,6 +18,7 @@ mod packed;
 mod spilling;
 mod time;
 mod types;
+pub mod why;
 mod windows;
 mod zone;
 
@@ -26,7 +27,7 @@ pub use assembly::{Assembly, Computed, Gather, Test};
 pub use calendar::{Step, Steps, add_intervals, steps_between};
 pub use columns::{Columns, batch_of, conform, unnamed};
 pub use expression::Expression;
-pub use frames::{Aggregated, Answer, Choice, Direction, Summaries};
+pub use frames::{Aggregated, Answer, Choice, Diagnosis, Direction, Summaries};
 pub use keying::{Keying, with_position_by};
 pub use nested::{map_leaves, map_parts};
 pub use order::{Order, Ties, is_sortable};

@@ -16,5 +16,5 @@ pub use infer::{Inference, Inferred, InferredColumn};
 pub use kafka::{Kafka, KeyFormat, Metadata, Position, Properties};
 pub use options::{Endpoints, TableOptions};
 pub use paths::{is_endless, list_files};
-pub use sink::{Destination, STDOUT_ASIDE, Written, make_sink};
+pub use sink::{Destination, Receiver, STDOUT_ASIDE, Written, make_sink};
 pub use source::{Files, Pipe};

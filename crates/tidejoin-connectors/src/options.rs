@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
 
-use crate::{Destination, Kafka, Pipe, is_endless};
+use crate::{Destination, Kafka, Pipe, Position, Receiver, is_endless};
 
 /// The options of a plan's tables and of its sinks, each in the plan's order.
 pub struct Endpoints {
@@ -46,6 +46,8 @@ pub struct TableOptions {
     pub search_interval: Option<Duration>,
     pub follow: bool,
     pub kafka: Option<Kafka>,
+    /// What takes the rows of a sink, in the place of its destination.
+    pub receiver: Option<Receiver>,
     /// The pipe, if it was opened to infer its columns.
     pub opened: Option<Arc<Pipe>>,
 }
@@ -80,6 +82,7 @@ impl TableOptions {
             search_interval: None,
             follow: false,
             kafka: None,
+            receiver: None,
             opened: None,
         }
     }
@@ -88,6 +91,30 @@ impl TableOptions {
     pub fn written(destination: Destination, format: Option<Format>) -> Self {
         let files = Self::files(PathBuf::new(), Format::CSV);
         Self { path: None, destination, format, is_readable: false, ..files }
+    }
+
+    /// The options for reading all that the table has now, at full speed and leaving no trace. A
+    /// consumer group is not asked where to start, since a job that runs has moved it on.
+    #[must_use]
+    pub fn as_it_stands(&self) -> Self {
+        let kafka = self.kafka.clone().map(|mut kafka| {
+            kafka.properties.0.remove("group.id");
+            if matches!(kafka.start, Position::Group | Position::Latest) {
+                kafka.start = Position::Earliest;
+            }
+            let end = kafka.end.take().filter(|end| !matches!(end, Position::Group));
+            Kafka { end: end.or(Some(Position::Latest)), idle_timeout: None, ..kafka }
+        });
+        Self {
+            kafka,
+            is_endless: false,
+            follow: false,
+            search_interval: None,
+            rows_per_second: None,
+            idle_timeout: None,
+            max_late_fraction: None,
+            ..self.clone()
+        }
     }
 
     /// Whether the table reads standard input or a named pipe.

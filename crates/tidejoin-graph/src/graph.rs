@@ -1,7 +1,7 @@
 //! A dataflow as plain data. Every worker builds its own copy of each operator from it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tidejoin_operators::spill::{Memory, Spilling};
 use tidejoin_operators::{Batch, Operator, Output, Result, Rows, Share, Stateless};
@@ -406,7 +406,8 @@ impl Graph {
                 .map(|(at, (name, &[matched, unmatched]))| {
                     let apart =
                         counts.spans.get(at).and_then(|spans| self.joins[at].1.apart(spans));
-                    JoinStats { name, matched, unmatched, apart }
+                    let left_rows = self.joins[at].1.left_rows.load(Ordering::Relaxed);
+                    JoinStats { name, matched, unmatched, left_rows, apart }
                 })
                 .collect(),
             sinks: sinks

@@ -101,6 +101,10 @@ pub struct JoinStats {
     pub matched: u64,
     /// Rows that came out without one.
     pub unmatched: u64,
+    /// The rows that this process has given its left input, if it compares times.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub left_rows: u64,
     /// The time spans of two inputs, if they are so far apart that a mistake is likely.
     #[doc(hidden)]
     #[serde(skip)]
@@ -120,6 +124,7 @@ fn widen(spans: &mut Vec<Option<TimeSpan>>, input: usize, [first, last]: TimeSpa
 #[derive(Debug, Default)]
 pub struct JoinCounters {
     rows: [AtomicU64; 2],
+    pub(crate) left_rows: AtomicU64,
     /// The span of event times seen on each input, if the join reports them.
     spans: parking_lot::Mutex<Vec<Option<TimeSpan>>>,
     /// The range in which the right time minus the left time must lie for a match.
@@ -135,6 +140,9 @@ impl JoinCounters {
 
     /// Widens an input's time span to include `times`.
     pub fn see(&self, input: usize, times: &[EventTime]) {
+        if input == 0 {
+            self.left_rows.fetch_add(times.len() as u64, Ordering::Relaxed);
+        }
         if let Some(&time) = times.first() {
             let wider =
                 |[first, last]: TimeSpan, time: &EventTime| [first.min(*time), last.max(*time)];
@@ -172,7 +180,10 @@ impl JoinCounters {
 
     /// Sets the numbers of rows back to zero.
     pub fn reset(&self) {
-        self.rows.iter().for_each(|count| count.store(0, Ordering::Relaxed));
+        self.rows
+            .iter()
+            .chain([&self.left_rows])
+            .for_each(|count| count.store(0, Ordering::Relaxed));
     }
 }
 

@@ -7,13 +7,15 @@ use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{PLANNER, Plan, analysed, on_deep_stack};
 use tidejoin_runtime::{Options, Run, execute, saved_fingerprint};
 
-use crate::{JoinCommand, dataflow};
+use crate::{JoinCommand, Why, dataflow};
 
 type Planned = (Plan, Endpoints);
 
 /// A job, planned.
 pub struct Job {
     planned: Planned,
+    /// For `tidejoin join`, how many keys `--on` has.
+    declared_keys: Option<usize>,
     /// Plans it anew, as the first release did if it is told to.
     planner: Box<dyn Fn(bool) -> Result<Planned> + Send + Sync>,
 }
@@ -35,17 +37,18 @@ impl Job {
     ) -> Result<Self> {
         let planned = planner(is_as_first_released)?;
         planned.0.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(Self { planned, planner: Box::new(planner) })
+        Ok(Self { planned, declared_keys: None, planner: Box::new(planner) })
     }
 
     /// Plans `tidejoin join`, to be run with `options`. This reads the inputs, to infer their columns
     /// and their disorder.
     pub fn from_command(command: JoinCommand, options: &Options) -> Result<Self> {
-        let saved = saved_fingerprint(options)?;
-        Self::planned_as(resumes_first_release(options)?, move |is_as_first_released| {
+        let (saved, declared_keys) = (saved_fingerprint(options)?, Some(command.on.len()));
+        let job = Self::planned_as(resumes_first_release(options)?, move |is_as_first_released| {
             let (plan, endpoints) = command.plan(is_as_first_released, saved.as_ref())?;
             Ok((analysed(plan).map_err(|mistake| Error::invalid(mistake.message))?, endpoints))
-        })
+        });
+        Ok(Self { declared_keys, ..job? })
     }
 
     /// The plan, with how long each side of each join keeps its rows.
@@ -56,6 +59,11 @@ impl Job {
     /// How long each side of each join keeps its rows, as JSON.
     pub fn explain_json(&self) -> String {
         self.planned.0.explain_json()
+    }
+
+    /// Reads the input, writes nothing, and says why rows did not match.
+    pub fn why(&self, why: &Why<'_>, run: &Run) -> Result<String> {
+        why.answer(&self.planned.0, &self.planned.1, self.declared_keys, run)
     }
 
     /// Runs until the input ends or the job is stopped. Rows for standard output go to `printed`.

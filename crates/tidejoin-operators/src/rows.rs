@@ -68,8 +68,15 @@ impl<T: Data> Rows for Vec<T> {
         self.len()
     }
 
+    /// What an item keeps on the heap is taken to be as long as its encoding, in a few of them.
     fn bytes(&self) -> usize {
-        size_of_val(self.as_slice())
+        let count = if std::mem::needs_drop::<T>() { self.len().min(4) } else { 0 };
+        let mut bytes = Vec::new();
+        for item in (0..count).map(|at| &self[at * self.len() / count]) {
+            // An item that cannot be encoded is an error only once it has to be.
+            let _ = rmp_serde::encode::write(&mut bytes, item);
+        }
+        size_of_val(self.as_slice()) + bytes.len() * self.len() / count.max(1)
     }
 
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {

@@ -88,6 +88,12 @@ impl Disk for Heap {
     fn warn_of_excess(&self, _bytes: usize) {}
 }
 
+pub fn memory(limit: usize) -> Arc<Memory> {
+    let memory = Memory::default();
+    memory.set_limit(limit, Arc::new(Heap));
+    memory.into()
+}
+
 pub struct Cluster<'a> {
     build: &'a dyn Fn() -> Box<dyn Operator>,
     workers: Vec<Box<dyn Operator + 'a>>,
@@ -172,10 +178,10 @@ impl<'a> Cluster<'a> {
     }
 
     fn worker(&mut self, share: Share) -> Box<dyn Operator + 'a> {
-        let (build, memory) = (self.build, Arc::new(Memory::default()));
+        let build = self.build;
         let Some(rng) = &mut self.limits else { return build() };
-        memory.set_limit([1, 300, 2_000, usize::MAX][rng.usize(..4)], Arc::new(Heap));
-        let ports = self.watermarks.len();
+        let (ports, memory) =
+            (self.watermarks.len(), memory([1, 300, 2_000, usize::MAX][rng.usize(..4)]));
         Box::new(Spilling::<Vec<Event>, _>::new(|| Ok(build()), ports, share, memory).unwrap())
     }
 

@@ -145,7 +145,7 @@ impl Plan {
                         ));
                     }
                     warn(format!(
-                        "{problem}, so all its rows stay in memory until {} ends. {mend}",
+                        "{problem}, so all its rows are kept until {} ends. {mend}",
                         other.label
                     ));
                 }

@@ -235,6 +235,7 @@ fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> 
                 .try_for_each(|sentence| writeln!(out, "{indent}  * {sentence}."))?;
         }
         Op::Modes(modes) => writeln!(out, "{indent}{:?} of each interval", modes.mode)?,
+        Op::Diagnosis(_) => writeln!(out, "{indent}diagnose")?,
         Op::Join(join) => {
             write_join(out, node, join, &format!("{} join", join.kind_name()), &indent)?
         }

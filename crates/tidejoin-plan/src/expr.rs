@@ -3,7 +3,7 @@
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::DFSchema;
-use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
 use std::collections::BTreeSet;
@@ -35,6 +35,15 @@ pub fn column_index(expr: &Expr) -> Option<usize> {
 pub fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<usize> {
     let columns = exprs.into_iter().flat_map(Expr::column_refs);
     columns.filter_map(|column| column.name.parse().ok()).collect()
+}
+
+/// The expression with `value` of each column's index in the place of that column.
+pub fn substituted(expr: &Expr, value: impl Fn(usize) -> Expr) -> Expr {
+    let replace = |part: Expr| {
+        Ok(column_index(&part)
+            .map_or(Transformed::no(part), |index| Transformed::yes(value(index))))
+    };
+    expr.clone().transform_up(replace).map_or_else(|_| expr.clone(), |replaced| replaced.data)
 }
 
 /// A span of DataFusion's as one of the parser's.

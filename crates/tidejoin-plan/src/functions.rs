@@ -31,6 +31,8 @@ pub const LOCAL_MINUS: &str = "local_minus";
 
 /// `(interval, number)`: their product.
 pub const INTERVAL_TIMES: &str = "interval_times";
+/// The function that reads an inferred column of text as the type that its values fit.
+pub const AS_TYPED: &str = "as_typed";
 
 pub const TO_TIMESTAMP_LTZ: &str = "to_timestamp_ltz";
 

@@ -26,7 +26,7 @@ mod timing;
 pub use aggregate::aggregate_function;
 pub use check::{PLANNER, analysed};
 pub use compile::{compile, constant};
-pub use expr::{Column, column_at, column_index, columns_in, schema_of};
+pub use expr::{Column, column_at, column_index, columns_in, schema_of, substituted};
 pub use identity::{ColumnId, Digest, listed, type_text};
 pub use meaning::{frame_text, order_text};
 pub use mistake::{Checked, Mistake, is_secret};
@@ -38,4 +38,4 @@ pub use plan::{Diff, OperatorInput, OperatorPlan, Plan, Settings, SinkInput, Sin
 pub use show::show;
 pub use stack::on_deep_stack;
 pub use table::{Fate, Pace, Table, TableColumn};
-pub use times::{Sequencing, SideStrategy, TimeValue};
+pub use times::{Sequencing, SideStrategy, Strategy, TimeValue};

@@ -42,7 +42,8 @@ impl Node {
     /// The ids of the columns that its expressions can name.
     pub fn input_ids(&self) -> Vec<ColumnId> {
         let inputs = self.inputs.iter().map(|input| &input.identity.columns).enumerate();
-        let is_join = matches!(self.op, Op::Join(_) | Op::Modes(_) | Op::Lateral(_));
+        let is_join =
+            matches!(self.op, Op::Join(_) | Op::Modes(_) | Op::Lateral(_) | Op::Diagnosis(_));
         let ids = inputs.flat_map(|(input, ids)| {
             ids.iter().map(move |id| if is_join { id.through(input) } else { id.clone() })
         });
@@ -96,10 +97,21 @@ impl Node {
             }
             Op::Modes(modes) => {
                 let (keys, times) = (at(&modes.keys.concat()), at(&modes.times));
+                let own = modes.conditions.iter().filter(|own| !own.is_empty());
+                let tested: String = own.map(|own| format!(" {}", conditions(own, &ids))).collect();
                 format!(
-                    "{:?} {:?} {:?} {keys} {times}",
+                    "{:?} {:?} {:?} {keys} {times}{tested}",
                     modes.mode, modes.range.min, modes.range.max
                 )
+            }
+            Op::Diagnosis(join) => {
+                let keys = digests(join.strategy.keys.iter().flat_map(|key| &key.values).map(of));
+                let step = format!("diagnosis {keys} {}", self.describe_strategy());
+                let results = self.columns[ids.len()..].iter().map(|column| column.name.clone());
+                ids.extend(Vec::from_iter(
+                    results.map(|name| ColumnId::named(name).through(&step)),
+                ));
+                step
             }
             Op::Windows(windows) => {
                 let shape = match windows.windowing {
@@ -181,7 +193,7 @@ impl Node {
 
     /// What else decides how it runs. A later step may narrow what a join keeps.
     fn describe_strategy(&self) -> String {
-        let Op::Join(join) = &self.op else {
+        let (Op::Join(join) | Op::Diagnosis(join)) = &self.op else {
             return String::new();
         };
         let (ids, strategy) = (self.input_ids(), &join.strategy);

@@ -49,6 +49,10 @@ pub enum Op {
     Lateral(Vec<Subquery>),
     Over(Over),
     Sort(Sort),
+    /// Puts each left row beside the right row that best shows why it does or does not match, and adds
+    /// the columns of a `Diagnosis`. Its strategy is given, and both inputs are read to their ends first.
+    /// The last right column says whether a row was late. With an `asof`, only the latest row is tested.
+    Diagnosis(Box<Join>),
 }
 
 /// A subquery that is answered for each outer row.
@@ -154,6 +158,8 @@ pub struct Modes {
     /// For each input, the indices of its keys and of its time.
     pub keys: Vec<Vec<usize>>,
     pub times: Vec<usize>,
+    /// For each input, what its rows must also pass. Those of a right input may name the left row too.
+    pub conditions: Vec<Vec<Expr>>,
 }
 
 #[derive(Clone)]
@@ -162,6 +168,8 @@ pub struct Join {
     /// The conditions, all of which must hold.
     pub conditions: Vec<Expr>,
     pub asof: Option<Asof>,
+    /// Whether each row is in at most one pair.
+    pub is_one_to_one: bool,
     /// What later joins and filters demand of this one's output.
     pub demands: Vec<Fact>,
     /// Filled in by `timing::analyse`.
@@ -180,7 +188,14 @@ pub struct Asof {
 
 impl Join {
     pub fn new(kind: Kind, conditions: Vec<Expr>, asof: Option<Asof>) -> Self {
-        Self { kind, conditions, asof, demands: Vec::new(), strategy: Strategy::default() }
+        Self {
+            kind,
+            conditions,
+            asof,
+            is_one_to_one: false,
+            demands: Vec::new(),
+            strategy: Strategy::default(),
+        }
     }
 
     /// All of its conditions.
@@ -190,6 +205,12 @@ impl Join {
 
     pub fn kind_name(&self) -> &'static str {
         match (self.kind, self.asof.as_ref().map(|asof| asof.primary_key.is_empty())) {
+            (Kind::Inner, _) if self.is_one_to_one => "one to one",
+            (Kind::Left, _) if self.is_one_to_one => "one to one left",
+            (Kind::Right, _) if self.is_one_to_one => "one to one right",
+            (Kind::Full, _) if self.is_one_to_one => "one to one full",
+            (Kind::Semi, _) if self.is_one_to_one => "one to one semi",
+            (Kind::Anti, _) if self.is_one_to_one => "one to one anti",
             (Kind::Inner, Some(true)) => "asof",
             (_, Some(true)) => "asof left",
             (Kind::Inner, Some(false)) => "temporal",
@@ -246,6 +267,30 @@ impl Node {
         Self::new(Op::Join(Box::new(Join::new(kind, conditions, asof))), sides.into(), columns)
     }
 
+    /// Makes a join use each row at most once, if it is to.
+    #[must_use]
+    pub fn one_to_one(mut self, is_one_to_one: bool) -> Self {
+        if let Op::Join(join) = &mut self.op {
+            join.is_one_to_one = is_one_to_one;
+        }
+        self
+    }
+
+    /// The same rows with more columns.
+    #[must_use]
+    pub fn extended(self, more: Vec<(Expr, Column)>) -> Self {
+        let own = self.columns.iter().cloned().enumerate();
+        let columns =
+            own.map(|(index, column)| (crate::column_at(index), column)).chain(more).collect();
+        self.project(columns)
+    }
+
+    #[must_use]
+    pub fn filter(self, predicate: Expr) -> Self {
+        let columns = self.columns.clone();
+        Self::new(Op::Filter(predicate), vec![self], columns)
+    }
+
     /// The join that it is, or those of its subqueries, each with the name of its kind.
     pub fn joins(&self) -> Vec<(&Join, &'static str)> {
         match &self.op {
@@ -275,6 +320,7 @@ impl Node {
                 | Op::Lateral(_)
                 | Op::Over(_)
                 | Op::Sort(_)
+                | Op::Diagnosis(_)
         )
     }
 

@@ -68,6 +68,7 @@ impl Plan {
     }
 }
 
+#[derive(Clone)]
 pub struct OperatorPlan {
     pub name: String,
     pub file: PathBuf,
@@ -81,6 +82,7 @@ pub struct OperatorPlan {
     pub span: Span,
 }
 
+#[derive(Clone)]
 pub struct OperatorInput {
     pub name: String,
     pub rows: SinkInput,
@@ -134,6 +136,7 @@ impl SinkPlan {
     }
 }
 
+#[derive(Clone)]
 pub struct SinkInput {
     pub node: Node,
     /// The names and the types that the node's columns are written with.

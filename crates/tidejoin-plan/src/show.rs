@@ -7,7 +7,7 @@ use datafusion_expr::{Cast, Expr, TryCast, ident};
 use tidejoin_columnar::{Zone, sql_name};
 use tidejoin_graph::format_duration;
 
-use crate::functions::{INTERVAL_TIMES, as_cast};
+use crate::functions::{AS_TYPED, INTERVAL_TIMES, as_cast};
 use crate::{Column, column_index};
 
 /// An expression much as it was written.
@@ -27,6 +27,9 @@ pub fn show(expr: &Expr, columns: &[Column]) -> String {
             },
             Expr::TryCast(TryCast { expr, field }) => {
                 Some(format!("TRY_CAST({expr} AS {})", sql_name(field.data_type())))
+            }
+            Expr::ScalarFunction(call) if call.name() == AS_TYPED => {
+                return Ok(Transformed::yes(call.args[0].clone()));
             }
             Expr::ScalarFunction(call) if call.name() == INTERVAL_TIMES => {
                 return Ok(Transformed::yes(call.args[1].clone() * call.args[0].clone()));

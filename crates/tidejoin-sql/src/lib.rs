@@ -3,11 +3,11 @@
 //! `parse` makes statements of the text, and `frontend` plans them with DataFusion. This crate is
 //! internal to tidejoin and has no stable API.
 
-mod aggregates;
+mod flags;
 mod frontend;
 mod options;
 mod parse;
 mod script;
 
-pub use aggregates::plan_aggregates;
+pub use flags::plan_values;
 pub use script::Script;

@@ -12,6 +12,7 @@ SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
     "ads": joins.ads,
     "kinds": joins.kinds,
     "markets": markets.markets,
+    "features": markets.features,
     "memory": joins.memory,
     "typed": joins.typed,
     "workers": scale.workers,
@@ -30,7 +31,7 @@ SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
 # For --help: the inputs whose size is not SPEED_ROWS.
 DEFAULT_ROWS = {
     "the smaller input of `memory`": joins.MEMORY_ROWS,
-    "the longer input of `markets`": HISTORY_ROWS,
+    "the longer input of `markets` and `features`": HISTORY_ROWS,
     "`state`": scale.STATE_ROWS,
     "`recovery`": live.RECOVERY_ROWS,
     "`latency`": live.LATENCY_ROWS,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from benchmark.markets import HISTORY_ROWS, LATEST, MARKET, Question, Workload, generate, race
+from benchmark.markets import FEATURES, HISTORY_ROWS, LATEST, MARKET, Question, Workload, generate, race
 from benchmark.report import Report
 from benchmark.sections.context import Context
 
@@ -11,6 +11,11 @@ def markets(context: Context) -> Iterator[Report]:
     """Trades to quotes: an ASOF join, and totals around each trade."""
     questions = [LATEST, Question("totals within 1 s", (1, 1)), Question("totals within 10 min", (600, 600))]
     yield report(context, MARKET, questions)
+
+
+def features(context: Context) -> Iterator[Report]:
+    """Labels to events, from files in no order: an ASOF join, and totals of the last 30 days."""
+    yield report(context, FEATURES, [LATEST, Question("totals of 30 days", (30 * 86_400, 0))])
 
 
 def report(context: Context, workload: Workload, questions: list[Question]) -> Report:

@@ -22,6 +22,7 @@ mod stopping;
 mod times;
 mod types;
 mod watch;
+mod why;
 
 use std::path::Path;
 use std::process::Command;

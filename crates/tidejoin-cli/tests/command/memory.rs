@@ -62,6 +62,9 @@ fn every_kind_of_state_spills() {
         folder.write("job.sql", format!("{tables}{fixed}{query}"));
         folder.same_in_little_memory("tidejoin run job.sql --workers 2");
     }
+    folder.write("job.sql", format!("{tables}SELECT id, note FROM a ORDER BY note DESC, k"));
+    let ordered = folder.output("tidejoin run job.sql --memory 1MB");
+    assert!(ordered == folder.same_in_little_memory("tidejoin run job.sql"));
     folder.write("job.sql", tables + LEFT_JOIN);
     folder.same_in_little_memory("tidejoin run job.sql --processes 2 --workers 2");
 }

@@ -29,6 +29,47 @@ fn agg_gives_each_left_row_once() {
 }
 
 #[test]
+fn sql_in_flags_sees_decimals_as_numbers() {
+    let folder = Folder::with(&[
+        ("a.csv", "x,ts\n9.50,10:00:00\n"),
+        ("b.csv", "x,ts\n10.25,10:00:00\n2.5,10:00:00\n"),
+    ]);
+    let join = |flags| {
+        folder.output(&format!("tidejoin join a.csv b.csv --time ts {flags} | cut -d, -f3"))
+    };
+    assert_eq!(join("--agg 'max(x) AS most'"), "most\n10.25\n");
+    assert_eq!(join("--where 'x_right > x'"), "x_right\n10.25\n");
+}
+
+#[test]
+fn where_applies_before_any_mode_chooses() {
+    let folder = markets();
+    folder.write("passing.csv", "k,the bid,ts\nx,2,10:00:05\nx,4,10:00:05\n");
+    let condition = "--where '\"the bid\" > id AND \"the bid\" < 8'";
+    for mode in [
+        "inner", "left", "semi", "anti", "first", "final", "asof", "nearest", "product", "running",
+        "complete",
+    ] {
+        let flags = format!("--on k --time ts --before 5s --after 1s --mode {mode}");
+        let found =
+            folder.output(&format!("tidejoin join trades.csv quotes.csv {flags} {condition}"));
+        let expected = folder.output(&format!("tidejoin join trades.csv passing.csv {flags}"));
+        assert_eq!(sorted(&found), sorted(&expected), "{mode}");
+    }
+    let three =
+        "tidejoin join trades.csv quotes.csv quotes.csv --on k --time ts --before 5s --mode final";
+    let rows =
+        folder.output(&format!("{three} --where '\"the bid_right2\" < id + 2' | cut -d, -f1,4,6"));
+    assert_eq!(sorted(&rows)[1], "1,4,2");
+    folder.assert_fails(
+        &format!("{three} --where 'ts_right < ts_right2'"),
+        2,
+        &["two right inputs"],
+    );
+    folder.assert_fails(&format!("{JOIN} --where id"), 2, &["one condition"]);
+}
+
+#[test]
 fn a_limit_ends_a_job_whose_input_does_not() {
     let folder = markets();
     let columns = "id INT, ts TIME, WATERMARK FOR ts AS ts";

@@ -25,7 +25,8 @@ struct Group {
 
 impl Group {
     fn bytes(&self) -> usize {
-        size_of::<Self>() + 3 * size_of::<GroupId>() + self.key_bytes.len() + self.values.len()
+        let boxes = [&self.key_bytes, &self.values].map(|bytes| bytes.len().next_multiple_of(16));
+        size_of::<Self>() + 4 * size_of::<GroupId>() + boxes[0] + boxes[1]
     }
 }
 

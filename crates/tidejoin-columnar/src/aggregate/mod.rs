@@ -6,6 +6,7 @@
 mod checkpoint;
 mod groups;
 mod journal;
+mod least;
 mod numbers;
 mod precise;
 mod rank;

@@ -13,7 +13,7 @@ use arrow::datatypes::DataType;
 use tidejoin_operators::{Result, Size};
 
 use super::groups::GroupId;
-use super::{numbers, values};
+use super::{least, numbers, values};
 
 /// Computes an aggregate of one group's arguments, as an array of one value.
 pub type Evaluate = Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
@@ -154,7 +154,8 @@ impl Measure {
             | Function::Sum
             | Function::Average { .. }
             | Function::Spread { .. } => Ok(numbers::summary(self, is_precise)),
-            _ => values::summary(self, self.function.keeps_values(can_be_deleted)),
+            _ if self.function.keeps_values(can_be_deleted) => values::summary(self),
+            _ => least::summary(self),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The aggregates that keep values: a group's different arguments in order, or only the first.
+//! The aggregates that keep values: a group's different arguments, in order.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -17,6 +17,8 @@ use crate::{conform, map_parts};
 
 /// What a value costs beyond its bytes.
 const OVERHEAD_BYTES: usize = 48;
+/// What a group costs: mostly the first node of its tree.
+const GROUP_BYTES: usize = 300;
 
 /// Turns rows into bytes that sort as they do, and back. Arrow may change these bytes, so they are
 /// never stored.
@@ -66,8 +68,6 @@ struct Values {
     function: Function,
     result: DataType,
     codec: Codec,
-    /// Otherwise only the first is kept.
-    keeps_all: bool,
     /// Each group's values with their counts, none of which is zero.
     groups: Vec<Counts>,
     /// For a quantile, where each group's was last found.
@@ -75,14 +75,13 @@ struct Values {
     size: Size,
 }
 
-pub(super) fn summary(measure: &Measure, keeps_all: bool) -> Result<Box<dyn Summary>> {
+pub(super) fn summary(measure: &Measure) -> Result<Box<dyn Summary>> {
     let codec = Codec::of(measure)?;
     let (function, result) = (measure.function.clone(), measure.data_type.clone());
     Ok(Box::new(Values {
         function,
         result,
         codec,
-        keeps_all,
         groups: Vec::new(),
         fingers: Vec::new(),
         size: Size::default(),
@@ -165,12 +164,6 @@ impl Summary for Values {
             rows.iter().zip(ids).zip(weights).filter(|(_, weight)| **weight != 0)
         {
             let value = value.data();
-            if !self.keeps_all {
-                if self.groups[id].first_key_value().is_some_and(|(first, _)| **first <= *value) {
-                    continue;
-                }
-                self.clear(id);
-            }
             let count = self.groups[id].get_mut(value);
             if let Some(finger) = self.fingers.get_mut(id) {
                 let before = count.as_deref().copied().unwrap_or_default();
@@ -251,6 +244,6 @@ impl Summary for Values {
     }
 
     fn size(&self) -> Size {
-        self.size
+        self.size + Size { rows: 0, bytes: self.groups.len().min(self.size.rows) * GROUP_BYTES }
     }
 }

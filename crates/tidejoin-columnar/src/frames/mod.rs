@@ -1,6 +1,7 @@
 //! The rows near each row: what the sequencing operators compute of a frame, on Arrow values.
 
 mod choice;
+mod diagnosis;
 mod extremes;
 mod numbers;
 mod pairs;
@@ -11,9 +12,11 @@ use std::sync::Arc;
 
 use arrow::array::Int64Array;
 pub use choice::{Choice, Direction};
+pub use diagnosis::Diagnosis;
 pub use summaries::Summaries;
 use summaries::Summarizer;
 use tidejoin_operators::sequence::{Frame, Lateral, Lookback, Over, Partitions, Sorting};
+use tidejoin_operators::spill::Memory;
 use tidejoin_operators::{Batch, Error, Operator, Picks, Range, Result};
 
 use crate::packed::Packed;
@@ -83,6 +86,7 @@ impl Gather {
         wanted: std::ops::Range<u64>,
         have_signs: bool,
         on_last: Box<dyn FnOnce()>,
+        memory: Arc<Memory>,
     ) -> Box<dyn Operator> {
         let assemble = move |picks: &[Picks<'_, Packed>]| {
             let (_, mut columns, count) = self.apply(picks)?.into_parts();
@@ -91,6 +95,6 @@ impl Gather {
             }
             Ok(Batch::new(Columns(unnamed(columns, count)?)))
         };
-        Box::new(Sorting::new(wanted, have_signs, Box::new(assemble), on_last))
+        Box::new(Sorting::new(wanted, have_signs, Box::new(assemble), on_last, memory))
     }
 }

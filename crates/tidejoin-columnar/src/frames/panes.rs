@@ -143,8 +143,13 @@ impl<F: Fold> Lane for Panes<F> {
     fn append(&mut self, keys: &[KeyId], rows: &RecordBatch) -> Result<()> {
         self.make_room(keys);
         self.rows += keys.len();
-        let values = keys.iter().zip(self.fold.read(rows)?);
-        values.for_each(|(key, value)| self.trees[*key as usize].values.push(value));
+        for (row, (key, value)) in keys.iter().zip(self.fold.read(rows)?).enumerate() {
+            if let Some(&[near, .., far]) = keys.get(row + AHEAD..=row + 2 * AHEAD) {
+                prefetch(&self.trees[far as usize]);
+                self.trees[near as usize].values.last().inspect(|last| prefetch(*last));
+            }
+            self.trees[*key as usize].values.push(value);
+        }
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 
 mod directory;
 mod parquet_file;
+mod receiver;
 mod staged;
 mod table;
 mod text;
@@ -15,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::SchemaRef;
 use directory::Directory;
 use parquet_file::ParquetSink;
+pub use receiver::Receiver;
 pub use staged::STDOUT_ASIDE;
 use staged::Target;
 use table::TableSink;

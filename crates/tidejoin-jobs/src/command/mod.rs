@@ -3,13 +3,13 @@
 mod aggregates;
 mod inputs;
 mod keys;
+mod query;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, Schema};
-use datafusion_common::ScalarValue;
-use datafusion_expr::{Expr, cast, lit, when};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion_expr::{Expr, lit};
 use datafusion_sql::sqlparser::tokenizer::Span;
 use inputs::Input;
 use tidejoin_columnar::{Zone, nanos_per};
@@ -20,8 +20,10 @@ use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Range, Result};
 use tidejoin_plan::{
-    Column, Diff, Fate, Modes, Node, Op, Plan, Settings, SinkInput, SinkPlan, Table, column_at,
+    Column, Diff, Fate, Node, Plan, Settings, SinkInput, SinkPlan, Table, column_at,
 };
+
+use crate::values::PlanValues;
 
 /// What `tidejoin join` gives for each left row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,9 +35,6 @@ pub enum JoinMode {
     /// As [`Mode::Final`], with no limit on how old a match is unless one is given.
     Asof,
 }
-
-/// Plans the texts of `--agg` as a query on one table with these columns.
-pub type PlanAggregates = fn(&[String], &[Field]) -> Result<SinkInput>;
 
 /// The arguments of `tidejoin join`. Lengths of time are in nanoseconds.
 #[derive(Clone, Debug)]
@@ -54,8 +53,12 @@ pub struct JoinCommand {
     pub mode: JoinMode,
     /// Aggregates of each left row's matches, in SQL. If there are any, they take the place of `mode`.
     pub aggregates: Vec<String>,
-    /// Plans those.
-    pub plan_aggregates: PlanAggregates,
+    /// What a match must also pass, in SQL, on the columns as the result names them.
+    pub condition: Option<String>,
+    /// Plans those two.
+    pub plan_values: PlanValues,
+    /// Whether each row is in at most one pair.
+    pub is_one_to_one: bool,
     /// The watermarks' delay. Without one it is measured.
     pub delay: Option<i64>,
     /// The unit of times that are numbers, on the left and on the right: `s`, `ms`, `us` or `ns`.
@@ -150,7 +153,7 @@ impl JoinCommand {
             on_error: tidejoin_formats::OnError::Fail,
             diff: Diff::Added,
             inputs: vec![match self.aggregates[..] {
-                [] => self.result(&inputs, &tables),
+                [] => self.result(&inputs, &tables)?,
                 _ => self.summaries(&inputs, &tables)?,
             }],
         }];
@@ -161,8 +164,9 @@ impl JoinCommand {
         }
         if let Some(path) = &self.unpaired {
             let rows = (1..inputs.len()).map(|right| {
-                (&inputs[right], self.pairs(&inputs, &tables, [right, 0], Kind::Anti))
+                Ok((&inputs[right], self.pairs(&inputs, &tables, [right, 0], Kind::Anti)?))
             });
+            let rows = rows.collect::<Result<Vec<_>>>()?.into_iter();
             sinks.push(set_aside("unpaired", path, rows, &mut outputs)?);
         }
         let plan = Plan {
@@ -206,6 +210,10 @@ impl JoinCommand {
         if !self.aggregates.is_empty() {
             fingerprint.add("--agg", self.aggregates.join(", "));
         }
+        self.condition.iter().for_each(|condition| fingerprint.add("--where", condition));
+        if self.is_one_to_one {
+            fingerprint.add("--one-to-one", "given");
+        }
         self.time_zone.iter().for_each(|zones| fingerprint.add("--time-zone", pair(zones)));
         for table in tables {
             let columns = table.columns.iter().map(|column| {
@@ -225,6 +233,13 @@ impl JoinCommand {
         if matches!(self.mode, JoinMode::Sql(_)) && self.inputs.len() > 2 {
             return Err(Error::invalid(
                 "this mode takes one right input. With more, use --mode first, final, nearest, product, running or complete",
+            ));
+        }
+        if self.is_one_to_one
+            && !(matches!(self.mode, JoinMode::Sql(_)) && self.aggregates.is_empty())
+        {
+            return Err(Error::invalid(
+                "--one-to-one chooses each row's match itself. Give it --mode inner, left, right, full, semi or anti, and no --agg",
             ));
         }
         if self.delay.is_some_and(|delay| delay < 0) {
@@ -277,92 +292,6 @@ impl JoinCommand {
             ));
         }
         warnings
-    }
-
-    /// The SQL join of the left input and a right one, in the order of `sides`.
-    fn pairs(&self, inputs: &[Input], tables: &[Table], sides: [usize; 2], kind: Kind) -> Node {
-        let scans = sides.map(|table| Node::scan(tables, table, Fate::Accepted));
-        let column = |table: usize, index: usize| {
-            column_at(index + if table == sides[0] { 0 } else { scans[0].columns.len() })
-        };
-        let right = sides[0].max(sides[1]);
-        let keys = inputs[0].keys.iter().zip(&inputs[right].keys);
-        let mut conditions: Vec<_> = keys
-            .map(|(left_key, right_key)| {
-                column(0, left_key.compared).eq(column(right, right_key.compared))
-            })
-            .collect();
-        let nanos = DataType::Timestamp(arrow::datatypes::TimeUnit::Nanosecond, None);
-        let [left_time, right_time] =
-            [0, right].map(|table| cast(column(table, inputs[table].time), nanos.clone()));
-        let moved = |by: i64| {
-            left_time.clone()
-                + lit(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(0, 0, by))))
-        };
-        conditions.extend(self.range().min.map(|min| right_time.clone().gt_eq(moved(min))));
-        conditions.push(right_time.lt_eq(moved(self.after)));
-        Node::join(scans, kind, conditions, None)
-    }
-
-    fn result(&self, inputs: &[Input], tables: &[Table]) -> SinkInput {
-        let scans: Vec<_> =
-            (0..inputs.len()).map(|table| Node::scan(tables, table, Fate::Accepted)).collect();
-        let first =
-            |input: usize| scans[..input].iter().map(|scan| scan.columns.len()).sum::<usize>();
-        let (node, kind) = match self.mode {
-            JoinMode::Sql(kind) => (self.pairs(inputs, tables, [0, 1], kind), kind),
-            JoinMode::Interval(_) | JoinMode::Asof => {
-                let mode =
-                    if let JoinMode::Interval(mode) = self.mode { mode } else { Mode::Final };
-                let keys = inputs.iter().enumerate().map(|(index, input)| {
-                    input.keys.iter().map(|key| first(index) + key.compared).collect()
-                });
-                let times =
-                    inputs.iter().enumerate().map(|(index, input)| first(index) + input.time);
-                let modes = Modes {
-                    mode,
-                    range: self.range(),
-                    keys: keys.collect(),
-                    times: times.collect(),
-                };
-                (
-                    Node::new(
-                        Op::Modes(modes),
-                        scans.clone(),
-                        scans.iter().flat_map(|scan| scan.columns.clone()).collect(),
-                    ),
-                    Kind::Left,
-                )
-            }
-        };
-        let mut outputs: Outputs =
-            inputs[0].shown().map(|(at, field)| (column_at(at), field.clone())).collect();
-        if matches!(kind, Kind::Right | Kind::Full) {
-            for (left, right) in inputs[0].keys.iter().zip(&inputs[1].keys) {
-                // A part of a nested value has no column of its own.
-                let Some((own, field)) = outputs.get(left.shown).cloned() else { continue };
-                let other = cast(column_at(first(1) + right.shown), field.data_type().clone());
-                outputs[left.shown].0 = when(own.clone().is_null(), other)
-                    .otherwise(own)
-                    .expect("a CASE with one branch is whole");
-            }
-        }
-        for (index, input) in inputs.iter().enumerate().skip(1).filter(|_| kind.gives_pairs()) {
-            // The left row shows the keys, unless it has them only within a nested value.
-            let pairs = || input.keys.iter().zip(&inputs[0].keys);
-            let is_shown = |at: usize| {
-                pairs().any(|(own, left)| own.shown == at && left.shown < inputs[0].width)
-            };
-            for (at, field) in input.shown().filter(|(at, _)| !is_shown(*at)) {
-                add(
-                    &mut outputs,
-                    column_at(first(index) + at),
-                    field,
-                    &format!("_{}", input.table.name),
-                );
-            }
-        }
-        sink_input(node, outputs)
     }
 }
 

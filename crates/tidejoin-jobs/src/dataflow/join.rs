@@ -6,8 +6,8 @@ use std::sync::Arc;
 use datafusion_expr::Expr;
 use datafusion_expr::utils::conjunction;
 use tidejoin_columnar::{
-    Assembly, Choice, Computed, Direction, Gather, Keying, Order, Test, Ties, TimeExpression,
-    add_packed, tick_of,
+    Assembly, Choice, Computed, Diagnosis, Direction, Gather, Keying, Order, Test, Ties,
+    TimeExpression, add_packed, tick_of,
 };
 use tidejoin_graph::{Input, JoinCounters};
 use tidejoin_operators::interval::Mode;
@@ -43,7 +43,7 @@ impl Recipe {
                 .map(|key| (key.values[side].clone(), key.is_null_safe))
                 .collect(),
             side: strategy.sides[side].clone(),
-            is_ordered: is_ordered && side == Side::Right,
+            is_ordered: (is_ordered && side == Side::Right) || join.is_one_to_one,
             is_preserved: join.kind.preserves(side),
         })
     }
@@ -154,7 +154,7 @@ impl Builder<'_> {
         let naming = Naming::new(&format!("{kind} join"), node, &keys)
             .with("the input", if node.timing.changes { "changes" } else { "rows" });
         // A subquery's result follows from each outer row alone, and its inner changes are settled first.
-        let is_lateral = matches!(node.op, Op::Lateral(_));
+        let is_lateral = matches!(node.op, Op::Lateral(_) | Op::Diagnosis(_));
         let has_sign = is_lateral && node.timing.changes;
         let mut inputs =
             Inputs { edges: Vec::new(), columns, stored: Vec::new(), counters, has_sign, naming };
@@ -266,25 +266,18 @@ impl Builder<'_> {
             .map(|_| if strategy.looks_forward { Mode::Next } else { Mode::Final });
         let (range, changes, assembly) =
             (strategy.range, node.timing.changes, inputs.assembly(&wanted.columns()));
-        let search = strategy.searches.then(|| Choice {
-            assembly: assembly.clone(),
-            condition: test.clone(),
-            direction: Some(if strategy.looks_forward {
-                Direction::Forward
-            } else {
-                Direction::Backward
-            }),
-            order: None,
-            latest_wins: true,
-            wanted: 0..1,
-            is_single: false,
-            is_outer: kind == Kind::Left,
-        });
+        let direction =
+            if strategy.looks_forward { Direction::Forward } else { Direction::Backward };
+        let search = strategy
+            .searches
+            .then(|| nearest(assembly.clone(), test.clone(), direction, kind == Kind::Left));
+        let is_one_to_one = join.is_one_to_one;
         let build = move || {
             let (assembly, test) = (assembly.clone(), test.clone());
             Ok(match (search.clone(), mode) {
                 (Some(search), _) => search.lateral(range, Lookback::All, false),
                 (_, Some(mode)) => assembly.asof(kind, mode, range, test),
+                _ if is_one_to_one => assembly.one_to_one(kind, range, test),
                 _ if changes => assembly.join_changes(kind, range, test),
                 _ => assembly.join(kind, range, test),
             })
@@ -293,23 +286,91 @@ impl Builder<'_> {
     }
 
     pub(super) fn modes(&mut self, node: &Node, modes: &Modes, wanted: &Wanted) -> Result<Pipe> {
-        let columns = node.input_columns();
-        let recipes =
-            modes.keys.iter().zip(&modes.times).enumerate().map(|(input, (keys, time))| {
-                let scale = tick_of(&columns[*time].data_type);
-                let time = Some(TimeValue { value: column_at(*time), scale });
-                Recipe {
-                    keys: keys.iter().map(|key| (column_at(*key), false)).collect(),
-                    side: SideStrategy { time, lag: Some(0), ..SideStrategy::default() },
-                    is_ordered: input > 0,
-                    is_preserved: input == 0,
-                }
+        let (columns, width) = (node.input_columns(), node.inputs[0].columns.len());
+        let (mut recipes, mut residuals) = (Vec::new(), Vec::new());
+        for (input, conditions) in modes.conditions.iter().enumerate() {
+            let names_left =
+                |condition: &Expr| columns_in([condition]).first().is_some_and(|at| *at < width);
+            let (residual, filters): (Vec<_>, _) =
+                conditions.iter().cloned().partition(|own| input > 0 && names_left(own));
+            let time = modes.times[input];
+            let time = Some(TimeValue {
+                value: column_at(time),
+                scale: tick_of(&columns[time].data_type),
             });
+            recipes.push(Recipe {
+                keys: modes.keys[input].iter().map(|key| (column_at(*key), false)).collect(),
+                side: SideStrategy { time, lag: Some(0), filters, ..SideStrategy::default() },
+                is_ordered: input > 0,
+                is_preserved: input == 0,
+            });
+            residuals.push(conjunction(residual));
+        }
         let kind = format!("{:?}", modes.mode).to_lowercase();
-        let inputs = self.inputs(node, &kind, &recipes.collect::<Vec<_>>(), &wanted.indices, 0)?;
-        let (mode, range, rights) = (modes.mode, modes.range, node.inputs.len() - 1);
-        let assembly = inputs.assembly(&wanted.columns());
-        let build = move || Ok(assembly.clone().intervals(mode, range, rights));
+        let stored = &wanted.indices | &columns_in(residuals.iter().flatten());
+        let inputs = self.inputs(node, &kind, &recipes, &stored, 0)?;
+        let tests =
+            residuals.into_iter().skip(1).map(|own| own.map(|all| inputs.test(all)).transpose());
+        let tests = tests.collect::<Result<Vec<_>>>()?;
+        let (mode, range, assembly) = (modes.mode, modes.range, inputs.assembly(&wanted.columns()));
+        let build = move || {
+            let assembly = assembly.clone();
+            Ok(match (mode, &tests[..]) {
+                _ if tests.iter().all(Option::is_none) => {
+                    assembly.intervals(mode, range, tests.len())
+                }
+                (Mode::First | Mode::Final, [test]) => {
+                    let direction =
+                        if mode == Mode::First { Direction::Forward } else { Direction::Backward };
+                    let search = Choice {
+                        latest_wins: mode == Mode::Final,
+                        ..nearest(assembly, test.clone(), direction, true)
+                    };
+                    search.lateral(range, Lookback::All, false)
+                }
+                _ => assembly.tested_intervals(mode, range, tests.clone()),
+            })
+        };
         Ok(self.machine(node, &kind, range, inputs, wanted, build))
+    }
+
+    pub(super) fn diagnosis(&mut self, node: &Node, join: &Join, wanted: &Wanted) -> Result<Pipe> {
+        let (strategy, width) = (&join.strategy, node.input_columns().len());
+        let own = Vec::from_iter(wanted.indices.range(..width).copied());
+        let stored =
+            own.iter().copied().chain(columns_in(&strategy.residual)).chain([width - 1]).collect();
+        let inputs =
+            self.inputs(node, "why", &Recipe::of(join, true), &stored, node.timing.changes.into())?;
+        let conditions = strategy.residual.iter().map(|condition| inputs.test(condition.clone()));
+        let diagnosis = Diagnosis {
+            gather: inputs.assembly(&own).gather,
+            width: own.len(),
+            results: wanted.indices.range(width..).map(|index| index - width).collect(),
+            conditions: conditions.collect::<Result<_>>()?,
+            is_late: inputs.test(column_at(width - 1))?,
+            tests_only_latest: join.asof.is_some(),
+        };
+        let (range, have_signs) = (strategy.range, node.inputs[1].timing.changes);
+        let build = move || Ok(diagnosis.clone().lateral(range, have_signs));
+        Ok(self.machine(node, "why", range, inputs, wanted, build))
+    }
+}
+
+/// The search for the nearest row in one direction that passes a test.
+fn nearest(
+    assembly: Assembly,
+    condition: Option<Test>,
+    direction: Direction,
+    is_outer: bool,
+) -> Choice {
+    Choice {
+        assembly,
+        condition,
+        direction: Some(direction),
+        order: None,
+        latest_wins: true,
+        wanted: 0..1,
+        is_single: false,
+        is_outer,
     }
 }

@@ -336,6 +336,7 @@ impl Builder<'_> {
             Op::Lateral(subqueries) => self.lateral(node, subqueries, wanted),
             Op::Over(over) => self.over(node, over, wanted),
             Op::Sort(sort) => self.sort(node, sort, wanted),
+            Op::Diagnosis(join) => self.diagnosis(node, join, wanted),
             Op::Modes(modes) => self.modes(node, modes, wanted),
         }
     }

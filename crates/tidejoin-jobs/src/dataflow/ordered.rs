@@ -178,10 +178,11 @@ impl Builder<'_> {
             true => Arc::clone(&self.graph.is_complete),
             false => Arc::default(),
         };
+        let memory = Arc::clone(&self.graph.memory);
         let build = move || {
             let is_complete = Arc::clone(&is_complete);
             let on_last = Box::new(move || is_complete.store(true, Ordering::Relaxed));
-            Ok(gather.clone().sorting(ranks.clone(), have_signs, on_last))
+            Ok(gather.clone().sorting(ranks.clone(), have_signs, on_last, Arc::clone(&memory)))
         };
         Ok(self.add_ordered(node, by.kind, input, wanted, build))
     }

@@ -70,7 +70,9 @@ pub(super) fn make(
     counters: &Arc<SinkCounters>,
 ) -> Result<Arc<dyn Sink>> {
     let (format, schema) = (target.format.unwrap_or(printed.1), sink.schema(&sink.inputs[0]));
-    if let Some(kafka) = &target.kafka {
+    if let Some(receiver) = &target.receiver {
+        return Ok(Arc::new(receiver.clone()));
+    } else if let Some(kafka) = &target.kafka {
         return check_brokers(&sink.name, kafka)
             .and_then(|()| kafka.sink(&sink.name, format, schema, Arc::clone(counters)));
     }

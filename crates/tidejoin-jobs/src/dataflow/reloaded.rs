@@ -17,6 +17,7 @@ fn collect(node: &Node, is_looked_up: bool, parts: &mut Vec<(BTreeSet<usize>, bo
     }
     for (index, input) in node.inputs.iter().enumerate() {
         let is_looked_up = match &node.op {
+            Op::Join(join) if join.is_one_to_one => false,
             Op::Join(join) if Side::BOTH[index] == Side::Left => {
                 matches!(join.kind, Kind::Inner | Kind::Right) && join.asof.is_none()
             }

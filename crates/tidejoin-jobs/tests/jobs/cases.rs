@@ -72,6 +72,11 @@ fn subqueries() {
 }
 
 #[test]
+fn one_to_one() {
+    check("one_to_one.txt");
+}
+
+#[test]
 fn over() {
     check("over.txt");
 }

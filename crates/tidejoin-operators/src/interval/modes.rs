@@ -30,6 +30,8 @@ pub enum Mode {
 pub struct Modes<R> {
     mode: Mode,
     assemble: Combine<R, Batch>,
+    /// What the matches of each right input must also pass, if any must.
+    conditions: Vec<Option<Combine<R, Vec<bool>>>>,
     /// The waiting output: the ids of the left rows, and then those of each right input.
     picked: Vec<Vec<Option<RowId>>>,
 }
@@ -37,7 +39,41 @@ pub struct Modes<R> {
 impl<R: Rows> Modes<R> {
     /// `assemble` makes output of the picks of the left and of each of the `rights`.
     pub fn new(mode: Mode, rights: usize, assemble: Combine<R, Batch>) -> Self {
-        Self { mode, assemble, picked: vec![Vec::new(); rights + 1] }
+        Self { mode, assemble, conditions: Vec::new(), picked: vec![Vec::new(); rights + 1] }
+    }
+
+    /// Gives each right input a test of its matches. A test gets the picks of all inputs.
+    #[must_use]
+    pub fn with_conditions(self, conditions: Vec<Option<Combine<R, Vec<bool>>>>) -> Self {
+        Self { conditions, ..self }
+    }
+
+    /// The indices of each input's matches that pass its condition.
+    fn passing(&mut self, visit: &Visit<'_, R>) -> Result<Vec<Vec<usize>>> {
+        let inputs = self.conditions.iter_mut().zip(&visit.matches).enumerate();
+        let kept = inputs.map(|(input, (condition, rows))| {
+            let Some(condition) = condition else { return Ok(Vec::from_iter(0..rows.len())) };
+            let passes = rows.chunks(visit.limit).map(|rows| condition(&visit.pairs(input, rows)));
+            let passes = passes.collect::<Result<Vec<_>>>()?.concat();
+            Ok(Vec::from_iter((0..rows.len()).filter(|at| passes[*at])))
+        });
+        kept.collect()
+    }
+
+    #[inline]
+    fn choose(&mut self, state: &mut [usize], visit: &mut Visit<'_, R>) -> Step {
+        match self.mode {
+            Mode::First => self.pick(visit, |_, rows| rows.first()),
+            Mode::Final => self.pick(visit, |_, rows| rows.last()),
+            Mode::Nearest => self.pick(visit, |_, rows| nearest(rows, visit.time())),
+            Mode::Next if visit.matches[0].is_empty() && !visit.is_closing => {
+                return Step::Wait;
+            }
+            Mode::Next => self.pick(visit, |_, rows| last_until(rows, rows.first()?.time)),
+            Mode::Product => return self.product(state, visit),
+            Mode::Running | Mode::Complete => return self.fill(state, visit),
+        }
+        Step::Done
     }
 
     #[inline]
@@ -96,7 +132,8 @@ impl<R: Rows> Logic<R> for Modes<R> {
     fn trigger(&self) -> Trigger {
         match self.mode {
             Mode::First | Mode::Nearest | Mode::Product => Trigger::AllAtClose,
-            Mode::Final => Trigger::LastAtClose,
+            Mode::Final if self.conditions.is_empty() => Trigger::LastAtClose,
+            Mode::Final => Trigger::AllAtClose,
             Mode::Running | Mode::Complete => Trigger::AllSoFar,
             Mode::Next => Trigger::EachOnce,
         }
@@ -112,18 +149,11 @@ impl<R: Rows> Logic<R> for Modes<R> {
 
     #[inline]
     fn step(&mut self, state: &mut Self::State, visit: &mut Visit<'_, R>) -> Result<Step> {
-        match self.mode {
-            Mode::First => self.pick(visit, |_, rows| rows.first()),
-            Mode::Final => self.pick(visit, |_, rows| rows.last()),
-            Mode::Nearest => self.pick(visit, |_, rows| nearest(rows, visit.time())),
-            Mode::Next if visit.matches[0].is_empty() && !visit.is_closing => {
-                return Ok(Step::Wait);
-            }
-            Mode::Next => self.pick(visit, |_, rows| last_until(rows, rows.first()?.time)),
-            Mode::Product => return Ok(self.product(state, visit)),
-            Mode::Running | Mode::Complete => return Ok(self.fill(state, visit)),
+        if self.conditions.is_empty() {
+            return Ok(self.choose(state, visit));
         }
-        Ok(Step::Done)
+        let kept = self.passing(visit)?;
+        Ok(visit.narrowed(&kept, |visit| self.choose(state, visit)))
     }
 
     #[inline]

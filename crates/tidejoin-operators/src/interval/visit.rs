@@ -80,6 +80,37 @@ impl<'a, R: Rows> Visit<'a, R> {
         Self { inputs, left, matches, seen, is_closing, limit }
     }
 
+    /// The left row beside each of some matches of right input `input`, with nulls for the other inputs.
+    pub(super) fn pairs(&self, input: usize, rows: &[Match]) -> Vec<Picks<'a, R>> {
+        let mut ids = vec![vec![None; rows.len()]; self.matches.len() + 1];
+        ids[0].fill(Some(self.left));
+        ids[input + 1] = rows.iter().map(|row| Some(row.id)).collect();
+        self.inputs.pick(&ids)
+    }
+
+    /// Calls `step` with a visit that has only the matches at the `kept` indices of each input.
+    pub(super) fn narrowed<T>(
+        &mut self,
+        kept: &[Vec<usize>],
+        step: impl FnOnce(&mut Visit<'_, R>) -> T,
+    ) -> T {
+        let own =
+            |(kept, all): (&Vec<usize>, &&[Match])| Vec::from_iter(kept.iter().map(|at| all[*at]));
+        let rows = Vec::from_iter(kept.iter().zip(&self.matches).map(own));
+        let seen =
+            kept.iter().zip(&self.seen).map(|(kept, seen)| kept.partition_point(|at| at < seen));
+        let mut narrow = Visit {
+            matches: rows.iter().map(Vec::as_slice).collect(),
+            seen: seen.collect(),
+            ..*self
+        };
+        let result = step(&mut narrow);
+        for ((seen, kept), count) in self.seen.iter_mut().zip(kept).zip(narrow.seen) {
+            *seen = kept[..count].last().map_or(0, |last| last + 1).max(*seen);
+        }
+        result
+    }
+
     /// The left row's event time.
     pub fn time(&self) -> EventTime {
         self.inputs.left.entry(self.left).time

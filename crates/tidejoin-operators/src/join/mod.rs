@@ -190,7 +190,7 @@ impl<R: Rows> Visitor for Round<'_, R> {
     }
 }
 
-fn side_by_side<T>(side: Side, own: T, other: T) -> [T; 2] {
+pub(crate) fn side_by_side<T>(side: Side, own: T, other: T) -> [T; 2] {
     if side == Side::Left { [own, other] } else { [other, own] }
 }
 
@@ -283,7 +283,8 @@ impl<R: Rows> Join<R> {
     }
 }
 
-fn pad<R>(
+/// Emits rows of one side, with nulls for the other.
+pub(crate) fn pad<R>(
     assemble: &mut Combine<R, Batch>,
     side: Side,
     rows: Picks<'_, R>,

@@ -142,9 +142,10 @@ impl<R: Rows> Lateral<R> {
         ids.truncate(count);
         spans.iter_mut().for_each(|spans| spans.truncate(count));
         self.closed.drain(..count);
+        let times = &Vec::from_iter(ids.iter().map(|id| left.entry(*id).time));
         ids.iter().for_each(|id| left.entry(*id).settled.set(true));
         let rows = left.pick(ids.into_iter().map(Some));
-        let probes = Probes { rows, keys: &keys[..count], spans: &spans, timeline: right };
+        let probes = Probes { rows, times, keys: &keys[..count], spans: &spans, timeline: right };
         self.summarize.evaluate(&probes, out)
     }
 
@@ -153,7 +154,8 @@ impl<R: Rows> Lateral<R> {
         let (count, timeline) = (rows.count(), &self.right);
         let spans = vec![vec![Span::default(); count]; self.ranges.len()];
         let (rows, keys) = (Picks::of(rows, 0..count as u32), vec![None; count]);
-        self.summarize.evaluate(&Probes { rows, keys: &keys, spans: &spans, timeline }, out)
+        let times = &vec![EventTime::START; count];
+        self.summarize.evaluate(&Probes { rows, times, keys: &keys, spans: &spans, timeline }, out)
     }
 }
 

@@ -7,6 +7,7 @@
 mod frame;
 mod histories;
 mod lateral;
+mod one_to_one;
 mod over;
 mod sequencer;
 mod sorting;
@@ -19,6 +20,7 @@ pub use frame::{Edge, Extent, Frame, Span, hull};
 pub(crate) use histories::History;
 pub use histories::{KeyId, Match};
 pub use lateral::{Lateral, Lookback};
+pub use one_to_one::OneToOne;
 pub use over::{Over, Partitions};
 pub use sorting::Sorting;
 pub use summarize::{Follower, Last, Probes, Summarize};

@@ -171,10 +171,10 @@ impl<R: Rows> Over<R> {
         self.step = if count < tried { count } else { self.step.max(2 * count) };
         spans.iter_mut().for_each(|spans| spans.truncate(count));
         let keys = Vec::from_iter(self.ready.iter().take(count).map(|(key, _)| Some(*key)));
-        let ids =
-            self.ready.drain(..count).map(|(key, own)| Some(timeline.history(Some(key))[own].id));
-        let rows = timeline.log().pick(ids);
-        self.summarize.evaluate(&Probes { rows, keys: &keys, spans: &spans, timeline }, out)
+        let rows = self.ready.drain(..count).map(|(key, own)| timeline.history(Some(key))[own]);
+        let (times, ids): (Vec<_>, Vec<_>) = rows.map(|row| (row.time, Some(row.id))).unzip();
+        let (rows, times) = (timeline.log().pick(ids.into_iter()), &times);
+        self.summarize.evaluate(&Probes { rows, times, keys: &keys, spans: &spans, timeline }, out)
     }
 
     fn free(&mut self) -> Result<()> {

@@ -88,6 +88,18 @@ impl<R: Rows> Sequencer<R> {
         rows
     }
 
+    /// Releases those of the rows that `watermark` is past that are no later than a time and a position.
+    pub fn release_before(
+        &mut self,
+        watermark: EventTime,
+        bound: (EventTime, &[u64]),
+    ) -> Vec<Timed> {
+        let mut rows = self.release(watermark.min(bound.0.plus(1)));
+        let count = rows.partition_point(|(time, id)| (*time, self.log.position(*id)) <= bound);
+        self.waiting.push(rows.split_off(count), None);
+        rows
+    }
+
     fn sort_ties(&self, rows: &mut [Timed]) {
         let mut sorted = Vec::new();
         for ties in rows.chunk_by_mut(|a, b| a.0 == b.0).filter(|ties| ties.len() > 1) {

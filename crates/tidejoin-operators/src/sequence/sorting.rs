@@ -1,19 +1,38 @@
 //! `ORDER BY` and `LIMIT`: passes rows on in their order, as the watermark makes that final.
 //!
-//! All its rows must have the key of [`Keys::of_words`] for 0, so that one worker gets them.
+//! All its rows must have the key of [`Keys::of_words`] for 0, so that one worker gets them. Past
+//! its memory, it spills its rows as a sorted run of small chunks. Chunks come back in the order of their
+//! first rows, and no row comes out that is later than the first of a chunk on disk.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::sequencer::Sequencer;
+use crate::spill::{Account, Memory};
 use crate::store::{AUDIT_ROWS, Timed};
 use crate::{
-    Batch, Combine, EventTime, Keyed, Keys, Operator, Output, Part, Progress, Redistribution,
-    Result, Rows, Saved, Share, Size,
+    Batch, Combine, Contents, EventTime, Keyed, Keys, Operator, Output, Part, Progress,
+    Redistribution, Result, Rows, Saved, Share, Size,
 };
 
 const ROWS: usize = 0;
 const COUNT: usize = 1;
+const CHUNKS: usize = 2;
+
+/// A merge holds a chunk of each run.
+const CHUNKS_PER_RUN: usize = if cfg!(test) { 3 } else { 512 };
+const LEAST_CHUNK_ROWS: usize = if cfg!(test) { 1 } else { 64 };
+
+/// Rows on disk, in order.
+struct Chunk {
+    /// The time and the position of the first.
+    first: (EventTime, Box<[u64]>),
+    rows: Batch,
+    size: Size,
+    /// Its number in the last snapshot, if it was in that.
+    page: Option<u64>,
+}
 
 /// The operator for one worker.
 pub struct Sorting<R> {
@@ -26,6 +45,11 @@ pub struct Sorting<R> {
     /// The number of the first row in `released`.
     count: u64,
     watermark: EventTime,
+    account: Account,
+    /// The one with the earliest first row is last.
+    chunks: Vec<Chunk>,
+    spilled: Size,
+    next_page: u64,
 }
 
 impl<R: Rows> Sorting<R> {
@@ -35,6 +59,7 @@ impl<R: Rows> Sorting<R> {
         have_signs: bool,
         assemble: Combine<R, Batch>,
         on_last: Box<dyn FnOnce()>,
+        memory: Arc<Memory>,
     ) -> Self {
         Self {
             wanted,
@@ -44,6 +69,10 @@ impl<R: Rows> Sorting<R> {
             released: VecDeque::new(),
             count: 0,
             watermark: EventTime::START,
+            account: Account::new(memory),
+            chunks: Vec::new(),
+            spilled: Size::default(),
+            next_page: 0,
         }
     }
 
@@ -63,6 +92,50 @@ impl<R: Rows> Sorting<R> {
         }
         Ok(())
     }
+
+    /// Changes stay in memory, since a deletion must meet its insertion.
+    fn spill_if_overdrawn(&mut self) -> Result<()> {
+        self.account.set(self.rows.log.size().bytes);
+        if !self.account.is_overdrawn() || self.rows.has_signs {
+            return Ok(());
+        }
+        let mut old = std::mem::replace(&mut self.rows, Sequencer::new(false));
+        let ids = Vec::from_iter(old.release(EventTime::END).into_iter().map(|(_, id)| id));
+        for ids in ids.chunks((ids.len() / CHUNKS_PER_RUN).max(LEAST_CHUNK_ROWS)) {
+            for rows in old.log.copy(ids)? {
+                let first = (rows.times[0], rows.body.positions.get(0).into());
+                let size = Size { rows: rows.count(), bytes: rows.bytes() };
+                let rows = self.account.memory().spill(&Batch::keyed(rows))?;
+                self.chunks.push(Chunk { first, rows, size, page: None });
+                self.spilled = self.spilled + size;
+            }
+        }
+        self.chunks.sort_by(|a, b| b.first.cmp(&a.first));
+        self.account.set(0);
+        Ok(())
+    }
+
+    /// Releases the next rows, of those in memory and in the first few chunks. Returns whether it
+    /// has read any chunk.
+    fn release(&mut self) -> Result<bool> {
+        let (watermark, before) = (self.watermark, self.chunks.len());
+        while before - self.chunks.len() < CHUNKS_PER_RUN.div_ceil(4)
+            && let Some(chunk) = self.chunks.pop_if(|chunk| watermark.is_past(chunk.first.0))
+        {
+            self.rows.add(chunk.rows.into_keyed()?)?;
+            self.spilled.rows -= chunk.size.rows;
+            self.spilled.bytes -= chunk.size.bytes;
+        }
+        self.released = match self.chunks.last() {
+            Some(Chunk { first: (time, position), .. }) => {
+                self.rows.release_before(watermark, (*time, position))
+            }
+            None => self.rows.release(watermark),
+        }
+        .into();
+        self.released.truncate(self.remaining());
+        Ok(self.chunks.len() < before)
+    }
 }
 
 impl<R: Rows> Operator for Sorting<R> {
@@ -78,27 +151,44 @@ impl<R: Rows> Operator for Sorting<R> {
     }
 
     fn work(&mut self, out: &mut Output) -> Result<Progress> {
+        if self.remaining() == 0 {
+            (self.chunks, self.spilled) = Default::default();
+        }
         if self.released.is_empty() {
-            self.released = self.rows.release(self.watermark).into();
-            self.released.truncate(self.remaining());
+            let has_read = self.release()?;
+            if self.released.is_empty() && has_read {
+                return Ok(Progress::Busy);
+            }
         }
         if self.released.is_empty() {
             if let Some(on_last) = self.on_last.take_if(|_| self.count == self.wanted.end) {
                 on_last();
             }
             self.rows.free(self.watermark)?;
-            return self.prune().map(|()| Progress::Idle);
+            self.prune()?;
+            return self.spill_if_overdrawn().map(|()| Progress::Idle);
         }
         let count = self.released.len().min(self.rows.log.batch_rows());
         let skipped = self.wanted.start.saturating_sub(self.count).min(count as u64) as usize;
         let ids = self.released.drain(..count).skip(skipped).map(|(_, id)| Some(id));
         out.emit(0, (self.assemble)(&[self.rows.log.pick(ids)])?);
         self.count += count as u64;
+        if let Some(next) = self.chunks.last().filter(|_| self.released.is_empty()) {
+            self.rows.free(self.watermark.min(next.first.0).min(EventTime::END.minus(1)))?;
+        }
         Ok(Progress::Busy)
     }
 
     fn snapshot(&mut self) -> Result<Vec<Saved>> {
         let mut saved = self.rows.log.save(ROWS, |_, _| Ok(Vec::new()))?;
+        for Chunk { rows, page, .. } in &mut self.chunks {
+            let contents = page.map(Contents::Known).unwrap_or_else(|| {
+                self.next_page += 1;
+                Contents::Page(*page.insert(self.next_page), rows.clone())
+            });
+            let redistribution = Redistribution::ByKey;
+            saved.push(Saved { slot: CHUNKS, redistribution, contents, marks: Vec::new() });
+        }
         if self.count > 0 {
             let key = Keys::of_words([0].into_iter());
             let count = Keyed::new(vec![self.count], key, vec![EventTime::START]);
@@ -116,6 +206,7 @@ impl<R: Rows> Operator for Sorting<R> {
             } else {
                 let waits = |rows: &Keyed<R>, row: usize| !self.watermark.is_past(rows.times[row]);
                 self.rows.add(Keyed::restored(rows, share, waits)?.0)?;
+                self.spill_if_overdrawn()?;
             }
         }
         self.count = self.count.min(self.wanted.end);
@@ -123,10 +214,10 @@ impl<R: Rows> Operator for Sorting<R> {
     }
 
     fn is_waiting(&self) -> bool {
-        self.rows.is_waiting()
+        self.rows.is_waiting() || !self.chunks.is_empty()
     }
 
     fn size(&self, _port: usize) -> Size {
-        self.rows.log.size()
+        self.rows.log.size() + self.spilled
     }
 }

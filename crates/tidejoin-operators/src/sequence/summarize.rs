@@ -1,7 +1,7 @@
 //! What a sequencing operator asks of the code that knows what is in a row.
 
 use super::{KeyId, Match, Span, Timeline};
-use crate::{Batch, Combine, Output, Picks, Result, Rows};
+use crate::{Batch, Combine, EventTime, Output, Picks, Result, Rows};
 
 /// About how many rows one call to [`Summarize::evaluate`] may have to look at.
 const BUDGET: usize = if cfg!(test) { 16 } else { 1 << 18 };
@@ -49,6 +49,8 @@ pub trait Summarize<R> {
 pub struct Probes<'a, R> {
     /// The rows.
     pub rows: Picks<'a, R>,
+    /// The time of each.
+    pub times: &'a [EventTime],
     /// The key of each, unless it has no history.
     pub keys: &'a [Option<KeyId>],
     /// For each frame, the span of each row.

@@ -239,7 +239,8 @@ fn sorting_gives_the_wanted_rows_as_the_watermark_passes_them() {
         let skip = rng.u64(..6);
         let end = if rng.bool() { u64::MAX } else { skip + rng.u64(..30) };
         let build = || -> Box<dyn Operator> {
-            Box::new(Sorting::new(skip..end, false, ids(), Box::new(|| {})))
+            let memory = crate::testing::memory([1, 1_000, usize::MAX][seed as usize % 3]);
+            Box::new(Sorting::new(skip..end, false, ids(), Box::new(|| {}), memory))
         };
         let mut cluster = Cluster::new(&build, 1);
         cluster.can_spill = false;

@@ -10,7 +10,7 @@ use crate::state::Flags;
 use crate::store::{Log, PAGE_ROWS, Timed};
 use crate::{
     Batch, Contents, EventTime, Keyed, Keys, Lists, Part, Redistribution, Result, Rows, Saved,
-    Share, Size, decode, encode,
+    Share, Size, decode, encode, prefetch,
 };
 
 /// Which released rows are of no more use.
@@ -117,10 +117,16 @@ impl<R: Rows> Timeline<R> {
             hashes.clear();
             hashes.extend(group.iter().map(|(_, id)| log.entry(*id).hash));
             self.histories.warm(hashes.iter().copied());
-            let horizon = horizon.filter(|_| self.histories.are_many());
-            keys.extend(group.iter().zip(&hashes).map(|(&(time, id), hash)| {
-                let key_bytes = if self.has_key_bytes { log.key_bytes(id) } else { &[] };
-                let key = self.histories.find_or_insert(*hash, key_bytes);
+            let (first, are_many) = (keys.len(), self.histories.are_many());
+            keys.extend(group.iter().zip(&hashes).map(|((_, id), hash)| {
+                let key_bytes = if self.has_key_bytes { log.key_bytes(*id) } else { &[] };
+                self.histories.find_or_insert(*hash, key_bytes)
+            }));
+            for key in &keys[first..] {
+                self.histories.all[*key as usize].rows.last().inspect(|last| prefetch(*last));
+            }
+            let horizon = horizon.filter(|_| are_many);
+            for (&(time, id), &key) in group.iter().zip(&keys[first..]) {
                 let history = &mut self.histories.all[key as usize];
                 if let Some(horizon) = &horizon
                     && history.rows.len() == history.rows.capacity()
@@ -130,8 +136,7 @@ impl<R: Rows> Timeline<R> {
                     history.drop_first(if 2 * useless >= history.rows.len() { useless } else { 0 });
                 }
                 history.rows.push(Match { time, id });
-                key
-            }));
+            }
         }
         Sealed { rows, keys }
     }

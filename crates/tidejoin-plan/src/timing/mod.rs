@@ -7,6 +7,7 @@ mod asof;
 mod grouping;
 mod join;
 mod lateral;
+mod one_to_one;
 mod over;
 mod projection;
 mod scope;
@@ -69,6 +70,7 @@ fn check_versions(node: &Node, tables: &[Table], is_looked_up: bool) -> Checked<
                 join.asof.as_ref().is_some_and(|asof| !asof.primary_key.is_empty()),
             )
         }
+        Op::Diagnosis(_) => Ok(()),
         _ => node.inputs.iter().try_for_each(|input| check_versions(input, tables, is_looked_up)),
     }
 }
@@ -101,12 +103,16 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
             timing.facts = scope.facts(&bounds, |_| true);
         }
         Op::Union => unite(&node.inputs, &mut timing),
+        Op::Join(join) if join.is_one_to_one => one_to_one::infer(join, &node.inputs, &mut timing)?,
         Op::Join(join) => join::infer(join, &node.inputs, &mut timing)?,
         Op::Windows(windows) => grouping::windows(windows, &node.inputs[0], &mut timing)?,
         Op::Aggregate(aggregate) => grouping::aggregate(aggregate, &node.inputs[0], &mut timing)?,
         Op::Lateral(subqueries) => lateral::infer(subqueries, &node.inputs, &mut timing),
         Op::Over(over) => over::infer(over, &node.inputs[0], &mut timing),
         Op::Sort(sort) => over::sort(sort, &node.inputs[0], &mut timing),
+        Op::Diagnosis(_) => {
+            (timing.changes, timing.is_static) = (node.inputs[0].timing.changes, false)
+        }
         Op::Values(_) | Op::Modes(_) => {}
     }
     if let (Op::Lateral(_) | Op::Over(_) | Op::Sort(_), [given, ..]) = (&node.op, &node.inputs[..])
@@ -181,7 +187,7 @@ fn demand(node: &mut Node, demands: Vec<Fact>) {
         ],
         Op::Filter(predicate) => vec![Scope::new(&node.inputs).demands([&*predicate], &demands)],
         Op::Union => vec![demands; node.inputs.len()],
-        Op::Join(join) if join.asof.is_none() => {
+        Op::Join(join) if join.asof.is_none() && !join.is_one_to_one => {
             if matches!(join.kind, Kind::Inner | Kind::Semi) {
                 join.demands.clone_from(&demands);
             }

@@ -1,8 +1,8 @@
-//! Carries ASOF joins through DataFusion.
+//! Carries ASOF and one-to-one joins through DataFusion.
 //!
 //! They are planned as plain joins with a marker in the condition. Before the optimizer runs, each
 //! becomes a node that it does not know, so that no filter moves across it: one that did would
-//! change which match is the nearest.
+//! change which match is the nearest, or which rows are still free.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion_common::tree_node::Transformed;
 use datafusion_common::{DFSchemaRef, JoinType, Result, exec_err, plan_datafusion_err, plan_err};
-use datafusion_expr::utils::split_conjunction_owned;
+use datafusion_expr::utils::{split_binary, split_conjunction_owned};
 use datafusion_expr::{
     Between, BinaryExpr, ColumnarValue, Expr, Extension, Join, LogicalPlan, Operator,
     ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, UserDefinedLogicalNodeCore,
@@ -21,17 +21,17 @@ use tidejoin_plan::{Column, show};
 
 use super::catalog::Catalog;
 use super::lower::by_index;
-use crate::parse::ASOF_MARKER;
+use crate::parse::{ASOF_MARKER, ONE_TO_ONE_MARKER};
 
 /// What counts against a comparison of other values than times, in the choice of the order.
 const NOT_TIMES: usize = 3;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Marker(Signature);
+struct Marker(Signature, &'static str);
 
 impl ScalarUDFImpl for Marker {
     fn name(&self) -> &str {
-        ASOF_MARKER
+        self.1
     }
 
     fn signature(&self) -> &Signature {
@@ -47,8 +47,9 @@ impl ScalarUDFImpl for Marker {
     }
 }
 
-pub(super) fn marker() -> ScalarUDF {
-    Marker(Signature::variadic_any(Volatility::Immutable)).into()
+pub(super) fn markers() -> [ScalarUDF; 2] {
+    [ASOF_MARKER, ONE_TO_ONE_MARKER]
+        .map(|name| Marker(Signature::variadic_any(Volatility::Immutable), name).into())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -57,6 +58,8 @@ pub(super) struct AsofNode {
     pub join_type: JoinType,
     /// The order, the other conditions, and then the columns of the primary key.
     pub exprs: Vec<Expr>,
+    /// If so, it has no order.
+    pub is_one_to_one: bool,
     schema: DFSchemaRef,
 }
 
@@ -69,7 +72,7 @@ impl PartialOrd for AsofNode {
 impl AsofNode {
     fn new(sides: Vec<LogicalPlan>, join_type: JoinType, exprs: Vec<Expr>) -> Result<Self> {
         let schema = Arc::new(build_join_schema(sides[0].schema(), sides[1].schema(), &join_type)?);
-        Ok(Self { sides, join_type, exprs, schema })
+        Ok(Self { sides, join_type, exprs, is_one_to_one: false, schema })
     }
 }
 
@@ -95,7 +98,7 @@ impl UserDefinedLogicalNodeCore for AsofNode {
     }
 
     fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, sides: Vec<LogicalPlan>) -> Result<Self> {
-        Self::new(sides, self.join_type, exprs)
+        Ok(Self { is_one_to_one: self.is_one_to_one, ..Self::new(sides, self.join_type, exprs)? })
     }
 }
 
@@ -114,6 +117,15 @@ pub(super) fn protect(plan: LogicalPlan, catalog: &Catalog) -> Result<LogicalPla
 }
 
 fn marked(join: &Join, catalog: &Catalog) -> Result<Option<AsofNode>> {
+    let sides = || Vec::from([&join.left, &join.right].map(|side| LogicalPlan::clone(side)));
+    let mut either =
+        Vec::from_iter(join.filter.iter().flat_map(|all| split_binary(all, Operator::Or)));
+    if matches!(either.first(), Some(Expr::ScalarFunction(call)) if call.name() == ONE_TO_ONE_MARKER)
+    {
+        let condition = either.drain(1..).cloned().reduce(Expr::or).unwrap_or(lit(true));
+        let node = AsofNode::new(sides(), join.join_type, vec![lit(true), condition])?;
+        return Ok(Some(AsofNode { is_one_to_one: true, ..node }));
+    }
     let (mut markers, mut conditions, mut betweens) = (Vec::new(), Vec::new(), Vec::new());
     for condition in join.filter.iter().cloned().flat_map(split_conjunction_owned) {
         match condition {
@@ -160,8 +172,7 @@ fn marked(join: &Join, catalog: &Catalog) -> Result<Option<AsofNode>> {
         exprs[0] = conditions.remove(index);
     }
     exprs.insert(1, conditions.into_iter().reduce(Expr::and).unwrap_or(lit(true)));
-    let sides = [&join.left, &join.right].map(|side| LogicalPlan::clone(side));
-    AsofNode::new(sides.into(), join.join_type, exprs).map(Some)
+    AsofNode::new(sides(), join.join_type, exprs).map(Some)
 }
 
 /// If the condition orders a time of one side against one of the other: how many of the two are

@@ -46,7 +46,10 @@ impl ScalarUDFImpl for Labelled {
 
 pub(super) fn all(settings: &Settings) -> HashMap<String, Arc<ScalarUDF>> {
     let kernels = settings.reading_functions().chain(calendar::functions(settings));
-    let markers = [asof::marker(), Labelled(Signature::any(2, Volatility::Immutable)).into()];
+    let markers =
+        asof::markers()
+            .into_iter()
+            .chain([Labelled(Signature::any(2, Volatility::Immutable)).into()]);
     let own =
         kernels.map(ScalarUDF::from).chain(markers).chain(coalesce::functions()).map(Arc::new);
     let functions = [

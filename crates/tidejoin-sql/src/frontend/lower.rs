@@ -138,8 +138,7 @@ impl Catalog {
                     by_index(&filter.predicate, filter.input.schema())?,
                 );
                 over::mark_top_n(&mut input, &predicate);
-                let columns = input.columns.clone();
-                Ok(Node::new(Op::Filter(predicate), vec![input], columns))
+                Ok(input.filter(predicate))
             }
             LogicalPlan::Limit(Limit { skip: None, fetch: None, input }) => self.node(input),
             LogicalPlan::Limit(limit) => {
@@ -187,8 +186,9 @@ impl Catalog {
                     [&asof.sides[0], &asof.sides[1]],
                     asof.join_type,
                     &asof.exprs[1..2],
-                    Some(order),
+                    Some(order).filter(|_| !asof.is_one_to_one),
                 )
+                .map(|join| join.one_to_one(asof.is_one_to_one))
             }
             LogicalPlan::Extension(extension)
                 if let Some(window) = extension.node.as_any().downcast_ref::<WindowNode>() =>

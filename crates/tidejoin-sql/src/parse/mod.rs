@@ -17,7 +17,7 @@ pub(crate) use statements::{
     ColumnKind, CreateOperator, CreateTable, Parsed, Routing, Setting, Statement, parse,
     select_list,
 };
-pub(crate) use tokens::ASOF_MARKER;
+pub(crate) use tokens::{ASOF_MARKER, ONE_TO_ONE_MARKER};
 
 /// How the names in a job were written.
 #[derive(Default)]

@@ -10,6 +10,7 @@ use super::{JobDialect, Spellings};
 /// Its arguments are the comparison that orders the matches, or `true` if that is still to be found
 /// in the condition, and then the primary key, if any.
 pub(crate) const ASOF_MARKER: &str = "__asof";
+pub(crate) const ONE_TO_ONE_MARKER: &str = "__one_to_one";
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_STATEMENT_TOKENS: usize = 100_000;
@@ -166,10 +167,13 @@ fn several_units(tokens: &[TokenWithSpan]) -> Option<(String, usize)> {
     }
 }
 
+const NO_PAIRING_CONDITION: &str = "a ONE TO ONE join needs its condition written out after ON";
+
 /// An ASOF join becomes a `GLOBAL` one, which the parser records as a flag on a plain join, and
 /// `MATCH_CONDITION (c) ON k` becomes `ON marker(c) AND k`. `>>` becomes the two brackets that it is
 /// at the end of a nested type, and a `LOCAL TIME ZONE` a plain one. A window's
-/// `TABLE t PARTITION BY k` becomes `t, k`, and an interval of several units one text.
+/// `TABLE t PARTITION BY k` becomes `t, k`, and an interval of several units one text. The
+/// condition `c` of a `ONE TO ONE` join becomes `marker(true) OR c`, since nothing binds less than `OR`.
 fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
     use Keyword::{
         ASOF, FULL, GLOBAL, INNER, JOIN, LEFT, MATCH_CONDITION, ON, OUTER, RIGHT, UNION,
@@ -186,6 +190,8 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
     }
     let (mut respelled, mut depth, mut condition_depth) = (Vec::<TokenWithSpan>::new(), 0, None);
     let (mut window_depths, mut skipped) = (Vec::new(), 0..0);
+    // The `ONE TO ONE` joins that await their `ON`: the depth of each, and whether its `JOIN` has come.
+    let mut pairings = Vec::<(i32, bool, Span)>::new();
     for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
         let word = |text| TokenWithSpan::new(Token::make_keyword(text), *span);
         depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
@@ -195,8 +201,23 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
         }
         let follows_condition =
             *token != Token::RParen && condition_depth.take_if(|at| *at == depth).is_some();
+        if let Some((_, has_join, span)) = pairings.last_mut().filter(|own| own.0 == depth)
+            && (keywords[index] == Keyword::USING
+                || (keywords[index] == JOIN && std::mem::replace(has_join, true)))
+        {
+            return Err(Mistake::new(*span, NO_PAIRING_CONDITION));
+        }
         match &keywords[index..] {
             _ if skipped.contains(&index) => {}
+            [Keyword::ONE, Keyword::TO, Keyword::ONE, JOIN | LEFT | INNER | RIGHT | FULL, ..] => {
+                skipped = index..index + 3;
+                pairings.push((depth, false, span.union(&tokens[index + 2].span)));
+            }
+            [ON, ..] if pairings.pop_if(|own| own.0 == depth).is_some() => {
+                let bracket = |token| TokenWithSpan::new(token, *span);
+                respelled.extend([word("ON"), word(ONE_TO_ONE_MARKER), bracket(Token::LParen)]);
+                respelled.extend([word("TRUE"), bracket(Token::RParen), word("OR")]);
+            }
             [ASOF, JOIN | LEFT | INNER | RIGHT | FULL, ..] => {
                 let kind = keywords[..index]
                     .iter()
@@ -237,5 +258,7 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
             _ => respelled.push(TokenWithSpan::new(token.clone(), *span)),
         }
     }
-    Ok(respelled)
+    pairings
+        .first()
+        .map_or(Ok(respelled), |(.., span)| Err(Mistake::new(*span, NO_PAIRING_CONDITION)))
 }

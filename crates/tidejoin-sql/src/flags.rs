@@ -1,4 +1,4 @@
-//! The SQL that `tidejoin join --agg` takes.
+//! The SQL that flags take, such as `--agg` and `--where`.
 
 use arrow::datatypes::Field;
 use tidejoin_operators::Result;
@@ -6,13 +6,13 @@ use tidejoin_plan::{SinkInput, on_deep_stack};
 
 use crate::{frontend, parse};
 
-/// Plans `SELECT texts FROM matches`, where that table has these columns.
-pub fn plan_aggregates(texts: &[String], fields: &[Field]) -> Result<SinkInput> {
+/// Plans `SELECT texts FROM matches`, where that table has these columns. `flag` is for errors.
+pub fn plan_values(flag: &str, texts: &[String], fields: &[Field]) -> Result<SinkInput> {
     // Each gets a line of its own, which an error then shows.
     let text = texts.join("\n,");
     let plan = || {
         let (query, spellings) = parse::select_list(&text, "matches")?;
         frontend::plan_on(query, spellings, fields)
     };
-    on_deep_stack(|| plan().map_err(|mistake| mistake.render("--agg", &text)))
+    on_deep_stack(|| plan().map_err(|mistake| mistake.render(flag, &text)))
 }

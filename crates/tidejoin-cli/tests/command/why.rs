@@ -1,0 +1,172 @@
+//! `--why`, against a plain loop and in each kind of join.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::{Folder, table};
+
+const COLUMNS: &str = "id INT, k STRING, v INT, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts - INTERVAL '2' SECOND";
+
+#[derive(Clone)]
+struct Row {
+    key: String,
+    value: i64,
+    time: i64,
+    is_late: bool,
+}
+
+fn random_rows(rng: &mut fastrand::Rng) -> Vec<Row> {
+    let mut newest = 0;
+    let rows = (0..60).map(|line| {
+        let key = match rng.u8(..12) {
+            0 => String::new(),
+            1 => format!("K{}", rng.u8(..3)),
+            _ => format!("k{}", rng.u8(..4)),
+        };
+        let time = 100 + line - rng.i64(0..6);
+        newest = time.max(newest);
+        Row { key, value: rng.i64(0..9), time, is_late: time < newest - 2 }
+    });
+    rows.collect()
+}
+
+fn csv(rows: &[Row]) -> String {
+    let lines = rows
+        .iter()
+        .enumerate()
+        .map(|(id, row)| format!("{id},{},{},{}\n", row.key, row.value, row.time));
+    ["id,k,v,s\n".into()].into_iter().chain(lines).collect()
+}
+
+/// The reason, and how many seconds the nearest row misses by.
+fn reason(row: &Row, others: &[Row]) -> (&'static str, Option<i64>) {
+    let miss = |other: &Row| (row.time - 1 - other.time).max(other.time - row.time - 4).max(0);
+    let same = || others.iter().filter(|other| other.key == row.key);
+    let fitting = || same().filter(|other| miss(other) == 0 && other.value > row.value);
+    let reason = match same().map(miss).min() {
+        _ if row.is_late => "late",
+        _ if row.value == 0 => "filtered",
+        _ if fitting().any(|other| !other.is_late) && !row.key.is_empty() => "matched",
+        _ if row.key.is_empty() => "null key",
+        _ if fitting().next().is_some() => "match was late",
+        Some(0) => "condition",
+        _ if others
+            .iter()
+            .any(|other| miss(other) == 0 && other.key.eq_ignore_ascii_case(&row.key)) =>
+        {
+            "similar key"
+        }
+        Some(seconds) => return ("outside interval", Some(seconds)),
+        None => "no such key",
+    };
+    (reason, None)
+}
+
+impl Folder {
+    fn why(&self, rows: &str) -> Vec<Value> {
+        let lines = self.output(&format!("tidejoin run job.sql --format json --why \"{rows}\""));
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    fn reasons(&self, rows: &str) -> Vec<String> {
+        self.why(rows).iter().map(|answer| answer["reason"].as_str().unwrap().into()).collect()
+    }
+}
+
+#[test]
+fn reasons_equal_a_plain_loop() {
+    for seed in 0..6 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (a, b) = (random_rows(&mut rng), random_rows(&mut rng));
+        let folder = Folder::with(&[("a.csv", &csv(&a)), ("b.csv", &csv(&b))]);
+        let query = "SELECT a.id FROM a LEFT JOIN b ON a.k = b.k AND b.v > a.v
+                     AND b.ts BETWEEN a.ts - INTERVAL '1' SECOND AND a.ts + INTERVAL '4' SECOND WHERE a.v <> 0";
+        folder.write(
+            "job.sql",
+            table("a", COLUMNS, "a.csv", "") + &table("b", COLUMNS, "b.csv", "") + query,
+        );
+        let (answers, mut counts) = (folder.why("a: id >= 0"), BTreeMap::<_, i64>::new());
+        assert_eq!(answers.len(), a.len());
+        for (answer, row) in answers.iter().zip(&a) {
+            let missed = answer["missed_by_ns"].as_i64().map(|nanos| nanos / 1_000_000_000);
+            assert_eq!(
+                (answer["reason"].as_str().unwrap(), missed),
+                reason(row, &b),
+                "seed {seed}: {answer}"
+            );
+            *counts.entry(reason(row, &b).0).or_default() += 1;
+        }
+        let summary = folder.output(&format!(
+            "tidejoin run job.sql --why --format json --workers {}",
+            1 + seed % 3
+        ));
+        assert_eq!(
+            serde_json::from_str::<Value>(&summary).unwrap()["joins"][0]["sides"][0]["reasons"],
+            json!(counts)
+        );
+    }
+}
+
+#[test]
+fn every_kind_of_join_is_explained() {
+    let folder = Folder::with(&[
+        ("a.csv", "id,k,v,s\n1,x,1,10\n2,x,5,11\n3,y,1,12\n4,z,1,13\n5,x,bad,14\n"),
+        ("b.csv", "id,k,v,s\n11,x,2,9\n12,y,2,12\n13,z,2,30\n"),
+        ("c.csv", "id,k,v,s\n21,x,0,10\n"),
+    ]);
+    let options = ", 'on-error' = 'reject', 'source.follow' = 'true'";
+    let versions = table("b", &format!("{COLUMNS}, PRIMARY KEY (k) NOT ENFORCED"), "b.csv", "");
+    let tables =
+        table("a", COLUMNS, "a.csv", options) + &versions + &table("c", COLUMNS, "c.csv", "");
+    let near = "a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '5' SECOND AND a.ts";
+    let (out, fine) = ("outside interval", "matched");
+    for (query, expected) in [
+        ("FROM a ASOF JOIN b ON a.k = b.k AND a.ts >= b.ts".into(), vec![fine, fine, fine, out]),
+        (
+            "FROM a JOIN b FOR SYSTEM_TIME AS OF a.ts ON a.k = b.k AND b.v > a.v".into(),
+            vec![fine, "condition", fine, out],
+        ),
+        (format!("FROM a ONE TO ONE JOIN b ON {near}"), vec![fine, "taken", fine, out]),
+        (format!("FROM a JOIN b ON {near} AND b.id <> 12"), vec![fine, fine, "condition", out]),
+        (
+            format!("FROM a WHERE NOT EXISTS (SELECT 1 FROM b WHERE {near})"),
+            vec![fine, fine, fine, out],
+        ),
+        (format!(", (SELECT sum(b.v) FROM b WHERE {near}) FROM a"), vec![fine, fine, fine, out]),
+        (
+            format!(
+                "FROM a JOIN b ON {near} JOIN c ON c.k = b.k AND c.ts BETWEEN a.ts AND a.ts + INTERVAL '5' SECOND"
+            ),
+            vec![fine, fine, fine, out, fine, "no such key", out, "filtered"],
+        ),
+    ] {
+        folder.write("job.sql", format!("{tables}SELECT a.id {query}"));
+        assert_eq!(folder.reasons("a: id > 0"), expected, "{query}");
+        assert_eq!(folder.reasons("a: id = 5")[0], "rejected", "{query}");
+        assert!(folder.output("tidejoin run job.sql --why").contains(out), "{query}");
+    }
+    assert_eq!(folder.why("b: id = 11")[1]["nearest"]["id"], 21);
+    folder.assert_fails("tidejoin run job.sql --why 'd: id = 1'", 2, &["'d'"]);
+    folder.assert_fails("tidejoin run job.sql --why 'id = 1'", 2, &["a: id = 7"]);
+}
+
+#[test]
+fn a_summary_points_out_zones_and_units() {
+    let file = |time: &dyn Fn(i64) -> i64| {
+        let lines = (0..20).map(|key| format!("{key},{}\n", time(1_700_000_000 + 1_000 * key)));
+        String::from_iter(["k,s\n".into()].into_iter().chain(lines))
+    };
+    let folder =
+        Folder::with(&[("a.csv", &file(&|time| time)), ("east.csv", &file(&|time| time + 7_230))]);
+    folder.write("coarse.csv", file(&|time| time / 1_000));
+    let why = |right| {
+        folder.output(&format!(
+            "tidejoin join a.csv {right} --on k --time s --time-unit s --after 1m --why"
+        ))
+    };
+    assert!(why("east.csv").contains("about 2h later. That looks like a time zone"));
+    assert!(why("coarse.csv").contains("That looks like a unit"));
+    assert!(!why("a.csv").contains("That looks like"));
+    assert!(folder.shell("tidejoin example reconcile").stderr.contains("To see why, add --why"));
+}

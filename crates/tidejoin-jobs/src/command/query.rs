@@ -1,0 +1,146 @@
+//! The query that the flags of `tidejoin join` stand for.
+
+use arrow::datatypes::{DataType, IntervalMonthDayNano, TimeUnit};
+use datafusion_common::ScalarValue;
+use datafusion_expr::utils::split_conjunction_owned;
+use datafusion_expr::{Expr, cast, lit, when};
+use tidejoin_operators::interval::Mode;
+use tidejoin_operators::join::Kind;
+use tidejoin_operators::{Error, Result};
+use tidejoin_plan::{
+    Fate, Modes, Node, Op, SinkInput, Table, column_at, columns_in, show, substituted,
+};
+
+use super::inputs::Input;
+use super::{JoinCommand, JoinMode, Outputs, add, sink_input};
+use crate::values::condition;
+
+fn scans(tables: &[Table]) -> Vec<Node> {
+    (0..tables.len()).map(|table| Node::scan(tables, table, Fate::Accepted)).collect()
+}
+
+/// The index of an input's first column, among those of all the inputs.
+fn first(tables: &[Table], input: usize) -> usize {
+    tables[..input].iter().map(|table| table.fields(Fate::Accepted).len()).sum()
+}
+
+/// The left columns, and then each right input's without its keys.
+fn all_outputs(inputs: &[Input], tables: &[Table]) -> Outputs {
+    let mut outputs: Outputs =
+        inputs[0].shown().map(|(at, field)| (column_at(at), field.clone())).collect();
+    for (index, input) in inputs.iter().enumerate().skip(1) {
+        // The left row shows the keys, unless it has them only within a nested value.
+        let pairs = || input.keys.iter().zip(&inputs[0].keys);
+        let is_shown =
+            |at: usize| pairs().any(|(own, left)| own.shown == at && left.shown < inputs[0].width);
+        for (at, field) in input.shown().filter(|(at, _)| !is_shown(*at)) {
+            add(
+                &mut outputs,
+                column_at(first(tables, index) + at),
+                field,
+                &format!("_{}", input.table.name),
+            );
+        }
+    }
+    outputs
+}
+
+impl JoinCommand {
+    /// The parts of `--where`, each under the last input that it names.
+    fn conditions(&self, inputs: &[Input], tables: &[Table]) -> Result<Vec<Vec<Expr>>> {
+        let mut conditions = vec![Vec::new(); inputs.len()];
+        let Some(text) = &self.condition else { return Ok(conditions) };
+        let all = condition(self.plan_values, "--where", text, &all_outputs(inputs, tables))?;
+        for part in split_conjunction_owned(all) {
+            let input_of =
+                |index: &usize| (0..inputs.len()).rfind(|input| first(tables, *input) <= *index);
+            let mut named = Vec::from_iter(columns_in([&part]).iter().filter_map(input_of));
+            named.retain(|input| *input > 0);
+            if named.first() != named.last() {
+                let columns =
+                    Vec::from_iter(scans(tables).into_iter().flat_map(|scan| scan.columns));
+                return Err(Error::invalid(format!(
+                    "--where cannot compare two right inputs, as {} does, since each is matched to the left by itself. Write a job",
+                    show(&part, &columns)
+                )));
+            }
+            conditions[named.first().copied().unwrap_or(0)].push(part);
+        }
+        Ok(conditions)
+    }
+
+    /// The SQL join of the left input and a right one, in the order of `sides`.
+    pub(super) fn pairs(
+        &self,
+        inputs: &[Input],
+        tables: &[Table],
+        sides: [usize; 2],
+        kind: Kind,
+    ) -> Result<Node> {
+        let scans = sides.map(|table| Node::scan(tables, table, Fate::Accepted));
+        let column = |table: usize, index: usize| {
+            column_at(index + if table == sides[0] { 0 } else { scans[0].columns.len() })
+        };
+        let right = sides[0].max(sides[1]);
+        let keys = inputs[0].keys.iter().zip(&inputs[right].keys);
+        let mut conditions: Vec<_> = keys
+            .map(|(left_key, right_key)| {
+                column(0, left_key.compared).eq(column(right, right_key.compared))
+            })
+            .collect();
+        let nanos = DataType::Timestamp(TimeUnit::Nanosecond, None);
+        let [left_time, right_time] =
+            [0, right].map(|table| cast(column(table, inputs[table].time), nanos.clone()));
+        let moved = |by: i64| {
+            left_time.clone()
+                + lit(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(0, 0, by))))
+        };
+        conditions.extend(self.range().min.map(|min| right_time.clone().gt_eq(moved(min))));
+        conditions.push(right_time.lt_eq(moved(self.after)));
+        let (given, start) = (self.conditions(inputs, tables)?, first(tables, right));
+        let placed = |index: usize| {
+            index.checked_sub(start).map_or(column(0, index), |own| column(right, own))
+        };
+        conditions
+            .extend(given[0].iter().chain(&given[right]).map(|part| substituted(part, placed)));
+        Ok(Node::join(scans, kind, conditions, None).one_to_one(self.is_one_to_one))
+    }
+
+    fn modes(&self, mode: Mode, inputs: &[Input], tables: &[Table]) -> Result<Node> {
+        let all = || inputs.iter().enumerate().map(|(index, input)| (first(tables, index), input));
+        let modes = Modes {
+            mode,
+            range: self.range(),
+            keys: all()
+                .map(|(first, input)| input.keys.iter().map(|key| first + key.compared).collect())
+                .collect(),
+            times: all().map(|(first, input)| first + input.time).collect(),
+            conditions: self.conditions(inputs, tables)?,
+        };
+        let columns = scans(tables).into_iter().flat_map(|scan| scan.columns).collect();
+        Ok(Node::new(Op::Modes(modes), scans(tables), columns))
+    }
+
+    pub(super) fn result(&self, inputs: &[Input], tables: &[Table]) -> Result<SinkInput> {
+        let (node, kind) = match self.mode {
+            JoinMode::Sql(kind) => (self.pairs(inputs, tables, [0, 1], kind)?, kind),
+            JoinMode::Interval(mode) => (self.modes(mode, inputs, tables)?, Kind::Left),
+            JoinMode::Asof => (self.modes(Mode::Final, inputs, tables)?, Kind::Left),
+        };
+        let mut outputs = all_outputs(inputs, tables);
+        if !kind.gives_pairs() {
+            outputs.truncate(inputs[0].width);
+        }
+        let keys = inputs[0].keys.iter().zip(&inputs[1].keys);
+        // A part of a nested value has no column of its own.
+        let shown = keys.filter(|(left, _)| left.shown < inputs[0].width);
+        for (left, right) in shown.filter(|_| matches!(kind, Kind::Right | Kind::Full)) {
+            let (own, field) = outputs[left.shown].clone();
+            let other = cast(column_at(first(tables, 1) + right.shown), field.data_type().clone());
+            outputs[left.shown].0 = when(own.clone().is_null(), other)
+                .otherwise(own)
+                .expect("a CASE with one branch is whole");
+        }
+        Ok(sink_input(node, outputs))
+    }
+}

@@ -1,0 +1,65 @@
+//! The SQL of a flag, such as `--where`, as expressions of a plan.
+
+use arrow::datatypes::Field;
+use datafusion_expr::Expr;
+use tidejoin_formats::TimeSpelling;
+use tidejoin_formats::marks::fitting_type;
+use tidejoin_formats::write::cells::without_json;
+use tidejoin_operators::{Error, Result};
+use tidejoin_plan::kernel::Kernel;
+use tidejoin_plan::{Node, Op, SinkInput, substituted};
+
+/// Plans the texts of a flag as the list of a `SELECT` from one table with these columns.
+pub type PlanValues = fn(&str, &[String], &[Field]) -> Result<SinkInput>;
+
+/// A column as SQL sees it. One that is kept as it was typed gets the type that its values fit.
+pub(crate) fn typed(value: Expr, field: &Field) -> (Expr, Field) {
+    let Some(data_type) = fitting_type(field) else { return (value, field.clone()) };
+    let [text, typed] =
+        [field.data_type(), &data_type].map(|of| Field::new(field.name(), of.clone(), true));
+    let (given, result) = (field.clone(), typed.clone());
+    let convert = Kernel::giving(tidejoin_plan::functions::AS_TYPED, data_type, move |call| {
+        let values = without_json(&given, &call.array(0)?);
+        Ok(TimeSpelling::default().convert(&text, &values, &typed)?.0)
+    });
+    (convert.call(vec![value]), result)
+}
+
+/// The columns of a node that only computes values from `columns`.
+pub(crate) fn inlined(node: &Node, columns: &[Expr]) -> Option<Vec<Expr>> {
+    match &node.op {
+        Op::Values(_) => Some(columns.to_vec()),
+        Op::Project(values) => {
+            let below = inlined(&node.inputs[0], columns)?;
+            Some(
+                values
+                    .iter()
+                    .map(|value| substituted(value, |index| below[index].clone()))
+                    .collect(),
+            )
+        }
+        _ => None,
+    }
+}
+
+/// Plans a condition on these columns, each of which has a value and a name.
+pub(crate) fn condition(
+    plan: PlanValues,
+    flag: &str,
+    text: &str,
+    columns: &[(Expr, Field)],
+) -> Result<Expr> {
+    let (values, fields): (Vec<_>, Vec<_>) =
+        columns.iter().map(|(value, field)| typed(value.clone(), field)).unzip();
+    let SinkInput { node, schema, .. } = plan(flag, &[text.into()], &fields)?;
+    match inlined(&node, &values).as_deref() {
+        Some([condition])
+            if *schema.field(0).data_type() == arrow::datatypes::DataType::Boolean =>
+        {
+            Ok(condition.clone())
+        }
+        _ => Err(Error::invalid(format!(
+            "{flag} takes one condition on the columns, such as \"amount > 100\", and '{text}' is not one"
+        ))),
+    }
+}
