@@ -48,6 +48,7 @@ class Job:
     pages: int = 0
     kill_after: int = 0
     keeps_workers: bool = False
+    memory: str = ""
 
     def arguments(self, pace: int = FAST) -> list[str]:
         if self.join:
@@ -56,6 +57,8 @@ class Job:
 
     def command(self, *flags: str, pace: int = FAST) -> list[str]:
         common = ["--workers", str(self.workers), "--state", "state"]
+        if self.memory:
+            common += ["--memory", self.memory]
         return [str(self.binary), *self.arguments(pace), *common, *flags]
 
     def write(self) -> None:
