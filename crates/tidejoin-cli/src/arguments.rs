@@ -43,6 +43,20 @@ pub enum Command {
         #[command(flatten)]
         running: Running,
     },
+    /// Run one query on files, with nothing declared
+    #[command(
+        after_help = "Example:\n  tidejoin sql \"SELECT t.*, q.bid FROM 'trades.parquet' t ASOF JOIN 'quotes/*.csv' q USING (sym, ts)\""
+    )]
+    Sql {
+        /// The query, in which a quoted path is a table
+        #[arg(allow_hyphen_values = true)]
+        query: String,
+        /// Write the result to this file, in the format of its extension
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        running: Running,
+    },
     /// Run a job written in SQL
     #[command(after_help = "Example:\n  tidejoin run job.sql --var DAY=2026-03-04 --workers 2")]
     Run {
@@ -51,7 +65,7 @@ pub enum Command {
         #[command(flatten)]
         running: Running,
     },
-    /// Show a job's plan and how long each join keeps its rows, without reading any data
+    /// Show a job's plan and how long each join keeps its rows, without running it
     #[command(after_help = "Example:\n  tidejoin explain job.sql --json")]
     Explain {
         #[command(flatten)]

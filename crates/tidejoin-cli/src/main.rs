@@ -54,6 +54,13 @@ fn execute(command: Command, log_format: LogFormat) -> Result<()> {
                 Shown { is_join: true, ..shown },
             )
         }
+        Command::Sql { running, .. } if running.options.state.is_some() => Err(Error::invalid(
+            "tidejoin sql runs from start to end, and keeps no --state. For checkpoints, write a job for tidejoin run",
+        )),
+        Command::Sql { query, output, running } => {
+            let plan = move |_| tidejoin_sql::plan_query(&query, output.as_deref());
+            run("sql", || Job::new(plan), &running, shown)
+        }
         Command::Run { job, running } => {
             run(&job.path.display().to_string(), || plan(&job), &running, shown)
         }

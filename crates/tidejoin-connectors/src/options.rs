@@ -7,6 +7,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
+use tidejoin_operators::{Error, Result};
 
 use crate::{Destination, Kafka, Pipe, Position, Receiver, is_endless};
 
@@ -91,6 +92,19 @@ impl TableOptions {
     pub fn written(destination: Destination, format: Option<Format>) -> Self {
         let files = Self::files(PathBuf::new(), Format::CSV);
         Self { path: None, destination, format, is_readable: false, ..files }
+    }
+
+    /// The options for the sink that `--output` names, or else for standard output.
+    pub fn output(path: Option<&Path>) -> Result<Self> {
+        match path.filter(|path| *path != Path::new("-")) {
+            Some(path) if path.extension().is_some() && Format::of(path).is_none() => {
+                Err(Error::invalid(
+                    "the extension of --output gives its format. Use .csv, .tsv, .json, .jsonl, .ndjson or .parquet",
+                ))
+            }
+            Some(path) => Ok(Self::written(Destination::File(path.into()), Format::of(path))),
+            None => Ok(Self::written(Destination::Stdout, None)),
+        }
     }
 
     /// The options for reading all that the table has now, at full speed and leaving no trace. A

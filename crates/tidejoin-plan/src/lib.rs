@@ -7,6 +7,7 @@
 
 mod aggregate;
 mod check;
+mod compared;
 mod compile;
 mod explain;
 pub mod expr;

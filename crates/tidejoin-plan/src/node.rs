@@ -132,6 +132,8 @@ pub struct Aggregate {
     /// The indices of the keys.
     pub keys: Vec<usize>,
     pub calls: Vec<AggregateFunction>,
+    /// Whether only the final groups are wanted, with no sign. Its input must be one that ends.
+    pub is_batch: bool,
     /// The key whose watermark ends a group, and its lag. Filled in by `timing::analyse`, as is the next.
     pub closing: Option<(usize, i64)>,
     /// Whether it has no window, so that its rows have a sign.

@@ -7,7 +7,9 @@ mod flags;
 mod frontend;
 mod options;
 mod parse;
+mod query;
 mod script;
 
 pub use flags::plan_values;
+pub use query::plan_query;
 pub use script::Script;

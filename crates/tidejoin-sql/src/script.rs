@@ -7,7 +7,8 @@ use tidejoin_connectors::Endpoints;
 use tidejoin_operators::Result;
 use tidejoin_plan::{Checked, Plan, analysed, on_deep_stack};
 
-use crate::{frontend, parse};
+use crate::frontend::{self, EventTimes, Planning, Surveys};
+use crate::parse;
 
 type Variables = dyn Fn(&str) -> Option<String> + Send + Sync;
 
@@ -16,6 +17,7 @@ pub struct Script {
     path: PathBuf,
     text: String,
     variables: Box<Variables>,
+    surveys: Surveys,
 }
 
 impl Script {
@@ -26,17 +28,31 @@ impl Script {
         variables: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
         let text = text.trim_start_matches('\u{feff}').into();
-        Self { path: path.into(), text, variables: Box::new(variables) }
+        Self {
+            path: path.into(),
+            text,
+            variables: Box::new(variables),
+            surveys: Surveys::default(),
+        }
     }
 
-    /// Plans the job, as the first release did if it is told to. No data is read.
+    /// Plans the job, as the first release did if it is told to. The only data that is read is that of
+    /// tables whose columns are not declared.
     pub fn plan(&self, is_as_first_released: bool) -> Result<(Plan, Endpoints)> {
-        let name = self.path.display().to_string();
+        self.plan_with(is_as_first_released, None)
+    }
+
+    pub(crate) fn plan_with(
+        &self,
+        is_as_first_released: bool,
+        event_times: Option<EventTimes>,
+    ) -> Result<(Plan, Endpoints)> {
+        let (name, base) =
+            (self.path.display().to_string(), self.path.parent().unwrap_or(Path::new("")));
+        let planning = Planning { base, is_as_first_released, surveys: &self.surveys, event_times };
         let plan = |shared_views: &mut BTreeSet<String>| -> Checked<_> {
             let parsed = parse::parse(&self.text, &self.variables)?;
-            let base = self.path.parent().unwrap_or(Path::new(""));
-            let (plan, endpoints) =
-                frontend::plan(parsed, base, is_as_first_released, shared_views)?;
+            let (plan, endpoints) = frontend::plan(parsed, &planning, shared_views)?;
             Ok((analysed(Plan { origin: (name.clone(), self.text.clone()), ..plan })?, endpoints))
         };
         on_deep_stack(|| {

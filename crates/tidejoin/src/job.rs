@@ -22,7 +22,7 @@ pub struct Job(tidejoin_jobs::Job);
 
 impl Job {
     /// Plans `text`, as if it were the file at `path`, where its relative paths start. Each `${NAME}`
-    /// comes from `variables`. No data is read.
+    /// comes from `variables`. Data is read only to infer columns that are not declared.
     pub fn new(path: impl AsRef<Path>, text: &str, variables: &[(&str, &str)]) -> Result<Self> {
         let values = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
         let values = std::collections::HashMap::<_, _>::from_iter(values);

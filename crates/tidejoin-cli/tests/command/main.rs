@@ -13,6 +13,7 @@ mod live;
 mod memory;
 mod nearby;
 mod python;
+mod query;
 mod recovery;
 mod released;
 mod remedies;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use crate::recovery::paced;
-use crate::running::Server;
+use crate::running::{Server, wait_until};
 
 #[derive(Default)]
 struct Faults {
@@ -51,7 +51,12 @@ fn rides_out_failures_with_the_keys_of_a_profile(server: &Server) {
     let (address, shared) = (listener.local_addr().unwrap(), Arc::clone(&faults));
     let server = server.address.trim_start_matches("http://").to_owned();
     std::thread::spawn(move || {
-        listener.incoming().flatten().for_each(|client| drop(serve(client, &server, &shared)))
+        // A client may open a connection and leave it idle, which must not hold up the others.
+        std::thread::scope(|scope| {
+            for client in listener.incoming().flatten() {
+                scope.spawn(|| serve(client, &server, &shared));
+            }
+        })
     });
     let (folder, rows) = paced();
     folder.write(
@@ -66,7 +71,10 @@ fn rides_out_failures_with_the_keys_of_a_profile(server: &Server) {
                run job.sql --state s3://checkpoints/flaky --checkpoint-interval 50ms";
     folder.start(&run.replace("=jobs", "=other")).assert_exits(2, "'other', which has no keys");
     let mut running = folder.start(run);
-    folder.wait_for_more_rows();
+    wait_until("a commit", || {
+        assert!(running.child.try_wait().unwrap().is_none(), "{}", running.log());
+        !folder.committed("pairs").is_empty()
+    });
     faults.is_down.store(true, Ordering::Relaxed);
     running.wait_for_log("waits 5 minutes");
     running.signal("TERM");

@@ -33,6 +33,10 @@ pub struct InferredColumn {
     pub path: Vec<String>,
     /// The type of the values: `Null` if there are none, `Utf8` if they have no type in common.
     pub value_type: DataType,
+    /// The type that SQL gives it. In a text file, that also takes dates, and numbers such as `.50`.
+    pub query_type: DataType,
+    /// Whether its values are timestamps that all fit in 64 bits of nanoseconds.
+    pub has_event_times: bool,
     /// Whether any value may be a whole number as it would be printed.
     pub has_integers: bool,
     /// Whether any value is a number spelled in another way, such as `007` or `7.0`.
@@ -62,7 +66,7 @@ pub struct Inferred {
     pub disorder: Option<i64>,
 }
 
-/// What to infer. The first column that the layout requires is the event time.
+/// What to infer. The first column that the layout requires, if any, is the event time.
 pub struct Inference<'a> {
     /// The table's path.
     pub path: &'a Path,

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, TimeUnit};
 use parquet::basic::Type;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
-use tidejoin_columnar::{map_leaves, sql_name};
+use tidejoin_columnar::{map_leaves, nanos_per, sql_name};
 use tidejoin_formats::convert::member;
 use tidejoin_formats::marks::is_interval;
 use tidejoin_formats::text::{Span, json};
@@ -42,6 +42,8 @@ fn column_of(field: &Field) -> InferredColumn {
         has_other_numbers: false,
         has_wide_integers: false,
         has_huge_integers: value_type == DataType::UInt64,
+        has_event_times: matches!(value_type, DataType::Timestamp(TimeUnit::Nanosecond, _)),
+        query_type: value_type.clone(),
         value_type,
     }
 }
@@ -88,6 +90,14 @@ fn columns_of(path: &Path, is_as_first_released: bool) -> Result<Vec<InferredCol
             column.has_wide_integers = extremes.iter().any(|value| value.unsigned_abs() > 1 << 53);
         }
         column.has_wide_integers |= column.has_huge_integers;
+        if let DataType::Timestamp(unit, _) = column.value_type
+            && let Some(extremes) = extremes(file, first)
+        {
+            // Parquet has no seconds, so those are stored as milliseconds.
+            let nanos = nanos_per(unit.max(TimeUnit::Millisecond));
+            column.has_event_times =
+                extremes.iter().all(|count| count.checked_mul(nanos).is_some());
+        }
         column
     });
     Ok(columns.collect())
@@ -178,6 +188,8 @@ impl Inference<'_> {
                 let is_fraction = |of: &DataType| of.is_numeric() && !of.is_integer();
                 own.has_other_numbers |= wider.data_type().is_string()
                     && (is_fraction(&own.value_type) || is_fraction(&new.value_type));
+                own.has_event_times &= new.has_event_times && wider.data_type().is_temporal();
+                own.query_type = wider.data_type().clone();
                 (own.value_type, own.field) = (wider.data_type().clone(), wider);
             }
             for (name, value) in self.folders(path) {
@@ -220,7 +232,7 @@ impl Inference<'_> {
         }
         let (mut times, mut time_type) =
             (self.event_times(), DataType::Timestamp(TimeUnit::Nanosecond, None));
-        match columns[required[0]].field.data_type() {
+        match required.first().map_or(&DataType::Null, |time| columns[*time].field.data_type()) {
             timestamp @ DataType::Timestamp(_, zone) => {
                 (time_type, times.seen.walls) = (timestamp.clone(), zone.is_none().into());
             }

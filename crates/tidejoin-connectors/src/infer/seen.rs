@@ -24,7 +24,16 @@ pub(super) struct Seen {
     long_numbers: bool,
     /// Numbers that are not JSON, such as `007`.
     odd_numbers: bool,
+    /// Digits that would lose something as a number, such as `007`, `+4420` or thirty in a row.
+    codes: bool,
+    /// Numbers with a point or an exponent.
+    fractions: bool,
+    /// `NaN` and `inf`, in any case.
+    infinities: bool,
     booleans: bool,
+    /// `True` and `FALSE`.
+    odd_booleans: bool,
+    dates: bool,
     times: Times,
     text: bool,
     nested: bool,
@@ -69,6 +78,10 @@ fn plain_integer(value: &[u8]) -> Option<i64> {
     is_plain.then(|| lexical_core::parse(value).ok()).flatten()
 }
 
+fn is_any(value: &[u8], words: &[&str]) -> bool {
+    words.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
+}
+
 impl Seen {
     pub fn see_bare(&mut self, value: &[u8]) {
         if let Some(integer) = plain_integer(value) {
@@ -87,16 +100,27 @@ impl Seen {
             self.doubles |= is_json && is_exact;
             self.long_numbers |= is_json && !is_exact;
             self.odd_numbers |= !is_json;
+            let bare = value.trim_ascii();
+            let digits = bare.strip_prefix(b"-").unwrap_or(bare);
+            let is_whole = digits.iter().all(|byte| byte.is_ascii_digit() || *byte == b'+');
+            self.fractions |= !is_whole;
+            self.codes |= matches!(digits, [b'0', b'0'..=b'9', ..])
+                || (is_whole && digits != b"0" && plain_integer(bare).is_none());
+        } else if is_any(value, &["true", "false"]) {
+            self.odd_booleans = true;
+        } else if is_any(value, &["nan", "inf", "-inf", "infinity", "-infinity"]) {
+            self.infinities = true;
         } else {
             self.see_string(value);
         }
     }
 
     fn see_string(&mut self, value: &[u8]) {
-        let could_be_time = !self.text && value.len() > 10 && value[0].is_ascii_digit();
+        let could_be_time = !self.text && value.len() >= 10 && value[0].is_ascii_digit();
         match could_be_time.then(|| PLAIN.parse(value).ok()).flatten() {
-            Some(time) => self.times.see(time),
-            None => self.text = true,
+            Some(time) if value.len() > 10 => self.times.see(time),
+            Some(_) if value[4] == b'-' => self.dates = true,
+            _ => self.text = true,
         }
     }
 
@@ -107,7 +131,7 @@ impl Seen {
                 self.see_string(string);
             }
             [b'{' | b'[', ..] => self.nested = true,
-            b"NaN" | b"Infinity" | b"-Infinity" => self.doubles = true,
+            b"NaN" | b"Infinity" | b"-Infinity" => (self.doubles, self.fractions) = (true, true),
             _ => self.see_bare(value),
         }
     }
@@ -117,11 +141,32 @@ impl Seen {
         Self { text: true, nested: is_json, ..Self::default() }
     }
 
+    /// The type in which a query computes with the values. It need not keep how they were spelled.
+    fn query_type(self) -> DataType {
+        let numbers = self.integers || self.doubles || self.long_numbers || self.odd_numbers;
+        let is_zoned_alike =
+            self.times.zoned == 0 || (self.times.zoned == self.times.count && !self.dates);
+        match (
+            numbers || self.infinities,
+            self.booleans || self.odd_booleans,
+            self.dates || self.times.count > 0,
+        ) {
+            _ if self.text || self.nested || self.codes => DataType::Utf8,
+            (true, false, false) if !self.fractions && !self.infinities => DataType::Int64,
+            (true, false, false) if numbers && !self.wide_integers => DataType::Float64,
+            (false, true, false) => DataType::Boolean,
+            (false, false, true) if self.times.count == 0 => DataType::Date32,
+            (false, false, true) if is_zoned_alike => self.times.data_type(),
+            _ => DataType::Utf8,
+        }
+    }
+
     pub fn column(self, name: &str, is_json: bool) -> InferredColumn {
+        let text = self.text || self.dates || self.infinities || self.odd_booleans;
         let fractions = self.doubles || self.long_numbers;
         let numbers = self.integers || fractions;
-        let strings = self.text || self.odd_numbers || self.times.count > 0;
-        let times_fit = !(self.text || self.odd_numbers || self.times.outside_nanos)
+        let strings = text || self.odd_numbers || self.times.count > 0;
+        let times_fit = !(text || self.odd_numbers || self.times.outside_nanos)
             && [0, self.times.count].contains(&self.times.zoned);
         let value_type = match (numbers, self.booleans, strings, self.nested) {
             (false, false, false, false) => DataType::Null,
@@ -151,6 +196,8 @@ impl Seen {
         InferredColumn {
             field,
             path: Vec::new(),
+            query_type: self.query_type(),
+            has_event_times: matches!(value_type, DataType::Timestamp(..)),
             value_type,
             has_integers: self.integers || self.quoted_integers,
             has_other_numbers: self.doubles || self.odd_numbers,

@@ -44,7 +44,7 @@ struct Survey {
     layout: Layout,
     parts: Vec<Part>,
     seen: Vec<Seen>,
-    time_column: usize,
+    time_column: Option<usize>,
     takes_null_times: bool,
     times: EventTimes,
     disorder: i64,
@@ -57,15 +57,9 @@ impl Survey {
     }
 
     /// The instant of an event time, or what is wrong with it.
-    fn time(&mut self, value: &[u8]) -> Result<Option<i64>, String> {
-        let name = || {
-            self.parts[self.time_column]
-                .1
-                .iter()
-                .fold(self.parts[self.time_column].0.clone(), |name, member| {
-                    format!("{name}.{member}")
-                })
-        };
+    fn time(&mut self, column: usize, value: &[u8]) -> Result<Option<i64>, String> {
+        let (whole, path) = &self.parts[column];
+        let name = || path.iter().fold(whole.clone(), |name, member| format!("{name}.{member}"));
         if value.is_empty() {
             return if self.takes_null_times {
                 Ok(None)
@@ -113,12 +107,14 @@ impl Survey {
                     |value| if is_json { seen.see_json(value) } else { seen.see_bare(value) },
                 );
             }
-            let times: &mut [Span] = &mut columns[self.time_column];
-            if self.is_json(self.time_column) {
+            let Some(time_column) = self.time_column else { continue };
+            let times: &mut [Span] = &mut columns[time_column];
+            if self.is_json(time_column) {
                 json::unquote(&mut cells.text, times);
             }
             for (row, cell) in times.iter().enumerate() {
-                let time = self.time(cell.of(&cells.text).unwrap_or_default().trim_ascii());
+                let time =
+                    self.time(time_column, cell.of(&cells.text).unwrap_or_default().trim_ascii());
                 let time = time.map_err(|problem| fail(row, &problem))?;
                 time.into_iter().for_each(|nanos| disorder.see(EventTime(nanos)));
             }
@@ -159,7 +155,7 @@ impl Inference<'_> {
             layout: self.layout_for(&parts, &required),
             seen: vec![Seen::default(); parts.len()],
             parts,
-            time_column: required[0],
+            time_column: required.first().copied(),
             takes_null_times: self.takes_null_times,
             times: self.event_times(),
             disorder: 0,

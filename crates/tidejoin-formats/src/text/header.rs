@@ -1,5 +1,7 @@
 //! Finds a CSV file's header and separator: they are the ones that have the columns asked for.
 
+use std::cmp::Reverse;
+
 use tidejoin_operators::{Error, Result};
 
 use super::blocks::Blocks;
@@ -95,13 +97,21 @@ fn best_candidate(
     separator: Option<u8>,
 ) -> Option<(usize, Candidate)> {
     let newline = if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' };
+    let separators = separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref);
+    let dialects =
+        separators.iter().map(|separator| Dialect { newline, ..Dialect::new(*separator) });
+    let starts = match wanted.is_empty().then(|| by_shape(text, dialects.clone())).flatten() {
+        Some(start) => vec![start],
+        None => dialects.map(|dialect| (dialect, 0)).collect(),
+    };
     let mut best: Option<((usize, usize), Candidate)> = None;
-    for &separator in separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref) {
-        let dialect = Dialect { newline, ..Dialect::new(separator) };
+    for (dialect, above) in starts {
         let (mut records, mut record) = (Records::new(text, dialect), Record::default());
-        for _ in 0..MOST_LINES {
+        for row in 0..MOST_LINES {
             if !records.read(&mut record) || (records.at >= text.len() && !is_whole) {
                 break;
+            } else if row < above {
+                continue;
             }
             let mut fields: Vec<_> =
                 record.fields.iter().map(|field| records.value(*field).trim_ascii()).collect();
@@ -123,10 +133,35 @@ fn best_candidate(
                 );
                 best = Some((score, (dialect, records.at.min(text.len()), fields)));
             }
-            if found == wanted.len() {
+            if found == wanted.len() && best.is_some() {
                 break;
             }
         }
     }
     best.map(|((found, _), candidate)| (found, candidate))
+}
+
+/// With no names to go by: the dialect that gives a table, and how many records are above its header.
+/// Those have at most half as many fields as most records do.
+fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dialect, usize)> {
+    let shapes = dialects.filter_map(|dialect| {
+        let (mut records, mut record) = (Records::new(text, dialect), Record::default());
+        let (mut widths, mut lengths) = (Vec::new(), Vec::new());
+        while widths.len() < MOST_LINES && records.read(&mut record) {
+            let is_filled = |field: &Span| !records.value(*field).trim_ascii().is_empty();
+            widths.push(record.fields.iter().rposition(is_filled).map_or(0, |last| last + 1));
+            lengths.push(record.fields.len());
+        }
+        let count = |width: usize| widths.iter().filter(|own| **own == width).count();
+        let filled = widths.iter().copied().filter(|width| *width > 0);
+        let usual =
+            filled.max_by_key(|width| (count(*width), *width)).filter(|width| *width > 1)?;
+        let above = widths.iter().position(|width| 2 * width > usual)?;
+        let rows = (above..widths.len()).filter(|row| widths[*row] > 0);
+        let misfits = rows.clone().filter(|row| lengths[*row] != lengths[above]).count();
+        // A few bad rows do not speak against a dialect, and the last may be cut short.
+        let is_ragged = 3 * misfits > rows.count();
+        Some(((is_ragged, above, misfits, Reverse(usual)), dialect))
+    });
+    shapes.min_by_key(|(rank, _)| *rank).map(|((_, above, ..), dialect)| (dialect, above))
 }

@@ -140,14 +140,9 @@ impl JoinCommand {
         saved: Option<&Fingerprint>,
     ) -> Result<(Plan, Endpoints)> {
         self.check()?;
+        let mut outputs = vec![TableOptions::output(self.output.as_deref())?];
         let inputs = self.read_inputs(is_as_first_released, saved)?;
         let tables: Vec<_> = inputs.iter().map(|input| input.table.clone()).collect();
-        let (destination, format) =
-            match self.output.as_deref().filter(|path| *path != Path::new("-")) {
-                Some(path) => (Destination::File(path.into()), Format::of(path)),
-                None => (Destination::Stdout, None),
-            };
-        let mut outputs = vec![TableOptions::written(destination, format)];
         let mut sinks = vec![SinkPlan {
             name: "output".into(),
             on_error: tidejoin_formats::OnError::Fail,
@@ -244,15 +239,6 @@ impl JoinCommand {
         }
         if self.delay.is_some_and(|delay| delay < 0) {
             return Err(Error::invalid("--delay cannot be negative"));
-        }
-        if self
-            .output
-            .as_ref()
-            .is_some_and(|path| path.extension().is_some() && Format::of(path).is_none())
-        {
-            return Err(Error::invalid(
-                "the extension of --output gives its format. Use .csv, .tsv, .json, .jsonl, .ndjson or .parquet",
-            ));
         }
         Ok(())
     }

@@ -183,8 +183,14 @@ impl Inquiry<'_> {
                     length(miss.saturating_abs())
                 ))
             }
-            Reason::NoSuchKey if keys.is_empty() => format!("{other} has no rows."),
-            Reason::NoSuchKey => format!("No row of {other} has its {keys}."),
+            Reason::NoSuchKey => {
+                let may_lack_times = self.plan.tables.iter().any(|table| table.takes_null_times);
+                let timed = if may_lack_times { " with a time" } else { "" };
+                match keys.is_empty() {
+                    true => format!("{other} has no rows{timed}."),
+                    false => format!("No row of {other}{timed} has its {keys}."),
+                }
+            }
         });
         sentences.extend(match found.reason {
             Reason::Late => self.delay_remedy(table, stats),

@@ -113,7 +113,7 @@ pub(super) fn aggregate(
         .iter()
         .filter_map(|fact| fact.moved(|index| keys.iter().position(|key| *key == index)))
         .collect();
-    timing.changes = window.is_none();
+    timing.changes = window.is_none() && !aggregate.is_batch;
     let lost = Mark::Lost(format!("the GROUP BY of {}", input.label));
     for time in timing.times.iter_mut().flatten().filter(|_| !given.is_static) {
         time.mark = lost.clone();
@@ -131,6 +131,9 @@ pub(super) fn aggregate(
         other => other.is_some(),
     };
     let marked = times().map(|(key, time)| match time.mark {
+        Mark::Lag(_) if !waits && aggregate.is_batch => {
+            (key, Time { mark: lost.clone(), ..time.clone() })
+        }
         Mark::Lag(_) if waits => {
             (key, Time { mark: waiting_lag(key).map_or(lost.clone(), Mark::Lag), ..time.clone() })
         }
@@ -139,7 +142,8 @@ pub(super) fn aggregate(
     for (key, time) in Vec::from_iter(marked) {
         timing.times[key] = Some(time);
     }
-    aggregate.emits = if waits || given.is_static || (given.is_piped && window.is_some()) {
+    let is_whole = given.is_static || aggregate.is_batch;
+    aggregate.emits = if waits || is_whole || (given.is_piped && window.is_some()) {
         Emits::Once
     } else if given.endless.is_none() && !given.is_replayed {
         Emits::OnceWithoutState

@@ -13,6 +13,7 @@ mod projection;
 mod scope;
 mod shared_subqueries;
 mod terms;
+mod whole_numbers;
 
 use datafusion_sql::sqlparser::tokenizer::Span;
 use scope::Scope;
@@ -88,6 +89,8 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
         holds_frontier: false,
         is_as_first_released: node.inputs.iter().any(|input| input.timing.is_as_first_released),
     };
+    let counts = whole_numbers::compared(node);
+    whole_numbers::mark(&mut node.inputs, &counts, true);
     match &mut node.op {
         Op::Scan { table, fate } => projection::scan(&tables[*table], *fate, &mut timing),
         Op::Project(values) => projection::project(
@@ -122,6 +125,13 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
     {
         timing.times[..given.columns.len()].clone_from_slice(&given.timing.times);
         timing.holds_frontier = true;
+    }
+    if !counts.is_empty() {
+        whole_numbers::mark(&mut node.inputs, &counts, false);
+        let columns = timing.times.iter_mut().zip(&node.columns);
+        columns
+            .filter(|(_, column)| column.data_type.is_integer())
+            .for_each(|(time, _)| *time = None);
     }
     node.timing = timing;
     Ok(())

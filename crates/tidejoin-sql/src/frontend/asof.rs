@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion_common::tree_node::Transformed;
-use datafusion_common::{DFSchemaRef, JoinType, Result, exec_err, plan_datafusion_err, plan_err};
+use datafusion_common::{
+    DFSchemaRef, JoinConstraint, JoinType, Result, exec_err, plan_datafusion_err, plan_err,
+};
 use datafusion_expr::utils::{split_binary, split_conjunction_owned};
 use datafusion_expr::{
     Between, BinaryExpr, ColumnarValue, Expr, Extension, Join, LogicalPlan, Operator,
@@ -118,6 +120,14 @@ pub(super) fn protect(plan: LogicalPlan, catalog: &Catalog) -> Result<LogicalPla
 
 fn marked(join: &Join, catalog: &Catalog) -> Result<Option<AsofNode>> {
     let sides = || Vec::from([&join.left, &join.right].map(|side| LogicalPlan::clone(side)));
+    if let (JoinConstraint::Using, [keys @ .., time, again]) = (join.join_constraint, &join.on[..])
+        && time == again
+    {
+        let keys = keys.iter().cloned().map(|(left, right)| left.eq(right));
+        let exprs =
+            vec![time.0.clone().gt_eq(time.1.clone()), keys.reduce(Expr::and).unwrap_or(lit(true))];
+        return AsofNode::new(sides(), join.join_type, exprs).map(Some);
+    }
     let mut either =
         Vec::from_iter(join.filter.iter().flat_map(|all| split_binary(all, Operator::Or)));
     if matches!(either.first(), Some(Expr::ScalarFunction(call)) if call.name() == ONE_TO_ONE_MARKER)

@@ -18,6 +18,7 @@ use tidejoin_connectors::TableOptions;
 use tidejoin_formats::suggestion;
 use tidejoin_plan::{Checked, Fate, Mistake, Table};
 
+use super::inferred::{EventTimes, Surveys};
 use super::views::Views;
 use super::{Settings, asof, functions, rewrite, subqueries, window_node};
 use crate::parse::Spellings;
@@ -61,6 +62,9 @@ pub(super) struct Catalog {
     pub broken: HashSet<String>,
     pub has_used_broken: Cell<bool>,
     pub views: Views,
+    pub surveys: Surveys,
+    /// Set if only the final result is wanted, and quoted paths are tables.
+    pub event_times: Option<EventTimes>,
     /// How many subqueries have been given names for their columns.
     subqueries: Cell<usize>,
     relations: HashMap<String, Arc<Relation>>,
@@ -93,6 +97,8 @@ impl Catalog {
             has_used_broken: Cell::default(),
             subqueries: Cell::default(),
             views: Views::new(shared_views),
+            surveys: Surveys::default(),
+            event_times: None,
             aggregates: functions::aggregates(),
             planners: functions::planners(),
         }
@@ -127,6 +133,27 @@ impl Catalog {
 
     pub fn spelling(&self, column: &str) -> String {
         self.column_spellings.get(column).map_or(column, String::as_str).to_owned()
+    }
+
+    /// Whether this is a query of `tidejoin sql`.
+    pub fn is_batch(&self) -> bool {
+        self.event_times.is_some()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.relations.contains_key(name)
+    }
+
+    /// The notes of the table's column that a column of output is named after, if it holds UUIDs or
+    /// intervals. DataFusion does not carry those along.
+    pub fn with_notes(&self, field: Field) -> Field {
+        let mut columns = self.tables.iter().flat_map(|table| &table.columns);
+        let is_same =
+            |own: &Field| own.name() == field.name() && own.data_type() == field.data_type();
+        match columns.find(|column| is_same(&column.field)) {
+            Some(column) => field.with_metadata(column.field.metadata().clone()),
+            None => field,
+        }
     }
 
     pub fn add(&mut self, name: &Ident, relation: Relation) -> Checked<()> {
@@ -178,7 +205,11 @@ impl Catalog {
         self.has_used_broken.set(self.broken.contains(name));
         let mut names: Vec<_> = self.relations.keys().filter(|name| !name.ends_with(')')).collect();
         names.sort();
-        format!("there is no table '{name}'. {}", suggestion(name, &names))
+        let advice = match self.is_batch() && name.contains('.') {
+            true => "Put the path of a file in single quotes".into(),
+            false => suggestion(name, &names),
+        };
+        format!("there is no table '{name}'. {advice}")
     }
 
     pub fn table_named(&self, name: &Ident) -> Checked<usize> {

@@ -11,7 +11,7 @@ use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::TableOptions;
-use tidejoin_formats::{DIFF, Remedies, SourceColumn, find_name, suggestion};
+use tidejoin_formats::{DIFF, Format, Remedies, SourceColumn, find_name, suggestion};
 use tidejoin_plan::{Checked, Mistake, Table, TableColumn, column_at};
 
 use super::casts::is_time;
@@ -35,17 +35,25 @@ pub(super) const REMEDIES: Remedies = Remedies {
 };
 
 impl Catalog {
-    pub fn declare(&mut self, table: CreateTable, base: &Path) -> Checked<()> {
+    pub fn declare(&mut self, mut table: CreateTable, base: &Path) -> Checked<()> {
         let is_in_record = |(_, kind): &&(_, ColumnKind)| {
-            matches!(kind, ColumnKind::Stored { metadata: None, .. })
+            matches!(kind, ColumnKind::Stored { metadata: None, .. } | ColumnKind::Inferred(_))
         };
-        let in_record: Vec<_> = table
+        let mut in_record: Vec<_> = table
             .columns
             .iter()
             .filter(is_in_record)
             .map(|(column, _)| self.spellings.of(column))
             .collect();
         let mut options = options::parse(&table.options, table.name.span, &in_record, base)?;
+        if in_record.is_empty() && options.kafka.is_none() {
+            self.infer_columns(&mut table, &options)?;
+            in_record = table.columns.iter().map(|(column, _)| self.spellings.of(column)).collect();
+        } else if table.columns.is_empty() {
+            let problem =
+                "the columns of a topic cannot be inferred. List them after the table's name";
+            return Err(Mistake::new(table.name.span, problem));
+        }
         options.is_partitioned = !table.partitioned_by.is_empty();
         if let Some(key) =
             table.partitioned_by.iter().find(|key| find_name(&in_record, &key.value).is_none())
@@ -66,10 +74,11 @@ impl Catalog {
         producer: Option<(usize, usize)>,
     ) -> Checked<()> {
         let CreateTable { name, columns: declared, watermark, primary_key, .. } = table;
-        let names: Vec<_> = declared.iter().map(|(column, _)| column.value.clone()).collect();
+        let names = Vec::from_iter(declared.iter().map(|(column, _)| column.value.to_lowercase()));
+        let is_inferred = declared.iter().any(|(_, kind)| matches!(kind, ColumnKind::Inferred(_)));
         let mut stored = Vec::new();
         for (index, (column, kind)) in declared.iter().enumerate() {
-            if names[..index].contains(&column.value) {
+            if names[..index].contains(&names[index]) {
                 return Err(Mistake::new(
                     column.span,
                     format!("the column {} is declared twice", column.value),
@@ -89,6 +98,9 @@ impl Catalog {
                 let data_type = self.lower_case(&self.settings.localized(data_type));
                 let field = Field::new(self.spellings.of(column), data_type, true);
                 stored.push(SourceColumn::new(field, &self.settings.clock));
+            } else if let ColumnKind::Inferred(field) = kind {
+                let field = field.clone().with_data_type(self.lower_case(field.data_type()));
+                stored.push(SourceColumn::new(field, &self.settings.clock));
             }
         }
         let (mut columns, mut indices) = (Vec::new(), 0..stored.len());
@@ -103,6 +115,15 @@ impl Catalog {
                         value: column_at(index),
                         not_null,
                         is_written,
+                    }
+                }
+                ColumnKind::Inferred(_) => {
+                    let index = indices.next().unwrap_or_default();
+                    TableColumn {
+                        field: stored[index].field.clone().with_name(column.value),
+                        value: column_at(index),
+                        not_null: false,
+                        is_written: true,
                     }
                 }
                 ColumnKind::Computed(_) if producer.is_some() => {
@@ -124,7 +145,10 @@ impl Catalog {
                 }
             });
         }
-        let required = stored.iter().map(|column| column.field.name().clone()).collect();
+        // An inferred member may be one that only a few records have.
+        let required =
+            stored.iter().filter(|_| !(is_inferred && options.format == Some(Format::Json)));
+        let required = required.map(|column| column.field.name().clone()).collect();
         if options.changelog.is_some() {
             let field = Field::new(DIFF, DataType::Int64, true);
             columns.push(TableColumn {

@@ -231,7 +231,7 @@ fn call(name: &str, arguments: &[&Expr], catalog: &Catalog) -> Checked<Option<Ex
         ("date_format", [_, _]) => return with_pattern("to_char($1, $2)"),
         ("to_timestamp", [_, _]) => return with_pattern("to_timestamp($1, $2)"),
         ("to_date", [_, _]) => return with_pattern("to_date($1, $2)"),
-        _ => return Ok(None),
+        _ => return super::duckdb::call(name, arguments),
     };
     template(&sql, arguments).map(Some)
 }

@@ -52,6 +52,7 @@ pub(super) fn aggregate(
     aggregate: &logical_plan::Aggregate,
     mut input: Node,
     mut columns: Vec<Column>,
+    is_batch: bool,
 ) -> Result<Node> {
     let (schema, mut keys): (&DFSchema, _) = (aggregate.input.schema(), Vec::new());
     let mut named = columns.iter_mut();
@@ -76,6 +77,7 @@ pub(super) fn aggregate(
     let aggregate = Aggregate {
         keys,
         calls: calls.collect::<Result<_>>()?,
+        is_batch,
         closing: None,
         is_updating: true,
         emits: Emits::Changes,

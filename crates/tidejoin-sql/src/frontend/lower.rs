@@ -137,7 +137,9 @@ impl Catalog {
                     self.node(&filter.input)?,
                     by_index(&filter.predicate, filter.input.schema())?,
                 );
-                over::mark_top_n(&mut input, &predicate);
+                if !self.is_batch() {
+                    over::mark_top_n(&mut input, &predicate);
+                }
                 Ok(input.filter(predicate))
             }
             LogicalPlan::Limit(Limit { skip: None, fetch: None, input }) => self.node(input),
@@ -195,9 +197,12 @@ impl Catalog {
             {
                 self.windows(window, self.node(&window.input)?, &columns)
             }
-            LogicalPlan::Aggregate(aggregate) => {
-                grouping::aggregate(aggregate, self.node(&aggregate.input)?, columns)
-            }
+            LogicalPlan::Aggregate(aggregate) => grouping::aggregate(
+                aggregate,
+                self.node(&aggregate.input)?,
+                columns,
+                self.is_batch(),
+            ),
             LogicalPlan::Values(values) => literal_rows(&values.values, columns),
             LogicalPlan::EmptyRelation(empty) => {
                 literal_rows(&vec![Vec::new(); usize::from(empty.produce_one_row)], columns)

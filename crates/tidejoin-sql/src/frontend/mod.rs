@@ -11,10 +11,12 @@ mod catalog;
 mod coalesce;
 mod declare;
 mod dialect;
+mod duckdb;
 mod flink;
 mod functions;
 mod grouping;
 mod growth;
+mod inferred;
 mod interval;
 mod java_pattern;
 mod lateral_node;
@@ -45,47 +47,67 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::{EmptyRelation, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
+pub(crate) use inferred::{EventTimes, Surveys};
 pub(crate) use settings::Settings;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::{Destination, Endpoints, TableOptions};
 use tidejoin_formats::{DIFF, Format, OnError, OnMisfit, find_name, suggestion};
 use tidejoin_plan::{
-    Checked, Column, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan, column_at, schema_of,
+    Checked, Column, Diff, Mistake, Node, OperatorPlan, Plan, SinkInput, SinkPlan, column_at,
+    schema_of,
 };
 
 use crate::parse::types::rename_fields;
-use crate::parse::{Parsed, Spellings, Statement};
+use crate::parse::{CreateTable, Parsed, Spellings, Statement};
 
 /// The name in the counts of the sink that a bare `SELECT` prints to.
-const PRINTED: &str = "stdout";
+pub(crate) const PRINTED: &str = "stdout";
 
-/// Plans a job whose relative paths start at `base`. Filters stay out of the `shared_views`, which
-/// are then replaced by the views that are worth sharing.
+/// How to plan a job.
+pub(crate) struct Planning<'a> {
+    /// Where its relative paths start.
+    pub base: &'a Path,
+    pub is_as_first_released: bool,
+    pub surveys: &'a Surveys,
+    /// Set for a query of `tidejoin sql`.
+    pub event_times: Option<EventTimes>,
+}
+
+/// Plans a job. Filters stay out of the `shared_views`, which are then replaced by the views that are
+/// worth sharing.
 pub(crate) fn plan(
     parsed: Parsed,
-    base: &Path,
-    is_as_first_released: bool,
+    planning: &Planning<'_>,
     shared_views: &mut BTreeSet<String>,
 ) -> Checked<(Plan, Endpoints)> {
+    let base = planning.base;
     let Parsed { statements, spellings, mut fingerprint } = parsed;
     let given = statements.iter().filter_map(|(_, statement)| match statement {
         Statement::Set(setting) => Some(setting),
         _ => None,
     });
-    let settings = Settings::new(&Vec::from_iter(given), is_as_first_released)?;
+    let mut settings = Settings::new(&Vec::from_iter(given), planning.is_as_first_released)?;
+    if planning.event_times.is_some() {
+        settings.dialect.get_or_insert(settings::Dialect::Standard);
+    }
     settings.describe(&mut fingerprint);
-    let catalog = Catalog::new(spellings, settings, shared_views.clone());
+    let mut catalog = Catalog::new(spellings, settings, shared_views.clone());
+    (catalog.surveys, catalog.event_times) =
+        (Arc::clone(planning.surveys), planning.event_times.clone());
     let mut planner =
         Planner { catalog, operators: Vec::new(), sinks: Vec::new(), outputs: Vec::new() };
     Mistake::all(statements.into_iter().map(|(span, statement)| {
         let declared = statement.declared();
         let outcome = match statement {
-            Statement::CreateTable(table) => planner.catalog.declare(*table, base),
+            Statement::CreateTable(table) => planner.table(*table, base, span),
             Statement::CreateView { name, columns, query } => planner.view(&name, &columns, *query),
             Statement::CreateOperator(operator) => planner.operator(operator, base, span),
             Statement::Set(_) => Ok(()),
             Statement::Insert { table, columns, query } => {
-                planner.insert(&table, &columns, *query, span)
+                planner.insert(&table, &columns, span, |catalog| {
+                    let plan = catalog.logical_plan(*query, false)?;
+                    catalog.lower(plan)
+                })
             }
             Statement::Select(query) => planner.select(*query, span),
         };
@@ -149,6 +171,17 @@ struct Planner {
 }
 
 impl Planner {
+    fn table(&mut self, mut table: CreateTable, base: &Path, span: Span) -> Checked<()> {
+        let Some(query) = table.query.take() else { return self.catalog.declare(table, base) };
+        let (rows, name) = (self.printed(*query, span)?, table.name.clone());
+        if table.columns.is_empty() {
+            table.columns =
+                inferred::undeclared(rows.schema.fields().iter().map(|field| Field::clone(field)));
+        }
+        self.catalog.declare(table, base)?;
+        self.insert(&name, &[], span, |_| Ok(rows.node))
+    }
+
     fn view(&mut self, name: &Ident, columns: &[Ident], query: Query) -> Checked<()> {
         let mut plan = self.catalog.logical_plan(query, true)?;
         let given = plan.schema().columns();
@@ -212,16 +245,19 @@ impl Planner {
             let free = candidates
                 .find(|name| fields.iter().all(|field| field.name() != name))
                 .unwrap_or_default();
-            fields.push(Field::new(
-                free,
-                rename_fields(&column.data_type, &|name| self.catalog.spelling(name)),
-                true,
-            ));
+            let data_type = rename_fields(&column.data_type, &|name| self.catalog.spelling(name));
+            fields.push(self.catalog.with_notes(Field::new(free, data_type, true)));
         }
         Ok(SinkInput { node, schema: Arc::new(Schema::new(fields)), span })
     }
 
-    fn insert(&mut self, name: &Ident, columns: &[Ident], query: Query, span: Span) -> Checked<()> {
+    fn insert(
+        &mut self,
+        name: &Ident,
+        columns: &[Ident],
+        span: Span,
+        rows: impl FnOnce(&mut Catalog) -> Checked<Node>,
+    ) -> Checked<()> {
         let number = self.catalog.table_named(name)?;
         let (table, options) =
             (self.catalog.tables[number].clone(), self.catalog.options[number].clone());
@@ -253,11 +289,10 @@ impl Planner {
         let declared = |column: &tidejoin_plan::TableColumn| {
             let data_type =
                 rename_fields(column.field.data_type(), &|name| self.catalog.spelling(name));
-            Field::new(column.field.name(), data_type, !column.not_null)
+            column.field.clone().with_data_type(data_type).with_nullable(!column.not_null)
         };
         let mut fields: Vec<_> = stored.map(declared).collect();
-        let plan = self.catalog.logical_plan(query, false)?;
-        let node = self.catalog.lower(plan)?;
+        let node = rows(&mut self.catalog)?;
         let gives_diff = if columns.is_empty() {
             node.columns.len() >= fields.len()
         } else {

@@ -137,7 +137,9 @@ pub(super) fn unknown_function(expr: &Expr, catalog: &Catalog) -> Checked<()> {
         return Ok(());
     }
     let known = [catalog.udf_names(), catalog.udaf_names()].concat();
-    let known = Vec::from_iter(known.iter().map(String::as_str).chain(TRANSLATED));
+    let known = Vec::from_iter(
+        known.iter().map(String::as_str).chain(TRANSLATED).chain(super::duckdb::TRANSLATED),
+    );
     let problem = match nearest(name, &known) {
         Some(own) if own == name => format!("{name} does not take this number of arguments"),
         Some(near) => format!("there is no function '{name}'. Did you mean '{near}'?"),

@@ -7,8 +7,8 @@ use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArguments, Ident, Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query,
-    Select, SelectItem, Spanned, TableAlias, TableFactor, TableVersion, TableWithJoins, Value,
-    VisitMut, VisitorMut,
+    Select, SelectFlavor, SelectItem, Spanned, TableAlias, TableFactor, TableVersion,
+    TableWithJoins, Value, VisitMut, VisitorMut,
 };
 use tidejoin_formats::Changelog;
 use tidejoin_plan::{Checked, Mistake};
@@ -75,6 +75,14 @@ impl VisitorMut for Rewrite<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
+        select.flavor = SelectFlavor::Standard;
+        if self.catalog.is_batch() {
+            // Before `*` is spelled out, which needs each input's name.
+            flow(select.from.iter_mut().try_for_each(|from| self.declare_paths(from)))?;
+        }
         flow(spell_out_star(select).and_then(|()| windows::group_by(select)))?;
         self.catalog.settings.place_nulls_in_windows(select);
         let mut named = Vec::new();
@@ -338,6 +346,16 @@ impl Rewrite<'_> {
         matches!(expr, Expr::Function(call) if self.catalog.get_aggregate_meta(&call.name.to_string()).is_some())
     }
 
+    fn declare_paths(&mut self, from: &mut TableWithJoins) -> Checked<()> {
+        let joined = from.joins.iter_mut().map(|join| &mut join.relation);
+        [&mut from.relation].into_iter().chain(joined).try_for_each(|relation| match relation {
+            TableFactor::NestedJoin { table_with_joins, .. } => {
+                self.declare_paths(table_with_joins)
+            }
+            other => self.catalog.declare_path(other),
+        })
+    }
+
     /// Turns `late(t)` and `rejected(t)` into the names under which the catalog has them.
     fn set_aside_rows(&self, relation: &mut TableFactor) -> Checked<()> {
         let TableFactor::Table { name, args: args @ Some(_), alias, .. } = relation else {
@@ -374,7 +392,11 @@ impl Rewrite<'_> {
     fn join(&mut self, join: &mut Join) -> Checked<()> {
         super::using::check(join)?;
         let span = join.relation.span();
-        let (what, marker) = if std::mem::take(&mut join.global) {
+        let is_asof = std::mem::take(&mut join.global);
+        if super::using::mark_asof(join, is_asof) {
+            return Ok(());
+        }
+        let (what, marker) = if is_asof {
             ("an ASOF join", Some(template(&format!("{ASOF_MARKER}(true)"), &[])?))
         } else if let TableFactor::Table {
             name,

@@ -22,6 +22,23 @@ pub(super) fn check(join: &Join) -> Checked<()> {
     Err(Mistake::new(join.relation.span(), problem))
 }
 
+/// Marks an ASOF join with `USING` by naming its last column twice, and returns whether it is one.
+/// It stays a join with `USING` until its names are resolved. In no other is a column named twice.
+pub(super) fn mark_asof(join: &mut Join, is_asof: bool) -> bool {
+    use JoinOperator::{Inner, Join, Left, LeftOuter};
+    let (Join(constraint) | Inner(constraint) | Left(constraint) | LeftOuter(constraint)) =
+        &mut join.join_operator
+    else {
+        return false;
+    };
+    let JoinConstraint::Using(columns) = constraint else { return false };
+    columns.dedup_by_key(|column| {
+        Vec::from_iter(column.0.iter().map(|part| Some(part.as_ident()?.value.clone())))
+    });
+    columns.extend(columns.last().filter(|_| is_asof).cloned());
+    is_asof
+}
+
 fn shared_columns(join: &Join) -> Option<&[ObjectName]> {
     use JoinOperator::{Inner, Join, Left, LeftOuter};
     let (Join(constraint) | Inner(constraint) | Left(constraint) | LeftOuter(constraint)) =

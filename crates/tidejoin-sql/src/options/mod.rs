@@ -9,7 +9,7 @@ use std::time::Duration;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use kafka::Settings;
 pub(crate) use kafka::metadata;
-use tidejoin_connectors::{Destination, TableOptions, is_endless};
+use tidejoin_connectors::{Destination, TableOptions, is_endless, list_files};
 use tidejoin_formats::{Changelog, Format, OnError, find_encoding, suggestion};
 use tidejoin_graph::parse_duration;
 use tidejoin_plan::{Checked, Mistake};
@@ -98,7 +98,8 @@ pub fn parse(
     let connector = get("connector")
         .map(|setting| setting.choice(&connectors))
         .transpose()?
-        .map(|at| connectors[at]);
+        .map(|at| connectors[at])
+        .or(get("topic").map(|_| "kafka"));
     check_keys(settings, connector)?;
     let no_files = TableOptions { path: None, ..TableOptions::files(PathBuf::new(), Format::CSV) };
     let mut options = match connector {
@@ -120,7 +121,6 @@ pub fn parse(
             }
         }
         _ => {
-            need("connector")?;
             let path = &need("path")?.value;
             let path = if path == "-" {
                 path.into()
@@ -130,8 +130,12 @@ pub fn parse(
             if need("path")?.value.trim_start_matches("file://").contains("://") {
                 return Err(need("path")?.wrong("only local paths are supported"));
             }
-            let format =
-                Format::of(&path).map_or_else(|| need("format").map(|_| Format::CSV), Ok)?;
+            let format = match Format::of(&path) {
+                None if get("format").is_some() => Format::CSV,
+                named => named.or_else(|| Format::of(list_files(&path).ok()?.first()?)).ok_or_else(|| {
+                    Mistake::new(table, "this table needs the option 'format', since the names of its files do not give one")
+                })?,
+            };
             TableOptions::files(path, format)
         }
     };

@@ -33,6 +33,7 @@ impl Dialect for JobDialect {
         allow_extract_custom,
         allow_extract_single_quotes,
         supports_filter_during_aggregation,
+        supports_from_first_select,
         supports_group_by_expr,
         supports_parens_around_table_factor,
         supports_projection_trailing_commas,

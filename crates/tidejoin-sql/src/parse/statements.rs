@@ -1,6 +1,6 @@
 //! The statements of a job. The DDL is Flink's, which sqlparser does not know, so it is read here.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use datafusion_sql::sqlparser::ast::SetExpr;
 use datafusion_sql::sqlparser::ast::{Expr, Ident, Query};
 use datafusion_sql::sqlparser::keywords::Keyword;
@@ -56,6 +56,22 @@ pub(crate) struct CreateTable {
     pub primary_key: Vec<Ident>,
     pub partitioned_by: Vec<Ident>,
     pub options: Vec<Setting>,
+    /// What follows `AS`.
+    pub query: Option<Box<Query>>,
+}
+
+impl CreateTable {
+    pub fn named(name: Ident) -> Self {
+        Self {
+            name,
+            columns: Vec::new(),
+            watermark: None,
+            primary_key: Vec::new(),
+            partitioned_by: Vec::new(),
+            options: Vec::new(),
+            query: None,
+        }
+    }
 }
 
 pub(crate) struct CreateOperator {
@@ -75,8 +91,14 @@ pub(crate) enum Routing {
 }
 
 pub(crate) enum ColumnKind {
-    Stored { data_type: DataType, not_null: bool, metadata: Option<MetadataKey> },
+    Stored {
+        data_type: DataType,
+        not_null: bool,
+        metadata: Option<MetadataKey>,
+    },
     Computed(Box<Expr>),
+    /// A stored column that was not declared, as the files or the table's query have it.
+    Inferred(Field),
 }
 
 /// `METADATA FROM 'key'`
@@ -175,7 +197,10 @@ impl Reader<'_> {
             let columns = if has_columns { self.column_list()? } else { Vec::new() };
             Statement::Insert { table, columns, query: self.parser.parse_query()? }
         } else if next == Token::LParen
-            || matches!(keyword(&next), Keyword::SELECT | Keyword::WITH | Keyword::VALUES)
+            || matches!(
+                keyword(&next),
+                Keyword::SELECT | Keyword::WITH | Keyword::VALUES | Keyword::FROM
+            )
         {
             Statement::Select(self.parser.parse_query()?)
         } else {
@@ -260,19 +285,13 @@ impl Reader<'_> {
     }
 
     fn columns(&mut self, name: Ident) -> Checked<CreateTable> {
-        let mut table = CreateTable {
-            name,
-            columns: Vec::new(),
-            watermark: None,
-            primary_key: Vec::new(),
-            partitioned_by: Vec::new(),
-            options: Vec::new(),
-        };
+        let mut table = CreateTable::named(name);
         self.list(|reader| reader.element(&mut table)).map(|()| table)
     }
 
     fn table(&mut self, name: Ident) -> Checked<Statement> {
-        let mut table = self.columns(name)?;
+        let has_list = self.parser.peek_token().token == Token::LParen;
+        let mut table = if has_list { self.columns(name)? } else { CreateTable::named(name) };
         self.comment()?;
         if self.words(&["partitioned", "by"]) {
             table.partitioned_by = self.column_list()?;
@@ -281,6 +300,9 @@ impl Reader<'_> {
             return self.expected("WITH ('connector' = ...)");
         }
         table.options = self.options()?;
+        if self.words(&["as"]) {
+            table.query = Some(self.parser.parse_query()?);
+        }
         Ok(Statement::CreateTable(Box::new(table)))
     }
 

@@ -1,0 +1,118 @@
+//! `tidejoin sql`, and tables whose columns are inferred.
+
+use crate::{Folder, sorted};
+
+impl Folder {
+    fn sql(&self, query: &str, flags: &str) -> String {
+        self.write("query", query);
+        self.output(&format!("tidejoin sql \"$(cat query)\" {flags}"))
+    }
+}
+
+#[test]
+fn a_header_is_found_with_no_names_to_go_by() {
+    for text in [
+        "a,b\n1,\"2,5\"\n",
+        "\n\na,b\n1,\"2,5\"\n",
+        "a;b\n1;2,5\n",
+        "a\tb\r\n1\t2,5\r\n",
+        "Sales, March;\n;\na;b\n1;2,5\n",
+        "Report\n\na|b\n1|2,5\n",
+    ] {
+        assert_eq!(
+            Folder::with(&[("t.csv", text)]).sql("FROM 't.csv'", ""),
+            "a,b\n1,\"2,5\"\n",
+            "{text}"
+        );
+    }
+    let folder = Folder::with(&[("one.csv", "x\n1\n2\n"), ("commas.csv", "a;b\n1,5;2,5\n")]);
+    assert_eq!(folder.sql("SELECT sum(x) AS x FROM 'one.csv'", ""), "x\n3\n");
+    assert_eq!(folder.sql("SELECT b FROM 'commas.csv'", ""), "b\n\"2,5\"\n");
+}
+
+#[test]
+fn a_type_is_one_that_loses_no_value() {
+    let cases = [
+        ("1", "-2", "Int64"),
+        ("1", ".50", "Float64"),
+        ("1", "inf", "Float64"),
+        ("1", "007", "Utf8"),
+        ("1", "+4420", "Utf8"),
+        ("1", "123456789012345678901", "Utf8"),
+        ("0.5", "9007199254740993", "Utf8"),
+        ("true", "False", "Boolean"),
+        ("2026-03-02", "", "Date32"),
+        ("2026-03-02", "9999-12-31 10:00:00", "Timestamp(ms)"),
+        ("2026-03-02 10:00:00", "2026-03-02 10:00:00Z", "Utf8"),
+        ("nan", "", "Utf8"),
+    ];
+    for (first, second, expected) in cases {
+        let folder = Folder::with(&[("t.csv", &format!("id,x\n1,{first}\n2,{second}\n"))]);
+        let query = "SELECT arrow_typeof(x) AS of, count(x) AS n FROM 't.csv' GROUP BY ALL";
+        let count = 2 - usize::from(second.is_empty());
+        assert_eq!(
+            folder.sql(query, ""),
+            format!("of,n\n{expected},{count}\n"),
+            "{first}, {second}"
+        );
+    }
+}
+
+#[test]
+fn paths_and_names_may_differ_only_in_case() {
+    let folder =
+        Folder::with(&[("t.csv", "x\n1\n"), ("T.csv", "x\n2\n"), ("d/k=a/1.json", "{\"x\":3}")]);
+    let query = "WITH t AS (SELECT sum(x) AS x FROM 't.csv') \
+                 SELECT x FROM t UNION ALL SELECT sum(x) FROM 'T.csv' UNION ALL SELECT x FROM read_json('d') WHERE k = 'a'";
+    assert_eq!(sorted(&folder.sql(query, "--processes 2")), ["x", "1", "2", "3"]);
+    folder.python("pq.write_table(pa.table({'a': [1], 'A': [2], 'a \"b\"': [3]}), 'p.parquet')");
+    assert_eq!(folder.sql("FROM 'p.parquet'", ""), "a,A_1,\"a \"\"b\"\"\"\n1,2,3\n");
+}
+
+#[test]
+fn times_past_the_range_of_event_times_still_join() {
+    let folder = Folder::with(&[("a.csv", "ts\n2026-03-02 10:00:00\n")]);
+    folder.python("pq.write_table(pa.table({'ts': [datetime(9999, 12, 31)]}), 'b.parquet')");
+    let query = "SELECT b.ts FROM 'a.csv' a JOIN 'b.parquet' b ON b.ts > a.ts";
+    assert_eq!(folder.sql(query, ""), "ts\n9999-12-31T00:00:00\n");
+}
+
+#[test]
+fn what_cannot_run_has_a_remedy() {
+    let folder = Folder::with(&[("t.csv", "x\n1\n"), ("empty.csv", ""), ("t.dat", "x\n1\n")]);
+    for (query, flags, words) in [
+        ("FROM t.csv", "", "single quotes"),
+        ("FROM 'u.csv'", "", "no such file"),
+        ("FROM 'empty.csv'", "", "empty"),
+        ("FROM 't.dat'", "", "read_csv('t.dat')"),
+        ("FROM read_csv('t.csv', header = false)", "", "CREATE TABLE"),
+        ("FROM '-'", "", "Declare"),
+        (
+            "CREATE TABLE t (x INT) WITH ('path' = '-', 'format' = 'csv'); FROM t",
+            "",
+            "tidejoin run",
+        ),
+        ("FROM 't.csv'", "--state state", "tidejoin run"),
+        ("FROM 't.csv'", "--output t.csv", "also an input"),
+    ] {
+        folder.assert_fails(&format!("tidejoin sql \"{query}\" {flags}"), 2, &[words]);
+    }
+    assert_eq!(folder.sql("SELECT x, '${X}' AS y FROM read_csv('t.dat')", ""), "x,y\n1,${X}\n");
+}
+
+#[test]
+fn a_job_with_inferred_columns_resumes() {
+    let folder = Folder::with(&[("in/1.csv", "id,at\n1,1000\n")]);
+    folder.write(
+        "job.sql",
+        "CREATE TABLE a (ts AS TO_TIMESTAMP_LTZ(at, 3), WATERMARK FOR ts AS ts) WITH ('path' = 'in');
+         CREATE TABLE pairs WITH ('path' = 'out', 'format' = 'csv') AS
+         SELECT x.id, y.id AS next FROM a x JOIN a y ON y.ts > x.ts AND y.ts < x.ts + INTERVAL '5' SECOND",
+    );
+    folder.output("tidejoin run job.sql --state state --at-end suspend");
+    folder.write("in/2.csv", "id,at\n2.5,2000\n");
+    folder.assert_fails("tidejoin run job.sql --state state", 2, &[]);
+    folder.write("in/2.csv", "id,at\n2,2000\n");
+    folder.output("tidejoin run job.sql --state state");
+    assert_eq!(folder.committed("out"), ["1,2"]);
+}

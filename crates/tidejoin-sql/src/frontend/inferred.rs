@@ -1,0 +1,188 @@
+//! Tables whose columns are not declared: those of `CREATE TABLE`, and the quoted paths of a query.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::datatypes::{DataType, Field};
+use datafusion_sql::sqlparser::ast::{
+    FunctionArg, FunctionArgExpr, Ident, Spanned, TableAlias, TableFactor,
+};
+use datafusion_sql::sqlparser::tokenizer::Span;
+use tidejoin_connectors::{Inference, InferredColumn, TableOptions, is_endless, list_files};
+use tidejoin_formats::{Format, TimeSpelling};
+use tidejoin_operators::{Error, Result};
+use tidejoin_plan::{Checked, Mistake};
+
+use super::catalog::Catalog;
+use super::declare::REMEDIES;
+use super::interval::text_of;
+use crate::parse::{ColumnKind, CreateTable};
+
+/// The columns that each table's files were found to have. A job may be planned several times.
+pub(crate) type Surveys = Arc<Mutex<HashMap<String, Vec<InferredColumn>>>>;
+
+/// For the tables that are to have an event time, the index of its column.
+pub(crate) type EventTimes = BTreeMap<usize, usize>;
+
+const READERS: [(&str, Format); 7] = [
+    ("read_parquet", Format::Parquet),
+    ("read_csv", Format::CSV),
+    ("read_csv_auto", Format::CSV),
+    ("read_json", Format::Json),
+    ("read_json_auto", Format::Json),
+    ("read_ndjson", Format::Json),
+    ("parquet_scan", Format::Parquet),
+];
+
+fn survey(options: &TableOptions) -> Result<Vec<InferredColumn>> {
+    let can_be_surveyed = |path: &&Path| !is_endless(path) && options.changelog.is_none();
+    let path = options.path.as_deref().filter(can_be_surveyed).ok_or_else(|| {
+        Error::invalid("only files of rows can have their columns inferred. Declare this table's columns, in CREATE TABLE")
+    })?;
+    let inference = Inference {
+        path,
+        layout: &options.layout(Vec::new(), &REMEDIES),
+        spelling: &TimeSpelling::default(),
+        takes_null_times: true,
+        is_as_first_released: false,
+    };
+    match inference.of_files(&list_files(path)?)?.columns {
+        none if none.is_empty() => {
+            Err(Error::invalid("it is empty, so its columns are not known").at(path.display()))
+        }
+        columns => Ok(columns),
+    }
+}
+
+/// Columns for a `CREATE TABLE`. Of names that differ only in case, the later ones get a number.
+pub(super) fn undeclared(fields: impl IntoIterator<Item = Field>) -> Vec<(Ident, ColumnKind)> {
+    let mut taken = HashSet::new();
+    let columns = fields.into_iter().map(|field| {
+        let numbered = (1..).map(|number| format!("{}_{number}", field.name()));
+        let mut names = [field.name().clone()].into_iter().chain(numbered);
+        let name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
+        (Ident::new(name), ColumnKind::Inferred(field))
+    });
+    columns.collect()
+}
+
+impl Catalog {
+    /// Puts the columns of the table's files before any that it computes, and returns them.
+    pub fn infer_columns(
+        &self,
+        table: &mut CreateTable,
+        options: &TableOptions,
+    ) -> Checked<Vec<InferredColumn>> {
+        let mut surveys = self.surveys.lock().unwrap_or_else(PoisonError::into_inner);
+        let found = match surveys.get(&table.name.value) {
+            Some(known) => known.clone(),
+            None => survey(options).map_err(|error| Mistake::new(table.name.span, error))?,
+        };
+        surveys.insert(table.name.value.clone(), found.clone());
+        let fields = found.iter().map(|InferredColumn { field, query_type, .. }| {
+            let has_zone = !self.settings.clock.zone.is_utc();
+            let own =
+                if has_zone { self.settings.localized(query_type) } else { query_type.clone() };
+            match own {
+                // The notes of such a column say that it holds UUIDs or intervals.
+                DataType::FixedSizeBinary(_) => field.clone(),
+                _ => Field::new(field.name(), own, true),
+            }
+        });
+        table.columns.splice(..0, undeclared(fields));
+        Ok(found)
+    }
+
+    /// The path that a relation names, where that is, and its format if the relation gives it.
+    fn path_of(&self, relation: &TableFactor) -> Checked<Option<(String, Span, Option<Format>)>> {
+        let TableFactor::Table { name, args, .. } = relation else { return Ok(None) };
+        let [Some(name)] = Vec::from_iter(name.0.iter().map(|part| part.as_ident()))[..] else {
+            return Ok(None);
+        };
+        let Some(arguments) = args else {
+            let path = self.spellings.of(name);
+            let is_path = name.quote_style == Some('\'')
+                || (name.quote_style.is_some() && Format::of(Path::new(&path)).is_some());
+            return Ok((is_path && !self.has(&name.value)).then_some((path, name.span, None)));
+        };
+        let Some((_, format)) = READERS.iter().find(|(reader, _)| *reader == name.value) else {
+            return Ok(None);
+        };
+        match &arguments.args[..] {
+            [FunctionArg::Unnamed(FunctionArgExpr::Expr(path))]
+                if let Some(text) = text_of(path) =>
+            {
+                Ok(Some((text, path.span(), Some(*format))))
+            }
+            _ => Err(Mistake::new(
+                name.span,
+                format!(
+                    "{name} takes one path in quotes, which may be a glob. For options, put CREATE TABLE t WITH ('path' = ...); before the query"
+                ),
+            )),
+        }
+    }
+
+    /// Declares the table that a quoted path or the likes of `read_parquet(path)` stands for, and
+    /// makes the relation name it.
+    pub fn declare_path(&mut self, relation: &mut TableFactor) -> Checked<()> {
+        let Some(((path, span, format), TableFactor::Table { name, args, alias, .. })) =
+            self.path_of(relation)?.zip(Some(relation))
+        else {
+            return Ok(());
+        };
+        let own = Ident::with_quote_and_span('"', span, format!("'{path}'"));
+        if !self.has(&own.value) {
+            self.declare_files(&own, &path, format)?;
+        }
+        let file = Path::new(&path).file_name().unwrap_or_default().to_string_lossy();
+        let stem = file.split('.').next().unwrap_or_default().to_lowercase();
+        alias.get_or_insert_with(|| TableAlias {
+            explicit: true,
+            name: Ident::with_quote(
+                '"',
+                if stem.is_empty() || stem.contains('*') { path } else { stem },
+            ),
+            columns: Vec::new(),
+            at: None,
+        });
+        (*name, *args) = (vec![own].into(), None);
+        Ok(())
+    }
+
+    fn declare_files(&mut self, name: &Ident, path: &str, given: Option<Format>) -> Checked<()> {
+        let wrong = |problem: &dyn ToString| Mistake::new(name.span, problem.to_string());
+        let named = match is_endless(Path::new(path)) {
+            true => Some(Format::CSV),
+            false => list_files(Path::new(path))
+                .map_err(|error| wrong(&error))?
+                .first()
+                .and_then(|file| Format::of(file)),
+        };
+        let format = match (given, named) {
+            (Some(Format::Csv(_)), Some(own @ Format::Csv(_))) => own,
+            _ => given.or(named).ok_or_else(|| {
+                wrong(&format!("no file's name gives the format. Write read_csv('{path}'), read_json or read_parquet"))
+            })?,
+        };
+        let (mut table, options) =
+            (CreateTable::named(name.clone()), TableOptions::files(path.into(), format));
+        let found = self.infer_columns(&mut table, &options)?;
+        let index = self.tables.len();
+        self.declare_with(table, options, None)?;
+        // Names of tables match in any case, and paths do not.
+        let is_taken =
+            self.tables.iter().any(|other| other.name.to_lowercase() == path.to_lowercase());
+        let table = &mut self.tables[index];
+        table.name = if is_taken { format!("{path} ({index})") } else { path.into() };
+        let compared = self.event_times.as_ref().and_then(|times| times.get(&index));
+        if let Some(&time) =
+            compared.filter(|time| found.get(**time).is_some_and(|own| own.has_event_times))
+        {
+            (table.watermark, table.takes_null_times) = (Some((time, 0)), true);
+            (table.pace.is_measured, self.options[index].measure) = (true, true);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+"""Gives the same text to `tidejoin sql` and to DuckDB, on random files in no order with null times."""
+
+import os
+import subprocess
+from pathlib import Path
+from random import Random
+
+import duckdb
+import pytest
+from reference import Result, differences
+
+SEEDS = int(os.environ.get("TIDEJOIN_TEST_SEEDS", "3"))
+NEAR = "a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL 3 HOUR AND a.ts + INTERVAL 9 HOUR"
+COUNTS = "a.k = b.k AND b.n BETWEEN a.n - 2 AND a.n + 3"
+
+QUERIES = [
+    "FROM {a}",
+    "SELECT * EXCLUDE (ts) FROM {a}",
+    f"SELECT a.id, b.id FROM {{a}} a FULL JOIN {{b}} b ON {NEAR}",
+    f"SELECT id FROM {{a}} a WHERE NOT EXISTS (SELECT 1 FROM {{b}} b WHERE {NEAR})",
+    f"SELECT a.k, count(b.id), sum(b.x) FROM {{a}} a LEFT JOIN {{b}} b ON {NEAR} GROUP BY ALL",
+    f"SELECT a.ts, count(*) FROM {{a}} a JOIN {{b}} b ON {NEAR} GROUP BY ALL ORDER BY 1 LIMIT 9",
+    f"SELECT id, (SELECT sum(x) FROM {{b}} b WHERE {NEAR}) FROM {{a}} a",
+    f"SELECT a.id, b.id FROM {{a}} a JOIN {{b}} b ON {NEAR} "
+    "QUALIFY row_number() OVER (PARTITION BY a.k ORDER BY b.id DESC, a.id) <= 2",
+    f"SELECT a.id, b.id, c.id FROM {{a}} a JOIN {{b}} b ON {NEAR} JOIN {{a}} c ON c.day = b.day AND c.k = a.k",
+    "SELECT a.id, k, ts, b.ts FROM {a} a ASOF LEFT JOIN {b} b USING (k, ts)",
+    "SELECT a.id, b.day FROM {a} a ASOF JOIN {b} b USING (day)",
+    "SELECT a.id, b.ts FROM {a} a ASOF LEFT JOIN {a} b ON a.k = b.k AND a.ts < b.ts",
+    "WITH g AS (SELECT k, ts, sum(x) AS x FROM {b} GROUP BY ALL) "
+    "SELECT a.id, g.x FROM {a} a ASOF LEFT JOIN g USING (k, ts)",
+    "SELECT a.id, b.n FROM {a} a ASOF LEFT JOIN {b} b USING (k, n)",
+    "SELECT a.id, b.n FROM {a} a ASOF JOIN {b} b ON a.n < b.n",
+    f"SELECT a.id, b.id FROM {{a}} a FULL JOIN {{b}} b ON {COUNTS}",
+    "SELECT a.id, b.id FROM {a} a JOIN {b} b ON a.k = b.k AND a.n / 2 > b.n * 3 AND a.id < b.id",
+    "SELECT a.id, b.id FROM {a} a JOIN {b} b ON a.n = b.n AND a.n >= b.id",
+    f"SELECT id, (SELECT count(*) FROM {{b}} b WHERE {COUNTS}) FROM {{a}} a",
+    "SELECT id, (SELECT sum(x) FROM {b} b WHERE b.n < a.n), (SELECT max(x) FROM {b} b WHERE b.id > a.n) FROM {a} a",
+    "SELECT id, time_bucket(INTERVAL '7 hours', ts), time_bucket(INTERVAL '1 week', ts), "
+    "time_bucket(INTERVAL '2 months', ts) FROM {a}",
+    "SELECT id, strptime(strftime(ts, '%d.%m.%Y %H:%M:%S,%g'), '%d.%m.%Y %H:%M:%S,%g'), strftime(ts, '%j %f') FROM {a}",
+]
+
+
+def write(database: duckdb.DuckDBPyConnection, random: Random, path: Path) -> None:
+    def maybe(value: object) -> object:
+        return None if random.random() < 0.1 else value
+
+    rows = [
+        (id, maybe(random.choice("pqr")), maybe(random.randrange(-20, 20)), random.randrange(999) / 8)
+        for id in range(60)
+    ]
+    rows = [(*row, maybe(random.randrange(-40, 40))) for row in rows]
+    database.execute("CREATE OR REPLACE TABLE t (id INT, k TEXT, n BIGINT, x DOUBLE, hour INT)")
+    database.executemany("INSERT INTO t VALUES (?, ?, ?, ?, ?)", rows)
+    time = "TIMESTAMP '2026-03-01 00:00:00.25' + to_hours(hour)"
+    database.execute(f"COPY (SELECT id, k, n, x, {time} AS ts, ({time})::DATE AS day FROM t) TO '{path}'")
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("number", range(len(QUERIES)))
+def test_duckdb_gives_the_same_rows(number: int, seed: int, tmp_path: Path) -> None:
+    random, formats = Random(f"{number} {seed}"), ["csv", "parquet", "json"]
+    paths = {name: tmp_path / f"{name}.{formats[(seed + at) % 3]}" for at, name in enumerate("ab")}
+    query = QUERIES[number].format(**{name: f"'{path}'" for name, path in paths.items()})
+    with duckdb.connect(config={"autoinstall_known_extensions": False, "integer_division": True}) as database:
+        for path in paths.values():
+            write(database, random, path)
+        relation = database.sql(query)
+        values = ", ".join(f"CAST(#{n + 1} AS VARCHAR)" for n in range(len(relation.types)))
+        expected = Result([each.id for each in relation.types], relation.select(values).fetchall())
+    command = [os.environ["TIDEJOIN"], "sql", query, "--workers", str(1 + seed % 3)]
+    process = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (process.returncode, process.stderr) == (0, ""), query
+    assert expected.rows and "_diff" not in process.stdout
+    assert not differences(expected, process.stdout), query
