@@ -23,7 +23,8 @@ QUERIES = [
     f"SELECT id, (SELECT sum(x) FROM {{b}} b WHERE {NEAR}) FROM {{a}} a",
     f"SELECT a.id, b.id FROM {{a}} a JOIN {{b}} b ON {NEAR} "
     "QUALIFY row_number() OVER (PARTITION BY a.k ORDER BY b.id DESC, a.id) <= 2",
-    f"SELECT a.id, b.id, c.id FROM {{a}} a JOIN {{b}} b ON {NEAR} JOIN {{a}} c ON c.day = b.day AND c.k = a.k",
+    f"SELECT a.id, b.id, c.id FROM {{a}} a JOIN {{b}} b ON {NEAR} "
+    "JOIN {a} c ON c.day = b.day AND c.k = a.k",
     "SELECT a.id, k, ts, b.ts FROM {a} a ASOF LEFT JOIN {b} b USING (k, ts)",
     "SELECT a.id, b.day FROM {a} a ASOF JOIN {b} b USING (day)",
     "SELECT a.id, b.ts FROM {a} a ASOF LEFT JOIN {a} b ON a.k = b.k AND a.ts < b.ts",
@@ -35,10 +36,12 @@ QUERIES = [
     "SELECT a.id, b.id FROM {a} a JOIN {b} b ON a.k = b.k AND a.n / 2 > b.n * 3 AND a.id < b.id",
     "SELECT a.id, b.id FROM {a} a JOIN {b} b ON a.n = b.n AND a.n >= b.id",
     f"SELECT id, (SELECT count(*) FROM {{b}} b WHERE {COUNTS}) FROM {{a}} a",
-    "SELECT id, (SELECT sum(x) FROM {b} b WHERE b.n < a.n), (SELECT max(x) FROM {b} b WHERE b.id > a.n) FROM {a} a",
+    "SELECT id, (SELECT sum(x) FROM {b} b WHERE b.n < a.n), "
+    "(SELECT max(x) FROM {b} b WHERE b.id > a.n) FROM {a} a",
     "SELECT id, time_bucket(INTERVAL '7 hours', ts), time_bucket(INTERVAL '1 week', ts), "
     "time_bucket(INTERVAL '2 months', ts) FROM {a}",
-    "SELECT id, strptime(strftime(ts, '%d.%m.%Y %H:%M:%S,%g'), '%d.%m.%Y %H:%M:%S,%g'), strftime(ts, '%j %f') FROM {a}",
+    "SELECT id, strptime(strftime(ts, '%d.%m.%Y %H:%M:%S,%g'), '%d.%m.%Y %H:%M:%S,%g'), "
+    "strftime(ts, '%j %f') FROM {a}",
 ]
 
 

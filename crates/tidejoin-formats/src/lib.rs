@@ -26,7 +26,7 @@ pub use format::{Format, find_encoding};
 pub use layout::{Changelog, Layout, OnError, SourceColumn};
 pub use marks::is_uuid;
 pub use misfit::Remedies;
-pub use names::{find_name, nearest, suggestion};
+pub use names::{excerpt, find_name, nearest, suggestion};
 pub use text::debezium::DIFF;
 pub use time::{Ambiguous, Clock, Form, Pattern, TimeSpelling, find_zone};
 pub use write::describe_row;

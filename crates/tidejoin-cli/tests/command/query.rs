@@ -59,6 +59,16 @@ fn a_type_is_one_that_loses_no_value() {
 }
 
 #[test]
+fn a_word_among_numbers_is_named() {
+    let folder = Folder::with(&[("t.csv", "id,x\n1,9\n2,n/a\n3,10\n")]);
+    let outcome =
+        folder.shell("tidejoin sql \"SELECT max(TRY_CAST(x AS DOUBLE)) AS x FROM 't.csv'\"");
+    assert_eq!(outcome.stdout, "x\n10.0\n");
+    assert!(outcome.stderr.contains("t.csv: the column x has 'n/a'"), "{}", outcome.stderr);
+    assert_eq!(folder.shell("tidejoin sql \"SELECT id FROM 't.csv'\"").stderr, "");
+}
+
+#[test]
 fn paths_and_names_may_differ_only_in_case() {
     let folder =
         Folder::with(&[("t.csv", "x\n1\n"), ("T.csv", "x\n2\n"), ("d/k=a/1.json", "{\"x\":3}")]);

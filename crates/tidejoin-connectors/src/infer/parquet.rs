@@ -44,6 +44,7 @@ fn column_of(field: &Field) -> InferredColumn {
         has_huge_integers: value_type == DataType::UInt64,
         has_event_times: matches!(value_type, DataType::Timestamp(TimeUnit::Nanosecond, _)),
         query_type: value_type.clone(),
+        stray: None,
         value_type,
     }
 }

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use tidejoin_formats::TimeSpelling;
 use tidejoin_formats::marks::{FITS, HOLDS_JSON};
 use tidejoin_formats::time::{Anchor, Time};
+use tidejoin_formats::{TimeSpelling, excerpt};
 
 use super::InferredColumn;
 
 static PLAIN: LazyLock<TimeSpelling> = LazyLock::new(TimeSpelling::default);
 
 /// The kinds of value that a column has shown.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Seen {
     integers: bool,
     quoted_integers: bool,
@@ -37,6 +37,9 @@ pub(super) struct Seen {
     times: Times,
     text: bool,
     nested: bool,
+    /// How many more values were numbers than were text, and the first that was text.
+    lead: i64,
+    first_text: Option<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -84,6 +87,7 @@ fn is_any(value: &[u8], words: &[&str]) -> bool {
 
 impl Seen {
     pub fn see_bare(&mut self, value: &[u8]) {
+        self.lead += 1;
         if let Some(integer) = plain_integer(value) {
             self.integers = true;
             self.wide_integers |= integer.unsigned_abs() > 1 << 53;
@@ -112,6 +116,8 @@ impl Seen {
             self.infinities = true;
         } else {
             self.see_string(value);
+            self.lead -= 2;
+            self.first_text.get_or_insert_with(|| excerpt(value));
         }
     }
 
@@ -129,6 +135,8 @@ impl Seen {
             [b'"', string @ .., b'"'] => {
                 self.quoted_integers |= plain_integer(string).is_some();
                 self.see_string(string);
+                self.lead -= 1;
+                self.first_text.get_or_insert_with(|| excerpt(string));
             }
             [b'{' | b'[', ..] => self.nested = true,
             b"NaN" | b"Infinity" | b"-Infinity" => (self.doubles, self.fractions) = (true, true),
@@ -142,7 +150,7 @@ impl Seen {
     }
 
     /// The type in which a query computes with the values. It need not keep how they were spelled.
-    fn query_type(self) -> DataType {
+    fn query_type(&self) -> DataType {
         let numbers = self.integers || self.doubles || self.long_numbers || self.odd_numbers;
         let is_zoned_alike =
             self.times.zoned == 0 || (self.times.zoned == self.times.count && !self.dates);
@@ -161,7 +169,7 @@ impl Seen {
         }
     }
 
-    pub fn column(self, name: &str, is_json: bool) -> InferredColumn {
+    pub fn column(&self, name: &str, is_json: bool) -> InferredColumn {
         let text = self.text || self.dates || self.infinities || self.odd_booleans;
         let fractions = self.doubles || self.long_numbers;
         let numbers = self.integers || fractions;
@@ -197,6 +205,7 @@ impl Seen {
             field,
             path: Vec::new(),
             query_type: self.query_type(),
+            stray: self.first_text.clone().filter(|_| numbers && self.lead >= 0),
             has_event_times: matches!(value_type, DataType::Timestamp(..)),
             value_type,
             has_integers: self.integers || self.quoted_integers,

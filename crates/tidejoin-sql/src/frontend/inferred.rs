@@ -80,6 +80,16 @@ impl Catalog {
             None => survey(options).map_err(|error| Mistake::new(table.name.span, error))?,
         };
         surveys.insert(table.name.value.clone(), found.clone());
+        for InferredColumn { field, stray, .. } in &found {
+            if let Some(stray) = stray.as_ref().filter(|_| self.spellings.has(field.name())) {
+                let (name, path) = (field.name(), options.path.clone().unwrap_or_default());
+                self.warn(format!(
+                    "{}: the column {name} has {stray} among its numbers, so it is text, and is ordered as text. \
+                     TRY_CAST(\"{name}\" AS DOUBLE) gives the numbers, with null for the rest",
+                    path.display()
+                ));
+            }
+        }
         let fields = found.iter().map(|InferredColumn { field, query_type, .. }| {
             let has_zone = !self.settings.clock.zone.is_utc();
             let own =

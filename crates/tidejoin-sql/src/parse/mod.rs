@@ -24,6 +24,12 @@ pub(crate) use tokens::{ASOF_MARKER, ONE_TO_ONE_MARKER};
 pub(crate) struct Spellings(HashMap<Location, String>);
 
 impl Spellings {
+    /// Whether the job has this name anywhere, in any case.
+    pub fn has(&self, name: &str) -> bool {
+        let name = name.to_lowercase();
+        self.0.values().any(|own| own.to_lowercase() == name)
+    }
+
     pub fn of(&self, name: &Ident) -> String {
         self.0.get(&name.span.start).unwrap_or(&name.value).clone()
     }
