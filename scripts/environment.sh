@@ -27,3 +27,14 @@ use_venv() {
     fi
     export PATH=$venv/bin:$PATH
 }
+
+# use_package PROFILE: let Python import tidejoin from the sources, with the engine of that build.
+use_package() {
+    local package=$target/$1/package/tidejoin
+
+    rm -rf "$package"
+    mkdir -p "$package"
+    ln -s "$root"/crates/tidejoin-python/python/tidejoin/* "$package"
+    ln -s "$(find "$target/$1" -maxdepth 1 -name lib_native.so -o -name lib_native.dylib)" "$package/_native.abi3.so"
+    export PYTHONPATH=${package%/*}
+}

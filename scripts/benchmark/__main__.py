@@ -96,7 +96,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def build_release() -> Path:
     try:
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+        subprocess.run(["cargo", "build", "--release", "--locked", "-p", "tidejoin-cli", "-p", "tidejoin-frames"], cwd=ROOT, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         raise BenchmarkError(f"cannot build tidejoin: {error}") from error
     return TARGET / "release" / "tidejoin"

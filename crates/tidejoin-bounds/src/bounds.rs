@@ -98,6 +98,29 @@ impl Bounds {
         bounds
     }
 
+    /// The same answers for a join whose index can search spans, that is, rows that each say how
+    /// late their matches can be.
+    ///
+    /// Its [`times`](Self::times) may be two columns that the predicate does not compare with each
+    /// other, such as the starts of two spans that must overlap. The ends are then their
+    /// [`row_limits`](Self::row_limits).
+    #[must_use]
+    pub fn with_spans(mut self) -> Self {
+        let is_span = |times: &[Column; 2]| {
+            Side::BOTH.iter().all(|side| {
+                self.present(*side).any(|own| self.range(own, times[side.other()]).max.is_some())
+            })
+        };
+        if let Some(chosen) = self.times.filter(|times| !is_span(times)) {
+            let pairs = self
+                .present(Side::Left)
+                .flat_map(|left| self.present(Side::Right).map(move |right| [left, right]));
+            let best = pairs.filter(is_span).min_by_key(|times| self.cost(*times));
+            self.times = best.filter(|times| self.cost(*times) <= self.cost(chosen)).or(self.times);
+        }
+        self
+    }
+
     /// Orders the choices of time columns: first by what they prune, then by what they scan.
     fn cost(&self, times: [Column; 2]) -> (usize, usize, u64) {
         let unpruned = Side::BOTH.iter().filter(|side| self.until(times, **side).is_none());

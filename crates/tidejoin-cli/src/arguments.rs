@@ -266,6 +266,7 @@ impl From<Box<JoinFlags>> for JoinCommand {
             after: join.after,
             mode,
             aggregates: join.aggregates,
+            caller: None,
             condition: join.condition,
             plan_values: tidejoin_sql::plan_values,
             is_one_to_one: join.one_to_one,

@@ -105,6 +105,9 @@ fn value_encoder(column: &ArrayRef) -> Result<Encoder> {
                 items.for_each(|at| item(at, out));
             })
         }
+        DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            encoder(&conform(column, &DataType::List(item.clone()))?)?
+        }
         other => {
             let unfit = |_| {
                 let other = crate::sql_name(other);

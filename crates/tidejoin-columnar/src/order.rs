@@ -121,8 +121,10 @@ impl Order {
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let signs = rows.columns().last().filter(|_| self.ties == Ties::OfChanges);
         let values = &rows.columns()[..rows.num_columns() - usize::from(signs.is_some())];
-        let mut identities =
-            identities(values, if self.ties == Ties::ByPosition { 0 } else { count })?;
+        let mut identities = match self.ties {
+            Ties::ByPosition => identities(&[], 0)?,
+            _ => identities(values, count)?,
+        };
         let (mut positions, mut times, mut words) = (Lists::empty(0), Vec::new(), Vec::new());
         for row in 0..count {
             words.clear();

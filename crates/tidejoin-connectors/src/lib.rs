@@ -14,7 +14,7 @@ mod source;
 
 pub use infer::{Inference, Inferred, InferredColumn};
 pub use kafka::{Kafka, KeyFormat, Metadata, Position, Properties};
-pub use options::{Endpoints, TableOptions};
+pub use options::{Endpoints, Source, TableOptions};
 pub use paths::{is_endless, list_files};
 pub use sink::{Destination, Receiver, STDOUT_ASIDE, Written, make_sink};
 pub use source::{Files, Pipe};

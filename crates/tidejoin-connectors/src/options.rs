@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
+use tidejoin_formats::DataFrame;
 use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
+use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
 
 use crate::{Destination, Kafka, Pipe, Position, Receiver, is_endless};
@@ -15,6 +18,14 @@ use crate::{Destination, Kafka, Pipe, Position, Receiver, is_endless};
 pub struct Endpoints {
     pub tables: Vec<TableOptions>,
     pub sinks: Vec<TableOptions>,
+}
+
+/// A table that a caller gives, with nothing declared.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// A file, a directory or a glob.
+    Path(PathBuf),
+    InMemory(Arc<DataFrame>),
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +62,9 @@ pub struct TableOptions {
     pub receiver: Option<Receiver>,
     /// The pipe, if it was opened to infer its columns.
     pub opened: Option<Arc<Pipe>>,
+    /// The rows, if they are in memory. There is then no path.
+    pub data_frame: Option<Arc<DataFrame>>,
+    pub cancel: Cancel,
 }
 
 impl TableOptions {
@@ -85,6 +99,22 @@ impl TableOptions {
             kafka: None,
             receiver: None,
             opened: None,
+            data_frame: None,
+            cancel: Cancel::default(),
+        }
+    }
+
+    /// The options for a table in memory.
+    pub fn in_memory(rows: Arc<DataFrame>) -> Self {
+        let own = Self::written(Destination::Blackhole, Some(Format::Parquet));
+        Self { is_readable: true, data_frame: Some(rows), ..own }
+    }
+
+    /// The options for a sink that gives each batch to `take`.
+    pub fn received(take: impl Fn(RecordBatch) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self {
+            receiver: Some(Receiver(Arc::new(take))),
+            ..Self::written(Destination::Blackhole, None)
         }
     }
 
@@ -149,6 +179,8 @@ impl TableOptions {
             remedies,
             encoding: self.encoding,
             differences: has_several.then(|| Arc::clone(&self.differences)),
+            data_frame: self.data_frame.clone(),
+            cancel: self.cancel.clone(),
             block_bytes: None,
             // A hundredth of a second's worth.
             block_rows: self.rows_per_second.map(|rate| (rate / 100.0).ceil() as usize),

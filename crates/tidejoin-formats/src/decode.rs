@@ -51,9 +51,9 @@ pub struct Decoder {
     pub watermark: Option<Watermark>,
     /// Whether a bad record fails the job or is set aside.
     pub on_error: OnError,
-    /// Whether accepted rows need `_partition` and `_offset`. Late and rejected rows always have
-    /// them.
-    pub with_origin: bool,
+    /// Whether accepted rows need `_partition`, and whether they need `_offset`. Late and rejected
+    /// rows always have both.
+    pub with_origin: [bool; 2],
     /// The table's number, if rows need their position.
     pub position: Option<u32>,
 }

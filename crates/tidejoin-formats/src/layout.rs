@@ -4,7 +4,9 @@ use std::sync::{Arc, Once};
 
 use arrow::datatypes::Field;
 use encoding_rs::Encoding;
+use tidejoin_graph::Cancel;
 
+use crate::DataFrame;
 use crate::{Format, Remedies, TimeSpelling};
 
 /// What a bad record does to the job.
@@ -49,6 +51,10 @@ pub struct Layout {
     pub block_bytes: Option<usize>,
     /// The most rows in a batch, for a table that is read at a set pace.
     pub block_rows: Option<usize>,
+    /// The rows, if they are in memory and not in files.
+    pub data_frame: Option<Arc<DataFrame>>,
+    /// Ends the reading.
+    pub cancel: Cancel,
 }
 
 /// A column that is read from the files.

@@ -7,6 +7,7 @@
 #![expect(missing_docs, reason = "the steps of reading are public only for the connectors")]
 
 pub mod convert;
+mod data_frame;
 mod decode;
 mod format;
 mod layout;
@@ -20,13 +21,14 @@ pub mod time;
 pub mod write;
 
 pub use convert::OnMisfit;
+pub use data_frame::DataFrame;
 pub use decode::{Decoded, Decoder, Derive, Piece, Watermark};
 pub use encoding_rs::Encoding;
 pub use format::{Format, find_encoding};
 pub use layout::{Changelog, Layout, OnError, SourceColumn};
 pub use marks::is_uuid;
 pub use misfit::Remedies;
-pub use names::{excerpt, find_name, nearest, suggestion};
+pub use names::{excerpt, find_name, nearest, numbered_name, suggestion};
 pub use text::debezium::DIFF;
 pub use time::{Ambiguous, Clock, Form, Pattern, TimeSpelling, find_zone};
 pub use write::describe_row;

@@ -12,6 +12,13 @@ pub fn find_name<S: AsRef<str>>(names: &[S], wanted: &str) -> Option<usize> {
         .or_else(|| names.position(|name| folded(name).eq(folded(wanted))))
 }
 
+/// The first of `name`, `name_1`, `name_2` and so on that is free.
+pub fn numbered_name(name: &str, mut is_free: impl FnMut(&str) -> bool) -> String {
+    let mut names =
+        [name.to_owned()].into_iter().chain((1..).map(|number| format!("{name}_{number}")));
+    names.find(|name| is_free(name)).unwrap_or_default()
+}
+
 /// The name that `wrong` is probably a typo for. In a short name, only swapped or missing letters
 /// count as a typo: `mod` is not `mad`.
 pub fn nearest<'a>(wrong: &str, names: &[&'a str]) -> Option<&'a str> {

@@ -37,5 +37,5 @@ pub use stats::{
     SourceStats, Stats, TimeSpan, lateness,
 };
 pub use steps::{HotKey, StepCounters, StepView};
-pub use stop::{HAS_SIGNAL_COME, check_stop, is_stopping};
+pub use stop::{Cancel, HAS_SIGNAL_COME, check_stop, is_stopping};
 pub use throttle::{PROCESS_LOG, Throttle};

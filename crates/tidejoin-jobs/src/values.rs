@@ -1,7 +1,7 @@
 //! The SQL of a flag, such as `--where`, as expressions of a plan.
 
 use arrow::datatypes::Field;
-use datafusion_expr::Expr;
+use datafusion_expr::{Case, Expr};
 use tidejoin_formats::TimeSpelling;
 use tidejoin_formats::marks::fitting_type;
 use tidejoin_formats::write::cells::without_json;
@@ -62,4 +62,10 @@ pub(crate) fn condition(
             "{flag} takes one condition on the columns, such as \"amount > 100\", and '{text}' is not one"
         ))),
     }
+}
+
+/// The value of the first pair whose condition holds.
+pub(crate) fn first_of(cases: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
+    let cases = cases.into_iter().map(|(condition, value)| (condition.into(), value.into()));
+    Expr::Case(Case::new(None, cases.collect(), otherwise.map(Box::new)))
 }

@@ -70,6 +70,18 @@ impl Plan {
         (unbounded, longest)
     }
 
+    /// Whether some join or subquery may have to keep all the rows of one side.
+    pub fn has_unbounded_join(&self) -> bool {
+        let mut found = false;
+        for query in self.queries() {
+            query.node.walk(&mut |node| {
+                let mut sides = node.joins().into_iter().flat_map(|(join, _)| &join.strategy.sides);
+                found |= sides.any(|side| matches!(side.keep, Keep::Unbounded { .. }));
+            });
+        }
+        found
+    }
+
     /// Refuses what can be explained but not run, and warns of state that has no bound.
     pub fn check(&self) -> tidejoin_operators::Result<()> {
         self.check_joins(&|warning| tracing::warn!("{warning}"))

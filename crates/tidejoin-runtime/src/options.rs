@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tidejoin_graph::{parse_duration, parse_size};
+use tidejoin_graph::{Cancel, parse_duration, parse_size};
 use tidejoin_operators::{Error, Result};
 
 use crate::StatusView;
@@ -123,6 +123,8 @@ pub struct Run {
     pub takes_signals: bool,
     /// Where the run posts its status, a few times a second.
     pub status_view: Option<Arc<StatusView>>,
+    /// Makes the run fail at once.
+    pub cancel: Cancel,
     /// Exchange rows as bytes, as if each worker were a process.
     pub serialize: bool,
     /// Stop as for a signal, once this many batches of streams have been read.

@@ -11,5 +11,6 @@ mod query;
 mod script;
 
 pub use flags::plan_values;
+pub use frontend::Given;
 pub use query::plan_query;
 pub use script::Script;

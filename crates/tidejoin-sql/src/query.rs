@@ -6,6 +6,7 @@ use tidejoin_connectors::{Endpoints, TableOptions};
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::Plan;
 
+use crate::Given;
 use crate::Script;
 use crate::frontend::{EventTimes, PRINTED};
 
@@ -13,10 +14,11 @@ use crate::frontend::{EventTimes, PRINTED};
 ///
 /// The tables of quoted paths are first taken as static, with which any query can run. If the columns
 /// that it joins by can bound all its state, they then become event times, and the files are streamed.
-pub fn plan_query(text: &str, output: Option<&Path>) -> Result<(Plan, Endpoints)> {
+pub fn plan_query(text: &str, output: Option<&Path>, given: Given) -> Result<(Plan, Endpoints)> {
     let sink = TableOptions::output(output)?;
     // It has no variables, so each stands for itself.
-    let script = Script::new(Path::new("the query"), text, |name| Some(format!("${{{name}}}")));
+    let mut script = Script::new(Path::new("the query"), text, |name| Some(format!("${{{name}}}")));
+    script.given = given;
     let whole = script.plan_with(false, Some(EventTimes::new()))?;
     if let Some(table) =
         whole.0.tables.iter().find(|table| table.pace.is_endless || table.changelog.is_some())

@@ -7,6 +7,7 @@ use tidejoin_connectors::Endpoints;
 use tidejoin_operators::Result;
 use tidejoin_plan::{Checked, Plan, analysed, on_deep_stack};
 
+use crate::Given;
 use crate::frontend::{self, EventTimes, Planning, Surveys};
 use crate::parse;
 
@@ -18,6 +19,7 @@ pub struct Script {
     text: String,
     variables: Box<Variables>,
     surveys: Surveys,
+    pub(crate) given: Given,
 }
 
 impl Script {
@@ -33,6 +35,7 @@ impl Script {
             text,
             variables: Box::new(variables),
             surveys: Surveys::default(),
+            given: Given::default(),
         }
     }
 
@@ -49,7 +52,13 @@ impl Script {
     ) -> Result<(Plan, Endpoints)> {
         let (name, base) =
             (self.path.display().to_string(), self.path.parent().unwrap_or(Path::new("")));
-        let planning = Planning { base, is_as_first_released, surveys: &self.surveys, event_times };
+        let planning = Planning {
+            base,
+            is_as_first_released,
+            surveys: &self.surveys,
+            given: &self.given,
+            event_times,
+        };
         let plan = |shared_views: &mut BTreeSet<String>| -> Checked<_> {
             let parsed = parse::parse(&self.text, &self.variables)?;
             let (plan, endpoints) = frontend::plan(parsed, &planning, shared_views)?;

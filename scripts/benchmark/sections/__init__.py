@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from benchmark.markets import HISTORY_ROWS
 from benchmark.peers.contests import FEW_KEYS
 from benchmark.report import Report
-from benchmark.sections import joins, live, markets, operators, peers, scale, spill
+from benchmark.sections import frames, joins, live, markets, operators, peers, scale, spill
 from benchmark.sections.context import Context
 
 SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
@@ -13,6 +13,7 @@ SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
     "kinds": joins.kinds,
     "markets": markets.markets,
     "features": markets.features,
+    "frames": frames.frames,
     "memory": joins.memory,
     "typed": joins.typed,
     "workers": scale.workers,
@@ -32,7 +33,7 @@ SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
 # For --help: the inputs whose size is not SPEED_ROWS.
 DEFAULT_ROWS = {
     "the smaller input of `memory`": joins.MEMORY_ROWS,
-    "the longer input of `markets`, `features` and `spill`": HISTORY_ROWS,
+    "the longer input of `markets`, `features`, `frames` and `spill`": HISTORY_ROWS,
     "`state`": scale.STATE_ROWS,
     "`recovery`": live.RECOVERY_ROWS,
     "`latency`": live.LATENCY_ROWS,

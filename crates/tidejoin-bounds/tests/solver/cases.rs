@@ -150,3 +150,18 @@ fn a_predicate_with_countless_alternatives_is_widened() {
     });
     assert_eq!(found, Range::new(0, DAY));
 }
+
+#[test]
+fn spans_that_overlap_are_joined_by_their_starts() {
+    let (mut solver, a, b) = streams();
+    let (a_end, b_end) = (solver.column("a.end", Side::Left), solver.column("b.end", Side::Right));
+    let overlap = Predicate::all([Term::from(a).at_most(b_end), Term::from(b).at_most(a_end)]);
+    let bounds = solver.solve(&overlap).with_spans();
+    assert_eq!(bounds.times(), Some([a, b]));
+    for (side, end) in [(Side::Left, a_end), (Side::Right, b_end)] {
+        assert_eq!(bounds.row_limits(side)[0].column, end);
+        assert!(
+            matches!(bounds.retention(side), Retention::Until { column, keep: 0, .. } if column == end)
+        );
+    }
+}

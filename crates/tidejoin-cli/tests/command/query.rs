@@ -126,3 +126,30 @@ fn a_job_with_inferred_columns_resumes() {
     folder.output("tidejoin run job.sql --state state");
     assert_eq!(folder.committed("out"), ["1,2"]);
 }
+
+#[test]
+fn overlaps_has_each_start_and_no_end() {
+    let spans = "name,s,e\nsame,10,20\nbefore,0,10\nafter,20,30\nstart,10,10\nend,20,20\nbackwards,15,5\nopen,12,\n";
+    let folder = Folder::with(&[("a.csv", "s,e\n10,20\n"), ("b.csv", spans)]);
+    let query =
+        "SELECT name FROM 'a.csv' JOIN 'b.csv' ON (a.s, a.e) OVERLAPS (b.s, b.e) ORDER BY name";
+    assert_eq!(folder.sql(query, ""), "name\nbackwards\nsame\nstart\n");
+    let query = "SELECT (DATE '2026-01-01', INTERVAL '2' DAY) OVERLAPS (DATE '2026-01-02', DATE '2026-02-01') AS x";
+    assert_eq!(folder.sql(query, ""), "x\ntrue\n");
+}
+
+/// With a test of every two rows, each of these would take hours.
+#[test]
+fn spans_are_searched_and_not_scanned() {
+    let rows = (0..100_000)
+        .map(|row| format!("{},{}\n", row * 7_919 % 100_000, row * 7_919 % 100_000 + 2));
+    let folder = Folder::with(&[("t.csv", &format!("s,e\n{}", String::from_iter(rows)))]);
+    for (condition, count) in [
+        ("(a.s, a.e) OVERLAPS (b.s, b.e)", 299_998),
+        ("b.e > a.s AND a.e > b.s", 299_998),
+        ("a.s < b.e AND a.s >= b.s", 199_999),
+    ] {
+        let query = format!("SELECT count(*) AS n FROM 't.csv' a JOIN 't.csv' b ON {condition}");
+        assert_eq!(folder.sql(&query, ""), format!("n\n{count}\n"));
+    }
+}

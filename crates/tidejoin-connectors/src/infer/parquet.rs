@@ -15,6 +15,7 @@ use tidejoin_formats::text::{Span, json};
 use tidejoin_formats::{Form, Layout, Piece, TimeSpelling, find_name, is_uuid};
 use tidejoin_operators::{Error, Result};
 
+use super::data_frame;
 use super::seen::Seen;
 use super::widen::widen;
 use super::{Inference, Inferred, InferredColumn, Part, no_member};
@@ -23,7 +24,7 @@ use crate::source::Contents;
 use crate::source::columns::note_difference;
 
 /// The inferred column for a field, from its type alone.
-fn column_of(field: &Field) -> InferredColumn {
+pub(super) fn column_of(field: &Field) -> InferredColumn {
     let value_type = match field.data_type() {
         DataType::Dictionary(_, values) => values,
         DataType::Date64 => &DataType::Date32,
@@ -209,7 +210,10 @@ impl Inference<'_> {
     }
 
     pub(super) fn of_parquet(&self, files: &[PathBuf]) -> Result<Inferred> {
-        let mut columns = self.united(files)?;
+        let mut columns = match &self.layout.data_frame {
+            Some(rows) => data_frame::columns_of(rows, self.layout.required.is_empty())?,
+            None => self.united(files)?,
+        };
         let names = Vec::from_iter(columns.iter().map(|column| column.field.name().clone()));
         let at_table = |error: Error| error.at(self.path.display());
         let (parts, required) = self.parts(&names).map_err(at_table)?;
@@ -254,6 +258,14 @@ impl Inference<'_> {
             }
             _ => {}
         }
-        Ok(times.inferred(columns, required, time_type))
+        let disorder = match (&self.layout.data_frame, required.first()) {
+            (Some(rows), Some(&time))
+                if times.seen.walls == 0 || self.spelling.clock.zone.is_utc() =>
+            {
+                data_frame::disorder_of(rows, time)?
+            }
+            _ => None,
+        };
+        Ok(Inferred { disorder, ..times.inferred(columns, required, time_type) })
     }
 }

@@ -12,6 +12,7 @@ use tidejoin_operators::{Error, Result};
 
 use super::columns::{folder_value, for_header, locate};
 use super::row_groups::RowGroups;
+use super::slices::Slices;
 use crate::open::{bytes_from, open_blocks};
 
 pub(super) fn csv_splitter(
@@ -42,6 +43,7 @@ pub(crate) enum Contents {
     Empty,
     Text(Blocks, Arc<Splitter>),
     Parquet(RowGroups),
+    InMemory(Slices),
 }
 
 /// The error for a file that has changed since the checkpoint.
@@ -77,6 +79,9 @@ impl Contents {
 
     fn open_at(path: &Path, layout: &Layout, names: Vec<String>, row: u64) -> Result<Self> {
         match layout.format {
+            _ if let Some(rows) = &layout.data_frame => {
+                Slices::open(rows, layout, names, row).map(Self::InMemory)
+            }
             Format::Json => {
                 let mut blocks = open_blocks(path, layout)?;
                 blocks.fit(names.len());
@@ -103,6 +108,7 @@ impl Contents {
             Self::Empty => FilePosition::default(),
             Self::Text(blocks, _) => blocks.position(),
             Self::Parquet(groups) => groups.position(),
+            Self::InMemory(slices) => slices.position(),
         }
     }
 
@@ -113,6 +119,7 @@ impl Contents {
                 Ok(blocks.next_block()?.map(|block| Piece::Text(block, Arc::clone(splitter))))
             }
             Self::Parquet(groups) => groups.next(),
+            Self::InMemory(slices) => slices.next(),
         }
     }
 

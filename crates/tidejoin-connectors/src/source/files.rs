@@ -91,7 +91,11 @@ impl Files {
             first_time: survey.first_time.filter(|_| from.is_none()),
             delay: is_measured.then_some(survey.disorder),
             is_sorted: survey.is_to_be_sorted || is_still_sorted,
-            bytes: found.map_or(0, |found| found.len()),
+            bytes: match &self.decoder.layout.data_frame {
+                // This only weighs its share of the progress.
+                Some(rows) => 8 * rows.rows() as u64,
+                None => found.map_or(0, |found| found.len()),
+            },
             ..partition
         })
     }
@@ -115,7 +119,7 @@ impl Position {
 
 impl Connector for Files {
     fn list(&self) -> Result<Vec<String>> {
-        if is_endless(&self.path) {
+        if is_endless(&self.path) || self.decoder.layout.data_frame.is_some() {
             return Ok(vec![String::new()]);
         }
         let files = if self.is_monitored { find_files(&self.path) } else { list_files(&self.path) };
@@ -140,10 +144,10 @@ impl Connector for Files {
 
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
         let path = self.path_of(id);
-        let name = if path == Path::new("-") {
-            "standard input".into()
-        } else {
-            path.display().to_string()
+        let name = match &self.decoder.layout.data_frame {
+            Some(rows) => rows.name.clone(),
+            None if path == Path::new("-") => "standard input".into(),
+            None => path.display().to_string(),
         };
         let (format, is_pipe) = (self.decoder.layout.format, is_endless(&path));
         let unit = if is_pipe { "line" } else { unit_of(format, &path) };

@@ -9,6 +9,7 @@ mod reader;
 mod records;
 mod row_groups;
 mod runs;
+mod slices;
 mod sorted;
 mod survey;
 mod tasks;

@@ -151,8 +151,12 @@ pub(super) fn stamp_of(file: &std::fs::Metadata) -> u64 {
 
 impl FileReader {
     pub fn open(info: Arc<PartitionInfo>, path: &Path, from: Option<FilePosition>) -> Result<Self> {
-        let found = path.metadata().map_err(|error| Error::failed(error).at(&info.name))?;
-        let stamp = stamp_of(&found);
+        let (stamp, bytes) = match path.metadata() {
+            // Any stamp will do for rows that cannot change.
+            _ if info.decoder.layout.data_frame.is_some() => (1, 0),
+            Ok(found) => (stamp_of(&found), found.len()),
+            Err(error) => return Err(Error::failed(error).at(&info.name)),
+        };
         let (contents, cursor) = match from.filter(|cursor| cursor.stamp == stamp) {
             Some(cursor) => (None, cursor),
             None => {
@@ -164,7 +168,8 @@ impl FileReader {
             }
         };
         let extent = match &contents {
-            Some(Contents::Text(..)) if !Format::is_compressed(path) => Extent::Bytes(found.len()),
+            Some(Contents::Text(..)) if !Format::is_compressed(path) => Extent::Bytes(bytes),
+            Some(Contents::InMemory(slices)) => Extent::Rows(slices.all_rows()),
             Some(Contents::Parquet(groups)) => Extent::Rows(groups.all_rows()),
             _ => Extent::Unknown,
         };
@@ -184,6 +189,7 @@ impl FileReader {
     }
 
     pub fn next(&mut self) -> Result<Option<Rowset>> {
+        self.pipeline.info.decoder.layout.cancel.check()?;
         while let Some(segment) = self.pipeline.segment(0) {
             if let Some((records, cursor)) = self.pipeline.take(&segment).transpose()? {
                 self.cursor = cursor;

@@ -53,13 +53,12 @@ impl PartitionInfo {
         let unused: ArrayRef = Arc::new(NullArray::new(offsets.len()));
         let mut more =
             ["_partition", "_offset", "_file", "_place"].map(|name| (name, Arc::clone(&unused)));
-        if with_origin || self.decoder.with_origin {
-            more[0].1 = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(
-                &self.name,
-                offsets.len(),
-            )));
-            more[1].1 =
-                Arc::new(Int64Array::from_iter_values(offsets.iter().map(|offset| *offset as i64)));
+        let [with_partition, with_offset] = self.decoder.with_origin.map(|own| own || with_origin);
+        if with_partition {
+            more[0].1 = Arc::new(StringArray::new_repeated(&self.name, offsets.len()));
+        }
+        if with_offset {
+            more[1].1 = Arc::new(Int64Array::new(offsets.inner().clone().into(), None));
         }
         if let Some(files) = files {
             more[2].1 = Arc::new(files.slice(0, offsets.len()));

@@ -24,13 +24,17 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::columns::locate;
 use crate::handle::Handle;
 
-const BATCH_ROWS: usize = 8_192;
-const BATCH_BYTES: usize = 16 << 20;
+pub(super) const BATCH_ROWS: usize = 8_192;
+pub(super) const BATCH_BYTES: usize = 16 << 20;
 /// A run of row groups that is split off has at least this many batches, if the file does.
 const RUN_BATCHES: u64 = 8;
 
 /// The wanted columns of a batch that was read from a file.
-fn arrange(read: &RecordBatch, origins: &[Origin], names: &[String]) -> Result<RecordBatch> {
+pub(super) fn arrange(
+    read: &RecordBatch,
+    origins: &[Origin],
+    names: &[String],
+) -> Result<RecordBatch> {
     let columns = origins.iter().zip(names).map(|(origin, name)| {
         let constant: ArrayRef = match origin {
             Origin::Own(at) => {

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
+use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -61,6 +62,7 @@ pub struct Blocks {
     /// Whether the file is in a legacy encoding. Its offsets then differ from those of the text,
     /// even if the first bytes are the same.
     is_transcoded: bool,
+    cancel: Cancel,
 }
 
 impl Blocks {
@@ -85,6 +87,7 @@ impl Blocks {
             full_size,
             most_lines: layout.block_rows,
             is_transcoded: layout.encoding.is_some(),
+            cancel: layout.cancel.clone(),
         }
     }
 
@@ -149,6 +152,7 @@ impl Blocks {
     }
 
     pub fn next_block(&mut self) -> Result<Option<Block>> {
+        self.cancel.check()?;
         let mut size = self.size;
         self.size = if self.most_lines.is_some() { size } else { self.full_size.min(4 * size) };
         loop {

@@ -1,26 +1,40 @@
 //! `tidejoin join --agg`: each left row once, with aggregates of its matches.
 
+use arrow::datatypes::Field;
 use datafusion_expr::Expr;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Result};
-use tidejoin_plan::{Gives, Node, Op, SinkInput, Subquery, Table, column_at, substituted};
+use tidejoin_plan::{
+    Fate, Gives, Join, Node, Op, SinkInput, Subquery, Table, column_at, substituted,
+};
 
 use super::inputs::Input;
-use super::{JoinCommand, Outputs, add, sink_input};
+use super::matching::Interval;
+use super::{JoinCommand, Outputs, sink_input};
 use crate::values::{inlined, typed};
 
 impl JoinCommand {
-    pub(super) fn summaries(&self, inputs: &[Input], tables: &[Table]) -> Result<SinkInput> {
-        let width = tables[0].fields(tidejoin_plan::Fate::Accepted).len();
+    /// Adds to `outer`, which starts with the left input's columns, the aggregates of the right rows in
+    /// an interval. Also returns the value of each.
+    pub(super) fn aggregated(
+        &self,
+        inputs: &[Input],
+        tables: &[Table],
+        outer: Node,
+        interval: Interval,
+    ) -> Result<(Node, Outputs)> {
+        let (width, terms) = (outer.columns.len(), self.terms());
+        let not_aggregates = || {
+            Error::invalid(format!(
+                "{} takes aggregates of the right input's columns, as in {}",
+                terms.aggregates, terms.aggregate_example
+            ))
+        };
         let (matches, fields): (Vec<_>, Vec<_>) =
             inputs[1].shown().map(|(at, field)| typed(column_at(width + at), field)).unzip();
         let SinkInput { node: query, schema, .. } =
-            (self.plan_values)("--agg", &self.aggregates, &fields)?;
-        let Node { op: Op::Join(join), inputs: sides, .. } =
-            self.pairs(inputs, tables, [0, 1], Kind::Left)?
-        else {
-            return Err(Error::failed("internal error: pairs are not a join"));
-        };
+            (self.plan_values)(terms.aggregates, &self.aggregates, &fields)?;
+        let conditions = self.matching(inputs, tables, 1, [0, width])?.conditions(interval);
         let (
             Op::Project(values),
             [Node { op: Op::Aggregate(aggregate), columns, inputs: read, .. }],
@@ -28,6 +42,9 @@ impl JoinCommand {
         else {
             return Err(not_aggregates());
         };
+        if self.caller.is_some() && values.len() != self.aggregates.len() {
+            return Err(not_aggregates());
+        }
         let read = inlined(&read[0], &matches).ok_or_else(not_aggregates)?;
         let calls = aggregate.calls.iter().filter_map(|call| {
             match substituted(&Expr::AggregateFunction(call.clone()), |index| read[index].clone()) {
@@ -35,24 +52,30 @@ impl JoinCommand {
                 _ => None,
             }
         });
-        let subquery = Subquery { join: *join, gives: Gives::Aggregates(calls.collect()) };
-        let columns = [&sides[0].columns[..], columns].concat();
+        let subquery = Subquery {
+            join: Join::new(Kind::Left, conditions, None),
+            gives: Gives::Aggregates(calls.collect()),
+        };
+        let columns = [&outer.columns[..], columns].concat();
+        let sides = vec![outer, Node::scan(tables, 1, Fate::Accepted)];
+        let results = values.iter().zip(schema.fields()).map(|(value, field)| {
+            (substituted(value, |index| column_at(width + index)), Field::clone(field))
+        });
+        Ok((Node::new(Op::Lateral(vec![subquery]), sides, columns), results.collect()))
+    }
+
+    pub(super) fn summaries(&self, inputs: &[Input], tables: &[Table]) -> Result<SinkInput> {
+        let (node, results) = self.aggregated(
+            inputs,
+            tables,
+            Node::scan(tables, 0, Fate::Accepted),
+            self.interval(),
+        )?;
         let mut outputs: Outputs =
             inputs[0].shown().map(|(at, field)| (column_at(at), field.clone())).collect();
-        for (value, field) in values.iter().zip(schema.fields()) {
-            add(
-                &mut outputs,
-                substituted(value, |index| column_at(width + index)),
-                field,
-                "_right",
-            );
-        }
-        Ok(sink_input(Node::new(Op::Lateral(vec![subquery]), sides, columns), outputs))
+        results
+            .into_iter()
+            .for_each(|(value, field)| self.add(&mut outputs, value, &field, "right"));
+        Ok(sink_input(node, outputs))
     }
-}
-
-fn not_aggregates() -> Error {
-    Error::invalid(
-        "--agg takes aggregates of the right input's columns, as in --agg 'avg(bid) AS bid'",
-    )
 }

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use tidejoin_connectors::Source;
 use tidejoin_connectors::{
     Inference, Inferred, InferredColumn, Pipe, TableOptions, is_endless, list_files,
 };
 use tidejoin_formats::{
-    Clock, Form, Format, Pattern, Remedies, SourceColumn, TimeSpelling, find_encoding, find_zone,
+    Clock, Form, Format, Pattern, SourceColumn, TimeSpelling, find_encoding, find_zone,
 };
 use tidejoin_graph::Fingerprint;
 use tidejoin_operators::{Error, Result};
@@ -16,21 +17,10 @@ use tidejoin_plan::{Pace, Table, TableColumn, column_at};
 
 use super::JoinCommand;
 use super::keys::{KeyReading, common_reading};
+use super::times::{TimeKind, end_field, in_nanoseconds, times_or_counts};
 
-static REMEDIES: Remedies = Remedies {
-    time: "Say how the times are written with --time-format, such as '%d/%m/%Y %H:%M:%S' or \
-           '%m/%d/%Y %H:%M', or for a number since 1970 with --time-unit s, ms, us or ns",
-    pattern: "Correct the value, or what --time-format or --time-unit says of the times",
-    zone: "Write an offset in its place, or name the zone that it is short for, as in \
-           --time-zone America/Chicago",
-    ambiguous: "Say which is meant with --ambiguous earlier or --ambiguous later",
-    no_time: "Give the row one, or keep it as a row that matches nothing with --null-time unmatched",
-    value: "Correct the value, or write a job that declares the column's type",
-    go_on: "",
-};
-
-/// The indices of a key column: as it is shown, and as it is compared.
-pub(super) struct KeyColumns {
+/// The indices of a column: as it is shown, and as it is compared.
+pub(super) struct Readings {
     pub shown: usize,
     pub compared: usize,
 }
@@ -41,7 +31,13 @@ pub(super) struct Input {
     /// How many of the table's columns are the file's own. The others are parts or second readings of those.
     pub width: usize,
     pub time: usize,
-    pub keys: Vec<KeyColumns>,
+    /// The time as it is shown.
+    pub shown_time: usize,
+    /// If its rows are spans, their end as it is shown, and in nanoseconds.
+    pub end: Option<Readings>,
+    /// What its times are, and then what their ends are, as far as it has any.
+    pub time_kinds: Vec<TimeKind>,
+    pub keys: Vec<Readings>,
     /// Whether some times have no zone, and whether some have one other than UTC.
     pub has_wall_times: bool,
     pub has_local_times: bool,
@@ -99,12 +95,14 @@ impl JoinCommand {
             (None, None) => Form::Plain,
         };
         let zone = self.time_zone.as_ref().map(|zones| find_zone(&zones[side])).transpose();
-        let zone = zone.map_err(|error| error.at("--time-zone"))?.unwrap_or_default();
+        let zone = zone.map_err(|error| error.at(self.terms().zone))?.unwrap_or_default();
         Ok(TimeSpelling { form, clock: Clock { zone, ambiguous: self.ambiguous } })
     }
 
     fn sample(&self, path: &Path) -> Result<Arc<Pipe>> {
-        let problem = if self.delay.is_none() {
+        let problem = if self.caller.is_some() {
+            "a pipe cannot be an input. Read it into a frame first"
+        } else if self.delay.is_none() {
             "the disorder of a pipe cannot be measured beforehand. Give --delay, such as --delay 5s"
         } else if self.inputs.iter().filter(|input| *input == path).count() > 1 {
             "a pipe can be only one of the inputs"
@@ -124,15 +122,21 @@ impl JoinCommand {
         saved: Option<&Fingerprint>,
     ) -> Result<Surveyed> {
         let spelling = &self.spelling(index.min(1))?;
-        let (pipe, side) = (is_endless(path).then(|| self.sample(path)).transpose()?, index.min(1));
-        let files = if pipe.is_some() { vec![path.into()] } else { list_files(path)? };
+        let data_frame = self.caller.as_ref().and_then(|caller| match &caller.sources[index] {
+            Source::InMemory(rows) => Some(Arc::clone(rows)),
+            Source::Path(_) => None,
+        });
+        let is_pipe = data_frame.is_none() && is_endless(path);
+        let (pipe, side) = (is_pipe.then(|| self.sample(path)).transpose()?, index.min(1));
+        let files =
+            if is_pipe || data_frame.is_some() { vec![path.into()] } else { list_files(path)? };
         let unknown = || {
             Error::invalid("its name does not give its format. End it in .csv, .tsv, .json, .jsonl, .ndjson or .parquet").at(path.display())
         };
         let sniffed =
             pipe.as_ref().map(|pipe| if pipe.is_json() { Format::Json } else { Format::CSV });
-        let format =
-            files.first().and_then(|file| Format::of(file)).or(sniffed).ok_or_else(unknown)?;
+        let format = files.first().and_then(|file| Format::of(file)).or(sniffed);
+        let format = data_frame.as_ref().map(|_| Format::Parquet).or(format).ok_or_else(unknown)?;
         let name = match index {
             0 => "left".into(),
             1 => "right".into(),
@@ -144,15 +148,16 @@ impl JoinCommand {
         let options = TableOptions {
             opened: pipe.clone(),
             encoding,
-            ..TableOptions::files(path.into(), format)
+            cancel: self.caller.as_ref().map(|caller| caller.cancel.clone()).unwrap_or_default(),
+            ..data_frame
+                .map_or_else(|| TableOptions::files(path.into(), format), TableOptions::in_memory)
         };
+        let named = [&self.time].into_iter().chain(&self.on).map(|names| names[side].clone());
         let mut table = Table {
             name,
             stored: Vec::new(),
-            required: [&self.time]
-                .into_iter()
-                .chain(&self.on)
-                .map(|names| names[side].clone())
+            required: named
+                .chain(self.caller.as_ref().and_then(|caller| caller.ends[side].clone()))
                 .collect(),
             columns: Vec::new(),
             watermark: None,
@@ -164,7 +169,7 @@ impl JoinCommand {
                 is_piped: options.is_pipe(),
                 ..Pace::default()
             },
-            remedies: &REMEDIES,
+            remedies: self.terms().remedies,
             takes_null_times: self.takes_null_times,
             is_as_first_released,
             producer: None,
@@ -174,8 +179,11 @@ impl JoinCommand {
             (&options.layout(table.required.clone(), table.remedies), self.takes_null_times);
         let inference =
             Inference { path, layout, spelling, takes_null_times, is_as_first_released };
-        let mut inferred =
-            pipe.map_or_else(|| inference.of_files(&files), |pipe| inference.of_pipe(&pipe))?;
+        let mut inferred = match pipe {
+            Some(pipe) => inference.of_pipe(&pipe)?,
+            None if self.caller.is_some() => times_or_counts(&inference, &files)?,
+            None => inference.of_files(&files)?,
+        };
         if let Some(header) =
             saved.and_then(|saved| saved.text_of(&super::header_subject(&table.name)))
         {
@@ -208,7 +216,7 @@ impl JoinCommand {
                 surveyed.iter().zip(&self.inputs).map(|(Surveyed { inferred, .. }, path)| {
                     (path.as_path(), &inferred.columns[inferred.required[1 + key]])
                 });
-            common_reading(&columns.collect::<Vec<_>>(), is_as_first_released)
+            common_reading(&columns.collect::<Vec<_>>(), is_as_first_released, self.terms().keys)
         });
         let readings = readings.collect::<Result<Vec<_>>>()?;
         Ok(surveyed.into_iter().map(|input| self.input(input, &readings)).collect())
@@ -219,8 +227,8 @@ impl JoinCommand {
         Surveyed { mut table, mut options, inferred }: Surveyed,
         readings: &[KeyReading],
     ) -> Input {
-        let (time, keys, spelling) =
-            (inferred.required[0], &inferred.required[1..], &inferred.spelling);
+        let (time, spelling) = (inferred.required[0], &inferred.spelling);
+        let (keys, end) = inferred.required[1..].split_at(self.on.len());
         let width = inferred.columns.iter().filter(|column| column.path.is_empty()).count();
         let as_found = |column: &InferredColumn| SourceColumn {
             path: column.path.clone(),
@@ -254,7 +262,9 @@ impl JoinCommand {
             Form::Epoch(_) => inferred.columns[time].value_type.is_numeric(),
             ref other => matches!(other, Form::Elapsed),
         };
-        if !is_kept {
+        if self.caller.is_some() && inferred.columns[time].query_type == DataType::Date32 {
+stored[time].field = timestamps.clone().with_data_type(DataType::Date32);
+} else if !is_kept {
             (stored[time].field, stored[time].spelling) = (timestamps.clone(), spelling.clone());
         }
         let event_time = reread(&mut stored, time, &timestamps, spelling);
@@ -266,9 +276,13 @@ impl JoinCommand {
                 compared.set_data_type(DataType::Timestamp(*unit, Some("UTC".into())));
                 own.clock = spelling.clock.clone();
             }
-            KeyColumns { shown, compared: reread(&mut stored, shown, &compared, &own) }
+            Readings { shown, compared: reread(&mut stored, shown, &compared, &own) }
         });
         let keys = keys.collect();
+        let end = end.first().map(|&shown| {
+            let field = end_field(&inferred.columns[shown], &inferred);
+            Readings { shown, compared: reread(&mut stored, shown, &field, spelling) }
+        });
         let column = |(index, stored): (usize, &SourceColumn)| TableColumn {
             field: stored.field.clone(),
             value: column_at(index),
@@ -277,11 +291,29 @@ impl JoinCommand {
         };
         table.columns = stored.iter().enumerate().map(column).collect();
         table.stored = stored;
+        let end = end.map(|Readings { shown, compared }| {
+            table.columns.push(in_nanoseconds(&table.columns[compared]));
+            Readings { shown, compared: table.columns.len() - 1 }
+        });
+        let ends = end.iter().map(|end| TimeKind::of(&inferred.columns[end.shown].value_type));
+        let time_kinds =
+            [TimeKind::of_event_time(&inferred)].into_iter().chain(ends).flatten().collect();
         table.watermark = Some((event_time, self.delay.or(inferred.disorder).unwrap_or_default()));
         options.measure = self.delay.or(inferred.disorder).is_none();
         options.disorder = inferred.disorder.filter(|_| self.delay.is_none());
         table.pace.is_measured = options.measure;
         let Inferred { has_wall_times, has_local_times, .. } = inferred;
-        Input { table, options, width, time: event_time, keys, has_wall_times, has_local_times }
+        Input {
+            table,
+            options,
+            width,
+            time: event_time,
+            shown_time: time,
+            end,
+            time_kinds,
+            keys,
+            has_wall_times,
+            has_local_times,
+        }
     }
 }

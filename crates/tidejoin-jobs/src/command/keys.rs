@@ -30,6 +30,7 @@ fn describe((path, column): &(&Path, &InferredColumn)) -> String {
 pub(super) fn common_reading(
     columns: &[(&Path, &InferredColumn)],
     is_as_first_released: bool,
+    argument: &str,
 ) -> Result<KeyReading> {
     let filled: Vec<_> =
         columns.iter().filter(|(_, column)| column.value_type != DataType::Null).collect();
@@ -55,7 +56,7 @@ pub(super) fn common_reading(
         if first.value_type == DataType::Utf8
             && filled.iter().any(|(_, column)| column.has_integers && column.has_other_numbers)
         {
-            tracing::warn!("the keys of --on are compared as text, because {}", described());
+            tracing::warn!("the keys of {argument} are compared as text, because {}", described());
         }
         first.value_type.clone()
     } else if all(&|column| column.value_type.is_integer() && !column.has_huge_integers) {
@@ -82,12 +83,13 @@ pub(super) fn common_reading(
     } else if all(&|column| matches!(column.value_type, DataType::Date32 | DataType::Utf8)) {
         DataType::Date32
     } else if all(&|column| column.value_type.is_integer() || is_plain_text(column)) {
-        tracing::warn!("the keys of --on are compared as text, because {}", described());
+        tracing::warn!("the keys of {argument} are compared as text, because {}", described());
         DataType::Utf8
     } else {
-        let remedy = "Name columns of one kind in --on, or write a job that casts one of them";
+        let remedy =
+            "Name columns of one kind in {argument}, or write a job that casts one of them";
         return Err(Error::invalid(format!(
-            "the keys of --on differ in type: {}. {remedy}",
+            "the keys of {argument} differ in type: {}. {remedy}",
             described()
         )));
     };

@@ -1,9 +1,15 @@
 //! The plan of `tidejoin join`, made of the same nodes as that of a job file.
 
 mod aggregates;
+mod call;
+mod caller;
 mod inputs;
+mod job_text;
 mod keys;
+mod matching;
 mod query;
+mod shape;
+mod times;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,6 +30,9 @@ use tidejoin_plan::{
 };
 
 use crate::values::PlanValues;
+pub use call::{JoinCall, Purpose};
+pub use caller::Caller;
+pub use shape::{Closed, Direction, Shape};
 
 /// What `tidejoin join` gives for each left row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +90,8 @@ pub struct JoinCommand {
     pub unpaired: Option<PathBuf>,
     /// Whether several processes are to run it.
     pub is_clustered: bool,
+    /// Set if a Python function asks for it.
+    pub caller: Option<Caller>,
 }
 
 /// A name for a type that does not depend on how Arrow prints it.
@@ -115,18 +126,40 @@ fn sink_input(node: Node, outputs: Outputs) -> SinkInput {
     SinkInput { node, schema, span: Span::empty() }
 }
 
-/// Adds a column, with `suffix` on its name as often as that is taken.
-fn add(outputs: &mut Outputs, value: Expr, field: &Field, suffix: &str) {
-    let mut name = field.name().clone();
-    while find_name(&outputs.iter().map(|(_, field)| field.name()).collect::<Vec<_>>(), &name)
-        .is_some()
-    {
+/// The name, with `suffix` on it as often as that is taken.
+fn free_name(name: &str, suffix: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let mut name = name.to_owned();
+    while is_taken(&name) {
         name.push_str(suffix);
     }
+    name
+}
+
+/// Adds a column under a name that no other has in any letter case.
+fn add(outputs: &mut Outputs, value: Expr, field: &Field, suffix: &str) {
+    let names = Vec::from_iter(outputs.iter().map(|(_, field)| field.name()));
+    let name = free_name(field.name(), suffix, |name| find_name(&names, name).is_some());
     outputs.push((value, field.clone().with_name(name)));
 }
 
 impl JoinCommand {
+    fn terms(&self) -> &'static caller::Terms {
+        if self.caller.is_some() { &caller::ARGUMENTS } else { &caller::FLAGS }
+    }
+
+    /// Adds a column that comes from the right input with this name.
+    fn add(&self, outputs: &mut Outputs, value: Expr, field: &Field, input: &str) {
+        match &self.caller {
+            None => add(outputs, value, field, &format!("_{input}")),
+            Some(caller) => {
+                let name = free_name(field.name(), &caller.suffix, |name| {
+                    outputs.iter().any(|(_, own)| own.name() == name)
+                });
+                outputs.push((value, field.clone().with_name(name)));
+            }
+        }
+    }
+
     /// The right time less the left time, in a match.
     fn range(&self) -> Range {
         let before = self.before.or((self.mode != JoinMode::Asof).then_some(0));
@@ -159,7 +192,10 @@ impl JoinCommand {
         }
         if let Some(path) = &self.unpaired {
             let rows = (1..inputs.len()).map(|right| {
-                Ok((&inputs[right], self.pairs(&inputs, &tables, [right, 0], Kind::Anti)?))
+                Ok((
+                    &inputs[right],
+                    self.pairs(&inputs, &tables, [right, 0], Kind::Anti, self.interval())?,
+                ))
             });
             let rows = rows.collect::<Result<Vec<_>>>()?.into_iter();
             sinks.push(set_aside("unpaired", path, rows, &mut outputs)?);

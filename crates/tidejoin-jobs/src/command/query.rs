@@ -1,19 +1,17 @@
 //! The query that the flags of `tidejoin join` stand for.
 
-use arrow::datatypes::{DataType, IntervalMonthDayNano, TimeUnit};
-use datafusion_common::ScalarValue;
+use arrow::datatypes::Field;
 use datafusion_expr::utils::split_conjunction_owned;
-use datafusion_expr::{Expr, cast, lit, when};
+use datafusion_expr::{Expr, cast};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Result};
-use tidejoin_plan::{
-    Fate, Modes, Node, Op, SinkInput, Table, column_at, columns_in, show, substituted,
-};
+use tidejoin_plan::{Fate, Modes, Node, Op, SinkInput, Table, column_at, columns_in, show};
 
 use super::inputs::Input;
-use super::{JoinCommand, JoinMode, Outputs, add, sink_input};
-use crate::values::condition;
+use super::matching::{Bound, Interval, Matching};
+use super::{JoinCommand, JoinMode, Outputs, sink_input};
+use crate::values::{condition, first_of};
 
 fn scans(tables: &[Table]) -> Vec<Node> {
     (0..tables.len()).map(|table| Node::scan(tables, table, Fate::Accepted)).collect()
@@ -24,33 +22,44 @@ fn first(tables: &[Table], input: usize) -> usize {
     tables[..input].iter().map(|table| table.fields(Fate::Accepted).len()).sum()
 }
 
-/// The left columns, and then each right input's without its keys.
-fn all_outputs(inputs: &[Input], tables: &[Table]) -> Outputs {
-    let mut outputs: Outputs =
-        inputs[0].shown().map(|(at, field)| (column_at(at), field.clone())).collect();
-    for (index, input) in inputs.iter().enumerate().skip(1) {
-        // The left row shows the keys, unless it has them only within a nested value.
-        let pairs = || input.keys.iter().zip(&inputs[0].keys);
-        let is_shown =
-            |at: usize| pairs().any(|(own, left)| own.shown == at && left.shown < inputs[0].width);
-        for (at, field) in input.shown().filter(|(at, _)| !is_shown(*at)) {
-            add(
-                &mut outputs,
-                column_at(first(tables, index) + at),
-                field,
-                &format!("_{}", input.table.name),
-            );
-        }
-    }
-    outputs
+/// A left key, or else the right one as the left's `field`.
+pub(super) fn either(left: Expr, right: Expr, field: &Field) -> Expr {
+    first_of(vec![(left.clone().is_null(), cast(right, field.data_type().clone()))], Some(left))
 }
 
 impl JoinCommand {
+    /// The left columns, and then each right input's without its keys.
+    pub(super) fn all_outputs(&self, inputs: &[Input], tables: &[Table]) -> Outputs {
+        let mut outputs: Outputs =
+            inputs[0].shown().map(|(at, field)| (column_at(at), field.clone())).collect();
+        for (index, input) in inputs.iter().enumerate().skip(1) {
+            // The left row shows the keys, unless it has them only within a nested value.
+            let pairs = || input.keys.iter().zip(&inputs[0].keys);
+            let is_shown = |at: usize| {
+                pairs().any(|(own, left)| own.shown == at && left.shown < inputs[0].width)
+            };
+            for (at, field) in input.shown().filter(|(at, _)| !is_shown(*at)) {
+                self.add(
+                    &mut outputs,
+                    column_at(first(tables, index) + at),
+                    field,
+                    &input.table.name,
+                );
+            }
+        }
+        outputs
+    }
+
     /// The parts of `--where`, each under the last input that it names.
     fn conditions(&self, inputs: &[Input], tables: &[Table]) -> Result<Vec<Vec<Expr>>> {
         let mut conditions = vec![Vec::new(); inputs.len()];
         let Some(text) = &self.condition else { return Ok(conditions) };
-        let all = condition(self.plan_values, "--where", text, &all_outputs(inputs, tables))?;
+        let all = condition(
+            self.plan_values,
+            self.terms().condition,
+            text,
+            &self.all_outputs(inputs, tables),
+        )?;
         for part in split_conjunction_owned(all) {
             let input_of =
                 |index: &usize| (0..inputs.len()).rfind(|input| first(tables, *input) <= *index);
@@ -69,6 +78,30 @@ impl JoinCommand {
         Ok(conditions)
     }
 
+    /// How the left input and a right one match, where their columns start at `firsts`.
+    pub(super) fn matching<'a>(
+        &self,
+        inputs: &'a [Input],
+        tables: &[Table],
+        right: usize,
+        firsts: [usize; 2],
+    ) -> Result<Matching<'a>> {
+        let given = self.conditions(inputs, tables)?;
+        let given = [&given[0][..], &given[right]].concat();
+        Ok(Matching {
+            inputs: [&inputs[0], &inputs[right]],
+            firsts,
+            given,
+            given_from: first(tables, right),
+        })
+    }
+
+    pub(super) fn interval(&self) -> Interval {
+        let [lower, upper] = [self.range().min, self.range().max]
+            .map(|end| end.map(|offset| Bound { offset, is_strict: false }));
+        Interval { lower, upper }
+    }
+
     /// The SQL join of the left input and a right one, in the order of `sides`.
     pub(super) fn pairs(
         &self,
@@ -76,33 +109,12 @@ impl JoinCommand {
         tables: &[Table],
         sides: [usize; 2],
         kind: Kind,
+        interval: Interval,
     ) -> Result<Node> {
         let scans = sides.map(|table| Node::scan(tables, table, Fate::Accepted));
-        let column = |table: usize, index: usize| {
-            column_at(index + if table == sides[0] { 0 } else { scans[0].columns.len() })
-        };
-        let right = sides[0].max(sides[1]);
-        let keys = inputs[0].keys.iter().zip(&inputs[right].keys);
-        let mut conditions: Vec<_> = keys
-            .map(|(left_key, right_key)| {
-                column(0, left_key.compared).eq(column(right, right_key.compared))
-            })
-            .collect();
-        let nanos = DataType::Timestamp(TimeUnit::Nanosecond, None);
-        let [left_time, right_time] =
-            [0, right].map(|table| cast(column(table, inputs[table].time), nanos.clone()));
-        let moved = |by: i64| {
-            left_time.clone()
-                + lit(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(0, 0, by))))
-        };
-        conditions.extend(self.range().min.map(|min| right_time.clone().gt_eq(moved(min))));
-        conditions.push(right_time.lt_eq(moved(self.after)));
-        let (given, start) = (self.conditions(inputs, tables)?, first(tables, right));
-        let placed = |index: usize| {
-            index.checked_sub(start).map_or(column(0, index), |own| column(right, own))
-        };
-        conditions
-            .extend(given[0].iter().chain(&given[right]).map(|part| substituted(part, placed)));
+        let (right, width) = (sides[0].max(sides[1]), scans[0].columns.len());
+        let firsts = if sides[0] == 0 { [0, width] } else { [width, 0] };
+        let conditions = self.matching(inputs, tables, right, firsts)?.conditions(interval);
         Ok(Node::join(scans, kind, conditions, None).one_to_one(self.is_one_to_one))
     }
 
@@ -123,11 +135,13 @@ impl JoinCommand {
 
     pub(super) fn result(&self, inputs: &[Input], tables: &[Table]) -> Result<SinkInput> {
         let (node, kind) = match self.mode {
-            JoinMode::Sql(kind) => (self.pairs(inputs, tables, [0, 1], kind)?, kind),
+            JoinMode::Sql(kind) => {
+                (self.pairs(inputs, tables, [0, 1], kind, self.interval())?, kind)
+            }
             JoinMode::Interval(mode) => (self.modes(mode, inputs, tables)?, Kind::Left),
             JoinMode::Asof => (self.modes(Mode::Final, inputs, tables)?, Kind::Left),
         };
-        let mut outputs = all_outputs(inputs, tables);
+        let mut outputs = self.all_outputs(inputs, tables);
         if !kind.gives_pairs() {
             outputs.truncate(inputs[0].width);
         }
@@ -136,10 +150,7 @@ impl JoinCommand {
         let shown = keys.filter(|(left, _)| left.shown < inputs[0].width);
         for (left, right) in shown.filter(|_| matches!(kind, Kind::Right | Kind::Full)) {
             let (own, field) = outputs[left.shown].clone();
-            let other = cast(column_at(first(tables, 1) + right.shown), field.data_type().clone());
-            outputs[left.shown].0 = when(own.clone().is_null(), other)
-                .otherwise(own)
-                .expect("a CASE with one branch is whole");
+            outputs[left.shown].0 = either(own, column_at(first(tables, 1) + right.shown), &field);
         }
         Ok(sink_input(node, outputs))
     }

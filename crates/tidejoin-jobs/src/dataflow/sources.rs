@@ -19,7 +19,7 @@ use super::{Pipe, Tail, Wanted, compile, reloaded};
 struct Reading {
     streams: SourceStreams,
     columns: BTreeSet<usize>,
-    with_origin: bool,
+    with_origin: [bool; 2],
     with_positions: bool,
     /// For the output of an operator, its rows with its window markers among them.
     marked: Option<Stream>,
@@ -30,7 +30,7 @@ impl Reading {
         Self {
             streams,
             columns: BTreeSet::new(),
-            with_origin: false,
+            with_origin: [false; 2],
             with_positions: false,
             marked,
         }
@@ -83,8 +83,9 @@ impl<'a> Sources<'a> {
         if fate != Fate::Rejected {
             reading.columns.extend(wanted.indices.range(..width - 2));
         }
-        reading.with_origin |=
-            fate == Fate::Accepted && wanted.indices.range(width - 2..).next().is_some();
+        for (is_wanted, index) in reading.with_origin.iter_mut().zip(width - 2..) {
+            *is_wanted |= fate == Fate::Accepted && wanted.indices.contains(&index);
+        }
         reading.with_positions |= wanted.positions;
         let stream = match fate {
             Fate::Accepted => reading.streams.accepted,

@@ -18,10 +18,10 @@ use tidejoin_plan::kernel::Kernel;
 use tidejoin_plan::{Fate, Node, column_at};
 
 use super::lineage::{column, traced};
-use super::query::{Traced, first_of};
+use super::query::Traced;
 use super::sides::JoinSide;
 use super::{Inquiry, Query, receiver};
-use crate::values::condition;
+use crate::values::{condition, first_of};
 
 /// With more keys than this among the chosen rows, the other side is not narrowed down to them.
 const MOST_KEYS: usize = 10_000;

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
+use datafusion_expr::Expr;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_connectors::{Destination, Endpoints, Receiver, TableOptions};
 use tidejoin_formats::{Format, OnError};
@@ -56,6 +57,14 @@ type Query = (Node, Receiver);
 
 fn receiver(take: impl Fn(RecordBatch) -> Result<()> + Send + Sync + 'static) -> Receiver {
     Receiver(Arc::new(take))
+}
+
+/// For each side of the one join of a plan, which has this many keys: its rows that have no match, with
+/// more columns after theirs, and the name of the reason.
+pub(crate) fn leftovers(plan: &Plan, keys: usize) -> Vec<(Node, Expr)> {
+    let mut sides = Vec::from_iter(sides::of(plan).into_iter().flatten());
+    sides.iter_mut().for_each(|side| side.keep_keys(keys));
+    sides.iter().map(|side| side.unmatched(&plan.tables)).collect()
 }
 
 impl Why<'_> {

@@ -1,7 +1,7 @@
 //! The query that gives the reason for each row of one side of a join.
 
 use arrow::datatypes::DataType;
-use datafusion_expr::{Case, Expr, ExprSchemable, in_list, lit};
+use datafusion_expr::{Expr, ExprSchemable, in_list, lit};
 use tidejoin_columnar::Diagnosis;
 use tidejoin_columnar::why::{Reason, loose_hashes, loosened};
 use tidejoin_operators::join::Kind;
@@ -10,12 +10,7 @@ use tidejoin_plan::{Column, Join, Node, Op, Table, column_at, schema_of, show};
 
 use super::lineage::{column, no_text, of_late_rows, plain_table, unfiltered};
 use super::sides::{JoinSide, moved};
-
-/// The value of the first pair whose condition holds.
-pub(super) fn first_of(cases: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
-    let cases = cases.into_iter().map(|(condition, value)| (condition.into(), value.into()));
-    Expr::Case(Case::new(None, cases.collect(), otherwise.map(Box::new)))
-}
+use crate::values::first_of;
 
 fn number(reason: Reason) -> Expr {
     lit(reason as i64)
@@ -124,7 +119,8 @@ impl JoinSide {
         (Node::new(Op::Union, vec![accepted, late], columns), filters)
     }
 
-    pub fn reasons(&self, traced: &Traced, tables: &[Table]) -> Reasons {
+    /// The own rows with more columns, the values that [`Reasons`] lists, and the conditions as text.
+    fn explained(&self, traced: &Traced, tables: &[Table]) -> (Node, [Expr; 6], Vec<String>) {
         let text = self.own.columns.len();
         let mut own = self.with_partners(traced.own.clone(), &traced.other);
         if traced.is_chosen {
@@ -168,10 +164,31 @@ impl JoinSide {
             node = diagnosed(node, other, loose);
         }
         let nearest = first_of(nearest, Some(column_at(width + other_text)));
-        let numbers = [first_of(reasons, Some(found)), time, gap, failed]
-            .map(|value| (value, column(DataType::Int64)));
-        let texts = [column_at(text), nearest].map(|value| (value, column(DataType::Utf8)));
-        Reasons { node: node.project(numbers.into_iter().chain(texts).collect()), conditions }
+        (
+            node,
+            [first_of(reasons, Some(found)), time, gap, failed, column_at(text), nearest],
+            conditions,
+        )
+    }
+
+    pub fn reasons(&self, traced: &Traced, tables: &[Table]) -> Reasons {
+        let (node, values, conditions) = self.explained(traced, tables);
+        let types = [vec![DataType::Int64; 4], vec![DataType::Utf8; 2]].into_iter().flatten();
+        Reasons {
+            node: node.project(values.into_iter().zip(types.map(column)).collect()),
+            conditions,
+        }
+    }
+
+    /// The own rows that have no match, with more columns, and the name of the reason.
+    pub fn unmatched(&self, tables: &[Table]) -> (Node, Expr) {
+        let [own, other] = [&self.own, &self.other].map(Traced::blank);
+        let (node, [reason, ..], _) =
+            self.explained(&Traced { own, other, is_chosen: false, hashes: None }, tables);
+        let last = column_at(node.columns.len());
+        let node = node.extended(vec![(reason, column(DataType::Int64))]);
+        let names = Reason::ALL.map(|(reason, name)| (last.clone().eq(number(reason)), lit(name)));
+        (node.filter(last.not_eq(number(Reason::Matched))), first_of(names.into(), None))
     }
 
     /// The join on keys that need only be similar, if any is text. It takes the rows for which nothing

@@ -210,7 +210,11 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
         return asof::infer(join, &order, inputs, timing);
     }
     let mut scope = Scope::naming(inputs, &columns_in(&join.conditions));
-    let bounds = scope.solve(&join.conditions, &join.demands);
+    let mut bounds = scope.solve(&join.conditions, &join.demands);
+    // The rows of a one-to-one join choose in the order of the times that are compared.
+    if !scope.is_as_first_released && !join.is_one_to_one {
+        bounds = bounds.with_spans();
+    }
     let solved = Solved { scope, bounds, conditions: join.conditions.clone(), inputs };
     let (scope, bounds) = (&solved.scope, &solved.bounds);
     let mut strategy = Strategy::default();
@@ -221,9 +225,12 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
     }
     // Any others stop at the ends of time, which brings two closer. So they only find candidates.
     let loose = bounds.times().filter(|_| times.is_none() && !scope.is_as_first_released);
+    let widened = |Range { min, max }| Range {
+        min: min.map(|min| min.min(0)),
+        max: max.map(|max| max.max(0)),
+    };
     if let Some([left, right]) = loose {
-        let Range { min, max } = bounds.range(left, right);
-        strategy.range = Range { min: min.map(|min| min.min(0)), max: max.map(|max| max.max(0)) };
+        strategy.range = widened(bounds.range(left, right));
     }
     for condition in &join.conditions {
         if let Some(key) = Key::of(condition, scope.split) {
@@ -242,11 +249,13 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
         own.time = times.or(loose).map(|times| scope.value(times[side]).clone());
         if let Some(times) = times {
             own.lag = solved.lag(times[side]).filter(|_| !solved.is_static(side.other()));
-            own.limits = bounds
-                .row_limits(side)
-                .iter()
-                .map(|limit| (scope.value(limit.column).clone(), limit.range))
-                .collect();
+        }
+        if times.is_some() || (loose.is_some() && !join.is_one_to_one) {
+            let limits = bounds.row_limits(side).into_iter().map(|limit| {
+                let range = if times.is_some() { limit.range } else { widened(limit.range) };
+                (scope.value(limit.column).clone(), range)
+            });
+            own.limits = limits.collect();
         }
     }
     solved

@@ -7,6 +7,7 @@
 use std::io;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -107,6 +108,8 @@ impl Children {
                 let role = format!("{} {process} {secret} {}", std::process::id(), hosts.join(" "));
                 let mut command = Command::new(std::env::current_exe()?);
                 command
+                    // Python finds its environment by the name that it was started under.
+                    .arg0(std::env::args_os().next().unwrap_or_default())
                     .args(std::env::args_os().skip(1))
                     .env(ROLE, role)
                     .env(RUN, turn.number.to_string())

@@ -71,6 +71,7 @@ fn serve<'a>(
     links.send(0, Message::Ready)?;
     let (mut has_asked_to_stop, mut watcher) = (false, Watcher::new(job));
     loop {
+        job.run.cancel.check()?;
         if job.is_stopping() && !std::mem::replace(&mut has_asked_to_stop, true) {
             links.send(0, Message::Stop)?;
         }

@@ -16,6 +16,7 @@ use datafusion_sql::planner::SqlToRel;
 use datafusion_sql::sqlparser::ast::{self, Ident, Query};
 use tidejoin_connectors::TableOptions;
 use tidejoin_formats::suggestion;
+use tidejoin_graph::Cancel;
 use tidejoin_plan::{Checked, Fate, Mistake, Table};
 
 use super::inferred::{EventTimes, Surveys};
@@ -63,6 +64,7 @@ pub(super) struct Catalog {
     pub has_used_broken: Cell<bool>,
     pub views: Views,
     pub surveys: Surveys,
+    pub cancel: Cancel,
     /// Set if only the final result is wanted, and quoted paths are tables.
     pub event_times: Option<EventTimes>,
     /// How many subqueries have been given names for their columns.
@@ -98,6 +100,7 @@ impl Catalog {
             subqueries: Cell::default(),
             views: Views::new(shared_views),
             surveys: Surveys::default(),
+            cancel: Cancel::default(),
             event_times: None,
             aggregates: functions::aggregates(),
             planners: functions::planners(),
@@ -142,6 +145,11 @@ impl Catalog {
 
     pub fn has(&self, name: &str) -> bool {
         self.relations.contains_key(name)
+    }
+
+    /// Whether a table or a view has this column, if there is one of that name.
+    pub fn has_column(&self, relation: &str, column: &str) -> Option<bool> {
+        Some(self.relations.get(relation)?.schema().index_of(column).is_ok())
     }
 
     /// The notes of the table's column that a column of output is named after, if it holds UUIDs or

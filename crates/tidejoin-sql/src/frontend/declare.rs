@@ -1,5 +1,6 @@
 //! From `CREATE TABLE` to a [`Table`].
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use arrow::datatypes::{DataType, Field, Schema};
@@ -11,6 +12,7 @@ use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::TableOptions;
+use tidejoin_formats::numbered_name;
 use tidejoin_formats::{DIFF, Format, Remedies, SourceColumn, find_name, suggestion};
 use tidejoin_plan::{Checked, Mistake, Table, TableColumn, column_at};
 
@@ -217,9 +219,13 @@ impl Catalog {
         stored: &[SourceColumn],
     ) -> Checked<(Expr, DataType)> {
         rewrite::expression(&mut expr, self)?;
-        let fields = stored
-            .iter()
-            .map(|column| column.field.clone().with_name(column.field.name().to_lowercase()));
+        let mut taken = HashSet::new();
+        let fields = stored.iter().map(|column| {
+            let name = numbered_name(&column.field.name().to_lowercase(), |name| {
+                taken.insert(name.to_owned())
+            });
+            column.field.clone().with_name(name)
+        });
         let schema =
             std::sync::Arc::new(DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?);
         let expr = SqlToRel::new(self).sql_to_expr(expr, &schema, &mut PlannerContext::new())?;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::datatypes::{DataType, Field};
@@ -9,7 +10,9 @@ use datafusion_sql::sqlparser::ast::{
     FunctionArg, FunctionArgExpr, Ident, Spanned, TableAlias, TableFactor,
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
+use tidejoin_connectors::Source;
 use tidejoin_connectors::{Inference, InferredColumn, TableOptions, is_endless, list_files};
+use tidejoin_formats::numbered_name;
 use tidejoin_formats::{Format, TimeSpelling};
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{Checked, Mistake};
@@ -37,9 +40,16 @@ const READERS: [(&str, Format); 7] = [
 
 fn survey(options: &TableOptions) -> Result<Vec<InferredColumn>> {
     let can_be_surveyed = |path: &&Path| !is_endless(path) && options.changelog.is_none();
-    let path = options.path.as_deref().filter(can_be_surveyed).ok_or_else(|| {
-        Error::invalid("only files of rows can have their columns inferred. Declare this table's columns, in CREATE TABLE")
-    })?;
+    let (path, files) = match (&options.data_frame, options.path.as_deref().filter(can_be_surveyed))
+    {
+        (Some(rows), _) => (Path::new(&rows.name), vec![PathBuf::new()]),
+        (None, Some(path)) => (path, list_files(path)?),
+        (None, None) => {
+            return Err(Error::invalid(
+                "only files of rows can have their columns inferred. Declare this table's columns, in CREATE TABLE",
+            ));
+        }
+    };
     let inference = Inference {
         path,
         layout: &options.layout(Vec::new(), &REMEDIES),
@@ -47,7 +57,7 @@ fn survey(options: &TableOptions) -> Result<Vec<InferredColumn>> {
         takes_null_times: true,
         is_as_first_released: false,
     };
-    match inference.of_files(&list_files(path)?)?.columns {
+    match inference.of_files(&files)?.columns {
         none if none.is_empty() => {
             Err(Error::invalid("it is empty, so its columns are not known").at(path.display()))
         }
@@ -59,9 +69,7 @@ fn survey(options: &TableOptions) -> Result<Vec<InferredColumn>> {
 pub(super) fn undeclared(fields: impl IntoIterator<Item = Field>) -> Vec<(Ident, ColumnKind)> {
     let mut taken = HashSet::new();
     let columns = fields.into_iter().map(|field| {
-        let numbered = (1..).map(|number| format!("{}_{number}", field.name()));
-        let mut names = [field.name().clone()].into_iter().chain(numbered);
-        let name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
+        let name = numbered_name(field.name(), |name| taken.insert(name.to_lowercase()));
         (Ident::new(name), ColumnKind::Inferred(field))
     });
     columns.collect()
@@ -77,7 +85,8 @@ impl Catalog {
         let mut surveys = self.surveys.lock().unwrap_or_else(PoisonError::into_inner);
         let found = match surveys.get(&table.name.value) {
             Some(known) => known.clone(),
-            None => survey(options).map_err(|error| Mistake::new(table.name.span, error))?,
+            None => survey(&TableOptions { cancel: self.cancel.clone(), ..options.clone() })
+                .map_err(|error| Mistake::new(table.name.span, error))?,
         };
         surveys.insert(table.name.value.clone(), found.clone());
         for InferredColumn { field, stray, .. } in &found {
@@ -176,8 +185,23 @@ impl Catalog {
                 wrong(&format!("no file's name gives the format. Write read_csv('{path}'), read_json or read_parquet"))
             })?,
         };
-        let (mut table, options) =
-            (CreateTable::named(name.clone()), TableOptions::files(path.into(), format));
+        self.declare_inferred(name, path, TableOptions::files(path.into(), format))
+    }
+
+    /// Declares a table that the caller of a query has named.
+    pub fn declare_given(&mut self, name: &str, source: &Source) -> Checked<()> {
+        let own = Ident::with_quote('"', name.to_lowercase());
+        match source {
+            Source::Path(path) => self.declare_files(&own, &path.to_string_lossy(), None),
+            Source::InMemory(rows) => {
+                self.declare_inferred(&own, name, TableOptions::in_memory(Arc::clone(rows)))
+            }
+        }
+    }
+
+    /// `path` is what messages call the table.
+    fn declare_inferred(&mut self, name: &Ident, path: &str, options: TableOptions) -> Checked<()> {
+        let mut table = CreateTable::named(name.clone());
         let found = self.infer_columns(&mut table, &options)?;
         let index = self.tables.len();
         self.declare_with(table, options, None)?;

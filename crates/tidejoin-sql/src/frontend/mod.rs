@@ -24,6 +24,7 @@ mod lower;
 mod operator;
 mod order;
 mod over;
+mod overlaps;
 mod reading;
 mod refuse;
 mod rewrite;
@@ -37,6 +38,7 @@ mod window_node;
 mod windows;
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -45,13 +47,17 @@ use arrow::datatypes::{DataType, Field, Schema};
 use catalog::Catalog;
 use datafusion_common::ScalarValue;
 use datafusion_expr::{EmptyRelation, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion_sql::sqlparser::ast::{self, visit_expressions_mut};
 use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
 pub(crate) use inferred::{EventTimes, Surveys};
 pub(crate) use settings::Settings;
 use tidejoin_columnar::sql_name;
+use tidejoin_connectors::Source;
 use tidejoin_connectors::{Destination, Endpoints, TableOptions};
+use tidejoin_formats::numbered_name;
 use tidejoin_formats::{DIFF, Format, OnError, OnMisfit, find_name, suggestion};
+use tidejoin_graph::Cancel;
 use tidejoin_plan::{
     Checked, Column, Diff, Mistake, Node, OperatorPlan, Plan, SinkInput, SinkPlan, column_at,
     schema_of,
@@ -63,12 +69,22 @@ use crate::parse::{CreateTable, Parsed, Spellings, Statement};
 /// The name in the counts of the sink that a bare `SELECT` prints to.
 pub(crate) const PRINTED: &str = "stdout";
 
+/// What the caller of a query gives it.
+#[derive(Clone, Default)]
+pub struct Given {
+    /// Tables, by their names.
+    pub tables: Vec<(String, Source)>,
+    /// Ends the reading of files for their columns.
+    pub cancel: Cancel,
+}
+
 /// How to plan a job.
 pub(crate) struct Planning<'a> {
     /// Where its relative paths start.
     pub base: &'a Path,
     pub is_as_first_released: bool,
     pub surveys: &'a Surveys,
+    pub given: &'a Given,
     /// Set for a query of `tidejoin sql`.
     pub event_times: Option<EventTimes>,
 }
@@ -94,6 +110,12 @@ pub(crate) fn plan(
     let mut catalog = Catalog::new(spellings, settings, shared_views.clone());
     (catalog.surveys, catalog.event_times) =
         (Arc::clone(planning.surveys), planning.event_times.clone());
+    catalog.cancel = planning.given.cancel.clone();
+    planning
+        .given
+        .tables
+        .iter()
+        .try_for_each(|(name, source)| catalog.declare_given(name, source))?;
     let mut planner =
         Planner { catalog, operators: Vec::new(), sinks: Vec::new(), outputs: Vec::new() };
     Mistake::all(statements.into_iter().map(|(span, statement)| {
@@ -142,7 +164,11 @@ pub(crate) fn plan(
 }
 
 /// Plans a query on one table, `matches`, with these columns and no rows.
-pub(crate) fn plan_on(query: Query, spellings: Spellings, fields: &[Field]) -> Checked<SinkInput> {
+pub(crate) fn plan_on(
+    mut query: Query,
+    spellings: Spellings,
+    fields: &[Field],
+) -> Checked<SinkInput> {
     let mut catalog = Catalog::new(spellings, Settings::new(&[], false)?, BTreeSet::new());
     let mut lower = Vec::<Field>::new();
     for (at, field) in fields.iter().enumerate() {
@@ -155,6 +181,21 @@ pub(crate) fn plan_on(query: Query, spellings: Spellings, fields: &[Field]) -> C
         };
         lower.push(Field::new(name, field.data_type().clone(), true));
     }
+    // Of names that differ only in case, each is found by its exact spelling.
+    let _ = visit_expressions_mut(&mut query, |expr| {
+        let name = match expr {
+            ast::Expr::Identifier(name) => Some(name),
+            ast::Expr::CompoundIdentifier(parts) => parts.first_mut(),
+            _ => None,
+        };
+        if let Some(name) = name
+            && let Some(at) =
+                fields.iter().position(|field| *field.name() == catalog.spellings.of(name))
+        {
+            name.value.clone_from(lower[at].name());
+        }
+        ControlFlow::<()>::Continue(())
+    });
     let schema = Arc::new(Schema::new(lower).try_into()?);
     let rows = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
     catalog.add(&Ident::new("matches"), catalog::Relation::View(rows))?;
@@ -240,11 +281,7 @@ impl Planner {
         let node = self.catalog.lower(plan)?;
         let mut fields = Vec::<Field>::new();
         for (name, column) in names.into_iter().zip(&node.columns) {
-            let mut candidates =
-                [name.clone()].into_iter().chain((1..).map(|number| format!("{name}_{number}")));
-            let free = candidates
-                .find(|name| fields.iter().all(|field| field.name() != name))
-                .unwrap_or_default();
+            let free = numbered_name(&name, |name| fields.iter().all(|field| field.name() != name));
             let data_type = rename_fields(&column.data_type, &|name| self.catalog.spelling(name));
             fields.push(self.catalog.with_notes(Field::new(free, data_type, true)));
         }

@@ -11,6 +11,7 @@ use datafusion_sql::sqlparser::ast::{
     TableWithJoins, Value, VisitMut, VisitorMut,
 };
 use tidejoin_formats::Changelog;
+use tidejoin_formats::numbered_name;
 use tidejoin_plan::{Checked, Mistake};
 
 use super::catalog::Catalog;
@@ -83,7 +84,7 @@ impl VisitorMut for Rewrite<'_> {
             // Before `*` is spelled out, which needs each input's name.
             flow(select.from.iter_mut().try_for_each(|from| self.declare_paths(from)))?;
         }
-        flow(spell_out_star(select).and_then(|()| windows::group_by(select)))?;
+        flow(spell_out_star(select, self.catalog).and_then(|()| windows::group_by(select)))?;
         self.catalog.settings.place_nulls_in_windows(select);
         let mut named = Vec::new();
         let mut taken =
@@ -105,10 +106,9 @@ impl VisitorMut for Rewrite<'_> {
                             column.to_string().rsplit('.').next().unwrap_or_default()
                         ),
                         Expr::CompoundIdentifier(parts) => {
-                            let field = &parts[parts.len() - 1].value;
-                            let numbered = (1..).map(|number| format!("{field}_{number}"));
-                            let mut names = [field.clone()].into_iter().chain(numbered);
-                            names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+                            numbered_name(&parts[parts.len() - 1].value, |name| {
+                                taken.insert(name.into())
+                            })
                         }
                         Expr::Function(function) => format!("{}_{number}", function.name),
                         _ => format!("column_{number}"),
@@ -156,6 +156,7 @@ impl VisitorMut for Rewrite<'_> {
             );
             return ControlFlow::Break(Mistake::new(expr.span(), problem));
         }
+        flow(super::overlaps::spell_out(expr))?;
         balance(expr);
         if let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr
             && name.to_string() == "listagg"

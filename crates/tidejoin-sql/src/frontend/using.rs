@@ -1,6 +1,7 @@
 //! `USING` and `NATURAL`. DataFusion takes a shared column from one side, even where an outer join
 //! has made that one null, and for `*` it takes the side whose name sorts first.
 
+use super::catalog::Catalog;
 use datafusion_sql::sqlparser::ast::{
     ExcludeSelectItem, Join, JoinConstraint, JoinOperator, ObjectName, Select, SelectItem,
     SelectItemQualifiedWildcardKind, Spanned, TableFactor, WildcardAdditionalOptions,
@@ -62,7 +63,7 @@ fn has_using(relation: &TableFactor) -> bool {
 
 /// Writes `*` over a join with `USING` as the columns of each input, less those that it shares with
 /// the ones before it.
-pub(super) fn spell_out_star(select: &mut Select) -> Checked<()> {
+pub(super) fn spell_out_star(select: &mut Select, catalog: &Catalog) -> Checked<()> {
     let mut inputs = Vec::new();
     for from in &select.from {
         let gives_columns = |join: &&Join| {
@@ -87,10 +88,30 @@ pub(super) fn spell_out_star(select: &mut Select) -> Checked<()> {
     }
     let mut items = Vec::new();
     for item in std::mem::take(&mut select.projection) {
-        let SelectItem::Wildcard(options) = item else {
+        let SelectItem::Wildcard(mut options) = item else {
             items.push(item);
             continue;
         };
+        let excluded = match options.opt_exclude.take() {
+            Some(ExcludeSelectItem::Single(column)) => vec![column],
+            Some(ExcludeSelectItem::Multiple(columns)) => columns,
+            None => Vec::new(),
+        };
+        let has = |relation: &TableFactor, column: &ObjectName| {
+            let name = |name: &ObjectName| Some(name.0.last()?.as_ident()?.value.clone());
+            let TableFactor::Table { name: table, .. } = relation else { return None };
+            catalog.has_column(&name(table)?, &name(column).filter(|_| column.0.len() == 1)?)
+        };
+        for column in &excluded {
+            let found: Option<Vec<_>> =
+                inputs.iter().map(|(relation, _)| has(relation, column)).collect();
+            if !found.is_some_and(|found| found.contains(&true)) {
+                let problem = format!(
+                    "no table of this join is known to have a column {column}. Check its name, or list the columns that you want"
+                );
+                return Err(Mistake::new(column.span(), problem));
+            }
+        }
         for (relation, shared) in &inputs {
             let name = match relation {
                 TableFactor::Table { alias: Some(alias), .. }
@@ -100,11 +121,18 @@ pub(super) fn spell_out_star(select: &mut Select) -> Checked<()> {
                 TableFactor::Table { name, args: None, .. } => Some(name.clone()),
                 _ => None,
             };
-            let problem = "with USING, * must stand alone, and each input needs a name. List the columns, or join with ON";
+            let problem = "with USING, * takes only EXCLUDE, and each input needs a name. List the columns, or join with ON";
             let name = name
                 .filter(|_| options.to_string().is_empty())
                 .ok_or_else(|| Mistake::new(options.wildcard_token.0.span, problem))?;
-            let opt_exclude = shared.map(|columns| ExcludeSelectItem::Multiple(columns.to_vec()));
+            let mut left_out = shared.unwrap_or_default().to_vec();
+            for column in excluded.iter().filter(|column| has(relation, column) == Some(true)) {
+                if !left_out.contains(column) {
+                    left_out.push(column.clone());
+                }
+            }
+            let opt_exclude =
+                (!left_out.is_empty()).then_some(ExcludeSelectItem::Multiple(left_out));
             let options = WildcardAdditionalOptions { opt_exclude, ..options.clone() };
             items.push(SelectItem::QualifiedWildcard(
                 SelectItemQualifiedWildcardKind::ObjectName(name),
