@@ -28,9 +28,10 @@ class Peer:
     why_no_asof: str | None = None
 
 
+FLINK = Peer("Flink", "apache-flink", on_jvm=True)
 PEERS = (
     Peer("Polars", "polars", on_jvm=False),
-    Peer("Flink", "apache-flink", on_jvm=True),
+    FLINK,
     Peer("Spark", "pyspark", on_jvm=True, why_no_asof="no ASOF join of streams"),
 )
 
@@ -40,15 +41,20 @@ class Installation:
     peer: Peer
     version: str
     command: list[str]
-    """Runs the Task whose path follows."""
+    """Runs the child, on the task that follows."""
 
 
 def install_peers() -> list[Installation]:
+    check_isolation("peers")
+    return [install(peer, f"benchmark.peers.{peer.name.lower()}_child") for peer in PEERS]
+
+
+def check_isolation(section: str) -> None:
+    """Fail unless a JVM can run here in a network namespace of its own."""
     for tool in ("java", "unshare", "ip", "timeout"):
         if shutil.which(tool) is None:
-            raise BenchmarkError(f"the section `peers` needs Linux, and `{tool}` on the PATH")
+            raise BenchmarkError(f"the section `{section}` needs Linux, and `{tool}` on the PATH")
     output_of("make a network namespace for Flink and Spark", [*loopback_only(), "true"])
-    return [install(peer) for peer in PEERS]
 
 
 @dataclass(frozen=True)
@@ -71,11 +77,11 @@ def environment_of(peer: str) -> Environment:
     return Environment(output_of(f"install {peer}", ["bash", "-c", script, str(ENVIRONMENT), peer.lower()]))
 
 
-def install(peer: Peer) -> Installation:
+def install(peer: Peer, child: str) -> Installation:
     environment = environment_of(peer.name)
     ask = f"from importlib.metadata import version; print(version('{peer.package}'))"
     version = output_of(f"find the version of {peer.name}", [environment.python, "-c", ask])
-    command = environment.command(f"benchmark.peers.{peer.name.lower()}_child")
+    command = environment.command(child)
     return Installation(peer, version, loopback_only() + command if peer.on_jvm else command)
 
 

@@ -6,6 +6,7 @@
 import os
 import sys
 import time
+from pathlib import Path
 
 from pyflink.common import Configuration
 from pyflink.java_gateway import get_gateway
@@ -23,9 +24,7 @@ TEMPORAL_JOIN = """
 
 def main() -> None:
     task = given_task()
-    # The local cluster runs in the JVM that PyFlink starts, which reads its options from here.
-    os.environ["JVM_ARGS"] = f"-Xmx{task.memory_mib}m -XX:+UseParallelGC -Djava.io.tmpdir={task.home}"
-    os.environ["FLINK_LOG_DIR"] = str(task.home)
+    configure_jvm(task.memory_mib, task.home)
 
     tables = environment(task, task.sample)
     tables.execute_sql(f"CREATE TABLE answer ({PAIR_COLUMNS}) WITH ({csv_options(str(task.answer))})")
@@ -42,16 +41,36 @@ def main() -> None:
     start = time.perf_counter()
     with job.collect() as updates:
         rows = max((update[0] for update in updates), default=0)
-    reply(rows, time.perf_counter() - start, get_gateway().jvm.java.lang.ProcessHandle.current().pid())
+    reply(rows, time.perf_counter() - start, jvm_pid())
+
+
+def configure_jvm(memory_mib: int, home: Path) -> None:
+    # The local cluster runs in the JVM that PyFlink starts, which reads its options from here.
+    os.environ["JVM_ARGS"] = f"-Xmx{memory_mib}m -XX:+UseParallelGC -Djava.io.tmpdir={home}"
+    os.environ["FLINK_LOG_DIR"] = str(home)
+
+
+def jvm_pid() -> int:
+    return int(get_gateway().jvm.java.lang.ProcessHandle.current().pid())
+
+
+def streaming_session(threads: int, settings: dict[str, str]) -> TableEnvironment:
+    usual = {
+        "parallelism.default": str(threads),
+        "state.backend.type": "hashmap",
+        "pipeline.object-reuse": "true",
+    }
+    configuration = Configuration()
+    for key, value in (usual | settings).items():
+        configuration.set_string(key, value)
+    streaming = EnvironmentSettings.new_instance().in_streaming_mode().with_configuration(configuration)
+    return TableEnvironment.create(streaming.build())
 
 
 def environment(task: Task, files: Files) -> TableEnvironment:
     """A session with the files as tables, and their join as the view `joined`."""
     interval_ms = task.contest.interval_ms
     settings = {
-        "parallelism.default": str(task.threads),
-        "state.backend.type": "hashmap",
-        "pipeline.object-reuse": "true",
         # Fewer timers, for somewhat more state.
         "table.exec.interval-join.min-cleanup-interval": f"{(interval_ms or 0) // 2} ms",
         # The result is then counted where it is made, and no row of it is shuffled.
@@ -60,11 +79,7 @@ def environment(task: Task, files: Files) -> TableEnvironment:
         "table.exec.mini-batch.size": "1000000",
         "table.optimizer.agg-phase-strategy": "TWO_PHASE",
     }
-    configuration = Configuration()
-    for key, value in settings.items():
-        configuration.set_string(key, value)
-    streaming = EnvironmentSettings.new_instance().in_streaming_mode().with_configuration(configuration)
-    tables = TableEnvironment.create(streaming.build())
+    tables = streaming_session(task.threads, settings)
 
     for table, path in files.items():
         elements = [f"{column.name} {column.type}" for column in table.columns]

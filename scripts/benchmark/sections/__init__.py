@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from benchmark.markets import HISTORY_ROWS
+from benchmark.nexmark.events import EVENTS
 from benchmark.peers.contests import FEW_KEYS
 from benchmark.report import Report
-from benchmark.sections import frames, joins, live, markets, operators, peers, scale, spill
+from benchmark.sections import frames, joins, live, markets, nexmark, operators, peers, scale, spill
 from benchmark.sections.context import Context
 
 SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
@@ -28,6 +29,8 @@ SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
     "changes": operators.changes,
     "python": operators.python,
     "peers": peers.peers,
+    "nexmark": nexmark.nexmark,
+    "nexmark-flink": nexmark.nexmark_flink,
 }
 
 # For --help: the inputs whose size is not SPEED_ROWS.
@@ -42,4 +45,5 @@ DEFAULT_ROWS = {
     "`changes`": operators.CHANGES_ROWS,
     "`python`": operators.PYTHON_ROWS,
     "the few keys of `peers`": FEW_KEYS.rows,
+    "all the events of `nexmark` and `nexmark-flink`": EVENTS,
 }

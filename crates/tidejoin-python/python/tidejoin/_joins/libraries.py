@@ -33,8 +33,8 @@ class Input:
         """What the engine reads."""
         return self.frame
 
-    def take(self, index: int, rows: pa.ChunkedArray, into: "Input") -> Column:
-        """These rows of a column, in the library of another input. A null row gives a missing value."""
+    def take(self, indices: Sequence[int], rows: pa.ChunkedArray, into: "Input") -> list[Column]:
+        """These rows of some columns, in the library of another input. A null row gives a missing value."""
         raise NotImplementedError
 
     def label(self, index: int, name: str) -> object:
@@ -59,8 +59,8 @@ class InMemory(Input):
     def arrow(self, index: int) -> pa.ChunkedArray:
         raise NotImplementedError
 
-    def take_own(self, index: int, rows: pa.ChunkedArray) -> Column:
-        raise NotImplementedError
+    def take_own(self, indices: Sequence[int], rows: pa.ChunkedArray) -> list[Column]:
+        return [take_arrow(self.arrow(index), rows) for index in indices]
 
     def converted(self, index: int) -> pa.ChunkedArray:
         try:
@@ -78,10 +78,10 @@ class InMemory(Input):
         columns = [self.converted(at) if is_needed(name) else unused for at, name in enumerate(names)]
         return pa.Table.from_arrays(columns, names)
 
-    def take(self, index: int, rows: pa.ChunkedArray, into: Input) -> Column:
+    def take(self, indices: Sequence[int], rows: pa.ChunkedArray, into: Input) -> list[Column]:
         if type(into) is type(self):
-            return self.take_own(index, rows)
-        return into.adopt(take_arrow(self.converted(index), rows))
+            return self.take_own(indices, rows)
+        return [into.adopt(take_arrow(self.converted(index), rows)) for index in indices]
 
 
 def take_arrow(column: pa.ChunkedArray, rows: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -96,9 +96,6 @@ class Arrow(InMemory):
     def arrow(self, index: int) -> pa.ChunkedArray:
         return self.frame.column(index)
 
-    def take_own(self, index: int, rows: pa.ChunkedArray) -> Column:
-        return take_arrow(self.arrow(index), rows)
-
     def extend(self, columns: Named) -> Frame:
         table = self.frame
         for name, column in columns:
@@ -110,7 +107,6 @@ class Polars(InMemory):
     def __init__(self, name: str, frame: Frame) -> None:
         super().__init__(name, frame)
         self.polars = sys.modules["polars"]
-        self.last_rows: tuple[pa.ChunkedArray, Column] | None = None
 
     def names(self) -> list[str]:
         return list(self.frame.columns)
@@ -121,10 +117,9 @@ class Polars(InMemory):
             raise TypeError("it holds Python objects")
         return pa.chunked_array(column)
 
-    def take_own(self, index: int, rows: pa.ChunkedArray) -> Column:
-        if self.last_rows is None or self.last_rows[0] is not rows:
-            self.last_rows = rows, self.adopt(rows).cast(self.polars.get_index_type())
-        return self.frame.to_series(index).gather(self.last_rows[1])
+    def take_own(self, indices: Sequence[int], rows: pa.ChunkedArray) -> list[Column]:
+        numbers = self.adopt(rows).cast(self.polars.get_index_type())
+        return list(self.frame.select(self.polars.nth(indices).gather(numbers)))
 
     def adopt(self, column: pa.ChunkedArray) -> Column:
         return self.polars.Series(column)
@@ -162,14 +157,17 @@ class Pandas(InMemory):
         column = pa.array(self.values(index), from_pandas=True)
         return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
-    def take_own(self, index: int, rows: pa.ChunkedArray) -> Column:
-        values = self.values(index)
-        if rows.null_count and self.is_too_wide(values):
-            values = self.pandas.array(values)
-        numbers = rows.fill_null(-1).to_numpy() if rows.null_count else rows.to_numpy()
-        extensions = self.pandas.api.extensions
-        take = type(values).take if isinstance(values, extensions.ExtensionArray) else extensions.take
-        return take(values, numbers, allow_fill=rows.null_count > 0)
+    def take_own(self, indices: Sequence[int], rows: pa.ChunkedArray) -> list[Column]:
+        has_missing, extensions = rows.null_count > 0, self.pandas.api.extensions
+        numbers = (rows.fill_null(-1) if has_missing else rows).to_numpy()
+
+        def taken(values: Column) -> Column:
+            if has_missing and self.is_too_wide(values):
+                values = self.pandas.array(values)
+            take = type(values).take if isinstance(values, extensions.ExtensionArray) else extensions.take
+            return take(values, numbers, allow_fill=has_missing)
+
+        return [taken(self.values(index)) for index in indices]
 
     def is_too_wide(self, values: Column) -> bool:
         """Whether the floats that pandas makes of whole numbers, when some are missing, would change them."""

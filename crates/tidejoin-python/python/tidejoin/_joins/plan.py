@@ -36,13 +36,20 @@ def assembled(table: pa.Table, layout: Layout, inputs: Sequence[Input], keeps_le
     """A result, in the library of the first input. If it `keeps_left`, it has that one's rows in order."""
     left, answers = inputs[0], table.columns
     is_extended = keeps_left and isinstance(left, InMemory)
-    columns = []
-    for name, index, source in layout:
-        if source is None:
-            columns.append((name, left.adopt(answers[index])))
-        elif not (is_extended and source[0] == 0):
-            own = inputs[source[0]]
-            columns.append((own.label(source[1], name), own.take(source[1], answers[index], left)))
+    layout = [own for own in layout if not (is_extended and own[2] and own[2][0] == 0)]
+    wanted: dict[tuple[int, int], set[int]] = {}
+    for _, index, source in layout:
+        if source:
+            wanted.setdefault((index, source[0]), set()).add(source[1])
+    copies = {
+        (index, (side, column)): values
+        for (index, side), own in wanted.items()
+        for column, values in zip(sorted(own), inputs[side].take(sorted(own), answers[index], left), strict=True)
+    }
+    columns = [
+        (inputs[source[0]].label(source[1], name), copies[index, source]) if source else (name, left.adopt(answers[index]))
+        for name, index, source in layout
+    ]
     return left.extend(columns) if is_extended else left.assemble(columns)
 
 
