@@ -108,25 +108,21 @@ impl Assembly {
         kind: Kind,
         range: Range,
         residual: Option<Test>,
+        is_eager: bool,
     ) -> Box<dyn Operator> {
         let residual = residual.map(Test::boxed);
-        Box::new(Pausable::new(ChangeJoin::new(
-            kind,
-            range,
-            residual,
-            Box::new(move |inputs, signs| {
-                let is_matched = kind == Kind::Semi || inputs.iter().all(|picks| !picks.has_nulls);
-                self.counters.add(
-                    if is_matched { signs.len() } else { 0 },
-                    if is_matched { 0 } else { signs.len() },
-                );
-                let (rows, signs) = (self.gather.apply(inputs)?, Arc::new(Int64Array::from(signs)));
-                Ok(Batch::new(Columns(unnamed(
-                    [rows.columns(), &[signs]].concat(),
-                    rows.num_rows(),
-                )?)))
-            }),
-        )))
+        let assemble = move |inputs: &[Picks<'_, Packed>], signs: Vec<i64>| {
+            let is_matched = kind == Kind::Semi || inputs.iter().all(|picks| !picks.has_nulls);
+            self.counters.add(
+                if is_matched { signs.len() } else { 0 },
+                if is_matched { 0 } else { signs.len() },
+            );
+            let (rows, signs) = (self.gather.apply(inputs)?, Arc::new(Int64Array::from(signs)));
+            Ok(Batch::new(Columns(unnamed([rows.columns(), &[signs]].concat(), rows.num_rows())?)))
+        };
+        Box::new(Pausable::new(
+            ChangeJoin::new(kind, range, residual, Box::new(assemble)).eager(is_eager),
+        ))
     }
 
     /// The interval machine in a stock mode.

@@ -105,6 +105,16 @@ fn value_encoder(column: &ArrayRef) -> Result<Encoder> {
                 items.for_each(|at| item(at, out));
             })
         }
+        DataType::Map(entries, _) => {
+            let (_, offsets, pairs, nulls, _) = column.as_map().clone().into_parts();
+            let lists = arrow::array::ListArray::try_new(
+                entries.clone(),
+                offsets,
+                std::sync::Arc::new(pairs),
+                nulls,
+            );
+            value_encoder(&(std::sync::Arc::new(lists.map_err(Error::failed)?) as _))?
+        }
         DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             encoder(&conform(column, &DataType::List(item.clone()))?)?
         }

@@ -1,5 +1,6 @@
 //! Types as users know them. No message shows a type under its Arrow name.
 
+use arrow::datatypes::Field;
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 
 /// The nanoseconds in a unit.
@@ -23,6 +24,14 @@ pub fn tick_of(data_type: &DataType) -> i64 {
         DataType::Date32 => 86_400 * nanos_per(TimeUnit::Second),
         _ => 1,
     }
+}
+
+/// The type of a map, with the names that DataFusion gives its parts.
+pub fn map_type(key: DataType, value: DataType) -> DataType {
+    let pair = DataType::Struct(
+        vec![Field::new("key", key, false), Field::new("value", value, true)].into(),
+    );
+    DataType::Map(Field::new("entries", pair, false).into(), false)
 }
 
 /// The name of a type in SQL.

@@ -52,14 +52,16 @@ impl WindowColumns {
         Ok(Batch::new(Columns(unnamed(columns, windows.len())?)))
     }
 
-    /// The operator for windows at regular steps on the clocks of `zone`. It takes plain rows.
+    /// The operator for windows at regular steps on the clocks of `zone`. It takes plain rows. With a
+    /// `step`, each window is cumulative: it also ends after each whole number of those.
     pub fn regular(
         self,
         windowing: Windowing,
+        step: Option<i64>,
         zone: Zone,
         time: TimeExpression,
     ) -> Box<dyn Operator> {
-        Box::new(Regular { columns: self, windowing, zone, time, rest: None })
+        Box::new(Regular { columns: self, windowing, step, zone, time, rest: None })
     }
 
     /// The operator for sessions. It takes keyed rows. If `is_inclusive`, rows that are exactly
@@ -89,6 +91,7 @@ impl WindowColumns {
 struct Regular {
     columns: WindowColumns,
     windowing: Windowing,
+    step: Option<i64>,
     zone: Zone,
     time: TimeExpression,
     rest: Option<RecordBatch>,
@@ -104,7 +107,7 @@ impl Operator for Regular {
             return Ok(Progress::Idle);
         };
         let overlap = if let Windowing::Regular { size, period, .. } = self.windowing {
-            (size - 1) / period + 1
+            (size - 1) / self.step.unwrap_or(period) + 1
         } else {
             1
         };
@@ -124,6 +127,18 @@ impl Operator for Regular {
                 Some(last) => windows.push(*last),
                 None if self.zone.is_utc() => windows.extend(self.windowing.containing(time)),
                 None => windows.extend(self.zone.windows(self.windowing, time)),
+            }
+            if let Some(step) = self.step.filter(|_| overlap > 1)
+                && let Some(whole) = windows.pop()
+            {
+                let first =
+                    whole.start.plus((time.0.saturating_sub(whole.start.0) / step + 1) * step);
+                let ends = std::iter::successors(Some(first), |end| Some(end.plus(step)));
+                windows.extend(
+                    ends.take_while(|end| *end < whole.end)
+                        .map(|end| Window { end, ..whole })
+                        .chain([whole]),
+                );
             }
             indices.resize(windows.len(), row);
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use tidejoin_formats::DataFrame;
+use tidejoin_formats::text::debezium::EventFact;
 use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
 use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
@@ -37,10 +38,11 @@ pub struct TableOptions {
     /// `None` for the format of standard output.
     pub format: Option<Format>,
     pub changelog: Option<Changelog>,
+    pub event_facts: Vec<(String, EventFact)>,
     pub is_readable: bool,
     pub is_endless: bool,
-    /// Whether the table is declared `PARTITIONED BY`. Its folders are read as columns either way.
-    pub is_partitioned: bool,
+    /// The columns that are written as folders. Any folder is read as a column, even without this.
+    pub partitioned_by: Vec<String>,
     pub encoding: Option<&'static Encoding>,
     /// Limits the warning that the table's files differ to one.
     pub differences: Arc<Once>,
@@ -79,10 +81,11 @@ impl TableOptions {
             destination,
             format: Some(format),
             changelog: None,
+            event_facts: Vec::new(),
             is_readable: true,
             is_endless: is_endless(&path),
             path: Some(path),
-            is_partitioned: false,
+            partitioned_by: Vec::new(),
             encoding: None,
             differences: Arc::new(Once::new()),
             separator: None,
@@ -161,6 +164,11 @@ impl TableOptions {
         }
     }
 
+    /// Whether the table may have several files, which are read side by side.
+    pub fn has_several_files(&self) -> bool {
+        self.path.as_deref().is_some_and(|path| !path.is_file() && !is_endless(path))
+    }
+
     /// Whether the table reads standard input or a named pipe.
     pub fn is_pipe(&self) -> bool {
         self.path.as_deref().is_some_and(is_endless)
@@ -168,12 +176,12 @@ impl TableOptions {
 
     /// The layout of the table's records, given the columns that they must have.
     pub fn layout(&self, required: Vec<String>, remedies: &'static Remedies) -> Layout {
-        let is_one = |path: &Path| path.is_file() || is_endless(path);
-        let has_several = !self.path.as_deref().is_none_or(is_one) && !self.follow;
+        let has_several = self.has_several_files() && !self.follow;
         Layout {
             format: self.format.unwrap_or(Format::CSV),
             required,
             changelog: self.changelog,
+            event_facts: self.event_facts.clone(),
             separator: self.separator,
             null_literal: self.null_literal.clone(),
             remedies,

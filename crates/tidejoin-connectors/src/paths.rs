@@ -14,6 +14,9 @@ pub fn is_endless(path: &Path) -> bool {
     path == Path::new("-") || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
+/// What stands for a null in the name of a folder.
+pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 fn pattern_of(path: &Path) -> Option<&str> {
@@ -93,14 +96,13 @@ fn refuse_table_formats(files: &[PathBuf]) -> Result<()> {
 
 /// The columns that the `name=value` folders of a file's path give it, the outermost first.
 pub(crate) fn folder_columns(file: &Path) -> Vec<(String, Option<String>)> {
-    const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let folders = file.parent().into_iter().flatten();
     let pairs = folders.filter_map(|folder| folder.to_str()?.split_once('='));
     let pairs = pairs.filter(|(name, _)| !name.is_empty());
     pairs
         .map(|(name, value)| {
-            (decode(name), (!value.is_empty() && value != NULL).then(|| decode(value)))
+            (decode(name), (!value.is_empty() && value != NULL_FOLDER).then(|| decode(value)))
         })
         .collect()
 }

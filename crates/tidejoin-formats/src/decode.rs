@@ -10,6 +10,8 @@ use tidejoin_operators::Result;
 use crate::convert::member;
 use crate::names::excerpt;
 use crate::text::blocks::Block;
+use crate::text::debezium::UNAVAILABLE;
+use crate::text::logical_types::LogicalTypes;
 use crate::text::split::{Raw, Split};
 use crate::text::splitter::Splitter;
 use crate::text::values::Values;
@@ -31,12 +33,15 @@ pub struct Watermark {
     pub max_ahead: Option<i64>,
     /// Whether a row may have no time. It is then never late, and moves no watermark.
     pub takes_nulls: bool,
+    /// Whether it is the time at which a row was read. No row is then late.
+    pub is_clock: bool,
 }
 
 /// How to make a table's rows.
 ///
 /// Each batch ends in four more columns: `_partition`, `_offset`, and the two numbers of a row's
-/// position, which order the rows of all tables. Those that are not needed have the null type.
+/// position, which order the rows of all tables. Those that are not needed have the null type. A
+/// table of upserts has two more: when each event was written, and the watermark that it was judged by.
 #[derive(Clone)]
 pub struct Decoder {
     /// How the files are written.
@@ -83,13 +88,15 @@ pub struct Decoded {
     pub faults: Vec<Fault>,
     /// The offsets of the records that move no watermark.
     pub snapshots: Vec<u64>,
+    /// As in [`Split`].
+    pub written: Vec<(u64, i64)>,
     /// Returns the original text of the record at an index.
     pub raw: Box<dyn Fn(usize) -> String>,
 }
 
 impl Decoder {
     pub fn decode(&self, piece: Piece) -> Result<Decoded> {
-        let (mut faults, mut snapshots) = (Vec::new(), Vec::new());
+        let (mut faults, mut snapshots, mut written) = (Vec::new(), Vec::new(), Vec::new());
         let (columns, offsets, raw): (Result<_>, _, Box<dyn Fn(usize) -> String>) = match piece {
             Piece::Text(block, splitter) => {
                 return self.decode(Piece::Split(splitter.split(block)));
@@ -101,9 +108,11 @@ impl Decoder {
                 offsets,
                 faults: broken,
                 snapshots: found,
+                written: times,
+                schemas,
             }) => {
-                snapshots = found;
-                faults = broken;
+                (snapshots, faults, written) = (found, broken, times);
+                let logical_types = LogicalTypes::of(&text, &schemas);
                 let columns = self.columns.iter().zip(columns).map(|(column, raw)| match raw {
                     Raw::Array(array) => {
                         let field = Field::new("", array.data_type().clone(), true);
@@ -118,7 +127,12 @@ impl Decoder {
                                 .filter(|cell| cell.of(&text) == Some(literal.as_bytes()));
                             nulls.for_each(|cell| *cell = Span::NULL);
                         }
-                        json::descend(&text, &mut cells, &column.path);
+                        if !schemas.is_empty() {
+logical_types.decode(column.field.name(), column.field.data_type(), &mut text, &mut cells);
+let unavailable = cells.iter().enumerate().filter(|(_, cell)| cell.of(&text) == Some(UNAVAILABLE));
+faults.extend(unavailable.map(|(row, _)| Fault { row, problem: format!("column {}: Debezium left out this large value, since the update did not change it. In PostgreSQL, set the table's REPLICA IDENTITY to FULL", column.full_name()) }));
+}
+json::descend(&text, &mut cells, &column.path);
                         let is_json = is_json || !column.path.is_empty();
                         let is_quoted = is_json && !marks::holds_json(&column.field);
                         self.read_cells(column, &mut text, &cells, is_quoted, &mut faults)
@@ -152,6 +166,7 @@ impl Decoder {
             offsets,
             faults,
             snapshots,
+            written,
             raw,
         })
     }

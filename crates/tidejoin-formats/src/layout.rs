@@ -7,6 +7,7 @@ use encoding_rs::Encoding;
 use tidejoin_graph::Cancel;
 
 use crate::DataFrame;
+use crate::text::debezium::EventFact;
 use crate::{Format, Remedies, TimeSpelling};
 
 /// What a bad record does to the job.
@@ -23,6 +24,8 @@ pub enum OnError {
 pub enum Changelog {
     /// An update deletes a row and inserts another.
     Changes,
+    /// A change gives a key its new row, or deletes the key. It needs no old row.
+    Upserts,
     /// An update only inserts a new version.
     Versions,
 }
@@ -34,6 +37,8 @@ pub struct Layout {
     pub format: Format,
     /// Set if the records are change events. The last column that is read is then their sign.
     pub changelog: Option<Changelog>,
+    /// The columns that hold a fact about a change event, and not a value of its row.
+    pub event_facts: Vec<(String, EventFact)>,
     /// The columns that the files must have. A CSV file's header is the row that has them.
     pub required: Vec<String>,
     /// Set if a file may lack required columns that other files have. The `Once` limits the warning

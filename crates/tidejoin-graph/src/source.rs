@@ -272,7 +272,18 @@ pub trait Records: Send {
         false
     }
 
-    /// Assigns later event times to records for which [`Records::can_wait`] is true.
+    /// Whether the good record at `row` has no time of its own, and so is postponed to the greatest
+    /// time so far.
+    fn is_undated(&self, _row: usize) -> bool {
+        false
+    }
+
+    /// Where to put the watermark that each good record is judged by, if that is wanted.
+    fn watermarks(&mut self) -> Option<&mut Vec<EventTime>> {
+        None
+    }
+
+    /// Assigns later event times to records that can wait, or that are undated.
     fn postpone(&mut self, _rows: &[(usize, EventTime)]) -> Result<()> {
         Ok(())
     }

@@ -5,6 +5,7 @@ use tidejoin_operators::Side;
 
 use crate::expr::span_of;
 use crate::times::Keep;
+use crate::unique::{is_unique, one_of_each_key};
 use crate::{Checked, Diff, Join, Mistake, Node, Op, Plan, SinkInput, SinkPlan, timing};
 
 /// The part of a fingerprint that the checkpoints of the first release lack. A job that resumes from
@@ -20,10 +21,19 @@ pub fn analysed(mut plan: Plan) -> Checked<Plan> {
         timing::analyse_operator(operator, &mut plan.tables)
             .map_err(|mistake| mistake.or_at(operator.span))?;
     }
+    let tables = &plan.tables;
     let checks = plan.sinks.iter_mut().flat_map(|SinkPlan { name, diff, inputs, .. }| {
-        inputs.iter_mut().map(|input| {
-            timing::analyse(&mut input.node, &plan.tables)
+        inputs.iter_mut().map(move |input| {
+            timing::analyse(&mut input.node, tables)
                 .map_err(|mistake| mistake.or_at(input.span))?;
+            if let Diff::Upserts(key) = diff
+                && input.node.timing.changes
+                && !is_unique(&input.node, key, tables)
+            {
+                input.node = one_of_each_key(input.node.clone(), key);
+                timing::analyse(&mut input.node, tables)
+                    .map_err(|mistake| mistake.or_at(input.span))?;
+            }
             check_diff(name, diff, input)
         })
     });
@@ -114,9 +124,14 @@ impl Plan {
         };
         let what = if let Op::Over(_) = node.op { "OVER" } else { "ORDER BY" };
         match &sequencing.keep {
-            Keep::Unbounded { why, mend, .. } if sequencing.time.is_none() => Err(format!(
-                "this {what} could give its first row only when {table} ends, and it may never: {why}. {mend}"
-            )),
+            Keep::Unbounded { why, mend, .. }
+                if sequencing.time.is_none()
+                    && !matches!(&node.op, Op::Over(over) if over.revises) =>
+            {
+                Err(format!(
+                    "this {what} could give its first row only when {table} ends, and it may never: {why}. {mend}"
+                ))
+            }
             Keep::Unbounded { why, mend, .. } if !self.settings.allows_unbounded_state => {
                 Err(format!(
                     "the state of this {what} has no bound: {why}, and {table} may never end. {mend}, or SET 'state.unbounded' = 'allow'"

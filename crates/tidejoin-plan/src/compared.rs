@@ -16,7 +16,7 @@ fn origin(node: &Node, mut index: usize) -> Option<(usize, usize)> {
     match &input.op {
         Op::Scan { table, fate: Fate::Accepted } => Some((*table, index)),
         Op::Project(values) => origin(input, *columns_in([&values[index]]).first()?),
-        Op::Filter(_) | Op::Join(_) => origin(input, index),
+        Op::Filter(_) | Op::Join(_) | Op::Unnest { .. } => origin(input, index),
         Op::Lateral(_) if index < input.inputs[0].columns.len() => origin(input, index),
         _ => None,
     }

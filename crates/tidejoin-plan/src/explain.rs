@@ -25,6 +25,12 @@ fn sentence(keep: &Keep, other: &str) -> String {
     match keep {
         Keep::Nothing => "no row is kept, because no pair can meet the condition".into(),
         Keep::Whole => "every row is kept, because the table is static".into(),
+        Keep::Current => {
+            "a row is kept until it is taken back, so the state grows with the keys".into()
+        }
+        Keep::First(rows) => format!(
+            "a row is kept while it is among the first {rows} of its key, so the state grows with the keys"
+        ),
         Keep::UntilLoaded => format!("no row is kept, once {other} is loaded"),
         Keep::Until { own, keep, against, because, .. } => {
             let offset = match keep {
@@ -66,7 +72,9 @@ fn sentence(keep: &Keep, other: &str) -> String {
 
 fn describe_table(table: &Table) -> String {
     let Some((time, delay)) = table.watermark else {
-        return if table.upstream.has_stream || table.pace.is_endless {
+        return if table.changelog == Some(Changelog::Upserts) {
+            "the latest row of each key is kept"
+        } else if table.upstream.has_stream || table.pace.is_endless {
             "no watermark"
         } else {
             "static"
@@ -76,7 +84,7 @@ fn describe_table(table: &Table) -> String {
     let measured = if table.pace.is_measured { ", or more if measured" } else { "" };
     let ending = if table.pace.is_endless { "; may never end" } else { "" };
     let amending = match table.changelog {
-        Some(Changelog::Changes) => format!(
+        Some(Changelog::Changes | Changelog::Upserts) => format!(
             "; a row can be amended or deleted for {} of event time, and a later change is late",
             format_duration(delay.into())
         ),
@@ -111,7 +119,15 @@ fn describe_windows(windows: &Windows, columns: &[Column], indent: &str) -> Stri
             } else {
                 format!(", by the clocks of {}", zone.name())
             };
-            format!("windows of {time}, {} long, every {}{clocks}", length(size), length(period))
+            let steps = windows
+                .step
+                .map(|step| format!(" in steps of {}", length(step)))
+                .unwrap_or_default();
+            format!(
+                "windows of {time}, {} long{steps}, every {}{clocks}",
+                length(size),
+                length(period)
+            )
         }
         Windowing::Global => "one window".into(),
     }
@@ -128,9 +144,11 @@ fn describe_groups(aggregate: &Aggregate, node: &Node) -> [String; 2] {
     };
     let coming_out = match aggregate.emits {
         Emits::Once => "then comes out once",
+        Emits::OnceWithoutState if !node.timing.changes => "comes out once",
         Emits::OnceWithoutState => {
             "then comes out once; with --state, each change to it comes out, with _diff"
         }
+        Emits::Changes if !node.timing.changes => "comes out with its first row",
         Emits::Changes => "each change to it comes out, with _diff",
     };
     let keeps_values = |call| {
@@ -218,6 +236,7 @@ fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> 
         }
         Op::Values(rows) => writeln!(out, "{indent}{} given rows", rows.num_rows())?,
         Op::Filter(predicate) => writeln!(out, "{indent}filter {}", show(predicate, &columns))?,
+        Op::Unnest { column, .. } => writeln!(out, "{indent}unnest {}", columns[*column].name)?,
         Op::Union => writeln!(out, "{indent}union all")?,
         Op::Windows(windows) => {
             writeln!(out, "{indent}{}", describe_windows(windows, &columns, &indent))?

@@ -116,6 +116,11 @@ impl Kernel {
         Self { variant: format!("{} {detail:?}", self.variant), ..self }
     }
 
+    /// The same, for a function with no arguments whose result differs from call to call.
+    pub fn volatile(self) -> Self {
+        Self { signature: Signature::nullary(Volatility::Volatile), ..self }
+    }
+
     pub fn call(self, arguments: Vec<Expr>) -> Expr {
         ScalarUDF::from(self).call(arguments)
     }

@@ -23,6 +23,7 @@ mod stack;
 mod table;
 mod times;
 mod timing;
+mod unique;
 
 pub use aggregate::aggregate_function;
 pub use check::{PLANNER, analysed};

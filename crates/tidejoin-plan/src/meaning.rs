@@ -75,6 +75,11 @@ impl Node {
             }
             Op::Project(values) => return (String::new(), values.iter().map(of).collect()),
             Op::Filter(predicate) => format!("filter {}", conditions([predicate], &ids)),
+            Op::Unnest { column, is_outer } => {
+                let step = format!("unnest {} {is_outer}", ids[*column].digest);
+                ids[*column] = ids[*column].through(&step);
+                step
+            }
             Op::Union => {
                 let united = |index: usize| {
                     let parts =
@@ -116,7 +121,8 @@ impl Node {
             Op::Windows(windows) => {
                 let shape = match windows.windowing {
                     Windowing::Regular { size, period, offset } => {
-                        format!("{size} {period} {offset}")
+                        let step = windows.step.map(|step| format!(" {step}")).unwrap_or_default();
+                        format!("{size} {period} {offset}{step}")
                     }
                     Windowing::Sessions { gap } => format!("{gap} {}", windows.is_inclusive),
                     Windowing::Global => String::new(),
@@ -193,8 +199,11 @@ impl Node {
 
     /// What else decides how it runs. A later step may narrow what a join keeps.
     fn describe_strategy(&self) -> String {
-        let (Op::Join(join) | Op::Diagnosis(join)) = &self.op else {
-            return String::new();
+        let join = match &self.op {
+            Op::Join(join) | Op::Diagnosis(join) => join,
+            Op::Over(over) => return format!("{:?} {}", over.prefix, over.is_top_n),
+            Op::Aggregate(aggregate) => return aggregate.is_distinct.to_string(),
+            _ => return String::new(),
         };
         let (ids, strategy) = (self.input_ids(), &join.strategy);
         let sides = strategy.sides.iter().map(|side| {

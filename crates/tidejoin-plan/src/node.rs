@@ -12,6 +12,7 @@ use tidejoin_operators::Range;
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::sequence::Frame;
+use tidejoin_operators::sequence::Prefix;
 use tidejoin_operators::window::Windowing;
 
 use crate::identity::Identity;
@@ -44,6 +45,12 @@ pub enum Op {
     Join(Box<Join>),
     Modes(Modes),
     Windows(Windows),
+    /// Gives a row for each item of the list in a column, with the item in the list's place.
+    Unnest {
+        column: usize,
+        /// Whether a row with no items comes out with a null.
+        is_outer: bool,
+    },
     Aggregate(Aggregate),
     /// Its inputs are the outer rows, and the rows that all the subqueries read.
     Lateral(Vec<Subquery>),
@@ -83,7 +90,10 @@ pub struct Over {
     pub calls: Vec<(Frame, FrameCall)>,
     /// Whether a filter keeps only the first ranks of each partition.
     pub is_top_n: bool,
-    /// Filled in by `timing::analyse`.
+    /// The rows of each partition that can pass that filter.
+    pub prefix: Prefix,
+    /// Whether each change to its result comes out. Filled in by `timing::analyse`, as is the next.
+    pub revises: bool,
     pub sequencing: Sequencing,
 }
 
@@ -112,6 +122,8 @@ pub struct Sort {
 #[derive(Clone)]
 pub struct Windows {
     pub windowing: Windowing,
+    /// For cumulative windows, how much longer each is than the one before.
+    pub step: Option<i64>,
     /// The zone whose clocks regular windows follow.
     pub zone: Zone,
     /// Whether rows that are exactly the gap apart share a session.
@@ -134,6 +146,8 @@ pub struct Aggregate {
     pub calls: Vec<AggregateFunction>,
     /// Whether only the final groups are wanted, with no sign. Its input must be one that ends.
     pub is_batch: bool,
+    /// Whether it is a `DISTINCT`, whose rows have a sign only if its input's do.
+    pub is_distinct: bool,
     /// The key whose watermark ends a group, and its lag. Filled in by `timing::analyse`, as is the next.
     pub closing: Option<(usize, i64)>,
     /// Whether it has no window, so that its rows have a sign.
@@ -323,7 +337,7 @@ impl Node {
                 | Op::Over(_)
                 | Op::Sort(_)
                 | Op::Diagnosis(_)
-        )
+        ) || self.timing.is_upserted
     }
 
     /// The columns that its expressions can name.

@@ -104,6 +104,8 @@ pub enum Diff {
     Added,
     /// In its last column, which the queries do not give.
     Declared(Field),
+    /// As the latest row of each key, or its deletion. These are the indices of the key.
+    Upserts(Vec<usize>),
     /// Not at all, for this reason.
     Impossible(&'static str),
 }

@@ -59,6 +59,8 @@ pub struct Pace {
     pub is_piped: bool,
     /// Whether they are read at a set rate.
     pub is_throttled: bool,
+    /// Whether their event time is the time at which they were read.
+    pub is_clocked: bool,
     /// Whether the delay of each file is measured before it is read.
     pub is_measured: bool,
 }

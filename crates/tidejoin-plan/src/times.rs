@@ -87,6 +87,10 @@ pub struct Timing {
     pub endless: Option<String>,
     /// Whether its rows can be taken back.
     pub changes: bool,
+    /// Whether it is a scan that keeps the latest row of each key.
+    pub is_upserted: bool,
+    /// Whether it has only a few rows for each of some keys at any time, so that a join can keep them all.
+    pub(crate) is_table: bool,
     /// Whether it reads a changelog or a paced table, so that the steps to a result are of interest.
     pub(crate) is_replayed: bool,
     /// Whether this node keeps its frontier at the start until its input ends. Its rows come too late
@@ -151,6 +155,10 @@ pub enum Keep {
     Nothing,
     /// The side is static.
     Whole,
+    /// The side is a table that changes, so a row is kept until it is taken back.
+    Current,
+    /// Only this many of the first rows of each key are kept, or their ties.
+    First(usize),
     /// The other side is static.
     UntilLoaded,
     /// While the watermark of `against` is at most `own + keep`.
@@ -186,6 +194,8 @@ pub struct Strategy {
     /// What is left to test on each candidate.
     pub residual: Vec<Expr>,
     pub sides: [SideStrategy; 2],
+    /// Whether unmatched rows come out at once, and are taken back if they get a match.
+    pub is_eager: bool,
     /// For an ASOF join: whether it takes the next right row, not the last.
     pub looks_forward: bool,
     /// For an ASOF join: whether it goes on to farther rows if the nearest fails the residual.
@@ -201,6 +211,7 @@ impl Default for Strategy {
             range: Range::new(0, 0),
             residual: Vec::new(),
             sides: Default::default(),
+            is_eager: false,
             looks_forward: false,
             searches: false,
             lookback: Lookback::All,

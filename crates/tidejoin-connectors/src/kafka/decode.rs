@@ -1,10 +1,11 @@
 //! Turns messages into the cells of a table's columns. Each message is one record, except that a
-//! tombstone (a message without a value) is skipped.
+//! tombstone (a message without a value) is skipped unless it deletes its key.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, Int64Array, StringArray, TimestampMillisecondArray};
 use rdkafka::Timestamp;
+use tidejoin_formats::text::Fault;
 use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::text::debezium::Images;
 use tidejoin_formats::text::split::{Raw, Split};
@@ -32,10 +33,13 @@ impl Messages {
         self.text.len()
     }
 
-    pub fn push(&mut self, message: &Fetched<'_>) {
-        if let Some(value) = message.value.filter(|value| !value.trim_ascii().is_empty()) {
-            self.keys.push(message.key.map_or(Span::NULL, |key| Span::append(&mut self.text, key)));
-            self.values.push(Span::append(&mut self.text, value));
+    pub fn push(&mut self, message: &Fetched<'_>, kafka: &Kafka) {
+        let value = message.value.filter(|value| !value.trim_ascii().is_empty());
+        if value.is_some() || kafka.is_upsert {
+            let [key, value] = [message.key, value]
+                .map(|part| part.map_or(Span::NULL, |part| Span::append(&mut self.text, part)));
+            self.keys.push(key);
+            self.values.push(value);
             self.offsets.push(message.offset as u64);
             self.timestamps.push(message.timestamp);
         }
@@ -63,7 +67,7 @@ impl Messages {
     }
 
     pub fn split(self, kafka: &Kafka, decoder: &Decoder, topic: &str, partition: i32) -> Piece {
-        let Some(changelog) = decoder.layout.changelog else {
+        let Some(changelog) = decoder.layout.changelog.filter(|_| !kafka.is_upsert) else {
             return Piece::Split(self.split_rows(kafka, decoder, topic, partition));
         };
         let images = Images::of(&self.text, &self.values, changelog);
@@ -77,6 +81,8 @@ impl Messages {
             rows.split_rows(kafka, decoder, topic, partition),
             &self.values,
             &self.offsets,
+            &decoder.layout,
+            &decoder.names(),
         ))
     }
 
@@ -93,7 +99,9 @@ impl Messages {
         let among = |columns: &[String]| {
             Vec::from_iter(names.iter().filter(|name| columns.contains(name)).cloned())
         };
-        let (in_value, in_key) = (among(&kafka.value_columns), among(&kafka.key_columns));
+        let (mut in_value, in_key) = (among(&kafka.value_columns), among(&kafka.key_columns));
+        // A tombstone has only the key.
+        in_value.retain(|name| !(kafka.is_upsert && in_key.contains(name)));
         let mut values = match is_json {
             true => json::split_each(&self.text, &self.values, &in_value),
             false => csv::split_each(
@@ -136,10 +144,17 @@ impl Messages {
                 }
             }
         });
-        let columns = columns.collect();
+        let mut columns = Vec::from_iter(columns);
+        if kafka.is_upsert {
+            let signs = self.values.iter().map(|value| if *value == Span::NULL { -1 } else { 1 });
+            columns.push(Raw::Array(Arc::new(Int64Array::from_iter_values(signs))));
+            let keyless = self.keys.iter().enumerate().filter(|(_, key)| **key == Span::NULL);
+            let problem = "there is none, and upsert-kafka needs one. Read the topic with the connector kafka";
+            keys.faults.extend(keyless.map(|(row, _)| Fault { row, problem: problem.into() }));
+        }
         keys.faults.iter_mut().for_each(|fault| fault.problem.insert_str(0, "the key: "));
         values.faults.append(&mut keys.faults);
         let (records, offsets, faults) = (self.values, self.offsets, values.faults);
-        Split { text: self.text, columns, records, offsets, faults, snapshots: Vec::new() }
+        Split { text: self.text, columns, records, offsets, faults, ..Split::default() }
     }
 }

@@ -42,7 +42,7 @@ pub(super) struct Ticket {
 pub(super) struct Failure {
     pub error: KafkaError,
     key: Option<Vec<u8>>,
-    value: Vec<u8>,
+    value: Option<Vec<u8>>,
     /// The batch size of the producer that sent the message.
     batch_bytes: usize,
     pub ticket: Ticket,
@@ -61,12 +61,16 @@ pub(super) enum Verdict {
 
 impl Failure {
     pub fn message(&self) -> Encoded<'_> {
-        Encoded { timestamp: self.ticket.timestamp, key: self.key.as_deref(), value: &self.value }
+        Encoded {
+            timestamp: self.ticket.timestamp,
+            key: self.key.as_deref(),
+            value: self.value.as_deref(),
+        }
     }
 
     pub fn verdict(&self) -> Verdict {
         use RDKafkaErrorCode::*;
-        let bytes = self.value.len() + self.key.as_ref().map_or(0, Vec::len);
+        let bytes = [&self.key, &self.value].into_iter().flatten().map(Vec::len).sum::<usize>();
         let was_alone = bytes.max(ALONE) >= self.batch_bytes;
         match self.error.rdkafka_error_code() {
             Some(MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord | InvalidTimestamp)
@@ -97,11 +101,11 @@ impl Deliveries {
         &self,
         error: &KafkaError,
         key: Option<&[u8]>,
-        value: &[u8],
+        value: Option<&[u8]>,
         batch_bytes: usize,
         ticket: Ticket,
     ) {
-        let (error, key, value) = (error.clone(), key.map(Vec::from), value.into());
+        let (error, key, value) = (error.clone(), key.map(Vec::from), value.map(Vec::from));
         self.failures.lock().push(Failure { error, key, value, batch_bytes, ticket });
     }
 }
@@ -121,13 +125,7 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, result: &DeliveryResult<'_>, ticket: Box<Ticket>) {
         if let Err((error, message)) = result {
-            self.fail(
-                error,
-                message.key(),
-                message.payload().unwrap_or_default(),
-                self.batch_bytes,
-                *ticket,
-            );
+            self.fail(error, message.key(), message.payload(), self.batch_bytes, *ticket);
         }
     }
 }
@@ -181,7 +179,8 @@ impl Kafka {
     ) -> Result<()> {
         let ticket =
             Box::new(Ticket { held: Arc::clone(held), number, timestamp: message.timestamp });
-        let mut record = BaseRecord::with_opaque_to(&self.topics[0], ticket).payload(message.value);
+        let mut record = BaseRecord::with_opaque_to(&self.topics[0], ticket);
+        record.payload = message.value;
         (record.key, record.timestamp) = (message.key, message.timestamp);
         let mut waited = Duration::ZERO;
         while let Err((error, refused)) = producer.send(record) {
@@ -213,7 +212,8 @@ impl Kafka {
     pub(super) fn refusal(&self, message: Encoded<'_>, error: &KafkaError) -> Error {
         let cause =
             error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string());
-        let (topic, row, bytes) = (&self.topics[0], excerpt(message.value), message.value.len());
+        let shown = message.value.or(message.key).unwrap_or_default();
+        let (topic, row, bytes) = (&self.topics[0], excerpt(shown), shown.len());
         Error::failed(format!(
             "the topic '{topic}' refuses the row {row} of {bytes} bytes: {cause}"
         ))

@@ -6,6 +6,7 @@
 use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimeUnit};
 use tidejoin_columnar::conform;
+use tidejoin_columnar::latest_of_each_key;
 use tidejoin_formats::write::{as_text, each_record};
 use tidejoin_formats::{DIFF, Format, find_name};
 use tidejoin_operators::{Error, Result};
@@ -19,13 +20,16 @@ pub(super) struct Encoder {
     key: Vec<usize>,
     value: Vec<usize>,
     timestamp: Option<usize>,
+    /// If rows are upserts that can be deleted, the index of their sign.
+    sign: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Encoded<'a> {
     pub timestamp: Option<i64>,
     pub key: Option<&'a [u8]>,
-    pub value: &'a [u8],
+    /// A tombstone has none.
+    pub value: Option<&'a [u8]>,
 }
 
 impl Encoder {
@@ -37,8 +41,10 @@ impl Encoder {
         let (key, mut value) = (indices(&kafka.key_columns), indices(&kafka.value_columns));
         let timestamp = kafka.metadata.iter().find(|(_, fact)| *fact == Metadata::Timestamp);
         // A changing result has a `_diff` column, which the table does not declare.
-        value.extend(find_name(&names, DIFF).filter(|index| !value.contains(index)));
+        let sign = find_name(&names, DIFF).filter(|index| !value.contains(index));
+        value.extend(sign.filter(|_| !kafka.is_upsert));
         Self {
+            sign: sign.filter(|_| kafka.is_upsert),
             format,
             key_format: kafka.key_format,
             key,
@@ -48,6 +54,9 @@ impl Encoder {
     }
 
     pub fn encode(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        let latest = self.sign.map(|_| latest_of_each_key(rows, &self.key)).transpose()?;
+        let rows = latest.as_ref().unwrap_or(rows);
+        let signs = self.sign.map(|sign| rows.column(sign).as_primitive::<Int64Type>());
         let records = |indices: &[usize], format| {
             each_record(&rows.project(indices).map_err(Error::failed)?, format)
                 .map(BinaryArray::from)
@@ -80,7 +89,7 @@ impl Encoder {
             out.extend(timestamp.unwrap_or(-1).to_le_bytes());
             for part in [
                 keys.as_ref().filter(|keys| keys.is_valid(row)).map(|keys| keys.value(row)),
-                Some(values.value(row)),
+                signs.is_none_or(|signs| signs.value(row) > 0).then(|| values.value(row)),
             ] {
                 out.extend(part.map_or(-1, |text| text.len() as i32).to_le_bytes());
                 out.extend_from_slice(part.unwrap_or_default());
@@ -101,7 +110,7 @@ pub(super) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Encoded<'_>> {
         Some(Encoded {
             timestamp: (timestamp >= 0).then_some(timestamp),
             key: part(),
-            value: part()?,
+            value: part(),
         })
     })
 }

@@ -43,6 +43,8 @@ pub struct Kafka {
     pub feeds_state: bool,
     /// How long a partition may be quiet before it counts as idle.
     pub idle_timeout: Option<Duration>,
+    /// Whether a message is the latest row of its key, and one with no value deletes that.
+    pub is_upsert: bool,
     /// How a key is written.
     pub key_format: KeyFormat,
     /// The columns of a message's key, in order.

@@ -94,7 +94,7 @@ impl KafkaReader {
                         (at.next, self.has_caught_up) = (message.offset as u64, false);
                         if !at.has_finished() {
                             at.next += 1;
-                            messages.push(&message);
+                            messages.push(&message, &self.topics.kafka);
                         }
                     }
                     // Move to the end offset, since transaction markers use up offsets too.

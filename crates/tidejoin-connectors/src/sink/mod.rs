@@ -4,6 +4,7 @@
 //! only when it is whole.
 
 mod directory;
+mod folders;
 mod parquet_file;
 mod receiver;
 mod staged;
@@ -50,15 +51,20 @@ pub struct Written {
 }
 
 /// A sink, which touches nothing until the run opens it. Its batches must have `schema`, except
-/// that JSON takes any.
-pub fn make_sink(destination: &Destination, written: Written, schema: SchemaRef) -> Arc<dyn Sink> {
+/// that JSON takes any. In a directory, the columns at `partitioned_by` become folders.
+pub fn make_sink(
+    destination: &Destination,
+    written: Written,
+    schema: SchemaRef,
+    partitioned_by: Vec<usize>,
+) -> Arc<dyn Sink> {
     let single = |path| {
         Arc::new(Single { path, written, schema: Arc::clone(&schema), opened: OnceLock::new() })
     };
     match destination {
         Destination::Blackhole => Arc::new(Blackhole),
         Destination::Directory(path) => {
-            Arc::new(Directory::new(path, written, Arc::clone(&schema)))
+            Arc::new(Directory::new(path, written, &schema, partitioned_by))
         }
         Destination::Stdout => single(None),
         Destination::File(path) => single(Some(path.clone())),

@@ -36,7 +36,7 @@ pub(super) fn json_splitter(path: &Path, layout: &Layout, names: Vec<String>) ->
     };
     let folders = names.iter().enumerate();
     let folders = folders.filter_map(|(at, name)| Some((at, as_json(folder_value(path, name)??))));
-    Splitter::Json { folders: folders.collect(), names, changelog: layout.changelog }
+    Splitter::Json { folders: folders.collect(), names, layout: Box::new(layout.clone()) }
 }
 
 pub(crate) enum Contents {

@@ -87,6 +87,10 @@ pub(crate) struct Rowset {
     /// The first word of each row's position, if that is needed. There may be too many.
     files: Option<UInt64Array>,
     snapshots: Vec<u64>,
+    /// As in [`Decoded`].
+    written: Vec<(u64, i64)>,
+    /// For a table of upserts, the watermark that each good record was judged by.
+    watermarks: Vec<EventTime>,
     times: Vec<EventTime>,
     spread: Option<TimeSpread>,
     rejected: Vec<Rejected>,
@@ -105,7 +109,7 @@ fn offsets_at(offsets: &[u64], rows: &[u32]) -> ScalarBuffer<u64> {
 
 impl Rowset {
     fn new(info: Arc<PartitionInfo>, decoded: Decoded) -> Result<Self> {
-        let Decoded { batch, offsets, faults, snapshots, raw } = decoded;
+        let Decoded { batch, offsets, faults, snapshots, written, raw } = decoded;
         let (source, offsets) = (Arc::clone(&info.decoder), ScalarBuffer::from(offsets));
         let all_offsets = offsets.clone();
         let raw_at = |offset: u64| raw(all_offsets.partition_point(|other| *other < offset));
@@ -116,6 +120,8 @@ impl Rowset {
             offsets,
             files,
             snapshots,
+            written,
+            watermarks: Vec::new(),
             times: Vec::new(),
             spread: None,
             rejected: Vec::new(),
@@ -204,6 +210,8 @@ impl Rowset {
             offsets: offsets.unwrap_or_default(),
             files: info.files(count),
             snapshots: Vec::new(),
+            written: Vec::new(),
+            watermarks: Vec::new(),
             spread: TimeSpread::of(&times).filter(|spread| spread.latest < EventTime::END),
             times,
             rejected: Vec::new(),
@@ -236,6 +244,30 @@ impl Rowset {
         Ok(())
     }
 
+    fn is_deletion(&self, row: usize) -> bool {
+        let signs =
+            self.rows.columns().last().filter(|_| self.info.decoder.layout.changelog.is_some());
+        signs.is_some_and(|signs| signs.as_primitive::<Int64Type>().value(row) < 0)
+    }
+
+    fn written(&self, row: usize) -> Option<i64> {
+        let found = self.written.binary_search_by_key(&self.offsets[row], |(offset, _)| *offset);
+        found.ok().map(|index| self.written[index].1)
+    }
+
+    /// The two more columns of a table of upserts, for these rows.
+    fn upsert_columns(&self, rows: &[u32]) -> [ArrayRef; 2] {
+        let column = |value: &dyn Fn(usize) -> Option<i64>| {
+            Arc::new(UInt64Array::from_iter_values(
+                rows.iter().map(|row| value(*row as usize).unwrap_or(0) as u64),
+            )) as ArrayRef
+        };
+        [
+            column(&|row| self.written(row)),
+            column(&|row| self.watermarks.get(row).map(|time| time.0)),
+        ]
+    }
+
     fn read_times(&mut self) -> Result<Vec<Fault>> {
         let Some(watermark) = &self.info.decoder.watermark else {
             return Ok(Vec::new());
@@ -248,14 +280,24 @@ impl Rowset {
         let spread = TimeSpread::of(&self.times);
         let is_in_range =
             |own: TimeSpread| range.contains(&own.earliest) && range.contains(&own.latest);
-        if column.null_count() == 0 && spread.is_none_or(is_in_range) {
+        // A deletion by key has no time, or a zero where PostgreSQL's column is NOT NULL.
+        let is_by_key =
+            self.info.decoder.layout.changelog.is_some_and(|own| own != Changelog::Changes);
+        let rows = 0..if is_by_key { self.times.len() } else { 0 };
+        let undated = Vec::from_iter(rows.filter(|row| {
+            self.is_deletion(*row) && (column.is_null(*row) || self.times[*row].0 == 0)
+        }));
+        if column.null_count() == 0 && spread.is_none_or(is_in_range) && undated.is_empty() {
             self.spread = spread.filter(|_| self.snapshots.is_empty());
             return Ok(Vec::new());
         }
         let values = as_text(self.info.decoder.schema.field(watermark.column), column)?;
         let faults = self.times.iter_mut().enumerate().filter_map(|(row, time)| {
             let value = values.value(row);
-            let problem = if values.is_null(row) {
+            let problem = if undated.binary_search(&row).is_ok() {
+*time = EventTime::START;
+return None;
+} else if values.is_null(row) {
                 *time = EventTime::END;
                 let missing = || self.info.decoder.layout.remedies.missing_time(name);
                 return (!watermark.takes_nulls).then(|| Fault { row, problem: missing() });
@@ -292,17 +334,31 @@ impl Records for Rowset {
 
     /// The deletion of a version carries that version's time, however old.
     fn can_wait(&self, row: usize) -> bool {
-        let signs =
-            self.rows.columns().last().and_then(|signs| signs.as_primitive_opt::<Int64Type>());
-        self.info.decoder.layout.changelog == Some(Changelog::Versions)
-            && signs.is_some_and(|signs| signs.value(row) < 0)
+        let decoder = &self.info.decoder;
+        decoder.watermark.as_ref().is_some_and(|watermark| watermark.is_clock)
+            || (decoder.layout.changelog == Some(Changelog::Versions) && self.is_deletion(row))
+    }
+
+    fn is_undated(&self, row: usize) -> bool {
+        self.times[row] == EventTime::START
+    }
+
+    fn watermarks(&mut self) -> Option<&mut Vec<EventTime>> {
+        (self.info.decoder.layout.changelog == Some(Changelog::Upserts))
+            .then_some(&mut self.watermarks)
     }
 
     fn postpone(&mut self, rows: &[(usize, EventTime)]) -> Result<()> {
         let Some(watermark) = &self.info.decoder.watermark else {
             return Ok(());
         };
-        rows.iter().for_each(|(row, time)| self.times[*row] = *time);
+        for &(row, time) in rows {
+            // After a snapshot alone there is no time so far.
+            let written =
+                self.written(row).and_then(|millis| millis.checked_mul(1_000_000)).map(EventTime);
+            self.times[row] =
+                if time == EventTime::START { written.unwrap_or(time.plus(1)) } else { time };
+        }
         let mut columns = self.rows.columns().to_vec();
         let column = &mut columns[watermark.column];
         let tick = tick_of(column.data_type());
@@ -331,6 +387,10 @@ impl Records for Rowset {
     }
 
     fn split(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
+        let is_upserted = self.info.decoder.layout.changelog == Some(Changelog::Upserts);
+        let more = is_upserted.then(|| {
+            self.upsert_columns(&others(self.offsets.len(), late.iter().map(|row| *row as usize)))
+        });
         let Self { info, rows, offsets, files, rejected, .. } = *self;
         let label =
             |rows, offsets, with_origin| info.label(rows, offsets, files.as_ref(), with_origin);
@@ -343,6 +403,13 @@ impl Records for Rowset {
             sorted.accepted =
                 Some(label(rows.take(&in_time)?.0, offsets_at(&offsets, &in_time), false)?);
             sorted.late = Some(label(rows.take(late)?.0, offsets_at(&offsets, late), true)?);
+        }
+        if let Some(more) = more
+            && let Some(accepted) = sorted.accepted.take()
+        {
+            let (_, columns, count) = Columns::of(accepted)?.into_parts();
+            sorted.accepted =
+                Some(Batch::new(Columns(unnamed([columns, more.into()].concat(), count)?)));
         }
         if !rejected.is_empty() {
             let text = |get: fn(&Rejected) -> &String| {

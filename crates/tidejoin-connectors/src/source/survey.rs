@@ -53,7 +53,9 @@ struct Surveyor {
 impl Surveyor {
     fn see(&mut self, records: &Rowset) {
         let times = records.times().iter().copied().enumerate();
-        for (row, time) in times.filter(|(_, time)| *time != EventTime::END) {
+        for (row, time) in
+            times.filter(|(_, time)| ![EventTime::START, EventTime::END].contains(time))
+        {
             if self.span.is_none() {
                 let is_first = !std::mem::replace(&mut self.has_times, true);
                 if records.is_snapshot(row) {

@@ -4,23 +4,80 @@
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
+use arrow::array::TimestampMillisecondArray;
 
 use super::json::{members, span_in};
 use super::split::{Raw, Split};
 use super::{Fault, Span, json};
 use crate::Changelog;
+use crate::Layout;
 use crate::names::excerpt;
 
 /// The name of the column that says whether a row is inserted or deleted.
 pub const DIFF: &str = "_diff";
 
-/// Parses an event into its operation and its `before` and `after` rows.
+/// What Debezium writes for a large value that an update has left as it was.
+pub(crate) const UNAVAILABLE: &[u8] = b"\"__debezium_unavailable_value\"";
+
+/// What `METADATA FROM` can take from an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EventFact {
+    /// Its key, as Flink has it.
+    pub key: &'static str,
+    /// Where it is in the event.
+    path: &'static [&'static str],
+}
+
+impl EventFact {
+    /// When the connector wrote the event.
+    const WRITTEN: Self = Self { key: "ingestion-timestamp", path: &["ts_ms"] };
+
+    /// All that there are.
+    pub const ALL: [Self; 5] = [
+        Self::WRITTEN,
+        Self { key: "source.timestamp", path: &["source", "ts_ms"] },
+        Self { key: "source.database", path: &["source", "db"] },
+        Self { key: "source.schema", path: &["source", "schema"] },
+        Self { key: "source.table", path: &["source", "table"] },
+    ];
+
+    fn cells(self, text: &[u8], payloads: &[Span]) -> Vec<Span> {
+        let mut cells = payloads.to_vec();
+        json::descend(text, &mut cells, &Vec::from_iter(self.path.iter().map(ToString::to_string)));
+        cells
+    }
+
+    fn millis(self, text: &[u8], payloads: &[Span]) -> impl Iterator<Item = Option<i64>> {
+        self.cells(text, payloads).into_iter().map(|cell| lexical_core::parse(cell.of(text)?).ok())
+    }
+
+    fn read(self, text: &[u8], payloads: &[Span]) -> Raw {
+        match self.key.ends_with("timestamp") {
+            true => Raw::Array(Arc::new(
+                TimestampMillisecondArray::from_iter(self.millis(text, payloads))
+                    .with_timezone("UTC"),
+            )),
+            false => Raw::Text { cells: self.cells(text, payloads), is_json: true },
+        }
+    }
+}
+
+/// The parts of an event.
+struct Envelope<'a> {
+    operation: &'a str,
+    /// The rows before and after the change.
+    images: [Span; 2],
+    payload: Span,
+    schema: Span,
+}
+
 fn envelope<'a>(
     text: &[u8],
     event: &'a [u8],
     is_outer: bool,
-) -> serde_json::Result<Option<(&'a str, [Span; 2])>> {
-    let (mut operation, mut images, mut payload) = (None, [Span::NULL; 2], None);
+) -> serde_json::Result<Option<Envelope<'a>>> {
+    let (mut operation, mut images, mut payload, mut schema) =
+        (None, [Span::NULL; 2], None, Span::NULL);
     if event.trim_ascii() == b"null" {
         return Ok(None);
     }
@@ -29,11 +86,17 @@ fn envelope<'a>(
         "before" => images[0] = span_in(text, value.as_bytes()),
         "after" => images[1] = span_in(text, value.as_bytes()),
         "payload" => payload = Some(value),
+        "schema" => schema = span_in(text, value.as_bytes()),
         _ => {}
     })?;
     match (operation, payload) {
-        (None, Some(payload)) if is_outer => envelope(text, payload.as_bytes(), false),
-        _ => Ok(Some((operation.unwrap_or_default().trim_matches('"'), images))),
+        (None, Some(payload)) if is_outer => {
+            Ok(envelope(text, payload.as_bytes(), false)?.map(|inner| Envelope { schema, ..inner }))
+        }
+        _ => {
+            let operation = operation.unwrap_or_default().trim_matches('"');
+            Ok(Some(Envelope { operation, images, payload: span_in(text, event), schema }))
+        }
     }
 }
 
@@ -47,11 +110,15 @@ pub struct Images {
     /// The indices of the events that come from a snapshot of the table.
     pub snapshots: Vec<usize>,
     pub faults: Vec<Fault>,
+    /// For each event, its payload and its schema.
+    payloads: Vec<Span>,
+    schemas: Vec<Span>,
 }
 
 impl Images {
     pub fn of(text: &[u8], events: &[Span], changelog: Changelog) -> Self {
-        let mut images = Self::default();
+        let blank = || vec![Span::NULL; events.len()];
+        let mut images = Self { payloads: blank(), schemas: blank(), ..Self::default() };
         for (index, event) in events.iter().enumerate() {
             let event = event.of(text).unwrap_or_default();
             let mut add = |rows: &[(Span, i64)], problem: Option<String>| {
@@ -63,7 +130,10 @@ impl Images {
                 images.events.resize(images.rows.len(), index);
             };
             let (operation, [before, after]) = match envelope(text, event, true) {
-                Ok(Some(found)) => found,
+                Ok(Some(found)) => {
+                    (images.payloads[index], images.schemas[index]) = (found.payload, found.schema);
+                    (found.operation, found.images)
+                }
                 Ok(None) => continue,
                 Err(error) => {
                     add(&[(Span::NULL, 1)], Some(json::not_an_object(event, &error)));
@@ -73,6 +143,7 @@ impl Images {
             let rows = match operation {
                 "c" | "r" => &[(after, 1)][..],
                 "u" if changelog == Changelog::Versions => &[(after, 1)],
+                "u" if changelog == Changelog::Upserts && before == Span::NULL => &[(after, 1)],
                 "u" => &[(before, -1), (after, 1)],
                 "d" => &[(before, -1)],
                 _ => &[],
@@ -80,7 +151,7 @@ impl Images {
             let problem = match rows.iter().find(|(row, _)| *row == Span::NULL) {
                 _ if rows.is_empty() => "is not a change: its op must be c, r, u or d",
                 Some((_, -1)) => {
-                    "has no 'before', so the row cannot be taken back. In PostgreSQL, set the table's REPLICA IDENTITY to FULL"
+                    "has no 'before', so the row cannot be taken back. Give the table a PRIMARY KEY, or in PostgreSQL set its REPLICA IDENTITY to FULL"
                 }
                 Some(_) => "has no 'after'",
                 None => "",
@@ -102,7 +173,28 @@ impl Images {
 
     /// Completes the split of the rows, given the events and their offsets. The sign is the last
     /// column.
-    pub fn finish(self, mut split: Split, events: &[Span], offsets: &[u64]) -> Split {
+    pub fn finish(
+        self,
+        mut split: Split,
+        events: &[Span],
+        offsets: &[u64],
+        layout: &Layout,
+        names: &[String],
+    ) -> Split {
+        for (name, fact) in &layout.event_facts {
+            if let Some(index) = names.iter().position(|own| own == name) {
+                split.columns[index] = fact.read(&split.text, &self.spread(&self.payloads));
+            }
+        }
+        if layout.changelog != Some(Changelog::Changes) {
+            let times = EventFact::WRITTEN.millis(&split.text, &self.payloads);
+            split.written = offsets
+                .iter()
+                .zip(times)
+                .filter_map(|(offset, time)| Some((*offset, time?)))
+                .collect();
+        }
+        split.schemas = self.spread(&self.schemas);
         split.records = self.spread(events);
         split.snapshots = self.snapshots.iter().map(|event| offsets[*event]).collect();
         split.faults.extend(self.faults);
@@ -112,12 +204,17 @@ impl Images {
 }
 
 /// Splits lines of events into the columns with these names, and the sign.
-pub(crate) fn split(block: super::blocks::Block, names: &[String], changelog: Changelog) -> Split {
+pub(crate) fn split(
+    block: super::blocks::Block,
+    names: &[String],
+    layout: &Layout,
+    changelog: Changelog,
+) -> Split {
     let (lines, events): (Vec<_>, Vec<_>) =
         json::lines(&block).map(|(number, span, _)| (number, span)).unzip();
     let images = Images::of(&block.text, &events, changelog);
     let cells = json::split_each(&block.text, &images.rows, names);
     let split =
         Split::of(super::Cells { text: block.text, lines: images.spread(&lines), ..cells }, true);
-    images.finish(split, &events, &lines)
+    images.finish(split, &events, &lines, layout, names)
 }

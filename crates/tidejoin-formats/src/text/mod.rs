@@ -8,6 +8,8 @@ pub mod document;
 mod frame;
 pub mod header;
 pub mod json;
+pub mod json_path;
+pub(crate) mod logical_types;
 mod picker;
 mod scan;
 pub mod split;

@@ -11,6 +11,7 @@ pub enum Raw {
 }
 
 /// Records of text, with their columns found.
+#[derive(Default)]
 pub struct Split {
     pub text: Vec<u8>,
     pub columns: Vec<Raw>,
@@ -19,11 +20,15 @@ pub struct Split {
     pub faults: Vec<Fault>,
     /// The offsets of the records that move no watermark.
     pub snapshots: Vec<u64>,
+    /// Of change events that say when they were written: the offset, and that time in milliseconds.
+    pub written: Vec<(u64, i64)>,
+    /// Of change events: for each record, the schema that came with it.
+    pub schemas: Vec<Span>,
 }
 
 impl Split {
     pub fn of(Cells { text, columns, records, lines, faults }: Cells, is_json: bool) -> Self {
         let columns = columns.into_iter().map(|cells| Raw::Text { cells, is_json }).collect();
-        Self { text, columns, records, offsets: lines, faults, snapshots: Vec::new() }
+        Self { text, columns, records, offsets: lines, faults, ..Self::default() }
     }
 }

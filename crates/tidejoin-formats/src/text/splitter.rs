@@ -4,7 +4,7 @@ use super::blocks::Block;
 use super::csv::Dialect;
 use super::split::{Raw, Split};
 use super::{Span, csv, debezium, json};
-use crate::Changelog;
+use crate::Layout;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -24,7 +24,7 @@ pub enum Splitter {
     /// `folders` holds default JSON values from the file's path, each with its index in `names`.
     Json {
         names: Vec<String>,
-        changelog: Option<Changelog>,
+        layout: Box<Layout>,
         folders: Vec<(usize, String)>,
     },
 }
@@ -44,10 +44,10 @@ impl Splitter {
                 }
                 Split::of(cells, false)
             }
-            Self::Json { names, changelog, folders } => {
-                let mut split = match changelog {
+            Self::Json { names, layout, folders } => {
+                let mut split = match layout.changelog {
                     None => Split::of(json::split(block, names), true),
-                    Some(changelog) => debezium::split(block, names, *changelog),
+                    Some(changelog) => debezium::split(block, names, layout, changelog),
                 };
                 for (at, value) in folders {
                     let value = Span::append(&mut split.text, value.as_bytes());

@@ -1,7 +1,9 @@
 //! Reads a column of cells as its type. A cell that does not fit becomes a null and is reported.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::MapArray;
 use arrow::array::{
     Array, ArrayRef, ArrowPrimitiveType, BinaryArray, FixedSizeBinaryArray, Int64Array, ListArray,
     NullBufferBuilder, PrimitiveArray, StringArray, StructArray,
@@ -81,6 +83,9 @@ impl Values<'_> {
             }
             DataType::Struct(fields) => self.structs(cells, fields)?,
             DataType::List(item) => self.lists(cells, item)?,
+            DataType::Map(entries, _) if let DataType::Struct(fields) = entries.data_type() => {
+                self.maps(cells, entries, fields)?
+            }
             _ => {
                 let strings = self.strings(cells, |bytes| {
                     Some(bytes.trim_ascii()).filter(|bytes| !bytes.is_empty())
@@ -186,6 +191,52 @@ impl Values<'_> {
         let array =
             StructArray::try_new(fields.clone(), columns.collect::<Result<_>>()?, nulls.finish());
         Ok(Arc::new(array.map_err(Error::failed)?))
+    }
+
+    /// A key that comes twice has its last value.
+    fn maps(&mut self, cells: &[Span], entries: &FieldRef, fields: &Fields) -> Result<ArrayRef> {
+        let (mut keys, mut values, mut owners, mut lengths) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut nulls = NullBufferBuilder::new(cells.len());
+        for (row, cell) in cells.iter().enumerate() {
+            let object = cell
+                .of(self.text)
+                .map(|object| serde_json::from_slice::<BTreeMap<String, &RawValue>>(object).ok());
+            self.misfits.extend(matches!(object, Some(None)).then_some(row));
+            nulls.append(matches!(object, Some(Some(_))));
+            let pairs = object.flatten().into_iter().flatten();
+            let mut pairs = Vec::from_iter(pairs.map(|(key, value)| {
+                (key, value.get().as_ptr().addr(), json::span_in(self.text, value.get().as_bytes()))
+            }));
+            pairs.sort_by_key(|(_, address, _)| *address);
+            lengths.push(pairs.len());
+            for (key, _, value) in pairs {
+                keys.push(Span::append(self.text, key.as_bytes()));
+                values.push(value);
+            }
+            owners.resize(keys.len(), row);
+        }
+        let known = self.misfits.len();
+        let (mut keys, values) =
+            (self.read_as(&keys, &fields[0])?, self.read_json(&values, &fields[1])?);
+        if let Some(nulls) = keys.nulls().filter(|nulls| nulls.null_count() > 0) {
+            // A map can hold no null key, even in a row that is about to be set aside.
+            self.misfits.extend((!nulls.inner()).set_indices());
+            keys = arrow::array::make_array(
+                keys.to_data().into_builder().nulls(None).build().map_err(Error::failed)?,
+            );
+        }
+        self.misfits[known..].iter_mut().for_each(|misfit| *misfit = owners[*misfit]);
+        let pairs = StructArray::try_new(fields.clone(), vec![keys, values], None)
+            .map_err(Error::failed)?;
+        let maps = MapArray::try_new(
+            Arc::clone(entries),
+            OffsetBuffer::from_lengths(lengths),
+            pairs,
+            nulls.finish(),
+            false,
+        );
+        Ok(Arc::new(maps.map_err(Error::failed)?))
     }
 
     fn lists(&mut self, cells: &[Span], item: &FieldRef) -> Result<ArrayRef> {

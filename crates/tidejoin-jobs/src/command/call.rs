@@ -80,7 +80,7 @@ fn copied(inputs: &[Input], input: usize, column: usize, pick: &Pick) -> Shown {
 
 /// What puts rows in the order of an input: the name of the file, if there may be several, and the offset.
 fn positions(input: &Input, pick: &Pick) -> Outputs {
-    let has_several = input.options.path.as_ref().is_some_and(|path| !path.is_file());
+    let has_several = input.options.has_several_files();
     let fields = input.table.fields(Fate::Accepted).into_iter().enumerate();
     let own = fields.skip(input.table.columns.len() + usize::from(!has_several));
     own.map(|(index, field)| (pick(index), field)).collect()

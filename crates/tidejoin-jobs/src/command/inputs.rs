@@ -263,8 +263,8 @@ impl JoinCommand {
             ref other => matches!(other, Form::Elapsed),
         };
         if self.caller.is_some() && inferred.columns[time].query_type == DataType::Date32 {
-stored[time].field = timestamps.clone().with_data_type(DataType::Date32);
-} else if !is_kept {
+            stored[time].field = timestamps.clone().with_data_type(DataType::Date32);
+        } else if !is_kept {
             (stored[time].field, stored[time].spelling) = (timestamps.clone(), spelling.clone());
         }
         let event_time = reread(&mut stored, time, &timestamps, spelling);

@@ -70,12 +70,18 @@ impl Builder<'_> {
                 Box::new(move |_| Ok(columns.clone().sessions(gap, is_inclusive))),
             )
         } else {
-            let (rows, windowing) = (pipe.into_stream(&mut self.graph), windows.windowing);
+            let (rows, windowing, step) =
+                (pipe.into_stream(&mut self.graph), windows.windowing, windows.step);
             self.graph.operator(
                 format!("windows of {}", input.label),
                 vec![rows.local()],
                 move |_| {
-                    Ok(columns.clone().regular(windowing, zone.clone(), time_at(index, &data_type)))
+                    Ok(columns.clone().regular(
+                        windowing,
+                        step,
+                        zone.clone(),
+                        time_at(index, &data_type),
+                    ))
                 },
             )
         };

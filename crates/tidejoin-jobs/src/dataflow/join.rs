@@ -271,14 +271,20 @@ impl Builder<'_> {
         let search = strategy
             .searches
             .then(|| nearest(assembly.clone(), test.clone(), direction, kind == Kind::Left));
-        let is_one_to_one = join.is_one_to_one;
+        let (is_one_to_one, is_eager) = (join.is_one_to_one, strategy.is_eager);
+        let inputs = match is_eager {
+            true => {
+                Inputs { naming: inputs.naming.with("the unmatched rows", "at once"), ..inputs }
+            }
+            false => inputs,
+        };
         let build = move || {
             let (assembly, test) = (assembly.clone(), test.clone());
             Ok(match (search.clone(), mode) {
                 (Some(search), _) => search.lateral(range, Lookback::All, false),
                 (_, Some(mode)) => assembly.asof(kind, mode, range, test),
                 _ if is_one_to_one => assembly.one_to_one(kind, range, test),
-                _ if changes => assembly.join_changes(kind, range, test),
+                _ if changes => assembly.join_changes(kind, range, test, is_eager),
                 _ => assembly.join(kind, range, test),
             })
         };

@@ -14,6 +14,7 @@ mod python;
 mod reloaded;
 mod sharing;
 mod sources;
+mod upserts;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_expr::Expr;
 use sharing::Sharing;
 use sources::Sources;
-use tidejoin_columnar::{Columns, Keying, batch_of, unnamed};
+use tidejoin_columnar::{Columns, Keying, batch_of, unnamed, unnest};
 use tidejoin_connectors::{Destination, Endpoints};
 use tidejoin_formats::{Format, OnError};
 use tidejoin_graph::{Graph, SinkCounters, StepCounters, Stream};
@@ -274,6 +275,9 @@ impl Builder<'_> {
     fn node(&mut self, node: &Node, wanted: &Wanted) -> Result<Pipe> {
         let indices = wanted.columns();
         match &node.op {
+            Op::Scan { table, .. } if node.timing.is_upserted => {
+                self.upserted(node, *table, wanted)
+            }
             Op::Scan { table, fate } => {
                 Ok(self.sources.scan(*table, *fate, node.timing.changes, wanted))
             }
@@ -328,6 +332,15 @@ impl Builder<'_> {
                     inputs.push(alike.into_stream(&mut self.graph));
                 }
                 let stream = self.graph.union(&inputs);
+                Ok(Pipe { stream, steps: Vec::new(), indices, tail })
+            }
+            &Op::Unnest { column, is_outer } => {
+                let indices = wanted.indices.iter().copied().chain([column]).collect();
+                let pipe = self.pipe(&node.inputs[0], &Wanted { indices, ..*wanted })?;
+                let (indices, tail) = (pipe.indices.clone(), pipe.tail);
+                let index = indices.iter().position(|own| *own == column).unwrap_or_default();
+                let stream = pipe
+                    .finish(&mut self.graph, move |rows, out| unnest(&rows, index, is_outer, out));
                 Ok(Pipe { stream, steps: Vec::new(), indices, tail })
             }
             Op::Join(join) => self.join(node, join, wanted),

@@ -14,7 +14,8 @@ impl Naming {
         let mut labels = Vec::from_iter(keys.iter().map(|key| key.label.as_str()));
         labels.sort_unstable();
         let by = if keys.is_empty() { String::new() } else { format!(" by {}", labels.join(", ")) };
-        let name = format!("{kind} of {}{by}", Vec::from_iter(inputs).join(" and "));
+        let of = if node.inputs.is_empty() { "" } else { " of " };
+        let name = format!("{kind}{of}{}{by}", Vec::from_iter(inputs).join(" and "));
         Self(StateName { name, signature: Fingerprint::default() }).with("the key", listed(keys))
     }
 

@@ -10,6 +10,7 @@ use tidejoin_columnar::{
     Answer, Computed, Gather, Keying, Order, Summaries, Ties, TimeExpression, add_packed,
 };
 use tidejoin_graph::Input;
+use tidejoin_operators::sequence::Prefix;
 use tidejoin_operators::sequence::{Extent, Partitions};
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Operator, Result};
@@ -38,9 +39,9 @@ fn shares_positions(node: &Node) -> bool {
     let mut found = false;
     node.walk(&mut |node| {
         found |= match &node.op {
-            Op::Windows(windows) => matches!(windows.windowing, Windowing::Regular { size, period, .. } if size != period),
+            Op::Windows(windows) => windows.step.is_some() || matches!(windows.windowing, Windowing::Regular { size, period, .. } if size != period),
             Op::Lateral(_) => node.inputs[1].timing.changes,
-            op => matches!(op, Op::Union),
+            op => matches!(op, Op::Union | Op::Unnest { .. }),
         }
     });
     found
@@ -262,7 +263,17 @@ impl Builder<'_> {
             .naming
             .with("the frames", listed(frames.iter().map(frame_text)))
             .with("the running totals", listed(described.iter().filter(|_| is_folded)));
-        let build = move || summaries.clone().over(frames.clone(), partitions);
+        let (prefix, revises) = (over.prefix, over.revises);
+        let is_ranking = revises
+            || (sequencing.time.is_none() && prefix != Prefix::All && !given.timing.changes);
+        if revises {
+            input.naming =
+                input.naming.with("the rows that come out", format!("the changes to {prefix:?}"));
+        }
+        let build = move || match is_ranking {
+            true => Ok(summaries.clone().ranking(frames.clone(), partitions, prefix, revises)),
+            false => summaries.clone().over(frames.clone(), partitions),
+        };
         Ok(self.add_ordered(node, by.kind, input, wanted, build))
     }
 }

@@ -96,7 +96,8 @@ pub(super) fn make(
         }
         other => other.clone(),
     };
-    Ok(make_sink(&destination, written, schema))
+    let keys = target.partitioned_by.iter().filter_map(|name| schema.index_of(name).ok()).collect();
+    Ok(make_sink(&destination, written, schema, keys))
 }
 
 /// Refuses to write over an input, or to one file twice.

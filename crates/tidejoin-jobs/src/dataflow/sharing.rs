@@ -25,7 +25,7 @@ impl Sharing {
         for query in plan.queries().filter(|_| !plan.settings.is_as_first_released) {
             query.node.walk(&mut |node| {
                 if node.keeps_state()
-                    && !node.timing.is_static
+                    && (!node.timing.is_static || node.timing.is_upserted)
                     && !seen.insert(node.identity.execution)
                 {
                     sharing.wanted.insert(node.identity.execution, Wanted::default());

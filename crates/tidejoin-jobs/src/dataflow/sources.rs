@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt64Array};
+use arrow::datatypes::Int64Type;
 use arrow::datatypes::{DataType, Field, Schema};
 use tidejoin_columnar::{Columns, batch_of, conform, with_position_by};
 use tidejoin_connectors::{Files, Kafka, TableOptions, is_endless, list_files};
+use tidejoin_formats::Changelog;
 use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
 use tidejoin_graph::{Graph, Source, SourceStreams, Stream};
 use tidejoin_operators::{Batch, Error, Result};
@@ -75,6 +78,15 @@ impl<'a> Sources<'a> {
 
     pub fn are_reloaded(&self, tables: &BTreeSet<usize>) -> bool {
         !tables.is_disjoint(&self.reloaded)
+    }
+
+    pub fn table(&self, table: usize) -> (&'a Table, &'a TableOptions) {
+        (&self.tables[table], &self.options[table])
+    }
+
+    /// The accepted rows of a table as the decoder gives them, with values in the wanted columns.
+    pub fn events(&mut self, table: usize, wanted: &Wanted) -> Stream {
+        self.scan(table, Fate::Accepted, false, wanted).stream
     }
 
     pub fn scan(&mut self, table: usize, fate: Fate, changes: bool, wanted: &Wanted) -> Pipe {
@@ -212,6 +224,17 @@ fn decoder(
     }
     let schema = Arc::new(Schema::new(fields));
     let derived = Arc::clone(&schema);
+    // A deletion by key has no other values.
+    let is_by_key = table.changelog.is_some_and(|own| own != Changelog::Changes);
+    let lacks_values = move |array: &ArrayRef, rows: &RecordBatch| match rows.columns().last() {
+        Some(signs) if is_by_key && array.null_count() > 0 => signs
+            .as_primitive::<Int64Type>()
+            .values()
+            .iter()
+            .enumerate()
+            .any(|(row, sign)| *sign > 0 && array.is_null(row)),
+        _ => array.null_count() > 0,
+    };
     let derive: Derive = Arc::new(move |rows| {
         let columns = values.iter().zip(derived.fields()).map(
             |((value, not_null), field)| -> Result<ArrayRef> {
@@ -219,7 +242,7 @@ fn decoder(
                     return Ok(Arc::new(NullArray::new(rows.num_rows())));
                 };
                 let array = value.evaluate(rows).and_then(|array| {
-                    match *not_null && array.null_count() > 0 {
+                    match *not_null && lacks_values(&array, rows) {
                         true => {
                             Err(Error::failed("the value is missing, and the column is NOT NULL"))
                         }
@@ -236,6 +259,7 @@ fn decoder(
         measure: options.measure,
         max_ahead: options.max_ahead,
         takes_nulls: table.takes_null_times,
+        is_clock: table.pace.is_clocked,
     };
     Ok(Decoder {
         layout: Layout {

@@ -3,7 +3,8 @@
 //! Every row is an insertion or a deletion, and the output's, summed, are the join of the inputs',
 //! summed. A deletion has the time of the row that it takes back and is never behind the watermark,
 //! so that row is still stored, if it was ever to be: the two then cancel, and neither stays. A row
-//! that can come out alone counts its matches, and comes out once no change can reach it.
+//! that can come out alone counts its matches, and comes out once no change can reach it. In an
+//! *eager* join that time may never come, so it comes out at once and is taken back at its first match.
 
 use std::collections::VecDeque;
 
@@ -128,6 +129,7 @@ struct Arrival<R> {
 /// As [`Join`](super::Join), for rows whose positions are [changes](change_of).
 pub struct ChangeJoin<R> {
     kind: Kind,
+    is_eager: bool,
     residual: Option<Combine<R, Vec<bool>>>,
     assemble: Assemble<R>,
     sides: [Stored<R>; 2],
@@ -186,7 +188,13 @@ impl<R: Rows> ChangeJoin<R> {
             ),
             matches: (kind.preserves(side) || kind.settles(side)).then(VecDeque::new),
         });
-        Self { kind, residual, assemble, sides, arrival: None, rest: None }
+        Self { kind, is_eager: false, residual, assemble, sides, arrival: None, rest: None }
+    }
+
+    /// The same, but giving its unmatched rows at once if it `is_eager`.
+    #[must_use]
+    pub fn eager(self, is_eager: bool) -> Self {
+        Self { is_eager, ..self }
     }
 
     /// Searches on, and says whether the search is over.
@@ -211,7 +219,7 @@ impl<R: Rows> ChangeJoin<R> {
             let mut holds = residual(&picks(side, body, &other.held.log, &pairs))?.into_iter();
             pairs.retain(|_| holds.next() == Some(true));
         }
-        let mut signs = Vec::with_capacity(pairs.len());
+        let (mut signs, mut turns) = (Vec::with_capacity(pairs.len()), (Vec::new(), Vec::new()));
         pairs.retain(|&(row, id)| {
             let (own, stored) = (sign(body, row as usize), other.sign(id));
             arrival.matches[row as usize] += stored;
@@ -219,6 +227,9 @@ impl<R: Rows> ChangeJoin<R> {
                 *matches += own;
                 i64::from(*matches != 0) - i64::from(*matches != own)
             });
+            if turned != 0 && self.is_eager && self.kind.preserves(side.other()) {
+                turns.extend([(Some(id), -turned * stored)]);
+            }
             let sign = stored
                 * match self.kind {
                     Kind::Semi => turned,
@@ -228,6 +239,13 @@ impl<R: Rows> ChangeJoin<R> {
             signs.extend((sign != 0).then_some(sign));
             sign != 0
         });
+        emit_alone(
+            &mut self.assemble,
+            side.other(),
+            other.held.log.pick(turns.0.into_iter()),
+            turns.1,
+            out,
+        )?;
         if !pairs.is_empty() {
             out.emit(0, (self.assemble)(&picks(side, body, &other.held.log, &pairs), signs)?);
         }
@@ -246,7 +264,7 @@ impl<R: Rows> ChangeJoin<R> {
             rows.matchable && earliest <= latest && !own.held.other_watermark.is_past(latest)
         };
         let is_alone = |row: &u32| match matches[*row as usize] {
-            0 => self.kind.preserves(side) && !is_open(row),
+            0 => self.kind.preserves(side) && (self.is_eager || !is_open(row)),
             _ => self.kind == Kind::Semi && side == Side::Left,
         };
         let alone: Vec<_> = all.clone().filter(is_alone).collect();
@@ -327,7 +345,7 @@ impl<R: Rows> Operator for ChangeJoin<R> {
         for side in Side::BOTH {
             let own = &mut self.sides[side];
             let (mut expired, progress) = own.held.expire();
-            expired.retain(|id| own.matches(*id) == Some(&mut 0));
+            expired.retain(|id| !self.is_eager && own.matches(*id) == Some(&mut 0));
             let signs = expired.iter().map(|id| own.sign(*id)).collect();
             emit_alone(
                 &mut self.assemble,
@@ -386,6 +404,6 @@ impl<R: Rows> Operator for ChangeJoin<R> {
     }
 
     fn is_waiting(&self) -> bool {
-        self.sides.iter().any(|side| side.held.is_waiting())
+        !self.is_eager && self.sides.iter().any(|side| side.held.is_waiting())
     }
 }

@@ -9,12 +9,14 @@ mod histories;
 mod lateral;
 mod one_to_one;
 mod over;
+mod ranking;
 mod sequencer;
 mod sorting;
 mod summarize;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod upsert;
 
 pub use frame::{Edge, Extent, Frame, Span, hull};
 pub(crate) use histories::History;
@@ -22,6 +24,8 @@ pub use histories::{KeyId, Match};
 pub use lateral::{Lateral, Lookback};
 pub use one_to_one::OneToOne;
 pub use over::{Over, Partitions};
+pub use ranking::{Prefix, Ranking, Revise};
 pub use sorting::Sorting;
 pub use summarize::{Follower, Last, Probes, Summarize};
 pub(crate) use timeline::{Horizon, Timeline};
+pub use upsert::{Upsert, Upserts};

@@ -50,7 +50,8 @@ impl<R: Rows> Sequencer<R> {
         Self { log: Log::new(), waiting: TimeQueue::default(), reach, has_signs: false }
     }
 
-    fn append(&mut self, rows: Keyed<R>) -> Result<std::ops::Range<RowId>> {
+    /// Stores rows that count as released already.
+    pub(super) fn append(&mut self, rows: Keyed<R>) -> Result<std::ops::Range<RowId>> {
         let reach = self.reach;
         self.log.append(rows, |body, row, time| body.reach(row, time, reach).1)
     }

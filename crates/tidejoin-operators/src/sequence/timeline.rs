@@ -12,6 +12,7 @@ use crate::{
     Batch, Contents, EventTime, Keyed, Keys, Lists, Part, Redistribution, Result, Rows, Saved,
     Share, Size, decode, encode, prefetch,
 };
+use smallvec::SmallVec;
 
 /// Which released rows are of no more use.
 #[derive(Clone, Copy)]
@@ -88,6 +89,34 @@ impl<R: Rows> Timeline<R> {
     #[inline]
     pub fn find(&self, hash: u64, key_bytes: &[u8]) -> Option<KeyId> {
         self.histories.find(hash, key_bytes)
+    }
+
+    /// Stores rows that the caller files under their keys itself, through [`Timeline::edit`].
+    pub fn store(&mut self, rows: Keyed<R>) -> Result<std::ops::Range<u64>> {
+        self.has_key_bytes |= !rows.body.key_bytes.is_blank();
+        self.rows.append(rows)
+    }
+
+    /// The key of each of these rows, which is new if it has no history.
+    pub fn keys_of(&mut self, rows: &Keyed<R>) -> Vec<KeyId> {
+        let mut keys = Vec::with_capacity(rows.count());
+        for (first, hashes) in (0..).step_by(GROUP).zip(rows.hashes.chunks(GROUP)) {
+            self.histories.warm(hashes.iter().copied());
+            let group = (first..first + hashes.len()).map(|row| rows.key(row));
+            keys.extend(group.map(|(hash, bytes)| self.histories.find_or_insert(hash, bytes)));
+        }
+        keys
+    }
+
+    /// The log, and a key's rows to change. A row that is taken out must be marked as dead.
+    #[inline]
+    pub fn edit(&mut self, key: KeyId) -> (&Log<R>, &mut SmallVec<[Match; 2]>) {
+        (&self.rows.log, &mut self.histories.all[key as usize].rows)
+    }
+
+    /// One more than the highest number of a key.
+    pub fn key_count(&self) -> usize {
+        self.histories.all.len()
     }
 
     /// Brings a group of keys into the cache.
@@ -216,6 +245,13 @@ impl<R: Rows> Timeline<R> {
         for (id, index) in self.add(rows)?.zip(indices) {
             self.log().entry(id).settled.set(settled.get(index as usize));
         }
+        Ok(())
+    }
+
+    /// Restores rows that had all been filed under their keys.
+    pub fn restore_all(&mut self, parts: Vec<Part>, share: Share) -> Result<()> {
+        parts.into_iter().try_for_each(|part| self.restore(part, share))?;
+        self.seal(EventTime::END, None);
         Ok(())
     }
 

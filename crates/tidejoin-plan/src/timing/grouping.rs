@@ -39,7 +39,8 @@ pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) 
     let start_mark = if let Windowing::Regular { size, .. } = windows.windowing {
         // Where the clocks change, a window is longer or shorter.
         let slack = windows.zone.slack(size);
-        let (shortest, longest) = (size - slack, size.saturating_add(slack));
+        let (shortest, longest) =
+            (windows.step.map_or(size - slack, |_| 1), size.saturating_add(slack));
         fact(start, end, shortest, longest);
         fact(start, last, shortest - tick, longest - tick);
         fact(windows.time, start, 1 - longest, 0);
@@ -113,7 +114,9 @@ pub(super) fn aggregate(
         .iter()
         .filter_map(|fact| fact.moved(|index| keys.iter().position(|key| *key == index)))
         .collect();
-    timing.changes = window.is_none() && !aggregate.is_batch;
+    timing.changes =
+        window.is_none() && !aggregate.is_batch && (given.changes || !aggregate.is_distinct);
+    timing.is_table = window.is_none();
     let lost = Mark::Lost(format!("the GROUP BY of {}", input.label));
     for time in timing.times.iter_mut().flatten().filter(|_| !given.is_static) {
         time.mark = lost.clone();

@@ -258,6 +258,21 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
             own.limits = limits.collect();
         }
     }
+    for (own, input) in strategy.sides.iter_mut().zip(inputs) {
+        if input.timing.is_table && matches!(own.keep, Keep::Unbounded { .. }) {
+            own.keep = Keep::Current;
+        }
+    }
+    let would_wait = |side: &Side| {
+        join.kind.preserves(*side)
+            && matches!(strategy.sides[*side].keep, Keep::Current | Keep::Unbounded { .. })
+    };
+    strategy.is_eager = Side::BOTH.iter().any(would_wait)
+        && timing.endless.is_some()
+        && inputs.iter().any(|input| input.timing.is_table)
+        && !join.is_one_to_one
+        && !scope.is_as_first_released;
+    timing.changes |= strategy.is_eager;
     solved
         .output(join, timing, |side, column| bounds.output_lag(column, join.kind.preserves(side)));
     join.strategy = strategy;

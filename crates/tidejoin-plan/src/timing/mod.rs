@@ -15,6 +15,7 @@ mod shared_subqueries;
 mod terms;
 mod whole_numbers;
 
+use datafusion_expr::Expr;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use scope::Scope;
 use tidejoin_formats::Changelog;
@@ -86,6 +87,9 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
         endless: node.inputs.iter().find_map(|input| input.timing.endless.clone()),
         changes: node.inputs.iter().any(|input| input.timing.changes),
         is_replayed: node.inputs.iter().any(|input| input.timing.is_replayed),
+        is_upserted: false,
+        is_table: node.inputs.iter().all(|input| input.timing.is_table || input.timing.is_static)
+            && node.inputs.iter().any(|input| input.timing.is_table),
         holds_frontier: false,
         is_as_first_released: node.inputs.iter().any(|input| input.timing.is_as_first_released),
     };
@@ -106,6 +110,12 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
             timing.facts = scope.facts(&bounds, |_| true);
         }
         Op::Union => unite(&node.inputs, &mut timing),
+        Op::Unnest { column, .. } => {
+            let given = &node.inputs[0].timing;
+            let item = timing.times[*column].take();
+            (timing.times, timing.facts) = (given.times.clone(), given.facts.clone());
+            timing.times[*column] = item;
+        }
         Op::Join(join) if join.is_one_to_one => one_to_one::infer(join, &node.inputs, &mut timing)?,
         Op::Join(join) => join::infer(join, &node.inputs, &mut timing)?,
         Op::Windows(windows) => grouping::windows(windows, &node.inputs[0], &mut timing)?,
@@ -134,7 +144,31 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
             .for_each(|(time, _)| *time = None);
     }
     node.timing = timing;
-    Ok(())
+    check_clock(node)
+}
+
+/// Refuses to read the clock for rows that can be taken back, since it would then show another time.
+fn check_clock(node: &Node) -> Checked<()> {
+    let values: Vec<_> = match &node.op {
+        Op::Project(values) => values.clone(),
+        Op::Filter(predicate) => vec![predicate.clone()],
+        Op::Aggregate(aggregate) => {
+            aggregate.calls.iter().cloned().map(Expr::AggregateFunction).collect()
+        }
+        _ => {
+            node.joins().into_iter().flat_map(|(join, _)| join.all_conditions().cloned()).collect()
+        }
+    };
+    match node.inputs.iter().find(|input| input.timing.changes) {
+        Some(input) if values.iter().any(Expr::is_volatile) => {
+            let problem = format!(
+                "the rows of {} can change, and a row could not be taken back with the same current time. Compute that in the table, as in read_at AS PROCTIME()",
+                input.label
+            );
+            Err(Mistake::new(Span::empty(), problem))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn unite(inputs: &[Node], timing: &mut Timing) {

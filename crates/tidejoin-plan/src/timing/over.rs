@@ -1,10 +1,12 @@
 //! How `OVER` and `ORDER BY` get their rows in order, and how long they keep them.
 //!
 //! If the order starts with an event time, its watermark releases the rows. If not, but the rows
-//! are partitioned by a time, a whole partition is released at once. Otherwise all wait for the end.
+//! are partitioned by a time, a whole partition is released at once. Otherwise all wait for the end,
+//! unless there may be none. A Top-N, or the `OVER` of a table that changes, then gives each change.
 
 use arrow::compute::SortOptions;
 use tidejoin_columnar::tick_of;
+use tidejoin_operators::sequence::Prefix;
 use tidejoin_operators::sequence::{Edge, Extent, Frame};
 
 use crate::times::{Keep, Mark, Sequencing, Timing};
@@ -200,6 +202,13 @@ pub(super) fn infer(over: &mut Over, input: &Node, timing: &mut Timing) {
         extent.has_first && sequencing.is_by_time && unfoldable(over, input).is_none();
     sequencing.keep = match time {
         Some(time) => keep(over, input, time, &sequencing),
+        None if let Prefix::Rows(rows) | Prefix::WithTies(rows) | Prefix::Peers(rows) =
+            over.prefix
+            && !given.changes =>
+        {
+            Keep::First(rows)
+        }
+        None if (given.is_table || given.changes) && !given.is_static => Keep::Current,
         None => until_the_end(
             input,
             "Order by the event time first, or add a window to the PARTITION BY",
@@ -209,5 +218,11 @@ pub(super) fn infer(over: &mut Over, input: &Node, timing: &mut Timing) {
     delay(input, timing, time.zip(wait.map(|wait| wait.max(extent.time_ahead))), "OVER");
     // A later row can push another out of a Top-N.
     timing.changes |= over.is_top_n && time.is_none() && !given.is_static;
+    over.revises = time.is_none()
+        && given.endless.is_some()
+        && !given.is_static
+        && (over.is_top_n || given.changes || given.is_table);
+    timing.changes |= over.revises;
+    timing.is_table |= time.is_none() && over.prefix != Prefix::All;
     over.sequencing = sequencing;
 }

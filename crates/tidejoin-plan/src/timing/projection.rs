@@ -14,7 +14,9 @@ pub(super) fn scan(table: &Table, fate: Fate, timing: &mut Timing) {
     let is_untimed = table.watermark.is_none() && !table.upstream.has_stream;
     timing.is_static = is_untimed && (!table.pace.is_endless || table.is_as_first_released);
     timing.is_piped = is_untimed && table.pace.is_piped;
-    timing.changes = table.sign(fate).is_some() && table.changelog == Some(Changelog::Changes);
+    timing.changes = table.sign(fate).is_some() && table.changelog != Some(Changelog::Versions);
+    timing.is_upserted = fate == Fate::Accepted && table.changelog == Some(Changelog::Upserts);
+    timing.is_table = timing.is_upserted && is_untimed;
     timing.endless =
         table.pace.is_endless.then(|| table.name.clone()).or(table.upstream.endless.clone());
     timing.is_replayed = timing.changes || table.pace.is_throttled || table.upstream.is_replayed;

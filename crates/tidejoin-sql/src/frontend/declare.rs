@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::time::Duration;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::DFSchema;
@@ -10,9 +11,12 @@ use datafusion_expr::{Expr, ExprSchemable};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
+use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::TableOptions;
+use tidejoin_formats::Changelog;
 use tidejoin_formats::numbered_name;
+use tidejoin_formats::text::debezium::EventFact;
 use tidejoin_formats::{DIFF, Format, Remedies, SourceColumn, find_name, suggestion};
 use tidejoin_plan::{Checked, Mistake, Table, TableColumn, column_at};
 
@@ -36,7 +40,43 @@ pub(super) const REMEDIES: Remedies = Remedies {
     go_on: "To set such rows aside, give the table 'on-error' = 'reject'",
 };
 
+const CLOCK_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Notes that a column is `METADATA FROM 'key'`.
+fn add_metadata(options: &mut TableOptions, column: String, key: &str) -> Checked<()> {
+    let has_events =
+        options.changelog.is_some() && options.kafka.as_ref().is_none_or(|kafka| !kafka.is_upsert);
+    let facts = if has_events { &EventFact::ALL[..] } else { &[] };
+    let (own, keys) = (
+        key.strip_prefix("value.").unwrap_or(key),
+        Vec::from_iter(facts.iter().map(|fact| fact.key)),
+    );
+    let problem = match (find_name(&keys, own), &mut options.kafka) {
+        (Some(_), _) if options.changelog == Some(Changelog::Changes) => {
+            "a change would not have the same metadata as the row that it takes back. Give the table a PRIMARY KEY".into()
+        }
+        (Some(index), _) => {
+            options.event_facts.push((column, facts[index]));
+            return Ok(());
+        }
+        (None, Some(kafka)) => return options::metadata(key, Span::empty()).map(|fact| kafka.metadata.push((column, fact))),
+        (None, None) if has_events => format!("a change event has no metadata '{key}'. {}", suggestion(own, &keys)),
+        (None, None) => "only a table on Kafka or of debezium-json has METADATA columns".into(),
+    };
+    Err(Mistake::new(Span::empty(), problem))
+}
+
 impl Catalog {
+    /// Takes the watermark from each table of upserts whose old rows can change at any time. It serves
+    /// only to read such a table `FOR SYSTEM_TIME AS OF`.
+    pub fn keep_upserts_whole(&mut self) {
+        for (table, options) in self.tables.iter_mut().zip(&self.options) {
+            let is_whole = table.pace.is_clocked
+                || options.kafka.as_ref().is_some_and(|kafka| kafka.is_upsert);
+            table.watermark.take_if(|_| is_whole && table.changelog == Some(Changelog::Upserts));
+        }
+    }
+
     pub fn declare(&mut self, mut table: CreateTable, base: &Path) -> Checked<()> {
         let is_in_record = |(_, kind): &&(_, ColumnKind)| {
             matches!(kind, ColumnKind::Stored { metadata: None, .. } | ColumnKind::Inferred(_))
@@ -47,7 +87,10 @@ impl Catalog {
             .filter(is_in_record)
             .map(|(column, _)| self.spellings.of(column))
             .collect();
-        let mut options = options::parse(&table.options, table.name.span, &in_record, base)?;
+        let primary_key =
+            Vec::from_iter(table.primary_key.iter().map(|column| column.value.clone()));
+        let mut options =
+            options::parse(&table.options, table.name.span, &in_record, &primary_key, base)?;
         if in_record.is_empty() && options.kafka.is_none() {
             self.infer_columns(&mut table, &options)?;
             in_record = table.columns.iter().map(|(column, _)| self.spellings.of(column)).collect();
@@ -56,15 +99,26 @@ impl Catalog {
                 "the columns of a topic cannot be inferred. List them after the table's name";
             return Err(Mistake::new(table.name.span, problem));
         }
-        options.is_partitioned = !table.partitioned_by.is_empty();
-        if let Some(key) =
-            table.partitioned_by.iter().find(|key| find_name(&in_record, &key.value).is_none())
+        for key in &table.partitioned_by {
+            let unknown = || {
+                Mistake::new(
+                    key.span,
+                    format!(
+                        "there is no column '{}'. {}",
+                        key.value,
+                        suggestion(&key.value, &in_record)
+                    ),
+                )
+            };
+            options
+                .partitioned_by
+                .push(in_record[find_name(&in_record, &key.value).ok_or_else(unknown)?].clone());
+        }
+        if options.changelog.is_some()
+            && !primary_key.is_empty()
+            && !self.settings.job.is_as_first_released
         {
-            let advice = suggestion(&key.value, &in_record);
-            return Err(Mistake::new(
-                key.span,
-                format!("there is no column '{}'. {advice}", key.value),
-            ));
+            options.changelog = Some(Changelog::Upserts);
         }
         self.declare_with(table, options, None)
     }
@@ -77,6 +131,8 @@ impl Catalog {
     ) -> Checked<()> {
         let CreateTable { name, columns: declared, watermark, primary_key, .. } = table;
         let names = Vec::from_iter(declared.iter().map(|(column, _)| column.value.to_lowercase()));
+        let is_clock = |(_, kind): &(_, ColumnKind)| matches!(kind, ColumnKind::Computed(expr) if expr.to_string() == "proctime()");
+        let clock = declared.iter().position(is_clock).filter(|_| watermark.is_none());
         let is_inferred = declared.iter().any(|(_, kind)| matches!(kind, ColumnKind::Inferred(_)));
         let mut stored = Vec::new();
         for (index, (column, kind)) in declared.iter().enumerate() {
@@ -89,13 +145,8 @@ impl Catalog {
             self.note_spelling(column);
             if let ColumnKind::Stored { data_type, metadata, .. } = kind {
                 if let Some(metadata) = metadata {
-                    let kafka = options.kafka.as_mut().ok_or_else(|| {
-                        Mistake::new(column.span, "only a table on Kafka has METADATA columns")
-                    })?;
-                    kafka.metadata.push((
-                        self.spellings.of(column),
-                        options::metadata(&metadata.key, column.span)?,
-                    ));
+                    add_metadata(&mut options, self.spellings.of(column), &metadata.key)
+                        .map_err(|mistake| mistake.or_at(column.span))?;
                 }
                 let data_type = self.lower_case(&self.settings.localized(data_type));
                 let field = Field::new(self.spellings.of(column), data_type, true);
@@ -150,7 +201,23 @@ impl Catalog {
         // An inferred member may be one that only a few records have.
         let required =
             stored.iter().filter(|_| !(is_inferred && options.format == Some(Format::Json)));
-        let required = required.map(|column| column.field.name().clone()).collect();
+        let required = required.map(|column| column.field.name().clone());
+        let required = required
+            .filter(|name| options.event_facts.iter().all(|(own, _)| own != name))
+            .collect();
+        if options.changelog == Some(Changelog::Changes)
+            && columns.iter().any(|column| column.value.is_volatile())
+        {
+            return Err(Mistake::new(
+                name.span,
+                "a change would not have the same current time as the row that it takes back. Give the table a PRIMARY KEY",
+            ));
+        }
+        if clock.is_some() && options.is_endless {
+            // The watermark follows the clock while no rows come.
+            let timeout = *options.idle_timeout.get_or_insert(CLOCK_IDLE_TIMEOUT);
+            options.kafka.iter_mut().for_each(|kafka| kafka.idle_timeout = Some(timeout));
+        }
         if options.changelog.is_some() {
             let field = Field::new(DIFF, DataType::Int64, true);
             columns.push(TableColumn {
@@ -178,20 +245,24 @@ impl Catalog {
         let table = Table {
             name: self.spellings.of(&name),
             required,
-            watermark: watermark.transpose()?,
+            watermark: watermark.transpose()?.or(clock.map(|column| (column, 0))),
             primary_key: primary_key.iter().map(index).collect::<Checked<_>>()?,
             stored,
             columns,
             changelog: options.changelog,
-            metadata: format!(
-                "{:?}",
-                Vec::from_iter(options.kafka.iter().flat_map(|kafka| &kafka.metadata))
+            metadata: options.event_facts.iter().fold(
+                format!(
+                    "{:?}",
+                    Vec::from_iter(options.kafka.iter().flat_map(|kafka| &kafka.metadata))
+                ),
+                |text, (name, fact)| format!("{text} {name:?} {}", fact.key),
             ),
             pace: tidejoin_plan::Pace {
                 is_endless: options.is_endless,
                 is_piped: options.is_pipe(),
                 is_throttled: options.rows_per_second.is_some(),
                 is_measured: options.measure,
+                is_clocked: clock.is_some(),
             },
             remedies: &REMEDIES,
             takes_null_times: false,

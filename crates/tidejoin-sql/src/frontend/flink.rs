@@ -190,9 +190,13 @@ pub(super) fn translate(expr: &Expr, catalog: &Catalog) -> Checked<Option<Expr>>
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
                 _ => None,
             });
-            arguments
-                .collect::<Option<Vec<_>>>()
-                .map_or(Ok(None), |arguments| call(&function.name.to_string(), &arguments, catalog))
+            let (Some(arguments), name) =
+                (arguments.collect::<Option<Vec<_>>>(), function.name.to_string())
+            else {
+                return Ok(None);
+            };
+            let of_text = super::strings::call(expr, &name, &arguments, &list.clauses, catalog)?;
+            of_text.map_or_else(|| call(&name, &arguments, catalog), |own| Ok(Some(own)))
         }
         _ => Ok(None),
     }

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::Int64Array;
 use arrow::datatypes::DataType;
+use arrow::datatypes::TimeUnit;
 use datafusion_common::Result;
 use datafusion_expr::planner::ExprPlanner;
 use datafusion_expr::{
@@ -15,6 +17,9 @@ use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_functions_aggregate::planner::AggregateFunctionPlanner;
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
+use tidejoin_columnar::conform;
+use tidejoin_graph::wall_time;
+use tidejoin_plan::kernel::Kernel;
 
 use super::time_functions::TimeArithmetic;
 use super::{Settings, asof, calendar, coalesce, window_functions, window_node};
@@ -44,8 +49,24 @@ impl ScalarUDFImpl for Labelled {
     }
 }
 
+/// The names of the function that gives the time at which a row passes.
+pub(super) const CLOCK_NAMES: [&str; 4] =
+    ["proctime", "current_timestamp", "current_row_timestamp", "now"];
+
+fn clock(settings: &Settings) -> Arc<ScalarUDF> {
+    let time = DataType::Timestamp(TimeUnit::Millisecond, Some(settings.clock.zone.name()));
+    let kernel = Kernel::giving(CLOCK_NAMES[0], time, |call| {
+        conform(&(Arc::new(Int64Array::from(vec![wall_time().0 / 1_000_000])) as _), call.result)
+    });
+    Arc::new(kernel.volatile().into())
+}
+
 pub(super) fn all(settings: &Settings) -> HashMap<String, Arc<ScalarUDF>> {
-    let kernels = settings.reading_functions().chain(calendar::functions(settings));
+    let kernels = settings
+        .reading_functions()
+        .chain(calendar::functions(settings))
+        .chain(super::strings::functions())
+        .chain(super::unnest::functions());
     let markers =
         asof::markers()
             .into_iter()
@@ -63,6 +84,7 @@ pub(super) fn all(settings: &Settings) -> HashMap<String, Arc<ScalarUDF>> {
         let names = function.aliases().iter().map(String::as_str).chain([function.name()]);
         by_name.extend(names.map(|name| (name.to_owned(), Arc::clone(&function))));
     }
+    by_name.extend(CLOCK_NAMES.map(|name| (name.to_owned(), clock(settings))));
     by_name.extend(by_name.get("length").cloned().map(|length| ("len".to_owned(), length)));
     by_name
 }

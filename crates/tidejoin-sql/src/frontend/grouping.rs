@@ -78,11 +78,27 @@ pub(super) fn aggregate(
         keys,
         calls: calls.collect::<Result<_>>()?,
         is_batch,
+        is_distinct: false,
         closing: None,
         is_updating: true,
         emits: Emits::Changes,
     };
     Ok(Node::new(Op::Aggregate(aggregate), vec![input], columns))
+}
+
+/// Each different row once.
+pub(super) fn distinct(input: Node, is_batch: bool) -> Node {
+    let (keys, columns) = ((0..input.columns.len()).collect(), input.columns.clone());
+    let aggregate = Aggregate {
+        keys,
+        calls: Vec::new(),
+        is_batch,
+        is_distinct: true,
+        closing: None,
+        is_updating: true,
+        emits: Emits::Changes,
+    };
+    Node::new(Op::Aggregate(aggregate), vec![input], columns)
 }
 
 impl Catalog {
@@ -108,6 +124,7 @@ impl Catalog {
                 "this window is finer than its time. Give it whole milliseconds, or declare a TIMESTAMP(9)"
             );
         }
+        let (period, step) = if period < 0 { (size, Some(-period)) } else { (period, None) };
         let windowing = if period == 0 {
             Windowing::Sessions { gap: size }
         } else {
@@ -131,6 +148,7 @@ impl Catalog {
             period == 0 && self.is_as_in_flink("SESSION, of rows exactly the gap apart");
         let windows = Windows {
             windowing,
+            step,
             zone,
             is_inclusive,
             time,

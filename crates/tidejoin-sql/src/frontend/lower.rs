@@ -10,6 +10,7 @@ use datafusion_common::{
     DFSchema, JoinType, NullEquality, Result, ScalarValue, not_impl_err, plan_datafusion_err,
     plan_err,
 };
+use datafusion_expr::Distinct;
 use datafusion_expr::Limit;
 use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
@@ -30,7 +31,7 @@ use super::catalog::{Catalog, Relation};
 use super::growth::PushDownSmallFilters;
 use super::lateral_node::LateralNode;
 use super::window_node::WindowNode;
-use super::{grouping, order, over, subqueries};
+use super::{grouping, order, subqueries};
 
 /// The expression with each column named by its index in `schema`.
 pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
@@ -137,9 +138,7 @@ impl Catalog {
                     self.node(&filter.input)?,
                     by_index(&filter.predicate, filter.input.schema())?,
                 );
-                if !self.is_batch() {
-                    over::mark_top_n(&mut input, &predicate);
-                }
+                super::top_n::mark(&mut input, &predicate, !self.is_batch());
                 Ok(input.filter(predicate))
             }
             LogicalPlan::Limit(Limit { skip: None, fetch: None, input }) => self.node(input),
@@ -178,7 +177,15 @@ impl Catalog {
                     .iter()
                     .map(|(left, right)| binary_expr(left.clone(), equal, right.clone()));
                 let conditions: Vec<_> = keys.chain(join.filter.clone()).collect();
-                self.join([&join.left, &join.right], join.join_type, &conditions, None)
+                let mut node =
+                    self.join([&join.left, &join.right], join.join_type, &conditions, None)?;
+                // This is INTERSECT or EXCEPT, for which each different right row is needed only once.
+                if equal == Operator::IsNotDistinctFrom
+                    && let Some(right) = node.inputs.pop()
+                {
+                    node.inputs.push(grouping::distinct(right, self.is_batch()));
+                }
+                Ok(node)
             }
             LogicalPlan::Extension(extension)
                 if let Some(asof) = extension.node.as_any().downcast_ref::<AsofNode>() =>
@@ -203,6 +210,12 @@ impl Catalog {
                 columns,
                 self.is_batch(),
             ),
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                Ok(grouping::distinct(self.node(input)?, self.is_batch()))
+            }
+            LogicalPlan::Unnest(unnest) => {
+                super::unnest::lower(unnest, self.node(&unnest.input)?, columns)
+            }
             LogicalPlan::Values(values) => literal_rows(&values.values, columns),
             LogicalPlan::EmptyRelation(empty) => {
                 literal_rows(&vec![Vec::new(); usize::from(empty.produce_one_row)], columns)

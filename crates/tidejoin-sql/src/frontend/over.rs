@@ -8,15 +8,15 @@ use datafusion_common::{Result, ScalarValue, not_impl_err, plan_err};
 use datafusion_expr::expr::{
     AggregateFunction, NullTreatment, WindowFunction, WindowFunctionParams,
 };
-use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{
-    BinaryExpr, Expr, ExprSchemable, Operator, Window, WindowFrame, WindowFrameBound,
-    WindowFrameUnits, WindowFunctionDefinition, cast, lit, when,
+    Expr, ExprSchemable, Window, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    WindowFunctionDefinition, cast, lit, when,
 };
 use datafusion_sql::planner::ContextProvider;
 use tidejoin_columnar::sql_name;
+use tidejoin_operators::sequence::Prefix;
 use tidejoin_operators::sequence::{Edge, Frame};
-use tidejoin_plan::{Column, FrameCall, Node, Op, Over, column_at, columns_in, schema_of, show};
+use tidejoin_plan::{Column, FrameCall, Node, Op, Over, column_at, schema_of, show};
 
 use super::catalog::Catalog;
 use super::grouping::as_key;
@@ -252,6 +252,8 @@ impl Catalog {
                 order,
                 calls: calls.calls,
                 is_top_n: false,
+                prefix: Prefix::All,
+                revises: false,
                 sequencing: Default::default(),
             };
             input = Node::new(Op::Over(over), vec![wider], calls.columns);
@@ -264,41 +266,5 @@ impl Catalog {
         };
         let columns = values.into_iter().map(column).collect::<Result<_>>()?;
         Ok(input.project(columns))
-    }
-}
-
-/// Tells the `OVER` that gives the column at `index` of `node` that only its first ranks are kept.
-fn mark_rank(node: &mut Node, index: usize) {
-    let width = node.inputs.first().map_or(0, |input| input.columns.len());
-    match &mut node.op {
-        Op::Project(values) => {
-            if let [index] = Vec::from_iter(columns_in([&values[index]]))[..] {
-                mark_rank(&mut node.inputs[0], index);
-            }
-        }
-        Op::Filter(_) | Op::Over(_) if index < width => mark_rank(&mut node.inputs[0], index),
-        Op::Over(over) => {
-            let (frame, call) = &over.calls[index - width];
-            over.is_top_n |=
-                matches!(call, FrameCall::Count | FrameCall::Peers) && frame.start == Edge::First;
-        }
-        _ => {}
-    }
-}
-
-/// Finds the Top-Ns among the conditions of a filter on `input`.
-pub(super) fn mark_top_n(input: &mut Node, predicate: &Expr) {
-    for condition in split_conjunction(predicate) {
-        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { continue };
-        let (rank, limit) = match op {
-            Operator::Eq if left.as_literal().is_some() => (right, left),
-            Operator::Lt | Operator::LtEq | Operator::Eq => (left, right),
-            Operator::Gt | Operator::GtEq => (right, left),
-            _ => continue,
-        };
-        if let ([index], Some(_)) = (&Vec::from_iter(columns_in([&**rank]))[..], limit.as_literal())
-        {
-            mark_rank(input, *index);
-        }
     }
 }

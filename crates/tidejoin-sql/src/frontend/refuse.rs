@@ -3,6 +3,7 @@
 
 use datafusion_expr::Volatility;
 use datafusion_sql::planner::ContextProvider;
+use datafusion_sql::sqlparser::ast::Distinct;
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
 };
@@ -15,18 +16,17 @@ use super::flink::TRANSLATED;
 use super::window_functions::NEED_OVER;
 
 /// Functions that people bring from other engines, for which the nearest name would be bad advice.
-const FOREIGN: [(&str, &str); 7] = [
-    ("unnest", ""),
-    ("explode", ""),
+const FOREIGN: [(&str, &str); 5] = [
+    ("explode", "Write CROSS JOIN UNNEST(list) AS t (item)"),
     ("window", "Write TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' MINUTE)), or HOP"),
-    ("from_json", "Declare the column as a ROW, and it is read from JSON"),
-    ("json_value", "Declare the column as a ROW, and it is read from JSON"),
-    ("proctime", "There is only event time"),
+    ("from_json", "Declare the column as a ROW, and it is read from JSON. Or use JSON_VALUE"),
+    (
+        "json_query",
+        "Declare the column as a ROW or an ARRAY, and it is read from JSON. Or use JSON_VALUE",
+    ),
     ("current_watermark", "The rows behind the watermark are in late(t)"),
 ];
-
-const CLOCKS: [&str; 5] =
-    ["localtime", "localtimestamp", "current_row_timestamp", "current_timestamp", "rand"];
+const CLOCKS: [&str; 3] = ["localtime", "localtimestamp", "rand"];
 
 fn refuse(span: Span, what: &str, advice: &str) -> Checked<()> {
     Err(Mistake::new(
@@ -48,20 +48,16 @@ pub(super) fn query(query: &Query) -> Checked<()> {
 fn body(body_of_query: &SetExpr) -> Checked<()> {
     match body_of_query {
         SetExpr::Select(select) => clauses(select),
-        SetExpr::SetOperation {
-            op: SetOperator::Union,
-            set_quantifier: SetQuantifier::All | SetQuantifier::AllByName,
-            left,
-            right,
-        } => body(left).and_then(|()| body(right)),
-        SetExpr::SetOperation { op: SetOperator::Union, right, .. } => refuse(
-            right.span(),
-            "UNION without ALL",
-            "It would have to remember every row; write UNION ALL",
-        ),
-        SetExpr::SetOperation { op, right, .. } => {
-            refuse(right.span(), &op.to_string(), "Write it with [NOT] EXISTS and a bound on time")
+        SetExpr::SetOperation { op, set_quantifier: SetQuantifier::All, right, .. }
+            if *op != SetOperator::Union =>
+        {
+            refuse(
+                right.span(),
+                &format!("{op} ALL"),
+                "Leave out ALL, or compare the counts of a GROUP BY on each side",
+            )
         }
+        SetExpr::SetOperation { left, right, .. } => body(left).and_then(|()| body(right)),
         _ => Ok(()),
     }
 }
@@ -69,11 +65,11 @@ fn body(body_of_query: &SetExpr) -> Checked<()> {
 fn clauses(select: &Select) -> Checked<()> {
     let start = select.select_token.0.span;
     select.prewhere.as_ref().map_or(Ok(()), |clause| refuse(clause.span(), "PREWHERE", ""))?;
-    if select.distinct.as_ref().is_some_and(|distinct| distinct.to_string() != "ALL") {
+    if matches!(select.distinct, Some(Distinct::On(_))) {
         return refuse(
             start,
-            "SELECT DISTINCT",
-            "GROUP BY the columns, with a window if the input may never end",
+            "DISTINCT ON",
+            "Write QUALIFY row_number() OVER (PARTITION BY ... ORDER BY ...) = 1",
         );
     }
     let others = [
@@ -108,18 +104,18 @@ pub(super) fn relation(relation: &TableFactor) -> Checked<()> {
             return refuse(
                 name.span(),
                 &format!("the table function {name}"),
-                "There are TUMBLE, HOP, SESSION, late(t) and rejected(t)",
+                "There are TUMBLE, HOP, CUMULATE, SESSION, UNNEST, late(t) and rejected(t)",
             );
         }
         TableFactor::TableFunction { expr: Expr::Function(function), .. } => {
             return refuse(
                 function.name.span(),
                 &format!("the table function {}", function.name),
-                "There are TUMBLE, HOP and SESSION",
+                "There are TUMBLE, HOP, CUMULATE and SESSION",
             );
         }
         TableFactor::Function { .. } => "LATERAL with a function",
-        TableFactor::UNNEST { .. } => "UNNEST",
+        TableFactor::UNNEST { .. } => "UNNEST of several lists, or WITH ORDINALITY,",
         TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => "PIVOT",
         _ => "this kind of table",
     };
@@ -133,12 +129,20 @@ pub(super) fn unknown_function(expr: &Expr, catalog: &Catalog) -> Checked<()> {
     };
     let name = function.name.to_string();
     let name = name.trim_matches(['"', '`']);
-    if catalog.function(name).is_some() || catalog.get_aggregate_meta(name).is_some() {
+    if name == "unnest"
+        || catalog.function(name).is_some()
+        || catalog.get_aggregate_meta(name).is_some()
+    {
         return Ok(());
     }
     let known = [catalog.udf_names(), catalog.udaf_names()].concat();
     let known = Vec::from_iter(
-        known.iter().map(String::as_str).chain(TRANSLATED).chain(super::duckdb::TRANSLATED),
+        known
+            .iter()
+            .map(String::as_str)
+            .chain(TRANSLATED)
+            .chain(super::strings::TRANSLATED)
+            .chain(super::duckdb::TRANSLATED),
     );
     let problem = match nearest(name, &known) {
         Some(own) if own == name => format!("{name} does not take this number of arguments"),
@@ -158,9 +162,10 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
         }
         Expr::Function(function) => {
             let (name, span) = (function.name.to_string(), function.name.span());
-            let is_changing = catalog
-                .function(&name)
-                .is_some_and(|known| known.signature().volatility != Volatility::Immutable);
+            let is_changing = !super::functions::CLOCK_NAMES.contains(&&*name)
+                && catalog
+                    .function(&name)
+                    .is_some_and(|known| known.signature().volatility != Volatility::Immutable);
             if function.over.is_none() && NEED_OVER.contains(&name.as_str()) {
                 Err(Mistake::new(
                     span,

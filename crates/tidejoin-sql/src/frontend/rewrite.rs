@@ -17,7 +17,6 @@ use tidejoin_plan::{Checked, Mistake};
 use super::catalog::Catalog;
 use super::flink::{template, translate};
 use super::functions::LABELLED;
-use super::using::spell_out_star;
 use super::window_functions::NTH_VALUE;
 use super::{interval, refuse, windows};
 use crate::parse::ASOF_MARKER;
@@ -84,7 +83,9 @@ impl VisitorMut for Rewrite<'_> {
             // Before `*` is spelled out, which needs each input's name.
             flow(select.from.iter_mut().try_for_each(|from| self.declare_paths(from)))?;
         }
-        flow(spell_out_star(select, self.catalog).and_then(|()| windows::group_by(select)))?;
+        flow(
+            super::using::spell_out(select, self.catalog).and_then(|()| windows::group_by(select)),
+        )?;
         self.catalog.settings.place_nulls_in_windows(select);
         let mut named = Vec::new();
         let mut taken =
@@ -133,6 +134,7 @@ impl VisitorMut for Rewrite<'_> {
         }
         flow(
             windows::relation(relation)
+                .and_then(|()| super::unnest::relation(relation))
                 .and_then(|()| self.set_aside_rows(relation))
                 .and_then(|()| refuse::relation(relation)),
         )

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use datafusion_common::UnnestOptions;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{Column, DFSchema, JoinType, Result, plan_err};
 use datafusion_expr::expr_rewriter::NamePreserver;
@@ -263,11 +264,55 @@ fn filtered(plan: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
     })
 }
 
+/// If a subquery only unnests a value of the outer row: the outer rows with each item, in a column
+/// with this name, and the subquery's columns.
+fn unnested(
+    plan: &LogicalPlan,
+    outer: &LogicalPlan,
+    name: &str,
+    is_outer: bool,
+) -> Result<Option<(LogicalPlan, Vec<Expr>)>> {
+    let below = |input| unnested(input, outer, name, is_outer);
+    Ok(match plan {
+        LogicalPlan::Subquery(subquery) => below(&subquery.subquery)?,
+        LogicalPlan::SubqueryAlias(alias) => below(&alias.input)?,
+        LogicalPlan::Projection(projection)
+            if let Some((joined, values)) = below(&projection.input)? =>
+        {
+            let own = projection
+                .expr
+                .iter()
+                .map(|expr| substitute(expr, projection.input.schema(), &values, outer.schema()));
+            Some((joined, own.collect::<Result<_>>()?))
+        }
+        LogicalPlan::Unnest(unnest)
+            if let LogicalPlan::Projection(Projection { expr, input, .. }) = &*unnest.input
+                && let ([list], LogicalPlan::EmptyRelation(_), [_]) =
+                    (&expr[..], &**input, &unnest.list_type_columns[..]) =>
+        {
+            let list = substitute(list, input.schema(), &[], outer.schema())?.alias(name);
+            let lists = project(
+                columns_of(outer.schema()).into_iter().chain([list]).collect(),
+                outer.clone(),
+            )?;
+            let options = UnnestOptions::new().with_preserve_nulls(is_outer);
+            let joined = LogicalPlanBuilder::from(lists)
+                .unnest_column_with_options(Column::new_unqualified(name), options)?;
+            Some((joined.build()?, vec![ident(name)]))
+        }
+        _ => None,
+    })
+}
+
 struct Rewrite<'a>(&'a Cell<usize>);
 
 impl Rewrite<'_> {
     fn flat(&self, subquery: &LogicalPlan, outer: &DFSchema) -> Result<Flat> {
-        Flat::of(subquery, outer, format!("{INNER}{}", self.0.replace(self.0.get() + 1)))
+        Flat::of(subquery, outer, self.name())
+    }
+
+    fn name(&self) -> String {
+        format!("{INNER}{}", self.0.replace(self.0.get() + 1))
     }
 
     fn lateral(&self, join: &Join) -> Result<LogicalPlan> {
@@ -275,14 +320,36 @@ impl Rewrite<'_> {
             return plan_err!("a LATERAL subquery takes an inner or a left join");
         }
         let (outer, shown) = (join.left.schema(), join.right.schema());
-        let mut flat = self.flat(&join.right, outer)?;
         let keys = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
-        for condition in keys.chain(join.filter.clone()).filter(|condition| *condition != lit(true))
-        {
-            flat.having.push(substitute(&condition, shown, &flat.values, outer)?);
-        }
-        let (joined, values) =
-            flat.join(LogicalPlan::clone(&join.left), join.join_type == JoinType::Left, false)?;
+        let conditions = Vec::from_iter(
+            keys.chain(join.filter.clone()).filter(|condition| *condition != lit(true)),
+        );
+        let on = |values: &[Expr]| {
+            conditions
+                .iter()
+                .map(|condition| substitute(condition, shown, values, outer))
+                .collect::<Result<Vec<_>>>()
+        };
+        let (is_outer, name) = (join.join_type == JoinType::Left, self.name());
+        let is_item = |value: &Expr| {
+            matches!(value, Expr::Column(_))
+                || matches!(value, Expr::ScalarFunction(call) if call.name() == super::unnest::MEMBER)
+        };
+        let (joined, values) = match unnested(&join.right, &join.left, &name, is_outer)? {
+            Some((_, values))
+                if is_outer && !(conditions.is_empty() && values.iter().all(is_item)) =>
+            {
+                return plan_err!(
+                    "a LEFT JOIN of UNNEST gives only the items, and takes only ON TRUE. Compute the rest after it"
+                );
+            }
+            Some((joined, values)) => (filtered(joined, on(&values)?)?, values),
+            None => {
+                let mut flat = self.flat(&join.right, outer)?;
+                flat.having.extend(on(&flat.values)?);
+                flat.join(LogicalPlan::clone(&join.left), is_outer, false)?
+            }
+        };
         let named = values
             .into_iter()
             .zip(shown.columns())

@@ -2,10 +2,16 @@
 //! has made that one null, and for `*` it takes the side whose name sorts first.
 
 use super::catalog::Catalog;
+use super::flink::template;
+use datafusion_sql::sqlparser::ast::{
+    BinaryOperator, Expr, Ident, Query, ReplaceSelectElement, ReplaceSelectItem, TableWithJoins,
+    VisitMut, VisitorMut,
+};
 use datafusion_sql::sqlparser::ast::{
     ExcludeSelectItem, Join, JoinConstraint, JoinOperator, ObjectName, Select, SelectItem,
     SelectItemQualifiedWildcardKind, Spanned, TableFactor, WildcardAdditionalOptions,
 };
+use std::ops::ControlFlow;
 use tidejoin_plan::{Checked, Mistake};
 
 /// Refuses the joins whose shared columns could come out wrong.
@@ -14,13 +20,154 @@ pub(super) fn check(join: &Join) -> Checked<()> {
     use JoinOperator::{FullOuter, Left, LeftOuter, Right, RightOuter};
     let problem = match &join.join_operator {
         Right(Using(_)) | RightOuter(Using(_)) | FullOuter(Using(_)) => {
-            "USING is not supported in a right or a full join. Write ON a.k = b.k, and select COALESCE(a.k, b.k)"
+            "USING in a right or a full join cannot be in brackets. Leave them out, or write ON a.k = b.k"
         }
         Left(Natural) | LeftOuter(Natural) | Right(Natural) | RightOuter(Natural)
         | FullOuter(Natural) => "NATURAL is not supported in an outer join. Name the keys after ON",
         _ => return Ok(()),
     };
     Err(Mistake::new(join.relation.span(), problem))
+}
+
+/// The name by which a query knows an input.
+fn name_of(relation: &TableFactor) -> Option<ObjectName> {
+    match relation {
+        TableFactor::Table { alias: Some(alias), .. }
+        | TableFactor::Derived { alias: Some(alias), .. } => Some(vec![alias.name.clone()].into()),
+        TableFactor::Table { name, args: None, .. } => Some(name.clone()),
+        _ => None,
+    }
+}
+
+/// The columns that the joins of a `FROM` share, each with its value and the input that shows it.
+type Merged = Vec<(Ident, Expr, ObjectName)>;
+
+/// Writes each `USING` as `ON`, if one is in a right or a full join.
+fn spell_out_joins(from: &mut TableWithJoins, catalog: &Catalog) -> Checked<Merged> {
+    use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+    let may_lack_left =
+        |operator: &JoinOperator| matches!(operator, Right(_) | RightOuter(_) | FullOuter(_));
+    let mut merged = Merged::new();
+    if !from
+        .joins
+        .iter()
+        .any(|join| may_lack_left(&join.join_operator) && shared_columns(join).is_some())
+    {
+        return Ok(merged);
+    }
+    let mut before = vec![from.relation.clone()];
+    for join in &mut from.joins {
+        let (span, mut conditions) = (join.relation.span(), Vec::new());
+        let wrong = || {
+            Mistake::new(
+                span,
+                "with USING in a right or a full join, each input needs a name, and none can be ASOF. Join with ON",
+            )
+        };
+        let of = |input: &ObjectName, column: &Ident| {
+            Expr::CompoundIdentifier(
+                input
+                    .0
+                    .iter()
+                    .filter_map(|part| part.as_ident())
+                    .chain([column])
+                    .cloned()
+                    .collect(),
+            )
+        };
+        for column in shared_columns(join)
+            .unwrap_or_default()
+            .iter()
+            .filter_map(|column| column.0.last()?.as_ident())
+        {
+            let right =
+                of(&name_of(&join.relation).filter(|_| !join.global).ok_or_else(wrong)?, column);
+            if !merged.iter().any(|(own, ..)| own.value == column.value) {
+                let owner = before
+                    .iter()
+                    .find(|input| has_column(input, &column.value, catalog) == Some(true));
+                let owner = name_of(owner.unwrap_or(&before[0])).ok_or_else(wrong)?;
+                merged.push((column.clone(), of(&owner, column), owner));
+            }
+            for (_, value, _) in merged.iter_mut().filter(|(own, ..)| own.value == column.value) {
+                conditions.push(template("$1 = $2", &[value, &right])?);
+                if may_lack_left(&join.join_operator) {
+                    *value = template("coalesce($1, $2)", &[value, &right])?;
+                }
+            }
+        }
+        let all = conditions.into_iter().reduce(|left, right| Expr::BinaryOp {
+            left: left.into(),
+            op: BinaryOperator::And,
+            right: right.into(),
+        });
+        if let (
+            Join(own) | Inner(own) | Left(own) | LeftOuter(own) | Right(own) | RightOuter(own)
+            | FullOuter(own),
+            Some(all),
+        ) = (&mut join.join_operator, all)
+        {
+            *own = JoinConstraint::On(all);
+        }
+        before.push(join.relation.clone());
+    }
+    Ok(merged)
+}
+
+/// Puts in their values where a `SELECT` names merged columns. In a subquery the name is left ambiguous.
+struct Merging<'a> {
+    merged: &'a Merged,
+    subqueries: usize,
+}
+
+impl VisitorMut for Merging<'_> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.subqueries += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.subqueries -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let (Expr::Identifier(name), 0) = (&*expr, self.subqueries)
+            && let Some((_, value, _)) =
+                self.merged.iter().find(|(own, ..)| own.value == name.value)
+        {
+            *expr = value.clone();
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Spells out what `USING` means for the joins and the columns of a `SELECT`.
+pub(super) fn spell_out(select: &mut Select, catalog: &Catalog) -> Checked<()> {
+    let (mut from, mut merged) = (select.from.clone(), Merged::new());
+    from.iter_mut()
+        .try_for_each(|own| spell_out_joins(own, catalog).map(|more| merged.extend(more)))?;
+    spell_out_star(select, &merged, catalog)?;
+    if merged.is_empty() {
+        return Ok(());
+    }
+    for item in &mut select.projection {
+        if let SelectItem::UnnamedExpr(expr @ Expr::Identifier(name)) = &*item
+            && merged.iter().any(|(own, ..)| own.value == name.value)
+        {
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: name.clone() };
+        }
+    }
+    let _ = select.visit(&mut Merging { merged: &merged, subqueries: 0 });
+    select.from = from;
+    Ok(())
+}
+
+fn has_column(relation: &TableFactor, column: &str, catalog: &Catalog) -> Option<bool> {
+    let TableFactor::Table { name, .. } = relation else { return None };
+    catalog.has_column(&name.0.last()?.as_ident()?.value, column)
 }
 
 /// Marks an ASOF join with `USING` by naming its last column twice, and returns whether it is one.
@@ -41,13 +188,16 @@ pub(super) fn mark_asof(join: &mut Join, is_asof: bool) -> bool {
 }
 
 fn shared_columns(join: &Join) -> Option<&[ObjectName]> {
-    use JoinOperator::{Inner, Join, Left, LeftOuter};
-    let (Join(constraint) | Inner(constraint) | Left(constraint) | LeftOuter(constraint)) =
-        &join.join_operator
-    else {
-        return None;
-    };
-    if let JoinConstraint::Using(columns) = constraint { Some(columns) } else { None }
+    use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+    match &join.join_operator {
+        Join(own) | Inner(own) | Left(own) | LeftOuter(own) | Right(own) | RightOuter(own)
+        | FullOuter(own)
+            if let JoinConstraint::Using(columns) = own =>
+        {
+            Some(columns)
+        }
+        _ => None,
+    }
 }
 
 fn has_using(relation: &TableFactor) -> bool {
@@ -63,7 +213,7 @@ fn has_using(relation: &TableFactor) -> bool {
 
 /// Writes `*` over a join with `USING` as the columns of each input, less those that it shares with
 /// the ones before it.
-pub(super) fn spell_out_star(select: &mut Select, catalog: &Catalog) -> Checked<()> {
+fn spell_out_star(select: &mut Select, merged: &Merged, catalog: &Catalog) -> Checked<()> {
     let mut inputs = Vec::new();
     for from in &select.from {
         let gives_columns = |join: &&Join| {
@@ -97,10 +247,9 @@ pub(super) fn spell_out_star(select: &mut Select, catalog: &Catalog) -> Checked<
             Some(ExcludeSelectItem::Multiple(columns)) => columns,
             None => Vec::new(),
         };
-        let has = |relation: &TableFactor, column: &ObjectName| {
-            let name = |name: &ObjectName| Some(name.0.last()?.as_ident()?.value.clone());
-            let TableFactor::Table { name: table, .. } = relation else { return None };
-            catalog.has_column(&name(table)?, &name(column).filter(|_| column.0.len() == 1)?)
+        let has = |relation: &TableFactor, column: &ObjectName| match &column.0[..] {
+            [only] => has_column(relation, &only.as_ident()?.value, catalog),
+            _ => None,
         };
         for column in &excluded {
             let found: Option<Vec<_>> =
@@ -113,16 +262,8 @@ pub(super) fn spell_out_star(select: &mut Select, catalog: &Catalog) -> Checked<
             }
         }
         for (relation, shared) in &inputs {
-            let name = match relation {
-                TableFactor::Table { alias: Some(alias), .. }
-                | TableFactor::Derived { alias: Some(alias), .. } => {
-                    Some(vec![alias.name.clone()].into())
-                }
-                TableFactor::Table { name, args: None, .. } => Some(name.clone()),
-                _ => None,
-            };
             let problem = "with USING, * takes only EXCLUDE, and each input needs a name. List the columns, or join with ON";
-            let name = name
+            let name = name_of(relation)
                 .filter(|_| options.to_string().is_empty())
                 .ok_or_else(|| Mistake::new(options.wildcard_token.0.span, problem))?;
             let mut left_out = shared.unwrap_or_default().to_vec();
@@ -133,7 +274,18 @@ pub(super) fn spell_out_star(select: &mut Select, catalog: &Catalog) -> Checked<
             }
             let opt_exclude =
                 (!left_out.is_empty()).then_some(ExcludeSelectItem::Multiple(left_out));
-            let options = WildcardAdditionalOptions { opt_exclude, ..options.clone() };
+            let shown = merged.iter().filter(|(column, _, owner)| {
+                *owner == name && !excluded.contains(&vec![column.clone()].into())
+            });
+            let values = Vec::from_iter(shown.map(|(column, value, _)| {
+                Box::new(ReplaceSelectElement {
+                    expr: value.clone(),
+                    column_name: column.clone(),
+                    as_keyword: true,
+                })
+            }));
+            let opt_replace = (!values.is_empty()).then_some(ReplaceSelectItem { items: values });
+            let options = WildcardAdditionalOptions { opt_exclude, opt_replace, ..options.clone() };
             items.push(SelectItem::QualifiedWildcard(
                 SelectItemQualifiedWildcardKind::ObjectName(name),
                 options,

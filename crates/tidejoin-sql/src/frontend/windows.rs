@@ -17,9 +17,10 @@ use super::interval;
 use crate::parse::JobDialect;
 
 /// The columns that a window adds. Each has a marker, whose name has two underscores in front. Its
-/// arguments are the time, the size, the period or 0 for sessions, the offset, and any keys.
+/// arguments are the time, the size, the period, the offset, and any keys. The period is 0 for sessions,
+/// and for cumulative windows it is their step, negated.
 pub(super) const COLUMNS: [&str; 3] = ["window_start", "window_end", "window_time"];
-const KINDS: [&str; 3] = ["tumble", "hop", "session"];
+const KINDS: [&str; 4] = ["tumble", "hop", "cumulate", "session"];
 
 /// A window as it was written.
 struct Call {
@@ -32,7 +33,7 @@ struct Call {
 /// The arguments without their names, which Flink also wants in this order.
 fn unnamed(arguments: &[FunctionArg], span: Span) -> Checked<Vec<&Expr>> {
     let rank = |name: &str| {
-        ["data", "timecol", "slide", "size", "gap", "offset"]
+        ["data", "timecol", "slide", "step", "size", "gap", "offset"]
             .iter()
             .position(|known| *known == name)
     };
@@ -82,11 +83,20 @@ impl Call {
             ("tumble", &[size, offset]) => [size, size, offset],
             ("hop", &[period, size]) => [size, period, 0],
             ("hop", &[period, size, offset]) => [size, period, offset],
+            ("cumulate", &[step, size, ref offset @ ..]) if offset.len() < 2 => {
+                if step <= 0 || size % step != 0 {
+                    return Err(Mistake::new(
+                        span,
+                        "the size of CUMULATE must be a whole number of its steps",
+                    ));
+                }
+                [size, -step, offset.first().copied().unwrap_or(0)]
+            }
             ("session", &[gap]) => [gap, 0, 0],
             _ => {
                 return Err(Mistake::new(
                     span,
-                    "after the time, TUMBLE takes a size, HOP a slide and a size, and SESSION a gap",
+                    "after the time, TUMBLE takes a size, HOP a slide and a size, CUMULATE a step and a size, and SESSION a gap",
                 ));
             }
         };
@@ -94,7 +104,11 @@ impl Call {
         let windowing = if kind == "session" {
             Windowing::Sessions { gap: size }
         } else {
-            Windowing::Regular { size, period, offset }
+            Windowing::Regular {
+                size,
+                period: if kind == "cumulate" { -period } else { period },
+                offset,
+            }
         };
         windowing.check().map_err(|error| Mistake::new(span, error))?;
         Ok(Self { time: time.clone(), lengths, keys })

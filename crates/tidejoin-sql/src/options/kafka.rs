@@ -107,8 +107,8 @@ impl Settings<'_> {
         }))
     }
 
-    /// `columns` are those that a message's key and value hold.
-    pub fn kafka(&self, columns: &[String]) -> Checked<Kafka> {
+    /// `columns` are those that a message's key and value hold. A table of upserts has a `primary_key`.
+    pub fn kafka(&self, columns: &[String], primary_key: Option<&[String]>) -> Checked<Kafka> {
         let mut kafka = Kafka {
             topics: list(self.need("topic")?).map(String::from).collect(),
             ..Kafka::default()
@@ -141,6 +141,26 @@ impl Settings<'_> {
                 find_name(columns, name).map(|at| columns[at].clone()).ok_or_else(unknown)
             };
             kafka.key_columns = list(setting).map(column).collect::<Checked<_>>()?;
+        }
+        if let Some(key) = primary_key {
+            let stored: Option<Vec<_>> =
+                key.iter().map(|name| Some(columns[find_name(columns, name)?].clone())).collect();
+            let problem = "upsert-kafka needs a PRIMARY KEY (...) NOT ENFORCED of columns that its messages hold";
+            kafka.key_columns = stored
+                .filter(|key| !key.is_empty())
+                .ok_or_else(|| Mistake::new(self.table, problem))?;
+            if let Some(setting) = self.get("key.fields") {
+                return Err(
+                    setting.wrong("the key of upsert-kafka is its PRIMARY KEY. Leave this out")
+                );
+            }
+            // The table is whole only if every message is read.
+            kafka.start = if self.get("scan.startup.mode").is_some() {
+                kafka.start
+            } else {
+                Position::Earliest
+            };
+            kafka.is_upsert = true;
         }
         kafka.key_format = [KeyFormat::Json, KeyFormat::Csv, KeyFormat::Raw]
             [self.choice("key.format", &["json", "csv", "raw"])?];

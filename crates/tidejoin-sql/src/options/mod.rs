@@ -90,11 +90,12 @@ pub fn parse(
     settings: &[Setting],
     table: Span,
     columns: &[String],
+    primary_key: &[String],
     base: &Path,
 ) -> Checked<TableOptions> {
     let given = Settings { all: settings, table };
     let (get, need) = (|key| given.get(key), |key| given.need(key));
-    let connectors = ["filesystem", "kafka", "print", "blackhole"];
+    let connectors = ["filesystem", "kafka", "upsert-kafka", "print", "blackhole"];
     let connector = get("connector")
         .map(|setting| setting.choice(&connectors))
         .transpose()?
@@ -105,13 +106,10 @@ pub fn parse(
     let mut options = match connector {
         Some("print") => return Ok(TableOptions::written(Destination::Stdout, None)),
         Some("blackhole") => return Ok(TableOptions::written(Destination::Blackhole, None)),
-        Some("kafka") => {
-            let kafka = given.kafka(columns)?;
-            get("value.format").map_or_else(|| need("format"), Ok)?.choice(&[
-                "csv",
-                "json",
-                "debezium-json",
-            ])?;
+        Some(connector @ ("kafka" | "upsert-kafka")) => {
+            let kafka = given.kafka(columns, Some(primary_key).filter(|_| connector != "kafka"))?;
+            let formats = &["csv", "json", "debezium-json"][..if kafka.is_upsert { 2 } else { 3 }];
+            get("value.format").map_or_else(|| need("format"), Ok)?.choice(formats)?;
             let is_endless = kafka.end.is_none();
             TableOptions {
                 is_endless,
@@ -142,6 +140,9 @@ pub fn parse(
     Mistake::all(settings.iter().map(|setting| apply(&mut options, setting)))?;
     if let (Some(Format::Csv(separator)), Some(chosen)) = (&mut options.format, options.separator) {
         *separator = chosen;
+    }
+    if options.kafka.as_ref().is_some_and(|kafka| kafka.is_upsert) {
+        options.changelog = Some(Changelog::Upserts);
     }
     options.kafka.iter_mut().for_each(|kafka| kafka.idle_timeout = options.idle_timeout);
     Ok(options)
@@ -195,12 +196,13 @@ fn apply(options: &mut TableOptions, setting: &Setting) -> Checked<()> {
 
 fn check_keys(settings: &[Setting], connector: Option<&str>) -> Checked<()> {
     let known = match connector {
-        Some("kafka") => [&["connector"], kafka::KEYS, ANY_SOURCE].concat(),
+        Some("kafka" | "upsert-kafka") => [&["connector"], kafka::KEYS, ANY_SOURCE].concat(),
         Some("print" | "blackhole") => vec!["connector"],
         _ => [&["connector"], FILESYSTEM, ANY_SOURCE].concat(),
     };
     let check = |(index, Setting { key, key_span, .. }): (usize, &Setting)| {
-        let is_open_ended = connector == Some("kafka") && key.starts_with("properties.");
+        let is_open_ended =
+            matches!(connector, Some("kafka" | "upsert-kafka")) && key.starts_with("properties.");
         let problem = match flink::advice(key) {
             Some(advice) => format!("there is no option '{key}'. {advice}"),
             None if !known.contains(&key.as_str()) && !is_open_ended => {

@@ -2,7 +2,9 @@
 //!
 //! Every name is put in lower case, which is how names come to match in any case.
 
+mod constructors;
 mod dialect;
+mod like;
 mod meaning;
 mod statements;
 mod tokens;

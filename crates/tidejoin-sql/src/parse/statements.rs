@@ -10,6 +10,7 @@ use datafusion_sql::sqlparser::tokenizer::{Span, Token};
 use tidejoin_graph::Fingerprint;
 use tidejoin_plan::{Checked, Mistake};
 
+use super::like::{self, Like};
 use super::meaning::Meaning;
 use super::tokens::{Variables, keyword, tokenize};
 use super::types::parse_type;
@@ -49,6 +50,7 @@ pub(crate) struct Setting {
     pub value_span: Span,
 }
 
+#[derive(Clone)]
 pub(crate) struct CreateTable {
     pub name: Ident,
     pub columns: Vec<(Ident, ColumnKind)>,
@@ -90,6 +92,7 @@ pub(crate) enum Routing {
     Broadcast,
 }
 
+#[derive(Clone)]
 pub(crate) enum ColumnKind {
     Stored {
         data_type: DataType,
@@ -102,6 +105,7 @@ pub(crate) enum ColumnKind {
 }
 
 /// `METADATA FROM 'key'`
+#[derive(Clone)]
 pub(crate) struct MetadataKey {
     pub key: String,
     pub is_virtual: bool,
@@ -122,7 +126,8 @@ pub(crate) fn parse(text: &str, variables: Variables<'_>) -> Checked<Parsed> {
         let parser = Parser::new(&JobDialect)
             .with_recursion_limit(128)
             .with_tokens_with_locations(tokens.clone());
-        let mut reader = Reader { parser, spellings: &spellings, incidental: Vec::new() };
+        let mut reader =
+            Reader { parser, spellings: &spellings, earlier: &statements, incidental: Vec::new() };
         if let Some(statement) = reader.statement().map_err(|mistake| mistake.or_at(end))? {
             meaning.add(&statement, &tokens, &reader.incidental);
             statements.push((start, statement));
@@ -151,6 +156,7 @@ pub(crate) fn select_list(text: &str, table: &str) -> Checked<(Query, Spellings)
 struct Reader<'a> {
     parser: Parser<'static>,
     spellings: &'a Spellings,
+    earlier: &'a [(Span, Statement)],
     /// The indices of the tokens that are no part of the statement's meaning.
     incidental: Vec<std::ops::Range<usize>>,
 }
@@ -296,14 +302,48 @@ impl Reader<'_> {
         if self.words(&["partitioned", "by"]) {
             table.partitioned_by = self.column_list()?;
         }
-        if !self.words(&["with"]) {
+        let has_options = self.words(&["with"]);
+        if has_options {
+            table.options = self.options()?;
+        }
+        if self.words(&["like"]) {
+            self.like(&mut table)?;
+        } else if !has_options {
             return self.expected("WITH ('connector' = ...)");
         }
-        table.options = self.options()?;
         if self.words(&["as"]) {
             table.query = Some(self.parser.parse_query()?);
         }
         Ok(Statement::CreateTable(Box::new(table)))
+    }
+
+    /// `LIKE table [(EXCLUDING OPTIONS ...)]`
+    fn like(&mut self, table: &mut CreateTable) -> Checked<()> {
+        let (name, mut like) = (self.parser.parse_identifier()?, Like::default());
+        let has_list = self.parser.consume_token(&Token::LParen);
+        while has_list && !self.parser.consume_token(&Token::RParen) {
+            let Some((_, rule)) = like::RULES.into_iter().find(|(word, _)| self.words(&[word]))
+            else {
+                return self.expected("INCLUDING, EXCLUDING or OVERWRITING");
+            };
+            let Some(part) = like::PARTS.into_iter().find(|word| self.words(&[word])) else {
+                return self.expected(&like::PARTS.join(", ").to_uppercase());
+            };
+            like.set(part, rule);
+            let _ = self.parser.consume_token(&Token::Comma);
+        }
+        let source = self.earlier.iter().find_map(|(_, statement)| match statement {
+            Statement::CreateTable(source)
+                if source.name.value == name.value && source.query.is_none() =>
+            {
+                Some(source)
+            }
+            _ => None,
+        });
+        let unknown = || {
+            Mistake::new(name.span, format!("no table {name} is declared above with its columns"))
+        };
+        like.merge(source.ok_or_else(unknown)?, table)
     }
 
     fn options(&mut self) -> Checked<Vec<Setting>> {

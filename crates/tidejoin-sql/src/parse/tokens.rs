@@ -48,7 +48,12 @@ pub(super) fn tokenize(
     }
     let statements =
         tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
-    Ok((statements.map(respell).collect::<Checked<_>>()?, spellings))
+    Ok((
+        statements
+            .map(|tokens| respell(&super::constructors::respell(tokens)))
+            .collect::<Checked<_>>()?,
+        spellings,
+    ))
 }
 
 /// As a comment, a hint such as Flink's `OPTIONS` would be ignored, and the job would mean another thing.

@@ -49,15 +49,29 @@ pub(super) fn parse_type(
         parser.expect_token(&close)?;
         return Ok(DataType::Struct(fields.into()));
     }
-    if parser.parse_one_of_keywords(&[Keyword::MAP, Keyword::MULTISET]).is_some() {
+    if parser.parse_keyword(Keyword::MAP) {
+        parser.expect_token(&Token::Lt)?;
+        let key = inner(parser)?;
+        parser.expect_token(&Token::Comma)?;
+        let value = inner(parser)?;
+        parser.expect_token(&Token::Gt)?;
+        return match key.is_nested() {
+            true => Err(Mistake::new(
+                span,
+                "the keys of a MAP cannot be nested. Declare an ARRAY of ROWs",
+            )),
+            false => Ok(tidejoin_columnar::map_type(key, value)),
+        };
+    }
+    if parser.parse_keyword(Keyword::MULTISET) {
         return Err(Mistake::new(
             span,
-            "MAP and MULTISET are not supported. Declare a ROW with the keys you need, or a STRING",
+            "MULTISET is not supported. Declare a MAP from each value to its count",
         ));
     }
     let parsed = parser.parse_data_type()?;
     let known = "BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p, s), STRING, BYTES, DATE, TIME, \
-                 TIMESTAMP(p), TIMESTAMP_LTZ(p), ARRAY<t> and ROW<name t, ...>";
+                 TIMESTAMP(p), TIMESTAMP_LTZ(p), ARRAY<t>, MAP<k, v> and ROW<name t, ...>";
     let mut data_type = scalar_type(&parsed).ok_or_else(|| {
         Mistake::new(span, format!("the type {parsed} is not supported. There are {known}"))
     })?;
@@ -129,6 +143,10 @@ pub(crate) fn rename_fields(data_type: &DataType, rename: &dyn Fn(&str) -> Strin
                 .collect::<Fields>(),
         ),
         DataType::List(item) => DataType::List(Arc::new(inner(item))),
+        DataType::Map(entries, is_sorted) if let DataType::Struct(pair) = entries.data_type() => {
+            let pair = DataType::Struct(pair.iter().map(|field| inner(field)).collect());
+            DataType::Map(Arc::new(Field::clone(entries).with_data_type(pair)), *is_sorted)
+        }
         other => other.clone(),
     }
 }

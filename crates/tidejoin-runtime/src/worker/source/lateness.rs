@@ -42,7 +42,8 @@ impl PartitionWatermark {
         let Some(delay) = self.delay else {
             return Ok(Vec::new());
         };
-        if let Some(spread) = records.spread()
+        let mut watermarks = records.watermarks().map(std::mem::take);
+        if let Some(spread) = records.spread().filter(|_| watermarks.is_none())
             && spread.earliest >= self.watermark
             && spread.disorder <= delay.max(0) as u64
         {
@@ -56,7 +57,10 @@ impl PartitionWatermark {
         let mut worst = (stats.worst_late.as_ref().map_or(0, |late| late.delay_needed_ns), None);
         let mut postponed = Vec::new();
         for (row, &time) in records.times().iter().enumerate() {
-            if time < self.watermark {
+            watermarks.iter_mut().for_each(|all| all.push(self.watermark));
+            if time == EventTime::START && records.is_undated(row) {
+                postponed.push((row, newest.max(self.watermark)));
+            } else if time < self.watermark {
                 if records.can_wait(row) {
                     postponed.push((row, self.watermark));
                     continue;
@@ -84,6 +88,9 @@ impl PartitionWatermark {
         }
         stats.late += late.len() as u64;
         self.newest = (newest, offset(newest_row));
+        if let Some((wanted, found)) = records.watermarks().zip(watermarks) {
+            *wanted = found;
+        }
         if !postponed.is_empty() {
             records.postpone(&postponed)?;
         }

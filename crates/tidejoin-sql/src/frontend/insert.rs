@@ -1,0 +1,169 @@
+//! `INSERT INTO`: fits a query's columns to those of a table, and makes that a sink.
+
+use std::sync::Arc;
+
+use arrow::compute::can_cast_types;
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion_common::ScalarValue;
+use datafusion_expr::{ExprSchemable, lit};
+use datafusion_sql::sqlparser::ast::Ident;
+use datafusion_sql::sqlparser::tokenizer::Span;
+use tidejoin_columnar::sql_name;
+use tidejoin_connectors::Destination;
+use tidejoin_formats::{DIFF, Format, OnMisfit, find_name, suggestion};
+use tidejoin_plan::{
+    Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, schema_of,
+};
+
+use super::Planner;
+use super::catalog::Catalog;
+use crate::parse::types::rename_fields;
+
+impl Planner {
+    pub(super) fn insert(
+        &mut self,
+        name: &Ident,
+        columns: &[Ident],
+        span: Span,
+        rows: impl FnOnce(&mut Catalog) -> Checked<Node>,
+    ) -> Checked<()> {
+        let number = self.catalog.table_named(name)?;
+        let (table, options) =
+            (self.catalog.tables[number].clone(), self.catalog.options[number].clone());
+        if options.kafka.as_ref().is_some_and(|kafka| kafka.topics.len() > 1) {
+            return Err(Mistake::new(name.span, "a table with several topics can only be read"));
+        }
+        if !options.partitioned_by.is_empty()
+            && !matches!(options.destination, Destination::Directory(_))
+        {
+            return Err(Mistake::new(
+                name.span,
+                "a table that is PARTITIONED BY is written as folders. Give it a 'path' with no extension, and a 'format'",
+            ));
+        }
+        if options.encoding.is_some() {
+            return Err(Mistake::new(
+                name.span,
+                "output is always UTF-8. Leave out the table's 'encoding'",
+            ));
+        }
+        if table.producer.is_some() {
+            return Err(Mistake::new(name.span, "the output of an operator can only be read"));
+        }
+        let is_upsert = options.kafka.as_ref().is_some_and(|kafka| kafka.is_upsert);
+        if options.changelog.is_some() && !is_upsert {
+            return Err(Mistake::new(
+                name.span,
+                "debezium-json can only be read. Write 'json', in which a result that changes has the column _diff",
+            ));
+        }
+        let stored = table.columns.iter().filter(|column| column.is_written);
+        if stored.clone().count() <= options.partitioned_by.len() {
+            return Err(Mistake::new(
+                name.span,
+                "every column is in PARTITIONED BY, so the files would have none. Leave one out",
+            ));
+        }
+        let declared = |column: &tidejoin_plan::TableColumn| {
+            let data_type =
+                rename_fields(column.field.data_type(), &|name| self.catalog.spelling(name));
+            column.field.clone().with_data_type(data_type).with_nullable(!column.not_null)
+        };
+        let mut fields: Vec<_> = stored.map(declared).collect();
+        let node = rows(&mut self.catalog)?;
+        let gives_diff = if columns.is_empty() {
+            node.columns.len() >= fields.len()
+        } else {
+            columns.iter().any(|column| column.value == DIFF)
+        };
+        let diff = match fields.pop_if(|last| {
+            last.name().eq_ignore_ascii_case(DIFF)
+                && last.data_type().is_signed_integer()
+                && !gives_diff
+                && !is_upsert
+        }) {
+            Some(declared) => Diff::Declared(declared),
+            None if is_upsert => {
+                let is_key = |field: &Field| {
+                    table
+                        .primary_key
+                        .iter()
+                        .any(|key| table.columns[*key].field.name() == field.name())
+                };
+                Diff::Upserts((0..fields.len()).filter(|index| is_key(&fields[*index])).collect())
+            }
+            None if !table.primary_key.is_empty() => {
+                Diff::Impossible("it has a PRIMARY KEY, and rows are only ever added to it")
+            }
+            None if options.kafka.is_some() && options.format != Some(Format::Json) => {
+                Diff::Impossible("its messages have no names for their fields")
+            }
+            None => Diff::Added,
+        };
+        let names: Vec<_> = fields.iter().map(Field::name).collect();
+        let index = |column: &Ident| {
+            let problem = || {
+                format!(
+                    "{} has no column '{}'. {}",
+                    table.name,
+                    column.value,
+                    suggestion(&column.value, &names)
+                )
+            };
+            find_name(&names, &column.value).ok_or_else(|| Mistake::new(column.span, problem()))
+        };
+        let targets: Vec<_> = if columns.is_empty() {
+            (0..fields.len()).collect()
+        } else {
+            columns.iter().map(index).collect::<Checked<_>>()?
+        };
+        if node.columns.len() != targets.len() {
+            let problem = format!(
+                "{} takes {} columns, but the query gives {}",
+                table.name,
+                targets.len(),
+                node.columns.len()
+            );
+            return Err(Mistake::new(name.span, problem));
+        }
+        let mut values = Vec::new();
+        for (index, field) in fields.iter().enumerate() {
+            let given = targets.iter().position(|target| *target == index);
+            let nothing = Column { name: "NULL".into(), data_type: DataType::Null };
+            let (value, column) = given.map_or((lit(ScalarValue::Null), nothing), |at| {
+                (column_at(at), node.columns[at].clone())
+            });
+            let (from, to) = (&column.data_type, field.data_type());
+            if !can_cast_types(from, to)
+                || (from.is_numeric() && !from.is_integer() && to.is_integer())
+                || (from.is_temporal() != to.is_temporal()
+                    && (from.is_numeric() || to.is_numeric()))
+            {
+                let problem = format!(
+                    "{} is a {}, which does not go into {}.{} ({}). Reorder the columns, or add a CAST",
+                    column.name,
+                    sql_name(from),
+                    table.name,
+                    field.name(),
+                    sql_name(to)
+                );
+                return Err(Mistake::new(name.span, problem));
+            }
+            let value =
+                self.catalog.settings.own_cast(&value, [from, to], OnMisfit::Fail).unwrap_or(value);
+            let data_type = value.get_type(&schema_of(&node.columns, 0..node.columns.len()))?;
+            values.push((value, Column { data_type, ..column }));
+        }
+        let input =
+            SinkInput { node: node.project(values), schema: Arc::new(Schema::new(fields)), span };
+        match self.sinks.iter_mut().find(|sink| sink.name == table.name) {
+            Some(sink) => sink.inputs.push(input),
+            None => {
+                let (name, on_error) = (table.name, options.on_error);
+                self.sinks.push(SinkPlan { name, diff, on_error, inputs: vec![input] });
+                self.outputs.push(options);
+            }
+        }
+        Ok(())
+    }
+}
