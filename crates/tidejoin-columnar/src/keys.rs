@@ -31,6 +31,9 @@ pub(super) fn keys(columns: &[ArrayRef], rows: usize, has_null_keys: bool) -> Re
         [column] if !has_null_keys && let Some(strings) = column.as_string_opt::<i32>() => {
             keys = Keys::of_slices(strings.values(), strings.value_offsets());
         }
+        _ if let Some((bytes, ends)) = encode_flat(columns, rows) => {
+            keys = Keys::of_slices(&bytes, &ends)
+        }
         _ => {
             let (encoders, mut bytes) =
                 (columns.iter().map(encoder).collect::<Result<Vec<_>>>()?, Vec::new());
@@ -42,6 +45,55 @@ pub(super) fn keys(columns: &[ArrayRef], rows: usize, has_null_keys: bool) -> Re
         }
     }
     Ok(keys)
+}
+
+/// What [`encoder`] gives for each row, and where each ends, made a column at a time. It takes only
+/// the usual types, with no nulls.
+fn encode_flat(columns: &[ArrayRef], rows: usize) -> Option<(Vec<u8>, Vec<i32>)> {
+    fn put<const WIDTH: usize>(values: &[u8], starts: &mut [i32], bytes: &mut [u8]) {
+        for (value, start) in values.as_chunks::<WIDTH>().0.iter().zip(starts) {
+            bytes[*start as usize + 1..][..WIDTH].copy_from_slice(value);
+            *start += 1 + WIDTH as i32;
+        }
+    }
+    let width = |column: &ArrayRef| match column.data_type() {
+        _ if column.null_count() > 0 => None,
+        DataType::Utf8 => Some(4),
+        other => {
+            other.primitive_width().filter(|width| matches!(width, 4 | 8) && !other.is_floating())
+        }
+    };
+    let fixed = columns.iter().map(|column| Some(1 + width(column)?)).sum::<Option<usize>>()?;
+    let offsets =
+        || columns.iter().filter_map(|column| Some(column.as_string_opt::<i32>()?.value_offsets()));
+    let all = fixed * rows + offsets().map(|own| (own[rows] - own[0]) as usize).sum::<usize>();
+    let mut ends = Vec::from_iter(
+        (0..=i32::try_from(all).ok().map(|_| rows)?).map(|row| (row * fixed) as i32),
+    );
+    for own in offsets() {
+        ends.iter_mut().zip(own).for_each(|(end, offset)| *end += offset - own[0]);
+    }
+    // Each value starts with a 1, since it is not null.
+    let (mut bytes, mut starts) = (vec![1; all], ends[..rows].to_vec());
+    for column in columns {
+        let Some(strings) = column.as_string_opt::<i32>() else {
+            let (data, width) = (column.to_data(), width(column)?);
+            let values = &data.buffers()[0][data.offset() * width..];
+            if width == 4 {
+                put::<4>(values, &mut starts, &mut bytes)
+            } else {
+                put::<8>(values, &mut starts, &mut bytes)
+            }
+            continue;
+        };
+        for (row, start) in starts.iter_mut().enumerate() {
+            let (value, at) = (strings.value(row).as_bytes(), *start as usize + 1);
+            bytes[at..at + 4].copy_from_slice(&(value.len() as u32).to_le_bytes());
+            bytes[at + 4..][..value.len()].copy_from_slice(value);
+            *start += 5 + value.len() as i32;
+        }
+    }
+    Some((bytes, ends))
 }
 
 /// A hash of each whole row, too wide for two different rows ever to share.
@@ -131,4 +183,32 @@ fn value_encoder(column: &ArrayRef) -> Result<Encoder> {
             })
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Date32Array, Int64Array, StringArray};
+
+    use super::*;
+
+    #[test]
+    fn a_column_at_a_time_gives_the_same_bytes() {
+        let columns: [ArrayRef; 3] = [
+            Arc::new(StringArray::from(vec!["x", "", "longer than a word", "é"])),
+            Arc::new(Int64Array::from(vec![0, -1, i64::MAX, 7])),
+            Arc::new(Date32Array::from(vec![1, 2, -3, 4])),
+        ];
+        let columns = columns.map(|column| column.slice(1, 3));
+        let ((bytes, ends), encoders) = (
+            encode_flat(&columns, 3).unwrap(),
+            columns.each_ref().map(|column| encoder(column).unwrap()),
+        );
+        for row in 0..3 {
+            let mut expected = Vec::new();
+            encoders.iter().for_each(|encode| encode(row, &mut expected));
+            assert_eq!(bytes[ends[row] as usize..ends[row + 1] as usize], expected);
+        }
+    }
 }

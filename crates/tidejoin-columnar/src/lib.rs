@@ -36,7 +36,7 @@ pub use keying::{Keying, with_position_by};
 pub use nested::{map_leaves, map_parts};
 pub use order::{Order, Ties, is_sortable};
 pub use spilling::{add_columns, add_packed};
-pub use time::{TimeExpression, event_times};
+pub use time::{TimeExpression, event_times, for_each_second};
 pub use types::{in_sql_terms, map_type, nanos_per, sql_name, tick_of};
 pub use unnest::unnest;
 pub use windows::WindowColumns;

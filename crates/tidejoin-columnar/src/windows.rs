@@ -53,15 +53,17 @@ impl WindowColumns {
     }
 
     /// The operator for windows at regular steps on the clocks of `zone`. It takes plain rows. With a
-    /// `step`, each window is cumulative: it also ends after each whole number of those.
+    /// `step`, each window is cumulative: it also ends after each whole number of those. If the times
+    /// `are_ends`, a row is in the windows of the moment before its time.
     pub fn regular(
         self,
         windowing: Windowing,
         step: Option<i64>,
         zone: Zone,
         time: TimeExpression,
+        are_ends: bool,
     ) -> Box<dyn Operator> {
-        Box::new(Regular { columns: self, windowing, step, zone, time, rest: None })
+        Box::new(Regular { columns: self, windowing, step, zone, time, are_ends, rest: None })
     }
 
     /// The operator for sessions. It takes keyed rows. If `is_inclusive`, rows that are exactly
@@ -94,6 +96,7 @@ struct Regular {
     step: Option<i64>,
     zone: Zone,
     time: TimeExpression,
+    are_ends: bool,
     rest: Option<RecordBatch>,
 }
 
@@ -119,6 +122,7 @@ impl Operator for Regular {
         }
         let (mut indices, mut windows) = (Vec::new(), Vec::<Window>::new());
         for (row, time) in (0..).zip(event_times(&times, self.time.scale)?) {
+            let time = time.minus(self.are_ends.into());
             // Most rows are in the window of the row before, and a division is slow.
             match windows
                 .last()

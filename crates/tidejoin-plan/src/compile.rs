@@ -5,17 +5,22 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Schema};
+use datafusion_common::DFSchema;
 use datafusion_common::cast::as_boolean_array;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DataFusionError, ScalarValue, plan_datafusion_err};
 use datafusion_expr::execution_props::ExecutionProps;
+use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Cast, Expr, ExprSchemable, Operator, cast, lit};
 use datafusion_physical_expr::expressions::BinaryExpr;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
+use tidejoin_columnar::for_each_second;
 use tidejoin_columnar::{Expression, batch_of, in_sql_terms};
 use tidejoin_operators::{Error, Result};
 
+use crate::column_at;
 use crate::functions::checked_cast;
+use crate::kernel::Kernel;
 use crate::{Column, schema_of, show};
 
 /// For batches that start with the `columns` at `indices`.
@@ -30,6 +35,9 @@ pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Exp
             if is_plain(&expr.get_type(&schema)?) && is_plain(field.data_type()) =>
         {
             Ok(Transformed::yes(checked_cast(*expr, field.data_type())))
+        }
+        Expr::ScalarFunction(call) if let Some(quicker) = text_of_seconds(&call, &schema) => {
+            Ok(Transformed::yes(quicker))
         }
         other => Ok(Transformed::no(other)),
     };
@@ -51,6 +59,31 @@ pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Exp
                 .at(format_args!("cannot compute {text}"))
         })
     }))
+}
+
+/// `to_char` with a pattern that shows no fraction of a second, as a call that writes each second once.
+fn text_of_seconds(call: &ScalarFunction, schema: &DFSchema) -> Option<Expr> {
+    let ("to_char", [time, pattern]) = (call.name(), &call.args[..]) else { return None };
+    let mut directives = pattern.as_literal()?.try_as_str()??.split('%').skip(1);
+    let has_fraction = directives.any(|rest| {
+        rest.trim_start_matches(|c: char| c == '.' || c.is_ascii_digit()).starts_with(['f', '+'])
+    });
+    let column = Column { name: String::new(), data_type: time.get_type(schema).ok()? };
+    if has_fraction || !matches!(column.data_type, DataType::Timestamp(..)) {
+        return None;
+    }
+    let (plain, own) =
+        (call.func.call(vec![column_at(0), pattern.clone()]), schema_of(&[column], 0..1));
+    let physical =
+        create_physical_expr(&plain, &own, &ExecutionProps::new(), &Default::default()).ok()?;
+    let kernel = Kernel::giving("to_char", plain.get_type(&own).ok()?, move |call| {
+        for_each_second(&call.array(0)?, |times| {
+            let count = times.len();
+            evaluate(&physical, &batch_of(own.inner(), vec![times], count)?)
+                .map_err(|error| Error::failed(error.message()))
+        })
+    });
+    Some(kernel.varying(pattern).call(vec![time.clone()]))
 }
 
 /// In `a AND b` and `a OR b`, `b` may fail on the rows that `a` has decided, as in `n <> 0 AND 1 / n`.

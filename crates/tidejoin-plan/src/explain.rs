@@ -123,6 +123,7 @@ fn describe_windows(windows: &Windows, columns: &[Column], indent: &str) -> Stri
                 .step
                 .map(|step| format!(" in steps of {}", length(step)))
                 .unwrap_or_default();
+            let time = if windows.is_of_panes { "those panes" } else { time };
             format!(
                 "windows of {time}, {} long{steps}, every {}{clocks}",
                 length(size),

@@ -124,6 +124,8 @@ pub struct Windows {
     pub windowing: Windowing,
     /// For cumulative windows, how much longer each is than the one before.
     pub step: Option<i64>,
+    /// Whether each row stands for a pane, and its time is the end of that.
+    pub is_of_panes: bool,
     /// The zone whose clocks regular windows follow.
     pub zone: Zone,
     /// Whether rows that are exactly the gap apart share a session.

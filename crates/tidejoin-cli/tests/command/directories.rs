@@ -96,3 +96,33 @@ fn a_table_with_a_log_is_refused_by_name() {
         folder.output("tidejoin join t/data/0.parquet none.csv --time ts");
     }
 }
+
+#[test]
+fn a_partitioned_directory_has_each_row_once_in_its_folder_through_kills() {
+    let keys = ["../up", "a=b/c", "100%", "é x", "line\nbreak"]
+        .map(String::from)
+        .into_iter()
+        .chain((0..95).map(|n| format!("k{n}")));
+    let keys = Vec::from_iter(keys.map(Some).chain([None]));
+    let rows = (0..3_000)
+        .map(|n| format!("{}\n", serde_json::json!({"n": n, "_key": keys[n % keys.len()]})));
+    let folder = Folder::with(&[("in.jsonl", &String::from_iter(rows))]);
+    let tables = "CREATE TABLE given (n INT, _key STRING) WITH ('path' = 'in.jsonl', 'scan.rows-per-second' = '${RATE}');
+                  CREATE TABLE parts (_key STRING, n INT) PARTITIONED BY (_key) WITH ('path' = 'out', 'format' = 'csv');";
+    folder.write("write.sql", format!("{tables} INSERT INTO parts SELECT _key, n FROM given"));
+    let run = "\"$TIDEJOIN\" run write.sql --state state --checkpoint-interval 200ms";
+    folder.output(&format!("for n in 1 2; do timeout -s KILL 0.8 {run} --var RATE=1000 --workers $n || true; done; {run} --var RATE=1e9"));
+    let read = |name: &str| {
+        folder
+            .job(&format!(
+                "{} SELECT n, _key FROM {name} ORDER BY n",
+                tables.replace("${RATE}", "1e9")
+            ))
+            .stdout
+    };
+    assert_eq!(read("parts"), read("given"));
+    assert_eq!(
+        folder.output("ls -A out | wc -l; ls out | head -1").replace(' ', ""),
+        "101\n%5Fkey=..%2Fup\n"
+    );
+}

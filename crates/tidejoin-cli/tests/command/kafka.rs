@@ -100,6 +100,65 @@ impl Broker {
         found
     }
 
+    fn upserts_in_and_out(&self) {
+        let upserts = |name: &str, partitions| {
+            self.topic(name, partitions)
+                .replace("'kafka'", "'upsert-kafka', 'value.format' = 'json'")
+        };
+        let (orders, totals, tops, folder) = (
+            upserts("orders-by-id", 1),
+            upserts("totals", 2),
+            upserts("tops", 2),
+            Folder::with(&[]),
+        );
+        let send = |id: i32, row: Option<(&str, i32)>, second: i64| {
+            let (key, value) = (
+                format!(r#"{{"id":{id}}}"#),
+                row.map(|(shop, n)| format!(r#"{{"shop":"{shop}","n":{n}}}"#)),
+            );
+            let record = BaseRecord {
+                payload: value.as_deref(),
+                ..BaseRecord::to("orders-by-id").key(&key).timestamp(second * 1_000)
+            };
+            self.producer.send(record).unwrap();
+            self.producer.flush(PATIENCE).unwrap();
+        };
+        let source = format!(
+            "CREATE TABLE orders (id INT PRIMARY KEY, shop STRING NOT NULL, n INT, ts TIMESTAMP(3) METADATA FROM 'timestamp', WATERMARK FOR ts AS ts)
+             WITH ({orders}, 'scan.bounded.mode' = 'latest-offset');"
+        );
+        let sinks = format!(
+            "CREATE TABLE totals (shop STRING PRIMARY KEY, n BIGINT) WITH ({totals}, 'scan.bounded.mode' = 'latest-offset');
+             CREATE TABLE tops (place BIGINT PRIMARY KEY, n INT) WITH ({tops}, 'scan.bounded.mode' = 'latest-offset', 'sink.delivery-guarantee' = 'exactly-once');"
+        );
+        let changes = [
+            (1, Some(("x", 10))),
+            (2, Some(("x", 5))),
+            (3, Some(("y", 7))),
+            (1, Some(("z", 11))),
+            (3, None),
+            (2, Some(("x", 5))),
+        ];
+        changes.into_iter().zip(1..).for_each(|((id, row), second)| send(id, row, second));
+        // Read one by one, the shop y gets a total and then a tombstone.
+        let paced = source.replace("'scan.bounded", "'scan.rows-per-second' = '20', 'scan.bounded");
+        folder.job(&format!(
+            "{paced} {sinks} INSERT INTO totals SELECT shop, sum(n) FROM orders GROUP BY shop;
+             INSERT INTO tops SELECT row_number() OVER (ORDER BY n DESC) AS place, n FROM orders QUALIFY place <= 3"
+        ));
+        assert!(self.read("totals", 2).contains(&r#"{"shop":"y"} "#.into()));
+        let latest =
+            |name: &str| folder.job(&format!("{sinks} SELECT * FROM {name} ORDER BY 1")).stdout;
+        assert_eq!(latest("totals"), "shop,n,_diff\nx,5,1\nz,11,1\n");
+        assert_eq!(latest("tops"), "place,n,_diff\n1,11,1\n2,5,1\n");
+        folder.write("asks.csv", "id,ts\n3,1970-01-01 00:00:04\n3,1970-01-01 00:00:05\n");
+        let versions = folder.job(&format!(
+            "{source} CREATE TABLE asks (WATERMARK FOR ts AS ts) WITH ('path' = 'asks.csv');
+             SELECT a.id, n FROM asks a LEFT JOIN orders FOR SYSTEM_TIME AS OF a.ts AS o ON a.id = o.id"
+        ));
+        assert_eq!(crate::sorted(&versions.stdout), ["id,n", "3,", "3,7"]);
+    }
+
     fn conforms(&self) {
         crate::live::conforms(&Folder::with(&[]), |name| {
             let name = format!("conforms-{name}");
@@ -294,6 +353,7 @@ fn kafka() {
         scope.spawn(|| broker.reads_keys_metadata_and_committed_messages_between_positions());
         scope.spawn(|| broker.conforms());
         scope.spawn(|| broker.meets_faults());
+        scope.spawn(|| broker.upserts_in_and_out());
         scope.spawn(|| broker.an_outer_join_is_exactly_once_through_ten_kills());
     });
     broker.a_new_partition_is_found_and_a_restart_is_ridden_out();

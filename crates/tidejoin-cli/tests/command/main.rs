@@ -1,6 +1,7 @@
 //! The binary, as its users run it.
 #![allow(clippy::unwrap_used)]
 
+mod changing;
 mod directories;
 mod docs;
 mod files;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use hashbrown::HashTable;
+use smallvec::SmallVec;
 use tidejoin_operators::{EventTime, Keyed, Result, Rows, Size, same_bytes};
 
 use super::values::Codec;
@@ -12,12 +13,15 @@ use crate::{Columns, unnamed};
 
 pub(crate) type GroupId = usize;
 
+/// A key of a few numbers needs no allocation.
+type Bytes = SmallVec<[u8; 32]>;
+
 #[derive(Default)]
 struct Group {
     hash: u64,
-    key_bytes: Box<[u8]>,
+    key_bytes: Bytes,
     /// The values of its keys.
-    values: Box<[u8]>,
+    values: Bytes,
     time: EventTime,
     /// Its index among the groups of that time.
     index: usize,
@@ -25,8 +29,9 @@ struct Group {
 
 impl Group {
     fn bytes(&self) -> usize {
-        let boxes = [&self.key_bytes, &self.values].map(|bytes| bytes.len().next_multiple_of(16));
-        size_of::<Self>() + 4 * size_of::<GroupId>() + boxes[0] + boxes[1]
+        let apart = [&self.key_bytes, &self.values]
+            .map(|bytes| if bytes.spilled() { bytes.len().next_multiple_of(16) } else { 0 });
+        size_of::<Self>() + 4 * size_of::<GroupId>() + apart[0] + apart[1]
     }
 }
 
@@ -68,8 +73,11 @@ impl Groups {
             let values = self.codec.encode(keys.0.columns())?;
             for (at, row) in openers.into_iter().enumerate() {
                 let group = &mut self.groups[ids[row as usize]];
-                group.values =
-                    if self.width == 0 { Box::default() } else { values.row(at).data().into() };
+                group.values = if self.width == 0 {
+                    Bytes::new()
+                } else {
+                    Bytes::from_slice(values.row(at).data())
+                };
                 self.bytes += group.bytes();
             }
         }
@@ -85,8 +93,8 @@ impl Groups {
         let peers = self.by_time.entry(time).or_default();
         self.groups[id] = Group {
             hash,
-            key_bytes: key_bytes.into(),
-            values: Box::default(),
+            key_bytes: Bytes::from_slice(key_bytes),
+            values: Bytes::new(),
             time,
             index: peers.len(),
         };

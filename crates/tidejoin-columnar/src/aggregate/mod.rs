@@ -12,6 +12,7 @@ mod precise;
 mod rank;
 mod summary;
 mod values;
+mod words;
 
 use std::sync::Arc;
 

@@ -154,6 +154,7 @@ impl Measure {
             | Function::Sum
             | Function::Average { .. }
             | Function::Spread { .. } => Ok(numbers::summary(self, is_precise)),
+            _ if !can_be_deleted && let Some(summary) = super::words::summary(self) => Ok(summary),
             _ if self.function.keeps_values(can_be_deleted) => values::summary(self),
             _ => least::summary(self),
         }

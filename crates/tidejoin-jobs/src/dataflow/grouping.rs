@@ -53,7 +53,8 @@ impl Builder<'_> {
             own.iter().position(|index| *index == windows.time).unwrap_or_default(),
             input.columns[windows.time].data_type.clone(),
         );
-        let (zone, is_inclusive) = (windows.zone.clone(), windows.is_inclusive);
+        let (zone, is_inclusive, is_of_panes) =
+            (windows.zone.clone(), windows.is_inclusive, windows.is_of_panes);
         let stream = if let Windowing::Sessions { gap } = windows.windowing {
             let keys =
                 windows.keys.iter().map(|key| Ok((compile(key, &input.columns, &own)?, true)));
@@ -76,12 +77,8 @@ impl Builder<'_> {
                 format!("windows of {}", input.label),
                 vec![rows.local()],
                 move |_| {
-                    Ok(columns.clone().regular(
-                        windowing,
-                        step,
-                        zone.clone(),
-                        time_at(index, &data_type),
-                    ))
+                    let time = time_at(index, &data_type);
+                    Ok(columns.clone().regular(windowing, step, zone.clone(), time, is_of_panes))
                 },
             )
         };

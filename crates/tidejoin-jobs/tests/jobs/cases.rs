@@ -112,6 +112,16 @@ fn dialects() {
 }
 
 #[test]
+fn everyday() {
+    check("everyday.txt");
+}
+
+#[test]
+fn keyed_tables() {
+    check("keyed.txt");
+}
+
+#[test]
 fn plans() {
     check("plans.txt");
 }

@@ -4,6 +4,7 @@
 mod cases;
 mod changes;
 mod fuzz;
+mod keyed;
 mod random;
 mod recovery;
 

@@ -4,7 +4,8 @@
 //! Within a class, only rows that near to a probe's time can still reach it, so a search passes
 //! over few rows that it does not want, however many are stored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, btree_set};
+use std::ops::RangeFrom;
 
 use super::{Probe, Visitor};
 use crate::store::{Entry, Log, RowId};
@@ -12,9 +13,51 @@ use crate::{EventTime, Rows};
 
 type Place = (u64, u32, EventTime, RowId);
 
+/// One tree, split by key into so many that a search seldom goes below a root.
+struct Forest {
+    trees: Vec<BTreeSet<Place>>,
+    len: usize,
+}
+
+impl Default for Forest {
+    fn default() -> Self {
+        Self { trees: vec![BTreeSet::new()], len: 0 }
+    }
+}
+
+impl Forest {
+    /// How many rows a tree may have on average. A node holds 11.
+    const LOAD: usize = 16;
+
+    /// The hash is mixed again, because it has also chosen this worker.
+    fn number(&self, hash: u64) -> usize {
+        (hash.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize & (self.trees.len() - 1)
+    }
+
+    fn insert(&mut self, place: Place) {
+        if self.len >= Self::LOAD * self.trees.len() {
+            let more = vec![BTreeSet::new(); 4 * self.trees.len()];
+            let old = std::mem::replace(self, Self { trees: more, len: 0 });
+            old.trees.into_iter().flatten().for_each(|place| self.insert(place));
+        }
+        let number = self.number(place.0);
+        self.len += usize::from(self.trees[number].insert(place));
+    }
+
+    fn remove(&mut self, place: &Place) {
+        let number = self.number(place.0);
+        self.len -= usize::from(self.trees[number].remove(place));
+    }
+
+    /// The rows of a key from `from` on, and after them some of other keys.
+    fn range(&self, from: RangeFrom<Place>) -> btree_set::Range<'_, Place> {
+        self.trees[self.number(from.start.0)].range(from)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Ordered {
-    rows: BTreeSet<Place>,
+    rows: Forest,
     next_probe: usize,
     /// Where the search for the next probe was paused.
     paused: Option<Place>,

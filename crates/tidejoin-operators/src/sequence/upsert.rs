@@ -26,6 +26,7 @@ pub struct Upsert<R> {
     revise: Revise,
     timeline: Timeline<R>,
     watermark: EventTime,
+    has_warned: bool,
 }
 
 impl<R: Rows> Upsert<R> {
@@ -37,6 +38,7 @@ impl<R: Rows> Upsert<R> {
             revise,
             timeline: Timeline::new(false, false),
             watermark: EventTime::START,
+            has_warned: false,
         }
     }
 }
@@ -49,6 +51,7 @@ impl<R: Rows> Operator for Upsert<R> {
         for (key, id) in keys.into_iter().zip(self.timeline.store(rows)?) {
             let (log, latest) = self.timeline.edit(key);
             let (event, entry) = (log.position(id), log.entry(id));
+            let mut is_known = !forgets;
             if let Some(old) = latest.first().filter(|old| log.ids().contains(&old.id)) {
                 let stored = log.position(old.id);
                 if are_unordered && stored[order..] > event[order..] {
@@ -58,6 +61,12 @@ impl<R: Rows> Operator for Upsert<R> {
                 let is_forgotten = forgets && old.time < EventTime(event[1] as i64);
                 removed.extend((stored[0] == 1 && !is_forgotten).then_some(old.id));
                 log.entry(old.id).matched.set(true);
+                is_known = !is_forgotten;
+            }
+            if event[0] == 0 && !is_known && !std::mem::replace(&mut self.has_warned, true) {
+                tracing::warn!(
+                    "a deletion found no row with its key. Unless it came twice, its row was behind the watermark, and stays in the result. To delete rows of any age, remove the table's WATERMARK"
+                );
             }
             latest.clear();
             added.extend((event[0] == 1).then_some(id));

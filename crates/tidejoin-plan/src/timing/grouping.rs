@@ -36,6 +36,8 @@ pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) 
     let mut fact =
         |from, to, min, max| timing.facts.push(Fact { from, to, range: Range::new(min, max) });
     fact(end, last, -tick, -tick);
+    // The end of a pane is a nanosecond past its last moment.
+    let past = i64::from(windows.is_of_panes);
     let start_mark = if let Windowing::Regular { size, .. } = windows.windowing {
         // Where the clocks change, a window is longer or shorter.
         let slack = windows.zone.slack(size);
@@ -43,10 +45,10 @@ pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) 
             (windows.step.map_or(size - slack, |_| 1), size.saturating_add(slack));
         fact(start, end, shortest, longest);
         fact(start, last, shortest - tick, longest - tick);
-        fact(windows.time, start, 1 - longest, 0);
-        fact(windows.time, end, 1, longest);
-        fact(windows.time, last, 1 - tick, longest - tick);
-        trailing(longest - 1)
+        fact(windows.time, start, 1 - longest - past, -past);
+        fact(windows.time, end, 1 - past, longest - past);
+        fact(windows.time, last, 1 - tick - past, longest - tick - past);
+        trailing(longest - 1 + past)
     } else if given.changes {
         return Err(Mistake::new(
             Span::empty(),
@@ -63,7 +65,7 @@ pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) 
         if given.is_awaited_whole() { Mark::Never } else { lost }
     };
     // A session that takes a row at its very end waits for the watermark to pass that.
-    let wait = i64::from(windows.is_inclusive) - 1;
+    let wait = i64::from(windows.is_inclusive) - 1 + past;
     for (index, mark) in [(start, start_mark), (end, trailing(wait)), (last, trailing(tick + wait))]
     {
         timing.times[index] =

@@ -149,6 +149,7 @@ impl Catalog {
         let windows = Windows {
             windowing,
             step,
+            is_of_panes: false,
             zone,
             is_inclusive,
             time,

@@ -204,12 +204,17 @@ impl Catalog {
             {
                 self.windows(window, self.node(&window.input)?, &columns)
             }
-            LogicalPlan::Aggregate(aggregate) => grouping::aggregate(
-                aggregate,
-                self.node(&aggregate.input)?,
-                columns,
-                self.is_batch(),
-            ),
+            LogicalPlan::Aggregate(aggregate) => {
+                let node = grouping::aggregate(
+                    aggregate,
+                    self.node(&aggregate.input)?,
+                    columns,
+                    self.is_batch(),
+                )?;
+                super::panes::by_panes(&node)
+                    .filter(|_| !self.settings.job.is_as_first_released)
+                    .unwrap_or(Ok(node))
+            }
             LogicalPlan::Distinct(Distinct::All(input)) => {
                 Ok(grouping::distinct(self.node(input)?, self.is_batch()))
             }

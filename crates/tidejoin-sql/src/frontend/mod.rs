@@ -26,6 +26,7 @@ mod operator;
 mod order;
 mod over;
 mod overlaps;
+mod panes;
 mod reading;
 mod refuse;
 mod rewrite;

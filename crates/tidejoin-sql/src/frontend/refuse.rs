@@ -129,7 +129,7 @@ pub(super) fn unknown_function(expr: &Expr, catalog: &Catalog) -> Checked<()> {
     };
     let name = function.name.to_string();
     let name = name.trim_matches(['"', '`']);
-    if name == "unnest"
+    if matches!(name, "unnest" | "make_map")
         || catalog.function(name).is_some()
         || catalog.get_aggregate_meta(name).is_some()
     {

@@ -57,8 +57,9 @@ fn json_object(call: &Call<'_>, names: &[String]) -> Computed {
     Ok(Arc::new(each_record(&batch_of(&schema, columns, rows)?, Format::Json)?))
 }
 
-pub(super) fn functions() -> [Kernel; 9] {
+pub(super) fn functions() -> [Kernel; 11] {
     use DataType::{Boolean, Int32, Utf8};
+    let converted = |call: &Call<'_>| conform(&call.array(0)?, call.result);
     [
         kernel("__regexp_extract", Utf8, 1, |call, given| {
             let group = given[1]
@@ -90,6 +91,22 @@ pub(super) fn functions() -> [Kernel; 9] {
                     .exists(conform(&call.array(0)?, &Utf8)?.as_string(), given[1] == "true"),
             ))
         }),
+        // DataFusion would truncate an integer as a float, and lose its last digits.
+        Kernel::new(
+            "__exact",
+            |types, _| {
+                Ok(match &types[0] {
+                    own if own.is_integer() => DataType::Decimal128(20, 0),
+                    own => own.clone(),
+                })
+            },
+            converted,
+        ),
+        Kernel::new(
+            "__typed_as",
+            |types, _| Ok(types[usize::from(types[1].is_integer())].clone()),
+            converted,
+        ),
         // The values, their names, and a digit for each that says whether it is JSON already.
         Kernel::giving("__json_object", Utf8, |call| {
             call.by_texts(call.count() / 2..call.count(), &json_object)
@@ -162,8 +179,8 @@ pub(super) fn call(
         ("split_index", 3, _) => "__split_index($1, $3, $2)".into(),
         ("locate", 2, _) => "strpos($2, $1)".into(),
         ("locate", 3, _) => "__locate($1, $2, $3)".into(),
-        ("truncate", 1, _) => "trunc($1)".into(),
-        ("truncate", 2, _) => "trunc($1, $2)".into(),
+        ("truncate", 1, _) => "__typed_as(trunc(__exact($1)), $1)".into(),
+        ("truncate", 2, _) => "__typed_as(trunc(__exact($1), $2), $1)".into(),
         ("md5", 1, _) => "arrow_cast(md5($1), 'Utf8')".into(),
         ("sha224" | "sha256" | "sha384" | "sha512", 1, _) => format!("encode({name}($1), 'hex')"),
         ("to_base64", 1, _) => "encode($1, 'base64pad')".into(),
