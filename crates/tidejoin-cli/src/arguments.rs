@@ -62,6 +62,9 @@ pub enum Command {
     Run {
         #[command(flatten)]
         job: JobFile,
+        /// Go on from the checkpoint in --state although the job has been edited
+        #[arg(long, requires = "state")]
+        upgrade: bool,
         #[command(flatten)]
         running: Running,
     },
@@ -73,6 +76,25 @@ pub enum Command {
         /// Print the state of each join as JSON
         #[arg(long)]
         json: bool,
+        /// Also say what --upgrade would do with the checkpoint here; nothing is changed
+        #[arg(long, value_name = "DIR|URL")]
+        state: Option<String>,
+    },
+    /// Show what a job's latest checkpoint holds, or copy it; the job may be running
+    #[command(after_help = "Example:\n  tidejoin inspect state --json")]
+    Inspect {
+        /// What the job has as its --state
+        #[arg(value_name = "DIR|URL")]
+        state: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Print the waiting rows of the state with this name
+        #[arg(long, value_name = "NAME")]
+        rows: Option<String>,
+        /// Copy the checkpoint to this directory or s3:// URL
+        #[arg(long, value_name = "DEST", conflicts_with_all = ["json", "rows"])]
+        copy: Option<String>,
     },
     /// List the examples that this program carries, or run one
     #[command(after_help = "Example:\n  tidejoin example flights")]
@@ -112,6 +134,9 @@ pub struct Running {
     /// Write nothing, but say why rows did not match: those that meet a condition, or with no value all of them in sum
     #[arg(long, value_name = "TABLE: CONDITION", num_args = 0..=1, default_missing_value = "")]
     pub why: Option<String>,
+    /// It is a flag of `run` alone.
+    #[arg(skip)]
+    pub may_upgrade: bool,
     #[command(flatten)]
     pub options: Options,
 }

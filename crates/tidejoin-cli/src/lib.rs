@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use arguments::{Arguments, Command, JobFile, LogFormat, Running};
 use clap::{CommandFactory, Parser};
-use tidejoin_jobs::{Destination, Format, Job, JoinCommand, STDOUT_ASIDE, Why};
+use tidejoin_jobs::{Destination, Format, Job, JoinCommand, STDOUT_ASIDE, Why, inspect};
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_runtime::{Phase, Run, StatusView, is_child};
 use watch::progress::{self, Progress};
@@ -62,11 +62,20 @@ fn execute(command: Command, log_format: LogFormat) -> Result<()> {
                 move |_| tidejoin_sql::plan_query(&query, output.as_deref(), Default::default());
             run("sql", || Job::new(plan), &running, shown)
         }
-        Command::Run { job, running } => {
+        Command::Run { job, upgrade, mut running } => {
+            running.may_upgrade = upgrade;
             run(&job.path.display().to_string(), || plan(&job), &running, shown)
         }
-        Command::Explain { job, json: false } => print(&plan(&job)?.explain()),
-        Command::Explain { job, json: true } => print(&plan(&job)?.explain_json()),
+        Command::Inspect { state, copy: Some(to), .. } => inspect::copy(&state, &to),
+        Command::Inspect { state, rows: Some(name), json, .. } => {
+            print(&inspect::rows(&state, &name, json)?)
+        }
+        Command::Inspect { state, json, .. } => print(&inspect::summary(&state, json)?),
+        Command::Explain { job, json, state: Some(state) } => {
+            print(&plan(&job)?.explain_upgrade(&state, json)?)
+        }
+        Command::Explain { job, json: false, .. } => print(&plan(&job)?.explain()),
+        Command::Explain { job, json: true, .. } => print(&plan(&job)?.explain_json()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "tidejoin", &mut script);
@@ -133,7 +142,12 @@ fn run(
         )?;
     }
     let status_view = (has_bar || address.is_some()).then_some(status_view);
-    let run = Run { takes_signals: true, status_view, ..Run::new(running.options.clone()) };
+    let run = Run {
+        takes_signals: true,
+        status_view,
+        upgrade: running.may_upgrade,
+        ..Run::new(running.options.clone())
+    };
     if let Some(rows) = &running.why {
         let is_json = running.format() == Format::Json;
         let why = Why { rows, plan_values: tidejoin_sql::plan_values, is_json };

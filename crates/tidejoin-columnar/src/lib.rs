@@ -35,6 +35,7 @@ pub use frames::{Aggregated, Answer, Choice, Diagnosis, Direction, Summaries};
 pub use keying::{Keying, with_position_by};
 pub use nested::{map_leaves, map_parts};
 pub use order::{Order, Ties, is_sortable};
+pub use packed::Packed;
 pub use spilling::{add_columns, add_packed};
 pub use time::{TimeExpression, event_times, for_each_second};
 pub use types::{in_sql_terms, map_type, nanos_per, sql_name, tick_of};

@@ -1,11 +1,13 @@
 //! A dataflow as plain data. Every worker builds its own copy of each operator from it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tidejoin_operators::spill::{Memory, Spilling};
 use tidejoin_operators::{Batch, Operator, Output, Result, Rows, Share, Stateless};
 
+use crate::Outline;
 use crate::constant::Constant;
 use crate::{
     Connector, Counts, Fingerprint, JoinCounters, JoinStats, Sink, SinkCounters, SinkStats, Source,
@@ -138,6 +140,8 @@ pub struct Graph {
     pub fingerprint: Fingerprint,
     /// The fingerprint of what the job computes, however it is written. Empty if that is unknown.
     pub meaning: Fingerprint,
+    /// What an upgrade must know of the job. Only a planned job with checkpoints has one.
+    pub outline: Option<Outline>,
     /// The total size of state above which the inputs that are ahead in event time are paused.
     pub max_state_bytes: Option<usize>,
     /// What operators and sources draw on. The runtime gives it its limit.
@@ -279,12 +283,31 @@ impl Graph {
         inputs: Vec<Input>,
         build: impl Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
     ) -> Stream {
-        let number = self
-            .nodes
-            .iter()
-            .filter(|node| matches!(node.role, Role::Operator(Some(_), _)))
-            .count();
+        let number = self.stored().count();
         self.add(name.into(), inputs, Role::Operator(Some(number), Box::new(build)))
+    }
+
+    /// The checkpointed operators in their order, each with its index among all nodes.
+    pub fn stored(&self) -> impl Iterator<Item = (usize, &Node)> {
+        self.nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| matches!(node.role, Role::Operator(Some(_), _)))
+    }
+
+    /// The indices of the nodes and of the sources whose rows reach a node, which is itself among them.
+    pub fn upstream(&self, node: usize) -> (BTreeSet<usize>, BTreeSet<usize>) {
+        let (mut nodes, mut sources, mut open) =
+            (BTreeSet::from([node]), BTreeSet::new(), vec![node]);
+        while let Some(next) = open.pop() {
+            for input in &self.nodes[next].inputs {
+                match input.stream.producer {
+                    Producer::Source(source) => sources.extend([source]),
+                    Producer::Node(node) => open.extend(nodes.insert(node).then_some(node)),
+                }
+            }
+        }
+        (nodes, sources)
     }
 
     /// Names the state of the operator that emits `stream`.
@@ -305,8 +328,7 @@ impl Graph {
     /// The state names of the checkpointed operators, in order. Duplicates are numbered, so that
     /// each name is unique.
     pub fn state_names(&self) -> Vec<StateName> {
-        let stored =
-            self.nodes.iter().filter(|node| matches!(node.role, Role::Operator(Some(_), _)));
+        let stored = self.stored().map(|(_, node)| node);
         let plain = |node: &Node| StateName { name: node.name.clone(), ..StateName::default() };
         let states = Vec::from_iter(stored.map(|node| node.state.clone().unwrap_or(plain(node))));
         let names = Vec::from_iter(states.iter().map(|state| state.name.as_str()));

@@ -9,6 +9,7 @@ mod cursor;
 mod duration;
 mod fingerprint;
 mod graph;
+mod outline;
 mod panics;
 mod sink;
 mod size;
@@ -25,6 +26,7 @@ pub use fingerprint::Fingerprint;
 pub use graph::{
     Graph, Input, Node, Producer, Role, Route, SourceStreams, StateName, Stream, last_name,
 };
+pub use outline::{InputOutline, Interval, Lineage, Outline, SinkOutline, SourceOutline};
 pub use panics::{catch_panic, contain_panic};
 pub use sink::{Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter};
 pub use size::parse_size;

@@ -101,6 +101,17 @@ pub trait Connector: Send + Sync {
         false
     }
 
+    /// The offset of the first record after a cursor, if the records come in the order of their offsets.
+    fn offset_of(&self, _cursor: &Cursor) -> Option<Offset> {
+        None
+    }
+
+    /// Fails unless a partition still has the records between two cursors. With no `from`, they start
+    /// at its beginning.
+    fn check_history(&self, _id: &str, _from: Option<&Cursor>, _to: &Cursor) -> Result<()> {
+        Ok(())
+    }
+
     /// Receives each partition's cursor once a checkpoint is committed. Called only in process 0.
     fn committed(&self, _cursors: &[(&str, Cursor)]) {}
 }
@@ -301,6 +312,12 @@ pub trait Records: Send {
 
     /// Describes an offset for a message, for example as a file and a line.
     fn describe(&self, offset: Offset) -> String;
+
+    /// Keeps the records before an offset, and returns the others. It is called only if the connector
+    /// knows the [offsets](Connector::offset_of) of its cursors.
+    fn split_off(&mut self, _offset: Offset) -> Option<Box<dyn Records>> {
+        None
+    }
 
     /// Splits the records into accepted, late and rejected. `late` holds ascending indices into the
     /// good records.

@@ -2,12 +2,12 @@
 
 use tidejoin_connectors::{Destination, Endpoints};
 use tidejoin_formats::Format;
-use tidejoin_graph::Stats;
+use tidejoin_graph::{Graph, Stats};
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{PLANNER, Plan, analysed, on_deep_stack};
-use tidejoin_runtime::{Options, Run, execute, saved_fingerprint};
+use tidejoin_runtime::{Checkpoint, Options, Run, execute, saved_fingerprint};
 
-use crate::{JoinCommand, Why, dataflow};
+use crate::{JoinCommand, Why, dataflow, inspect};
 
 type Planned = (Plan, Endpoints);
 
@@ -58,7 +58,18 @@ impl Job {
 
     /// How long each side of each join keeps its rows, as JSON.
     pub fn explain_json(&self) -> String {
-        self.planned.0.explain_json()
+        format!("{:#}\n", self.planned.0.explain_json(&|_| None))
+    }
+
+    /// The plan, and what an upgrade of the checkpoint in `state` would do. This changes nothing.
+    pub fn explain_upgrade(&self, state: &str, is_json: bool) -> Result<String> {
+        let run = Run::new(Options::default().with_state(state));
+        Checkpoint::with(state, |checkpoint| {
+            self.with_graph(&run, &(Destination::Stdout, Format::CSV), |plan, graph| {
+                let forecast = checkpoint.forecast(&graph)?;
+                on_deep_stack(|| Ok(inspect::forecast(plan, &forecast, is_json)))
+            })
+        })
     }
 
     /// Reads the input, writes nothing, and says why rows did not match.
@@ -68,6 +79,15 @@ impl Job {
 
     /// Runs until the input ends or the job is stopped. Rows for standard output go to `printed`.
     pub fn run(&self, run: &Run, printed: &(Destination, Format)) -> Result<Stats> {
+        self.with_graph(run, printed, |_, graph| execute(graph, run))
+    }
+
+    fn with_graph<T>(
+        &self,
+        run: &Run,
+        printed: &(Destination, Format),
+        then: impl FnOnce(&Plan, Graph) -> Result<T>,
+    ) -> Result<T> {
         let is_as_first_released = resumes_first_release(&run.options)?;
         let is_other = is_as_first_released != self.planned.0.settings.is_as_first_released;
         let other = is_other.then(|| (self.planner)(is_as_first_released)).transpose()?;
@@ -77,6 +97,6 @@ impl Job {
             dataflow::build(plan, endpoints, printed, run)
         })?;
         graph.max_state_bytes = plan.settings.max_state_bytes;
-        execute(graph, run)
+        then(plan, graph)
     }
 }

@@ -4,6 +4,7 @@
 
 mod command;
 mod dataflow;
+pub mod inspect;
 mod job;
 mod prepared;
 mod values;

@@ -338,7 +338,11 @@ impl Plan {
         out
     }
 
-    pub fn explain_json(&self) -> String {
+    /// `upgrade` says what an upgrade would do with a node's state, if that is asked.
+    pub fn explain_json(
+        &self,
+        upgrade: &dyn Fn(&Node) -> Option<&'static str>,
+    ) -> serde_json::Value {
         let describe = |keep: &Keep, input: &Node, other: &Node| {
             let keep_ns =
                 if let Keep::Until { keep, by_row: false, .. } = keep { Some(*keep) } else { None };
@@ -355,7 +359,10 @@ impl Plan {
                             [side, side.other()].map(|side| &node.inputs[side as usize]);
                         describe(&join.strategy.sides[side].keep, own, other)
                     });
-                    joins.push(json!({"kind": kind, "sides": sides}));
+                    let described = joins.push_mut(json!({"kind": kind, "sides": sides}));
+                    if let Some(verdict) = upgrade(node) {
+                        described["upgrade"] = verdict.into();
+                    }
                 }
                 let keep = node.sequencing().map(|sequencing| &sequencing.keep);
                 ordered.extend(keep.map(|keep| describe(keep, &node.inputs[0], &node.inputs[0])));
@@ -365,6 +372,6 @@ impl Plan {
         if !ordered.is_empty() {
             all["ordered"] = ordered.into();
         }
-        format!("{all:#}\n")
+        all
     }
 }

@@ -14,6 +14,7 @@ pub mod expr;
 pub mod functions;
 mod identity;
 pub mod kernel;
+mod lineage;
 mod meaning;
 mod mistake;
 mod node;

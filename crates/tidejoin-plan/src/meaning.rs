@@ -8,6 +8,7 @@ use datafusion_expr::Expr;
 use tidejoin_graph::Fingerprint;
 use tidejoin_operators::window::Windowing;
 
+use crate::Join;
 use crate::identity::{ColumnId, Digest, Identity, conditions, listed, type_text};
 use crate::{FrameCall, Gives, Node, Op, Plan, SinkInput, Subquery, Table};
 use arrow::compute::SortOptions;
@@ -51,7 +52,7 @@ impl Node {
     }
 
     /// What it does to its input rows, and the ids of its columns.
-    fn describe(&self, tables: &[Table]) -> (String, Vec<ColumnId>) {
+    pub(crate) fn describe(&self, tables: &[Table]) -> (String, Vec<ColumnId>) {
         let mut ids = self.input_ids();
         let of = |value: &Expr| ColumnId::of(value, &ids);
         let at = |indices: &[usize]| digests(indices.iter().map(|index| ids[*index].clone()));
@@ -198,13 +199,18 @@ impl Node {
     }
 
     /// What else decides how it runs. A later step may narrow what a join keeps.
-    fn describe_strategy(&self) -> String {
+    pub(crate) fn describe_strategy(&self) -> String {
         let join = match &self.op {
             Op::Join(join) | Op::Diagnosis(join) => join,
             Op::Over(over) => return format!("{:?} {}", over.prefix, over.is_top_n),
             Op::Aggregate(aggregate) => return aggregate.is_distinct.to_string(),
             _ => return String::new(),
         };
+        format!("{:?} {}", join.strategy.range, self.describe_tests(join))
+    }
+
+    /// What a join tests, beside its keys and its range.
+    pub(crate) fn describe_tests(&self, join: &Join) -> String {
         let (ids, strategy) = (self.input_ids(), &join.strategy);
         let sides = strategy.sides.iter().map(|side| {
             let limits = side.limits.iter().map(|(limit, range)| (Some(limit), Some(range)));
@@ -214,7 +220,7 @@ impl Node {
             });
             format!("{} {:?}", conditions(&side.filters, &ids), Vec::from_iter(times))
         });
-        format!("{:?} {} {}", strategy.range, conditions(&strategy.residual, &ids), listed(sides))
+        format!("{} {}", conditions(&strategy.residual, &ids), listed(sides))
     }
 
     /// Fills in the identity of this node and of all that it reads.
@@ -242,14 +248,15 @@ impl Node {
     }
 }
 
-fn describe_query(SinkInput { node, schema, .. }: &SinkInput) -> String {
+pub(crate) fn describe_query(SinkInput { node, schema, .. }: &SinkInput) -> String {
     let fields = schema.fields().iter().map(|field| {
         format!("{:?} {} {}", field.name(), type_text(field.data_type()), field.is_nullable())
     });
     format!("{} {} {}", node.identity.rows, digests(node.identity.columns.clone()), listed(fields))
 }
 
-fn describe_table(table: &Table) -> Digest {
+/// What each of its columns holds.
+pub(crate) fn describe_columns(table: &Table) -> Vec<String> {
     let stored = table.stored.iter().map(|column| {
         ColumnId::named(format!("{:?} {}", column.full_name(), type_text(column.field.data_type())))
     });
@@ -258,8 +265,12 @@ fn describe_table(table: &Table) -> Digest {
         let (name, value) = (column.field.name(), ColumnId::of(&column.value, &stored).digest);
         format!("{name:?} {} {value} {}", type_text(column.field.data_type()), column.not_null)
     });
+    columns.collect()
+}
+
+pub(crate) fn describe_table(table: &Table) -> Digest {
     let time = table.watermark.map(|(column, _)| column);
-    Digest::of(format_args!("{} {time:?} {:?}", listed(columns), table.primary_key))
+    Digest::of(format_args!("{} {time:?} {:?}", listed(describe_columns(table)), table.primary_key))
 }
 
 impl Plan {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tidejoin_graph::{Graph, Role, Sink, is_stopping};
+use tidejoin_graph::{Graph, Sink, is_stopping};
 use tidejoin_operators::{Error, Redistribution, Result};
 use tracing::warn;
 
-use crate::checkpoint::{Manifest, Store, difference, match_state};
+use crate::checkpoint::{Manifest, Store, Upgrade, difference, match_state};
 use crate::cluster::Shape;
 use crate::signals::Signals;
 use crate::spill::{SpillFile, state_limit};
@@ -115,50 +115,73 @@ impl Job {
         xxhash_rust::xxh3::xxh3_64(format!("{common:?}").as_bytes())
     }
 
-    /// The latest manifest, or a blank one if there is none. Fails if this job cannot resume from
-    /// it.
-    pub fn latest(&self) -> Result<Manifest> {
+    /// The latest manifest, or a blank one if there is none. If the job has been edited, it is as the
+    /// upgrade leaves it. Fails if this job cannot resume from it.
+    pub fn latest(&self) -> Result<(Manifest, Option<Upgrade>)> {
         let Some(store) = &self.store else {
-            return Ok(Manifest::default());
+            return Ok((Manifest::default(), None));
         };
-        let mut manifest = store.latest()?.unwrap_or_default();
-        if manifest.checkpoint == 0 {
+        let stored = store.latest()?.unwrap_or_default();
+        if stored.checkpoint == 0 {
             // No checkpoint was ever committed, so any job may use this store.
-            return Ok(Manifest { snapshot: Default::default(), ..manifest });
+            return Ok((Manifest { snapshot: Default::default(), ..stored }, None));
         }
-        if let Some(difference) = difference(&self.graph, &manifest) {
-            return Err(Error::invalid(format!(
-                "the checkpoint in {} is that of another job: {difference}. Undo the change, or start a new job \
-                 with a new --state and a new output. That has none of the rows that this one holds, so it must read \
-                 its input from early enough: on Kafka, set 'scan.startup.mode' to 'earliest-offset' or 'timestamp'",
-                store.name
-            )));
+        let mut manifest = stored.clone();
+        let problem = match difference(&self.graph, &stored) {
+            Some(difference) => Some(format!("is that of another job: {difference}. Undo the change")),
+            None => match_state(&self.graph, &mut manifest).err().map(|problem| {
+                format!("does not fit this job: {problem}. Run the job as it was written then, with the release that ran it")
+            }),
+        };
+        let upgrade = match problem.map(|problem| (problem, Upgrade::new(&self.graph, &stored))) {
+            None => None,
+            Some((_, upgrade)) if self.run.upgrade => {
+                Some(upgrade.map_err(|problem| store.not_upgraded(&problem))?)
+            }
+            Some((problem, upgrade)) => {
+                let other_way = match upgrade {
+                    Ok(upgrade) => format!(
+                        "\nOr go on from the checkpoint, with tidejoin run --upgrade.{}",
+                        String::from_iter(
+                            upgrade.forecast.lines().iter().map(|line| format!("\n  {line}"))
+                        )
+                    ),
+                    Err(_) if self.graph.outline.is_none() => String::new(),
+                    Err(problem) => format!(
+                        "\ntidejoin run --upgrade would refuse this checkpoint too: {problem}"
+                    ),
+                };
+                return Err(Error::invalid(format!(
+                    "the checkpoint in {} {problem}, or start a new job with a new --state and a new output. That has none of \
+                     the rows that this one holds, so it must read its input from early enough: on Kafka, set \
+                     'scan.startup.mode' to 'earliest-offset' or 'timestamp'.{other_way}",
+                    store.name
+                )));
+            }
+        };
+        let manifest = upgrade.as_ref().map_or(manifest, |upgrade| upgrade.new.clone());
+        self.check_workers(&manifest).map(|()| (manifest, upgrade))
+    }
+
+    /// Fails if some state belongs to the workers that took it, and their number has changed.
+    fn check_workers(&self, manifest: &Manifest) -> Result<()> {
+        for ((_, node), state) in self.graph.stored().zip(&manifest.snapshot.operators) {
+            let bound = state
+                .pieces
+                .iter()
+                .find(|piece| piece.redistribution == Redistribution::SameWorker);
+            let (before, now) = (
+                bound.map(|piece| piece.workers.unwrap_or(manifest.workers)),
+                self.shape.workers(),
+            );
+            if let Some(before) = before.filter(|before| *before != now && !manifest.is_finished())
+            {
+                return Err(Error::invalid(format!(
+                    "the snapshots of {} belong to the {before} workers that took them, so the job cannot resume on {now}. Run it with {before} workers in all",
+                    node.name
+                )));
+            }
         }
-        match_state(&self.graph, &mut manifest).map_err(|problem| {
-            Error::invalid(format!(
-                "the checkpoint in {} does not fit this job: {problem}. Run the job as it was written then, with the \
-                 release that ran it, or start a new job with a new --state and a new output",
-                store.name
-            ))
-        })?;
-        let bound = self.graph.nodes.iter().find(|node| {
-            let Role::Operator(Some(number), _) = node.role else {
-                return false;
-            };
-            let state = manifest.snapshot.operators.get(number);
-            state.is_some_and(|state| {
-                state.pieces.iter().any(|piece| piece.redistribution == Redistribution::SameWorker)
-            })
-        });
-        match bound.filter(|_| manifest.workers != self.shape.workers() && !manifest.is_finished())
-        {
-            None => Ok(manifest),
-            Some(node) => Err(Error::invalid(format!(
-                "the snapshots of {} belong to the {} workers that took them, so the job cannot resume on {}. Run it with {1} workers in all",
-                node.name,
-                manifest.workers,
-                self.shape.workers()
-            ))),
-        }
+        Ok(())
     }
 }

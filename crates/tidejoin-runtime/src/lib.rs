@@ -20,6 +20,7 @@ mod spill;
 mod status;
 mod worker;
 
+pub use checkpoint::{Checkpoint, Forecast, HeldRows, Judged, Verdict};
 pub use cluster::{is_child, is_child_done};
 pub use coordinator::{execute, saved_fingerprint};
 pub use options::{AtEnd, Options, Run, StopHandle};

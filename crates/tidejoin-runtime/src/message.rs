@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tidejoin_graph::{Counts, Cursor};
 use tidejoin_operators::{Error, ErrorKind, EventTime};
 
-use crate::checkpoint::{Drained, Manifest, PartitionState, Snapshot};
+use crate::checkpoint::{Drained, Manifest, PartitionState, Replay, Snapshot};
 use crate::status::Gauges;
 
 /// What one process tells another, or itself.
@@ -12,8 +12,8 @@ use crate::status::Gauges;
 pub(crate) enum Message {
     /// To the leader: the sender is connected to all other processes.
     Ready,
-    /// To all: start from this manifest. The counts are those that were last committed.
-    Start(Box<Manifest>, Counts),
+    /// To all: start from this manifest, perhaps to rebuild state. The counts are those that were last committed.
+    Start(Box<Manifest>, Counts, Option<Box<Replay>>),
     /// To all: a source's new partitions, each with its worker, and how far the source's watermark
     /// may now advance.
     Found { source: usize, partitions: Vec<(usize, PartitionState)>, cleared: EventTime },
@@ -30,6 +30,8 @@ pub(crate) enum Message {
     Published(Vec<u64>),
     /// To all: the run is over, with these counts. The sinks are closed only if `is_whole`.
     Done { counts: Counts, has_finished: bool, is_whole: bool },
+    /// To all: the replay is over and its checkpoint is committed, so start again from that.
+    Upgraded,
     /// To the leader: the sender knows that the run is over.
     Leaving,
     /// To all: the sender has lost this process, and is about to close its own connections.

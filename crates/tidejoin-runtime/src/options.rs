@@ -125,6 +125,8 @@ pub struct Run {
     pub status_view: Option<Arc<StatusView>>,
     /// Makes the run fail at once.
     pub cancel: Cancel,
+    /// Whether an edited job may go on from the old one's checkpoint.
+    pub upgrade: bool,
     /// Exchange rows as bytes, as if each worker were a process.
     pub serialize: bool,
     /// Stop as for a signal, once this many batches of streams have been read.

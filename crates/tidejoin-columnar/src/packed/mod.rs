@@ -20,7 +20,7 @@ use crate::{Columns, batch_of};
 
 /// A batch of the rows of one input of a join.
 #[derive(Clone)]
-pub(crate) struct Packed {
+pub struct Packed {
     layout: Arc<Layout>,
     rows: Lists<u8>,
     /// The columns that do not go into a row, such as lists.
@@ -34,6 +34,7 @@ impl Packed {
         Self { layout: Arc::clone(&self.layout), rows, apart, may_have_nulls: self.may_have_nulls }
     }
 
+    /// The same rows as columns.
     pub fn to_batch(&self) -> Result<RecordBatch> {
         let rows = (0..self.count()).map(|row| (0, row)).collect();
         let picks = Picks { parts: vec![self], rows, has_nulls: false };

@@ -34,7 +34,7 @@ fn bounds(layout: &Layout, strings: &[&StringArray], count: usize) -> Result<Vec
 }
 
 impl Packed {
-    pub fn of(batch: &RecordBatch) -> Result<Self> {
+    pub(crate) fn of(batch: &RecordBatch) -> Result<Self> {
         let (layout, count) = (Layout::of(batch.schema()), batch.num_rows());
         let (mut fixed, mut strings, mut apart) = (Vec::new(), Vec::new(), Vec::new());
         let mut flags = Vec::new();

@@ -291,6 +291,26 @@ impl Connector for Topics {
         partitions.collect()
     }
 
+    fn offset_of(&self, cursor: &Cursor) -> Option<tidejoin_graph::Offset> {
+        cursor.read::<[u64; 4]>().ok().map(|[next, ..]| tidejoin_graph::Offset(next))
+    }
+
+    fn check_history(&self, id: &str, from: Option<&Cursor>, to: &Cursor) -> Result<()> {
+        let Range { low, high, topic } = self.ranges(&[parse(id)])?.remove(0);
+        let position = |cursor: &Cursor| cursor.read::<[u64; 4]>().map(KafkaPosition::from);
+        let (from, to) = (position(from.unwrap_or(to))?, position(to)?);
+        if from.is_of_other_than(topic) {
+            Err(Error::invalid(format!("the topic of {id} was deleted and made anew")))
+        } else if from.next < low || to.next > high {
+            Err(Error::invalid(format!(
+                "{id} now goes from offset {low} to {high}, and {} to {} are needed",
+                from.next, to.next
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
     fn committed(&self, cursors: &[(&str, Cursor)]) {
         let is_free = Arc::strong_count(&self.committing) == 1 && !cursors.is_empty();
         let Some(group) = self.kafka.property("group.id").filter(|_| is_free) else {

@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Deserialize;
 use tidejoin_formats::text::blocks::FilePosition;
 use tidejoin_formats::{Decoder, Format};
+use tidejoin_graph::Offset;
 use tidejoin_graph::{Connector, Cursor, Partition, Start, Waiting, check_stop};
 use tidejoin_operators::spill::Memory;
 use tidejoin_operators::{Error, Result};
 
+use super::Contents;
 use super::Pipe;
 use super::columns::check_required;
 use super::live::LiveReader;
@@ -140,6 +142,27 @@ impl Connector for Files {
     fn has_changed(&self, id: &str, end: &Cursor) -> bool {
         let stamp = end.read::<FilePosition>().unwrap_or_default().stamp;
         self.path_of(id).metadata().is_ok_and(|found| stamp_of(&found) != stamp)
+    }
+
+    fn offset_of(&self, cursor: &Cursor) -> Option<Offset> {
+        match cursor.read().ok()? {
+            Position::Plain(position) => Some(Offset(position.record)),
+            Position::Sorted(_) => None,
+        }
+    }
+
+    fn check_history(&self, id: &str, from: Option<&Cursor>, to: &Cursor) -> Result<()> {
+        let (path, decoder) = (self.path_of(id), &self.decoder);
+        let problem = |how: &str| Error::invalid(format!("{} {how}", path.display()));
+        if !path.exists() {
+            return Err(problem("is gone"));
+        }
+        let open = |at| Contents::open(&path, &decoder.layout, decoder.names(), at);
+        open(None).map_err(|error| error.at(path.display()))?;
+        for cursor in from.into_iter().chain([to]) {
+            open(Some(cursor.read()?)).map_err(|_| problem("has been truncated or replaced"))?;
+        }
+        Ok(())
     }
 
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {

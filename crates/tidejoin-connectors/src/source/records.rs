@@ -386,6 +386,26 @@ impl Records for Rowset {
         self.info.describe(offset.0)
     }
 
+    fn split_off(&mut self, Offset(offset): Offset) -> Option<Box<dyn Records>> {
+        let (at, count) = (self.offsets.partition_point(|own| *own < offset), self.offsets.len());
+        let rest = Self {
+            info: Arc::clone(&self.info),
+            rows: self.rows.slice(at, count - at),
+            offsets: self.offsets.slice(at, count - at),
+            files: self.files.clone(),
+            snapshots: self.snapshots.clone(),
+            written: self.written.clone(),
+            watermarks: Vec::new(),
+            times: self.times.split_off(at.min(self.times.len())),
+            spread: None,
+            rejected: self.rejected.extract_if(.., |bad| bad.offset >= offset).collect(),
+            decoded_by: self.decoded_by,
+        };
+        (self.rows, self.offsets, self.spread) =
+            (self.rows.slice(0, at), self.offsets.slice(0, at), None);
+        Some(Box::new(rest))
+    }
+
     fn split(self: Box<Self>, late: &[u32]) -> Result<Sorted> {
         let is_upserted = self.info.decoder.layout.changelog == Some(Changelog::Upserts);
         let more = is_upserted.then(|| {

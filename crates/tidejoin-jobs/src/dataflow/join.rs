@@ -243,6 +243,11 @@ impl Builder<'_> {
             [range.min, range.max].map(|end| end.map_or("open".into(), |end| end.to_string())),
         );
         self.graph.name_state(stream, inputs.naming.with("the range", range).finish());
+        let (plan, before) = (self.plan, self.lineages.len());
+        self.trace(|| plan.lineage(node));
+        if self.lineages.len() > before && node.plain_join().is_some() {
+            self.trace_columns(&inputs.columns, &inputs.stored);
+        }
         Pipe { stream, steps: Vec::new(), indices, tail }
     }
 

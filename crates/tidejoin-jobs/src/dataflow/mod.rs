@@ -9,6 +9,7 @@ mod lateral;
 mod measures;
 mod naming;
 mod ordered;
+mod outline;
 mod output;
 mod python;
 mod reloaded;
@@ -27,6 +28,7 @@ use sources::Sources;
 use tidejoin_columnar::{Columns, Keying, batch_of, unnamed, unnest};
 use tidejoin_connectors::{Destination, Endpoints};
 use tidejoin_formats::{Format, OnError};
+use tidejoin_graph::Lineage;
 use tidejoin_graph::{Graph, SinkCounters, StepCounters, Stream};
 use tidejoin_operators::{Batch, Error, Output, Result};
 use tidejoin_plan::{Column, Digest, Node, Op, Plan, columns_in, compile};
@@ -169,7 +171,10 @@ impl Pipe {
 }
 
 struct Builder<'a> {
+    plan: &'a Plan,
     graph: Graph,
+    /// One for each checkpointed operator so far, if the run keeps checkpoints.
+    lineages: Vec<Option<Lineage>>,
     sources: Sources<'a>,
     sharing: &'a mut Sharing,
     /// Inside a static part of a query, whether each start reloads that.
@@ -194,7 +199,7 @@ pub(crate) fn build(
         build_queries(plan, endpoints, run, &mut sharing)?;
     }
     let mut sharing = sharing.settled();
-    let (Builder { mut graph, sources, .. }, streams) =
+    let (Builder { mut graph, sources, lineages, .. }, streams) =
         build_queries(plan, endpoints, run, &mut sharing)?;
     (graph.fingerprint, graph.meaning) = (plan.fingerprint.clone(), plan.meaning());
     let inputs = sources.open(&mut graph, run, plan.keeps_state())?;
@@ -205,6 +210,7 @@ pub(crate) fn build(
         let made = output::make(sink, target, printed, &run.options, &counters)?;
         graph.counted_sink(&sink.name, &streams, made, counters);
     }
+    graph.outline = run.options.state.as_ref().map(|_| outline::of(plan, &graph, lineages));
     Ok(graph)
 }
 
@@ -224,6 +230,8 @@ fn build_queries<'a>(
         || run.options.cluster.is_some()
         || run.options.processes.is_some();
     let mut builder = Builder {
+        plan,
+        lineages: Vec::new(),
         sources,
         graph,
         sharing,
@@ -269,6 +277,8 @@ impl Builder<'_> {
             outer.or(node.timing.is_static.then(|| self.sources.are_reloaded(&node.tables())));
         let pipe = self.shared_node(node, wanted);
         self.is_reloaded = outer;
+        let plan = self.plan;
+        self.trace(|| plan.lineage(node));
         pipe
     }
 

@@ -71,6 +71,7 @@ impl Builder<'_> {
                 },
             )))
         });
+        self.trace(|| None);
         Ok(keyed.by_key(lag))
     }
 
@@ -165,6 +166,7 @@ impl Builder<'_> {
         } else {
             return Err(Error::invalid("an IntervalLogic takes two inputs with as many PARTITION BY columns each, and has one output").at(name));
         };
+        self.trace(|| Some(plan.operator_lineage(operator)));
         for (port, table) in operator.outputs.clone().enumerate() {
             let [accepted, late, rejected, marked] =
                 [Kind::Rows, Kind::Late, Kind::Rejected, Kind::Marked]

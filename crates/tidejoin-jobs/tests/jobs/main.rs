@@ -7,6 +7,7 @@ mod fuzz;
 mod keyed;
 mod random;
 mod recovery;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -186,12 +186,18 @@ impl<R: Rows> Held<R> {
         })
     }
 
-    pub fn restore(&mut self, part: Part, settles: bool, share: Share) -> Result<()> {
+    /// The rows of a part that are still needed, and the flag of each.
+    pub fn needed(&self, part: Part, settles: bool, share: Share) -> Result<(Keyed<R>, Flags)> {
         let flags: Flags = decode(&mut &part.marks[..])?;
         let (rows, indices) = Keyed::<R>::restored(part.rows, share, |rows, row| {
             self.can_match(rows, row) && !(settles && flags.get(row))
         })?;
-        self.store(rows, |row| flags.get(indices[row] as usize))
+        Ok((rows, Flags::of(&indices, |index| flags.get(*index as usize))))
+    }
+
+    pub fn restore(&mut self, part: Part, settles: bool, share: Share) -> Result<()> {
+        let (rows, flags) = self.needed(part, settles, share)?;
+        self.store(rows, |row| flags.get(row))
     }
 
     /// Whether the other side can still match a row.

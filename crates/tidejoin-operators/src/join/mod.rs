@@ -283,6 +283,20 @@ impl<R: Rows> Join<R> {
     }
 }
 
+/// The rows in a part of a [`Join`]'s snapshot that can still match. `settles` says whether it is a
+/// semi or an anti join.
+pub fn waiting_rows<R: Rows>(
+    part: Part,
+    range: Range,
+    settles: bool,
+    watermarks: &[EventTime],
+) -> Result<Keyed<R>> {
+    let is_left = part.slot == 0;
+    let mut held = Held::new(if is_left { range } else { range.reversed() }, false);
+    held.other_watermark = watermarks[usize::from(is_left)];
+    Ok(held.needed(part, settles && is_left, Share::new(0, 1))?.0)
+}
+
 /// Emits rows of one side, with nulls for the other.
 pub(crate) fn pad<R>(
     assemble: &mut Combine<R, Batch>,

@@ -10,6 +10,7 @@ mod lateral;
 mod one_to_one;
 mod over;
 mod projection;
+mod reach;
 mod scope;
 mod shared_subqueries;
 mod terms;

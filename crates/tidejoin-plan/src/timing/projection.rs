@@ -169,22 +169,27 @@ pub(super) fn base_of(scope: &mut Scope, value: &Expr) -> Option<(usize, Range)>
     range.width().map(|_| (base, range))
 }
 
-pub(super) fn mark_of(scope: &mut Scope, value: &Expr) -> Mark {
-    let choices: Vec<&Expr> = match value {
-        Expr::Case(case) => case
-            .when_then_expr
-            .iter()
-            .map(|(_, then)| &**then)
-            .chain(case.else_expr.as_deref())
-            .collect(),
-        Expr::ScalarFunction(call)
-            if matches!(
-                call.name().trim_start_matches("strict_"),
-                "coalesce" | "least" | "greatest"
-            ) =>
-        {
-            call.args.iter().collect()
+/// The values of which a `CASE` or a function such as `coalesce` gives one.
+pub(super) fn choices(value: &Expr) -> Option<Vec<&Expr>> {
+    match value {
+        Expr::Case(case) => Some(
+            case.when_then_expr
+                .iter()
+                .map(|(_, then)| &**then)
+                .chain(case.else_expr.as_deref())
+                .collect(),
+        ),
+        Expr::ScalarFunction(call) => {
+            matches!(call.name().trim_start_matches("strict_"), "coalesce" | "least" | "greatest")
+                .then(|| call.args.iter().collect())
         }
+        _ => None,
+    }
+}
+
+pub(super) fn mark_of(scope: &mut Scope, value: &Expr) -> Mark {
+    let choices = match value {
+        _ if let Some(choices) = choices(value) => choices,
         Expr::Literal(null, _) if null.is_null() => return Mark::Lag(0),
         _ => {
             let Some((base, offsets)) = base_of(scope, value) else {

@@ -17,6 +17,7 @@ use crate::functions::{
     DATE_CEIL, DATE_FLOOR, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, as_cast, epoch_scale, step_in,
     step_of, zone_for,
 };
+use crate::times::Mark;
 use crate::times::Time;
 
 const SECOND: i64 = 1_000_000_000;
@@ -140,9 +141,23 @@ impl Scope {
 
     fn term(&mut self, expr: &Expr) -> Option<Term> {
         self.shifted(expr).or_else(|| self.understood(expr)).or_else(|| {
-            let time = Time::of(&self.data_type(expr)?)?;
+            let time = Time::of(&self.data_type(expr)?).or_else(|| self.chosen_number(expr))?;
             self.declare(expr.clone(), &time).map(Term::from)
         })
+    }
+
+    /// A choice among whole numbers that stand for times is one too.
+    fn chosen_number(&self, expr: &Expr) -> Option<Time> {
+        let number = |choice: &Expr| {
+            self.given[column_index(choice)?]
+                .clone()
+                .filter(|time| matches!(time.mark, Mark::Never))
+        };
+        let mut numbers = super::projection::choices(expr)?
+            .into_iter()
+            .map(number)
+            .collect::<Option<Vec<_>>>()?;
+        numbers.pop().filter(|_| self.data_type(expr).is_some_and(|own| own.is_integer()))
     }
 
     /// A time that has gone between wall times and instants, as a column of its own with a watermark.

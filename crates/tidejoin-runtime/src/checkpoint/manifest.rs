@@ -1,14 +1,17 @@
 //! The manifest, which holds a checkpoint's small state and locates the rest in the data files.
 //!
-//! These types are the stored format. Changing their fields requires a new format version.
+//! These types are the stored format. Changing or removing a field requires a new format version.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use tidejoin_graph::Outline;
 use tidejoin_graph::{Counts, Cursor, Fingerprint, Offset};
+use tidejoin_operators::Size;
 use tidejoin_operators::{EventTime, Redistribution};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::History;
 use super::format_1;
 
 const MAGIC: &str = "tidejoin checkpoint";
@@ -31,6 +34,8 @@ pub(crate) struct Manifest {
     pub snapshot: Snapshot,
     /// A random number drawn at each start, so that a run can recognize its own manifest.
     pub nonce: u64,
+    #[serde(default)]
+    pub outline: Option<Outline>,
 }
 
 /// The state of a job at the end of an epoch, or one process's part of it.
@@ -43,6 +48,9 @@ pub(crate) struct Snapshot {
     pub receipts: Vec<(usize, Extent)>,
     /// Whether some operator has a backlog of deferred rows.
     pub has_backlog: bool,
+    /// Whether some operator that has spilled holds input that it has not swept.
+    #[serde(default)]
+    pub is_deferring: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +59,9 @@ pub(crate) struct SourceState {
     pub partitions: Vec<PartitionState>,
     /// No rank below this is given again, since stored rows may still have it in their position.
     pub next_rank: u32,
+    /// Of the partitions that have been read and are gone, the latest time, and the one that had it.
+    #[serde(default)]
+    pub gone: Option<(EventTime, String)>,
 }
 
 /// How far a partition has been read.
@@ -65,6 +76,8 @@ pub(crate) struct PartitionState {
     pub watermark: EventTime,
     /// The greatest event time so far, and the offset of its record.
     pub newest: (EventTime, Offset),
+    #[serde(default)]
+    pub history: Option<History>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -74,6 +87,13 @@ pub(crate) struct OperatorState {
     pub signature: Fingerprint,
     pub watermarks: Vec<EventTime>,
     pub pieces: Vec<Piece>,
+    /// What it held of each input.
+    #[serde(default)]
+    pub sizes: Vec<Size>,
+    /// After a join's interval has changed: the watermarks under which the new interval leaves just
+    /// the rows that were waiting under the old.
+    #[serde(default)]
+    pub sifted_by: Option<Vec<EventTime>>,
 }
 
 /// A [`Saved`](tidejoin_operators::Saved) piece of state.
@@ -85,6 +105,9 @@ pub(crate) struct Piece {
     pub count: usize,
     pub rows: Extent,
     pub marks: Option<Extent>,
+    /// How many workers there were, if an upgrade has carried it over from an earlier checkpoint.
+    #[serde(default)]
+    pub workers: Option<usize>,
 }
 
 /// A byte range of a data file.
@@ -98,7 +121,7 @@ pub(crate) struct Extent {
 
 impl Default for SourceState {
     fn default() -> Self {
-        Self { watermark: EventTime::START, partitions: Vec::new(), next_rank: 0 }
+        Self { watermark: EventTime::START, partitions: Vec::new(), next_rank: 0, gone: None }
     }
 }
 
@@ -106,14 +129,37 @@ impl SourceState {
     /// Keeps only the latest entry of each partition that has been reopened.
     pub fn drop_superseded(&mut self) {
         self.partitions.sort_by(|a, b| (&a.id, b.rank).cmp(&(&b.id, a.rank)));
-        self.partitions.dedup_by(|a, b| a.id == b.id);
+        self.partitions.dedup_by(|earlier, later| {
+            if earlier.id == later.id {
+                later.history = Some(earlier.history().then(&later.history()));
+            }
+            earlier.id == later.id
+        });
     }
 }
 
 impl PartitionState {
     pub fn new(id: String, rank: u32) -> Self {
         let (watermark, newest) = (EventTime::START, (EventTime::START, Offset::default()));
-        Self { id, rank, cursor: None, has_ended: false, watermark, newest }
+        let history = Some(History::after(EventTime::START));
+        Self { id, rank, cursor: None, has_ended: false, watermark, newest, history }
+    }
+
+    /// Its history. A checkpoint of format 1 has none, and knows only the greatest time.
+    pub fn history(&self) -> History {
+        let is_untimed = self.cursor.is_some() && self.newest.0 == EventTime::START;
+        self.history.clone().unwrap_or(History::after(if is_untimed {
+            EventTime::END
+        } else {
+            self.newest.0
+        }))
+    }
+}
+
+impl OperatorState {
+    pub fn add_sizes(&mut self, sizes: &[Size]) {
+        self.sizes.resize(self.sizes.len().max(sizes.len()), Size::default());
+        self.sizes.iter_mut().zip(sizes).for_each(|(own, more)| *own = *own + *more);
     }
 }
 
@@ -132,12 +178,16 @@ impl Snapshot {
         }
         for (index, operator) in other.operators.into_iter().enumerate() {
             match self.operators.get_mut(index) {
-                Some(own) => own.pieces.extend(operator.pieces),
+                Some(own) => {
+                    own.add_sizes(&operator.sizes);
+                    own.pieces.extend(operator.pieces);
+                }
                 None => self.operators.push(operator),
             }
         }
         self.receipts.extend(other.receipts);
         self.has_backlog |= other.has_backlog;
+        self.is_deferring |= other.is_deferring;
     }
 
     /// The data files that the snapshot refers to.

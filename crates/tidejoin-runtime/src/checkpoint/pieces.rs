@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use tidejoin_graph::{Receipt, Seal};
+use tidejoin_operators::Size;
 use tidejoin_operators::{
     Batch, Contents, Deferred, Error, EventTime, Redistribution, Result, Saved,
 };
@@ -19,11 +20,12 @@ use super::{Snapshot, SourceState, Store};
 pub(crate) struct Drained {
     pub worker: usize,
     pub sources: Vec<SourceState>,
-    /// For each checkpointed operator: its index, its watermarks and its state.
-    pub operators: Vec<(usize, Vec<EventTime>, Deferred)>,
+    /// For each checkpointed operator: its index, its watermarks, its sizes and its state.
+    pub operators: Vec<(usize, Vec<EventTime>, Vec<Size>, Deferred)>,
     /// Each seal, with the index of its sink.
     pub seals: Vec<(usize, Seal)>,
     pub has_backlog: bool,
+    pub is_deferring: bool,
 }
 
 /// The size at which a data file is closed.
@@ -93,12 +95,13 @@ impl Writer {
             (Files::new(store, format!("{prefix}-once")), std::mem::take(&mut self.pages));
         let mut snapshot = Snapshot::default();
         for Drained { worker, operators, .. } in drained {
-            for (operator, watermarks, saved) in operators {
+            for (operator, watermarks, sizes, saved) in operators {
                 snapshot
                     .operators
                     .resize_with(snapshot.operators.len().max(operator + 1), Default::default);
                 let (state, mut slots) = (&mut snapshot.operators[operator], BTreeMap::new());
                 state.watermarks = watermarks;
+                state.add_sizes(&sizes);
                 let pieces = saved.flat_map(|pieces| {
                     pieces.map_or_else(
                         |error| vec![Err(error)],
@@ -125,7 +128,15 @@ impl Writer {
                     };
                     self.pages.extend(page.map(|page| ((owner, page), (count, rows.clone()))));
                     let marks = (!marks.is_empty()).then(|| once.add(&marks)).transpose()?;
-                    state.pieces.push(Piece { worker, slot, redistribution, count, rows, marks });
+                    state.pieces.push(Piece {
+                        worker,
+                        slot,
+                        redistribution,
+                        count,
+                        rows,
+                        marks,
+                        workers: None,
+                    });
                 }
                 slots.values_mut().try_for_each(Files::close)?;
             }

@@ -15,7 +15,9 @@ impl OperatorState {
     /// Returns the parts of this state that go to `share`. `workers` is how many workers stored it.
     pub fn read(&self, store: &Arc<Store>, workers: usize, share: Share) -> Result<Vec<Part>> {
         let is_own = |piece: &&Piece| {
-            piece.redistribution.includes(Share::new(piece.worker, workers), share)
+            piece
+                .redistribution
+                .includes(Share::new(piece.worker, piece.workers.unwrap_or(workers)), share)
         };
         // A slot's pages are consecutive in its files, as are all marks, so each gets its own
         // buffer.

@@ -79,6 +79,10 @@ impl Store {
         ))
     }
 
+    pub fn not_upgraded(&self, problem: &str) -> Error {
+        Error::invalid(format!("cannot upgrade the checkpoint in {}: {problem}", self.name))
+    }
+
     fn in_use(&self) -> Error {
         Error::failed(format!(
             "another run is using the checkpoints in {}. Stop it, or give this run its own --state",
@@ -275,6 +279,11 @@ impl Store {
         let (path, bytes) = (data_path(file), PutPayload::from(bytes));
         let written = self.retries.run(async || self.objects.put(&path, bytes.clone()).await);
         written.map(drop).map_err(|error| self.error("write", error))
+    }
+
+    pub fn copy_data(&self, file: &str, to: &Self) -> Result<()> {
+        let path = data_path(file);
+        to.put_data(file, self.get(&path)?.ok_or_else(|| self.damaged(&path, "is missing"))?)
     }
 
     /// Reads an extent and verifies its checksum. Bytes read beyond it stay in `ahead` for the next

@@ -155,7 +155,7 @@ mod tests {
         let error = read_message(&mut &u32::MAX.to_le_bytes()[..]).unwrap_err();
         assert!(error.to_string().contains("past the limit of 512 MiB"));
         let mut valid = Vec::new();
-        encode(&Message::Start(Box::default(), Default::default()), &mut valid).unwrap();
+        encode(&Message::Start(Box::default(), Default::default(), None), &mut valid).unwrap();
         let mut rng = fastrand::Rng::with_seed(1);
         let refused = (0..2_000).filter(|_| {
             let mut body = valid.clone();

@@ -11,6 +11,7 @@ use super::Job;
 use super::leader::Leader;
 use super::member::Member;
 use super::watcher::Watcher;
+use crate::checkpoint::{Manifest, Replay};
 use crate::cluster::{Links, Pairs};
 use crate::message::{Event, Message};
 
@@ -19,7 +20,12 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) enum Ending {
     Done(Stats),
-    Lost { who: String, had_started: bool },
+    /// State has been rebuilt, and the job itself is still to run.
+    Upgraded,
+    Lost {
+        who: String,
+        had_started: bool,
+    },
 }
 
 pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs) -> Result<Ending> {
@@ -27,14 +33,14 @@ pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs) -> Result<Ending> {
     let links = Links::new(job.shape, pairs, sender.clone())?;
     let (mut leader, mut member) =
         ((job.shape.process == 0).then(|| Leader::new(job, &links, sender.clone())), None);
-    let start = |manifest| Member::start(job, &links, manifest, sender.clone());
+    let start = |manifest, replay| Member::start(job, &links, manifest, replay, sender.clone());
     let ending = serve(job, &links, &events, &mut leader, &mut member, start);
     match &ending {
         Err(Failure::Own(error)) => {
             let (process, kind, message) = (job.shape.process, error.kind(), error.to_string());
             links.broadcast(&Message::Failed { process, kind, message })?;
         }
-        Ok(Ending::Done(_)) if job.shape.process > 0 => {
+        Ok(Ending::Done(_) | Ending::Upgraded) if job.shape.process > 0 => {
             // Wait for the leader to close first. A process that has not yet received `Done` would
             // otherwise think that this one was lost.
             links.send(0, Message::Leaving)?;
@@ -66,7 +72,7 @@ fn serve<'a>(
     events: &Receiver<Event>,
     leader: &mut Option<Leader<'_>>,
     member: &mut Option<Member<'a>>,
-    start: impl Fn(crate::checkpoint::Manifest) -> Result<Member<'a>>,
+    start: impl Fn(Manifest, Option<Replay>) -> Result<Member<'a>>,
 ) -> Result<Ending, Failure> {
     links.send(0, Message::Ready)?;
     let (mut has_asked_to_stop, mut watcher) = (false, Watcher::new(job));
@@ -95,9 +101,9 @@ fn serve<'a>(
             (Event::Lost(who) | Event::Message(Message::Lost(who)), _, member) => {
                 return Ok(Ending::Lost { who, had_started: member.is_some() });
             }
-            (Event::Message(Message::Start(manifest, counts)), _, member) => {
+            (Event::Message(Message::Start(manifest, counts, replay)), _, member) => {
                 watcher.set_committed(counts);
-                *member = Some(start(*manifest)?)
+                *member = Some(start(*manifest, replay.map(|replay| *replay))?)
             }
             (Event::Message(Message::Found { source, partitions, cleared }), _, Some(member)) => {
                 member.take(source, partitions, true, cleared)?
@@ -120,6 +126,7 @@ fn serve<'a>(
                 }
                 return Ok(Ending::Done(job.graph.stats(&counts, has_finished)));
             }
+            (Event::Message(Message::Upgraded), ..) => return Ok(Ending::Upgraded),
             (event, Some(leader), _) => leader.handle(event)?,
             _ => {}
         }

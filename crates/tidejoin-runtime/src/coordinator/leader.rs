@@ -8,13 +8,14 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use crossbeam_channel::Sender;
+use tidejoin_graph::Graph;
 use tidejoin_graph::{Counts, wall_time};
 use tidejoin_operators::{EventTime, Result};
 use tracing::{debug, info, warn};
 
 use super::Job;
 use super::search::{Known, search};
-use crate::checkpoint::{Manifest, Snapshot, SourceState};
+use crate::checkpoint::{Manifest, Snapshot, SourceState, Upgrade};
 use crate::cluster::Links;
 use crate::message::{Event, Message};
 use crate::worker::{Request, Shared, check_late};
@@ -39,6 +40,9 @@ pub(super) struct Leader<'a> {
     /// The request that will end the run, once there is one.
     ending: Option<Request>,
     done: Option<Message>,
+    /// Whether this start is a replay. `upgrade` is what it is for, until that is committed.
+    is_replay: bool,
+    upgrade: Option<Upgrade>,
 }
 
 impl<'a> Leader<'a> {
@@ -58,6 +62,8 @@ impl<'a> Leader<'a> {
             due: None,
             ending: None,
             done: None,
+            is_replay: false,
+            upgrade: None,
         }
     }
 
@@ -100,7 +106,7 @@ impl<'a> Leader<'a> {
             Event::SinkFull => self.due = Some(Instant::now()),
             Event::Listed(source, listed, cleared) => self.assign(source, listed, cleared)?,
             Event::Message(Message::Ended(source, id, end)) => {
-                self.known[source].ends.insert(id, end);
+                self.known.get_mut(source).map(|known| known.ends.insert(id, end));
             }
             Event::Message(Message::Ready) if self.all_have_answered() => self.start()?,
             Event::Message(Message::Stored(part)) => {
@@ -123,13 +129,51 @@ impl<'a> Leader<'a> {
         Ok(())
     }
 
+    /// Takes the store over, with `manifest` as its latest.
+    fn claim(&mut self, mut manifest: Manifest) -> Result<()> {
+        manifest.number += 1;
+        manifest.generation += 1;
+        manifest.nonce = u128::from_le_bytes(crate::cluster::nonce()?) as u64;
+        self.job.store.iter().try_for_each(|store| store.claim(&manifest))?;
+        self.manifest = manifest;
+        Ok(())
+    }
+
+    fn as_of_this_job(&self, manifest: Manifest) -> Manifest {
+        let Graph { fingerprint, meaning, outline, .. } = &self.job.graph;
+        Manifest {
+            fingerprint: fingerprint.clone(),
+            meaning: meaning.clone(),
+            outline: outline.clone(),
+            ..manifest
+        }
+    }
+
     fn start(&mut self) -> Result<()> {
-        let (job, mut manifest) = (self.job, self.job.latest()?);
+        let (manifest, upgrade) = self.job.latest()?;
+        let Some(mut upgrade) = upgrade else {
+            return self.resume(manifest);
+        };
+        let (replay, sources) = upgrade.replay(&self.job.graph)?;
+        upgrade.forecast.lines().iter().for_each(|line| info!("{line}"));
+        upgrade.forecast.warnings.iter().for_each(|warning| warn!("{warning}"));
+        if !upgrade.needs_replay() {
+            return self.resume(manifest);
+        }
+        // The store keeps the old job's checkpoint until the replay has made the new one.
+        self.claim(upgrade.old.clone())?;
+        (self.is_replay, self.upgrade, self.earlier) =
+            (true, Some(upgrade), manifest.snapshot.counts.clone());
+        let snapshot = Snapshot { sources, operators: Vec::new(), ..manifest.snapshot };
+        let started = Box::new(Manifest { snapshot, ..self.manifest.clone() });
+        self.links.broadcast(&Message::Start(started, self.earlier.clone(), Some(replay.into())))
+    }
+
+    fn resume(&mut self, manifest: Manifest) -> Result<()> {
+        let (job, mut manifest) = (self.job, self.as_of_this_job(manifest));
         if manifest.job.is_empty() {
             manifest.job = format!("{:x}", wall_time().0);
         }
-        manifest.fingerprint = job.graph.fingerprint.clone();
-        manifest.meaning = job.graph.meaning.clone();
         if manifest.checkpoint > 0 {
             info!("resuming from checkpoint {}", manifest.checkpoint);
         }
@@ -149,10 +193,7 @@ impl<'a> Leader<'a> {
             self.known.push(Known::resume(state, source.connector.list()?));
             self.turn += state.partitions.len();
         }
-        manifest.number += 1;
-        manifest.generation += 1;
-        manifest.nonce = u128::from_le_bytes(crate::cluster::nonce()?) as u64;
-        job.store.iter().try_for_each(|store| store.claim(&manifest))?;
+        self.claim(manifest)?;
         // An endless source may start at its current end. Checkpoint that position at once, or a
         // restart would skip the rows that arrived in between.
         let first = if job.is_endless() && job.store.is_some() {
@@ -162,12 +203,9 @@ impl<'a> Leader<'a> {
         };
         self.due =
             Instant::now().checked_add(first).filter(|_| job.is_endless() || job.store.is_some());
-        (self.earlier, self.manifest) = (started.counts.clone(), manifest.clone());
-        let counts = manifest.snapshot.counts.clone();
-        self.links.broadcast(&Message::Start(
-            Box::new(Manifest { snapshot: started, ..manifest }),
-            counts,
-        ))
+        self.earlier = started.counts.clone();
+        let started = Box::new(Manifest { snapshot: started, ..self.manifest.clone() });
+        self.links.broadcast(&Message::Start(started, self.manifest.snapshot.counts.clone(), None))
     }
 
     fn assign(&mut self, source: usize, listed: Vec<String>, cleared: EventTime) -> Result<()> {
@@ -192,15 +230,30 @@ impl<'a> Leader<'a> {
 
     fn commit(&mut self) -> Result<()> {
         let (job, mut snapshot) = (self.job, std::mem::take(&mut self.stored));
+        let (checkpoint, workers) = (self.manifest.checkpoint + 1, job.shape.workers());
+        if let Some(upgrade) = self.upgrade.take() {
+            if self.under_way != Some(Request::Finish) {
+                warn!(
+                    "stopped before the upgrade was done, so the checkpoint is still that of the old job"
+                );
+                return self.end(Message::Done {
+                    counts: self.earlier.clone(),
+                    has_finished: false,
+                    is_whole: false,
+                });
+            }
+            let Manifest { generation, nonce, .. } = self.manifest;
+            let upgraded = self.as_of_this_job(upgrade.complete(snapshot)?);
+            return self.announce(Manifest { checkpoint, workers, generation, nonce, ..upgraded });
+        }
         snapshot.counts.add(&self.earlier);
         for (state, own) in snapshot.operators.iter_mut().zip(job.graph.state_names()) {
             (state.name, state.signature) = (own.name, own.signature);
         }
         for (state, known) in snapshot.sources.iter_mut().zip(&self.known) {
-            state.next_rank = known.next_rank;
+            (state.next_rank, state.gone) = (known.next_rank, known.gone.clone());
         }
         snapshot.sources.iter_mut().for_each(SourceState::drop_superseded);
-        let (checkpoint, workers) = (self.manifest.checkpoint + 1, job.shape.workers());
         snapshot.counts.checkpoints.taken = if job.store.is_some() { checkpoint } else { 0 };
         let next = Manifest { checkpoint, workers, snapshot, ..self.manifest.clone() };
         if next.is_finished() {
@@ -214,8 +267,13 @@ impl<'a> Leader<'a> {
             let counts = next.snapshot.counts;
             return self.end(Message::Done { counts, has_finished: false, is_whole: false });
         }
-        let old = self.replace(next)?;
-        debug!("committed checkpoint {checkpoint}");
+        self.announce(next)
+    }
+
+    /// Commits a checkpoint, and has its output published.
+    fn announce(&mut self, next: Manifest) -> Result<()> {
+        let (job, old) = (self.job, self.replace(next)?);
+        debug!("committed checkpoint {}", self.manifest.checkpoint);
         self.links.broadcast(&Message::Committed(self.manifest.snapshot.counts.clone()))?;
         job.store.iter().try_for_each(|store| store.retire(&old, &self.manifest))
     }
@@ -250,6 +308,9 @@ impl<'a> Leader<'a> {
             published.snapshot.receipts.clear();
             let old = self.replace(published)?;
             self.job.store.iter().try_for_each(|store| store.retire(&old, &self.manifest))?;
+        }
+        if self.is_replay && self.ending != Some(Request::Stop) {
+            return self.end(Message::Upgraded);
         }
         let (counts, has_finished) = (
             self.manifest.snapshot.counts.clone(),

@@ -8,7 +8,7 @@ use tidejoin_graph::{Counts, Opening, Receipt, Start};
 use tidejoin_operators::{Error, EventTime, Result};
 
 use super::Job;
-use crate::checkpoint::{Drained, Manifest, PartitionState, Snapshot, Store, Writer};
+use crate::checkpoint::{Drained, Manifest, PartitionState, Replay, Snapshot, Store, Writer};
 use crate::cluster::Links;
 use crate::message::{Event, Message};
 use crate::worker::{Assignment, Shared, Workers};
@@ -31,6 +31,7 @@ impl<'a> Member<'a> {
         job: &Arc<Job>,
         links: &'a Links,
         manifest: Manifest,
+        replay: Option<Replay>,
         events: Sender<Event>,
     ) -> Result<Self> {
         if let Some(store) = job.store.as_ref().filter(|_| job.shape.process > 0)
@@ -44,7 +45,7 @@ impl<'a> Member<'a> {
             )));
         }
         let (checkpoint, shared) =
-            (manifest.checkpoint, Arc::new(Shared::new(Arc::clone(job), manifest, events)));
+            (manifest.checkpoint, Arc::new(Shared::new(Arc::clone(job), manifest, replay, events)));
         let mut member = Self {
             shared,
             links,
@@ -98,7 +99,9 @@ impl<'a> Member<'a> {
         partitions.retain(|(worker, _)| job.shape.has(*worker));
         let wanted = partitions.iter().map(|(_, saved)| {
             let start = match saved.cursor.clone() {
-                Some(cursor) if saved.has_ended && wants_more => Start::Past(cursor),
+                Some(cursor) if (saved.has_ended && wants_more) || self.shared.replay.is_some() => {
+                    Start::Past(cursor)
+                }
                 Some(cursor) => Start::At(cursor),
                 None if is_under_way => Start::Found,
                 None => Start::First,
@@ -154,6 +157,7 @@ impl<'a> Member<'a> {
             snapshot.merge(Snapshot {
                 sources: std::mem::take(&mut worker.sources),
                 has_backlog: worker.has_backlog,
+                is_deferring: worker.is_deferring,
                 ..Snapshot::default()
             });
             for (sink, seal) in worker.seals.drain(..) {

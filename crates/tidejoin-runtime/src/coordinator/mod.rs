@@ -26,6 +26,8 @@ use crate::{Options, Phase, Run, cluster};
 
 /// The most consecutive restarts of `--processes` without a new checkpoint.
 const MOST_RESTARTS: usize = 3;
+/// Lets every process close its old connections before any makes new ones.
+const CLOSING_TIME: Duration = Duration::from_millis(200);
 
 /// Runs a graph until every source has ended, or until it is asked to stop.
 pub fn execute(graph: Graph, run: &Run) -> Result<Stats> {
@@ -71,9 +73,12 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
         job.announce(Phase::Connecting(None));
     }
     loop {
-        let latest = job.latest()?;
+        let (latest, upgrade) = job.latest()?;
         let stored = job.graph.stats(&latest.snapshot.counts, latest.is_finished());
-        if latest.is_finished() && latest.snapshot.receipts.is_empty() {
+        if latest.is_finished()
+            && latest.snapshot.receipts.is_empty()
+            && !upgrade.is_some_and(|own| own.needs_replay())
+        {
             info!(
                 "the job has finished already, so nothing is read. To run it anew, give it a new --state"
             );
@@ -108,6 +113,12 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
                 children.into_iter().for_each(Children::finish);
                 return Ok(stats);
             }
+            Ending::Upgraded if is_child => return Ok(stored),
+            Ending::Upgraded => {
+                children.into_iter().for_each(Children::finish);
+                std::thread::sleep(CLOSING_TIME * u32::from(job.shape.processes > 1));
+                continue;
+            }
             Ending::Lost { who, had_started } => (who, had_started),
         };
         job.announce(Phase::Connecting(Some(lost.clone())));
@@ -128,7 +139,6 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
                 "{lost}. The job will resume from its last checkpoint when all processes are back"
             );
         }
-        // Let every process close its old connections before any makes new ones.
-        std::thread::sleep(Duration::from_millis(200));
+        std::thread::sleep(CLOSING_TIME);
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Known {
     /// The final cursor of each partition that has ended.
     pub ends: HashMap<String, Cursor>,
     pub next_rank: u32,
+    /// As in [`SourceState`].
+    pub gone: Option<(EventTime, String)>,
 }
 
 impl Known {
@@ -33,11 +35,12 @@ impl Known {
             state.partitions.iter().map(|old| old.rank + 1).fold(state.next_rank, Ord::max);
         let present: HashSet<_> = listed.iter().collect();
         // Keep a missing partition that was partly read, so that its connector can report it.
-        state
-            .partitions
-            .retain(|old| present.contains(&old.id) || (old.cursor.is_some() && !old.has_ended));
+        let gone = state.partitions.extract_if(.., |old| {
+            !present.contains(&old.id) && (old.cursor.is_none() || old.has_ended)
+        });
+        let gone = gone.map(|old| (old.history().latest, old.id)).chain(state.gone.take()).max();
         let ids = state.partitions.iter().map(|old| old.id.clone()).collect();
-        let mut known = Self { ids, ends: HashMap::new(), next_rank };
+        let mut known = Self { ids, ends: HashMap::new(), next_rank, gone };
         state.partitions.extend(known.add(listed));
         known
     }

@@ -23,13 +23,24 @@ type Restored = (Machine, Vec<EventTime>);
 /// Builds each node and restores it from the checkpoint. This can fail, so it happens before the
 /// dataflow is built: timely panics if one worker builds less of a dataflow than another.
 pub(crate) fn restore(local: &Local) -> Result<Vec<Restored>> {
-    local.shared.job.graph.nodes.iter().map(|node| machine(local, node)).collect()
+    local
+        .shared
+        .job
+        .graph
+        .nodes
+        .iter()
+        .enumerate()
+        .map(|(index, node)| machine(local, index, node))
+        .collect()
 }
 
-fn machine(local: &Local, node: &Node) -> Result<Restored> {
+fn machine(local: &Local, index: usize, node: &Node) -> Result<Restored> {
     let (shared, share) = (&local.shared, local.share);
     let mut watermarks = vec![EventTime::START; node.inputs.len()];
     let machine = match &node.role {
+        _ if shared.replay.as_ref().is_some_and(|replay| !replay.nodes.contains(&index)) => {
+            Machine::Sink(None)
+        }
         Role::Sink(_, sink) if !shared.job.has(&**sink) => Machine::Sink(None),
         Role::Sink(_, sink) => Machine::Sink(Some(Arc::clone(sink).writer(share.worker)?)),
         Role::Operator(number, build) => {
@@ -38,10 +49,17 @@ fn machine(local: &Local, node: &Node) -> Result<Restored> {
             if let Some((stored, store)) = stored.zip(shared.job.store.as_ref()) {
                 watermarks.clone_from(&stored.watermarks);
                 let parts = stored.read(store, manifest.workers, share)?;
-                let restored = operator.restore(&watermarks, parts, share);
+                let restored = operator.restore(
+                    stored.sifted_by.as_ref().unwrap_or(&watermarks),
+                    parts,
+                    share,
+                );
                 restored.map_err(|error| {
                     error.at(format_args!("cannot restore the {} from the checkpoint", node.name))
                 })?;
+                if stored.sifted_by.is_some() {
+                    operator.advance(&watermarks);
+                }
                 for (watermark, input) in watermarks.iter_mut().zip(&node.inputs) {
                     if shared.job.graph.is_reloaded(input) {
                         *watermark = EventTime::START;

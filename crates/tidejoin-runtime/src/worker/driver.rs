@@ -23,7 +23,7 @@ const CALLS_PER_TURN: usize = 64;
 /// One worker's instance of a node.
 pub(crate) enum Machine {
     Operator(Box<dyn Operator>),
-    /// A sink's writer, or `None` on a worker that gets no rows for the sink.
+    /// A sink's writer, or `None` if the node gets no rows on this worker or is to drop them.
     Sink(Option<Box<dyn SinkWriter>>),
 }
 

@@ -139,7 +139,8 @@ impl Local {
     }
 
     pub fn ask_for_checkpoint(&self) {
-        self.is_sink_full.set(true);
+        // A replay has only the one checkpoint at its end.
+        self.is_sink_full.set(self.shared.replay.is_none());
         self.sources.get().inspect(|sources| sources.activate());
     }
 
@@ -153,11 +154,18 @@ impl Local {
         let (job, mut drained) = (&self.shared.job, self.drained.borrow_mut());
         match (machine, &job.graph.nodes[node].role) {
             (Machine::Operator(operator), Role::Operator(Some(number), _))
-                if job.store.is_some() =>
+                if job.store.is_some()
+                    && self
+                        .shared
+                        .replay
+                        .as_ref()
+                        .is_none_or(|replay| replay.rebuilt.contains(number)) =>
             {
                 let pieces =
                     std::iter::once(Ok(operator.snapshot()?)).chain(operator.deferred_snapshot());
-                drained.operators.push((*number, watermarks.to_vec(), Box::new(pieces)));
+                let sizes = (0..watermarks.len()).map(|port| operator.size(port)).collect();
+                drained.is_deferring |= operator.is_deferring();
+                drained.operators.push((*number, watermarks.to_vec(), sizes, Box::new(pieces)));
             }
             (Machine::Sink(Some(writer)), Role::Sink(number, _)) => {
                 drained.seals.extend(writer.seal()?.map(|seal| (*number, seal)));

@@ -13,6 +13,7 @@ use timely::scheduling::SyncActivator;
 use super::Assignment;
 use super::source::Losses;
 use crate::Latency;
+use crate::checkpoint::Replay;
 use crate::checkpoint::{Drained, Manifest};
 use crate::job::Job;
 use crate::message::Event;
@@ -42,6 +43,8 @@ pub(crate) struct Shared {
     pub job: Arc<Job>,
     /// The checkpoint that this start resumes from.
     pub manifest: Manifest,
+    /// Set if this start only rebuilds state for an upgrade.
+    pub replay: Option<Replay>,
     pub events: Sender<Event>,
     pub request: Mutex<Option<Request>>,
     /// Whether joins may defer rows, so that an epoch can end.
@@ -65,7 +68,12 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub fn new(job: Arc<Job>, manifest: Manifest, events: Sender<Event>) -> Self {
+    pub fn new(
+        job: Arc<Job>,
+        manifest: Manifest,
+        replay: Option<Replay>,
+        events: Sender<Event>,
+    ) -> Self {
         job.graph
             .sources
             .iter()
@@ -79,15 +87,19 @@ impl Shared {
             true => EventTime::START,
             false => EventTime::END,
         });
+        let cleared = replay.as_ref().map_or(cleared.collect(), |replay| replay.watermarks.clone());
         Self {
-            may_pause: AtomicBool::new(job.store.is_some() || job.is_endless()),
-            inbox: Mutex::new(Inbox { assigned: Vec::new(), cleared: cleared.collect() }),
+            may_pause: AtomicBool::new(
+                replay.is_none() && (job.store.is_some() || job.is_endless()),
+            ),
+            inbox: Mutex::new(Inbox { assigned: Vec::new(), cleared }),
             losses: sources.clone().map(|_| Losses::new(job.is_endless()).into()).collect(),
             proposed: sources.map(|_| Arc::new(EventTime::START.0.into())).collect(),
             gauges: (0..job.shape.threads).map(|_| Mutex::default()).collect(),
             latency: Mutex::default(),
             job,
             manifest,
+            replay,
             events,
             request: Mutex::default(),
             batches_read: AtomicU64::default(),

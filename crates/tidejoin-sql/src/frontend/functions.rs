@@ -6,16 +6,20 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use arrow::datatypes::DataType;
 use arrow::datatypes::TimeUnit;
+use datafusion_common::DFSchema;
 use datafusion_common::Result;
 use datafusion_expr::planner::ExprPlanner;
+use datafusion_expr::planner::{PlannerResult, RawFieldAccessExpr};
 use datafusion_expr::{
     AggregateUDF, ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
+use datafusion_expr::{ExprSchemable, GetFieldAccess, lit};
 use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_functions_aggregate::planner::AggregateFunctionPlanner;
+use datafusion_functions_nested::expr_fn::{array_element, map_extract};
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 use tidejoin_columnar::conform;
 use tidejoin_graph::wall_time;
@@ -107,12 +111,34 @@ pub(super) fn aggregates() -> HashMap<String, Arc<AggregateUDF>> {
     by_name
 }
 
+/// `map[key]`, for a key that is computed or of another type. DataFusion takes only an exact constant.
+#[derive(Debug)]
+struct MapAccess;
+
+impl ExprPlanner for MapAccess {
+    fn plan_field_access(
+        &self,
+        access: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        Ok(match access.field_access {
+            GetFieldAccess::ListIndex { key }
+                if matches!(access.expr.get_type(schema)?, DataType::Map(..)) =>
+            {
+                PlannerResult::Planned(array_element(map_extract(access.expr, *key), lit(1_i64)))
+            }
+            _ => PlannerResult::Original(access),
+        })
+    }
+}
+
 pub(super) fn planners() -> Vec<Arc<dyn ExprPlanner>> {
     vec![
         Arc::new(TimeArithmetic),
         Arc::new(AggregateFunctionPlanner),
         Arc::new(CoreFunctionPlanner::default()),
         Arc::new(NestedFunctionPlanner),
+        Arc::new(MapAccess),
         Arc::new(FieldAccessPlanner),
         Arc::new(DatetimeFunctionPlanner),
         Arc::new(UnicodeFunctionPlanner),

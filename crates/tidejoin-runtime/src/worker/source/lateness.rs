@@ -12,7 +12,7 @@ use tracing::warn;
 use crate::checkpoint::PartitionState;
 
 pub(super) struct PartitionWatermark {
-    delay: Option<i64>,
+    pub delay: Option<i64>,
     pub watermark: EventTime,
     /// The greatest event time so far, and the offset of its record.
     pub newest: (EventTime, Offset),

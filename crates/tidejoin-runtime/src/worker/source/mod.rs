@@ -1,6 +1,7 @@
 //! Reads a worker's partitions of all sources, detects late rows, and advances the watermarks.
 
 mod lateness;
+mod marks;
 mod partition;
 mod scheduler;
 mod table;

@@ -7,15 +7,15 @@
 
 use std::time::{Duration, Instant};
 
-use tidejoin_graph::{Next, PartitionReader, Records, Source, Waiting};
-use tidejoin_operators::{EventTime, Result};
+use tidejoin_graph::{Cursor, Next, Offset, PartitionReader, Records, Source, Waiting};
+use tidejoin_operators::{Error, EventTime, Result};
 use timely::scheduling::SyncActivator;
 
 use super::Partition;
 use super::lateness::PartitionWatermark;
 use super::threaded::{Report, Threaded};
 use super::woken::Woken;
-use crate::checkpoint::PartitionState;
+use crate::checkpoint::{History, PartitionState, Route};
 use crate::worker::Shared;
 use crate::{Activity, PartitionView};
 
@@ -34,6 +34,9 @@ pub(super) struct OpenPartition {
     pub name: String,
     pub progress: PartitionWatermark,
     saved: PartitionState,
+    pub history: History,
+    /// In a replay, what is still to be read.
+    route: Option<Route>,
     reader: Reader,
     /// When the rate limit allows the next read.
     pub due: Option<Instant>,
@@ -55,7 +58,8 @@ pub(super) enum News {
     None,
     /// The partition changed its state, but returned no records.
     State,
-    Records(Box<dyn Records>),
+    /// Records, and the cursor before them.
+    Records(Box<dyn Records>, Option<Cursor>),
 }
 
 impl OpenPartition {
@@ -63,12 +67,14 @@ impl OpenPartition {
         saved: PartitionState,
         partition: Partition,
         source: &Source,
+        route: Option<Route>,
         wake: &SyncActivator,
     ) -> Result<Self> {
         let delay = source.delay.map(|delay| delay.max(partition.delay.unwrap_or(delay)));
         let delay = delay.map(|delay| if partition.is_sorted { 0 } else { delay });
-        let (progress, name) =
+        let (mut progress, name) =
             (PartitionWatermark::new(delay, partition.first_time, &saved), partition.name.clone());
+        route.iter().for_each(|route| progress.go_back_to(&route.marks[0].1));
         let bytes = partition.bytes;
         let reader = match partition.waiting {
             Waiting::Blocks => Reader::Threaded(Threaded::spawn(
@@ -79,11 +85,14 @@ impl OpenPartition {
             Waiting::Wakes => Reader::Woken(Woken::new((partition.open)()?, wake.clone())),
             Waiting::Never => Reader::Waiting(partition),
         };
-        let saved = PartitionState { has_ended: false, ..saved };
+        let history = saved.history();
+        let saved = PartitionState { has_ended: false, history: None, ..saved };
         Ok(Self {
             name,
             progress,
             saved,
+            history,
+            route,
             reader,
             due: None,
             quiet: None,
@@ -98,13 +107,17 @@ impl OpenPartition {
 
     /// The key that orders partitions for reading: the lowest watermark first, then by rank.
     pub fn priority(&self) -> (EventTime, u32) {
-        (self.progress.watermark, self.saved.rank)
+        // A file that was opened again went on under the table's watermark, which may have been lower.
+        let ahead =
+            self.route.iter().flat_map(|route| &route.marks).map(|(_, mark)| mark.watermark);
+        (ahead.fold(self.progress.watermark, Ord::min), self.saved.rank)
     }
 
     pub fn saved(&self) -> PartitionState {
         PartitionState {
             watermark: self.progress.watermark,
             newest: self.progress.newest,
+            history: Some(self.history.clone()),
             ..self.saved.clone()
         }
     }
@@ -162,6 +175,7 @@ impl OpenPartition {
             Reader::Waiting(partition) => {
                 let reader = (partition.open)()?;
                 shared.offer_help(reader.read_ahead());
+                self.saved.cursor = Some(reader.cursor());
                 Reader::Direct(reader)
             }
             open => open,
@@ -172,7 +186,18 @@ impl OpenPartition {
             Reader::Woken(reader) => reader.poll()?,
             Reader::Waiting(_) | Reader::Closed => None,
         };
+        let is_cut_short =
+            matches!(report, Some(Report { next: Next::Finished | Next::Skipped(_), .. }));
         let news = report.map_or(News::None, |report| self.note(report, source));
+        if let Some(route) = &self.route {
+            (self.due, self.saved.has_ended) = (None, self.offset(source) >= Some(route.end));
+            if is_cut_short && !self.saved.has_ended {
+                return Err(Error::failed(
+                    "cannot upgrade, since it has lost rows that the job had read",
+                )
+                .at(&self.name));
+            }
+        }
         if self.is_sorting {
             // The other workers can help, but get no rows that would wake them.
             shared.wake();
@@ -180,8 +205,32 @@ impl OpenPartition {
         Ok(news)
     }
 
+    fn offset(&self, source: &Source) -> Option<Offset> {
+        source.connector.offset_of(self.saved.cursor.as_ref()?)
+    }
+
+    /// In a replay, cuts the records that were just read off at the end of the route, and at its next
+    /// break. Returns those after the break.
+    pub fn follow_route(
+        &self,
+        records: &mut dyn Records,
+        source: &Source,
+    ) -> Option<Box<dyn Records>> {
+        let (route, read_to) = (self.route.as_ref()?, self.offset(source)?);
+        records.split_off(route.end);
+        let (offset, _) = route.marks.front().filter(|(offset, _)| *offset < read_to)?;
+        records.split_off(*offset)
+    }
+
+    /// Goes on as the partition did at the next break of its route.
+    pub fn take_break(&mut self) {
+        if let Some((_, mark)) = self.route.as_mut().and_then(|route| route.marks.pop_front()) {
+            self.progress.go_back_to(&mark);
+        }
+    }
+
     fn note(&mut self, Report { next, cursor, is_at_end, at }: Report, source: &Source) -> News {
-        self.saved.cursor = Some(cursor);
+        let before = self.saved.cursor.replace(cursor);
         self.is_withheld = matches!(next, Next::Withheld);
         self.is_sorting = matches!(next, Next::Sorting);
         match next {
@@ -204,7 +253,7 @@ impl OpenPartition {
                     let from = self.due.map_or(now, |due| due.max(now - CATCH_UP));
                     self.due = Some(from + Duration::from_secs_f64((good + bad) as f64 / rate));
                 }
-                return News::Records(records);
+                return News::Records(records, before);
             }
         }
         News::State

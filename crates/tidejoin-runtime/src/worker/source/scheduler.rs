@@ -220,10 +220,11 @@ impl Scheduler {
         let (job, bytes) =
             (&local.shared.job, self.statuses.iter().map(|status| status.bytes).sum());
         let is_full = job.graph.max_state_bytes.is_some_and(|most| bytes > most);
-        let is_stopping = job
-            .run
-            .stop_after
-            .is_some_and(|most| local.shared.batches_read.load(Ordering::Relaxed) >= most);
+        let is_stopping = local.shared.replay.is_none()
+            && job
+                .run
+                .stop_after
+                .is_some_and(|most| local.shared.batches_read.load(Ordering::Relaxed) >= most);
         if is_stopping && !std::mem::replace(&mut self.has_asked_to_end, true) {
             local.shared.report(Event::Message(Message::Stop));
         }
@@ -356,9 +357,9 @@ impl Scheduler {
         };
         if !self.has_asked_to_end
             && !self.has_backlog()
-            && tables
-                .clone()
-                .all(|(table, source)| source.search_interval.is_none() && is_settled(table))
+            && tables.clone().all(|(table, source)| {
+                (source.search_interval.is_none() || shared.replay.is_some()) && is_settled(table)
+            })
         {
             self.has_asked_to_end = true;
             shared.report(Event::Exhausted);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use tidejoin_graph::Cursor;
 use tidejoin_graph::{Records, Source, wall_time};
 use tidejoin_operators::{EventTime, Result};
 use timely::scheduling::SyncActivator;
@@ -61,11 +62,14 @@ pub(crate) struct Table {
 impl Table {
     pub fn new(shared: Arc<Shared>, index: usize, outlets: Vec<Outlet>) -> Self {
         let stored = shared.manifest.snapshot.sources[index].watermark;
-        let table_watermark = TableWatermark::new(
-            &shared.job.graph.sources[index],
-            shared.job.run.options.at_end,
-            stored,
-        );
+        let table_watermark = match shared.replay {
+            Some(_) => TableWatermark::of_replay(),
+            None => TableWatermark::new(
+                &shared.job.graph.sources[index],
+                shared.job.run.options.at_end,
+                stored,
+            ),
+        };
         let (active, quiet, ended, lead) = Default::default();
         Self {
             shared,
@@ -89,7 +93,14 @@ impl Table {
     }
 
     pub(super) fn add(&mut self, assigned: Assignment, wake: &SyncActivator) -> Result<()> {
-        let mut open = OpenPartition::new(assigned.saved, assigned.partition, self.source(), wake)?;
+        let route = self
+            .shared
+            .replay
+            .as_ref()
+            .and_then(|replay| replay.routes[self.index].get(&assigned.saved.id))
+            .cloned();
+        let mut open =
+            OpenPartition::new(assigned.saved, assigned.partition, self.source(), route, wake)?;
         open.progress.raise(self.table_watermark.time);
         self.bytes += open.bytes;
         self.file(open);
@@ -127,7 +138,7 @@ impl Table {
 
     pub(super) fn watermarks(&mut self) -> Watermarks {
         Watermarks {
-            least: self.laggard().map_or(EventTime::END, |open| open.progress.watermark),
+            least: self.laggard().map_or(EventTime::END, |open| open.priority().0),
             newest: self.newest,
             table_watermark: self.table_watermark.time,
             has_more: !self.active.is_empty() || !self.quiet.is_empty(),
@@ -144,7 +155,7 @@ impl Table {
         SourceState {
             watermark: self.table_watermark.time,
             partitions: open.chain(self.ended.iter().cloned()).collect(),
-            next_rank: 0,
+            ..SourceState::default()
         }
     }
 
@@ -220,25 +231,42 @@ impl Table {
         }
         let news = open.poll(self.source(), &self.shared)?;
         let has_news = !matches!(news, News::None);
-        if let News::Records(records) = news {
+        if let News::Records(mut records, cursor) = news {
             self.last_rows = Some(Instant::now());
             open.progress.raise(self.table_watermark.time);
-            self.deliver(records, &mut open)?;
+            while let Some(rest) = open.follow_route(&mut *records, self.source()) {
+                self.deliver(std::mem::replace(&mut records, rest), None, &mut open)?;
+                open.take_break();
+            }
+            self.deliver(records, cursor, &mut open)?;
         }
         self.file(open);
         Ok(has_news)
     }
 
-    fn deliver(&mut self, mut records: Box<dyn Records>, open: &mut OpenPartition) -> Result<()> {
+    fn deliver(
+        &mut self,
+        mut records: Box<dyn Records>,
+        cursor: Option<Cursor>,
+        open: &mut OpenPartition,
+    ) -> Result<()> {
         let (source, mut stats) = (self.source(), self.source().counters.0.lock());
+        let (is_first_time, (good, bad)) = (self.shared.replay.is_none(), records.counts());
+        let is_marked = is_first_time && self.shared.job.graph.outline.is_some();
+        let mark = is_marked.then(|| open.progress.mark(&open.history, cursor, &*records));
         let late = open.progress.find_late(&mut *records, &mut stats)?;
-        self.shared.losses[self.index].lock().report(
-            &source.name,
-            &*records,
-            &late,
-            &open.progress,
-        );
-        if source.is_endless && stats.read >= ROWS_TO_JUDGE {
+        if let Some(mark) = mark {
+            open.history.add(mark, good + bad, open.progress.latest_of(&*records));
+        }
+        if is_first_time {
+            self.shared.losses[self.index].lock().report(
+                &source.name,
+                &*records,
+                &late,
+                &open.progress,
+            );
+        }
+        if is_first_time && source.is_endless && stats.read >= ROWS_TO_JUDGE {
             check_late(&stats, &source.name, source.max_late_fraction)?;
         }
         drop(stats);

@@ -58,6 +58,12 @@ pub(super) struct TableWatermark {
 }
 
 impl TableWatermark {
+    /// That of a table whose partitions are all known, and never idle.
+    pub fn of_replay() -> Self {
+        let (time, cleared) = (EventTime::START, EventTime::START);
+        Self { time, cleared, may_grow: false, idle_delay: None, idle_since: None }
+    }
+
     pub fn new(source: &Source, at_end: AtEnd, stored: EventTime) -> Self {
         let may_grow = source.search_interval.is_some()
             || ((source.delay.is_some() || source.can_be_suspended) && at_end == AtEnd::Suspend);
