@@ -90,13 +90,14 @@ pub struct Decoded {
     pub snapshots: Vec<u64>,
     /// As in [`Split`].
     pub written: Vec<(u64, i64)>,
+    pub updates: Vec<u64>,
     /// Returns the original text of the record at an index.
     pub raw: Box<dyn Fn(usize) -> String>,
 }
 
 impl Decoder {
     pub fn decode(&self, piece: Piece) -> Result<Decoded> {
-        let (mut faults, mut snapshots, mut written) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut faults, mut snapshots, mut written, mut updates) = Default::default();
         let (columns, offsets, raw): (Result<_>, _, Box<dyn Fn(usize) -> String>) = match piece {
             Piece::Text(block, splitter) => {
                 return self.decode(Piece::Split(splitter.split(block)));
@@ -109,9 +110,10 @@ impl Decoder {
                 faults: broken,
                 snapshots: found,
                 written: times,
+                updates: amended,
                 schemas,
             }) => {
-                (snapshots, faults, written) = (found, broken, times);
+                (snapshots, faults, written, updates) = (found, broken, times, amended);
                 let logical_types = LogicalTypes::of(&text, &schemas);
                 let columns = self.columns.iter().zip(columns).map(|(column, raw)| match raw {
                     Raw::Array(array) => {
@@ -167,6 +169,7 @@ json::descend(&text, &mut cells, &column.path);
             faults,
             snapshots,
             written,
+            updates,
             raw,
         })
     }

@@ -57,11 +57,13 @@ pub struct InputOutline {
 }
 
 /// The times that a join pairs.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interval {
     /// The right time less the left time.
     #[serde(with = "Ends")]
     pub range: Range,
+    /// A hash of the comparisons of times that the range does not make, if it `can_move`.
+    pub tests: u64,
     /// For each side, whether its rows wait for an answer that must be given only once.
     pub is_answered: [bool; 2],
     /// Whether a left row is done with at its first match.

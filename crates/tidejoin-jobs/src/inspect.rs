@@ -20,11 +20,10 @@ pub(crate) fn forecast(plan: &Plan, forecast: &Forecast, is_json: bool) -> Strin
     }
     let verdict = |node: &Node| {
         let lineage = plan.lineage(node)?;
-        let range = lineage.interval.map(|own| own.range);
+
         let mut states = forecast.states.iter().filter(|state| state.verdict != Verdict::Dropped);
         let found = states.find(|state| {
-            state.lineage.meaning == lineage.meaning
-                && state.lineage.interval.map(|own| own.range) == range
+            state.lineage.meaning == lineage.meaning && state.lineage.interval == lineage.interval
         });
         // A lookup in a static table stores nothing, and so loses nothing.
         Some(found.map_or(Verdict::Kept, |state| state.verdict).name())
@@ -73,8 +72,8 @@ fn describe(checkpoint: &Checkpoint) -> Result<Value> {
         .filter(|(subject, _)| !(subject.starts_with("the option") && is_secret(subject)));
     let tables = checkpoint.tables().into_iter().map(|(name, counts, watermark, partitions)| {
         let partitions = partitions.into_iter().map(|(id, cursor, watermark)| {
-            // The cursors of files and of Kafka start with the offset.
-            json!({"id": id, "offset": cursor.as_ref().and_then(|own| own.get(0)), "watermark": time(watermark)})
+            // The cursor of Kafka starts with the offset, and that of a file names it.
+            json!({"id": id, "offset": cursor.as_ref().and_then(|own| own.get(0).or(own.get("record"))), "watermark": time(watermark)})
         });
         let mut table = json!(counts);
         (table["watermark"], table["partitions"]) = (time(watermark), partitions.collect());

@@ -28,6 +28,10 @@ fn sentence(keep: &Keep, other: &str) -> String {
         Keep::Current => {
             "a row is kept until it is taken back, so the state grows with the keys".into()
         }
+        Keep::First(1) => {
+            "a row is kept while it is the first of its key, so the state grows with the keys"
+                .into()
+        }
         Keep::First(rows) => format!(
             "a row is kept while it is among the first {rows} of its key, so the state grows with the keys"
         ),
@@ -246,8 +250,9 @@ fn write_node(out: &mut String, node: &Node, tables: &[Table], depth: usize) -> 
             let (keys, values) = node.columns.split_at(aggregate.keys.len());
             writeln!(
                 out,
-                "{indent}group by {}: {}",
+                "{indent}group by {}{}{}",
                 if keys.is_empty() { "nothing".into() } else { names(keys) },
+                if values.is_empty() { "" } else { ": " },
                 names(values)
             )?;
             describe_groups(aggregate, node)

@@ -21,7 +21,7 @@ use crate::kernel::Kernel;
 
 /// The hash of a description.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Digest(u64);
+pub struct Digest(pub(crate) u64);
 
 impl Digest {
     pub fn of(description: impl fmt::Display) -> Self {

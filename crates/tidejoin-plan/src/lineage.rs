@@ -2,13 +2,15 @@
 //!
 //! Checkpoints store these texts. If one changes, an upgrade rebuilds state that it could have kept.
 
+use datafusion_expr::Expr;
 use tidejoin_graph::{Fingerprint, InputOutline, Interval, Lineage, SinkOutline, SourceOutline};
 use tidejoin_operators::Side;
 use tidejoin_operators::sequence::hull;
 use tidejoin_operators::window::Windowing;
 
+use crate::identity::conditions;
 use crate::meaning::{describe_columns, describe_query, describe_table};
-use crate::{Digest, Join, Node, Op, OperatorPlan, Plan, SinkPlan, Table, listed};
+use crate::{Digest, Join, Node, Op, OperatorPlan, Plan, SinkPlan, Table, columns_in, listed};
 
 /// The options that say where a table is.
 const PLACE: [&str; 3] = ["connector", "topic", "path"];
@@ -20,15 +22,29 @@ impl Node {
         (join.asof.is_none() && !join.is_one_to_one && !self.timing.changes).then_some(join)
     }
 
+    /// A join's residual conditions: those that compare only times, and the others.
+    fn tests(&self, join: &Join) -> (Vec<Expr>, Vec<Expr>) {
+        let times = Vec::from_iter(self.inputs.iter().flat_map(|input| &input.timing.times));
+        let is_on_times =
+            |test: &Expr| columns_in([test]).iter().all(|index| times[*index].is_some());
+        join.strategy.residual.iter().cloned().partition(is_on_times)
+    }
+
     fn interval(&self) -> Option<Interval> {
         let joins = self.joins();
         let (join, _) = joins.first()?;
         let is_fixed = |join: &Join| join.strategy.sides.iter().all(|side| side.limits.is_empty());
+        let can_move = self.plain_join().is_some_and(is_fixed);
         Some(Interval {
+            tests: if can_move {
+                Digest::of(conditions(&self.tests(join).0, &self.input_ids())).0
+            } else {
+                0
+            },
             range: hull(&Vec::from_iter(joins.iter().map(|(join, _)| join.strategy.range))),
             is_answered: Side::BOTH.map(|side| self.is_answered(side)),
             settles: !join.kind.gives_pairs(),
-            can_move: self.plain_join().is_some_and(is_fixed),
+            can_move,
         })
     }
 }
@@ -137,7 +153,12 @@ impl Plan {
             _ if !node.keeps_state() && !matches!(node.op, Op::Modes(_)) => return None,
             Op::Join(join) if interval.is_some_and(|own| own.can_move) => {
                 let nulls = join.strategy.keys.iter().map(|key| key.is_null_safe);
-                format!("{} {} {}", join.kind_name(), listed(nulls), node.describe_tests(join))
+                format!(
+                    "{} {} {}",
+                    join.kind_name(),
+                    listed(nulls),
+                    node.describe_tests(join, &node.tests(join).1)
+                )
             }
             _ => format!("{} {}", node.describe(&self.tables).0, node.describe_strategy()),
         };

@@ -206,11 +206,11 @@ impl Node {
             Op::Aggregate(aggregate) => return aggregate.is_distinct.to_string(),
             _ => return String::new(),
         };
-        format!("{:?} {}", join.strategy.range, self.describe_tests(join))
+        format!("{:?} {}", join.strategy.range, self.describe_tests(join, &join.strategy.residual))
     }
 
     /// What a join tests, beside its keys and its range.
-    pub(crate) fn describe_tests(&self, join: &Join) -> String {
+    pub(crate) fn describe_tests(&self, join: &Join, residual: &[Expr]) -> String {
         let (ids, strategy) = (self.input_ids(), &join.strategy);
         let sides = strategy.sides.iter().map(|side| {
             let limits = side.limits.iter().map(|(limit, range)| (Some(limit), Some(range)));
@@ -220,7 +220,7 @@ impl Node {
             });
             format!("{} {:?}", conditions(&side.filters, &ids), Vec::from_iter(times))
         });
-        format!("{} {}", conditions(&strategy.residual, &ids), listed(sides))
+        format!("{} {}", conditions(residual, &ids), listed(sides))
     }
 
     /// Fills in the identity of this node and of all that it reads.

@@ -17,7 +17,7 @@ fn debeziums_events_give_the_rows_that_postgresql_has() {
          CREATE TABLE copied ({ACCOUNTS}) WITH ('path' = '{path}.csv');"
     );
     let [found, expected] = ["events", "copied"]
-        .map(|name| folder.job(&format!("{tables} SELECT * FROM {name}")).stdout);
+        .map(|name| folder.job(&format!("{tables} SELECT * FROM {name} ORDER BY id")).stdout);
     assert_eq!(sorted(&found.replace(",1\n", "\n").replace(",_diff", "")), sorted(&expected));
     assert_eq!(expected.lines().count(), 5);
 }
@@ -84,4 +84,21 @@ fn a_window_of_the_time_of_reading_closes_while_the_input_is_quiet() {
         Folder::with(&[]).step_by_step(job, &[(r#"{"n": 1}"#, 1), (r#"{"n": 2}"#, 2)]),
         "n\n1\n2\n"
     );
+}
+
+#[test]
+fn a_change_to_a_forgotten_row_is_warned_of() {
+    let events = |last: &str| {
+        let first = r#"{"op": "c", "after": {"id": 1, "ts": "2026-01-01 00:00:00"}}
+                       {"op": "c", "after": {"id": 2, "ts": "2026-01-01 01:00:00"}}"#;
+        let job = "CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP(0), WATERMARK FOR ts AS ts - INTERVAL '1' MINUTE)
+                   WITH ('path' = 't.jsonl', 'format' = 'debezium-json'); SELECT * FROM t";
+        Folder::with(&[("t.jsonl", &format!("{first}\n{last}"))])
+            .job(job)
+            .stderr
+            .contains("found no row with its key")
+    };
+    assert!(events(r#"{"op": "u", "after": {"id": 1, "ts": "2026-01-01 01:00:01"}}"#));
+    assert!(events(r#"{"op": "d", "before": {"id": 1}}"#));
+    assert!(!events(r#"{"op": "u", "after": {"id": 2, "ts": "2026-01-01 01:00:01"}}"#));
 }

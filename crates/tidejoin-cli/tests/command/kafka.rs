@@ -159,6 +159,52 @@ impl Broker {
         assert_eq!(crate::sorted(&versions.stdout), ["id,n", "3,", "3,7"]);
     }
 
+    fn a_killed_job_is_upgraded_exactly_once(&self) {
+        let [a, b, out, copy] =
+            ["edit-a", "edit-b", "edit-out", "edit-copy"].map(|name| self.topic(name, 1));
+        let (folder, rows) =
+            (Folder::with(&[]), |key: u32| format!("{key},{},{}", 10 * key, 100 * key));
+        let write = |sink: &str, columns: &str| {
+            let sink = format!(
+                "CREATE TABLE out (k INT, v INT) WITH ({sink}, 'format' = 'csv', 'sink.delivery-guarantee' = 'exactly-once');"
+            );
+            let secret = format!("{b}, 'properties.ssl.key.password' = 'hush'");
+            folder.write(
+                "job.sql",
+                crate::upgrade::job(
+                    &a,
+                    &secret,
+                    &format!("{sink} INSERT INTO out SELECT {columns}"),
+                ),
+            );
+        };
+        let has = |words: &str| folder.shell("tidejoin inspect state").stdout.contains(words);
+        let start = |flags: &str| {
+            folder.start(&format!("run job.sql --state state --checkpoint-interval 100ms {flags}"))
+        };
+        self.send("edit-a", 0, [&*rows(1), &rows(2)]);
+        self.send("edit-b", 0, [&*rows(1)]);
+        write(&out, "a.k, b.v");
+        let running = start("");
+        wait_until("a checkpoint", || has("table a: 2 read") && has("table b: 1 read"));
+        running.signal("KILL");
+        drop(running);
+        assert!(!has("hush"));
+        self.send("edit-b", 0, [rows(2), rows(3)].iter().map(String::as_str));
+        write(&out, "a.k, a.v + b.v");
+        let mut running = start("--upgrade --processes 2");
+        wait_until("the edited row", || self.read("edit-out", 1) == [" 1,10", " 2,40"]);
+        running.signal("INT");
+        running.assert_exits(0, "");
+        self.send("edit-a", 0, [&*rows(3)]);
+        write(&copy, "a.k, a.v + b.v");
+        let mut running = start("--upgrade");
+        wait_until("the other topic", || self.read("edit-copy", 1) == [" 3,60"]);
+        running.signal("INT");
+        running.assert_exits(0, "");
+        assert_eq!(self.read("edit-out", 1), [" 1,10", " 2,40"]);
+    }
+
     fn conforms(&self) {
         crate::live::conforms(&Folder::with(&[]), |name| {
             let name = format!("conforms-{name}");
@@ -353,6 +399,7 @@ fn kafka() {
         scope.spawn(|| broker.reads_keys_metadata_and_committed_messages_between_positions());
         scope.spawn(|| broker.conforms());
         scope.spawn(|| broker.meets_faults());
+        scope.spawn(|| broker.a_killed_job_is_upgraded_exactly_once());
         scope.spawn(|| broker.upserts_in_and_out());
         scope.spawn(|| broker.an_outer_join_is_exactly_once_through_ten_kills());
     });

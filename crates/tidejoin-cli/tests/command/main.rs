@@ -23,6 +23,7 @@ mod s3;
 mod stopping;
 mod times;
 mod types;
+mod upgrade;
 mod watch;
 mod why;
 

@@ -89,6 +89,7 @@ pub(crate) struct Rowset {
     snapshots: Vec<u64>,
     /// As in [`Decoded`].
     written: Vec<(u64, i64)>,
+    updates: Vec<u64>,
     /// For a table of upserts, the watermark that each good record was judged by.
     watermarks: Vec<EventTime>,
     times: Vec<EventTime>,
@@ -109,7 +110,7 @@ fn offsets_at(offsets: &[u64], rows: &[u32]) -> ScalarBuffer<u64> {
 
 impl Rowset {
     fn new(info: Arc<PartitionInfo>, decoded: Decoded) -> Result<Self> {
-        let Decoded { batch, offsets, faults, snapshots, written, raw } = decoded;
+        let Decoded { batch, offsets, faults, snapshots, written, updates, raw } = decoded;
         let (source, offsets) = (Arc::clone(&info.decoder), ScalarBuffer::from(offsets));
         let all_offsets = offsets.clone();
         let raw_at = |offset: u64| raw(all_offsets.partition_point(|other| *other < offset));
@@ -121,6 +122,7 @@ impl Rowset {
             files,
             snapshots,
             written,
+            updates,
             watermarks: Vec::new(),
             times: Vec::new(),
             spread: None,
@@ -211,6 +213,7 @@ impl Rowset {
             files: info.files(count),
             snapshots: Vec::new(),
             written: Vec::new(),
+            updates: Vec::new(),
             watermarks: Vec::new(),
             spread: TimeSpread::of(&times).filter(|spread| spread.latest < EventTime::END),
             times,
@@ -256,7 +259,7 @@ impl Rowset {
     }
 
     /// The two more columns of a table of upserts, for these rows.
-    fn upsert_columns(&self, rows: &[u32]) -> [ArrayRef; 2] {
+    fn upsert_columns(&self, rows: &[u32]) -> [ArrayRef; 3] {
         let column = |value: &dyn Fn(usize) -> Option<i64>| {
             Arc::new(UInt64Array::from_iter_values(
                 rows.iter().map(|row| value(*row as usize).unwrap_or(0) as u64),
@@ -265,6 +268,7 @@ impl Rowset {
         [
             column(&|row| self.written(row)),
             column(&|row| self.watermarks.get(row).map(|time| time.0)),
+            column(&|row| self.updates.binary_search(&self.offsets[row]).ok().map(|_| 1)),
         ]
     }
 
@@ -395,6 +399,7 @@ impl Records for Rowset {
             files: self.files.clone(),
             snapshots: self.snapshots.clone(),
             written: self.written.clone(),
+            updates: self.updates.clone(),
             watermarks: Vec::new(),
             times: self.times.split_off(at.min(self.times.len())),
             spread: None,

@@ -109,6 +109,8 @@ pub struct Images {
     pub signs: Vec<i64>,
     /// The indices of the events that come from a snapshot of the table.
     pub snapshots: Vec<usize>,
+    /// Those of the updates that have no old row.
+    updates: Vec<usize>,
     pub faults: Vec<Fault>,
     /// For each event, its payload and its schema.
     payloads: Vec<Span>,
@@ -162,6 +164,7 @@ impl Images {
                 add(&[(Span::NULL, 1)], Some(format!("{} {problem}", excerpt(event))))
             }
             images.snapshots.extend((operation == "r").then_some(index));
+            images.updates.extend((operation == "u" && before == Span::NULL).then_some(index));
         }
         images
     }
@@ -197,6 +200,7 @@ impl Images {
         split.schemas = self.spread(&self.schemas);
         split.records = self.spread(events);
         split.snapshots = self.snapshots.iter().map(|event| offsets[*event]).collect();
+        split.updates = self.updates.iter().map(|event| offsets[*event]).collect();
         split.faults.extend(self.faults);
         split.columns.push(Raw::Array(Arc::new(Int64Array::from(self.signs))));
         split

@@ -22,6 +22,8 @@ pub struct Split {
     pub snapshots: Vec<u64>,
     /// Of change events that say when they were written: the offset, and that time in milliseconds.
     pub written: Vec<(u64, i64)>,
+    /// The offsets of the events that update a row without saying what it was.
+    pub updates: Vec<u64>,
     /// Of change events: for each record, the schema that came with it.
     pub schemas: Vec<Span>,
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::compute::kernels::cmp::gt;
+use arrow::compute::kernels::numeric::add;
 use arrow::datatypes::DataType;
 use tidejoin_columnar::{Gather, Keying, add_packed, conform, unnamed};
 use tidejoin_operators::sequence::Upserts;
@@ -32,7 +33,7 @@ impl Builder<'_> {
         let events =
             self.sources.events(index, &Wanted { indices: read, positions: upserts.are_unordered });
         // The events have all the table's columns, and then those that the decoder adds.
-        let [file, offset, written, watermark] = [0, 1, 2, 3].map(|at| width + at);
+        let [file, offset, written, watermark, is_update] = [0, 1, 2, 3, 4].map(|at| width + at);
         let mut position = Vec::from_iter(upserts.forgets.then_some(watermark));
         position.extend([written, file, offset].into_iter().filter(|_| upserts.are_unordered));
         let keys = table.primary_key.iter().map(|key| (picked(*key), true)).collect();
@@ -47,7 +48,10 @@ impl Builder<'_> {
             let is_row: ArrayRef =
                 Arc::new(gt(rows.column(sign), &Int64Array::new_scalar(0)).map_err(Error::failed)?);
             let mut columns = rows.columns()[..width].to_vec();
-            columns.push(conform(&is_row, &DataType::UInt64)?);
+            columns.push(
+                add(&conform(&is_row, &DataType::UInt64)?, rows.column(is_update))
+                    .map_err(Error::failed)?,
+            );
             columns.extend(position.iter().map(|index| Arc::clone(rows.column(*index))));
             keying.apply(unnamed(columns, rows.num_rows())?, out)
         });

@@ -8,7 +8,8 @@ use crate::{
     Batch, Combine, EventTime, Operator, Output, Part, Progress, Result, Rows, Saved, Share, Size,
 };
 
-/// What the position of an event holds, after a first word that is 0 for a deletion and 1 for a row.
+/// What the position of an event holds, after a first word that is 0 for a deletion, 1 for a row, and
+/// 2 for a row that is known to replace another.
 #[derive(Clone, Copy, Debug)]
 pub struct Upserts {
     /// Whether the next word is the watermark of its partition when it was read. A row that was behind
@@ -59,18 +60,18 @@ impl<R: Rows> Operator for Upsert<R> {
                     continue;
                 }
                 let is_forgotten = forgets && old.time < EventTime(event[1] as i64);
-                removed.extend((stored[0] == 1 && !is_forgotten).then_some(old.id));
+                removed.extend((stored[0] > 0 && !is_forgotten).then_some(old.id));
                 log.entry(old.id).matched.set(true);
                 is_known = !is_forgotten;
             }
-            if event[0] == 0 && !is_known && !std::mem::replace(&mut self.has_warned, true) {
+            if event[0] != 1 && !is_known && !std::mem::replace(&mut self.has_warned, true) {
                 tracing::warn!(
-                    "a deletion found no row with its key. Unless it came twice, its row was behind the watermark, and stays in the result. To delete rows of any age, remove the table's WATERMARK"
+                    "an update or a deletion found no row with its key. If its row was behind the watermark, that stays in the result. To change rows of any age, remove the table's WATERMARK"
                 );
             }
             latest.clear();
-            added.extend((event[0] == 1).then_some(id));
-            match event[0] == 1 || are_unordered {
+            added.extend((event[0] > 0).then_some(id));
+            match event[0] > 0 || are_unordered {
                 true => latest.push(Match { time: entry.time, id }),
                 false => entry.matched.set(true),
             }

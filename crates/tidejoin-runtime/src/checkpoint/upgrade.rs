@@ -359,7 +359,7 @@ impl<'a> Comparison<'a> {
             let step = Step { number, node, name, lineage, changed: self.changed_table(node) };
             let is_same = |state: &OperatorState, old: &Lineage| {
                 step.changed.is_none()
-                    && old.meaning == lineage.meaning
+                    && (&old.meaning, old.interval) == (&lineage.meaning, lineage.interval)
                     && state.signature == name.signature
             };
             match self.claim(is_same) {
@@ -432,7 +432,9 @@ impl<'a> Comparison<'a> {
             }
             None => None,
         };
-        let intervals = old.interval.zip(new.interval).filter(|(old, new)| old.range != new.range);
+        let intervals = old.interval.zip(new.interval).filter(|(old, new)| {
+            old.range != new.range || (other_change.is_none() && old.tests != new.tests)
+        });
         if let Some((was, is)) = intervals {
             let reads_it =
                 |node: usize| node != step.node && self.graph.upstream(node).0.contains(&step.node);

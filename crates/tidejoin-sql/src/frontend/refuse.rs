@@ -187,7 +187,7 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
                 refuse(
                     span,
                     &format!("{name}()"),
-                    "The result would differ from run to run; pass a value with --var",
+                    "Its result would differ from run to run. Pass a value with --var, or for the time use CURRENT_TIMESTAMP",
                 )
             } else {
                 Ok(())

@@ -42,19 +42,17 @@ fn name_of(relation: &TableFactor) -> Option<ObjectName> {
 /// The columns that the joins of a `FROM` share, each with its value and the input that shows it.
 type Merged = Vec<(Ident, Expr, ObjectName)>;
 
-/// Writes each `USING` as `ON`, if one is in a right or a full join.
+fn may_lack_left(operator: &JoinOperator) -> bool {
+    matches!(
+        operator,
+        JoinOperator::Right(_) | JoinOperator::RightOuter(_) | JoinOperator::FullOuter(_)
+    )
+}
+
+/// Writes each `USING` as `ON`.
 fn spell_out_joins(from: &mut TableWithJoins, catalog: &Catalog) -> Checked<Merged> {
     use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
-    let may_lack_left =
-        |operator: &JoinOperator| matches!(operator, Right(_) | RightOuter(_) | FullOuter(_));
     let mut merged = Merged::new();
-    if !from
-        .joins
-        .iter()
-        .any(|join| may_lack_left(&join.join_operator) && shared_columns(join).is_some())
-    {
-        return Ok(merged);
-    }
     let mut before = vec![from.relation.clone()];
     for join in &mut from.joins {
         let (span, mut conditions) = (join.relation.span(), Vec::new());
@@ -147,8 +145,20 @@ impl VisitorMut for Merging<'_> {
 /// Spells out what `USING` means for the joins and the columns of a `SELECT`.
 pub(super) fn spell_out(select: &mut Select, catalog: &Catalog) -> Checked<()> {
     let (mut from, mut merged) = (select.from.clone(), Merged::new());
-    from.iter_mut()
-        .try_for_each(|own| spell_out_joins(own, catalog).map(|more| merged.extend(more)))?;
+    for own in &mut from {
+        if own
+            .joins
+            .iter()
+            .any(|join| may_lack_left(&join.join_operator) && shared_columns(join).is_some())
+        {
+            merged.extend(spell_out_joins(own, catalog)?);
+        } else if own.joins.iter().any(|join| shared_columns(join).is_some())
+            && let Ok(shared) = spell_out_joins(&mut own.clone(), catalog)
+        {
+            // DataFusion resolves the shared columns of other joins, except in `WHERE`.
+            let _ = select.selection.visit(&mut Merging { merged: &shared, subqueries: 0 });
+        }
+    }
     spell_out_star(select, &merged, catalog)?;
     if merged.is_empty() {
         return Ok(());

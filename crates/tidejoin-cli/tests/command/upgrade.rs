@@ -1,0 +1,125 @@
+//! `run --upgrade` and `inspect`, on clusters and on live input.
+
+use crate::running::wait_until;
+use crate::{Folder, sorted};
+
+/// A left join of two tables with these options, which writes `columns` to standard output.
+pub fn job(a: &str, b: &str, columns: &str) -> String {
+    let table = |name: &str, options: &str| {
+        format!(
+            "CREATE TABLE {name} (k INT, v INT, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts) WITH ('format' = 'csv', {options});"
+        )
+    };
+    format!(
+        "{} {} {columns} FROM a LEFT JOIN b ON a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '10' SECOND",
+        table("a", a),
+        table("b", b)
+    )
+}
+
+/// A folder in which a job has stopped while the rows with the keys 2 and 3 wait.
+fn suspended(flags: &str) -> Folder {
+    let folder = Folder::with(&[
+        ("a/0.csv", "k,v,s\n1,10,100\n2,20,200\n3,30,201\n"),
+        ("b/0.csv", "k,v,s\n1,11,101\n9,0,202\n"),
+    ]);
+    folder.write("job.sql", job("'path' = 'a'", "'path' = 'b'", "SELECT a.k, b.v"));
+    assert_eq!(
+        folder.output(&format!("tidejoin run job.sql --state state --at-end suspend {flags}")),
+        "k,v\n1,11\n"
+    );
+    folder.write("b/1.csv", "k,v,s\n2,21,205\n");
+    folder.write("job.sql", job("'path' = 'a'", "'path' = 'b'", "SELECT a.k, a.v + b.v AS v"));
+    folder
+}
+
+#[test]
+fn a_cluster_is_upgraded_and_rescaled_at_once() {
+    let folder = suspended("--processes 3 --workers 1");
+    folder.assert_fails(
+        "tidejoin run job.sql --state state",
+        2,
+        &["--upgrade", "rebuilt: the left join"],
+    );
+    let printed = folder.output(
+        "tidejoin run job.sql --state state --upgrade --processes 2 --workers 2 --stats stats.json",
+    );
+    assert_eq!(sorted(&printed), ["k,v", "2,41", "3,"]);
+    let stats: serde_json::Value = serde_json::from_str(&folder.read("stats.json")).unwrap();
+    assert_eq!([&stats["sources"]["a"]["read"], &stats["sinks"]["stdout"]["written"]], [3, 3]);
+}
+
+#[test]
+fn inspect_needs_only_the_checkpoint() {
+    let folder = suspended("");
+    let seen: serde_json::Value =
+        serde_json::from_str(&folder.output("rm -r a b job.sql; tidejoin inspect state --json"))
+            .unwrap();
+    assert_eq!(
+        seen["sources"]["a"]["partitions"],
+        serde_json::json!([{"id": "0.csv", "offset": 5, "watermark": "1970-01-01T00:03:21Z"}])
+    );
+    let held = &seen["state"][0];
+    assert_eq!(
+        (held["rows"].as_u64(), held["oldest"].as_str()),
+        (Some(2), Some("1970-01-01T00:03:20Z"))
+    );
+    let rows = folder.output(&format!("tidejoin inspect state --rows {}", held["name"]));
+    assert_eq!(sorted(&rows), ["k,ts", "2,1970-01-01T00:03:20Z", "3,1970-01-01T00:03:21Z"]);
+    folder.assert_fails("tidejoin inspect state --rows left", 2, &["no state named", "input 2"]);
+    folder.assert_fails("tidejoin inspect nowhere", 2, &["no checkpoint in nowhere"]);
+    assert!(!folder.path().join("nowhere").exists());
+}
+
+#[test]
+fn a_row_that_was_late_after_an_idle_time_is_late_in_the_replay() {
+    let folder = Folder::with(&[
+        ("a/0.csv", "k,v,s\n1,10,100\n"),
+        ("a/1.csv", "k,v,s\n2,20,205\n"),
+        ("b/0.csv", "k,v,s\n9,0,100\n"),
+    ]);
+    let followed =
+        "'path' = 'a', 'source.follow' = 'true', 'scan.watermark.idle-timeout' = '100ms'";
+    let write = |columns| {
+        folder.write("job.sql", job(followed, "'path' = 'b', 'source.follow' = 'true'", columns))
+    };
+    let has = |words: &str| folder.shell("tidejoin inspect state").stdout.contains(words);
+    write("SELECT a.k, b.v");
+    let mut running = folder.start("run job.sql --state state --checkpoint-interval 50ms");
+    wait_until("the idle time", || has("2 read, 0 late, 0 rejected, watermark 1970-01-01T00:03:2"));
+    folder.output("echo 3,30,204 >> a/0.csv");
+    wait_until("the late row", || has("3 read, 1 late"));
+    running.signal("INT");
+    running.assert_exits(0, "");
+    write("SELECT a.k, a.v");
+    let mut running =
+        folder.start("run job.sql --state state --upgrade --checkpoint-interval 50ms");
+    wait_until("the upgrade", || has("select a . k , a . v"));
+    running.signal("INT");
+    running.assert_exits(0, "");
+    let rows = folder.output(
+        "tidejoin inspect state --rows 'left join of a and b by a.k, b.k, input 1' | cut -d, -f1,2",
+    );
+    assert_eq!(sorted(&rows), ["k,v", "1,10", "2,20"]);
+}
+
+#[test]
+fn a_table_that_has_ended_can_be_removed_and_a_static_one_added() {
+    let folder = Folder::with(&[
+        ("old.csv", "k,s\n1,5\n"),
+        ("new/0.csv", "k,s\n1,100\n1,112\n"),
+        ("names.csv", "k,name\n1,x\n"),
+    ]);
+    let tables = "CREATE TABLE old (k INT, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts) WITH ('path' = 'old.csv');
+                  CREATE TABLE new WITH ('path' = 'new', 'format' = 'csv') LIKE old; CREATE TABLE names WITH ('path' = 'names.csv');";
+    let counted = |key: &str, rows: &str| {
+        format!(
+            "{tables} SELECT {key}, count(*) AS n FROM {rows} GROUP BY {key}, TUMBLE(ts, INTERVAL '10' SECOND)"
+        )
+    };
+    folder.write("job.sql", counted("k", "(FROM old UNION ALL FROM new)"));
+    folder.output("tidejoin run job.sql --state state --at-end suspend; rm old.csv");
+    folder.write("job.sql", counted("name", "new JOIN names USING (k)"));
+    folder.write("new/1.csv", "k,s\n1,113\n");
+    assert_eq!(folder.output("tidejoin run job.sql --state state --upgrade"), "name,n\nx,2\n");
+}
