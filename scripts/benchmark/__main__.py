@@ -48,7 +48,7 @@ def new_file(text: str) -> Path:
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:10}{section.__doc__}" for name, section in SECTIONS.items())
+    listing = "\n".join(f"  {name:15}{section.__doc__}" for name, section in SECTIONS.items())
     sizes = "; ".join(f"for {what}, {rows:,}" for what, rows in DEFAULT_ROWS.items())
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
@@ -96,7 +96,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def build_release() -> Path:
     try:
-        subprocess.run(["cargo", "build", "--release", "--locked", "-p", "tidejoin-cli", "-p", "tidejoin-frames"], cwd=ROOT, check=True)
+        subprocess.run(
+            ["cargo", "build", "--release", "--locked", "-p", "tidejoin-cli", "-p", "tidejoin-frames"],
+            cwd=ROOT,
+            check=True,
+        )
     except (OSError, subprocess.CalledProcessError) as error:
         raise BenchmarkError(f"cannot build tidejoin: {error}") from error
     return TARGET / "release" / "tidejoin"

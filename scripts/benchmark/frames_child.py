@@ -25,7 +25,9 @@ def with_pandas(points: Frame, history: Frame, is_sorted: bool) -> Frame:
 
 
 def with_polars(points: Frame, history: Frame, is_sorted: bool) -> Frame:
-    points, history = (frame.set_sorted("ts") if is_sorted else frame.sort("ts") for frame in (points, history))
+    points, history = (
+        frame.set_sorted("ts") if is_sorted else frame.sort("ts") for frame in (points, history)
+    )
     return points.join_asof(history, on="ts", by="k", check_sortedness=False)
 
 

@@ -30,7 +30,8 @@ QUERIES = [
     "SELECT a.id, b.id FROM {a} a FULL JOIN {b} b ON a.k = b.k "
     "AND a.ts < b.ts + b.n * INTERVAL 1 HOUR AND b.ts <= a.ts + a.n * INTERVAL 1 HOUR",
     "SELECT a.id, b.id FROM {a} a LEFT JOIN {b} b ON a.n <= b.id AND b.n < a.id",
-    "SELECT a.id, b.id FROM {a} a JOIN {b} b ON b.day >= a.day AND a.ts >= b.day - INTERVAL 1 DAY AND a.day <= b.ts",
+    "SELECT a.id, b.id FROM {a} a JOIN {b} b ON b.day >= a.day "
+    "AND a.ts >= b.day - INTERVAL 1 DAY AND a.day <= b.ts",
     "SELECT a.id, b.day FROM {a} a ASOF JOIN {b} b USING (day)",
     "SELECT a.id, b.ts FROM {a} a ASOF LEFT JOIN {a} b ON a.k = b.k AND a.ts < b.ts",
     "WITH g AS (SELECT k, ts, sum(x) AS x FROM {b} GROUP BY ALL) "

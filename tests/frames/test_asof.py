@@ -37,16 +37,25 @@ def test_it_is_merge_asof_without_the_sorting(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_it_is_join_asof_without_the_sorting(seed):
     rng = np.random.default_rng(seed)
-    time = [pl.Date, pl.Datetime("us", "Asia/Tokyo"), pl.Int32, pl.Time, pl.Duration("ms"), pl.UInt64][seed // 2]
+    time = [pl.Date, pl.Datetime("us", "Asia/Tokyo"), pl.Int32, pl.Time, pl.Duration("ms"), pl.UInt64][
+        seed // 2
+    ]
     key = [pl.String, pl.Categorical, pl.Enum(["2", "1", "0"])][seed % 3]
 
     def frame(rows):
-        own = {"time": pl.Series(rng.integers(0, 50, rows)).cast(time), "key": pl.Series(rng.integers(0, 3, rows)).cast(pl.String).cast(key)}
+        own = {
+            "time": pl.Series(rng.integers(0, 50, rows)).cast(time),
+            "key": pl.Series(rng.integers(0, 3, rows)).cast(pl.String).cast(key),
+        }
         return pl.DataFrame(own | polars_values(rng, rows))
 
     left, right, direction = frame(100).with_row_index(), frame(150), ["backward", "forward"][seed % 2]
     ordered = [own.sort("time", maintain_order=True) for own in (left, right)]
-    want = ordered[0].join_asof(ordered[1], on="time", by="key", strategy=direction, check_sortedness=False).sort("index")
+    want = (
+        ordered[0]
+        .join_asof(ordered[1], on="time", by="key", strategy=direction, check_sortedness=False)
+        .sort("index")
+    )
     options = {"on": "time", "by": "key", "direction": direction}
     pl.testing.assert_frame_equal(tj.asof(left, right, **options), want)
     crossed = tj.asof(left.lazy(), pa.table(right.drop("enum")), **options)
@@ -62,7 +71,16 @@ def test_offsets_and_a_condition_against_a_search(seed, direction):
     rng = np.random.default_rng(seed)
     left, right = events(rng, 60, "l"), events(rng, 90, "r")
     offsets = {"-3s": -3, "0s": 0, "1m": 60}
-    got = tj.asof(left, right, on="time", by="key", direction=direction, offset=list(offsets), columns=["r"], where="v_right > v")
+    got = tj.asof(
+        left,
+        right,
+        on="time",
+        by="key",
+        direction=direction,
+        offset=list(offsets),
+        columns=["r"],
+        where="v_right > v",
+    )
 
     def nearest(row, offset):
         found = []
@@ -81,7 +99,16 @@ def test_offsets_and_a_condition_against_a_search(seed, direction):
 
 def test_inputs_that_are_sorted_first_and_spill():
     rng = np.random.default_rng(1)
-    frame = lambda name: pd.DataFrame({"time": pd.to_datetime(rng.integers(0, 50_000, 90_000), unit="s"), "key": rng.integers(0, 50, 90_000), name: range(90_000)})
+
+    def frame(name):
+        return pd.DataFrame(
+            {
+                "time": pd.to_datetime(rng.integers(0, 50_000, 90_000), unit="s"),
+                "key": rng.integers(0, 50, 90_000),
+                name: range(90_000),
+            }
+        )
+
     left, right = frame("l"), frame("r")
     got = tj.asof(left, right, on="time", by="key", direction="nearest", memory="1MB")
     pd.testing.assert_frame_equal(got, merge_asof(left, right, by="key", direction="nearest"))
@@ -90,8 +117,12 @@ def test_inputs_that_are_sorted_first_and_spill():
 @pytest.mark.parametrize("rows", [(0, 5), (5, 0), (0, 0)])
 def test_empty_inputs(rows):
     rng = np.random.default_rng(0)
-    left, right = (pandas_frame(rng, count, "zoned", "text", prefix) for count, prefix in zip(rows, "lr", strict=True))
-    pd.testing.assert_frame_equal(tj.asof(left, right, on="time", by="key"), merge_asof(left, right, by="key"))
+    left, right = (
+        pandas_frame(rng, count, "zoned", "text", prefix) for count, prefix in zip(rows, "lr", strict=True)
+    )
+    pd.testing.assert_frame_equal(
+        tj.asof(left, right, on="time", by="key"), merge_asof(left, right, by="key")
+    )
 
 
 def test_every_kind_of_input_gives_the_same_rows(tmp_path):
@@ -106,8 +137,18 @@ def test_every_kind_of_input_gives_the_same_rows(tmp_path):
         for part, rows in enumerate(frame.iter_slices(15)):
             rows.write_parquet(f"{name}/{part}.parquet")
         chunked = pa.concat_tables(rows.to_arrow() for rows in frame.iter_slices(7))
-        others = [f"{name}.csv", f"{name}.jsonl", tmp_path / name, chunked, duckdb.connect().from_arrow(chunked)]
-        return [(frame.to_pandas(), pd.DataFrame), (frame.lazy(), pl.DataFrame), *((other, pa.Table) for other in others)]
+        others = [
+            f"{name}.csv",
+            f"{name}.jsonl",
+            tmp_path / name,
+            chunked,
+            duckdb.connect().from_arrow(chunked),
+        ]
+        return [
+            (frame.to_pandas(), pd.DataFrame),
+            (frame.lazy(), pl.DataFrame),
+            *((other, pa.Table) for other in others),
+        ]
 
     rights = kinds(right, "right")
     for own, kind in kinds(left, "left"):

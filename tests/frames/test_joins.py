@@ -23,7 +23,9 @@ def precedes(first, second, or_equals):
 
 def is_match(row, other, spans, before, after, closed):
     has_start, has_end = CLOSED[closed]
-    end, other_end = (own["until" if is_span else "time"] for own, is_span in zip((row, other), spans, strict=True))
+    end, other_end = (
+        own["until" if is_span else "time"] for own, is_span in zip((row, other), spans, strict=True)
+    )
     if row["key"] is None or row["key"] != other["key"] or None in (row["time"], end):
         return False
     start, end = row["time"] - seconds(before), end + seconds(after)
@@ -44,14 +46,36 @@ def sample(seed):
 def test_window(closed, where):
     left, right = sample(len(closed))
     agg = {"n": "count(*)", "v": "sum(v)", "last": "max(time)"}
-    got = tj.window(left, right, on="time", by="key", before=["2s", seconds(90)], after="1s", closed=closed, agg=agg, where=where)
+    got = tj.window(
+        left,
+        right,
+        on="time",
+        by="key",
+        before=["2s", seconds(90)],
+        after="1s",
+        closed=closed,
+        agg=agg,
+        where=where,
+    )
     assert got.select(left.columns).equals(left)
     for label, before in [("2s", 2), ("1m30s", 90)]:
         for row in got.iter_rows(named=True):
-            found = [own for own in right.iter_rows(named=True) if is_match(row, own, (False, False), before, 1, closed)]
-            found = [own for own in found if not where or (None not in (own["v"], row["v"]) and own["v"] != row["v"])]
+            found = [
+                own
+                for own in right.iter_rows(named=True)
+                if is_match(row, own, (False, False), before, 1, closed)
+            ]
+            found = [
+                own
+                for own in found
+                if not where or (None not in (own["v"], row["v"]) and own["v"] != row["v"])
+            ]
             values = [own["v"] for own in found if own["v"] is not None]
-            want = len(found), sum(values) if values else None, max((own["time"] for own in found), default=None)
+            want = (
+                len(found),
+                sum(values) if values else None,
+                max((own["time"] for own in found), default=None),
+            )
             assert tuple(row[f"{name}_{label}"] for name in agg) == want
 
 
@@ -68,7 +92,13 @@ def test_join(seed, spans):
     how, closed = ["inner", "left", "right", "full", "semi", "anti"][seed % 6], list(CLOSED)[seed // 3]
     before, after = seed % 3, seed % 2
     left_on, right_on = (("time", "until") if is_span else "time" for is_span in spans)
-    options = {"before": seconds(before), "after": seconds(after), "closed": closed, "how": how, "workers": seed % 3 + 1}
+    options = {
+        "before": seconds(before),
+        "after": seconds(after),
+        "closed": closed,
+        "how": how,
+        "workers": seed % 3 + 1,
+    }
     got = tj.join(left, right, left_on=left_on, right_on=right_on, by="key", **options)
     want, others = [], right.rows(named=True)
     for row in left.iter_rows(named=True):
@@ -85,12 +115,24 @@ def test_join(seed, spans):
 
 def test_a_span_may_end_in_the_year_9999():
     day = datetime.date
-    prices = pl.DataFrame({"from": [day(2025, 1, 1), day(2026, 1, 1)], "to": [day(2026, 1, 1), day(9999, 12, 31)], "price": [1, 2]})
+    prices = pl.DataFrame(
+        {
+            "from": [day(2025, 1, 1), day(2026, 1, 1)],
+            "to": [day(2026, 1, 1), day(9999, 12, 31)],
+            "price": [1, 2],
+        }
+    )
     sales = pl.DataFrame({"day": [day(2026, 1, 1), day(2025, 6, 1)]})
     prices.write_csv("prices.csv")
     for own in (prices, "prices.csv"):
-        assert tj.join(sales, own, left_on="day", right_on=("from", "to"), closed="left")["price"].to_list() == [2, 1]
-    assert tj.join(prices, sales, left_on=("from", "to"), right_on="day", after="1d")["price"].to_list() == [1, 1, 2]
+        assert tj.join(sales, own, left_on="day", right_on=("from", "to"), closed="left")[
+            "price"
+        ].to_list() == [2, 1]
+    assert tj.join(prices, sales, left_on=("from", "to"), right_on="day", after="1d")["price"].to_list() == [
+        1,
+        1,
+        2,
+    ]
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -107,11 +149,19 @@ def test_match(seed):
     def reason(row, others, before, after):
         if None in (row["time"], row["key"]):
             return "null key"
-        is_near = any(is_match(row, own, (False, False), before, after, "both") for own in others.iter_rows(named=True))
+        is_near = any(
+            is_match(row, own, (False, False), before, after, "both") for own in others.iter_rows(named=True)
+        )
         return "taken" if is_near else "outside interval"
 
-    assert got.left_only.rows() == [(*row.values(), reason(row, right, 1, 2)) for row in left.rows(named=True) if row["l"] not in pairs]
-    assert got.right_only.rows() == [(*row.values(), reason(row, left, 2, 1)) for row in right.rows(named=True) if row["r"] not in pairs.values()]
+    assert got.left_only.rows() == [
+        (*row.values(), reason(row, right, 1, 2)) for row in left.rows(named=True) if row["l"] not in pairs
+    ]
+    assert got.right_only.rows() == [
+        (*row.values(), reason(row, left, 2, 1))
+        for row in right.rows(named=True)
+        if row["r"] not in pairs.values()
+    ]
 
 
 def test_match_names_conditions_and_similar_keys():
@@ -125,10 +175,15 @@ def test_match_names_conditions_and_similar_keys():
 def test_sql_takes_frames_and_paths():
     left, right = sample(0)
     right.write_parquet("right.parquet")
-    query = "SELECT l, r FROM Trades t JOIN {} q ON t.key = q.key AND q.time BETWEEN t.time AND t.until ORDER BY l, r"
+    query = (
+        "SELECT l, r FROM Trades t JOIN {} q ON t.key = q.key "
+        "AND q.time BETWEEN t.time AND t.until ORDER BY l, r"
+    )
     want = tj.join(left, right, left_on=("time", "until"), right_on="time", by="key").select("l", "r")
     assert tj.sql(query.format("quotes"), Trades=left, quotes=right.to_pandas()).equals(want)
-    assert tj.sql(query.format("quotes"), quotes="right.parquet", trades=left.to_pandas()).equals(want.to_pandas())
+    assert tj.sql(query.format("quotes"), quotes="right.parquet", trades=left.to_pandas()).equals(
+        want.to_pandas()
+    )
     assert tj.sql(query.format("'right.parquet'"), trades=left.to_arrow()).equals(want.to_arrow())
     assert tj.sql("SELECT 1 AS one WHERE false").schema == pa.schema([("one", pa.int64())])
     assert tj.sql("CREATE TABLE t WITH ('path' = 't.csv') AS SELECT l FROM x", x=left) is None

@@ -77,7 +77,11 @@ def test_queries_and_files():
         tj.sql("SELECT n / (n - 1) FROM t", t=FRAME)
     FRAME.to_parquet("own.parquet")
     plan = tj.asof("own.parquet", FRAME, on="time", lazy=True)
-    for path, message in [("own.parquet", "also an input"), ("out.xlsx", r"\.parquet"), ("out", r"result\.parquet")]:
+    for path, message in [
+        ("own.parquet", "also an input"),
+        ("out.xlsx", r"\.parquet"),
+        ("out", r"result\.parquet"),
+    ]:
         with pytest.raises(tj.Error, match=message):
             plan.write(path)
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,10 +15,22 @@ CALLS = [
     (tj.asof, {}),
     (tj.asof, {"direction": "forward", "allow_exact_matches": False, "columns": ["time", "r"]}),
     (tj.asof, {"direction": "nearest", "tolerance": 3, "offset": [-2, 5], "where": "v_right > v -- larger"}),
-    (tj.window, {"before": [1, 9], "after": 2, "closed": "right", "agg": {"N": "count(*)", "v": "max(v) - min(V)"}}),
+    (
+        tj.window,
+        {"before": [1, 9], "after": 2, "closed": "right", "agg": {"N": "count(*)", "v": "max(v) - min(V)"}},
+    ),
     (tj.window, {"before": None, "where": "time_right < time OR v = 1", "agg": {"r": "max(r)"}}),
     *((tj.join, {"how": how, "before": 2}) for how in ("inner", "left", "right", "full", "semi", "anti")),
-    (tj.join, {"left_on": ("time", "until"), "right_on": ("time", "until"), "on": None, "after": 1, "closed": "left"}),
+    (
+        tj.join,
+        {
+            "left_on": ("time", "until"),
+            "right_on": ("time", "until"),
+            "on": None,
+            "after": 1,
+            "closed": "left",
+        },
+    ),
     (tj.match, {"before": 1, "after": 1, "where": "v <= v_right"}),
 ]
 TIMES = {
@@ -32,7 +45,7 @@ def rows_of(frame):
 
 
 def printed(text, schema):
-    with open("job.sql", "w") as job:
+    with Path("job.sql").open("w") as job:
         job.write(text)
     done = subprocess.run([os.environ["TIDEJOIN"], "run", "job.sql", "--format", "csv"], capture_output=True)
     assert done.returncode == 0, done.stderr.decode() + text
@@ -43,10 +56,16 @@ def printed(text, schema):
 @pytest.mark.parametrize(("function", "options"), CALLS)
 def test_every_way_gives_the_same_rows(function, options, times):
     rng = np.random.default_rng(4)
-    left, right = (events(rng, 60, name).drop_nulls("time").with_columns(TIMES[times](pl.col("time", "until"))) for name in "lr")
+    left, right = (
+        events(rng, 60, name).drop_nulls("time").with_columns(TIMES[times](pl.col("time", "until")))
+        for name in "lr"
+    )
     left.write_parquet("left.parquet")
     right.write_parquet("right.parquet")
-    spelled = lambda own: [*map(spelled, own)] if isinstance(own, list) else f"{own}s" if type(own) is int else own
+
+    def spelled(own):
+        return [*map(spelled, own)] if isinstance(own, list) else f"{own}s" if type(own) is int else own
+
     options = options if times == "counts" else {name: spelled(value) for name, value in options.items()}
     plan = function(left, right, **{"on": "time", "by": "key", "lazy": True} | options)
     want = plan.collect().pairs if function is tj.match else plan.collect()

@@ -24,7 +24,9 @@ endless = lambda: tj.join(same, same, on="n", where="n * n_right > 0")
 
 
 def python(code, *arguments):
-    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, timeout=120)
+    return subprocess.run(
+        [sys.executable, "-c", code, *arguments], capture_output=True, text=True, timeout=120
+    )
 
 
 @pytest.mark.parametrize("module", ["functions", "plan"])
@@ -36,11 +38,19 @@ def test_the_examples_in_docstrings(module):
 def test_the_examples_in_the_manual(monkeypatch):
     root = Path(__file__).parents[2]
     monkeypatch.chdir(root)
-    pages = [page for page in [root / "README.md", *root.glob("docs/**/*.md")] if "```pycon" in page.read_text()]
+    pages = [
+        page for page in [root / "README.md", *root.glob("docs/**/*.md")] if "```pycon" in page.read_text()
+    ]
     assert pages
     for page in pages:
-        examples = doctest.DocTestParser().get_doctest(page.read_text().replace("```\n", "\n"), {}, page.name, None, 0)
-        assert not doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS).run(examples).failed
+        examples = doctest.DocTestParser().get_doctest(
+            page.read_text().replace("```\n", "\n"), {}, page.name, None, 0
+        )
+        assert (
+            not doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+            .run(examples)
+            .failed
+        )
 
 
 def test_importing_loads_no_other_library():
@@ -84,7 +94,8 @@ def test_a_reader_may_leave_batches_unread_at_exit():
 def test_a_long_call_shows_progress_and_ctrl_c_leaves_nothing_behind():
     code = """
 import pathlib
-status = lambda: [line for line in pathlib.Path("/proc/self/status").read_text().split("\\n") if line.startswith(("Threads", "SigCgt"))]
+lines = lambda: pathlib.Path("/proc/self/status").read_text().splitlines()
+status = lambda: [line for line in lines() if line.startswith(("Threads", "SigCgt"))]
 tj.asof(same[:1], same[:1], on="n")
 before = status()
 try:
@@ -93,7 +104,9 @@ except KeyboardInterrupt:
     print(status() == before)
 """
     terminal, device = pty.openpty()
-    with subprocess.Popen([sys.executable, "-c", ENDLESS + code], stdout=subprocess.PIPE, stderr=device) as child:
+    with subprocess.Popen(
+        [sys.executable, "-c", ENDLESS + code], stdout=subprocess.PIPE, stderr=device
+    ) as child:
         os.close(device)
         shown = os.read(terminal, 1000)
         child.send_signal(signal.SIGINT)

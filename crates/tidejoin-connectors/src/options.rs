@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use tidejoin_formats::DataFrame;
-use tidejoin_formats::text::debezium::EventFact;
+use tidejoin_formats::EventFact;
 use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
 use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};

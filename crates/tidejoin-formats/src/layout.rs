@@ -7,7 +7,6 @@ use encoding_rs::Encoding;
 use tidejoin_graph::Cancel;
 
 use crate::DataFrame;
-use crate::text::debezium::EventFact;
 use crate::{Format, Remedies, TimeSpelling};
 
 /// What a bad record does to the job.
@@ -84,4 +83,27 @@ impl SourceColumn {
     pub fn full_name(&self) -> String {
         self.path.iter().fold(self.field.name().clone(), |name, member| format!("{name}.{member}"))
     }
+}
+
+/// What `METADATA FROM` can take from an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EventFact {
+    /// Its key, as Flink has it.
+    pub key: &'static str,
+    /// Where it is in the event.
+    pub(crate) path: &'static [&'static str],
+}
+
+impl EventFact {
+    /// When the connector wrote the event.
+    pub(crate) const WRITTEN: Self = Self { key: "ingestion-timestamp", path: &["ts_ms"] };
+
+    /// All that there are.
+    pub const ALL: [Self; 5] = [
+        Self::WRITTEN,
+        Self { key: "source.timestamp", path: &["source", "ts_ms"] },
+        Self { key: "source.database", path: &["source", "db"] },
+        Self { key: "source.schema", path: &["source", "schema"] },
+        Self { key: "source.table", path: &["source", "table"] },
+    ];
 }

@@ -25,7 +25,7 @@ pub use data_frame::DataFrame;
 pub use decode::{Decoded, Decoder, Derive, Piece, Watermark};
 pub use encoding_rs::Encoding;
 pub use format::{Format, find_encoding};
-pub use layout::{Changelog, Layout, OnError, SourceColumn};
+pub use layout::{Changelog, EventFact, Layout, OnError, SourceColumn};
 pub use marks::is_uuid;
 pub use misfit::Remedies;
 pub use names::{excerpt, find_name, nearest, numbered_name, suggestion};

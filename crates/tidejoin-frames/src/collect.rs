@@ -11,8 +11,6 @@ use tidejoin_jobs::{Prepared, ResultLayout, TableOptions};
 use tidejoin_operators::{Error, Result};
 use tidejoin_runtime::Run;
 
-use crate::task::Event;
-
 /// Values are put in order this many at a time, so that no column of text outgrows its offsets.
 pub const BATCH_ROWS: usize = 1 << 16;
 
@@ -103,7 +101,7 @@ impl Collected {
     }
 }
 
-pub fn results(prepared: Prepared, run: &Run) -> Result<Event> {
+pub fn results(prepared: Prepared, run: &Run) -> Result<Vec<Collected>> {
     let results = prepared.results();
     let outputs = Vec::from_iter(results.iter().map(|_| Arc::<Mutex<Vec<_>>>::default()));
     let targets = outputs.iter().cloned().map(|output| {
@@ -119,5 +117,5 @@ pub fn results(prepared: Prepared, run: &Run) -> Result<Event> {
             if own.layout.is_scattered { own.in_order() } else { own.with_numbers_from_zero() }?;
         Ok(Collected { batches, ..own })
     });
-    collected.collect::<Result<_>>().map(Event::Results)
+    collected.collect()
 }

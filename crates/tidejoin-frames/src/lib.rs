@@ -39,7 +39,9 @@ fn start_join(
     let call = call.into_join(run.cancel.clone())?;
     Task::start(call.caller.sources.to_vec(), run, move |run, events| {
         let target = match &*action {
-            "collect" => return collect::results(call.prepare(Purpose::Collect)?, run),
+            "collect" => {
+                return collect::results(call.prepare(Purpose::Collect)?, run).map(Event::Results);
+            }
             "explain" => return Ok(Event::Text(call.prepare(Purpose::Stream)?.explain())),
             "to_job" => return call.job_text().map(Event::Text),
             "write" => TableOptions::output(path.as_deref())?,
@@ -60,6 +62,7 @@ fn start_query(text: String, tables: Vec<(String, Table)>, running: Running) -> 
     Task::start(sources, run, move |run, _| {
         let given = Given { tables, cancel: run.cancel.clone() };
         collect::results(Prepared::of_query(plan_query(&text, None, given)?)?, run)
+            .map(Event::Results)
     })
 }
 

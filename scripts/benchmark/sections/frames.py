@@ -10,7 +10,9 @@ from benchmark.report import Report
 from benchmark.sections.context import Context
 
 # The module is that of the last release build, whatever --binary says.
-PYTHON = 'set -e; source "$0"; use_venv test; use_package release; PYTHONPATH+=:$root/scripts exec python -P "$@"'
+PYTHON = (
+    'set -e; source "$0"; use_venv test; use_package release; PYTHONPATH+=:$root/scripts exec python -P "$@"'
+)
 
 
 def frames(context: Context) -> Iterator[Report]:
@@ -22,7 +24,10 @@ def frames(context: Context) -> Iterator[Report]:
         order = "sorted" if workload.is_ordered else "unsorted"
         for library in ("Polars", "pandas"):
             command = [*python, "-m", "benchmark.frames_child", *paths, order, library]
-            runs = {own: partial(context.runner.run_self_timed, own, [*command, own]) for own in ("tidejoin", "own")}
+            runs = {
+                own: partial(context.runner.run_self_timed, own, [*command, own])
+                for own in ("tidejoin", "own")
+            }
             ours, theirs = context.runner.take_turns(runs).values()
             if ours.rows != theirs.rows:
                 raise BenchmarkError(f"{workload.name}: tidejoin and {library} find different matches")

@@ -142,10 +142,11 @@ impl Broker {
         changes.into_iter().zip(1..).for_each(|((id, row), second)| send(id, row, second));
         // Read one by one, the shop y gets a total and then a tombstone.
         let paced = source.replace("'scan.bounded", "'scan.rows-per-second' = '20', 'scan.bounded");
-        folder.job(&format!(
+        folder.write("job.sql", format!(
             "{paced} {sinks} INSERT INTO totals SELECT shop, sum(n) FROM orders GROUP BY shop;
              INSERT INTO tops SELECT row_number() OVER (ORDER BY n DESC) AS place, n FROM orders QUALIFY place <= 3"
         ));
+        folder.output("tidejoin run job.sql --state state");
         assert!(self.read("totals", 2).contains(&r#"{"shop":"y"} "#.into()));
         let latest =
             |name: &str| folder.job(&format!("{sinks} SELECT * FROM {name} ORDER BY 1")).stdout;

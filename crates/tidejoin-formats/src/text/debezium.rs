@@ -10,6 +10,7 @@ use super::json::{members, span_in};
 use super::split::{Raw, Split};
 use super::{Fault, Span, json};
 use crate::Changelog;
+use crate::EventFact;
 use crate::Layout;
 use crate::names::excerpt;
 
@@ -19,28 +20,7 @@ pub const DIFF: &str = "_diff";
 /// What Debezium writes for a large value that an update has left as it was.
 pub(crate) const UNAVAILABLE: &[u8] = b"\"__debezium_unavailable_value\"";
 
-/// What `METADATA FROM` can take from an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct EventFact {
-    /// Its key, as Flink has it.
-    pub key: &'static str,
-    /// Where it is in the event.
-    path: &'static [&'static str],
-}
-
 impl EventFact {
-    /// When the connector wrote the event.
-    const WRITTEN: Self = Self { key: "ingestion-timestamp", path: &["ts_ms"] };
-
-    /// All that there are.
-    pub const ALL: [Self; 5] = [
-        Self::WRITTEN,
-        Self { key: "source.timestamp", path: &["source", "ts_ms"] },
-        Self { key: "source.database", path: &["source", "db"] },
-        Self { key: "source.schema", path: &["source", "schema"] },
-        Self { key: "source.table", path: &["source", "table"] },
-    ];
-
     fn cells(self, text: &[u8], payloads: &[Span]) -> Vec<Span> {
         let mut cells = payloads.to_vec();
         json::descend(text, &mut cells, &Vec::from_iter(self.path.iter().map(ToString::to_string)));

@@ -160,7 +160,7 @@ fn after_the_cut(seed: u64, old: &str, new: &str) -> String {
     site.add(["1.csv", "2.csv"][rng.usize(..2)], 200);
     site.delay = rng.u32(1..5);
     let mut run = Run { serialize: rng.bool(), ..upgrading(rng.usize(1..4)) };
-    run.options.memory = (seed % 5 == 0).then_some(2_000);
+    run.options.memory = (seed.is_multiple_of(5)).then_some(2_000);
     for crash_at in [Some(rng.u64(..12)), Some(rng.u64(..30)), None] {
         match site.run(&[("out", new)], AtEnd::Flush, Run { crash_at, ..run.clone() }) {
             Err(error) if error.to_string().contains("on purpose") => {}

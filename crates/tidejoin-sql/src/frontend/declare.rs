@@ -15,8 +15,8 @@ use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::TableOptions;
 use tidejoin_formats::Changelog;
+use tidejoin_formats::EventFact;
 use tidejoin_formats::numbered_name;
-use tidejoin_formats::text::debezium::EventFact;
 use tidejoin_formats::{DIFF, Format, Remedies, SourceColumn, find_name, suggestion};
 use tidejoin_plan::{Checked, Mistake, Table, TableColumn, column_at};
 

@@ -68,7 +68,10 @@ def times(on: object, left_on: object, right_on: object, takes_spans: bool) -> d
 def keys(by: object, left_by: object, right_by: object) -> list[list[str]]:
     left, right = (names_of(*side) for side in sides("by", by, left_by, right_by))
     if len(left) != len(right):
-        raise Error(f"the left input has {len(left)} keys and the right has {len(right)}. Give left_by and right_by as many")
+        raise Error(
+            f"the left input has {len(left)} keys and the right has {len(right)}. "
+            "Give left_by and right_by as many"
+        )
     return [list(pair) for pair in zip(left, right, strict=True)]
 
 
@@ -79,8 +82,14 @@ def closed_ends(closed: object) -> tuple[bool, bool]:
 
 
 def aggregates(agg: object) -> list[tuple[str, str]]:
-    if not (isinstance(agg, Mapping) and agg and all(isinstance(text, str) for pair in agg.items() for text in pair)):
-        raise Error("agg takes each result's name and its SQL, as in agg={'n': 'count(*)', 'top': 'max(bid)'}")
+    if not (
+        isinstance(agg, Mapping)
+        and agg
+        and all(isinstance(text, str) for pair in agg.items() for text in pair)
+    ):
+        raise Error(
+            "agg takes each result's name and its SQL, as in agg={'n': 'count(*)', 'top': 'max(bid)'}"
+        )
     return list(agg.items())
 
 
@@ -113,7 +122,9 @@ class Lengths:
         elif isinstance(length, numbers.Integral) and not isinstance(length, bool):
             count, is_count = int(length), True
         else:
-            raise Error(f"{argument} cannot be {length!r:.80}. Give it as text such as '5s', or as a timedelta")
+            raise Error(
+                f"{argument} cannot be {length!r:.80}. Give it as text such as '5s', or as a timedelta"
+            )
         if abs(count) >= 2**63 - 1:
             raise Error(f"{argument} is past the limit of 292 years. For no limit, give None")
         if count and self.has_counts not in (None, is_count):
@@ -125,14 +136,16 @@ class Lengths:
         return None if length is None else self.read(argument, length)
 
     def labelled(self, argument: str, lengths: object) -> list[tuple[str, int | None]]:
-        """Each length, after what it adds to the names of its columns. One that is not in a list adds nothing."""
+        """Each length, after what it adds to its columns' names. One that is not in a list adds nothing."""
         if not isinstance(lengths, list | tuple):
             return [("", self.limit(argument, lengths))]
         if not lengths:
             raise Error(f"{argument} is an empty list. Give it as in {argument}=['1s', '5s']")
         counts = [self.read(argument, length) for length in lengths]
         labels = [
-            str(length).replace(" ", "") if type(length) in (str, int) or self.has_counts else _native.format_duration(count)
+            str(length).replace(" ", "")
+            if type(length) in (str, int) or self.has_counts
+            else _native.format_duration(count)
             for length, count in zip(lengths, counts, strict=True)
         ]
         return [(f"_{label}", count) for label, count in zip(labels, counts, strict=True)]

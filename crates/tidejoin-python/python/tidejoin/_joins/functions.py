@@ -14,8 +14,10 @@ from tidejoin._joins.task import outcome_of
 Closed: TypeAlias = Literal["both", "left", "right", "neither", "none"]
 
 
-def planned(function: Callable[..., Frame], given: dict[str, Any], own: dict[str, Any], lengths: Lengths) -> Frame:
-    """The plan or the result of a function that was `given` these arguments, of which it has read its `own`."""
+def planned(
+    function: Callable[..., Frame], given: dict[str, Any], own: dict[str, Any], lengths: Lengths
+) -> Frame:
+    """The plan or the result of a function that was `given` these arguments, and has read its `own`."""
     zone = given["tz"]
     call = {
         **arguments.times(given["on"], given["left_on"], given["right_on"], takes_spans=function is join),
@@ -24,7 +26,9 @@ def planned(function: Callable[..., Frame], given: dict[str, Any], own: dict[str
         "has_counts": lengths.has_counts,
         "condition": arguments.optional_text("where", given["where"], "'bid > 0'"),
         "suffix": checked("suffix", given["suffix"], str, "'_right'"),
-        "zone": str(zone) if isinstance(zone, tzinfo) else arguments.optional_text("tz", zone, "'Europe/Paris'"),
+        "zone": str(zone)
+        if isinstance(zone, tzinfo)
+        else arguments.optional_text("tz", zone, "'Europe/Paris'"),
     }
     plan = Plan(function.__name__, given, call, function.__kwdefaults__ or {})
     return plan if given["lazy"] else plan.collect()

@@ -67,7 +67,9 @@ class InMemory(Input):
             return self.arrow(index)
         except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
             name = self.names()[index]
-            raise Error(f"{self.name}: the column {name!r} has no Arrow type: {error}. Convert it, or drop it") from None
+            raise Error(
+                f"{self.name}: the column {name!r} has no Arrow type: {error}. Convert it, or drop it"
+            ) from None
 
     def lend(self, is_needed: Callable[[str], bool]) -> pa.Table:
         names = self.names()
@@ -149,7 +151,9 @@ class Pandas(InMemory):
 
     def values(self, index: int) -> Column:
         is_level = index >= len(self.frame.columns)
-        column = self.frame.index.get_level_values(self.labels[index]) if is_level else self.frame.iloc[:, index]
+        column = (
+            self.frame.index.get_level_values(self.labels[index]) if is_level else self.frame.iloc[:, index]
+        )
         is_extension = isinstance(column.dtype, self.pandas.api.extensions.ExtensionDtype)
         return column.array if is_extension else column.to_numpy()
 
@@ -177,17 +181,25 @@ class Pandas(InMemory):
 
     def adopt(self, column: pa.ChunkedArray) -> Column:
         nullable = {pa.int64(): self.pandas.Int64Dtype(), pa.uint64(): self.pandas.UInt64Dtype()}
-        is_too_wide = column.null_count and column.type in nullable and self.is_too_wide(column.drop_null().to_numpy())
+        is_too_wide = (
+            column.null_count and column.type in nullable and self.is_too_wide(column.drop_null().to_numpy())
+        )
         if pa.types.is_dictionary(column.type):
             kind = column.type
             values = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
             column = column.cast(pa.dictionary(pa.int64(), values, kind.ordered))
         series = column.to_pandas(types_mapper=nullable.get if is_too_wide else None)
-        return series.array if isinstance(series.dtype, self.pandas.api.extensions.ExtensionDtype) else series.to_numpy()
+        return (
+            series.array
+            if isinstance(series.dtype, self.pandas.api.extensions.ExtensionDtype)
+            else series.to_numpy()
+        )
 
     def assemble(self, columns: Named) -> Frame:
         # With its dtype named, a column of objects stays one.
-        series = {name: self.pandas.Series(column, dtype=column.dtype, copy=False) for name, column in columns}
+        series = {
+            name: self.pandas.Series(column, dtype=column.dtype, copy=False) for name, column in columns
+        }
         return self.pandas.DataFrame(series, copy=False)
 
     def extend(self, columns: Named) -> Frame:
@@ -203,7 +215,9 @@ def is_a(value: object, module: str, kind: str) -> bool:
 def check_input(name: str, value: object) -> None:
     is_frame = is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "LazyFrame")
     if not (is_frame or isinstance(value, str | os.PathLike) or hasattr(value, "__arrow_c_stream__")):
-        raise Error(f"{name} is a {type(value).__name__}. Give a pandas or Polars frame, an Arrow table, or a path")
+        raise Error(
+            f"{name} is a {type(value).__name__}. Give a pandas or Polars frame, an Arrow table, or a path"
+        )
 
 
 def opened(name: str, value: Frame, named: Sequence[str] = ()) -> Input:
@@ -218,6 +232,8 @@ def opened(name: str, value: Frame, named: Sequence[str] = ()) -> Input:
     if is_a(value, "polars", "DataFrame"):
         return Polars(name, value)
     try:
-        return Arrow(name, value if isinstance(value, pa.Table) else pa.RecordBatchReader.from_stream(value).read_all())
+        return Arrow(
+            name, value if isinstance(value, pa.Table) else pa.RecordBatchReader.from_stream(value).read_all()
+        )
     except pa.ArrowException as error:
         raise Error(f"{name} cannot be read as a table: {error}. Give a frame with named columns") from None

@@ -44,10 +44,14 @@ def assembled(table: pa.Table, layout: Layout, inputs: Sequence[Input], keeps_le
     copies = {
         (index, (side, column)): values
         for (index, side), own in wanted.items()
-        for column, values in zip(sorted(own), inputs[side].take(sorted(own), answers[index], left), strict=True)
+        for column, values in zip(
+            sorted(own), inputs[side].take(sorted(own), answers[index], left), strict=True
+        )
     }
     columns = [
-        (inputs[source[0]].label(source[1], name), copies[index, source]) if source else (name, left.adopt(answers[index]))
+        (inputs[source[0]].label(source[1], name), copies[index, source])
+        if source
+        else (name, left.adopt(answers[index]))
         for name, index, source in layout
     ]
     return left.extend(columns) if is_extended else left.assemble(columns)
@@ -77,7 +81,9 @@ class Plan:
     tidejoin.join(<pyarrow Table of 2 rows>, 'b.parquet', on='n', after=2, lazy=True)
     """
 
-    def __init__(self, function: str, given: dict[str, Any], call: dict[str, Any], defaults: dict[str, Any]) -> None:
+    def __init__(
+        self, function: str, given: dict[str, Any], call: dict[str, Any], defaults: dict[str, Any]
+    ) -> None:
         self._function = function
         self._given = given
         self._call = call
@@ -88,7 +94,9 @@ class Plan:
 
     def __repr__(self) -> str:
         own = {name: self._given[name] for name in self._defaults}
-        shown = [f"{name}={value!r}" for name, value in own.items() if repr(value) != repr(self._defaults[name])]
+        shown = [
+            f"{name}={value!r}" for name, value in own.items() if repr(value) != repr(self._defaults[name])
+        ]
         inputs = [described(self._given[side]) for side in ("left", "right")]
         return f"tidejoin.{self._function}({', '.join(inputs + shown)})"
 
@@ -98,9 +106,13 @@ class Plan:
         texts = [text.lower() for text in texts if text]
         inputs = []
         for index, side in enumerate(("left", "right")):
-            named = [pair[index] for pair in (call["time"], call["ends"], *call["keys"]) if pair[index] is not None]
+            named = [
+                pair[index] for pair in (call["time"], call["ends"], *call["keys"]) if pair[index] is not None
+            ]
             inputs.append(opened(side, self._given[side], named))
-            call[side] = inputs[-1].lend(self._needed(named, texts) if action == "collect" else lambda _: True)
+            call[side] = inputs[-1].lend(
+                self._needed(named, texts) if action == "collect" else lambda _: True
+            )
         running = arguments.running(self._given["workers"], self._given["memory"])
         return _native.start_join(call, running, action, path), inputs
 
@@ -108,7 +120,9 @@ class Plan:
     def _needed(named: list[str], texts: list[str]) -> Callable[[str], bool]:
         """The test for the columns that the engine may read. It finds names in any case, and `a.b` in `a`."""
         folded = [name.strip().lower() + "." for name in named]
-        return lambda name: any(own.startswith(name.strip().lower() + ".") for own in folded) or is_mentioned(name, texts)
+        return lambda name: (
+            any(own.startswith(name.strip().lower() + ".") for own in folded) or is_mentioned(name, texts)
+        )
 
     def collect(self) -> Frame:
         """Runs the join, and returns what the function does without `lazy`.
@@ -157,7 +171,9 @@ class Plan:
         return str(outcome_of(self._start("explain")[0]))
 
     def to_job(self) -> str:
-        """The text of a job with the same join, for `tidejoin run`. A frame becomes `left.parquet` or `right.parquet`.
+        """The text of a job with the same join, for `tidejoin run`.
+
+        A frame becomes `left.parquet` or `right.parquet`.
 
         >>> import pyarrow as pa, tidejoin as tj
         >>> plan = tj.join(pa.table({"n": [1, 5]}), pa.table({"n": [2]}), on="n", after=2, lazy=True)
