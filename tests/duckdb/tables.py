@@ -10,8 +10,8 @@ from sql_text import FLAGS, split, up_to_bracket
 TYPES = {
     r"TIMESTAMP_LTZ(\(\d\))?": "TIMESTAMPTZ",
     r"TIMESTAMP\([0-6]\)": "TIMESTAMP",
-    r"ARRAY<(\w+)>": r"\1[]",
     r"ROW<([^<>]*)>": r"STRUCT(\1)",
+    r"ARRAY<([^<>]*)>": r"\1[]",
 }
 
 

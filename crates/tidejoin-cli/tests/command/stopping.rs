@@ -3,7 +3,7 @@
 use crate::running::wait_until;
 use crate::{Folder, table};
 
-const ROWS: usize = 2_500;
+const ROWS: usize = 1_800;
 
 /// All the rows of two files have one key and one time, and their pairs are counted.
 fn fan_out() -> Folder {
