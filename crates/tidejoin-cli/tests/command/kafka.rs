@@ -139,15 +139,25 @@ impl Broker {
             (3, None),
             (2, Some(("x", 5))),
         ];
-        changes.into_iter().zip(1..).for_each(|((id, row), second)| send(id, row, second));
-        // Read one by one, the shop y gets a total and then a tombstone.
-        let paced = source.replace("'scan.bounded", "'scan.rows-per-second' = '20', 'scan.bounded");
+        let live = source.replace(", 'scan.bounded.mode' = 'latest-offset'", "");
         folder.write("job.sql", format!(
-            "{paced} {sinks} INSERT INTO totals SELECT shop, sum(n) FROM orders GROUP BY shop;
+"{live} {sinks} INSERT INTO totals SELECT shop, sum(n) FROM orders GROUP BY shop;
              INSERT INTO tops SELECT row_number() OVER (ORDER BY n DESC) AS place, n FROM orders QUALIFY place <= 3"
         ));
-        folder.output("tidejoin run job.sql --state state");
-        assert!(self.read("totals", 2).contains(&r#"{"shop":"y"} "#.into()));
+        let mut running = folder.start("run job.sql --state state --checkpoint-interval 100ms");
+        // In two steps, so that the shop y gets a total and then a tombstone.
+        for (seconds, total, top) in [
+            (1..4, r#"{"shop":"y"} {"shop":"y","n":7}"#, r#"{"place":3} {"place":3,"n":5}"#),
+            (4..7, r#"{"shop":"y"} "#, r#"{"place":3} "#),
+        ] {
+            seconds.for_each(|second: usize| {
+                send(changes[second - 1].0, changes[second - 1].1, second as i64)
+            });
+            wait_until(total, || self.read("totals", 2).contains(&total.into()));
+            wait_until(top, || self.read("tops", 2).contains(&top.into()));
+        }
+        running.signal("INT");
+        running.assert_exits(0, "");
         let latest =
             |name: &str| folder.job(&format!("{sinks} SELECT * FROM {name} ORDER BY 1")).stdout;
         assert_eq!(latest("totals"), "shop,n,_diff\nx,5,1\nz,11,1\n");
