@@ -145,6 +145,7 @@ pub struct Running {
 enum Printed {
     Csv,
     Json,
+    Arrow,
     Table,
 }
 
@@ -154,6 +155,7 @@ impl Running {
             None if std::io::stdout().is_terminal() => Format::Table,
             None | Some(Printed::Csv) => Format::CSV,
             Some(Printed::Json) => Format::Json,
+            Some(Printed::Arrow) => Format::Arrow,
             Some(Printed::Table) => Format::Table,
         }
     }
@@ -161,7 +163,7 @@ impl Running {
 
 #[derive(Args)]
 pub struct JoinFlags {
-    /// The left input: a .csv, .tsv, .json, .jsonl, .ndjson or .parquet file, a directory of them, or - for standard input
+    /// The left input: a file of CSV, JSON, Parquet, Avro or Arrow, a directory of them, an s3:// URL, or - for standard input
     left: PathBuf,
     /// The right inputs
     #[arg(required = true)]

@@ -1,4 +1,4 @@
-//! Where bytes live: files, pipes and Kafka, as sources and sinks.
+//! Where bytes live: files, S3, pipes, Kafka and PostgreSQL, as sources and sinks.
 //!
 //! How the bytes are encoded is left to `tidejoin-formats`. This crate is internal to tidejoin and
 //! has no stable API.
@@ -9,12 +9,17 @@ mod kafka;
 mod open;
 mod options;
 mod paths;
+mod postgres;
+mod secret;
 mod sink;
 mod source;
 
 pub use infer::{Inference, Inferred, InferredColumn};
-pub use kafka::{Kafka, KeyFormat, Metadata, Position, Properties};
+pub use kafka::{Kafka, MessageFormat, Metadata, Position, Properties, Registry};
 pub use options::{Endpoints, Source, TableOptions};
-pub use paths::{is_endless, list_files};
-pub use sink::{Destination, Receiver, STDOUT_ASIDE, Written, make_sink};
-pub use source::{Files, Pipe};
+pub use paths::{is_directory, is_endless, list_files};
+pub use postgres::Postgres;
+pub use secret::Secret;
+pub use sink::{Destination, Receiver, STDOUT_ASIDE, Written, make_sink, sift};
+pub use source::{Files, FolderFilter, FolderTest, Pipe};
+pub use tidejoin_s3::is_on_s3;

@@ -1,4 +1,4 @@
-//! Opens a file as text or as Parquet.
+//! Opens a file as text, or reads the footer of one in Parquet.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -36,7 +36,7 @@ pub(crate) fn open_text(
 pub(crate) fn unit_of(format: Format, path: &Path) -> &'static str {
     let is_document = || open_text(path, None).and_then(document::as_lines).is_ok_and(|(_, is)| is);
     match format {
-        Format::Parquet => "row",
+        _ if format.is_typed() => "row",
         Format::Json if is_document() => "object",
         _ => "line",
     }
@@ -58,11 +58,9 @@ pub(crate) fn raw_blocks(path: &Path, layout: &Layout) -> Result<Blocks> {
 
 /// The bytes of a file from an offset on.
 pub(crate) fn bytes_from(path: &Path, offset: u64) -> io::Result<Box<dyn Read + Send>> {
-    let mut file = Handle::open(path)?;
-    file.position = offset;
-    Ok(Box::new(file))
+    Ok(Box::new(Handle::open(path)?.at(offset)))
 }
 
 pub(crate) fn open_parquet(path: &Path) -> Result<ArrowReaderMetadata> {
-    parquet_metadata(&Handle::open(path).map_err(Error::failed)?)
+    parquet_metadata(&Handle::open(path).map_err(Error::failed)?.for_footer())
 }

@@ -13,7 +13,8 @@ use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
 use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
 
-use crate::{Destination, Kafka, Pipe, Position, Receiver, is_endless};
+use crate::paths::is_file;
+use crate::{Destination, Kafka, Pipe, Position, Postgres, Receiver, is_endless};
 
 /// The options of a plan's tables and of its sinks, each in the plan's order.
 pub struct Endpoints {
@@ -60,6 +61,7 @@ pub struct TableOptions {
     pub search_interval: Option<Duration>,
     pub follow: bool,
     pub kafka: Option<Kafka>,
+    pub postgres: Option<Postgres>,
     /// What takes the rows of a sink, in the place of its destination.
     pub receiver: Option<Receiver>,
     /// The pipe, if it was opened to infer its columns.
@@ -100,6 +102,7 @@ impl TableOptions {
             search_interval: None,
             follow: false,
             kafka: None,
+            postgres: None,
             receiver: None,
             opened: None,
             data_frame: None,
@@ -131,9 +134,10 @@ impl TableOptions {
     pub fn output(path: Option<&Path>) -> Result<Self> {
         match path.filter(|path| *path != Path::new("-")) {
             Some(path) if path.extension().is_some() && Format::of(path).is_none() => {
-                Err(Error::invalid(
-                    "the extension of --output gives its format. Use .csv, .tsv, .json, .jsonl, .ndjson or .parquet",
-                ))
+                Err(Error::invalid(format!(
+                    "the extension of --output gives its format. Use {}",
+                    Format::EXTENSIONS
+                )))
             }
             Some(path) => Ok(Self::written(Destination::File(path.into()), Format::of(path))),
             None => Ok(Self::written(Destination::Stdout, None)),
@@ -166,7 +170,7 @@ impl TableOptions {
 
     /// Whether the table may have several files, which are read side by side.
     pub fn has_several_files(&self) -> bool {
-        self.path.as_deref().is_some_and(|path| !path.is_file() && !is_endless(path))
+        self.path.as_deref().is_some_and(|path| !is_file(path) && !is_endless(path))
     }
 
     /// Whether the table reads standard input or a named pipe.

@@ -1,17 +1,72 @@
-//! From a table's path to its files.
+//! From a table's path to its files, which are local or on S3.
 
 use std::collections::BTreeSet;
 use std::fs::DirEntry;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 use tidejoin_formats::Format;
 use tidejoin_operators::{Error, Result};
+use tidejoin_s3::{Location, in_parallel, is_on_s3};
+use xxhash_rust::xxh3::xxh3_64;
 
 /// Whether the path is standard input or a pipe, which may never end.
 pub fn is_endless(path: &Path) -> bool {
     path == Path::new("-") || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+/// A file's length, and a stamp that changes when the file does.
+#[derive(Clone, Copy)]
+pub(crate) struct Stat {
+    pub length: u64,
+    pub stamp: u64,
+}
+
+/// Returns `None` if there is no such file.
+pub(crate) fn stat(path: &Path) -> Result<Option<Stat>> {
+    if is_on_s3(path) {
+        let version = Location::of(path)?.version()?;
+        return Ok(version.map(|own| Stat {
+            length: own.length,
+            stamp: xxh3_64(own.tag.unwrap_or_default().as_bytes()),
+        }));
+    }
+    match path.metadata() {
+        Ok(found) => {
+            let facts =
+                [found.len() as i64, found.mtime(), found.mtime_nsec()].map(i64::to_le_bytes);
+            Ok(Some(Stat { length: found.len(), stamp: xxh3_64(facts.as_flattened()) }))
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::failed(error)),
+    }
+}
+
+/// Whether a path names one file.
+pub(crate) fn is_file(path: &Path) -> bool {
+    if is_on_s3(path) {
+        stat(path).is_ok_and(|found| found.is_some_and(|own| own.length > 0))
+    } else {
+        path.is_file()
+    }
+}
+
+/// Whether a path names all the files below it.
+pub fn is_directory(path: &Path) -> bool {
+    if is_on_s3(path) { !is_file(path) } else { path.is_dir() }
+}
+
+/// Calls `work` for each file: one after another if they are local, and many at once on S3.
+pub(crate) fn for_each_file<R: Send>(
+    files: &[PathBuf],
+    work: impl Fn(&PathBuf) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    match files.first() {
+        Some(first) if is_on_s3(first) => in_parallel(files, work),
+        _ => files.iter().map(work).collect(),
+    }
 }
 
 /// What stands for a null in the name of a folder.
@@ -20,11 +75,19 @@ pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 fn pattern_of(path: &Path) -> Option<&str> {
-    path.to_str().filter(|text| !path.exists() && text.contains(WILDCARDS))
+    path.to_str().filter(|text| {
+        text.contains(WILDCARDS) && !path.exists() && (text.contains('*') || !is_file(path))
+    })
 }
 
 /// The path itself or, for a glob, the directories before its first wildcard.
 pub(crate) fn root_of(path: &Path) -> PathBuf {
+    if let Some(pattern) = pattern_of(path).filter(|_| is_on_s3(path)) {
+        let plain = pattern.split(WILDCARDS).next().unwrap_or_default();
+        return plain.rsplit_once('/').unwrap_or_default().0.into();
+    } else if is_on_s3(path) {
+        return path.into();
+    }
     let is_plain = |part: &std::path::Component<'_>| {
         pattern_of(path).is_none() || !part.as_os_str().to_string_lossy().contains(WILDCARDS)
     };
@@ -36,13 +99,21 @@ pub(crate) fn root_of(path: &Path) -> PathBuf {
 pub fn list_files(path: &Path) -> Result<Vec<PathBuf>> {
     let files = find_files(path)?;
     if files.is_empty() && !path.exists() {
-        return Err(Error::invalid("no such file or directory. Check the path").at(path.display()));
+        let what = if is_on_s3(path) {
+            "no such object, and none below it"
+        } else {
+            "no such file or directory"
+        };
+        return Err(Error::invalid(format!("{what}. Check the path")).at(path.display()));
     }
     Ok(files)
 }
 
 /// As [`list_files`], for a path that need not exist.
 pub(crate) fn find_files(path: &Path) -> Result<Vec<PathBuf>> {
+    if is_on_s3(path) {
+        return find_objects(path).map_err(|error| error.at(path.display()));
+    }
     let roots: Vec<_> = match pattern_of(path) {
         Some(pattern) => {
             let matches = glob::glob(pattern).map_err(|error| Error::invalid(error).at(pattern))?;
@@ -60,6 +131,65 @@ pub(crate) fn find_files(path: &Path) -> Result<Vec<PathBuf>> {
         refuse_table_formats(&files)?;
     }
     Ok(files)
+}
+
+fn find_objects(path: &Path) -> Result<Vec<PathBuf>> {
+    let root = root_of(path);
+    let (location, root) =
+        (Location::of(&root)?, root.to_string_lossy().trim_end_matches('/').to_owned());
+    let below = path.to_string_lossy()[root.len()..].trim_matches('/').to_owned();
+    // Both are asked at once. A user who may not list the bucket can still read an object of it.
+    let (own, listed) = std::thread::scope(|scope| {
+        let own = scope.spawn(|| location.latest_version());
+        let listed = location.list(usize::MAX);
+        (own.join().ok().and_then(Result::ok).flatten(), listed)
+    });
+    if own.is_some_and(|own| own.length > 0 || Format::of(path).is_some()) && below.is_empty() {
+        return Ok(vec![path.into()]);
+    }
+    let patterns = below
+        .split_terminator('/')
+        .map(glob::Pattern::new)
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Error::invalid)?;
+    let mut files = Vec::new();
+    for (rest, version) in listed? {
+        let names = Vec::from_iter(rest.split('/'));
+        let kind = match names[..] {
+            [.., "metadata", name] if name.contains(".metadata.json") => Some("an Iceberg"),
+            _ if names.contains(&"_delta_log") => Some("a Delta"),
+            _ => names.contains(&".hoodie").then_some("a Hudi"),
+        };
+        kind.map_or(Ok(()), |kind| Err(table_format_error(&root, kind)))?;
+        // A console marks a folder with an empty object.
+        if matches(&patterns, &names)
+            && (version.length > 0 || Format::of(Path::new(&rest)).is_some())
+        {
+            files.push(PathBuf::from(format!("{root}/{rest}")));
+        }
+    }
+    files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    Ok(files)
+}
+
+/// Whether the parts of a key match those of a glob, or are below a folder that does.
+fn matches(patterns: &[glob::Pattern], names: &[&str]) -> bool {
+    match (patterns, names) {
+        ([], _) => !names.iter().any(|name| name.starts_with(['.', '_'])),
+        ([any, rest @ ..], _) if any.as_str() == "**" => {
+            (0..names.len()).any(|skipped| matches(rest, &names[skipped..]))
+        }
+        ([pattern, rest @ ..], [name, others @ ..]) => {
+            pattern.matches(name) && matches(rest, others)
+        }
+        (_, []) => false,
+    }
+}
+
+fn table_format_error(directory: &str, kind: &str) -> Error {
+    Error::invalid(format!(
+        "{directory} is {kind} table, whose log decides which of its files count. Export it to plain Parquet files first"
+    ))
 }
 
 /// The table format whose log is in a directory, if any is.
@@ -87,10 +217,7 @@ fn refuse_table_formats(files: &[PathBuf]) -> Result<()> {
     match directories.into_iter().find_map(|directory| Some((directory, table_format(directory)?)))
     {
         None => Ok(()),
-        Some((directory, kind)) => Err(Error::invalid(format!(
-            "{} is {kind} table, whose log decides which of its files count. Export it to plain Parquet files first",
-            directory.display()
-        ))),
+        Some((directory, kind)) => Err(table_format_error(&directory.to_string_lossy(), kind)),
     }
 }
 

@@ -13,11 +13,12 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type};
 use tidejoin_columnar::{conform, nanos_per, tick_of};
 use tidejoin_operators::{Error, Result};
 
-use crate::marks::is_bytes;
+use crate::marks::{FITS, HOLDS_JSON, fitting_type, is_bytes};
 use crate::text::Span;
 use crate::text::values::Values;
 use crate::time::{Anchor, Time, Unfit};
 use crate::write::as_text;
+use crate::write::cells::without_json;
 use crate::{Form, Remedies, TimeSpelling, find_name};
 
 /// A converted column, and the rows whose values did not fit.
@@ -58,6 +59,15 @@ pub fn member(structs: &StructArray, name: &str) -> Result<Option<(Field, ArrayR
     let data =
         column.to_data().into_builder().nulls(NullBuffer::union(structs.nulls(), column.nulls()));
     Ok(Some((field, arrow::array::make_array(data.build().map_err(Error::failed)?))))
+}
+
+/// A column for a format that has types. Text that was noted to fit a type gets that type.
+pub fn with_fitting_type(given: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
+    let (mut field, array) = (given.clone().with_nullable(true), without_json(given, array));
+    field.metadata_mut().retain(|key, _| ![FITS, HOLDS_JSON].contains(&key.as_str()));
+    let Some(fitting) = fitting_type(given) else { return Ok((field, array)) };
+    let typed = field.clone().with_data_type(fitting);
+    TimeSpelling::default().convert(&field, &array, &typed).map(|(array, _)| (typed, array))
 }
 
 /// The rows that own these items, given where each row's items start.

@@ -3,21 +3,22 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StructArray, new_null_array};
+use arrow::compute::interleave;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use tidejoin_columnar::batch_of;
-use tidejoin_operators::Result;
+use tidejoin_operators::{Error, Result};
 
 use crate::convert::member;
 use crate::names::excerpt;
 use crate::text::blocks::Block;
-use crate::text::debezium::UNAVAILABLE;
+use crate::text::debezium::find_unavailable;
 use crate::text::logical_types::LogicalTypes;
-use crate::text::split::{Raw, Split};
+use crate::text::split::{Part, Raw, Split};
 use crate::text::splitter::Splitter;
 use crate::text::values::Values;
 use crate::text::{Fault, Span, json};
 use crate::write::as_text;
-use crate::{Format, Layout, OnError, SourceColumn, TimeSpelling, marks};
+use crate::{Layout, OnError, SourceColumn, TimeSpelling, marks};
 
 /// Computes a table's rows from the columns that were read, row by row.
 pub type Derive = Arc<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync>;
@@ -77,8 +78,12 @@ pub enum Piece {
     Text(Block, Arc<Splitter>),
     /// The wanted columns as the file has them, and the number of the first row, counted from 1.
     Arrow(RecordBatch, u64),
+    /// The same, once it has been decoded, which any thread can do.
+    Deferred(Deferred, u64),
     Split(Split),
 }
+
+pub type Deferred = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
 
 /// The decoded records of a piece, including the faulty ones.
 pub struct Decoded {
@@ -102,10 +107,12 @@ impl Decoder {
             Piece::Text(block, splitter) => {
                 return self.decode(Piece::Split(splitter.split(block)));
             }
+            Piece::Deferred(decode, first) => return self.decode(Piece::Arrow(decode()?, first)),
             Piece::Split(Split {
                 mut text,
                 columns,
                 records,
+                is_binary,
                 offsets,
                 faults: broken,
                 snapshots: found,
@@ -120,6 +127,7 @@ impl Decoder {
                         let field = Field::new("", array.data_type().clone(), true);
                         self.convert(column, &field, &array, &column.path, &mut faults)
                     }
+                    Raw::Parts(parts) => self.unite(column, &parts, records.len(), &mut faults),
                     Raw::Text { mut cells, is_json } => {
                         if let Some(literal) =
                             self.layout.null_literal.as_ref().filter(|_| !is_json)
@@ -130,11 +138,18 @@ impl Decoder {
                             nulls.for_each(|cell| *cell = Span::NULL);
                         }
                         if !schemas.is_empty() {
-logical_types.decode(column.field.name(), column.field.data_type(), &mut text, &mut cells);
-let unavailable = cells.iter().enumerate().filter(|(_, cell)| cell.of(&text) == Some(UNAVAILABLE));
-faults.extend(unavailable.map(|(row, _)| Fault { row, problem: format!("column {}: Debezium left out this large value, since the update did not change it. In PostgreSQL, set the table's REPLICA IDENTITY to FULL", column.full_name()) }));
-}
-json::descend(&text, &mut cells, &column.path);
+                            logical_types.decode(
+                                column.field.name(),
+                                column.field.data_type(),
+                                &mut text,
+                                &mut cells,
+                            );
+                            let values = cells.iter().map(|cell| {
+                                cell.of(&text)?.strip_prefix(b"\"")?.strip_suffix(b"\"")
+                            });
+                            faults.extend(find_unavailable(&column.full_name(), values));
+                        }
+                        json::descend(&text, &mut cells, &column.path);
                         let is_json = is_json || !column.path.is_empty();
                         let is_quoted = is_json && !marks::holds_json(&column.field);
                         self.read_cells(column, &mut text, &cells, is_quoted, &mut faults)
@@ -142,7 +157,12 @@ json::descend(&text, &mut cells, &column.path);
                 });
                 let columns = columns.collect();
                 let raw = move |row: usize| {
-                    String::from_utf8_lossy(records[row].of(&text).unwrap_or_default()).into()
+                    let record = records[row].of(&text).unwrap_or_default();
+                    if is_binary {
+                        hex::encode(record)
+                    } else {
+                        String::from_utf8_lossy(record).into()
+                    }
                 };
                 (columns, offsets, Box::new(raw))
             }
@@ -201,12 +221,40 @@ json::descend(&text, &mut cells, &column.path);
 
     fn misfit(&self, column: &SourceColumn, row: usize, value: &[u8]) -> Fault {
         let problem = match (self.layout.format, str::from_utf8(value)) {
-            (Format::Parquet, Err(_)) => {
+            (format, Err(_)) if format.is_typed() => {
                 format!("{} is not UTF-8. Declare it as BYTES", excerpt(value))
             }
             _ => self.layout.remedies.misfit(&column.field, value, &column.spelling),
         };
         Fault { row, problem: format!("column {}: {problem}", column.full_name()) }
+    }
+
+    /// Converts each part by itself, since their types may differ, and puts the values in their rows.
+    fn unite(
+        &self,
+        column: &SourceColumn,
+        parts: &[Part],
+        count: usize,
+        faults: &mut Vec<Fault>,
+    ) -> Result<ArrayRef> {
+        let mut arrays = vec![new_null_array(column.field.data_type(), 1)];
+        for Part { field, values, rows } in parts {
+            let known = faults.len();
+            let converted = self.convert(column, field, values, &column.path, faults)?;
+            faults[known..].iter_mut().for_each(|fault| fault.row = rows[fault.row] as usize);
+            if rows.len() == count {
+                return Ok(converted);
+            }
+            arrays.push(converted);
+        }
+        let mut picks = vec![(0, 0); count];
+        for (array, part) in (1..).zip(parts) {
+            part.rows
+                .iter()
+                .enumerate()
+                .for_each(|(index, row)| picks[*row as usize] = (array, index));
+        }
+        interleave(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)), &picks).map_err(Error::failed)
     }
 
     /// Converts the part at `path` of a typed column.
@@ -229,9 +277,7 @@ json::descend(&text, &mut cells, &column.path);
                 None => Ok(new_null_array(column.field.data_type(), array.len())),
             };
         }
-        let at_column = |error: tidejoin_operators::Error| {
-            error.at(format_args!("column {}", column.full_name()))
-        };
+        let at_column = |error: Error| error.at(format_args!("column {}", column.full_name()));
         let (converted, misfits) =
             column.spelling.convert(field, array, &column.field).map_err(at_column)?;
         if !misfits.is_empty() {

@@ -14,6 +14,10 @@ pub enum Format {
     Json,
     /// Apache Parquet.
     Parquet,
+    /// An Avro container file.
+    Avro,
+    /// Arrow IPC, as a file or a stream.
+    Arrow,
     /// A table for people to read. It cannot be read back.
     Table,
 }
@@ -26,6 +30,10 @@ impl Format {
     /// Comma-separated values.
     pub const CSV: Self = Self::Csv(b',');
 
+    /// The extensions that name a format, for messages.
+    pub const EXTENSIONS: &str =
+        ".csv, .tsv, .json, .jsonl, .ndjson, .parquet, .avro, .arrow or .feather";
+
     /// The format that the extension names, ignoring a compression suffix such as `.gz`.
     pub fn of(path: &Path) -> Option<Self> {
         match extension(path).as_str() {
@@ -33,6 +41,8 @@ impl Format {
             "tsv" => Some(Self::Csv(b'\t')),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "parquet" => Some(Self::Parquet),
+            "avro" => Some(Self::Avro),
+            "arrow" | "arrows" | "feather" | "ipc" => Some(Self::Arrow),
             "gz" | "zst" => Self::of(&path.with_extension("")),
             _ => None,
         }
@@ -49,8 +59,27 @@ impl Format {
             Self::Csv(_) => "csv",
             Self::Json => "json",
             Self::Parquet => "parquet",
+            Self::Avro => "avro",
+            Self::Arrow => "arrow",
             Self::Table => "txt",
         }
+    }
+
+    /// What messages call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Csv(_) => "CSV",
+            Self::Json => "JSON",
+            Self::Parquet => "Parquet",
+            Self::Avro => "Avro",
+            Self::Arrow => "Arrow IPC",
+            Self::Table => "text",
+        }
+    }
+
+    /// Whether it is binary, and says what type each column has.
+    pub fn is_typed(self) -> bool {
+        matches!(self, Self::Parquet | Self::Avro | Self::Arrow)
     }
 }
 

@@ -98,6 +98,11 @@ impl EventFact {
     /// When the connector wrote the event.
     pub(crate) const WRITTEN: Self = Self { key: "ingestion-timestamp", path: &["ts_ms"] };
 
+    /// Whether it is a number of milliseconds since 1970.
+    pub(crate) fn is_time(self) -> bool {
+        self.key.ends_with("timestamp")
+    }
+
     /// All that there are.
     pub const ALL: [Self; 5] = [
         Self::WRITTEN,

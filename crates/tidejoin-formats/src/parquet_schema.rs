@@ -11,25 +11,10 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::ChunkReader;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
-use tidejoin_columnar::{Zone, in_sql_terms, map_leaves};
-use tidejoin_graph::contain_panic;
-use tidejoin_operators::{Error, Result};
+use tidejoin_columnar::{Zone, map_leaves};
+use tidejoin_operators::Result;
 
-use crate::marks;
-
-/// Calls the Parquet reader, which panics on some damaged files, and turns any failure into an
-/// error.
-pub fn unless_damaged<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let damaged = |how: String| {
-        let how = in_sql_terms(how);
-        Error::failed(format!(
-            "it is damaged, or is not plain Parquet ({how}). Get a new copy of it"
-        ))
-    };
-    contain_panic(read)
-        .map_err(|how| damaged(how.to_string()))?
-        .map_err(|how| damaged(how.to_string()))
-}
+use crate::{Format, marks, unless_damaged};
 
 /// Rewrites a schema. Each leaf for which `annotate` returns a converted type becomes a 12-byte
 /// column of that type.
@@ -62,7 +47,7 @@ fn annotated(
 /// `INTERVAL`, so we declare those columns as plain bytes. And by default it reads `INT96` as
 /// nanoseconds, which wrap around outside the years 1677 to 2262.
 pub fn parquet_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> {
-    unless_damaged(|| {
+    unless_damaged(Format::Parquet, || {
         let stored = ParquetMetaDataReader::new().parse_and_finish(file)?;
         let (footer, groups) = (stored.file_metadata(), stored.row_groups());
         let plain = annotated(&footer.schema_descr().root_schema_ptr(), &mut |leaf| {

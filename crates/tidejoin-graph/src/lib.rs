@@ -11,6 +11,7 @@ mod fingerprint;
 mod graph;
 mod outline;
 mod panics;
+mod retry;
 mod sink;
 mod size;
 mod source;
@@ -28,6 +29,7 @@ pub use graph::{
 };
 pub use outline::{InputOutline, Interval, Lineage, Outline, SinkOutline, SourceOutline};
 pub use panics::{catch_panic, contain_panic};
+pub use retry::{Failure, Retries};
 pub use sink::{Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter};
 pub use size::parse_size;
 pub use source::{

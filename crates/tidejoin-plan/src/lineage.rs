@@ -13,7 +13,7 @@ use crate::meaning::{describe_columns, describe_query, describe_table};
 use crate::{Digest, Join, Node, Op, OperatorPlan, Plan, SinkPlan, Table, columns_in, listed};
 
 /// The options that say where a table is.
-const PLACE: [&str; 3] = ["connector", "topic", "path"];
+const PLACE: [&str; 5] = ["connector", "topic", "topic-pattern", "path", "table-name"];
 
 impl Node {
     /// The join that it is, if that stores each side's rows as they came and pairs all that match.
@@ -83,7 +83,7 @@ impl Plan {
         SourceOutline {
             name: table.name.clone(),
             // Files are known by their paths below the table's, so a folder may be moved.
-            origin: self.options(&table.name, |key| key == "topic"),
+            origin: self.options(&table.name, |key| ["topic", "table-name"].contains(&key)),
             definition,
             is_clocked: table.pace.is_clocked,
         }

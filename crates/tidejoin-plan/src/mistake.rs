@@ -81,7 +81,7 @@ impl Mistake {
 
 /// Whether the value of an option with this key may be a credential.
 pub fn is_secret(key: &str) -> bool {
-    ["password", "secret", "token", "jaas", ".pem", "api_key", "api-key", "apikey"]
+    ["password", "secret", "token", "jaas", ".pem", "api_key", "api-key", "apikey", "user-info"]
         .iter()
         .any(|word| key.to_lowercase().contains(word))
 }
@@ -90,7 +90,9 @@ pub fn is_secret(key: &str) -> bool {
 fn without_secrets(line: &str) -> String {
     let mut parts: Vec<_> = line.split('\'').map(String::from).collect();
     for at in (3..parts.len()).step_by(2) {
-        let is_value = parts[at - 1].trim() == "=" && is_secret(&parts[at - 2]);
+        let has_login =
+            parts[at].contains("://") && (parts[at].contains('@') || is_secret(&parts[at]));
+        let is_value = has_login || (parts[at - 1].trim() == "=" && is_secret(&parts[at - 2]));
         // After a doubled quote the same value goes on.
         if is_value || (parts[at - 1].is_empty() && parts[at - 2].starts_with('*')) {
             parts[at] = "*".repeat(parts[at].chars().count());

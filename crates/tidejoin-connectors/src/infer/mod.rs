@@ -5,10 +5,11 @@
 //! typed. Any other column stays text, with a note of what its values are for the output formats
 //! that have types.
 
-mod data_frame;
+mod batches;
 mod parquet;
 mod seen;
 mod text;
+mod typed;
 mod widen;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ use seen::{Seen, Times};
 use tidejoin_formats::text::blocks::last_break;
 use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::time::Unfit;
-use tidejoin_formats::{Form, Format, Layout, TimeSpelling, find_name};
+use tidejoin_formats::{DataFrame, Form, Format, Layout, TimeSpelling, find_name};
 use tidejoin_operators::{Error, Result};
 
 use crate::Pipe;
@@ -142,7 +143,7 @@ impl Inference<'_> {
             _ if files.is_empty() => {
                 Err(Error::invalid("there are no files, so the columns are not known"))
             }
-            Format::Parquet => self.of_parquet(files),
+            format if format.is_typed() => self.of_typed(files),
             _ => self.of_text(files),
         }
     }
@@ -150,6 +151,20 @@ impl Inference<'_> {
     /// Infers a table from the first rows of a pipe. Unless those are all, a later row may have any
     /// value, so only the columns that the layout requires get a type.
     pub fn of_pipe(&self, pipe: &Pipe) -> Result<Inferred> {
+        if self.layout.format.is_typed() {
+            let unreadable = || {
+                Error::invalid("a pipe must hold CSV, JSON lines or a stream of Arrow IPC. Save it as a file first").at(self.path.display())
+            };
+            let (schema, batches) = pipe.batches().ok_or_else(unreadable)?;
+            let layout = &Layout {
+                data_frame: Some(DataFrame { name: String::new(), schema, batches }.into()),
+                ..self.layout.clone()
+            };
+            return Ok(Inferred {
+                disorder: None,
+                ..Inference { layout, ..*self }.of_typed(&[self.path.into()])?
+            });
+        }
         let is_json = self.layout.format == Format::Json;
         let length = if pipe.has_ended {
             pipe.sample.len()

@@ -1,27 +1,45 @@
-//! Turns messages into the cells of a table's columns. Each message is one record, except that a
-//! tombstone (a message without a value) is skipped unless it deletes its key.
+//! Turns messages into the columns of a table. Each message is one record, except that a tombstone (a
+//! message without a value) is skipped unless it deletes its key.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int32Array, Int64Array, StringArray, TimestampMillisecondArray};
+use arrow::array::{
+    ArrayRef, BinaryBuilder, Int32Array, Int64Array, MapBuilder, StringArray, StringBuilder,
+    TimestampMillisecondArray,
+};
+use arrow::datatypes::{DataType, Field};
 use rdkafka::Timestamp;
-use tidejoin_formats::text::Fault;
+use tidejoin_formats::Decoder;
 use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::text::debezium::Images;
 use tidejoin_formats::text::split::{Raw, Split};
-use tidejoin_formats::text::{Cells, Span, csv, json};
-use tidejoin_formats::{Decoder, Format, Piece};
+use tidejoin_formats::text::{Fault, Span};
+use tidejoin_formats::typed::Events;
+use tidejoin_operators::{Error, Result};
 
+use super::client::PartitionId;
+use super::message_reader::MessageReader;
 use super::native::Fetched;
-use super::{Kafka, KeyFormat, Metadata};
+use super::{Kafka, MessageFormat, Metadata};
+
+/// What a message has beside its value.
+#[derive(Clone, Copy)]
+struct Envelope {
+    key: Span,
+    timestamp: Timestamp,
+    /// Where its headers start and end among those of all the messages.
+    headers: (usize, usize),
+}
 
 #[derive(Default)]
 pub(super) struct Messages {
     text: Vec<u8>,
-    keys: Vec<Span>,
     values: Vec<Span>,
     offsets: Vec<u64>,
-    timestamps: Vec<Timestamp>,
+    envelopes: Vec<Envelope>,
+    /// The name and the value of each header, if they are wanted.
+    headers: Vec<[Span; 2]>,
 }
 
 impl Messages {
@@ -33,128 +51,222 @@ impl Messages {
         self.text.len()
     }
 
-    pub fn push(&mut self, message: &Fetched<'_>, kafka: &Kafka) {
-        let value = message.value.filter(|value| !value.trim_ascii().is_empty());
-        if value.is_some() || kafka.is_upsert {
-            let [key, value] = [message.key, value]
-                .map(|part| part.map_or(Span::NULL, |part| Span::append(&mut self.text, part)));
-            self.keys.push(key);
-            self.values.push(value);
+    pub fn push(&mut self, message: &Fetched<'_>, reader: &TableReader) {
+        let value =
+            message.value.filter(|value| !(reader.is_text && value.trim_ascii().is_empty()));
+        if value.is_some() || reader.is_upsert {
+            let (mut append, first) = (
+                |part: Option<&[u8]>| {
+                    part.map_or(Span::NULL, |part| Span::append(&mut self.text, part))
+                },
+                self.headers.len(),
+            );
+            if reader.needs_headers {
+                self.headers.extend(
+                    message.headers().map(|(name, value)| [append(Some(name)), append(value)]),
+                );
+            }
+            let (key, headers) = (append(message.key), (first, self.headers.len()));
+            self.values.push(append(value));
             self.offsets.push(message.offset as u64);
-            self.timestamps.push(message.timestamp);
+            self.envelopes.push(Envelope { key, timestamp: message.timestamp, headers });
         }
     }
 
-    fn metadata(&self, fact: Metadata, topic: &str, partition: i32) -> ArrayRef {
-        let kind = |timestamp: &Timestamp| match timestamp {
+    /// One for each row of some change events.
+    fn spread(self, images: &Images) -> Self {
+        let (offsets, envelopes) = (images.spread(&self.offsets), images.spread(&self.envelopes));
+        Self { values: images.spread(&self.values), offsets, envelopes, ..self }
+    }
+
+    fn header_maps(&self) -> Result<ArrayRef> {
+        let mut maps = MapBuilder::new(None, StringBuilder::new(), BinaryBuilder::new());
+        for Envelope { headers: (start, end), .. } in &self.envelopes {
+            let name = |index: usize| self.headers[index][0].of(&self.text).unwrap_or_default();
+            let last: HashMap<_, _> = (*start..*end).map(|index| (name(index), index)).collect();
+            for index in (*start..*end).filter(|index| last[name(*index)] == *index) {
+                maps.keys().append_value(String::from_utf8_lossy(name(index)));
+                maps.values().append_option(self.headers[index][1].of(&self.text));
+            }
+            maps.append(true).map_err(Error::failed)?;
+        }
+        Ok(Arc::new(maps.finish()))
+    }
+
+    fn metadata(&self, fact: Metadata, (topic, partition): &PartitionId) -> Result<ArrayRef> {
+        let kind = |timestamp| match timestamp {
             Timestamp::NotAvailable => "NoTimestampType",
             Timestamp::CreateTime(_) => "CreateTime",
             Timestamp::LogAppendTime(_) => "LogAppendTime",
         };
-        match fact {
+        let timestamps = self.envelopes.iter().map(|own| own.timestamp);
+        Ok(match fact {
             Metadata::Topic => Arc::new(StringArray::new_repeated(topic, self.count())),
-            Metadata::Partition => Arc::new(Int32Array::from_value(partition, self.count())),
+            Metadata::Partition => Arc::new(Int32Array::from_value(*partition, self.count())),
             Metadata::Offset => Arc::new(Int64Array::from_iter_values(
                 self.offsets.iter().map(|offset| *offset as i64),
             )),
-            Metadata::Timestamp => Arc::new(TimestampMillisecondArray::from_iter(
-                self.timestamps.iter().map(|at| at.to_millis()),
-            )),
+            Metadata::Timestamp => {
+                Arc::new(TimestampMillisecondArray::from_iter(timestamps.map(Timestamp::to_millis)))
+            }
             Metadata::TimestampType => {
-                Arc::new(StringArray::from_iter_values(self.timestamps.iter().map(kind)))
+                Arc::new(StringArray::from_iter_values(timestamps.map(kind)))
             }
-        }
+            Metadata::Headers => self.header_maps()?,
+        })
     }
+}
 
-    pub fn split(self, kafka: &Kafka, decoder: &Decoder, topic: &str, partition: i32) -> Piece {
-        let Some(changelog) = decoder.layout.changelog.filter(|_| !kafka.is_upsert) else {
-            return Piece::Split(self.split_rows(kafka, decoder, topic, partition));
-        };
-        let images = Images::of(&self.text, &self.values, changelog);
-        let (keys, offsets, timestamps) = (
-            images.spread(&self.keys),
-            images.spread(&self.offsets),
-            images.spread(&self.timestamps),
-        );
-        let rows = Self { text: self.text, keys, values: images.rows.clone(), offsets, timestamps };
-        Piece::Split(images.finish(
-            rows.split_rows(kafka, decoder, topic, partition),
-            &self.values,
-            &self.offsets,
-            &decoder.layout,
-            &decoder.names(),
-        ))
-    }
+/// The part of a message that a column is read from.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Value,
+    Key,
+    Metadata(Metadata),
+}
 
-    fn split_rows(
-        mut self,
-        kafka: &Kafka,
-        decoder: &Decoder,
-        topic: &str,
-        partition: i32,
-    ) -> Split {
+/// Finds the columns that a job needs in the messages of one table.
+pub(super) struct TableReader {
+    decoder: Arc<Decoder>,
+    origins: Vec<Origin>,
+    value: MessageReader,
+    key: Option<MessageReader>,
+    is_upsert: bool,
+    /// Whether values are text, and whether they are shown in hexadecimal.
+    is_text: bool,
+    is_binary: bool,
+    needs_headers: bool,
+}
+
+impl TableReader {
+    pub fn new(kafka: &Kafka, decoder: Arc<Decoder>) -> Result<Self> {
         let (names, layout) = (decoder.names(), &decoder.layout);
-        let dialect = Dialect::new(layout.separator.unwrap_or(b','));
-        let is_json = !matches!(layout.format, Format::Csv(_));
-        let among = |columns: &[String]| {
-            Vec::from_iter(names.iter().filter(|name| columns.contains(name)).cloned())
-        };
-        let (mut in_value, in_key) = (among(&kafka.value_columns), among(&kafka.key_columns));
-        // A tombstone has only the key.
-        in_value.retain(|name| !(kafka.is_upsert && in_key.contains(name)));
-        let mut values = match is_json {
-            true => json::split_each(&self.text, &self.values, &in_value),
-            false => csv::split_each(
-                &mut self.text,
-                &self.values,
-                dialect,
-                &kafka.value_columns,
-                &in_value,
-            ),
-        };
-        let mut keys = match kafka.key_format {
-            _ if in_key.is_empty() => Cells::default(),
-            KeyFormat::Json => json::split_each(&self.text, &self.keys, &in_key),
-            KeyFormat::Csv => {
-                csv::split_each(&mut self.text, &self.keys, dialect, &kafka.key_columns, &in_key)
+        let origins = Vec::from_iter(names.iter().map(|name| {
+            let (is_in_key, is_in_value) =
+                (kafka.key_columns.contains(name), kafka.value_columns.contains(name));
+            match kafka.metadata.iter().find(|(column, _)| column == name) {
+                // A tombstone has only the key.
+                _ if is_in_key && (kafka.is_upsert || !is_in_value) => Origin::Key,
+                _ if is_in_value => Origin::Value,
+                // A fact about a change event takes the place of this later.
+                found => Origin::Metadata(found.map_or(Metadata::Offset, |(_, fact)| *fact)),
             }
-            KeyFormat::Raw => {
-                Cells { columns: vec![self.keys.clone(); in_key.len()], ..Cells::default() }
-            }
+        }));
+        let reader = |origin, format: &MessageFormat, all: &[String]| {
+            let named = |field: &Field| {
+                field.clone().with_name(if origin == Origin::Key {
+                    kafka.key_field(field.name())
+                } else {
+                    field.name()
+                })
+            };
+            let all = Vec::from_iter(
+                all.iter()
+                    .filter_map(|name| kafka.declared.iter().find(|field| field.name() == name))
+                    .map(named),
+            );
+            let wanted = decoder.columns.iter().zip(&origins).filter(|(_, own)| **own == origin);
+            let wanted = match origin == Origin::Value
+                && layout.changelog.is_some()
+                && !kafka.is_upsert
+                && !format.is_text()
+            {
+                true => Events::FIELDS
+                    .iter()
+                    .map(|name| Field::new(*name, DataType::Null, true))
+                    .collect(),
+                false => wanted.map(|(column, _)| named(&column.field)).collect(),
+            };
+            MessageReader::new(format, &all, wanted, Dialect::new(layout.separator.unwrap_or(b',')))
         };
-        let take = |cells: &mut Cells, names: &[String], name| {
-            names
+        let is_raw_text = |name: &String| {
+            kafka
+                .declared
                 .iter()
-                .position(|own| own == name)
-                .map(|at| std::mem::take(&mut cells.columns[at]))
+                .any(|field| field.name() == name && *field.data_type() != DataType::Binary)
         };
-        let columns = names.iter().map(|name| {
-            match (take(&mut values, &in_value, name), take(&mut keys, &in_key, name)) {
-                (Some(cells), _) => Raw::Text { cells, is_json },
-                (None, Some(cells)) => {
-                    Raw::Text { cells, is_json: kafka.key_format == KeyFormat::Json }
-                }
-                (None, None) => {
-                    let fact = kafka
-                        .metadata
-                        .iter()
-                        .find(|(column, _)| column == name)
-                        .map_or(Metadata::Offset, |(_, fact)| *fact);
-                    Raw::Array(self.metadata(fact, topic, partition))
-                }
-            }
-        });
-        let mut columns = Vec::from_iter(columns);
-        if kafka.is_upsert {
-            let signs = self.values.iter().map(|value| if *value == Span::NULL { -1 } else { 1 });
-            columns.push(Raw::Array(Arc::new(Int64Array::from_iter_values(signs))));
-            let keyless = self.keys.iter().enumerate().filter(|(_, key)| **key == Span::NULL);
-            let problem = "there is none, and upsert-kafka needs one. Read the topic with the connector kafka";
-            keys.faults.extend(keyless.map(|(row, _)| Fault { row, problem: problem.into() }));
+        Ok(Self {
+            value: reader(Origin::Value, &kafka.value_format, &kafka.value_columns)?,
+            key: origins
+                .contains(&Origin::Key)
+                .then(|| reader(Origin::Key, &kafka.key_format, &kafka.key_columns))
+                .transpose()?,
+            is_upsert: kafka.is_upsert,
+            is_text: kafka.value_format.is_text(),
+            is_binary: match kafka.value_format {
+                MessageFormat::Raw => !kafka.value_columns.iter().all(is_raw_text),
+                ref other => !other.is_text(),
+            },
+            needs_headers: origins.contains(&Origin::Metadata(Metadata::Headers)),
+            origins,
+            decoder,
+        })
+    }
+
+    pub fn split(&self, mut messages: Messages, partition: &PartitionId) -> Result<Split> {
+        let (layout, mut faults) = (&self.decoder.layout, Vec::new());
+        let Some(changelog) = layout.changelog.filter(|_| !self.is_upsert) else {
+            let values = self.value.split(&mut messages.text, &messages.values, &mut faults)?;
+            return self.assemble(messages, values, faults, partition);
+        };
+        let (events, offsets, names) =
+            (messages.values.clone(), messages.offsets.clone(), self.decoder.names());
+        if self.is_text {
+            let images = Images::of(&messages.text, &events, changelog);
+            let values = self.value.split(&mut messages.text, &images.rows, &mut faults)?;
+            let split = self.assemble(messages.spread(&images), values, faults, partition)?;
+            return Ok(images.finish(split, &events, &offsets, layout, &names));
         }
-        keys.faults.iter_mut().for_each(|fault| fault.problem.insert_str(0, "the key: "));
-        values.faults.append(&mut keys.faults);
-        let (records, offsets, faults) = (self.values, self.offsets, values.faults);
-        Split { text: self.text, columns, records, offsets, faults, ..Split::default() }
+        let decoded =
+            Events::new(self.value.decode(&messages.text, &events)?, events.len(), changelog);
+        let in_value =
+            names.iter().zip(&self.origins).filter(|(_, origin)| **origin == Origin::Value);
+        let values =
+            in_value.map(|(name, _)| decoded.column(name, &mut faults)).collect::<Result<_>>()?;
+        let split = self.assemble(messages.spread(&decoded.images), values, faults, partition)?;
+        decoded.finish(split, &events, &offsets, layout, &names)
+    }
+
+    /// Adds the columns of the keys and the metadata to those of the values.
+    fn assemble(
+        &self,
+        mut messages: Messages,
+        values: Vec<Raw>,
+        mut faults: Vec<Fault>,
+        partition: &PartitionId,
+    ) -> Result<Split> {
+        let (keys, known) =
+            (Vec::from_iter(messages.envelopes.iter().map(|own| own.key)), faults.len());
+        let in_key = self
+            .key
+            .as_ref()
+            .map(|key| key.split(&mut messages.text, &keys, &mut faults))
+            .transpose()?;
+        let (mut values, mut in_key) = (values.into_iter(), in_key.into_iter().flatten());
+        let columns = self.origins.iter().filter_map(|origin| match origin {
+            Origin::Value => values.next().map(Ok),
+            Origin::Key => in_key.next().map(Ok),
+            Origin::Metadata(fact) => Some(messages.metadata(*fact, partition).map(Raw::Array)),
+        });
+        let mut columns = columns.collect::<Result<Vec<_>>>()?;
+        if self.is_upsert {
+            let signs =
+                messages.values.iter().map(|value| if *value == Span::NULL { -1 } else { 1 });
+            columns.push(Raw::Array(Arc::new(Int64Array::from_iter_values(signs))));
+            let keyless = keys.iter().enumerate().filter(|(_, key)| **key == Span::NULL);
+            let problem = "there is none, and upsert-kafka needs one. Read the topic with the connector kafka";
+            faults.extend(keyless.map(|(row, _)| Fault { row, problem: problem.into() }));
+        }
+        faults[known..].iter_mut().for_each(|fault| fault.problem.insert_str(0, "the key: "));
+        let Messages { text, values: records, offsets, .. } = messages;
+        Ok(Split {
+            text,
+            columns,
+            records,
+            offsets,
+            faults,
+            is_binary: self.is_binary,
+            ..Split::default()
+        })
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
@@ -36,6 +37,8 @@ pub(super) struct Ticket {
     pub number: usize,
     /// The message's timestamp, which librdkafka forgets when delivery fails.
     timestamp: Option<i64>,
+    /// Its headers, as they are encoded.
+    headers: Vec<u8>,
 }
 
 /// A message that was not delivered.
@@ -65,6 +68,7 @@ impl Failure {
             timestamp: self.ticket.timestamp,
             key: self.key.as_deref(),
             value: self.value.as_deref(),
+            headers: &self.ticket.headers,
         }
     }
 
@@ -177,10 +181,19 @@ impl Kafka {
         held: &Arc<()>,
         number: usize,
     ) -> Result<()> {
-        let ticket =
-            Box::new(Ticket { held: Arc::clone(held), number, timestamp: message.timestamp });
+        let ticket = Box::new(Ticket {
+            held: Arc::clone(held),
+            number,
+            timestamp: message.timestamp,
+            headers: message.headers.into(),
+        });
         let mut record = BaseRecord::with_opaque_to(&self.topics[0], ticket);
         record.payload = message.value;
+        record.headers = (!message.headers.is_empty()).then(|| {
+            message.each_header().fold(OwnedHeaders::new(), |headers, (key, value)| {
+                headers.insert(Header { key, value })
+            })
+        });
         (record.key, record.timestamp) = (message.key, message.timestamp);
         let mut waited = Duration::ZERO;
         while let Err((error, refused)) = producer.send(record) {

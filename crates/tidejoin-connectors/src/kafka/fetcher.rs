@@ -192,7 +192,7 @@ fn keep_watch(fetcher: &Weak<Fetcher>, kafka: &Kafka, control: &Reader) {
             }
             (Err(error), false) if fetcher.strong_count() > 0 => tracing::warn!(
                 "the broker of {} does not answer ({error}). The job waits {} minutes for it",
-                kafka.topics.join(" and "),
+                kafka.topic_names(),
                 OUTAGE.as_secs() / 60
             ),
             (Err(_), _) => {}

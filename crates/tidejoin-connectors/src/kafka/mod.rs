@@ -11,10 +11,15 @@ mod delivery;
 mod encode;
 #[cfg(feature = "kafka")]
 mod fetcher;
+mod message_format;
+#[cfg(feature = "kafka")]
+mod message_reader;
 #[cfg(feature = "kafka")]
 mod native;
 #[cfg(feature = "kafka")]
 mod reader;
+#[cfg(feature = "kafka")]
+mod registry;
 #[cfg(feature = "kafka")]
 mod sink;
 #[cfg(feature = "kafka")]
@@ -26,11 +31,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+pub use message_format::{MessageFormat, Registry};
+
 /// A table on Kafka.
 #[derive(Clone, Debug, Default)]
 pub struct Kafka {
     /// The topics to read, or the one to write.
     pub topics: Vec<String>,
+    /// If there are no `topics`, what the whole name of each topic to read matches.
+    pub pattern: Option<regex::Regex>,
     /// The settings passed to librdkafka.
     pub properties: Properties,
     /// Where a new job starts.
@@ -46,15 +55,36 @@ pub struct Kafka {
     /// Whether a message is the latest row of its key, and one with no value deletes that.
     pub is_upsert: bool,
     /// How a key is written.
-    pub key_format: KeyFormat,
+    pub key_format: MessageFormat,
+    /// How a value is written.
+    pub value_format: MessageFormat,
+    /// What the names of the key's columns have before those of its fields.
+    pub key_prefix: String,
     /// The columns of a message's key, in order.
     pub key_columns: Vec<String>,
     /// The columns of a message's value, in order.
     pub value_columns: Vec<String>,
+    /// The columns of the key and the value, as the table declares them.
+    pub declared: Vec<arrow::datatypes::Field>,
     /// The columns that hold a message's metadata.
     pub metadata: Vec<(String, Metadata)>,
     /// For an exactly-once sink, the prefix of its transactional id.
     pub transactions: Option<String>,
+}
+
+impl Kafka {
+    /// What messages call its topics.
+    pub fn topic_names(&self) -> String {
+        self.pattern.as_ref().map_or_else(
+            || self.topics.join(" and "),
+            |pattern| format!("the topics that match {pattern}"),
+        )
+    }
+
+    /// The name of the key's field for a column.
+    pub fn key_field<'a>(&self, column: &'a str) -> &'a str {
+        column.get(self.key_prefix.len()..).unwrap_or(column)
+    }
 }
 
 /// Settings of librdkafka. The values may be secrets, so `Debug` prints only the names.
@@ -83,18 +113,6 @@ pub enum Position {
     Offsets(BTreeMap<i32, i64>),
 }
 
-/// How the columns of a key are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum KeyFormat {
-    /// As a JSON object.
-    #[default]
-    Json,
-    /// As a line of CSV.
-    Csv,
-    /// The key is the text of its single column.
-    Raw,
-}
-
 /// A piece of a message's metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metadata {
@@ -108,6 +126,8 @@ pub enum Metadata {
     Timestamp,
     /// Whether the timestamp is the time of creation or of appending.
     TimestampType,
+    /// The headers, of which the last of each name counts.
+    Headers,
 }
 
 #[cfg(not(feature = "kafka"))]
@@ -125,6 +145,11 @@ mod absent {
     impl super::Kafka {
         /// Fails, since this build has no Kafka.
         pub fn source(&self, _: Arc<Decoder>) -> Result<Arc<dyn Connector>> {
+            Err(Error::invalid(ABSENT))
+        }
+
+        /// Fails, since this build has no Kafka.
+        pub fn registered_columns(&self, _: bool) -> Result<Option<Vec<arrow::datatypes::Field>>> {
             Err(Error::invalid(ABSENT))
         }
 

@@ -36,6 +36,37 @@ pub(super) struct Fetched<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub timestamp: Timestamp,
+    message: *const sys::rd_kafka_message_t,
+}
+
+impl<'a> Fetched<'a> {
+    /// The name and the value of each header.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+        let mut headers = std::ptr::null_mut();
+        // SAFETY: the message is alive. If it has no headers, the pointer stays null.
+        unsafe { sys::rd_kafka_message_headers(self.message, &raw mut headers) };
+        (0..).take_while(move |_| !headers.is_null()).map_while(move |index| {
+            let (mut name, mut value, mut length) = (std::ptr::null(), std::ptr::null(), 0);
+            // SAFETY: the headers belong to the message, and live as long as its key and its value. A name ends in
+            // a zero, and a value that is not null has the length that is given.
+            unsafe {
+                let status = sys::rd_kafka_header_get_all(
+                    headers,
+                    index,
+                    &raw mut name,
+                    &raw mut value,
+                    &raw mut length,
+                );
+                (status == sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| {
+                    (
+                        CStr::from_ptr(name).to_bytes(),
+                        (!value.is_null())
+                            .then(|| std::slice::from_raw_parts(value.cast::<u8>(), length)),
+                    )
+                })
+            }
+        })
+    }
 }
 
 /// The queue of one partition's fetched messages. The consumer stops fetching while it is full.
@@ -144,6 +175,7 @@ impl Queue {
                     self.next = own.offset + 1;
                 }
                 take(Fetched {
+                    message,
                     error: own.err.into(),
                     offset: own.offset,
                     key: bytes(own.key, own.key_len),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use tidejoin_formats::Piece;
 use tidejoin_formats::text::blocks::BLOCK_BYTES;
 use tidejoin_graph::{Cursor, Next, PartitionReader};
 use tidejoin_operators::{Error, EventTime, Result};
@@ -94,7 +95,7 @@ impl KafkaReader {
                         (at.next, self.has_caught_up) = (message.offset as u64, false);
                         if !at.has_finished() {
                             at.next += 1;
-                            messages.push(&message, &self.topics.kafka);
+                            messages.push(&message, &self.topics.table);
                         }
                     }
                     // Move to the end offset, since transaction markers use up offsets too.
@@ -157,8 +158,7 @@ impl PartitionReader for KafkaReader {
         }
         let messages = self.gather();
         if messages.count() > 0 {
-            let piece =
-                messages.split(&self.topics.kafka, &self.info.decoder, &self.id.0, self.id.1);
+            let piece = Piece::Split(self.topics.table.split(messages, &self.id)?);
             return Ok(Next::Records(Box::new(self.info.records(piece)?)));
         }
         Ok(match (self.fault, contact) {

@@ -25,7 +25,11 @@ impl Kafka {
         schema: SchemaRef,
         counters: Arc<SinkCounters>,
     ) -> Result<Arc<dyn Sink>> {
-        let (kafka, encoder) = (self.clone(), Encoder::new(self, format, &schema));
+        let (kafka, encoder) = (
+            self.clone(),
+            Encoder::new(self, format, &schema, Arc::clone(&counters))
+                .map_err(|error| error.at(format_args!("cannot write {name}")))?,
+        );
         if let Some(prefix) = &self.transactions {
             return Ok(Arc::new(Transactional::new(
                 kafka,
@@ -107,7 +111,7 @@ impl Direct {
 
 impl Sink for Direct {
     fn open(&self, _: &Opening<'_>) -> Result<()> {
-        self.kafka.check_topic()
+        self.kafka.check_topic().and_then(|()| self.encoder.open())
     }
 
     fn writer(self: Arc<Self>, _worker: usize) -> Result<Box<dyn SinkWriter>> {

@@ -3,7 +3,7 @@
 //! The authoritative offsets are those in our checkpoints. The consumer group's offsets serve only
 //! as a starting point for a new job, and for tools that show lag.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -17,6 +17,7 @@ use tracing::warn;
 use super::client::{
     ATTEMPT_TIMEOUT, Offsets, PartitionId, Reader, denied, list_of, offsets_at, offsets_in,
 };
+use super::decode::TableReader;
 use super::fetcher::Fetcher;
 use super::native::{TopicId, topic_id};
 use super::reader::KafkaReader;
@@ -25,6 +26,7 @@ use crate::source::PartitionInfo;
 
 pub(super) struct Topics {
     pub kafka: Kafka,
+    pub table: TableReader,
     decoder: Arc<Decoder>,
     /// A client for metadata and offset requests. It reads no messages.
     control: Arc<Reader>,
@@ -79,7 +81,8 @@ impl Kafka {
     pub fn source(&self, decoder: Arc<Decoder>) -> Result<Arc<dyn Connector>> {
         let control = Arc::new(self.consumer(self.property("group.id"), &[])?);
         let (fetcher, committing) = Default::default();
-        Ok(Arc::new(Topics { kafka: self.clone(), decoder, control, fetcher, committing }))
+        let table = TableReader::new(self, Arc::clone(&decoder))?;
+        Ok(Arc::new(Topics { kafka: self.clone(), table, decoder, control, fetcher, committing }))
     }
 }
 
@@ -95,7 +98,7 @@ impl Topics {
 
     pub fn ranges(&self, partitions: &[PartitionId]) -> Result<Vec<Range>> {
         let mut topics = HashMap::new();
-        for topic in &self.kafka.topics {
+        for topic in BTreeSet::from_iter(partitions.iter().map(|(topic, _)| topic)) {
             self.kafka.partitions(&self.control, topic)?;
             topics.insert(
                 topic,
@@ -207,7 +210,7 @@ impl Topics {
                 "this job has no checkpoint, and starts {} at the offsets of its consumer group. If an earlier job left \
                  those, the rows that waited in its joins and windows are not read again, and so are lost. To read \
                  them, set 'scan.startup.mode' to 'earliest-offset' or 'timestamp'",
-                kafka.topics.join(" and ")
+                kafka.topic_names()
             );
         }
         partitions.iter().zip(ranges).map(offset).collect()
@@ -226,6 +229,26 @@ impl Topics {
 impl Connector for Topics {
     fn list(&self) -> Result<Vec<String>> {
         let mut ids = Vec::new();
+        if let Some(pattern) = &self.kafka.pattern {
+            let all = self
+                .kafka
+                .ask(&self.control, |timeout| self.control.fetch_metadata(None, timeout))?;
+            // As in Kafka's own consumer, a pattern never matches the brokers' internal topics.
+            let is_wanted = |name: &str| {
+                pattern.is_match(name)
+                    && !["__consumer_offsets", "__transaction_state"].contains(&name)
+            };
+            let topics = all.topics().iter().filter(|topic| is_wanted(topic.name()));
+            let found: BTreeSet<_> = topics
+                .flat_map(|topic| topic.partitions().iter().map(|own| (topic.name(), own.id())))
+                .collect();
+            if found.is_empty() && self.kafka.end.is_some() {
+                return Err(Error::failed(format!(
+                    "no topic matches {pattern}. Check 'topic-pattern', which must match a whole name"
+                )));
+            }
+            ids.extend(found.into_iter().map(|(topic, number)| format!("{topic}-{number}")));
+        }
         for topic in &self.kafka.topics {
             let numbers = self.kafka.partitions(&self.control, topic)?;
             ids.extend(numbers.into_iter().map(|number| format!("{topic}-{number}")));

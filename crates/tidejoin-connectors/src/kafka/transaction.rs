@@ -252,7 +252,7 @@ impl Sink for Transactional {
                 "'sink.delivery-guarantee' = 'exactly-once' needs --state, where the rows wait for their transaction",
             ));
         }
-        self.kafka.check_topic()?;
+        self.kafka.check_topic().and_then(|()| self.encoder.open())?;
         *self.session.lock() =
             Some(self.session(format!("{}-{}", self.name, opening.job), self.kafka.batch_bytes())?);
         self.publish(opening.checkpoint, &opening.receipts)

@@ -1,15 +1,8 @@
 //! A directory of `part-*` files, one for each worker and epoch that has rows.
 //!
-//! A part is written under its name with a dot in front, and that name is its receipt. It is
-//! renamed once its checkpoint is committed, and never changes after that. A start first renames
-//! the parts that the last checkpoint names, and then deletes the job's other hidden ones.
-//!
-//! A partitioned directory has a part for each folder too. It is moved there by the rename, so all
-//! hidden parts are in one place. A receipt then has a line for each part, with its folders.
+//! A part appears once its checkpoint is committed, and never changes after that. A partitioned directory
+//! has a part for each folder too.
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,14 +11,44 @@ use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use tidejoin_columnar::Columns;
 use tidejoin_graph::{Opening, Receipt, Seal, Sink, SinkWriter};
-use tidejoin_operators::{Batch, Error, Result};
+use tidejoin_operators::{Batch, Result};
+use tidejoin_s3::is_on_s3;
 
 use super::folders::by_folder;
+use super::local_parts::LocalParts;
+use super::s3_parts::S3Parts;
 use super::staged::Target;
 use super::{Written, encode_to};
 
 /// A writer closes its least recently used part, and starts another, rather than have more open.
 const MOST_OPEN_PARTS: usize = 64;
+
+/// Makes a part durable, and gives its path below the directory.
+pub(super) type Closing = Box<dyn FnOnce() -> Result<String> + Send>;
+
+/// How a store hides parts until they are published.
+pub(super) trait Parts: Send + Sync {
+    /// Whether some run has published here. It fails if the directory cannot be used.
+    fn has_any(&self) -> Result<bool>;
+
+    /// Finishes what a crash interrupted.
+    fn recover(&self, opening: &Opening<'_>) -> Result<()>;
+
+    /// `folder` is empty, or ends in a slash.
+    fn create(&self, folder: &str, name: &str) -> Result<Target>;
+
+    fn close_all(&self, closings: Vec<Closing>) -> Result<Vec<String>> {
+        closings.into_iter().map(|close| close()).collect()
+    }
+
+    /// The receipt for some closed parts.
+    fn receipt(&self, paths: &[String]) -> Result<Receipt>;
+
+    fn publish(&self, receipts: &[Receipt]) -> Result<()>;
+
+    /// Removes the unpublished parts of a job that cannot resume, as far as it can.
+    fn discard(&self, job: &str);
+}
 
 #[derive(Clone, Default)]
 struct Start {
@@ -37,6 +60,7 @@ struct Start {
 
 pub(super) struct Directory {
     path: PathBuf,
+    parts: Box<dyn Parts>,
     written: Written,
     /// That of the files, which lack the columns at `partitioned_by`.
     schema: SchemaRef,
@@ -49,78 +73,25 @@ impl Directory {
         let fields =
             schema.fields().iter().enumerate().filter(|(index, _)| !partitioned_by.contains(index));
         let schema = Schema::new(Vec::from_iter(fields.map(|(_, field)| Arc::clone(field)))).into();
-        Self { path: path.into(), written, schema, partitioned_by, start: Mutex::default() }
-    }
-
-    fn error(&self, error: io::Error) -> Error {
-        Error::failed(error).at(format_args!("cannot write to {}", self.path.display()))
-    }
-
-    fn sync(&self, folder: &Path) -> Result<()> {
-        File::open(self.path.join(folder))
-            .and_then(|directory| directory.sync_all())
-            .map_err(|error| self.error(error))
-    }
-
-    fn names(&self) -> io::Result<Vec<String>> {
-        self.path.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
-    }
-
-    /// Deletes the job's hidden parts from before `generation`.
-    fn sweep(&self, job: &str, generation: u64) -> io::Result<()> {
-        let is_old = |name: &&String| {
-            let rest = name.strip_prefix(".part-").and_then(|rest| rest.strip_prefix(job));
-            rest.and_then(|rest| rest.split('-').nth(2)?.parse().ok())
-                .is_some_and(|of: u64| of < generation)
+        let parts: Box<dyn Parts> = match is_on_s3(path) {
+            true => Box::new(S3Parts { path: path.into(), pending: Arc::default() }),
+            false => Box::new(LocalParts { path: path.into() }),
         };
-        self.names()?
-            .iter()
-            .filter(is_old)
-            .try_for_each(|name| unless_gone(std::fs::remove_file(self.path.join(name))))
+        Self { path: path.into(), parts, written, schema, partitioned_by, start: Mutex::default() }
     }
-
-    fn rename(
-        &self,
-        receipts: &[Receipt],
-        outcome: fn(io::Result<()>) -> io::Result<()>,
-    ) -> Result<()> {
-        let receipts = Vec::from_iter(receipts.iter().map(|names| String::from_utf8_lossy(names)));
-        let mut folders = BTreeSet::new();
-        for part in receipts.iter().flat_map(|names| names.split('\n')) {
-            let (folder, name) = part.rsplit_once('/').unwrap_or(("", part));
-            let renamed = std::fs::create_dir_all(self.path.join(folder)).and_then(|()| {
-                std::fs::rename(self.path.join(format!(".{name}")), self.path.join(part))
-            });
-            outcome(renamed).map_err(|error| self.error(error))?;
-            folders.extend(Path::new(folder).ancestors());
-        }
-        folders.into_iter().try_for_each(|folder| self.sync(folder))
-    }
-}
-
-/// Ignores a missing file, since an earlier start or another process may have taken the same step.
-fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
-    outcome
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 impl Sink for Directory {
     fn open(&self, opening: &Opening<'_>) -> Result<()> {
         let &Opening { job, generation, checkpoint, is_durable, .. } = opening;
-        let names = std::fs::create_dir_all(&self.path)
-            .and_then(|()| self.names())
-            .map_err(|error| self.error(error))?;
-        if checkpoint == 0
-            && names.iter().any(|name| name.starts_with("part-") || name.contains('='))
-        {
+        if self.parts.has_any()? && checkpoint == 0 {
             tracing::warn!(
                 "{} has the files of an earlier run; this run adds to them",
                 self.path.display()
             );
         }
         *self.start.lock() = Some(Start { job: job.into(), generation, checkpoint, is_durable });
-        self.rename(&opening.receipts, unless_gone)?;
-        self.sweep(job, generation).map_err(|error| self.error(error))
+        self.parts.recover(opening)
     }
 
     fn writer(self: Arc<Self>, worker: usize) -> Result<Box<dyn SinkWriter>> {
@@ -135,15 +106,14 @@ impl Sink for Directory {
     }
 
     fn publish(&self, _checkpoint: u64, receipts: &[Receipt]) -> Result<()> {
-        self.rename(receipts, |outcome| outcome)
+        self.parts.publish(receipts)
     }
 }
 
 impl Drop for Directory {
     fn drop(&mut self) {
         if let Some(start) = self.start.lock().take().filter(|start| !start.is_durable) {
-            // No later run will delete the hidden parts. A failure here cannot be reported.
-            let _ = self.sweep(&start.job, u64::MAX);
+            self.parts.discard(&start.job);
         }
     }
 }
@@ -167,26 +137,21 @@ struct Part {
 }
 
 impl Part {
-    /// Ends the writing. The result makes the part durable, and gives its path.
-    fn seal(self) -> Result<impl FnOnce() -> Result<String> + Send> {
+    /// Ends the writing.
+    fn seal(self) -> Result<Closing> {
         let Self { folder, name, file, mut writer } = self;
         let rest = writer.seal()?;
-        Ok(move || {
+        Ok(Box::new(move || {
             rest.map(|seal| seal()).transpose()?;
             file.close().map(|()| folder + &name)
-        })
+        }))
     }
 }
 
 impl PartWriter {
     fn new_part(&self, folder: String) -> Result<Part> {
-        let (Directory { path, written, schema, .. }, Start { job, generation, checkpoint, .. }) =
+        let (Directory { parts, written, schema, .. }, Start { job, generation, checkpoint, .. }) =
             (&*self.directory, &self.start);
-        if let Some(long) = folder.split('/').find(|name| name.len() > 255) {
-            return Err(Error::failed(format!(
-                "a folder cannot be named {long:.60}..., which is over 255 bytes long. Partition by a shorter value"
-            )));
-        }
         let number = if folder.is_empty() {
             String::new()
         } else {
@@ -198,8 +163,7 @@ impl PartWriter {
             self.worker,
             written.format.extension()
         );
-        let file =
-            encode_to(Target::part(&path.join(format!(".{name}")))?, *written, Arc::clone(schema))?;
+        let file = encode_to(parts.create(&folder, &name)?, *written, Arc::clone(schema))?;
         Ok(Part { folder, name, writer: Arc::clone(&file).writer(self.worker)?, file })
     }
 
@@ -235,9 +199,8 @@ impl SinkWriter for PartWriter {
         let (mut paths, directory) =
             (std::mem::take(&mut self.closed), Arc::clone(&self.directory));
         Ok(Some(Box::new(move || {
-            seals.into_iter().try_for_each(|seal| seal().map(|path| paths.push(path)))?;
-            directory.sync(Path::new(""))?;
-            Ok(Some(paths.join("\n").into_bytes()))
+            paths.extend(directory.parts.close_all(seals)?);
+            directory.parts.receipt(&paths).map(Some)
         })))
     }
 }

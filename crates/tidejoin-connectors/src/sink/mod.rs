@@ -1,12 +1,16 @@
-//! Files, directories and standard output as sinks.
+//! Files and directories, local or on S3, and standard output as sinks.
 //!
 //! Workers encode rows on their own, and take turns only to write. A file appears under its name
 //! only when it is whole.
 
+mod batch_file;
 mod directory;
 mod folders;
+mod local_parts;
 mod parquet_file;
 mod receiver;
+mod refusal;
+mod s3_parts;
 mod staged;
 mod table;
 mod text;
@@ -15,9 +19,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
+use batch_file::BatchFile;
 use directory::Directory;
 use parquet_file::ParquetSink;
 pub use receiver::Receiver;
+pub use refusal::sift;
 pub use staged::STDOUT_ASIDE;
 use staged::Target;
 use table::TableSink;
@@ -75,6 +81,8 @@ fn encode_to(target: Target, written: Written, schema: SchemaRef) -> Result<Arc<
     Ok(match written.format {
         Format::Csv(_) | Format::Json => Arc::new(TextSink::open(target, written, schema)?),
         Format::Parquet => Arc::new(ParquetSink::open(target, schema)?),
+        Format::Avro => Arc::new(BatchFile::avro(target, schema)?),
+        Format::Arrow => Arc::new(BatchFile::arrow(target, schema)?),
         Format::Table => Arc::new(TableSink::new(target, schema, written.is_live)),
     })
 }

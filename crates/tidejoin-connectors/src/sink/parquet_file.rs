@@ -17,10 +17,10 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use tidejoin_columnar::{Columns, conform, in_sql_terms, map_parts};
-use tidejoin_formats::TimeSpelling;
-use tidejoin_formats::marks::{FITS, HOLDS_JSON, as_interval, fitting_type};
+use tidejoin_formats::convert::with_fitting_type;
+use tidejoin_formats::marks::as_interval;
 use tidejoin_formats::parquet_schema::schema_to_write;
-use tidejoin_formats::write::cells::{map_columns, without_json};
+use tidejoin_formats::write::cells::map_columns;
 use tidejoin_graph::{Seal, Sink, SinkWriter};
 use tidejoin_operators::{Batch, Error, Result};
 
@@ -57,12 +57,7 @@ fn interval_bytes(interval: IntervalMonthDayNano) -> Result<[u8; 12]> {
 
 /// Converts a column to the type in which it is stored.
 fn store(given: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
-    let (mut field, mut array) = (given.clone().with_nullable(true), without_json(given, array));
-    field.metadata_mut().retain(|key, _| ![FITS, HOLDS_JSON].contains(&key.as_str()));
-    if let Some(fitting) = fitting_type(given) {
-        let typed = field.clone().with_data_type(fitting);
-        (array, field) = (TimeSpelling::default().convert(&field, &array, &typed)?.0, typed);
-    }
+    let (field, array) = with_fitting_type(given, array)?;
     map_parts(&field, &array, &|field, array| {
         // Parquet has no times in seconds, nor dates in milliseconds: others would read plain
         // numbers.

@@ -1,5 +1,5 @@
 //! Where a sink's bytes go. A file is written under a hidden name. It is renamed at the commit, or
-//! removed if the job fails.
+//! removed if the job fails. An object on S3 is an upload, which the commit completes.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use tempfile::{NamedTempFile, TempPath};
 use tidejoin_formats::Format;
 use tidejoin_operators::{Error, ErrorKind, Result};
+use tidejoin_s3::{Location, PendingUpload, Upload, is_on_s3};
 
 /// A function that performs a write while the terminal is cleared of anything else drawn there.
 pub type Aside = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
@@ -16,11 +17,20 @@ pub type Aside = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
 /// If it is set, each write to standard output goes through it.
 pub static STDOUT_ASIDE: OnceLock<Aside> = OnceLock::new();
 
+/// What becomes of an upload that has all its parts.
+pub(super) type Handover = Box<dyn FnOnce(PendingUpload) -> Result<()> + Send>;
+
+enum Place {
+    /// Standard output, a device or a pipe.
+    Stream(Box<dyn Write + Send>),
+    /// A file to sync at the commit, and the temporary path to rename it from, if any.
+    File(File, Option<TempPath>),
+    Upload(Upload, Option<Handover>),
+}
+
 pub(super) struct Target {
     name: PathBuf,
-    writer: Box<dyn Write + Send>,
-    /// The file to sync at the commit, and the temporary path to rename it from, if any.
-    staged: Option<(File, Option<TempPath>)>,
+    place: Place,
 }
 
 struct Stdout;
@@ -42,7 +52,12 @@ impl Write for Stdout {
 
 impl Target {
     pub fn stdout() -> Self {
-        Self { name: "standard output".into(), writer: Box::new(Stdout), staged: None }
+        Self { name: "standard output".into(), place: Place::Stream(Box::new(Stdout)) }
+    }
+
+    pub fn upload(path: &Path, handover: Handover) -> Result<Self> {
+        let upload = Upload::new(Location::of(path).map_err(|error| error.at(path.display()))?);
+        Ok(Self { name: path.into(), place: Place::Upload(upload, Some(handover)) })
     }
 
     pub fn file(path: &Path) -> Result<Self> {
@@ -52,6 +67,13 @@ impl Target {
             )
             .at(path.display()));
         }
+        if is_on_s3(path) {
+            let gone = || Error::failed("its upload was aborted by someone else");
+            return Self::upload(
+                path,
+                Box::new(move |upload| upload.complete()?.then_some(()).ok_or_else(gone)),
+            );
+        }
         Self::create(path).map_err(|error| {
             Error::failed(error).at(format_args!("cannot write {}", path.display()))
         })
@@ -59,17 +81,10 @@ impl Target {
 
     /// Creates a file that the caller will rename.
     pub fn part(path: &Path) -> Result<Self> {
-        let create = || -> io::Result<_> {
-            let file = File::create_new(path)?;
-            Ok(Self {
-                name: path.into(),
-                writer: Box::new(file.try_clone()?),
-                staged: Some((file, None)),
-            })
-        };
-        create().map_err(|error| {
+        let file = File::create_new(path).map_err(|error| {
             Error::failed(error).at(format_args!("cannot write {}", path.display()))
-        })
+        })?;
+        Ok(Self { name: path.into(), place: Place::File(file, None) })
     }
 
     fn create(path: &Path) -> io::Result<Self> {
@@ -77,8 +92,7 @@ impl Target {
             // A device or a pipe must not be replaced, and a directory gives the error to report.
             return Ok(Self {
                 name: path.into(),
-                writer: Box::new(File::create(path)?),
-                staged: None,
+                place: Place::Stream(Box::new(File::create(path)?)),
             });
         }
         let name = path.canonicalize().unwrap_or_else(|_| path.into());
@@ -89,7 +103,20 @@ impl Target {
             .prefix(".tidejoin-")
             .make_in(directory, |path| File::create_new(path))?;
         let (file, staged) = staged.into_parts();
-        Ok(Self { name, writer: Box::new(file.try_clone()?), staged: Some((file, Some(staged))) })
+        Ok(Self { name, place: Place::File(file, Some(staged)) })
+    }
+
+    /// Whether somebody may be reading what is written as it comes.
+    pub fn is_stream(&self) -> bool {
+        matches!(self.place, Place::Stream(_))
+    }
+
+    fn writer(&mut self) -> &mut dyn Write {
+        match &mut self.place {
+            Place::Stream(stream) => stream,
+            Place::File(file, _) => file,
+            Place::Upload(upload, _) => upload,
+        }
     }
 
     pub fn error(&self, error: io::Error) -> Error {
@@ -103,27 +130,33 @@ impl Target {
 
     /// Writes whole records, and flushes them at once.
     pub fn send(&mut self, bytes: &[u8]) -> Result<()> {
-        self.writer
+        self.writer()
             .write_all(bytes)
-            .and_then(|()| self.writer.flush())
+            .and_then(|()| self.writer().flush())
             .map_err(|error| self.error(error))
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        let publish = |(file, staged): (File, Option<TempPath>)| {
-            file.sync_data()?;
-            Ok(staged.map_or(Ok(()), |staged| staged.persist(&self.name))?)
+        let committed = match &mut self.place {
+            Place::Stream(stream) => stream.flush(),
+            Place::File(file, staged) => file.sync_data().and_then(|()| {
+                Ok(staged.take().map_or(Ok(()), |staged| staged.persist(&self.name))?)
+            }),
+            Place::Upload(upload, handover) => handover
+                .take()
+                .map_or(Ok(()), |handover| upload.finish().and_then(handover))
+                .map_err(io::Error::other),
         };
-        self.staged.take().map_or(Ok(()), publish).map_err(|error| self.error(error))
+        committed.map_err(|error| self.error(error))
     }
 }
 
 impl Write for Target {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer.write(bytes).map_err(|error| io::Error::other(self.error(error)))
+        self.writer().write(bytes).map_err(|error| io::Error::other(self.error(error)))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.writer.flush()
+        self.writer().flush().map_err(|error| io::Error::other(self.error(error)))
     }
 }

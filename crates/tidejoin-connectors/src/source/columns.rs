@@ -9,6 +9,7 @@ use tidejoin_formats::text::splitter::Origin;
 use tidejoin_formats::{Format, Layout, find_name, suggestion};
 use tidejoin_operators::{Error, Result};
 
+use super::Unread;
 use crate::open::{open_blocks, open_parquet};
 use crate::paths::folder_columns;
 
@@ -22,11 +23,13 @@ pub(crate) fn folder_value(file: &Path, name: &str) -> Option<Option<String>> {
     find_name(&names, name).map(|at| values.swap_remove(at))
 }
 
-/// The names of the columns stored in a CSV or Parquet file.
+/// The names of the columns stored in a file of any format but JSON.
 pub(crate) fn column_names(file: &Path, layout: &Layout) -> Result<Vec<String>> {
     if layout.format == Format::Parquet {
         let footer = open_parquet(file)?;
         return Ok(footer.schema().fields().iter().map(|field| field.name().clone()).collect());
+    } else if layout.format.is_typed() {
+        return Ok(Unread::open(file, layout, None)?.names);
     }
     read_header(&mut open_blocks(file, layout)?, &for_header(layout, file))
 }
@@ -71,9 +74,9 @@ pub(crate) fn locate(
     Ok(wanted.iter().map(|name| find(name).unwrap_or_else(|| or_null(name))).collect())
 }
 
-/// Warns of required members that seem absent. A JSON record may leave out any member, so we only
+/// The keys that the records of JSON files seem to have. A record may leave out any member, so we only
 /// sample the start of the first and the last file. Errors are reported when the files are read.
-fn warn_of_absent_members(layout: &Layout, files: &[PathBuf]) {
+pub(super) fn sample_members(layout: &Layout, files: &[PathBuf]) -> Vec<String> {
     let mut keys = BTreeSet::new();
     for file in files.first().into_iter().chain(files.iter().skip(1).last()) {
         let block = open_blocks(file, layout).and_then(|mut blocks| blocks.next_block());
@@ -85,7 +88,11 @@ fn warn_of_absent_members(layout: &Layout, files: &[PathBuf]) {
             });
         }
     }
-    let (keys, Some(first)) = (Vec::from_iter(keys), files.first()) else { return };
+    Vec::from_iter(keys)
+}
+
+fn warn_of_absent_members(layout: &Layout, files: &[PathBuf]) {
+    let (keys, Some(first)) = (sample_members(layout, files), files.first()) else { return };
     let is_absent = |name: &&String| find_name(&keys, name).is_none() && !keys.is_empty();
     if let Some(name) = for_header(layout, first).required.iter().find(is_absent) {
         let (file, advice) = (first.display(), suggestion(name, &keys));

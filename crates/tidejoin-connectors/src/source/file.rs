@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use tidejoin_formats::text::blocks::{Blocks, FilePosition};
 use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::text::header::read_header;
@@ -10,9 +11,9 @@ use tidejoin_formats::text::splitter::Splitter;
 use tidejoin_formats::{Format, Layout, Piece};
 use tidejoin_operators::{Error, Result};
 
+use super::batches::Batches;
 use super::columns::{folder_value, for_header, locate};
 use super::row_groups::RowGroups;
-use super::slices::Slices;
 use crate::open::{bytes_from, open_blocks};
 
 pub(super) fn csv_splitter(
@@ -43,7 +44,7 @@ pub(crate) enum Contents {
     Empty,
     Text(Blocks, Arc<Splitter>),
     Parquet(RowGroups),
-    InMemory(Slices),
+    Batches(Box<Batches>),
 }
 
 /// The error for a file that has changed since the checkpoint.
@@ -79,8 +80,11 @@ impl Contents {
 
     fn open_at(path: &Path, layout: &Layout, names: Vec<String>, row: u64) -> Result<Self> {
         match layout.format {
-            _ if let Some(rows) = &layout.data_frame => {
-                Slices::open(rows, layout, names, row).map(Self::InMemory)
+            Format::Parquet if layout.data_frame.is_none() => {
+                RowGroups::open(path, layout, names, row).map(Self::Parquet)
+            }
+            Format::Parquet | Format::Avro | Format::Arrow => {
+                Ok(Self::Batches(Batches::open(path, layout, names, row)?.into()))
             }
             Format::Json => {
                 let mut blocks = open_blocks(path, layout)?;
@@ -98,7 +102,6 @@ impl Contents {
                     Arc::new(csv_splitter(path, dialect, &header, layout, &names)?),
                 ))
             }
-            Format::Parquet => RowGroups::open(path, layout, names, row).map(Self::Parquet),
         }
     }
 
@@ -108,7 +111,7 @@ impl Contents {
             Self::Empty => FilePosition::default(),
             Self::Text(blocks, _) => blocks.position(),
             Self::Parquet(groups) => groups.position(),
-            Self::InMemory(slices) => slices.position(),
+            Self::Batches(batches) => batches.position(),
         }
     }
 
@@ -119,7 +122,16 @@ impl Contents {
                 Ok(blocks.next_block()?.map(|block| Piece::Text(block, Arc::clone(splitter))))
             }
             Self::Parquet(groups) => groups.next(),
-            Self::InMemory(slices) => slices.next(),
+            Self::Batches(batches) => batches.next(),
+        }
+    }
+
+    /// The next rows of a file that has types.
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        match self.next()? {
+            Some(Piece::Arrow(rows, _)) => Ok(Some(rows)),
+            Some(Piece::Deferred(decode, _)) => decode().map(Some),
+            _ => Ok(None),
         }
     }
 

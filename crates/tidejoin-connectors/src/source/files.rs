@@ -9,27 +9,31 @@ use serde::Deserialize;
 use tidejoin_formats::text::blocks::FilePosition;
 use tidejoin_formats::{Decoder, Format};
 use tidejoin_graph::Offset;
-use tidejoin_graph::{Connector, Cursor, Partition, Start, Waiting, check_stop};
+use tidejoin_graph::{Connector, Cursor, Partition, Start, Waiting, Wanted, check_stop};
 use tidejoin_operators::spill::Memory;
 use tidejoin_operators::{Error, Result};
+use tidejoin_s3::{Location, clear_cache, in_parallel, is_on_s3};
 
 use super::Contents;
+use super::FolderFilter;
 use super::Pipe;
+use super::arrow_pipe::ArrowPipe;
 use super::columns::check_required;
 use super::live::LiveReader;
-use super::reader::{FileReader, stamp_of};
+use super::prefetch::Prefetcher;
+use super::reader::FileReader;
 use super::records::PartitionInfo;
 use super::sorted::{SortedPosition, SortedReader};
 use super::survey::{Questions, Survey, survey_file};
 use crate::open::unit_of;
-use crate::paths::{find_files, root_of};
+use crate::paths::{find_files, root_of, stat};
 use crate::{is_endless, list_files};
 
 /// A table's path, and how to read what it names.
 pub struct Files {
     /// How to turn the files into rows.
     pub decoder: Arc<Decoder>,
-    /// A file, a directory, a glob, a named pipe or `-`.
+    /// A file, a directory or a glob, which may be on S3, or else a named pipe or `-`.
     pub path: PathBuf,
     /// Whether to wait at the end of each file for more.
     pub follow: bool,
@@ -45,6 +49,16 @@ pub struct Files {
     pub opened: Option<Arc<Pipe>>,
     /// Whether some file is known to have each of the required columns.
     pub has_required: AtomicBool,
+    /// Says which folders need not be read.
+    pub folder_filter: FolderFilter,
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        if is_on_s3(&self.path) {
+            clear_cache();
+        }
+    }
 }
 
 impl Files {
@@ -60,7 +74,7 @@ impl Files {
         from: Option<Position>,
     ) -> Result<Partition> {
         let (path, watermark) = (self.path_of(id), self.decoder.watermark.as_ref());
-        let found = path.metadata().ok();
+        let found = stat(&path).map_err(|error| error.at(&info.name))?;
         let is_measured = watermark.is_some_and(|watermark| watermark.measure);
         let may_sort = self.may_sort && from.is_none() && (is_measured || self.disorder > Some(0));
         let questions = Questions {
@@ -71,7 +85,7 @@ impl Files {
         };
         // A file that has grown since it was sorted gives its new rows as they are.
         let is_still_sorted = matches!(&from, Some(Position::Sorted(SortedPosition { read, .. }))
-            if read.stamp == 0 || Some(read.stamp) == found.as_ref().map(stamp_of));
+            if read.stamp == 0 || Some(read.stamp) == found.map(|found| found.stamp));
         let mut survey = Survey::default();
         if from.is_none() || (is_measured && !is_still_sorted) {
             check_stop()?;
@@ -96,7 +110,7 @@ impl Files {
             bytes: match &self.decoder.layout.data_frame {
                 // This only weighs its share of the progress.
                 Some(rows) => 8 * rows.rows() as u64,
-                None => found.map_or(0, |found| found.len()),
+                None => found.map_or(0, |found| found.length),
             },
             ..partition
         })
@@ -125,7 +139,8 @@ impl Connector for Files {
             return Ok(vec![String::new()]);
         }
         let files = if self.is_monitored { find_files(&self.path) } else { list_files(&self.path) };
-        let (files, layout) = (files?, &self.decoder.layout);
+        let (mut files, layout) = (files?, &self.decoder.layout);
+        self.folder_filter.apply(&mut files, layout)?;
         let may_lack_some = layout.differences.is_some() || layout.format == Format::Json;
         if may_lack_some && !self.has_required.load(Ordering::Relaxed) {
             check_required(layout, &files)?;
@@ -141,7 +156,7 @@ impl Connector for Files {
 
     fn has_changed(&self, id: &str, end: &Cursor) -> bool {
         let stamp = end.read::<FilePosition>().unwrap_or_default().stamp;
-        self.path_of(id).metadata().is_ok_and(|found| stamp_of(&found) != stamp)
+        stat(&self.path_of(id)).is_ok_and(|found| found.is_some_and(|found| found.stamp != stamp))
     }
 
     fn offset_of(&self, cursor: &Cursor) -> Option<Offset> {
@@ -154,7 +169,7 @@ impl Connector for Files {
     fn check_history(&self, id: &str, from: Option<&Cursor>, to: &Cursor) -> Result<()> {
         let (path, decoder) = (self.path_of(id), &self.decoder);
         let problem = |how: &str| Error::invalid(format!("{} {how}", path.display()));
-        if !path.exists() {
+        if stat(&path)?.is_none() {
             return Err(problem("is gone"));
         }
         let open = |at| Contents::open(&path, &decoder.layout, decoder.names(), at);
@@ -165,6 +180,35 @@ impl Connector for Files {
         Ok(())
     }
 
+    fn partitions(self: Arc<Self>, wanted: &[Wanted<'_>]) -> Result<Vec<Partition>> {
+        let prepare =
+            |(id, rank, start): &Wanted<'_>| Arc::clone(&self).partition(id, *rank, start.clone());
+        if !is_on_s3(&self.path) {
+            return wanted.iter().map(prepare).collect();
+        }
+        let partitions = in_parallel(wanted, prepare)?;
+        let mut order = Vec::from_iter(
+            (0..wanted.len())
+                .filter(|index| matches!(wanted[*index].2, Start::First | Start::Found)),
+        );
+        order.sort_by_key(|index| partitions[*index].first_time);
+        let (files, mut turns) = (
+            order.iter().map(|index| (self.path_of(wanted[*index].0), partitions[*index].bytes)),
+            vec![None; wanted.len()],
+        );
+        order.iter().enumerate().for_each(|(turn, index)| turns[*index] = Some(turn));
+        let prefetcher = Arc::new(Prefetcher::new(Arc::clone(&self.decoder), files.collect()));
+        let partitions = partitions.into_iter().zip(turns).map(|(partition, turn)| {
+            let (open, prefetcher) = (partition.open, Arc::clone(&prefetcher));
+            let open = Box::new(move || {
+                turn.into_iter().for_each(|turn| prefetcher.reach(turn));
+                open()
+            });
+            Partition { open, ..partition }
+        });
+        Ok(partitions.collect())
+    }
+
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
         let path = self.path_of(id);
         let name = match &self.decoder.layout.data_frame {
@@ -173,17 +217,23 @@ impl Connector for Files {
             None => path.display().to_string(),
         };
         let (format, is_pipe) = (self.decoder.layout.format, is_endless(&path));
-        let unit = if is_pipe { "line" } else { unit_of(format, &path) };
+        if is_on_s3(&path) && self.is_monitored && matches!(start, Start::Past(_)) {
+            // Only the process that lists the objects knows that this one has been replaced.
+            Location::of(&path)?.latest_version()?;
+        }
+        let unit = if is_pipe && !format.is_typed() { "line" } else { unit_of(format, &path) };
         let info = Arc::new(PartitionInfo {
             decoder: Arc::clone(&self.decoder),
             name: name.clone(),
             unit,
             rank,
         });
+        let is_arrow_pipe = is_pipe && format == Format::Arrow;
         if (is_pipe || self.follow)
-            && (format == Format::Parquet || unit != "line" || Format::is_compressed(&path))
+            && !is_arrow_pipe
+            && (unit != "line" || Format::is_compressed(&path))
         {
-            let problem = "only CSV and JSON lines without compression can be read as they are written. Save it as a file first";
+            let problem = "only CSV and JSON lines without compression can be read as they are written, and Arrow IPC from a pipe. Save it as a file first";
             return Err(Error::invalid(problem).at(name));
         }
         if (is_pipe || self.follow) && self.decoder.layout.encoding.is_some() {
@@ -192,10 +242,11 @@ impl Connector for Files {
         }
         if is_pipe {
             let pipe = self.opened.clone().map_or_else(|| Pipe::open(&path).map(Arc::new), Ok)?;
-            return Ok(Partition {
-                waiting: Waiting::Blocks,
-                ..Partition::new(name, move || Ok(LiveReader::of_pipe(info, pipe)))
-            });
+            let partition = match is_arrow_pipe {
+                true => Partition::new(name, move || Ok(ArrowPipe::new(info, pipe))),
+                false => Partition::new(name, move || Ok(LiveReader::of_pipe(info, pipe))),
+            };
+            return Ok(Partition { waiting: Waiting::Blocks, ..partition });
         }
         let mut from: Option<Position> = start.position()?;
         let is_replaced = matches!(&start, Start::Past(end) if self.is_monitored
@@ -207,7 +258,7 @@ impl Connector for Files {
             );
             from = None;
         }
-        if from.is_some() && !path.exists() {
+        if from.is_some() && stat(&path)?.is_none() {
             let problem = "it was partly read, and has gone since the checkpoint. Put it back, or start over with a new --state";
             return Err(Error::failed(problem).at(name));
         }

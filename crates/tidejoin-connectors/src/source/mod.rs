@@ -1,22 +1,28 @@
 //! From the bytes of a partition to a table's rows.
 
+mod arrow_pipe;
+mod batches;
 pub(crate) mod columns;
 mod file;
 mod files;
+mod folder_filter;
 mod live;
 mod pipe;
+mod prefetch;
 mod reader;
 mod records;
 mod row_groups;
 mod runs;
-mod slices;
+
 mod sorted;
 mod survey;
 mod tasks;
 
+pub(crate) use batches::Unread;
 pub(crate) use columns::{column_names, no_column};
 pub(crate) use file::Contents;
 pub use files::Files;
+pub use folder_filter::{FolderFilter, FolderTest};
 pub use pipe::Pipe;
 pub(crate) use records::PartitionInfo;
 use tidejoin_operators::EventTime;

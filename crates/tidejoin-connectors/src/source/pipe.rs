@@ -6,9 +6,14 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::StreamReader;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
+use tidejoin_formats::Format;
 use tidejoin_formats::text::document::is_document;
+use tidejoin_graph::contain_panic;
 use tidejoin_operators::{Error, Result};
 
 /// How much of a pipe is read to infer its columns. After the first row, a pause of `SAMPLE_PAUSE`
@@ -46,19 +51,11 @@ impl Pipe {
     pub fn sampled(path: &Path) -> Result<Self> {
         let (mut pipe, mut buffer) = (Self::open(path)?, vec![0; 64 << 10]);
         while !pipe.has_ended && pipe.sample.len() < SAMPLE_BYTES {
-            let lines = pipe
-                .sample
-                .split_inclusive(|byte| *byte == b'\n')
-                .filter(|line| line.ends_with(b"\n"));
-            let has_row = lines
-                .filter(|line| !line.trim_ascii().is_empty())
-                .nth(usize::from(!pipe.is_json()))
-                .is_some();
             match pipe
                 .read(&mut buffer, SAMPLE_PAUSE)
                 .map_err(|error| Error::failed(error).at(path.display()))?
             {
-                None if has_row => break,
+                None if pipe.has_row() => break,
                 None => {}
                 Some(count) => {
                     pipe.sample.extend_from_slice(&buffer[..count]);
@@ -73,9 +70,36 @@ impl Pipe {
         Ok(pipe)
     }
 
-    /// Whether the sample starts like JSON lines.
-    pub fn is_json(&self) -> bool {
-        without_bom(&self.sample).trim_ascii_start().starts_with(b"{")
+    /// The format that the sample starts like.
+    pub fn format(&self) -> Format {
+        match without_bom(&self.sample).trim_ascii_start() {
+            [b'{', ..] => Format::Json,
+            [0xff, 0xff, 0xff, 0xff, ..] => Format::Arrow,
+            [b'O', b'b', b'j', 1, ..] => Format::Avro,
+            _ => Format::CSV,
+        }
+    }
+
+    /// The whole batches in a sample of Arrow IPC, if its schema has come.
+    pub(crate) fn batches(&self) -> Option<(SchemaRef, Vec<RecordBatch>)> {
+        let read = || {
+            let batches = StreamReader::try_new(&self.sample[..], None).ok()?;
+            Some((batches.schema(), batches.map_while(Result::ok).collect()))
+        };
+        contain_panic(read).ok().flatten()
+    }
+
+    /// Whether the sample is enough to infer the columns from.
+    fn has_row(&self) -> bool {
+        let lines =
+            self.sample.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
+        match self.format() {
+            Format::Arrow => self.batches().is_some(),
+            format => lines
+                .filter(|line| !line.trim_ascii().is_empty())
+                .nth(usize::from(format != Format::Json))
+                .is_some(),
+        }
     }
 
     /// Returns the number of bytes read, which is 0 at the end, or `None` if none came in time.

@@ -2,7 +2,7 @@
 //! in order. Cutting a piece of Parquet is most of the work, so its row groups are cut side by side.
 
 use std::collections::VecDeque;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, LazyLock, Weak};
@@ -14,10 +14,10 @@ use tidejoin_formats::Format;
 use tidejoin_formats::text::blocks::FilePosition;
 use tidejoin_graph::{Cursor, Next, PartitionReader, ReadAhead};
 use tidejoin_operators::{Error, Result};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::Contents;
 use super::records::{PartitionInfo, Rowset};
+use crate::paths::stat;
 
 /// How many pieces may be decoded before they are needed.
 const AHEAD: usize = 8;
@@ -129,7 +129,7 @@ impl ReadAhead for Pipeline {
 pub(super) struct FileReader {
     pipeline: Arc<Pipeline>,
     cursor: FilePosition,
-    /// The file's `stamp_of`. It goes into the final cursor, so that a restart need not open an
+    /// The file's stamp. It goes into the final cursor, so that a restart need not open an
     /// unchanged file.
     stamp: u64,
     extent: Extent,
@@ -142,20 +142,19 @@ enum Extent {
     Unknown,
 }
 
-/// A hash of a file's length and of when it was written.
-pub(super) fn stamp_of(file: &std::fs::Metadata) -> u64 {
-    xxh3_64(
-        [file.len() as i64, file.mtime(), file.mtime_nsec()].map(i64::to_le_bytes).as_flattened(),
-    )
-}
-
 impl FileReader {
     pub fn open(info: Arc<PartitionInfo>, path: &Path, from: Option<FilePosition>) -> Result<Self> {
-        let (stamp, bytes) = match path.metadata() {
+        let (stamp, bytes) = match info.decoder.layout.data_frame {
             // Any stamp will do for rows that cannot change.
-            _ if info.decoder.layout.data_frame.is_some() => (1, 0),
-            Ok(found) => (stamp_of(&found), found.len()),
-            Err(error) => return Err(Error::failed(error).at(&info.name)),
+            Some(_) => (1, 0),
+            None => {
+                let found = stat(path).and_then(|found| {
+                    found.ok_or_else(|| Error::failed("there is no such file any more"))
+                });
+                found
+                    .map(|found| (found.stamp, found.length))
+                    .map_err(|error| error.at(&info.name))?
+            }
         };
         let (contents, cursor) = match from.filter(|cursor| cursor.stamp == stamp) {
             Some(cursor) => (None, cursor),
@@ -169,7 +168,9 @@ impl FileReader {
         };
         let extent = match &contents {
             Some(Contents::Text(..)) if !Format::is_compressed(path) => Extent::Bytes(bytes),
-            Some(Contents::InMemory(slices)) => Extent::Rows(slices.all_rows()),
+            Some(Contents::Batches(batches)) => {
+                batches.all_rows.map_or(Extent::Unknown, Extent::Rows)
+            }
             Some(Contents::Parquet(groups)) => Extent::Rows(groups.all_rows()),
             _ => Extent::Unknown,
         };

@@ -1,9 +1,9 @@
 //! Reads the row groups of a Parquet file. Runs of them can be split off, to be read side by side.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,13 +13,14 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
+use parquet::file::metadata::ParquetMetaData;
 use tidejoin_columnar::batch_of;
-use tidejoin_formats::parquet_schema::{parquet_metadata, unless_damaged};
+use tidejoin_formats::parquet_schema::parquet_metadata;
 use tidejoin_formats::text::blocks::FilePosition;
 use tidejoin_formats::text::splitter::{Origin, own_columns};
-use tidejoin_formats::{Layout, Piece};
+use tidejoin_formats::{Format, Layout, Piece, unless_damaged};
 use tidejoin_operators::{Error, Result};
-use xxhash_rust::xxh3::xxh3_64;
+use tidejoin_s3::PIECE_BYTES;
 
 use super::columns::locate;
 use crate::handle::Handle;
@@ -51,14 +52,34 @@ pub(super) fn arrange(
     batch_of(&Schema::new(fields).into(), columns, read.num_rows())
 }
 
-/// A Parquet file's length, and a hash of its footer, which describes the rest of the file.
-fn parquet_identity(path: &Path) -> std::io::Result<[u64; 2]> {
-    let file = File::open(path)?;
-    let length = file.metadata()?.len();
-    let mut end = vec![0; length.min(16 << 10) as usize];
-    let start = length - end.len() as u64;
-    file.read_exact_at(&mut end, start)?;
-    Ok([length, xxh3_64(&end)])
+/// The bytes of the wanted columns, cut into pieces. A row group's columns are read side by side, so a
+/// round has one piece of each.
+fn ranges_to_read(file: &ParquetMetaData, mask: &ProjectionMask) -> Vec<(usize, Range<u64>)> {
+    let (mut ranges, mut round) = (Vec::new(), 0);
+    for group in file.row_groups() {
+        let wanted =
+            group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
+        let chunks = Vec::from_iter(wanted.filter_map(|(_, chunk)| {
+            let start =
+                u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()))
+                    .ok()?;
+            Some((
+                start,
+                u64::try_from(chunk.compressed_size()).ok().filter(|length| *length < 1 << 40)?,
+            ))
+        }));
+        let rounds =
+            chunks.iter().map(|(_, length)| length.div_ceil(PIECE_BYTES)).max().unwrap_or(0);
+        for (start, length) in chunks {
+            let pieces = length.div_ceil(PIECE_BYTES);
+            let end_of = |piece: u64| start + length * piece / pieces;
+            ranges.extend((0..pieces).map(|piece| {
+                (round + (piece * rounds / pieces) as usize, end_of(piece)..end_of(piece + 1))
+            }));
+        }
+        round += rounds as usize;
+    }
+    ranges
 }
 
 struct ParquetFile {
@@ -87,7 +108,8 @@ impl RowGroups {
     /// Opens a file to read the columns with these names, from the row with this number.
     pub fn open(path: &Path, layout: &Layout, names: Vec<String>, row: u64) -> Result<Self> {
         let handle = Handle::open(path).map_err(Error::failed)?;
-        let metadata = parquet_metadata(&handle)?;
+        let identity = handle.identity()?;
+        let metadata = parquet_metadata(&handle.for_footer())?;
         let columns =
             Vec::from_iter(metadata.schema().fields().iter().map(|field| field.name().clone()));
         let mut origins = locate(layout, path, &columns, &names)?;
@@ -109,7 +131,7 @@ impl RowGroups {
         let groups =
             starts.partition_point(|start| *start <= row).saturating_sub(1)..starts.len() - 1;
         let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
-        let identity = parquet_identity(path).map_err(Error::failed)?;
+        let handle = handle.expecting(|| ranges_to_read(metadata.metadata(), &mask));
         let file = ParquetFile {
             handle,
             metadata,
@@ -122,6 +144,10 @@ impl RowGroups {
             identity,
         };
         Ok(Self { file: Arc::new(file), groups, row, reader: None })
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.file.handle
     }
 
     pub fn all_rows(&self) -> u64 {
@@ -152,7 +178,7 @@ impl RowGroups {
         let (file, first) = (&*self.file, self.row);
         let reader = match &mut self.reader {
             Some(reader) => reader,
-            none => none.insert(unless_damaged(|| {
+            none => none.insert(unless_damaged(Format::Parquet, || {
                 let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
                     file.handle.clone(),
                     file.metadata.clone(),
@@ -169,7 +195,7 @@ impl RowGroups {
                 }
             })?),
         };
-        let batch = unless_damaged(|| reader.next().transpose())
+        let batch = unless_damaged(Format::Parquet, || reader.next().transpose())
             .map_err(|error| error.at(format_args!("after row {}", first - 1)))?;
         let batch = batch.map(|batch| arrange(&batch, &file.origins, &file.names)).transpose()?;
         self.row += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);

@@ -17,8 +17,21 @@ use crate::names::excerpt;
 /// The name of the column that says whether a row is inserted or deleted.
 pub const DIFF: &str = "_diff";
 
-/// What Debezium writes for a large value that an update has left as it was.
-pub(crate) const UNAVAILABLE: &[u8] = b"\"__debezium_unavailable_value\"";
+/// The faults of a column's rows that have what Debezium writes for a large value that an update has
+/// left as it was.
+pub(crate) fn find_unavailable<'a>(
+    column: &str,
+    values: impl Iterator<Item = Option<&'a [u8]>>,
+) -> impl Iterator<Item = Fault> {
+    let rows =
+        values.enumerate().filter(|(_, value)| *value == Some(b"__debezium_unavailable_value"));
+    rows.map(move |(row, _)| Fault {
+        row,
+        problem: format!(
+            "column {column}: Debezium left out this large value, since the update did not change it. In PostgreSQL, set the table's REPLICA IDENTITY to FULL"
+        ),
+    })
+}
 
 impl EventFact {
     fn cells(self, text: &[u8], payloads: &[Span]) -> Vec<Span> {
@@ -32,7 +45,7 @@ impl EventFact {
     }
 
     fn read(self, text: &[u8], payloads: &[Span]) -> Raw {
-        match self.key.ends_with("timestamp") {
+        match self.is_time() {
             true => Raw::Array(Arc::new(
                 TimestampMillisecondArray::from_iter(self.millis(text, payloads))
                     .with_timezone("UTC"),
@@ -85,68 +98,82 @@ fn envelope<'a>(
 pub struct Images {
     /// For each row, the index of its event.
     pub events: Vec<usize>,
-    pub rows: Vec<Span>,
+    /// A row that is deleted is its event's `before`, and one that is inserted its `after`.
     pub signs: Vec<i64>,
     /// The indices of the events that come from a snapshot of the table.
-    pub snapshots: Vec<usize>,
+    snapshots: Vec<usize>,
     /// Those of the updates that have no old row.
     updates: Vec<usize>,
-    pub faults: Vec<Fault>,
-    /// For each event, its payload and its schema.
+    faults: Vec<Fault>,
+    /// Of events in JSON: the rows, and for each event its payload and its schema.
+    pub rows: Vec<Span>,
     payloads: Vec<Span>,
     schemas: Vec<Span>,
 }
 
 impl Images {
+    /// The rows of events in JSON.
     pub fn of(text: &[u8], events: &[Span], changelog: Changelog) -> Self {
         let blank = || vec![Span::NULL; events.len()];
         let mut images = Self { payloads: blank(), schemas: blank(), ..Self::default() };
         for (index, event) in events.iter().enumerate() {
             let event = event.of(text).unwrap_or_default();
-            let mut add = |rows: &[(Span, i64)], problem: Option<String>| {
-                images
-                    .faults
-                    .extend(problem.map(|problem| Fault { row: images.rows.len(), problem }));
-                images.rows.extend(rows.iter().map(|(row, _)| row));
-                images.signs.extend(rows.iter().map(|(_, sign)| sign));
-                images.events.resize(images.rows.len(), index);
-            };
-            let (operation, [before, after]) = match envelope(text, event, true) {
+            match envelope(text, event, true) {
                 Ok(Some(found)) => {
                     (images.payloads[index], images.schemas[index]) = (found.payload, found.schema);
-                    (found.operation, found.images)
+                    let has = found.images.map(|image| image != Span::NULL);
+                    match images.add(index, found.operation, has, changelog) {
+                        Ok(signs) => images
+                            .rows
+                            .extend(signs.iter().map(|sign| found.images[usize::from(*sign > 0)])),
+                        Err(problem) => {
+                            images.add_fault(index, format!("{} {problem}", excerpt(event)))
+                        }
+                    }
                 }
-                Ok(None) => continue,
-                Err(error) => {
-                    add(&[(Span::NULL, 1)], Some(json::not_an_object(event, &error)));
-                    continue;
-                }
-            };
-            let rows = match operation {
-                "c" | "r" => &[(after, 1)][..],
-                "u" if changelog == Changelog::Versions => &[(after, 1)],
-                "u" if changelog == Changelog::Upserts && before == Span::NULL => &[(after, 1)],
-                "u" => &[(before, -1), (after, 1)],
-                "d" => &[(before, -1)],
-                _ => &[],
-            };
-            let problem = match rows.iter().find(|(row, _)| *row == Span::NULL) {
-                _ if rows.is_empty() => "is not a change: its op must be c, r, u or d",
-                Some((_, -1)) => {
-                    "has no 'before', so the row cannot be taken back. Give the table a PRIMARY KEY, or in PostgreSQL set its REPLICA IDENTITY to FULL"
-                }
-                Some(_) => "has no 'after'",
-                None => "",
-            };
-            if problem.is_empty() {
-                add(rows, None)
-            } else {
-                add(&[(Span::NULL, 1)], Some(format!("{} {problem}", excerpt(event))))
+                Ok(None) => {}
+                Err(error) => images.add_fault(index, json::not_an_object(event, &error)),
             }
-            images.snapshots.extend((operation == "r").then_some(index));
-            images.updates.extend((operation == "u" && before == Span::NULL).then_some(index));
         }
         images
+    }
+
+    /// Adds the rows of an event that may have a `before` and an `after`, and returns their signs.
+    pub(crate) fn add(
+        &mut self,
+        event: usize,
+        operation: &str,
+        [has_before, has_after]: [bool; 2],
+        changelog: Changelog,
+    ) -> Result<&'static [i64], &'static str> {
+        let signs: &[i64] = match operation {
+            "c" | "r" => &[1],
+            "u" if changelog == Changelog::Versions => &[1],
+            "u" if changelog == Changelog::Upserts && !has_before => &[1],
+            "u" => &[-1, 1],
+            "d" => &[-1],
+            _ => return Err("is not a change: its op must be c, r, u or d"),
+        };
+        if signs.contains(&-1) && !has_before {
+            return Err(
+                "has no 'before', so the row cannot be taken back. Give the table a PRIMARY KEY, or in PostgreSQL set its REPLICA IDENTITY to FULL",
+            );
+        } else if signs.contains(&1) && !has_after {
+            return Err("has no 'after'");
+        }
+        self.signs.extend(signs);
+        self.events.resize(self.signs.len(), event);
+        self.snapshots.extend((operation == "r").then_some(event));
+        self.updates.extend((operation == "u" && !has_before).then_some(event));
+        Ok(signs)
+    }
+
+    /// Adds a row of nulls for an event that is bad.
+    pub(crate) fn add_fault(&mut self, event: usize, problem: String) {
+        self.faults.push(Fault { row: self.signs.len(), problem });
+        self.rows.push(Span::NULL);
+        self.signs.push(1);
+        self.events.push(event);
     }
 
     /// Expands one value per event into one value per row.
@@ -154,8 +181,7 @@ impl Images {
         self.events.iter().map(|event| values[*event]).collect()
     }
 
-    /// Completes the split of the rows, given the events and their offsets. The sign is the last
-    /// column.
+    /// Completes the split of the rows, given the events in JSON and their offsets.
     pub fn finish(
         self,
         mut split: Split,
@@ -178,6 +204,11 @@ impl Images {
                 .collect();
         }
         split.schemas = self.spread(&self.schemas);
+        self.with_signs(split, events, offsets)
+    }
+
+    /// Adds what does not depend on the events' format. The sign is the last column.
+    pub(crate) fn with_signs(self, mut split: Split, events: &[Span], offsets: &[u64]) -> Split {
         split.records = self.spread(events);
         split.snapshots = self.snapshots.iter().map(|event| offsets[*event]).collect();
         split.updates = self.updates.iter().map(|event| offsets[*event]).collect();

@@ -1,21 +1,38 @@
 //! Records whose columns have been found, and are not yet read as their types.
 
+use std::sync::Arc;
+
 use arrow::array::ArrayRef;
+use arrow::datatypes::Field;
 
 use super::{Cells, Fault, Span};
 
 /// A column's values, before they are read as its type.
 pub enum Raw {
-    Text { cells: Vec<Span>, is_json: bool },
+    Text {
+        cells: Vec<Span>,
+        is_json: bool,
+    },
     Array(ArrayRef),
+    /// The values of records that were written with several schemas. A row in no part is null.
+    Parts(Vec<Part>),
 }
 
-/// Records of text, with their columns found.
+/// Some of a column's values, and the ascending indices of their rows.
+pub struct Part {
+    pub field: Field,
+    pub values: ArrayRef,
+    pub rows: Arc<[u32]>,
+}
+
+/// Lines or messages, with their columns found.
 #[derive(Default)]
 pub struct Split {
     pub text: Vec<u8>,
     pub columns: Vec<Raw>,
     pub records: Vec<Span>,
+    /// Whether the records are not text, and so are shown in hexadecimal.
+    pub is_binary: bool,
     pub offsets: Vec<u64>,
     pub faults: Vec<Fault>,
     /// The offsets of the records that move no watermark.

@@ -131,10 +131,13 @@ impl JoinCommand {
         let files =
             if is_pipe || data_frame.is_some() { vec![path.into()] } else { list_files(path)? };
         let unknown = || {
-            Error::invalid("its name does not give its format. End it in .csv, .tsv, .json, .jsonl, .ndjson or .parquet").at(path.display())
+            Error::invalid(format!(
+                "its name does not give its format. End it in {}",
+                Format::EXTENSIONS
+            ))
+            .at(path.display())
         };
-        let sniffed =
-            pipe.as_ref().map(|pipe| if pipe.is_json() { Format::Json } else { Format::CSV });
+        let sniffed = pipe.as_ref().map(|pipe| pipe.format());
         let format = files.first().and_then(|file| Format::of(file)).or(sniffed);
         let format = data_frame.as_ref().map(|_| Format::Parquet).or(format).ok_or_else(unknown)?;
         let name = match index {
@@ -144,7 +147,7 @@ impl JoinCommand {
         };
         let encoding = self.encoding.as_ref().map_or(Ok(None), |names| find_encoding(&names[side]));
         let encoding =
-            encoding.map_err(|error| error.at("--encoding"))?.filter(|_| format != Format::Parquet);
+            encoding.map_err(|error| error.at("--encoding"))?.filter(|_| !format.is_typed());
         let options = TableOptions {
             opened: pipe.clone(),
             encoding,

@@ -176,6 +176,7 @@ impl<'a> Declared<'a> {
         lines.extend((time != shown).then(|| format!("{time} AS {}", self.as_time(shown))));
         lines.push(format!("WATERMARK FOR {time} AS {time}"));
         let path = match &options.path {
+            Some(path) if tidejoin_connectors::is_on_s3(path) => path.display().to_string(),
             Some(path) => std::path::absolute(path).map_err(Error::failed)?.display().to_string(),
             None => format!("{}.parquet", self.name),
         };

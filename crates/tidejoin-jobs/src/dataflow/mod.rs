@@ -3,6 +3,7 @@
 //! Each node is built for the columns that its consumer wants, so no other column is decoded,
 //! exchanged or stored. Steps that work row by row are fused into one operator.
 
+mod folders;
 mod grouping;
 mod join;
 mod lateral;

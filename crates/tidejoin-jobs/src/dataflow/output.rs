@@ -7,8 +7,8 @@ use arrow::array::{Array, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use tidejoin_columnar::{batch_of, conform};
-use tidejoin_connectors::{Destination, TableOptions, Written, make_sink};
-use tidejoin_formats::{Format, describe_row};
+use tidejoin_connectors::{Destination, TableOptions, Written, is_directory, make_sink, sift};
+use tidejoin_formats::Format;
 use tidejoin_graph::{Sink, SinkCounters};
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{SinkInput, SinkPlan};
@@ -28,38 +28,23 @@ fn fitted(rows: &RecordBatch, name: &str, schema: &SchemaRef) -> Result<RecordBa
     batch_of(schema, columns.collect::<Result<_>>()?, rows.num_rows())
 }
 
-/// Finds by halving the rows that do not fit, and gives the others.
-fn sift(
-    rows: &RecordBatch,
-    name: &str,
-    schema: &SchemaRef,
-    counters: &SinkCounters,
-) -> Result<RecordBatch> {
-    let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
-    match fitted(rows, name, schema) {
-        Err(error) if count == 1 => {
-            let problem = Error::failed(format!("{error}. The row is {}", describe_row(rows, 0)));
-            counters.check_skips(&problem)?;
-            counters.add_taken(1);
-            counters.add_refused(&problem);
-            Ok(RecordBatch::new_empty(Arc::clone(schema)))
-        }
-        Err(_) if count > 1 => {
-            let first = sift(&rows.slice(0, half), name, schema, counters)?;
-            let second = sift(&rows.slice(half, count - half), name, schema, counters)?;
-            concat_batches(schema, [&first, &second]).map_err(Error::failed)
-        }
-        other => other,
-    }
-}
-
 pub(super) fn step(
     sink: &SinkPlan,
     input: &SinkInput,
     counters: Arc<SinkCounters>,
 ) -> impl Fn(RecordBatch) -> Result<RecordBatch> + use<> {
     let (name, schema) = (sink.name.clone(), sink.schema(input));
-    move |rows| sift(&rows, &name, &schema, &counters)
+    move |rows| {
+        let mut parts = Vec::new();
+        counters.add_taken(sift(&rows, &counters, &mut |rows| {
+            fitted(rows, &name, &schema).map(|part| parts.push(part))
+        })?);
+        if parts.len() == 1 {
+            Ok(parts.remove(0))
+        } else {
+            concat_batches(&schema, &parts).map_err(Error::failed)
+        }
+    }
 }
 
 pub(super) fn make(
@@ -75,6 +60,13 @@ pub(super) fn make(
     } else if let Some(kafka) = &target.kafka {
         return check_brokers(&sink.name, kafka)
             .and_then(|()| kafka.sink(&sink.name, format, schema, Arc::clone(counters)));
+    } else if let Some(postgres) = &target.postgres {
+        return postgres.sink(
+            &sink.name,
+            schema,
+            sink.diff_column().is_some(),
+            Arc::clone(counters),
+        );
     }
     let mut written = Written {
         format,
@@ -107,10 +99,10 @@ pub(super) fn check_paths(sinks: &[TableOptions], inputs: &[PathBuf]) -> Result<
     };
     let mut taken: Vec<_> = inputs.iter().map(|path| identity(path)).collect();
     let (roots, inputs) = (
-        Vec::from_iter(inputs.iter().filter(|path| path.is_dir()).map(|path| identity(path))),
+        Vec::from_iter(inputs.iter().filter(|path| is_directory(path)).map(|path| identity(path))),
         taken.len(),
     );
-    for sink in sinks.iter().filter(|sink| sink.kafka.is_none()) {
+    for sink in sinks.iter().filter(|sink| sink.kafka.is_none() && sink.postgres.is_none()) {
         if let Destination::File(path) | Destination::Directory(path) = &sink.destination {
             let target = identity(path);
             if let Some(found) = taken

@@ -9,7 +9,9 @@ use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt64Array};
 use arrow::datatypes::Int64Type;
 use arrow::datatypes::{DataType, Field, Schema};
 use tidejoin_columnar::{Columns, batch_of, conform, with_position_by};
-use tidejoin_connectors::{Files, Kafka, TableOptions, is_endless, list_files};
+use tidejoin_connectors::{
+    Files, FolderFilter, Kafka, TableOptions, is_endless, is_on_s3, list_files,
+};
 use tidejoin_formats::Changelog;
 use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
 use tidejoin_graph::{Graph, Source, SourceStreams, Stream};
@@ -17,7 +19,7 @@ use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_plan::{Column, Fate, Plan, Table, columns_in};
 use tidejoin_runtime::{AtEnd, Run};
 
-use super::{Pipe, Tail, Wanted, compile, reloaded};
+use super::{Pipe, Tail, Wanted, compile, folders, reloaded};
 
 struct Reading {
     streams: SourceStreams,
@@ -41,6 +43,7 @@ impl Reading {
 }
 
 pub(super) struct Sources<'a> {
+    plan: &'a Plan,
     tables: &'a [Table],
     options: &'a [TableOptions],
     readings: Vec<Option<Reading>>,
@@ -64,7 +67,7 @@ impl<'a> Sources<'a> {
             Some(Reading::new(streams, None))
         };
         let readings = plan.tables.iter().enumerate().map(reading).collect();
-        Self { tables: &plan.tables, options, readings, reloaded }
+        Self { plan, tables: &plan.tables, options, readings, reloaded }
     }
 
     /// Gives the streams of a table that an operator makes.
@@ -140,14 +143,30 @@ impl<'a> Sources<'a> {
                 (Some(kafka), _) => check_brokers(&table.name, kafka).and_then(|()| {
                     Kafka { feeds_state, ..kafka.clone() }.source(Arc::new(decoder))
                 })?,
+                (None, _) if let Some(postgres) = &options.postgres => {
+                    let is_resumed =
+                        run.options.state.is_some() && !self.reloaded.contains(&(number as usize));
+                    postgres.source(Arc::new(decoder), is_resumed)?
+                }
                 (None, path) => {
                     let path = path.unwrap_or_default();
                     if is_endless(&path) && inputs.contains(&path) {
                         return Err(Error::invalid("two tables cannot share a pipe. Read it as one table, under two aliases").at(path.display()));
                     }
-                    inputs.extend(
-                        list_files(&path).unwrap_or_default().into_iter().chain([path.clone()]),
-                    );
+                    let is_remote = is_on_s3(&path);
+                    if !is_remote {
+                        inputs.extend(list_files(&path).unwrap_or_default());
+                    }
+                    inputs.push(path.clone());
+                    // An edited filter could need the files that the old one skipped, as history.
+                    let skips = is_remote
+                        && (run.options.state.is_none()
+                            || self.reloaded.contains(&(number as usize)));
+                    let folder_filter = if skips {
+                        folders::filter_of(self.plan, number as usize)?
+                    } else {
+                        FolderFilter::default()
+                    };
                     let (follow, is_monitored) =
                         (options.follow, options.search_interval.is_some());
                     // Rows that come after the files' end are judged by a watermark that trails by
@@ -165,6 +184,7 @@ impl<'a> Sources<'a> {
                         is_monitored,
                         opened: options.opened.clone(),
                         has_required: false.into(),
+                        folder_filter,
                     })
                 }
             };

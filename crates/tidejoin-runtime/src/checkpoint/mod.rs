@@ -11,8 +11,7 @@ mod matching;
 mod pieces;
 mod replay;
 mod restore;
-mod retry;
-mod s3;
+
 mod store;
 mod upgrade;
 

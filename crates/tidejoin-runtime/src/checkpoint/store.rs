@@ -11,18 +11,19 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tidejoin_operators::{Error, Result};
+use tidejoin_s3::Bucket;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Manifest;
 use super::manifest::{Extent, Unreadable};
-use super::retry::Retries;
-use super::{Manifest, s3};
 
 const MANIFESTS: &str = "manifests";
 const DATA: &str = "data";
 
 pub(crate) struct Store {
     objects: Box<dyn ObjectStore>,
-    retries: Retries,
+    /// What sends the requests, if they go to S3.
+    bucket: Option<Bucket>,
     /// The path or URL, as the user gave it.
     pub name: String,
     directory: Option<PathBuf>,
@@ -54,18 +55,33 @@ impl Store {
         before_change: Box<dyn Fn() -> Result<()> + Send + Sync>,
     ) -> Result<Self> {
         let open = || match name.split_once("://").unwrap_or(("file", name)) {
-            ("s3" | "s3a", url) => Ok((s3::open(url)?, None)),
+            ("s3" | "s3a", url) => {
+                let (bucket, prefix) = url.split_once('/').unwrap_or((url, ""));
+                Bucket::open(bucket, name).map(|bucket| (bucket.under(prefix), Some(bucket), None))
+            }
             ("file", path) if !path.is_empty() => {
                 std::fs::create_dir_all(path).map_err(Error::failed)?;
                 let files = LocalFileSystem::new_with_prefix(path).map_err(Error::failed)?;
-                Ok((Box::new(files.with_fsync(true)) as _, Some(path.into())))
+                Ok((Box::new(files.with_fsync(true)) as _, None, Some(path.into())))
             }
             _ => Err(Error::invalid("give a directory, or a URL such as s3://bucket/prefix")),
         };
-        let (objects, directory) =
+        let (objects, bucket, directory) =
             open().map_err(|error| error.at(format_args!("--state {name}")))?;
-        let retries = Retries::new(name, directory.is_none())?;
-        Ok(Self { objects, retries, name: name.into(), directory, before_change })
+        Ok(Self { objects, bucket, name: name.into(), directory, before_change })
+    }
+
+    /// Sends a request, which must be idempotent.
+    fn run<T>(
+        &self,
+        request: impl AsyncFn() -> object_store::Result<T>,
+    ) -> object_store::Result<T> {
+        match &self.bucket {
+            Some(bucket) => bucket.run(request),
+            // Under tokio a local file is read on a thread of its pool. The allocator then takes
+            // long to reuse the buffers, and a restore holds all that it has read.
+            None => futures_executor::block_on(request()),
+        }
     }
 
     fn error(&self, doing: &str, error: impl ToString) -> Error {
@@ -106,7 +122,7 @@ impl Store {
     /// The name and the size of each object in a folder.
     fn list(&self, folder: &str) -> Result<BTreeMap<String, u64>> {
         let listed =
-            self.retries.run(async || self.objects.list_with_delimiter(Some(&folder.into())).await);
+            self.run(async || self.objects.list_with_delimiter(Some(&folder.into())).await);
         let objects = listed.map_err(|error| self.error("read", error))?.objects;
         Ok(objects
             .iter()
@@ -120,7 +136,7 @@ impl Store {
     }
 
     fn get(&self, path: &Path) -> Result<Option<Vec<u8>>> {
-        match self.retries.run(async || self.objects.get(path).await?.bytes().await) {
+        match self.run(async || self.objects.get(path).await?.bytes().await) {
             Ok(bytes) => Ok(Some(bytes.into())),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.error("read", error)),
@@ -159,7 +175,7 @@ impl Store {
     /// lets a retried request recognize its own earlier write.
     fn create(&self, path: &Path, bytes: &PutPayload) -> Result<bool> {
         (self.before_change)()?;
-        let created = self.retries.run(async || {
+        let created = self.run(async || {
             match self.objects.put_opts(path, bytes.clone(), PutMode::Create.into()).await {
                 Err(object_store::Error::AlreadyExists { source, .. }) => {
                     match self.objects.get(path).await {
@@ -181,7 +197,6 @@ impl Store {
     fn refuses_again(&self, path: &Path, bytes: &PutPayload) -> Result<bool> {
         (self.before_change)()?;
         match self
-            .retries
             .run(async || self.objects.put_opts(path, bytes.clone(), PutMode::Create.into()).await)
         {
             Ok(_) => Ok(false),
@@ -262,7 +277,7 @@ impl Store {
     fn delete(&self, paths: impl IntoIterator<Item = Path>) -> Result<()> {
         paths.into_iter().try_for_each(|path| {
             (self.before_change)()?;
-            match self.retries.run(async || self.objects.delete(&path).await) {
+            match self.run(async || self.objects.delete(&path).await) {
                 Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
                 Err(error) => Err(self.error("delete", error)),
             }
@@ -277,7 +292,7 @@ impl Store {
     pub fn put_data(&self, file: &str, bytes: Vec<u8>) -> Result<()> {
         (self.before_change)()?;
         let (path, bytes) = (data_path(file), PutPayload::from(bytes));
-        let written = self.retries.run(async || self.objects.put(&path, bytes.clone()).await);
+        let written = self.run(async || self.objects.put(&path, bytes.clone()).await);
         written.map(drop).map_err(|error| self.error("write", error))
     }
 
@@ -294,8 +309,7 @@ impl Store {
             // One S3 request costs as much time as transferring several megabytes.
             let least = if self.directory.is_some() { 0 } else { 4 << 20 };
             let range = extent.start..extent.start + extent.length.max(least);
-            let bytes =
-                self.retries.run(async || self.objects.get_range(&path, range.clone()).await);
+            let bytes = self.run(async || self.objects.get_range(&path, range.clone()).await);
             let bytes = bytes.map_err(|error| self.error("read", error))?.into();
             *ahead = ReadBuffer { file: extent.file.clone(), start: extent.start, bytes };
         }

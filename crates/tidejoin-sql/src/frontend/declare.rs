@@ -18,11 +18,11 @@ use tidejoin_formats::Changelog;
 use tidejoin_formats::EventFact;
 use tidejoin_formats::numbered_name;
 use tidejoin_formats::{DIFF, Format, Remedies, SourceColumn, find_name, suggestion};
-use tidejoin_plan::{Checked, Mistake, Table, TableColumn, column_at};
+use tidejoin_plan::{Checked, Mistake, Table, TableColumn, column_at, column_index};
 
 use super::casts::is_time;
 use super::catalog::Catalog;
-use super::{interval, lower, rewrite};
+use super::{inferred, interval, lower, rewrite};
 use crate::options;
 use crate::parse::types::rename_fields;
 use crate::parse::{ColumnKind, CreateTable};
@@ -81,12 +81,20 @@ impl Catalog {
         let is_in_record = |(_, kind): &&(_, ColumnKind)| {
             matches!(kind, ColumnKind::Stored { metadata: None, .. } | ColumnKind::Inferred(_))
         };
-        let mut in_record: Vec<_> = table
-            .columns
-            .iter()
-            .filter(is_in_record)
-            .map(|(column, _)| self.spellings.of(column))
-            .collect();
+        if !table.columns.iter().any(|column| is_in_record(&column))
+            && let Some(fields) = options::known_columns(&table.options, table.name.span, base)?
+        {
+            let localized = |field: Field| {
+                field.clone().with_data_type(self.settings.localized(field.data_type()))
+            };
+            table.columns.splice(..0, inferred::undeclared(fields.into_iter().map(localized)));
+        }
+        let name_in_record = |(column, kind): &(Ident, ColumnKind)| match kind {
+            ColumnKind::Inferred(field) => field.name().clone(),
+            _ => self.spellings.of(column),
+        };
+        let mut in_record: Vec<_> =
+            table.columns.iter().filter(is_in_record).map(name_in_record).collect();
         let primary_key =
             Vec::from_iter(table.primary_key.iter().map(|column| column.value.clone()));
         let mut options =
@@ -95,9 +103,11 @@ impl Catalog {
             self.infer_columns(&mut table, &options)?;
             in_record = table.columns.iter().map(|(column, _)| self.spellings.of(column)).collect();
         } else if table.columns.is_empty() {
-            let problem =
-                "the columns of a topic cannot be inferred. List them after the table's name";
+            let problem = "the columns of a topic can be inferred only from a registry's subject or a .proto. List them after the table's name";
             return Err(Mistake::new(table.name.span, problem));
+        }
+        if let Some(postgres) = &mut options.postgres {
+            postgres.is_utc = self.settings.clock.zone.is_utc();
         }
         for key in &table.partitioned_by {
             let unknown = || {
@@ -160,8 +170,9 @@ impl Catalog {
         for (column, kind) in declared {
             columns.push(match kind {
                 ColumnKind::Stored { not_null, metadata, .. } => {
-                    let is_written = metadata
-                        .is_none_or(|metadata| !metadata.is_virtual && metadata.key == "timestamp");
+                    let is_written = metadata.is_none_or(|metadata| {
+                        !metadata.is_virtual && ["timestamp", "headers"].contains(&&*metadata.key)
+                    });
                     let index = indices.next().unwrap_or_default();
                     TableColumn {
                         field: stored[index].field.clone(),
@@ -197,6 +208,14 @@ impl Catalog {
                     }
                 }
             });
+        }
+        if let Some(kafka) = &mut options.kafka {
+            let declared = columns.iter().filter_map(|column| {
+                let field =
+                    &stored[column_index(&column.value).filter(|_| column.is_written)?].field;
+                Some(field.clone().with_nullable(!column.not_null))
+            });
+            kafka.declared = declared.collect();
         }
         // An inferred member may be one that only a few records have.
         let required =

@@ -28,7 +28,9 @@ pub(crate) type Surveys = Arc<Mutex<HashMap<String, Vec<InferredColumn>>>>;
 /// For the tables that are to have an event time, the index of its column.
 pub(crate) type EventTimes = BTreeMap<usize, usize>;
 
-const READERS: [(&str, Format); 7] = [
+const READERS: [(&str, Format); 9] = [
+    ("read_arrow", Format::Arrow),
+    ("read_avro", Format::Avro),
     ("read_parquet", Format::Parquet),
     ("read_csv", Format::CSV),
     ("read_csv_auto", Format::CSV),

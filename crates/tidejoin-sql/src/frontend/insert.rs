@@ -9,8 +9,8 @@ use datafusion_expr::{ExprSchemable, lit};
 use datafusion_sql::sqlparser::ast::Ident;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_columnar::sql_name;
-use tidejoin_connectors::Destination;
-use tidejoin_formats::{DIFF, Format, OnMisfit, find_name, suggestion};
+use tidejoin_connectors::{Destination, MessageFormat};
+use tidejoin_formats::{DIFF, OnMisfit, find_name, suggestion};
 use tidejoin_plan::{
     Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, schema_of,
 };
@@ -30,7 +30,7 @@ impl Planner {
         let number = self.catalog.table_named(name)?;
         let (table, options) =
             (self.catalog.tables[number].clone(), self.catalog.options[number].clone());
-        if options.kafka.as_ref().is_some_and(|kafka| kafka.topics.len() > 1) {
+        if options.kafka.as_ref().is_some_and(|kafka| kafka.topics.len() != 1) {
             return Err(Mistake::new(name.span, "a table with several topics can only be read"));
         }
         if !options.partitioned_by.is_empty()
@@ -50,11 +50,20 @@ impl Planner {
         if table.producer.is_some() {
             return Err(Mistake::new(name.span, "the output of an operator can only be read"));
         }
-        let is_upsert = options.kafka.as_ref().is_some_and(|kafka| kafka.is_upsert);
+        let formats =
+            options.kafka.iter().flat_map(|kafka| [&kafka.key_format, &kafka.value_format]);
+        if formats.into_iter().any(|format| matches!(format, MessageFormat::ProtobufConfluent(_))) {
+            return Err(Mistake::new(
+                name.span,
+                "protobuf-confluent can only be read. Write 'avro-confluent', or 'protobuf' with a .proto",
+            ));
+        }
+        let is_upsert = options.kafka.as_ref().is_some_and(|kafka| kafka.is_upsert)
+            || options.postgres.as_ref().is_some_and(|own| !own.key.is_empty());
         if options.changelog.is_some() && !is_upsert {
             return Err(Mistake::new(
                 name.span,
-                "debezium-json can only be read. Write 'json', in which a result that changes has the column _diff",
+                "Debezium's formats can only be read. Write 'json' or 'avro-confluent', in which a result that changes has the column _diff",
             ));
         }
         let stored = table.columns.iter().filter(|column| column.is_written);
@@ -95,8 +104,14 @@ impl Planner {
             None if !table.primary_key.is_empty() => {
                 Diff::Impossible("it has a PRIMARY KEY, and rows are only ever added to it")
             }
-            None if options.kafka.is_some() && options.format != Some(Format::Json) => {
-                Diff::Impossible("its messages have no names for their fields")
+            None if options
+                .kafka
+                .as_ref()
+                .is_some_and(|kafka| !kafka.value_format.is_open_ended()) =>
+            {
+                Diff::Impossible(
+                    "its messages have no names for their fields, or a fixed set of them",
+                )
             }
             None => Diff::Added,
         };

@@ -1,9 +1,9 @@
-//! What to do in the index of an option of Flink's that we lack.
+//! What to do in place of an option of Flink's that we lack.
 
 const LEAVE_OUT: &str = "Leave it out";
 
 /// The end of an option's name, and the advice.
-const ADVICE: [(&str, &str); 21] = [
+const ADVICE: &[(&str, &str)] = &[
     (".ignore-parse-errors", "Write 'on-error' = 'reject', which also counts and keeps those rows"),
     ("json.fail-on-missing-field", "Declare the columns that must be there as NOT NULL"),
     (
@@ -21,11 +21,32 @@ const ADVICE: [(&str, &str); 21] = [
         "Leave it out: all tables are read in step, and SET 'state.max-bytes' limits a lead",
     ),
     ("scan.watermark.alignment.update-interval", "Leave it out: all tables are read in step"),
-    ("topic-pattern", "List the topics in 'topic', with ; between them"),
+    (
+        "-confluent.schema",
+        "Leave it out: a message is read by its writer's schema, and written by one derived from the columns",
+    ),
+    (
+        "protobuf.message-class-name",
+        "Give the .proto in 'protobuf.file', and the message's name in 'protobuf.message'",
+    ),
+    (
+        "avro.timestamp_mapping.legacy",
+        "Leave it out: either kind of timestamp is read, and TIMESTAMP is written as a local one",
+    ),
+    ("lookup.cache", "Leave it out: the whole table is read into memory at each start"),
+    ("lookup.cache.max-rows", "Leave it out: the whole table is read into memory at each start"),
+    ("lookup.cache.ttl", "Leave it out: the whole table is read into memory at each start"),
+    ("sink.max-retries", "Leave it out: a database that is down is waited for"),
     ("sink.partitioner", "Name the key in 'key.fields', or set 'properties.partitioner'"),
     ("sink.semantic", "Write 'sink.delivery-guarantee'"),
-    ("sink.buffer-flush.interval", "Set 'properties.linger.ms'"),
-    ("sink.buffer-flush.max-rows", "Set 'properties.batch.num.messages'"),
+    (
+        "sink.buffer-flush.interval",
+        "On Kafka, set 'properties.linger.ms'. A database is written at each checkpoint",
+    ),
+    (
+        "sink.buffer-flush.max-rows",
+        "On Kafka, set 'properties.batch.num.messages'. A database is written at each checkpoint",
+    ),
     (
         "sink.rolling-policy.rollover-interval",
         "A file is closed at each checkpoint, so give the job --checkpoint-interval",

@@ -1,17 +1,22 @@
 //! The options of a table on Kafka, spelled as in Flink.
 
+use std::path::Path;
 use std::time::Duration;
 
 use datafusion_sql::sqlparser::tokenizer::Span;
-use tidejoin_connectors::{Kafka, KeyFormat, Metadata, Position};
+use regex::Regex;
+use tidejoin_connectors::{Kafka, MessageFormat, Metadata, Position};
 use tidejoin_formats::{find_name, suggestion};
 use tidejoin_plan::{Checked, Mistake};
 
+use super::message_format::{EVENT_FORMATS, FORMATS};
 use crate::parse::Setting;
 
 pub(super) const KEYS: &[&str] = &[
     "topic",
+    "topic-pattern",
     "key.fields",
+    "key.fields-prefix",
     "key.format",
     "value.format",
     "value.fields-include",
@@ -30,12 +35,13 @@ pub(super) const KEYS: &[&str] = &[
 /// How often to look for new partitions, unless told.
 pub(super) const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 
-const METADATA: [(&str, Metadata); 5] = [
+const METADATA: [(&str, Metadata); 6] = [
     ("topic", Metadata::Topic),
     ("partition", Metadata::Partition),
     ("offset", Metadata::Offset),
     ("timestamp", Metadata::Timestamp),
     ("timestamp-type", Metadata::TimestampType),
+    ("headers", Metadata::Headers),
 ];
 
 /// The fact that `METADATA FROM 'key'` names.
@@ -107,17 +113,40 @@ impl Settings<'_> {
         }))
     }
 
-    /// `columns` are those that a message's key and value hold. A table of upserts has a `primary_key`.
-    pub fn kafka(&self, columns: &[String], primary_key: Option<&[String]>) -> Checked<Kafka> {
-        let mut kafka = Kafka {
-            topics: list(self.need("topic")?).map(String::from).collect(),
-            ..Kafka::default()
-        };
-        kafka.topics.sort();
-        kafka.topics.dedup();
-        if kafka.topics.is_empty() {
-            return Err(self.need("topic")?.wrong("give a name, or several with ; between them"));
+    /// The topics, and how their values are written.
+    pub fn topics(&self, is_upsert: bool, base: &Path) -> Checked<Kafka> {
+        let mut kafka = Kafka::default();
+        match (self.get("topic-pattern"), self.get("topic")) {
+            (Some(pattern), Some(_)) => return Err(pattern.wrong("give either this or 'topic'")),
+            (Some(pattern), None) => {
+                let whole = Regex::new(&pattern.value)
+                    .and_then(|_| Regex::new(&format!("^(?:{})$", pattern.value)));
+                kafka.pattern = Some(whole.map_err(|error| pattern.wrong(error))?);
+            }
+            (None, _) => {
+                kafka.topics = list(self.need("topic")?).map(String::from).collect();
+                kafka.topics.sort();
+                kafka.topics.dedup();
+                if kafka.topics.is_empty() {
+                    return Err(self
+                        .need("topic")?
+                        .wrong("give a name, or several with ; between them"));
+                }
+            }
         }
+        let formats = [&FORMATS[..], if is_upsert { &[] } else { &EVENT_FORMATS }].concat();
+        let format = self.get("value.format").map_or_else(|| self.need("format"), Ok)?;
+        Ok(Kafka { value_format: self.message_format("value", format, &formats, base)?, ..kafka })
+    }
+
+    /// `columns` are those that a message's key and value hold. A table of upserts has a `primary_key`.
+    pub fn kafka(
+        &self,
+        columns: &[String],
+        primary_key: Option<&[String]>,
+        base: &Path,
+    ) -> Checked<Kafka> {
+        let mut kafka = self.topics(primary_key.is_some(), base)?;
         let properties = self.all.iter().filter_map(|setting| {
             Some((setting.key.strip_prefix("properties.")?.into(), setting.value.clone()))
         });
@@ -162,9 +191,10 @@ impl Settings<'_> {
             };
             kafka.is_upsert = true;
         }
-        kafka.key_format = [KeyFormat::Json, KeyFormat::Csv, KeyFormat::Raw]
-            [self.choice("key.format", &["json", "csv", "raw"])?];
-        if kafka.key_format == KeyFormat::Raw && kafka.key_columns.len() != 1 {
+        if let Some(setting) = self.get("key.format") {
+            kafka.key_format = self.message_format("key", setting, &FORMATS, base)?;
+        }
+        if matches!(kafka.key_format, MessageFormat::Raw) && kafka.key_columns.len() != 1 {
             return Err(self
                 .need("key.format")?
                 .wrong("a raw key is one column. Name it in 'key.fields'"));
@@ -175,6 +205,19 @@ impl Settings<'_> {
             .filter(|name| has_all || !kafka.key_columns.contains(name))
             .cloned()
             .collect();
+        if let Some(setting) = self.get("key.fields-prefix") {
+            let prefix = setting.value.to_lowercase();
+            if let Some(name) =
+                kafka.key_columns.iter().find(|name| !name.to_lowercase().starts_with(&prefix))
+            {
+                return Err(setting
+                    .wrong(format_args!("{name} is in the key, and does not start with that")));
+            } else if has_all {
+                return Err(setting.wrong("this needs 'value.fields-include' = 'EXCEPT_KEY'"));
+            }
+            kafka.key_prefix = prefix;
+        }
+        self.check_fields(&kafka)?;
         if self.choice("sink.delivery-guarantee", &["at-least-once", "none", "exactly-once"])? == 2
         {
             kafka.transactions = Some(
@@ -183,5 +226,30 @@ impl Settings<'_> {
             );
         }
         Ok(kafka)
+    }
+
+    /// Fails if the formats have no place for some column.
+    fn check_fields(&self, kafka: &Kafka) -> Checked<()> {
+        let wrong = |problem: String| Err(Mistake::new(self.table, problem));
+        if matches!(kafka.value_format, MessageFormat::Raw) && kafka.value_columns.len() != 1 {
+            return wrong("a raw value is one column. Declare just one, beside any of the key and of METADATA, and with a key set 'value.fields-include' = 'EXCEPT_KEY'".into());
+        }
+        let keys =
+            Vec::from_iter(kafka.key_columns.iter().map(|name| kafka.key_field(name).to_owned()));
+        for (format, columns) in
+            [(&kafka.key_format, &keys), (&kafka.value_format, &kafka.value_columns)]
+        {
+            if let MessageFormat::Protobuf(message) = format
+                && let Some(name) =
+                    columns.iter().find(|name| find_name(&message.names(), name).is_none())
+            {
+                return wrong(format!(
+                    "{} has no field '{name}'. {}",
+                    message.name(),
+                    suggestion(name, &message.names())
+                ));
+            }
+        }
+        Ok(())
     }
 }

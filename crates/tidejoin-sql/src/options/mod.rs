@@ -2,14 +2,18 @@
 
 mod flink;
 mod kafka;
+mod message_format;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use arrow::datatypes::Field;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use kafka::Settings;
 pub(crate) use kafka::metadata;
-use tidejoin_connectors::{Destination, TableOptions, is_endless, list_files};
+use tidejoin_connectors::{
+    Destination, MessageFormat, Postgres, Secret, TableOptions, is_endless, is_on_s3, list_files,
+};
 use tidejoin_formats::{Changelog, Format, OnError, find_encoding, suggestion};
 use tidejoin_graph::parse_duration;
 use tidejoin_plan::{Checked, Mistake};
@@ -26,6 +30,9 @@ const ANY_SOURCE: &[&str] = &[
     "csv.field-delimiter",
     "csv.null-literal",
 ];
+/// The driver's name is accepted, and has no use.
+const JDBC: &[&str] =
+    &["url", "table-name", "username", "password", "driver", "on-error", "scan.rows-per-second"];
 const FILESYSTEM: &[&str] =
     &["path", "encoding", "scan.watermark.measure", "source.follow", "source.monitor-interval"];
 
@@ -84,6 +91,49 @@ impl Setting {
     }
 }
 
+/// The connector that the options name or imply, once their keys have been checked.
+fn connector_of(given: &Settings<'_>) -> Checked<Option<&'static str>> {
+    let connectors = ["filesystem", "kafka", "upsert-kafka", "jdbc", "print", "blackhole"];
+    let named = given.get("connector").map(|setting| setting.choice(&connectors)).transpose()?;
+    let implied = given
+        .get("topic")
+        .or(given.get("topic-pattern"))
+        .map(|_| "kafka")
+        .or(given.get("table-name").map(|_| "jdbc"));
+    let connector = named.map(|index| connectors[index]).or(implied);
+    check_keys(given.all, connector).map(|()| connector)
+}
+
+fn postgres(given: &Settings<'_>) -> Checked<Postgres> {
+    let url = given.need("url")?;
+    let mut postgres = Postgres::at(&url.value, &given.need("table-name")?.value)
+        .map_err(|error| url.wrong(error))?;
+    postgres.user = given.get("username").map(|user| user.value.clone()).or(postgres.user);
+    postgres.password =
+        given.get("password").map(|password| Secret(password.value.clone())).or(postgres.password);
+    Ok(postgres)
+}
+
+/// The columns of a table that declares none, if it is on Kafka or in a database.
+pub fn known_columns(
+    settings: &[Setting],
+    table: Span,
+    base: &Path,
+) -> Checked<Option<Vec<Field>>> {
+    let given = Settings { all: settings, table };
+    let columns = match connector_of(&given)? {
+        Some("jdbc") => postgres(&given)?.columns().map(Some),
+        Some(connector @ ("kafka" | "upsert-kafka")) => {
+            let has_events = settings
+                .iter()
+                .any(|own| own.key.ends_with("format") && own.value.starts_with("debezium"));
+            given.topics(connector != "kafka", base)?.registered_columns(has_events)
+        }
+        _ => Ok(None),
+    };
+    columns.map_err(|error| Mistake::new(table, error))
+}
+
 /// Reads the options of the table whose name is at `table`, and whose records have `columns`.
 /// Relative paths start at `base`.
 pub fn parse(
@@ -95,42 +145,58 @@ pub fn parse(
 ) -> Checked<TableOptions> {
     let given = Settings { all: settings, table };
     let (get, need) = (|key| given.get(key), |key| given.need(key));
-    let connectors = ["filesystem", "kafka", "upsert-kafka", "print", "blackhole"];
-    let connector = get("connector")
-        .map(|setting| setting.choice(&connectors))
-        .transpose()?
-        .map(|at| connectors[at])
-        .or(get("topic").map(|_| "kafka"));
-    check_keys(settings, connector)?;
+    let connector = connector_of(&given)?;
     let no_files = TableOptions { path: None, ..TableOptions::files(PathBuf::new(), Format::CSV) };
     let mut options = match connector {
         Some("print") => return Ok(TableOptions::written(Destination::Stdout, None)),
         Some("blackhole") => return Ok(TableOptions::written(Destination::Blackhole, None)),
         Some(connector @ ("kafka" | "upsert-kafka")) => {
-            let kafka = given.kafka(columns, Some(primary_key).filter(|_| connector != "kafka"))?;
-            let formats = &["csv", "json", "debezium-json"][..if kafka.is_upsert { 2 } else { 3 }];
-            get("value.format").map_or_else(|| need("format"), Ok)?.choice(formats)?;
+            let kafka =
+                given.kafka(columns, Some(primary_key).filter(|_| connector != "kafka"), base)?;
+            let format = get("value.format").map_or_else(|| need("format"), Ok)?;
             let is_endless = kafka.end.is_none();
             TableOptions {
+                format: Some(match kafka.value_format {
+                    MessageFormat::Csv => Format::CSV,
+                    MessageFormat::Json => Format::Json,
+                    // Like those of a file of Avro, their values have types.
+                    _ => Format::Avro,
+                }),
+                changelog: format
+                    .value
+                    .to_lowercase()
+                    .starts_with("debezium")
+                    .then_some(Changelog::Changes),
                 is_endless,
                 search_interval: is_endless.then_some(kafka::SEARCH_INTERVAL),
                 kafka: Some(kafka),
                 ..no_files
             }
         }
+        Some("jdbc") => {
+            let mut postgres = postgres(&given)?;
+            postgres.key = primary_key.into();
+            TableOptions { format: Some(Format::Json), postgres: Some(postgres), ..no_files }
+        }
         _ => {
             let path = &need("path")?.value;
-            let path = if path == "-" {
+            let path = if path == "-" || is_on_s3(Path::new(path)) {
                 path.into()
             } else {
                 base.join(path.strip_prefix("file://").unwrap_or(path))
             };
-            if need("path")?.value.trim_start_matches("file://").contains("://") {
-                return Err(need("path")?.wrong("only local paths are supported"));
+            if !is_on_s3(&path) && need("path")?.value.trim_start_matches("file://").contains("://")
+            {
+                return Err(need("path")?.wrong("only local paths and s3:// are supported"));
+            } else if let Some(follow) = get("source.follow").filter(|_| is_on_s3(&path)) {
+                return Err(follow.wrong("an object on S3 does not grow. To read new ones, set 'source.monitor-interval'"));
             }
             let format = match Format::of(&path) {
                 None if get("format").is_some() => Format::CSV,
-                named => named.or_else(|| Format::of(list_files(&path).ok()?.first()?)).ok_or_else(|| {
+                None if is_on_s3(&path) && let Err(error) = list_files(&path) => {
+return Err(need("path")?.wrong(format_args!("{error}. For a table that has no files yet, give its 'format'")));
+}
+named => named.or_else(|| Format::of(list_files(&path).ok()?.first()?)).ok_or_else(|| {
                     Mistake::new(table, "this table needs the option 'format', since the names of its files do not give one")
                 })?,
             };
@@ -149,14 +215,18 @@ pub fn parse(
 }
 
 fn apply(options: &mut TableOptions, setting: &Setting) -> Checked<()> {
-    match setting.key.as_str() {
-        "format" | "value.format" => {
+    match setting.key.strip_prefix("value.").unwrap_or(&setting.key) {
+        "format" if options.kafka.is_none() => {
             let csv = options
                 .format
                 .filter(|format| matches!(format, Format::Csv(_)))
                 .unwrap_or(Format::CSV);
-            let choice = setting.choice(&["csv", "json", "parquet", "debezium-json"])?;
-            options.format = Some([csv, Format::Json, Format::Parquet, Format::Json][choice]);
+            let choice =
+                setting.choice(&["csv", "json", "parquet", "debezium-json", "avro", "arrow"])?;
+            options.format = Some(
+                [csv, Format::Json, Format::Parquet, Format::Json, Format::Avro, Format::Arrow]
+                    [choice],
+            );
             options.changelog = (choice == 3).then_some(Changelog::Changes);
         }
         "encoding" => {
@@ -195,8 +265,21 @@ fn apply(options: &mut TableOptions, setting: &Setting) -> Checked<()> {
 }
 
 fn check_keys(settings: &[Setting], connector: Option<&str>) -> Checked<()> {
+    let of_formats = message_format::keys()
+        .into_iter()
+        .flat_map(|key| ["", "key.", "value."].map(|part| format!("{part}{key}")));
+    let of_formats = Vec::from_iter(
+        of_formats.chain(["value.csv.field-delimiter".into(), "value.csv.null-literal".into()]),
+    );
     let known = match connector {
-        Some("kafka" | "upsert-kafka") => [&["connector"], kafka::KEYS, ANY_SOURCE].concat(),
+        Some("kafka" | "upsert-kafka") => [
+            &["connector"],
+            kafka::KEYS,
+            ANY_SOURCE,
+            &Vec::from_iter(of_formats.iter().map(String::as_str)),
+        ]
+        .concat(),
+        Some("jdbc") => [&["connector"], JDBC].concat(),
         Some("print" | "blackhole") => vec!["connector"],
         _ => [&["connector"], FILESYSTEM, ANY_SOURCE].concat(),
     };

@@ -11,7 +11,10 @@ use super::Statement;
 
 /// Whether an option may change between the runs of one job.
 fn is_tuning(key: &str) -> bool {
-    ["on-error", "encoding"].contains(&key)
+    ["on-error", "encoding", "username", "driver"].contains(&key)
+        || key.ends_with("url")
+        || key.contains("-auth.")
+        || is_secret(key)
         || ["properties.", "scan.", "source."].iter().any(|prefix| key.starts_with(prefix))
 }
 

@@ -1,9 +1,16 @@
-//! Opens a prefix on S3, with the settings in the environment and in the profile that it names.
+//! Opens a bucket, with the settings in the environment and in the profile that it names.
+
+use std::sync::Arc;
 
 use object_store::ObjectStore;
+use object_store::multipart::MultipartStore;
 use tidejoin_operators::{Error, Result};
 
-#[cfg(feature = "s3")]
+pub(crate) trait Store: ObjectStore + MultipartStore {}
+
+impl<T: ObjectStore + MultipartStore> Store for T {}
+
+#[cfg(feature = "client")]
 mod profile {
     use std::path::PathBuf;
 
@@ -59,18 +66,17 @@ mod profile {
     }
 }
 
-#[cfg(feature = "s3")]
-pub(super) fn open(url: &str) -> Result<Box<dyn ObjectStore>> {
-    let (bucket, prefix) = url.split_once('/').unwrap_or((url, ""));
+#[cfg(feature = "client")]
+pub(crate) fn open(bucket: &str) -> Result<Arc<dyn Store>> {
     // We retry ourselves: `object_store` would skip conditional writes, and cannot be interrupted.
     let retry = object_store::RetryConfig { max_retries: 0, ..Default::default() };
     let builder = profile::apply(object_store::aws::AmazonS3Builder::from_env())?;
-    let bucket =
-        builder.with_bucket_name(bucket).with_retry(retry).build().map_err(Error::invalid)?;
-    Ok(Box::new(object_store::prefix::PrefixStore::new(bucket, prefix)))
+    Ok(Arc::new(
+        builder.with_bucket_name(bucket).with_retry(retry).build().map_err(Error::invalid)?,
+    ))
 }
 
-#[cfg(not(feature = "s3"))]
-pub(super) fn open(_url: &str) -> Result<Box<dyn ObjectStore>> {
+#[cfg(not(feature = "client"))]
+pub(crate) fn open(_bucket: &str) -> Result<Arc<dyn Store>> {
     Err(Error::invalid("this build has no S3. Build it with the feature s3"))
 }

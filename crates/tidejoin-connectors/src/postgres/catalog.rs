@@ -1,0 +1,219 @@
+//! What the catalog says of a table, and whether a job's columns fit it.
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use postgres::{Client, GenericClient};
+use tidejoin_columnar::sql_name;
+use tidejoin_formats::{DIFF, find_name, suggestion};
+use tidejoin_operators::{Error, Result};
+
+use super::Postgres;
+use super::connection::{Connection, Trouble};
+
+/// A name matches as it is, as SQL would quote it, or in lower case.
+const TABLE: &str = "
+    SELECT c.oid, format('%I.%I', n.nspname, c.relname), quote_ident(n.nspname)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
+        LATERAL (SELECT ARRAY[n.nspname || '.' || c.relname, format('%I.%I', n.nspname, c.relname)]
+            || CASE WHEN pg_table_is_visible(c.oid) THEN ARRAY[c.relname::text, quote_ident(c.relname)] END AS names) own
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND ARRAY[$1::text, lower($1)] && names
+    ORDER BY $1 = ANY(names) DESC LIMIT 1";
+
+/// A domain counts as its base type.
+const COLUMNS: &str = "
+    SELECT a.attname::text, quote_ident(a.attname), format_type(a.atttypid, a.atttypmod),
+        coalesce(item.typname, t.typname)::text, coalesce(item.typcategory, t.typcategory)::text, item.oid IS NOT NULL,
+        greatest(a.atttypmod, own.typtypmod), a.attnotnull AND NOT a.atthasdef AND a.attidentity = '' AND own.typdefault IS NULL,
+        a.attgenerated = '' AND has_column_privilege(a.attrelid, a.attnum, 'INSERT')
+    FROM pg_attribute a JOIN pg_type own ON own.oid = a.atttypid
+        JOIN pg_type t ON t.oid = coalesce(nullif(own.typbasetype, 0), own.oid)
+        LEFT JOIN pg_type item ON item.oid = t.typelem AND t.typcategory = 'A'
+    WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
+
+/// The columns of each index that `ON CONFLICT` can use.
+const UNIQUE_KEYS: &str = "
+    SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = i.indrelid AND attnum = ANY((i.indkey::int2[])[0:i.indnkeyatts - 1]))
+    FROM pg_index i WHERE i.indrelid = $1 AND i.indisunique AND i.indimmediate AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL";
+
+pub(super) struct Column {
+    pub name: String,
+    pub quoted: String,
+    /// Its type, as psql shows it.
+    shown: String,
+    /// The catalog's name for its type, or for that of its items, and that type's category.
+    pub type_name: String,
+    category: String,
+    pub is_array: bool,
+    modifier: i32,
+    is_required: bool,
+    is_writable: bool,
+}
+
+pub(super) struct Relation {
+    oid: u32,
+    /// Its name with its schema, and then the schema alone.
+    pub quoted: String,
+    pub schema: String,
+    pub columns: Vec<Column>,
+}
+
+impl Column {
+    /// The precision and the scale of a `numeric` that has them.
+    fn digits(&self) -> Option<(i32, i32)> {
+        let packed =
+            Some(self.modifier - 4).filter(|packed| *packed >= 0 && self.type_name == "numeric")?;
+        Some((packed >> 16, ((packed & 0x7ff) ^ 1024) - 1024))
+    }
+
+    /// The type that holds its values exactly.
+    fn data_type(&self) -> DataType {
+        let own = match (&*self.type_name, self.digits()) {
+            ("bool", _) => DataType::Boolean,
+            ("int2", _) => DataType::Int16,
+            ("int4", _) => DataType::Int32,
+            ("int8", _) => DataType::Int64,
+            ("float4", _) => DataType::Float32,
+            ("float8", _) => DataType::Float64,
+            (_, Some((precision @ ..=38, scale @ 0..))) if scale <= precision => {
+                DataType::Decimal128(precision as u8, scale as i8)
+            }
+            ("bytea", _) => DataType::Binary,
+            ("date", _) => DataType::Date32,
+            ("time", _) => DataType::Time64(TimeUnit::Microsecond),
+            ("timestamp", _) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            ("timestamptz", _) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            _ => DataType::Utf8,
+        };
+        if self.is_array { DataType::new_list(own, true) } else { own }
+    }
+
+    /// Fails, with a remedy, if values of a type would not go into the column, or would change there.
+    fn check_takes(&self, mut given: &DataType, is_utc: bool) -> Result<(), &'static str> {
+        const CHANGE: &str = "Declare it with a type like that, or change the table";
+        if self.is_array && !given.is_string() && !matches!(given, DataType::List(_)) {
+            return Err(CHANGE);
+        }
+        while let (DataType::List(item), true) = (given, self.is_array) {
+            given = item.data_type();
+        }
+        let is_whole = self.type_name.starts_with("int");
+        let scale = if is_whole { Some(0) } else { self.digits().map(|(_, scale)| scale) };
+        let fits = match (given, &*self.category) {
+            // The server parses text as it does a literal.
+            (_, "S") => true,
+            _ if given.is_string() => true,
+            (DataType::Decimal128(_, own), "N")
+                if scale.is_some_and(|scale| scale < i32::from(*own)) =>
+            {
+                return Err(
+                    "Its values would be rounded. Declare it with no more digits after the point",
+                );
+            }
+            (_, "N") => given.is_numeric() && !(is_whole && given.is_floating()),
+            (DataType::Timestamp(_, None), _) if self.type_name == "timestamptz" && !is_utc => {
+                return Err("Declare it as TIMESTAMP_LTZ");
+            }
+            (DataType::Timestamp(..), _) => self.type_name.starts_with("timestamp"),
+            (DataType::Date32, _) => {
+                self.type_name == "date" || self.type_name.starts_with("timestamp")
+            }
+            (DataType::Time32(_) | DataType::Time64(_), _) => self.type_name == "time",
+            (DataType::Binary, _) => self.type_name == "bytea",
+            _ if self.type_name.starts_with("json") => true,
+            (DataType::Boolean, category) => category == "B",
+            _ => !given.is_nested() && !given.is_numeric(),
+        };
+        fits.then_some(()).ok_or(CHANGE)
+    }
+}
+
+impl Relation {
+    pub fn find(client: &mut impl GenericClient, postgres: &Postgres) -> Result<Self, Trouble> {
+        let Some(table) = client.query_opt(TABLE, &[&postgres.table])? else {
+            let (table, database) = (&postgres.table, &postgres.database);
+            return Err(Error::invalid(format!("the database {database} has no table '{table}'. Create it, or check 'table-name', which may be written as schema.table")).into());
+        };
+        let oid = table.get(0);
+        let columns = client.query(COLUMNS, &[&oid])?.into_iter().map(|row| Column {
+            name: row.get(0),
+            quoted: row.get(1),
+            shown: row.get(2),
+            type_name: row.get(3),
+            category: row.get(4),
+            is_array: row.get(5),
+            modifier: row.get(6),
+            is_required: row.get(7),
+            is_writable: row.get(8),
+        });
+        Ok(Self { oid, quoted: table.get(1), schema: table.get(2), columns: columns.collect() })
+    }
+
+    pub fn column(&self, name: &str) -> Result<&Column> {
+        let names = Vec::from_iter(self.columns.iter().map(|column| &column.name));
+        find_name(&names, name).map(|index| &self.columns[index]).ok_or_else(|| {
+            let remedy = match name == DIFF {
+                true => "The result can change, so declare a PRIMARY KEY, or add that column as a bigint".into(),
+                false => suggestion(name, &names),
+            };
+            Error::invalid(format!("the table {} has no column '{name}'. {remedy}", self.quoted))
+        })
+    }
+
+    /// Fails unless rows of these fields can be added, or upserted by `postgres.key`.
+    pub fn check_takes(
+        &self,
+        client: &mut Client,
+        fields: &[&Field],
+        postgres: &Postgres,
+    ) -> Result<(), Trouble> {
+        let (table, mut given) = (&self.quoted, Vec::new());
+        let refuse = |problem: String| Err(Error::invalid(problem).into());
+        for field in fields {
+            let column = self.column(field.name())?;
+            let Column { quoted, shown, .. } = column;
+            if let Err(remedy) = column.check_takes(field.data_type(), postgres.is_utc) {
+                return refuse(format!(
+                    "{} is a {}, and {table}.{quoted} is {shown}. {remedy}",
+                    field.name(),
+                    sql_name(field.data_type())
+                ));
+            } else if !column.is_writable {
+                return refuse(format!(
+                    "{table}.{quoted} is generated, or the user may not insert into it. Leave it out, or grant INSERT"
+                ));
+            }
+            given.push(&column.name);
+        }
+        if let Some(Column { quoted, .. }) =
+            self.columns.iter().find(|column| column.is_required && !given.contains(&&column.name))
+        {
+            return refuse(format!(
+                "{table}.{quoted} is NOT NULL and has no default. Declare that column, or give it a default"
+            ));
+        }
+        let key = postgres.key.iter().map(|name| self.column(name)).collect::<Result<Vec<_>>>()?;
+        let is_key = |names: Vec<String>| {
+            names.len() == key.len() && key.iter().all(|column| names.contains(&column.name))
+        };
+        if !key.is_empty()
+            && !client.query(UNIQUE_KEYS, &[&self.oid])?.iter().any(|index| is_key(index.get(0)))
+        {
+            let key = Vec::from_iter(key.iter().map(|column| &*column.quoted)).join(", ");
+            return refuse(format!(
+                "the table {table} has no unique index on just the PRIMARY KEY. Make one, with CREATE UNIQUE INDEX ON {table} ({key})"
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Postgres {
+    /// The table's columns, for a job that declares none.
+    pub fn columns(&self) -> Result<Vec<Field>> {
+        let relation = Connection::new(self).run(|client| Relation::find(client, self))?;
+        Ok(relation
+            .columns
+            .iter()
+            .map(|column| Field::new(&column.name, column.data_type(), true))
+            .collect())
+    }
+}

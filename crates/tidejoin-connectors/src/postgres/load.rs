@@ -1,0 +1,143 @@
+//! Loads lines of `COPY` into a table, within a transaction. A row that the table refuses is found by halving.
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use postgres::Transaction;
+use tidejoin_formats::excerpt;
+use tidejoin_graph::SinkCounters;
+use tidejoin_operators::{Error, Result};
+
+use super::catalog::Relation;
+use super::connection::Trouble;
+
+/// The statements that apply some lines.
+struct Step {
+    copy: String,
+    /// What moves them from a temporary table, unless they are copied straight to their own.
+    merge: Option<String>,
+}
+
+pub(super) struct Load<'a, 'b> {
+    pub transaction: &'a mut Transaction<'b>,
+    pub relation: &'a Relation,
+    pub counters: &'a SinkCounters,
+    /// The rows that have been skipped. They are counted once the transaction has committed.
+    pub refused: Vec<Error>,
+}
+
+/// Whether an error is caused by some row: by a value, a constraint, a trigger or a limit of an index, or
+/// by two keys that the server takes for the same.
+fn is_about_rows(error: &postgres::Error) -> bool {
+    error.code().is_some_and(|state| {
+        ["21", "22", "23", "44", "54", "P0001"].iter().any(|start| state.code().starts_with(start))
+    })
+}
+
+impl Load<'_, '_> {
+    fn try_step(&mut self, step: &Step, lines: &[u8]) -> Result<(), postgres::Error> {
+        let mut savepoint = self.transaction.transaction()?;
+        let mut copy = savepoint.copy_in(&step.copy)?;
+        // A failure comes again from `finish`, with its cause.
+        let sent = lines.chunks(256 << 10).try_for_each(|chunk| copy.write_all(chunk));
+        copy.finish()?;
+        if let Some(error) = sent.err().and_then(|error| error.downcast().ok()) {
+            return Err(error);
+        }
+        step.merge.iter().try_for_each(|merge| savepoint.batch_execute(merge))?;
+        savepoint.commit()
+    }
+
+    fn apply(&mut self, step: &Step, lines: &[u8]) -> Result<(), Trouble> {
+        let error = match if lines.is_empty() { Ok(()) } else { self.try_step(step, lines) } {
+            Err(error) if is_about_rows(&error) => error,
+            other => return Ok(other?),
+        };
+        let (before, after) = lines[..lines.len() - 1].split_at(lines.len() / 2);
+        let middle = memchr::memrchr(b'\n', before)
+            .or_else(|| Some(before.len() + memchr::memchr(b'\n', after)?));
+        if let Some(end) = middle {
+            return self
+                .apply(step, &lines[..=end])
+                .and_then(|()| self.apply(step, &lines[end + 1..]));
+        }
+        let row = excerpt(&Vec::from_iter(
+            lines.trim_ascii_end().iter().map(|byte| if *byte == b'\t' { b',' } else { *byte }),
+        ));
+        let problem = Error::failed(format!(
+            "the table {} refuses the row {row}: {}",
+            self.relation.quoted,
+            Trouble::from(error)
+        ));
+        self.counters.check_skips(&problem)?;
+        self.refused.push(problem);
+        Ok(())
+    }
+
+    fn quoted(&self, names: &[String]) -> Result<Vec<String>> {
+        names.iter().map(|name| Ok(self.relation.column(name)?.quoted.clone())).collect()
+    }
+
+    pub fn append(&mut self, columns: &[String], parts: &[&[u8]]) -> Result<(), Trouble> {
+        let copy = format!(
+            "COPY {} ({}) FROM STDIN",
+            self.relation.quoted,
+            self.quoted(columns)?.join(", ")
+        );
+        let step = Step { copy, merge: None };
+        parts.iter().try_for_each(|lines| self.apply(&step, lines))
+    }
+
+    /// The first `keys` columns are the key. Each line starts with a sign, and the last of each key counts.
+    pub fn upsert(
+        &mut self,
+        columns: &[String],
+        keys: usize,
+        parts: &[&[u8]],
+    ) -> Result<(), Trouble> {
+        let (mut indices, mut latest) = (HashMap::new(), Vec::new());
+        for line in parts.iter().flat_map(|lines| lines.split_inclusive(|byte| *byte == b'\n')) {
+            let (sign, row) = line.split_at(memchr::memchr(b'\t', line).map_or(0, |tab| tab + 1));
+            let key =
+                &row[..memchr::memchr2_iter(b'\t', b'\n', row).nth(keys - 1).unwrap_or_default()];
+            let change = (key, Some(row).filter(|_| !sign.starts_with(b"-")));
+            match *indices.entry(key).or_insert(latest.len()) {
+                index if index < latest.len() => latest[index] = change,
+                _ => latest.push(change),
+            }
+        }
+        let (mut deleted, mut upserted) = (Vec::new(), Vec::new());
+        for (key, row) in latest {
+            match row {
+                Some(row) => upserted.extend_from_slice(row),
+                None => deleted.extend([key, b"\n"].concat()),
+            }
+        }
+        let (table, columns) = (&self.relation.quoted, self.quoted(columns)?);
+        let (all, key) = (columns.join(", "), columns[..keys].join(", "));
+        let updates = Vec::from_iter(
+            columns[keys..].iter().map(|column| format!("{column} = excluded.{column}")),
+        );
+        let action = if updates.is_empty() {
+            "NOTHING".into()
+        } else {
+            format!("UPDATE SET {}", updates.join(", "))
+        };
+        let step = |columns: &str, merge: String| Step {
+            copy: format!("COPY tidejoin_staged ({columns}) FROM STDIN"),
+            merge: Some(format!("{merge}; TRUNCATE tidejoin_staged")),
+        };
+        let delete = step(
+            &key,
+            format!("DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM tidejoin_staged)"),
+        );
+        let insert = step(
+            &all,
+            format!(
+                "INSERT INTO {table} ({all}) OVERRIDING SYSTEM VALUE SELECT {all} FROM tidejoin_staged ON CONFLICT ({key}) DO {action}"
+            ),
+        );
+        self.transaction.batch_execute(&format!("CREATE TEMPORARY TABLE tidejoin_staged ON COMMIT DROP AS SELECT {all} FROM {table} WITH NO DATA"))?;
+        self.apply(&delete, &deleted).and_then(|()| self.apply(&insert, &upserted))
+    }
+}

@@ -1,0 +1,152 @@
+//! Reads a table once, from one snapshot. The server gives each row as JSON, which covers all its types.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use postgres::Client;
+use serde::{Deserialize, Serialize};
+use tidejoin_formats::text::split::Split;
+use tidejoin_formats::text::{Cells, Span, json};
+use tidejoin_formats::{Decoder, Piece};
+use tidejoin_graph::{Connector, Cursor, Next, Partition, PartitionReader, Start, Waiting};
+use tidejoin_operators::{Error, Result};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Postgres;
+use super::catalog::Relation;
+use super::connection::{Connection, Trouble};
+use crate::source::PartitionInfo;
+
+const FETCH_ROWS: u64 = 4_096;
+
+struct Table {
+    postgres: Postgres,
+    decoder: Arc<Decoder>,
+    is_resumed: bool,
+}
+
+/// How many rows have been read, and their hash.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Position {
+    rows: u64,
+    checksum: u64,
+}
+
+impl Postgres {
+    /// The table as a source. If it `is_resumed` from checkpoints, and not read anew, its rows are sorted.
+    pub fn source(&self, decoder: Arc<Decoder>, is_resumed: bool) -> Result<Arc<dyn Connector>> {
+        Ok(Arc::new(Table { postgres: self.clone(), decoder, is_resumed }))
+    }
+}
+
+impl Table {
+    /// Opens a cursor, and returns the table's own names of the wanted columns.
+    fn declare(&self, client: &mut Client) -> Result<Vec<String>, Trouble> {
+        let relation = Relation::find(client, &self.postgres)?;
+        self.decoder.layout.required.iter().try_for_each(|name| relation.column(name).map(drop))?;
+        let columns = self
+            .decoder
+            .names()
+            .iter()
+            .map(|name| relation.column(name))
+            .collect::<Result<Vec<_>>>()?;
+        let selected = columns.iter().map(|column| match (&*column.type_name, &column.quoted) {
+            ("bytea", quoted) if !column.is_array => format!("encode({quoted}, 'hex') AS {quoted}"),
+            (_, quoted) => quoted.clone(),
+        });
+        let (selected, order) =
+            (Vec::from_iter(selected).join(", "), if self.is_resumed { "ORDER BY 1" } else { "" });
+        client.batch_execute(&format!(
+            "BEGIN READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0; DECLARE tidejoin_rows CURSOR FOR
+             SELECT row_to_json(tidejoin_row.*)::text COLLATE \"C\" FROM (SELECT {selected} FROM {}) tidejoin_row {order}",
+            relation.quoted
+        ))?;
+        Ok(columns.iter().map(|column| column.name.clone()).collect())
+    }
+}
+
+impl Connector for Table {
+    fn list(&self) -> Result<Vec<String>> {
+        Ok(vec![String::new()])
+    }
+
+    fn partition(self: Arc<Self>, _id: &str, rank: u32, start: Start) -> Result<Partition> {
+        let (name, decoder) =
+            (format!("the table {}", self.postgres.table), Arc::clone(&self.decoder));
+        let (info, from) = (
+            Arc::new(PartitionInfo { decoder, name: name.clone(), unit: "row", rank }),
+            start.position()?.unwrap_or_default(),
+        );
+        let mut connection = Connection::new(&self.postgres);
+        let names = connection.run(|client| self.declare(client))?;
+        let client =
+            connection.into_client().ok_or_else(|| Error::failed("the connection is gone"))?;
+        let reader = TableReader { info, client, names, read: Position::default(), from };
+        Ok(Partition { waiting: Waiting::Blocks, ..Partition::new(name, move || Ok(reader)) })
+    }
+}
+
+struct TableReader {
+    info: Arc<PartitionInfo>,
+    client: Client,
+    names: Vec<String>,
+    read: Position,
+    /// Where a checkpoint left off. The rows before that are read again, to see that they are the same.
+    from: Position,
+}
+
+impl TableReader {
+    fn fetch(&mut self, most: u64) -> Result<(Vec<u8>, Vec<Span>)> {
+        let rows = self.client.query(&format!("FETCH {most} FROM tidejoin_rows"), &[]);
+        let rows = rows.map_err(|error| {
+            Error::failed(format!(
+                "cannot read {}: {}. Run the job again",
+                self.info.name,
+                Trouble::from(error)
+            ))
+        })?;
+        let mut text = Vec::new();
+        let records = Vec::from_iter(rows.iter().map(|row| {
+            let record = row.get::<_, &str>(0).as_bytes();
+            self.read = Position {
+                rows: self.read.rows + 1,
+                checksum: xxh3_64_with_seed(record, self.read.checksum),
+            };
+            Span::append(&mut text, record)
+        }));
+        Ok((text, records))
+    }
+}
+
+impl PartitionReader for TableReader {
+    fn cursor(&self) -> Cursor {
+        Cursor::new(if self.read.rows < self.from.rows { self.from } else { self.read })
+    }
+
+    fn next_with_timeout(&mut self, _start: Instant, _timeout: Duration) -> Result<Next> {
+        if let behind @ 1.. = self.from.rows.saturating_sub(self.read.rows) {
+            let has_ended = self.fetch(behind.min(FETCH_ROWS))?.1.is_empty();
+            if has_ended || (self.read.rows == self.from.rows && self.read != self.from) {
+                let problem = "it was partly read, and has changed since the checkpoint, so rows would be lost or repeated. Start over with a new --state";
+                return Err(Error::failed(problem).at(&self.info.name));
+            }
+            return Ok(Next::Unknown);
+        }
+        let (first, most) = (
+            self.read.rows + 1,
+            self.info
+                .decoder
+                .layout
+                .block_rows
+                .map_or(FETCH_ROWS, |rows| FETCH_ROWS.min(rows as u64)),
+        );
+        let (text, records) = self.fetch(most)?;
+        if records.is_empty() {
+            return Ok(Next::Finished);
+        }
+        let cells = json::split_each(&text, &records, &self.names);
+        let split =
+            Split::of(Cells { text, lines: (first..=self.read.rows).collect(), ..cells }, true);
+        Ok(Next::Records(Box::new(self.info.records(Piece::Split(split))?)))
+    }
+}

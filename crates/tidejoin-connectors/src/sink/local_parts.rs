@@ -1,0 +1,111 @@
+//! The parts of a local directory.
+//!
+//! A part is written under its name with a dot in front, and that name is its receipt. It is
+//! renamed once its checkpoint is committed. A start first renames the parts that the last checkpoint
+//! names, and then deletes the job's other hidden ones.
+//!
+//! A part of a folder is moved there by the rename, so all hidden parts are in one place. A receipt has
+//! a line for each part, with its folders.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tidejoin_graph::{Opening, Receipt};
+use tidejoin_operators::{Error, Result};
+
+use super::directory::Parts;
+use super::staged::Target;
+
+pub(super) struct LocalParts {
+    pub path: PathBuf,
+}
+
+impl LocalParts {
+    fn error(&self, error: io::Error) -> Error {
+        Error::failed(error).at(format_args!("cannot write to {}", self.path.display()))
+    }
+
+    fn sync(&self, folder: &Path) -> Result<()> {
+        File::open(self.path.join(folder))
+            .and_then(|directory| directory.sync_all())
+            .map_err(|error| self.error(error))
+    }
+
+    fn names(&self) -> io::Result<Vec<String>> {
+        self.path.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+
+    /// Deletes the job's hidden parts from before `generation`.
+    fn sweep(&self, job: &str, generation: u64) -> io::Result<()> {
+        let is_old = |name: &&String| {
+            let rest = name.strip_prefix(".part-").and_then(|rest| rest.strip_prefix(job));
+            rest.and_then(|rest| rest.split('-').nth(2)?.parse().ok())
+                .is_some_and(|of: u64| of < generation)
+        };
+        self.names()?
+            .iter()
+            .filter(is_old)
+            .try_for_each(|name| unless_gone(std::fs::remove_file(self.path.join(name))))
+    }
+
+    fn rename(
+        &self,
+        receipts: &[Receipt],
+        outcome: fn(io::Result<()>) -> io::Result<()>,
+    ) -> Result<()> {
+        let receipts = Vec::from_iter(receipts.iter().map(|names| String::from_utf8_lossy(names)));
+        let mut folders = BTreeSet::new();
+        for part in receipts.iter().flat_map(|names| names.split('\n')) {
+            let (folder, name) = part.rsplit_once('/').unwrap_or(("", part));
+            let renamed = std::fs::create_dir_all(self.path.join(folder)).and_then(|()| {
+                std::fs::rename(self.path.join(format!(".{name}")), self.path.join(part))
+            });
+            outcome(renamed).map_err(|error| self.error(error))?;
+            folders.extend(Path::new(folder).ancestors());
+        }
+        folders.into_iter().try_for_each(|folder| self.sync(folder))
+    }
+}
+
+/// Ignores a missing file, since an earlier start or another process may have taken the same step.
+fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
+    outcome
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+impl Parts for LocalParts {
+    fn has_any(&self) -> Result<bool> {
+        let names = std::fs::create_dir_all(&self.path)
+            .and_then(|()| self.names())
+            .map_err(|error| self.error(error))?;
+        Ok(names.iter().any(|name| name.starts_with("part-") || name.contains('=')))
+    }
+
+    fn recover(&self, opening: &Opening<'_>) -> Result<()> {
+        self.rename(&opening.receipts, unless_gone)?;
+        self.sweep(opening.job, opening.generation).map_err(|error| self.error(error))
+    }
+
+    fn create(&self, folder: &str, name: &str) -> Result<Target> {
+        if let Some(long) = folder.split('/').find(|name| name.len() > 255) {
+            return Err(Error::failed(format!(
+                "a folder cannot be named {long:.60}..., which is over 255 bytes long. Partition by a shorter value"
+            )));
+        }
+        Target::part(&self.path.join(format!(".{name}")))
+    }
+
+    fn receipt(&self, paths: &[String]) -> Result<Receipt> {
+        self.sync(Path::new("")).map(|()| paths.join("\n").into_bytes())
+    }
+
+    fn publish(&self, receipts: &[Receipt]) -> Result<()> {
+        self.rename(receipts, |outcome| outcome)
+    }
+
+    fn discard(&self, job: &str) {
+        let _ = self.sweep(job, u64::MAX);
+    }
+}
