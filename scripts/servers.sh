@@ -24,6 +24,11 @@ find_weed() {
     PATH=$PATH:$target/seaweedfs/bin command -v weed
 }
 
+# Debian keeps the server off the PATH.
+find_postgres() {
+    PATH=$PATH:$target/postgres/bin$(printf ':%s' /usr/lib/postgresql/*/bin) command -v postgres
+}
+
 # conda_install PREFIX PACKAGE...
 conda_install() {
     has micromamba && micromamba create --quiet --yes --prefix "$1" \

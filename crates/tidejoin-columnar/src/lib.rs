@@ -25,7 +25,7 @@ pub mod why;
 mod windows;
 mod zone;
 
-pub use aggregate::{Evaluate, Function, Grouping, Measure};
+pub use aggregate::{Combiner, Evaluate, Function, Grouping, Measure};
 pub use assembly::{Assembly, Computed, Gather, Test};
 pub use calendar::{Step, Steps, add_intervals, steps_between};
 pub use changes::latest_of_each_key;

@@ -26,20 +26,23 @@ pub struct WindowColumns {
 }
 
 impl WindowColumns {
-    fn label(&self, mut columns: Vec<ArrayRef>, windows: &[Window]) -> Result<Batch> {
-        if windows
+    /// `runs` has the windows of the rows, each with the number of consecutive rows that are in it.
+    fn label(&self, mut columns: Vec<ArrayRef>, runs: &[(Window, usize)]) -> Result<Batch> {
+        let count = runs.iter().map(|(_, rows)| rows).sum();
+        if runs
             .iter()
-            .any(|window| window.start == EventTime::START || window.end == EventTime::END)
+            .any(|(window, _)| window.start == EventTime::START || window.end == EventTime::END)
         {
             return Err(Error::failed(
                 "a window reaches outside the years 1677 to 2262. Check the unit of the times",
             ));
         }
         let column = |time: fn(&Window) -> EventTime| {
-            let ticks = Int64Array::from_iter_values(
-                windows.iter().map(|window| time(window).0.div_euclid(self.tick)),
-            );
-            conform(&(Arc::new(ticks) as _), &self.data_type)
+            let mut ticks = Vec::with_capacity(count);
+            for (window, rows) in runs {
+                ticks.resize(ticks.len() + rows, time(window).0.div_euclid(self.tick));
+            }
+            conform(&(Arc::new(Int64Array::from(ticks)) as _), &self.data_type)
         };
         columns.splice(
             self.index..self.index,
@@ -49,7 +52,7 @@ impl WindowColumns {
                 column(|window| window.last())?,
             ],
         );
-        Ok(Batch::new(Columns(unnamed(columns, windows.len())?)))
+        Ok(Batch::new(Columns(unnamed(columns, count)?)))
     }
 
     /// The operator for windows at regular steps on the clocks of `zone`. It takes plain rows. With a
@@ -82,11 +85,22 @@ impl WindowColumns {
                     fields
                         .map(|(at, field)| gather_column(picks, at, field.data_type()))
                         .collect::<Result<_>>()?,
-                    &Vec::from_iter(windows.iter().map(shown)),
+                    &runs_of(windows.iter().map(shown)),
                 )
             }),
         ))
     }
+}
+
+fn runs_of(windows: impl Iterator<Item = Window>) -> Vec<(Window, usize)> {
+    let mut runs = Vec::<(Window, usize)>::new();
+    for window in windows {
+        match runs.last_mut() {
+            Some((last, rows)) if *last == window => *rows += 1,
+            _ => runs.push((window, 1)),
+        }
+    }
+    runs
 }
 
 /// A row can be in thousands of windows, so a batch is given out in pieces.
@@ -120,17 +134,14 @@ impl Operator for Regular {
         if times.logical_null_count() > 0 {
             return Err(Error::failed("a window's time is null. Leave such rows out with WHERE"));
         }
-        let (mut indices, mut windows) = (Vec::new(), Vec::<Window>::new());
-        for (row, time) in (0..).zip(event_times(&times, self.time.scale)?) {
+        let (mut indices, mut runs, mut windows) = (Vec::new(), Vec::new(), Vec::<Window>::new());
+        let times = event_times(&times, self.time.scale)?;
+        let mut row = 0;
+        while let Some(time) = times.get(row) {
             let time = time.minus(self.are_ends.into());
-            // Most rows are in the window of the row before, and a division is slow.
-            match windows
-                .last()
-                .filter(|last| overlap == 1 && last.start <= time && time < last.end)
-            {
-                Some(last) => windows.push(*last),
-                None if self.zone.is_utc() => windows.extend(self.windowing.containing(time)),
-                None => windows.extend(self.zone.windows(self.windowing, time)),
+            match self.zone.is_utc() {
+                true => windows.extend(self.windowing.containing(time)),
+                false => windows.extend(self.zone.windows(self.windowing, time)),
             }
             if let Some(step) = self.step.filter(|_| overlap > 1)
                 && let Some(whole) = windows.pop()
@@ -144,10 +155,21 @@ impl Operator for Regular {
                         .chain([whole]),
                 );
             }
-            indices.resize(windows.len(), row);
+            let count = match windows[..] {
+                // Most rows are in the window of the row before, and a division is slow.
+                [window] if overlap == 1 => {
+                    let within = window.start.plus(self.are_ends.into())
+                        ..window.end.plus(self.are_ends.into());
+                    1 + times[row + 1..].iter().take_while(|time| within.contains(time)).count()
+                }
+                _ => 1,
+            };
+            runs.extend(windows.drain(..).map(|window| (window, count)));
+            indices.resize(if overlap == 1 { 0 } else { runs.len() }, row as u32);
+            row += count;
         }
         let rows = if overlap == 1 { rows } else { rows.take(&indices)? };
-        out.emit(0, self.columns.label(rows.0.columns().to_vec(), &windows)?);
+        out.emit(0, self.columns.label(rows.0.columns().to_vec(), &runs)?);
         Ok(Progress::Busy)
     }
 

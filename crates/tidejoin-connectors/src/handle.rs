@@ -13,6 +13,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::{Buf, Bytes};
 use parquet::file::reader::{ChunkReader, Length};
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 use tidejoin_operators::Error;
 use tidejoin_s3::{Download, Location, is_on_s3};
 use xxhash_rust::xxh3::xxh3_64;
@@ -126,10 +128,18 @@ impl Handle {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let Place::S3(download) = &self.place else {
-            let mut bytes = vec![0; length];
-            return self
-                .with_file(|file| file.read_exact_at(&mut bytes, start))
-                .map(|()| bytes.into());
+            // Pages are large, so it pays not to fill the buffer with zeros first.
+            let mut bytes = Vec::with_capacity(length);
+            while bytes.len() < length {
+                let offset = start + bytes.len() as u64;
+                if self.with_file(|file| {
+                    Ok(retry_on_intr(|| pread(file, spare_capacity(&mut bytes), offset))?)
+                })? == 0
+                {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+            }
+            return Ok(Bytes::from(bytes).slice(..length));
         };
         let mut bytes = Vec::new();
         while let wanted @ 1.. = length - bytes.len() {

@@ -13,7 +13,7 @@ use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
 use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
 
-use crate::paths::is_file;
+use crate::paths::{is_file, list_files, stat};
 use crate::{Destination, Kafka, Pipe, Position, Postgres, Receiver, is_endless};
 
 /// The options of a plan's tables and of its sinks, each in the plan's order.
@@ -166,6 +166,15 @@ impl TableOptions {
             max_late_fraction: None,
             ..self.clone()
         }
+    }
+
+    /// About how many bytes the table has, if it is files that end, or is in memory.
+    pub fn length(&self) -> Option<u64> {
+        if let Some(rows) = &self.data_frame {
+            return Some(8 * (rows.rows() * rows.schema.fields().len()) as u64);
+        }
+        let files = list_files(self.path.as_deref().filter(|_| !self.is_endless)?).ok()?;
+        files.iter().map(|file| Some(stat(file).ok()??.length)).sum()
     }
 
     /// Whether the table may have several files, which are read side by side.

@@ -41,4 +41,4 @@ pub use plan::{Diff, OperatorInput, OperatorPlan, Plan, Settings, SinkInput, Sin
 pub use show::show;
 pub use stack::on_deep_stack;
 pub use table::{Fate, Pace, Table, TableColumn};
-pub use times::{Sequencing, SideStrategy, Strategy, TimeValue};
+pub use times::{Keep, Sequencing, SideStrategy, Strategy, TimeValue};

@@ -4,6 +4,7 @@
 //! either comes out then, once, or has come out anew with each batch that changed it.
 
 mod checkpoint;
+mod combiner;
 mod groups;
 mod journal;
 mod least;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, make_comparator};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+pub use combiner::Combiner;
 use groups::{GroupId, Groups};
 use journal::Journal;
 pub(crate) use numbers::exact_results;
@@ -45,6 +47,8 @@ pub struct Grouping {
     pub measures: Vec<Measure>,
     /// Whether the input can take rows back.
     pub can_be_deleted: bool,
+    /// Whether the last column has the weights that a [`Combiner`] gives.
+    pub is_weighted: bool,
     /// Whether doubles are summed with no rounding on the way.
     pub is_precise: bool,
     /// Whether each change comes out. Otherwise a group comes out when it is final.
@@ -135,7 +139,7 @@ impl Aggregate {
         let signs = rows
             .columns()
             .last()
-            .filter(|_| self.grouping.can_be_deleted)
+            .filter(|_| self.grouping.can_be_deleted || self.grouping.is_weighted)
             .map(|signs| &signs.as_primitive::<Int64Type>().values()[..]);
         let ones = vec![1; if signs.is_some() { 0 } else { ids.len() }];
         let signs = signs.unwrap_or(&ones);

@@ -143,6 +143,12 @@ impl Measure {
         self
     }
 
+    /// Whether the order in which it gets its rows can change the rounding of its result.
+    pub fn is_rounded(&self) -> bool {
+        matches!(self.function, Function::Sum | Function::Average { .. } | Function::Spread { .. })
+            && self.arguments.iter().any(|(_, data_type)| data_type.is_floating())
+    }
+
     /// With `is_precise`, doubles are summed with no rounding on the way.
     pub(crate) fn summary(
         &self,

@@ -89,9 +89,9 @@ impl RegistryClient {
 
     fn send(&self, route: &[&str], body: Option<&Value>) -> Result<Vec<u8>, Refusal> {
         let mut url = self.registry.url.clone();
-        url.path_segments_mut()
-            .into_iter()
-            .for_each(|mut path| drop(path.pop_if_empty().extend(route)));
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(route);
+        }
         let mut request = match body {
             Some(body) => self
                 .http

@@ -76,7 +76,7 @@ impl Column {
             (_, Some((precision @ ..=38, scale @ 0..))) if scale <= precision => {
                 DataType::Decimal128(precision as u8, scale as i8)
             }
-            ("bytea", _) => DataType::Binary,
+            ("bytea", _) if !self.is_array => DataType::Binary,
             ("date", _) => DataType::Date32,
             ("time", _) => DataType::Time64(TimeUnit::Microsecond),
             ("timestamp", _) => DataType::Timestamp(TimeUnit::Microsecond, None),

@@ -1,27 +1,19 @@
 //! Rows in the text format of `COPY`: a line for each, with tabs between its values.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
-use tidejoin_formats::marks::is_uuid;
+
 use tidejoin_formats::write::as_text;
 use tidejoin_operators::Result;
 
-/// What a column's type in the database does to the way its values are written.
-#[derive(Clone, Copy)]
-pub(super) struct Stored {
-    pub is_array: bool,
-    pub is_bytes: bool,
-}
-
-/// A column as the text that the server parses.
-pub(super) fn literals(field: &Field, values: &ArrayRef, stored: Stored) -> Result<StringArray> {
+/// A column as the text that the server parses. A list is an array if the server's column `is_array`, and
+/// else JSON.
+pub(super) fn literals(field: &Field, values: &ArrayRef, is_array: bool) -> Result<StringArray> {
     match values.data_type() {
-        DataType::List(item) if stored.is_array => {
+        DataType::List(item) if is_array => {
             let lists = values.as_list::<i32>();
             let (items, is_nested) =
-                (literals(item, lists.values(), stored)?, item.data_type().is_nested());
+                (literals(item, lists.values(), true)?, item.data_type().is_nested());
             let literal = |index: usize| match items.value(index) {
                 _ if items.is_null(index) => "NULL".into(),
                 inner if is_nested => inner.into(),
@@ -37,12 +29,7 @@ pub(super) fn literals(field: &Field, values: &ArrayRef, stored: Stored) -> Resu
             });
             Ok(arrays.collect())
         }
-        DataType::Utf8 if stored.is_bytes => literals(
-            field,
-            &(Arc::new(BinaryArray::from(values.as_string::<i32>().clone())) as _),
-            stored,
-        ),
-        _ if stored.is_bytes && !is_uuid(field) => {
+        DataType::Binary => {
             Ok(as_text(field, values)?.iter().map(|hex| Some(format!("\\x{}", hex?))).collect())
         }
         _ => as_text(field, values),

@@ -20,7 +20,7 @@ use tidejoin_operators::{Batch, Error, Result};
 use super::Postgres;
 use super::catalog::Relation;
 use super::connection::{Connection, Trouble};
-use super::copy_text::{Stored, literals, write_lines};
+use super::copy_text::{literals, write_lines};
 use super::load::Load;
 
 /// A writer that holds this much asks for a checkpoint.
@@ -48,8 +48,8 @@ struct TableSink {
     indices: Vec<usize>,
     /// Whether rows are upserts, and their last column is a sign.
     has_sign: bool,
-    /// For each column that is written. It is set when the sink is opened.
-    stored: OnceLock<Vec<Stored>>,
+    /// Whether each column that is written is an array in the table. It is set when the sink is opened.
+    are_arrays: OnceLock<Vec<bool>>,
     session: Mutex<Session>,
     counters: Arc<SinkCounters>,
 }
@@ -91,7 +91,7 @@ impl Postgres {
             schema,
             indices,
             has_sign,
-            stored: OnceLock::new(),
+            are_arrays: OnceLock::new(),
             session,
             counters,
         }))
@@ -184,12 +184,10 @@ impl Sink for TableSink {
         });
         let relation = relation
             .map_err(|error| error.at(format_args!("cannot write {}", self.heading.sink)))?;
-        let columns = self.heading.columns.iter().map(|name| relation.column(name));
-        let stored = columns.map(|column| {
-            column.map(|own| Stored { is_array: own.is_array, is_bytes: own.type_name == "bytea" })
-        });
-        let stored = stored.collect::<Result<_>>()?;
-        self.stored.get_or_init(|| stored);
+        let are_arrays =
+            self.heading.columns.iter().map(|name| Ok(relation.column(name)?.is_array));
+        let are_arrays = are_arrays.collect::<Result<_>>()?;
+        self.are_arrays.get_or_init(|| are_arrays);
         drop(session);
         self.publish(opening.checkpoint, &opening.receipts)
     }
@@ -222,7 +220,7 @@ struct Holder {
 
 impl SinkWriter for Holder {
     fn write(&mut self, batch: Batch) -> Result<()> {
-        let TableSink { heading, schema, indices, has_sign, stored, .. } = &*self.sink;
+        let TableSink { heading, schema, indices, has_sign, are_arrays, .. } = &*self.sink;
         let mut rows = Columns::of(batch)?;
         let mut columns = Vec::new();
         if *has_sign {
@@ -231,10 +229,11 @@ impl SinkWriter for Holder {
         } else if heading.keys > 0 {
             columns.push(StringArray::new_repeated("1", rows.num_rows()));
         }
-        for (index, stored) in
-            indices.iter().zip(stored.get().ok_or_else(|| Error::failed("the sink is not open"))?)
+        for (index, is_array) in indices
+            .iter()
+            .zip(are_arrays.get().ok_or_else(|| Error::failed("the sink is not open"))?)
         {
-            columns.push(literals(schema.field(*index), rows.column(*index), *stored)?);
+            columns.push(literals(schema.field(*index), rows.column(*index), *is_array)?);
         }
         if self.receipt.is_empty() {
             self.receipt =

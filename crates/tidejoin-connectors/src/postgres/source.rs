@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrow::array::BinaryArray;
 use postgres::Client;
 use serde::{Deserialize, Serialize};
-use tidejoin_formats::text::split::Split;
+use tidejoin_columnar::sql_name;
+use tidejoin_formats::text::split::{Raw, Split};
 use tidejoin_formats::text::{Cells, Span, json};
 use tidejoin_formats::{Decoder, Piece};
 use tidejoin_graph::{Connector, Cursor, Next, Partition, PartitionReader, Start, Waiting};
@@ -13,7 +15,7 @@ use tidejoin_operators::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Postgres;
-use super::catalog::Relation;
+use super::catalog::{Column, Relation};
 use super::connection::{Connection, Trouble};
 use crate::source::PartitionInfo;
 
@@ -40,8 +42,8 @@ impl Postgres {
 }
 
 impl Table {
-    /// Opens a cursor, and returns the table's own names of the wanted columns.
-    fn declare(&self, client: &mut Client) -> Result<Vec<String>, Trouble> {
+    /// Opens a cursor. Returns the table's own name of each wanted column, and whether it has bytes.
+    fn declare(&self, client: &mut Client) -> Result<(Vec<String>, Vec<bool>), Trouble> {
         let relation = Relation::find(client, &self.postgres)?;
         self.decoder.layout.required.iter().try_for_each(|name| relation.column(name).map(drop))?;
         let columns = self
@@ -50,10 +52,24 @@ impl Table {
             .iter()
             .map(|name| relation.column(name))
             .collect::<Result<Vec<_>>>()?;
-        let selected = columns.iter().map(|column| match (&*column.type_name, &column.quoted) {
-            ("bytea", quoted) if !column.is_array => format!("encode({quoted}, 'hex') AS {quoted}"),
-            (_, quoted) => quoted.clone(),
-        });
+        let has_bytes = Vec::from_iter(
+            columns.iter().map(|column| column.type_name == "bytea" && !column.is_array),
+        );
+        for (column, declared) in columns.iter().zip(&self.decoder.columns) {
+            if column.type_name == "bytea"
+                && column.is_array
+                && sql_name(declared.field.data_type()).contains("BYTES")
+            {
+                return Err(Error::invalid(format!("{} is an array of bytea, which is read only as text. Declare it as ARRAY<STRING>", column.name)).into());
+            }
+        }
+        let selected =
+            columns.iter().zip(&has_bytes).map(
+                |(Column { quoted, .. }, has_bytes)| match has_bytes {
+                    true => format!("encode({quoted}, 'hex') AS {quoted}"),
+                    false => quoted.clone(),
+                },
+            );
         let (selected, order) =
             (Vec::from_iter(selected).join(", "), if self.is_resumed { "ORDER BY 1" } else { "" });
         client.batch_execute(&format!(
@@ -61,7 +77,7 @@ impl Table {
              SELECT row_to_json(tidejoin_row.*)::text COLLATE \"C\" FROM (SELECT {selected} FROM {}) tidejoin_row {order}",
             relation.quoted
         ))?;
-        Ok(columns.iter().map(|column| column.name.clone()).collect())
+        Ok((columns.iter().map(|column| column.name.clone()).collect(), has_bytes))
     }
 }
 
@@ -78,10 +94,11 @@ impl Connector for Table {
             start.position()?.unwrap_or_default(),
         );
         let mut connection = Connection::new(&self.postgres);
-        let names = connection.run(|client| self.declare(client))?;
+        let (names, has_bytes) = connection.run(|client| self.declare(client))?;
         let client =
             connection.into_client().ok_or_else(|| Error::failed("the connection is gone"))?;
-        let reader = TableReader { info, client, names, read: Position::default(), from };
+        let reader =
+            TableReader { info, client, names, has_bytes, read: Position::default(), from };
         Ok(Partition { waiting: Waiting::Blocks, ..Partition::new(name, move || Ok(reader)) })
     }
 }
@@ -90,6 +107,7 @@ struct TableReader {
     info: Arc<PartitionInfo>,
     client: Client,
     names: Vec<String>,
+    has_bytes: Vec<bool>,
     read: Position,
     /// Where a checkpoint left off. The rows before that are read again, to see that they are the same.
     from: Position,
@@ -145,8 +163,18 @@ impl PartitionReader for TableReader {
             return Ok(Next::Finished);
         }
         let cells = json::split_each(&text, &records, &self.names);
-        let split =
+        let mut split =
             Split::of(Cells { text, lines: (first..=self.read.rows).collect(), ..cells }, true);
+        for (column, _) in
+            split.columns.iter_mut().zip(&self.has_bytes).filter(|(_, has_bytes)| **has_bytes)
+        {
+            if let Raw::Text { cells, .. } = column {
+                let bytes = |quoted: &[u8]| hex::decode(&quoted[1..quoted.len() - 1]).ok();
+                *column = Raw::Array(Arc::new(BinaryArray::from_iter(
+                    cells.iter().map(|cell| bytes(cell.of(&split.text)?)),
+                )));
+            }
+        }
         Ok(Next::Records(Box::new(self.info.records(Piece::Split(split))?)))
     }
 }

@@ -90,8 +90,14 @@ impl Files {
         if from.is_none() || (is_measured && !is_still_sorted) {
             check_stop()?;
             let reader = FileReader::open(Arc::clone(&info), &path, None)?;
-            survey =
-                watermark.map(|_| survey_file(reader, &questions)).transpose()?.unwrap_or_default();
+            // The first time of a lone file says little, and in Parquet it costs a page of each column.
+            let is_needless = id.is_empty()
+                && !is_measured
+                && !may_sort
+                && self.decoder.layout.format == Format::Parquet;
+            if watermark.is_some() && !is_needless {
+                survey = survey_file(reader, &questions)?;
+            }
         }
         let (name, memory) = (info.name.clone(), Arc::clone(&self.memory));
         let partition =

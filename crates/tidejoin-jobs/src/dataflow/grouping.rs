@@ -6,7 +6,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion_expr::ExprSchemable;
 use tidejoin_columnar::{
-    Expression, Grouping, Keying, TimeExpression, WindowColumns, add_columns, tick_of,
+    Combiner, Expression, Grouping, Keying, Measure, TimeExpression, WindowColumns, add_columns,
+    tick_of,
 };
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Error, Result};
@@ -73,14 +74,16 @@ impl Builder<'_> {
         } else {
             let (rows, windowing, step) =
                 (pipe.into_stream(&mut self.graph), windows.windowing, windows.step);
-            self.graph.operator(
+            let labelled = self.graph.operator(
                 format!("windows of {}", input.label),
                 vec![rows.local()],
                 move |_| {
                     let time = time_at(index, &data_type);
                     Ok(columns.clone().regular(windowing, step, zone.clone(), time, is_of_panes))
                 },
-            )
+            );
+            self.window_inputs.push((labelled, rows));
+            labelled
         };
         let ids = &input.identity.columns;
         let keys = Vec::from_iter(windows.keys.iter().map(|key| ColumnId::of(key, ids)));
@@ -127,38 +130,61 @@ impl Builder<'_> {
         let computed: Vec<_> = computed.collect::<Result<_>>()?;
         let positions = !input.timing.changes
             && measures.iter().any(|measure| measure.function.needs_positions());
+        let waits = aggregate.emits == Emits::OnceWithoutState && !self.has_state;
+        let is_updating = aggregate.emits != Emits::Once && !waits;
+        let is_order_free =
+            !is_updating && !input.timing.changes && !measures.iter().any(Measure::is_rounded);
         let pipe = self.pipe(input, &Wanted { indices: columns_in(&values), positions })?;
         let tail = pipe.tail;
         let position = values.len()..values.len() + if positions { tail.width() } else { 0 };
-        let measures =
+        let measures: Vec<_> =
             measures.into_iter().map(|measure| measure.with_positions(position.clone())).collect();
-        let pipe = pipe.compute(
+        let mut pipe = pipe.compute(
             &input.columns,
             &Vec::from_iter(&values),
             &computed,
             (0..values.len()).collect(),
             tail,
         )?;
+        // A checkpoint can hold rows that wait on disk, and those have no weights. The status page counts rows.
+        let may_combine = tail.width() == 0 && !self.has_state && !self.is_watched;
+        let types = Vec::from_iter(computed.iter().map(|column| column.data_type.clone()));
+        let combiner = Combiner::new(&types, key_count, &measures, |index| {
+            values[index].as_literal().is_some()
+        })
+        .filter(|_| may_combine);
+        let is_weighted = combiner.is_some();
+        if let Some(combiner) = combiner {
+            pipe = pipe.then(move |rows| combiner.apply(&rows));
+        }
         let time = aggregate.closing.map(|(key, _)| time_at(key, &computed[key].data_type));
         let keying = Keying::new(
             (0..key_count).map(|key| (picked(key), true)).collect(),
             time,
-            (0..values.len() + tail.width()).collect(),
+            (0..values.len() + tail.width() + usize::from(is_weighted)).collect(),
         );
         let keying = Keying {
             counters: self.step(format!("keys of the GROUP BY of {}", input.label)),
             ..keying
         };
+        let windowed = self
+            .window_inputs
+            .iter()
+            .find(|(labelled, _)| *labelled == pipe.stream)
+            .map(|(_, rows)| *rows);
         let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
+        if is_order_free {
+            self.graph.spread(windowed.unwrap_or(keyed));
+        }
         let tail = if aggregate.is_updating { Tail::Sign } else { Tail::Positions(0) };
-        let waits = aggregate.emits == Emits::OnceWithoutState && !self.has_state;
         let grouping = Arc::new(Grouping {
             keys: computed[..key_count].iter().map(|key| key.data_type.clone()).collect(),
             measures,
             can_be_deleted: input.timing.changes,
             // A job of the first release must take back the very sums that it has written.
             is_precise: input.timing.changes && !input.timing.is_as_first_released,
-            is_updating: aggregate.emits != Emits::Once && !waits,
+            is_updating,
+            is_weighted,
             holds_watermark: waits && node.timing.has_watermark(),
             is_checkpointed: self.has_state,
             schema: schema(&node.columns, &indices, tail),

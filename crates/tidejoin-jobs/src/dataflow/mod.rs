@@ -3,6 +3,7 @@
 //! Each node is built for the columns that its consumer wants, so no other column is decoded,
 //! exchanged or stored. Steps that work row by row are fused into one operator.
 
+mod build_side;
 mod folders;
 mod grouping;
 mod join;
@@ -184,6 +185,8 @@ struct Builder<'a> {
     has_state: bool,
     /// Whether somebody may look at how the run stands.
     is_watched: bool,
+    /// For each operator of regular windows, its output and its input.
+    window_inputs: Vec<(Stream, Stream)>,
     /// The `LIMIT` that all the job's output passes, if there is one.
     last_limit: Option<Digest>,
 }
@@ -233,6 +236,7 @@ fn build_queries<'a>(
     let mut builder = Builder {
         plan,
         lineages: Vec::new(),
+        window_inputs: Vec::new(),
         sources,
         graph,
         sharing,

@@ -19,7 +19,7 @@ use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_plan::{Column, Fate, Plan, Table, columns_in};
 use tidejoin_runtime::{AtEnd, Run};
 
-use super::{Pipe, Tail, Wanted, compile, folders, reloaded};
+use super::{Pipe, Tail, Wanted, build_side, compile, folders, reloaded};
 
 struct Reading {
     streams: SourceStreams,
@@ -56,11 +56,13 @@ impl<'a> Sources<'a> {
         let inputs = plan.queries();
         let (scanned, reloaded): (BTreeSet<_>, _) =
             (inputs.flat_map(|input| input.node.tables()).collect(), reloaded::tables(plan));
+        let read_first = build_side::tables(plan, options);
         let reading = |(index, table): (usize, &Table)| {
             let can_be_suspended = options[index].kafka.is_some() && !plan.keeps_state();
             let streams = (scanned.contains(&index) && table.producer.is_none()).then(|| {
                 graph.source(Source {
                     can_be_suspended,
+                    is_read_first: read_first.contains(&index),
                     ..source(table, &options[index], reloaded.contains(&index))
                 })
             })?;

@@ -1,10 +1,13 @@
-//! The index for a range of fixed width: hash chains on (key, time bucket).
+//! The usual index: hash chains on (key, time bucket).
 //!
 //! A bucket is at least as wide as the range, so a probe reads at most two chains, whose heads are
 //! nearly always neighbours. Chains run from newer rows to older ones, and end where they pass the
 //! front of the log, so expiry never touches them. Each link has a small Bloom filter of the keys
 //! behind it, so a probe seldom fetches a row of another key. Probes advance in groups, a link at a
 //! time, so that their cache misses overlap.
+//!
+//! If the range is open, a key has one chain for all time. That is quickest while probes want most of
+//! its rows. Once they have passed too many in vain, the index gives up, between two probes.
 
 use std::hint::select_unpredictable;
 use std::ops;
@@ -77,6 +80,9 @@ pub(super) struct Buckets {
     links: usize,
     /// The links that gave no candidate, beyond those that are to be expected.
     waste: usize,
+    is_open: bool,
+    /// Whether some rows have a reach of their own.
+    pub has_limits: bool,
 }
 
 /// The index of a chain's head, before it is cut to the size of the table.
@@ -88,9 +94,11 @@ fn slot(hash: u64, bucket: i64) -> usize {
 }
 
 impl Buckets {
-    pub fn new(width: u64) -> Self {
+    pub fn new(width: Option<u64>) -> Self {
         Self {
-            shift: (u64::BITS - width.leading_zeros()).min(63),
+            is_open: width.is_none(),
+            has_limits: false,
+            shift: (u64::BITS - width.unwrap_or(u64::MAX).leading_zeros()).min(63),
             heads: Vec::new(),
             latest: EventTime::START,
             next_probe: 0,
@@ -110,6 +118,15 @@ impl Buckets {
     /// Whether searches have wasted more than it would cost to sort the rows.
     pub fn is_wasteful(&self, rows: usize) -> bool {
         self.waste > WASTE_PER_PROBE * rows
+    }
+
+    /// Whether another index should take the probes that this one has not begun on.
+    pub fn has_given_up(&self, rows: usize) -> bool {
+        self.open == 0 && self.is_giving_up(rows)
+    }
+
+    fn is_giving_up(&self, rows: usize) -> bool {
+        self.is_open && self.is_wasteful(rows)
     }
 
     /// The id with this low half, and whether it is among `ids`.
@@ -219,6 +236,20 @@ impl Buckets {
         }
         cursors.copy_within(steps..self.open, kept);
         self.open -= steps - kept;
+        if self.has_limits && self.is_open {
+            let candidates = std::mem::take(&mut count);
+            for index in 0..candidates {
+                let (row, id) = found[index];
+                let (body, stored) = log.body(id);
+                found[count] = (row, id);
+                count += usize::from(
+                    body.limits
+                        .get(stored)
+                        .last()
+                        .is_none_or(|until| probes[row as usize].time.0 <= *until),
+                );
+            }
+        }
         (self.links, self.waste) = (self.links + steps, self.waste + steps - count);
         visitor.visit(&found[..count]);
     }
@@ -233,7 +264,10 @@ impl Buckets {
         let mut entries = Vec::with_capacity(3 * GROUP);
         let mut links = 0;
         while visitor.room() > 0 && links < LINKS_AT_A_TIME {
-            if self.open < self.group && self.next_probe < probes.len() {
+            let has_more = self.next_probe < probes.len();
+            if has_more && self.has_given_up(log.len()) {
+                return false;
+            } else if self.open < self.group && has_more && !self.is_giving_up(log.len()) {
                 self.start_group(&log.ids(), probes);
             } else if self.open == 0 {
                 self.next_probe = 0;

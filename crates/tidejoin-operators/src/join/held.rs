@@ -38,10 +38,7 @@ fn until<R: Rows>(log: &Log<R>, range: Range, id: RowId) -> EventTime {
 
 impl<R: Rows> Held<R> {
     pub fn new(range: Range, preserved: bool) -> Self {
-        let index = match range.width() {
-            Some(width) => Index::Buckets(Buckets::new(width)),
-            None => Index::Ordered(Ordered::default()),
-        };
+        let index = Index::Buckets(Buckets::new(range.width()));
         Self {
             log: Log::new(),
             range,
@@ -56,11 +53,24 @@ impl<R: Rows> Held<R> {
     /// Shows `visitor` the candidates for `probes` until it is full, and says whether that was all.
     /// If not, the next call must have the same probes.
     pub fn search(&self, probes: &[Probe], visitor: &mut impl Visitor) -> bool {
-        match &mut *self.index.borrow_mut() {
+        let index = &mut *self.index.borrow_mut();
+        match index {
             _ if self.log.len() == 0 => true,
-            Index::Buckets(index) => index.search(&self.log, probes, visitor),
-            Index::Ordered(index) => index.search(&self.log, probes, visitor),
+            Index::Buckets(buckets) => {
+                let is_over = buckets.search(&self.log, probes, visitor);
+                if buckets.has_given_up(self.log.len()) {
+                    *index = Index::Ordered(self.ordered(Ordered::from_probe(buckets.begun())));
+                }
+                is_over
+            }
+            Index::Ordered(ordered) => ordered.search(&self.log, probes, visitor),
         }
+    }
+
+    /// Adds the live rows to an empty index.
+    fn ordered(&self, mut index: Ordered) -> Ordered {
+        index.insert(&self.log, self.live().map(|id| (until(&self.log, self.range, id), id)));
+        index
     }
 
     /// How many probes a paused search has begun on. It can go on with just those.
@@ -77,37 +87,29 @@ impl<R: Rows> Held<R> {
         if let Index::Buckets(buckets) = self.index.get_mut()
             && buckets.is_wasteful(self.log.len())
         {
-            let mut index = Ordered::taking_over(buckets.begun());
-            let rows = Vec::from_iter(self.live().map(|id| (until(&self.log, self.range, id), id)));
-            rows.iter().for_each(|(until, id)| index.insert(self.log.entry(*id), *until, *id));
-            (self.index, self.expiring) =
-                (RefCell::new(Index::Ordered(index)), TimeQueue::default());
-            self.expiring.extend(rows.into_iter());
+            let index = Ordered::taking_over(buckets.begun());
+            self.index = RefCell::new(Index::Ordered(self.ordered(index)));
         }
     }
 
     pub fn store(&mut self, rows: Keyed<R>, matched: impl Fn(usize) -> bool) -> Result<()> {
         self.has_key_bytes |= !rows.body.key_bytes.is_blank();
-        let range = self.range;
+        let (range, has_limits) = (self.range, !rows.body.limits.is_blank());
         let ids = self.log.append(rows, |body, row, time| body.reach(row, time, range).1)?;
         let expiring = ids.clone().map(|id| (until(&self.log, range, id), id));
         if self.preserved {
             ids.clone().enumerate().for_each(|(i, id)| self.log.entry(id).matched.set(matched(i)));
         }
+        if self.preserved {
+            self.expiring
+                .extend(expiring.clone().filter(|(_, id)| !self.log.entry(*id).matched.get()));
+        }
         match self.index.get_mut() {
             Index::Buckets(index) => {
+                index.has_limits |= has_limits;
                 index.insert(&self.log, ids);
-                if self.preserved {
-                    self.expiring
-                        .extend(expiring.filter(|(_, id)| !self.log.entry(*id).matched.get()));
-                }
             }
-            Index::Ordered(index) => {
-                expiring
-                    .clone()
-                    .for_each(|(until, id)| index.insert(self.log.entry(id), until, id));
-                self.expiring.extend(expiring);
-            }
+            Index::Ordered(index) => index.insert(&self.log, expiring),
         }
         Ok(())
     }
@@ -121,16 +123,19 @@ impl<R: Rows> Held<R> {
         let limit = self.log.batch_rows();
         let expired = self.expiring.pop(self.other_watermark, limit);
         let progress = if expired.len() == limit { Progress::Busy } else { Progress::Idle };
-        let mut unmatched = Vec::new();
-        for (until, id) in expired {
-            let entry = self.log.entry(id);
-            if let Index::Ordered(index) = self.index.get_mut() {
-                index.remove(entry, until, id);
+        let is_unmatched =
+            |id: &RowId| !self.log.entry(*id).matched.get() && !self.log.entry(*id).settled.get();
+        let unmatched = expired.into_iter().map(|(_, id)| id).filter(is_unmatched).collect();
+        let progress = match self.index.get_mut() {
+            Index::Ordered(index) => {
+                if index.expire(&self.log, self.other_watermark, limit) {
+                    progress
+                } else {
+                    Progress::Busy
+                }
             }
-            if self.preserved && !entry.matched.get() && !entry.settled.get() {
-                unmatched.push(id);
-            }
-        }
+            Index::Buckets(_) => progress,
+        };
         (unmatched, progress)
     }
 
@@ -150,11 +155,16 @@ impl<R: Rows> Held<R> {
         let survivors = [(false, old.copy(&without)?), (true, old.copy(&with)?)];
         drop(old);
         let log = std::mem::replace(&mut self.log, Log::new());
+        let was_ordered =
+            matches!(self.index.get_mut(), Index::Ordered(_)) && self.range.width().is_none();
         *self = Self {
             log,
             other_watermark: self.other_watermark,
             ..Self::new(self.range, self.preserved)
         };
+        if was_ordered {
+            self.index = RefCell::new(Index::Ordered(Ordered::default()));
+        }
         for (matched, batches) in survivors {
             batches.into_iter().try_for_each(|rows| self.store(rows, |_| matched))?;
         }

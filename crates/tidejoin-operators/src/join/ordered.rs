@@ -1,4 +1,4 @@
-//! The index for a range that is open or depends on the row: a tree on (key, class, time).
+//! The index for when hash chains have many rows that probes do not want: a tree on (key, class, time).
 //!
 //! A row's class is the power of two that covers the way from its time to the end of its reach.
 //! Within a class, only rows that near to a probe's time can still reach it, so a search passes
@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, btree_set};
 use std::ops::RangeFrom;
 
 use super::{Probe, Visitor};
-use crate::store::{Entry, Log, RowId};
+use crate::store::{Entry, Log, RowId, TimeQueue};
 use crate::{EventTime, Rows};
 
 type Place = (u64, u32, EventTime, RowId);
@@ -58,6 +58,8 @@ impl Forest {
 #[derive(Default)]
 pub(super) struct Ordered {
     rows: Forest,
+    /// When each row is to be removed.
+    expiring: TimeQueue,
     next_probe: usize,
     /// Where the search for the next probe was paused.
     paused: Option<Place>,
@@ -79,16 +81,33 @@ impl Ordered {
         Self { taken_over: begun, ..Self::default() }
     }
 
+    /// Goes on with a search whose probes before this one are done.
+    pub fn from_probe(next_probe: usize) -> Self {
+        Self { next_probe, ..Self::default() }
+    }
+
     pub fn begun(&self) -> usize {
         self.taken_over.max(self.next_probe + usize::from(self.paused.is_some()))
     }
 
-    pub fn insert(&mut self, entry: &Entry, until: EventTime, id: RowId) {
-        self.rows.insert(index(entry, until, id));
+    /// Adds rows, each with the latest time that can match it.
+    pub fn insert<R: Rows>(
+        &mut self,
+        log: &Log<R>,
+        rows: impl Iterator<Item = (EventTime, RowId)>,
+    ) {
+        self.expiring.extend(
+            rows.inspect(|(until, id)| self.rows.insert(index(log.entry(*id), *until, *id))),
+        );
     }
 
-    pub fn remove(&mut self, entry: &Entry, until: EventTime, id: RowId) {
-        self.rows.remove(&index(entry, until, id));
+    /// Removes up to `limit` rows that the watermark is past, and says whether that was all.
+    pub fn expire<R: Rows>(&mut self, log: &Log<R>, watermark: EventTime, limit: usize) -> bool {
+        let expired = self.expiring.pop(watermark, limit);
+        expired
+            .iter()
+            .for_each(|(until, id)| self.rows.remove(&index(log.entry(*id), *until, *id)));
+        expired.len() < limit
     }
 
     pub fn search<R: Rows>(

@@ -3,9 +3,13 @@
 //! A key's rows are in one session while they are less than the gap apart. They are all held until
 //! the watermark is past the session's last instant, since its end is not known before.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use hashbrown::HashTable;
 
 use super::{Key, Window};
+use crate::key::same_bytes;
 use crate::state::Flags;
 use crate::store::{Log, RowId};
 use crate::{
@@ -19,15 +23,52 @@ const SESSION_BYTES: usize = 600;
 /// Makes output of rows and their sessions.
 pub type Label<R> = Box<dyn FnMut(&Picks<'_, R>, &[Window]) -> Result<Batch>>;
 
+/// The open sessions of one key.
+struct KeySessions {
+    key: Key,
+    /// By their start, each with its end and its rows.
+    by_start: BTreeMap<EventTime, (EventTime, Vec<RowId>)>,
+    /// None of them ends before this.
+    check_at: EventTime,
+}
+
+impl KeySessions {
+    /// Adds a row whose own session would go from `start` to `end`.
+    fn add(&mut self, id: RowId, start: EventTime, end: EventTime) {
+        // Most rows only make the last session longer.
+        if let Some(mut last) =
+            self.by_start.last_entry().filter(|last| *last.key() <= start && start < last.get().0)
+        {
+            let (own_end, rows) = last.get_mut();
+            *own_end = end.max(*own_end);
+            return rows.push(id);
+        }
+        let (mut merged, mut rows) = (Window { start, end }, vec![id]);
+        while let Some((&other, _)) =
+            self.by_start.range(..end).next_back().filter(|(_, (own_end, _))| start < *own_end)
+            && let Some((other_end, mut more)) = self.by_start.remove(&other)
+        {
+            merged = Window { start: merged.start.min(other), end: merged.end.max(other_end) };
+            if more.len() > rows.len() {
+                std::mem::swap(&mut rows, &mut more);
+            }
+            rows.append(&mut more);
+        }
+        self.by_start.insert(merged.start, (merged.end, rows));
+    }
+}
+
 /// The sessions of one worker's keys. It takes [`Keyed`] rows.
 pub struct Sessions<R> {
     gap: i64,
     label: Label<R>,
     /// A row is settled once it has come out.
     log: Log<R>,
-    /// Each key's open sessions by their end, each with its start and its rows.
-    open: HashMap<Key, BTreeMap<EventTime, (EventTime, Vec<RowId>)>>,
-    ends: BTreeSet<(EventTime, Key)>,
+    open: HashTable<KeySessions>,
+    /// How many sessions are open.
+    count: usize,
+    /// When to look at each key. An entry counts only if it is the key's `check_at`.
+    checks: BinaryHeap<Reverse<(EventTime, Key)>>,
     /// The rows of final sessions that have not yet come out.
     due: Vec<(RowId, Window)>,
     watermark: EventTime,
@@ -36,38 +77,64 @@ pub struct Sessions<R> {
 impl<R: Rows> Sessions<R> {
     /// A machine with no rows. The gap must be above zero.
     pub fn new(gap: i64, label: Label<R>) -> Self {
-        let (open, ends, due) = Default::default();
-        Self { gap, label, log: Log::new(), open, ends, due, watermark: EventTime::START }
+        let (open, count, checks, due) = Default::default();
+        Self { gap, label, log: Log::new(), open, count, checks, due, watermark: EventTime::START }
     }
 
     fn store(&mut self, rows: Keyed<R>) -> Result<()> {
         for id in self.log.append(rows, |_, _, _| EventTime::END)? {
-            let entry = self.log.entry(id);
-            let (key, mut rows): (Key, _) = ((entry.hash, self.log.key_bytes(id).into()), vec![id]);
-            let (open, mut start, mut end) =
-                (self.open.entry(key.clone()).or_default(), entry.time, entry.time.plus(self.gap));
-            while let Some((&other, _)) =
-                open.range(entry.time.plus(1)..).next().filter(|(_, (start, _))| *start < end)
-                && let Some((other_start, mut more)) = open.remove(&other)
-            {
-                self.ends.remove(&(other, key.clone()));
-                (start, end) = (start.min(other_start), end.max(other));
-                if more.len() > rows.len() {
-                    std::mem::swap(&mut rows, &mut more);
-                }
-                rows.append(&mut more);
+            let (entry, bytes) = (self.log.entry(id), self.log.key_bytes(id));
+            let (is_own, end) = (
+                |own: &KeySessions| own.key.0 == entry.hash && same_bytes(&own.key.1, bytes),
+                entry.time.plus(self.gap),
+            );
+            let new = || KeySessions {
+                key: (entry.hash, bytes.into()),
+                by_start: BTreeMap::new(),
+                check_at: EventTime::END,
+            };
+            let own =
+                self.open.entry(entry.hash, is_own, |own| own.key.0).or_insert_with(new).into_mut();
+            let before = own.by_start.len();
+            own.add(id, entry.time, end);
+            self.count = self.count + own.by_start.len() - before;
+            if end < own.check_at || before == 0 {
+                own.check_at = end;
+                self.checks.push(Reverse((end, own.key.clone())));
             }
-            open.insert(end, (start, rows));
-            self.ends.insert((end, key));
         }
         Ok(())
+    }
+
+    /// Makes a key's first session due if it is final, and says when to look again.
+    fn check(&mut self, time: EventTime, key: Key) {
+        let Ok(mut entry) =
+            self.open.find_entry(key.0, |own| own.key == key && own.check_at == time)
+        else {
+            return;
+        };
+        let own = entry.get_mut();
+        if let Some(first) =
+            own.by_start.first_entry().filter(|first| first.get().0 <= self.watermark)
+        {
+            let (start, (end, rows)) = first.remove_entry();
+            self.due.extend(rows.into_iter().map(|id| (id, Window { start, end })));
+            self.count -= 1;
+        }
+        match own.by_start.first_key_value() {
+            Some((_, (end, _))) => {
+                own.check_at = *end;
+                self.checks.push(Reverse((*end, key)));
+            }
+            None => drop(entry.remove()),
+        }
     }
 
     /// Moves the open rows to a new log, if they have become few.
     fn free(&mut self) -> Result<()> {
         self.log.free(self.watermark);
         if let Some((old, ids)) = self.log.compact(Log::unsettled) {
-            (self.open, self.ends) = Default::default();
+            (self.open, self.count, self.checks) = Default::default();
             old.into_copies(&ids).try_for_each(|rows| self.store(rows?))?;
         }
         Ok(())
@@ -85,15 +152,10 @@ impl<R: Rows> Operator for Sessions<R> {
 
     fn work(&mut self, out: &mut Output) -> Result<Progress> {
         while self.due.len() < self.log.batch_rows()
-            && self.ends.first().is_some_and(|(end, _)| *end <= self.watermark)
-            && let Some((end, key)) = self.ends.pop_first()
-            && let Some(open) = self.open.get_mut(&key)
-            && let Some((start, rows)) = open.remove(&end)
+            && self.checks.peek().is_some_and(|Reverse((time, _))| *time <= self.watermark)
+            && let Some(Reverse((time, key))) = self.checks.pop()
         {
-            self.due.extend(rows.into_iter().map(|id| (id, Window { start, end })));
-            if open.is_empty() {
-                self.open.remove(&key);
-            }
+            self.check(time, key);
         }
         if self.due.is_empty() {
             return self.free().map(|()| Progress::Idle);
@@ -127,11 +189,11 @@ impl<R: Rows> Operator for Sessions<R> {
     }
 
     fn size(&self, _port: usize) -> Size {
-        self.log.size() + Size { rows: 0, bytes: self.ends.len() * SESSION_BYTES }
+        self.log.size() + Size { rows: 0, bytes: self.count * SESSION_BYTES }
     }
 
     fn is_waiting(&self) -> bool {
-        !self.ends.is_empty()
+        self.count > 0
     }
 }
 

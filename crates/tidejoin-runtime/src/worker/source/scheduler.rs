@@ -247,6 +247,8 @@ impl Scheduler {
             if table.source().is_reloaded {
                 has_news |= table.read(ReadLimit { others: EventTime::END, is_strict: false })?;
             } else if !is_stopping && !is_sink_full && !is_resting {
+                let others =
+                    if table.source().is_read_first && !is_full { EventTime::END } else { others };
                 has_news |= table.read(ReadLimit { others, is_strict: is_full })?;
             }
         }

@@ -125,9 +125,13 @@ impl Table {
         }
     }
 
-    /// The least watermark among the partitions that have data.
+    /// The time that other tables wait at: the least watermark among the partitions that have data.
     pub(super) fn behind(&self) -> EventTime {
-        self.active.keys().next().map_or(EventTime::END, |(watermark, _)| *watermark)
+        match self.active.keys().next() {
+            Some(_) if self.source().is_read_first => EventTime::START,
+            Some((watermark, _)) => *watermark,
+            None => EventTime::END,
+        }
     }
 
     /// The partition that holds the watermark back.

@@ -1,0 +1,47 @@
+//! Which tables are read to their end before the others.
+//!
+//! A join with no bound keeps each row until the other input has ended. Read in step, two files are
+//! therefore both kept whole. If the smaller is read first, no row of the larger is kept at all.
+
+use std::collections::BTreeSet;
+
+use tidejoin_connectors::TableOptions;
+use tidejoin_plan::{Keep, Node, Op, Plan};
+
+/// The table whose rows a node gives, one by one.
+fn table_of(node: &Node) -> Option<usize> {
+    match node.op {
+        Op::Scan { table, .. } => Some(table),
+        Op::Filter(_) | Op::Project(_) => table_of(&node.inputs[0]),
+        _ => None,
+    }
+}
+
+pub(super) fn tables(plan: &Plan, options: &[TableOptions]) -> BTreeSet<usize> {
+    let (mut scans, mut pairs) = (vec![0; plan.tables.len()], Vec::new());
+    for query in plan.queries() {
+        query.node.walk(&mut |node| {
+            if let Op::Scan { table, .. } = node.op {
+                scans[table] += 1;
+            } else if let Some(join) = node.plain_join()
+                && join
+                    .strategy
+                    .sides
+                    .iter()
+                    .all(|side| matches!(side.keep, Keep::Unbounded { .. }))
+            {
+                pairs.extend(table_of(&node.inputs[0]).zip(table_of(&node.inputs[1])));
+            }
+        });
+    }
+    // Any other use of a table would have to keep what is read ahead.
+    let size = |table: usize| {
+        options[table]
+            .length()
+            .filter(|_| scans[table] == 1 && options[table].rows_per_second.is_none())
+    };
+    let smaller = pairs
+        .into_iter()
+        .filter_map(|(left, right)| Some(if size(left)? < size(right)? { left } else { right }));
+    smaller.collect()
+}

@@ -1,0 +1,141 @@
+"""Lookups in, and sinks to, a real PostgreSQL."""
+
+import json
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+from command import kill_and_finish, paced, query, run, started, table, tidejoin, unordered, wait_until
+
+
+class Database:
+    def __init__(self, server):
+        self.server = server
+
+    def execute(self, statement):
+        psql = ["psql", "-XAtq", "-v", "ON_ERROR_STOP=1", self.server.address, "-c", statement]
+        return subprocess.check_output(psql, text=True)
+
+    def rows(self, name):
+        lines = self.execute(f"SELECT to_jsonb(ARRAY(SELECT value FROM json_each(to_json(t.*)))) FROM {name} t")
+        return unordered(tuple(json.loads(line)) for line in lines.splitlines())
+
+    def table(self, name, columns, stored=None, **options):
+        usual = {"connector": "jdbc", "url": f"jdbc:{self.server.address}", "table__name": stored or name}
+        return table(name, columns, **usual | options)
+
+
+@pytest.fixture
+def database(postgres):
+    own = Database(postgres)
+    own.execute("SET client_min_messages = error; DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return own
+
+
+def test_every_type_and_any_name_comes_back(database):
+    name = 'Odd ""name""; DROP'
+    database.execute(rf"""
+        CREATE TYPE mood AS ENUM ('ok');
+        CREATE TABLE "{name}" ("Id x" int8, small int2, flag bool, ratio float8, amount numeric(30, 4), free numeric,
+            note text, blob bytea, day date, clock time, wall timestamp, instant timestamptz, id uuid, doc jsonb,
+            mood mood, tags text[], times timestamptz[], span interval);
+        INSERT INTO "{name}" VALUES (-9223372036854775808, 1, true, 'NaN', -12345678901234567890.1234, 1e-40,
+            E'a\tb\n\\N ''é'' "\r', '\x00ff5c', '0001-01-01', '23:59:59.999999', '1900-01-01 00:00:00.000001',
+            '2026-03-04 05:06:07+02', gen_random_uuid(), '{{"a": [1, "\\"]}}', 'ok', ARRAY['a,"\', NULL, 'NULL', ''],
+            ARRAY[now()], '1 month 2 seconds');
+        INSERT INTO "{name}" (ratio, note, blob, tags) VALUES (0.1, '', '', '{{}}'), ('-Infinity', NULL, NULL, NULL);
+        CREATE TABLE copy (LIKE "{name}")""")
+    source = database.table("t", "", name.replace('""', '"'))
+    run(f"{source} {database.table('o', '', 'PUBLIC.Copy')} INSERT INTO o SELECT * FROM t")
+    assert database.rows("copy") == database.rows(f'"{name}"')
+
+
+def test_a_killed_job_appends_each_row_once_through_a_restart_of_the_server(database):
+    database.execute("CREATE TABLE o (serial bigserial, id int, name text)")
+    database.execute("CREATE TABLE names AS SELECT k, 'n' || k AS name FROM generate_series(0, 6) k")
+    job = paced(2_000) + database.table("names", "k INT, name STRING") + database.table("o", "id INT, name STRING")
+    job += "INSERT INTO o SELECT id, name FROM t JOIN names USING (k)"
+    with started(job, "--state", "state", "--checkpoint-interval", "40ms") as process:
+        wait_until(lambda: database.rows("o"))
+        database.server.call("stop")
+        database.server.call("start")
+        before = database.rows("o")
+        wait_until(lambda: database.rows("o") != before or process.poll() is not None)
+        assert process.poll() is None, Path("log").read_text()
+    kill_and_finish(job, lambda: database.rows("o"))
+    assert database.rows("(SELECT id, name FROM o)") == unordered((n, f"n{n % 7}") for n in range(2_000))
+
+
+def test_a_table_whose_rows_come_out_is_resumed(database):
+    database.execute("CREATE TABLE t AS SELECT generate_series(1, 1500) AS id; CREATE TABLE o (id int)")
+    job = database.table("t", "id INT", scan_rows__per__second=300) + database.table("o", "id INT")
+    kill_and_finish(f"{job} INSERT INTO o SELECT * FROM t", lambda: database.rows("o"))
+    assert database.rows("o") == database.rows("t")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_upserts_and_deletions_leave_the_latest_rows(database, seed):
+    rng, latest, events = random.Random(seed), {}, []
+    for _ in range(1_500):
+        row = {"id": rng.randrange(40), "shop": rng.choice(["a\tb", "", "c", "d", "e"]) * rng.randrange(1, 6), "n": rng.randrange(9)}
+        is_deleted = rng.random() < 0.4
+        events.append({"op": "d", "before": row} if is_deleted else {"op": "u", "after": row})
+        latest[row["id"]] = None if is_deleted else row
+    Path("t.json").write_text("".join(json.dumps(event) + "\n" for event in events))
+    database.execute("CREATE TABLE copy (n int, id int PRIMARY KEY); CREATE TABLE totals (shop text UNIQUE, n int8)")
+    job = table("t", "id INT PRIMARY KEY, shop STRING, n INT", path="t.json", format="debezium-json", scan_rows__per__second=400)
+    job += database.table("copy", "n INT, id INT PRIMARY KEY") + database.table("totals", "shop STRING PRIMARY KEY, n BIGINT")
+    job += "INSERT INTO copy SELECT n, id FROM t WHERE n > 1; INSERT INTO totals SELECT shop, sum(n) FROM t GROUP BY shop;"
+    kill_and_finish(job, lambda: database.rows("copy"))
+    rows = [row for row in latest.values() if row]
+    assert database.rows("copy") == unordered((row["n"], row["id"]) for row in rows if row["n"] > 1)
+    totals = {(row["shop"], sum(own["n"] for own in rows if own["shop"] == row["shop"])) for row in rows}
+    assert database.rows("totals") == unordered(totals)
+
+
+def test_a_refused_row_is_named_and_can_be_skipped_out_of_the_checkpoint(database):
+    database.execute("CREATE TABLE o (id int CHECK (id % 100 <> 42))")
+
+    def job(**options):
+        return paced(300, rate=10**6) + database.table("o", "id INT", **options) + "INSERT INTO o SELECT id FROM t"
+
+    assert "refuses the row '42'" in run(job(), "--state", "state", "--workers", 1, status=1).stderr
+    run(job(on__error="reject"), "--state", "state", "--stats", "stats.json")
+    assert database.rows("o") == unordered((n,) for n in range(300) if n % 100 != 42)
+    assert json.loads(Path("stats.json").read_text())["sinks"]["o"]["rejected"] == 3
+
+
+@pytest.mark.parametrize(
+    ("stored", "declared", "words"),
+    [
+        ("other (id int)", "id INT", "no table 'o'"),
+        ("o (idd int)", "id INT", "Did you mean 'idd'"),
+        ("o (id date)", "id INT", "is date"),
+        ("o (id int)", "id DOUBLE", "is integer"),
+        ("o (id numeric(9, 1))", "id DECIMAL(9, 2)", "rounded"),
+        ("o (id int, must int NOT NULL)", "id INT", "must is NOT NULL"),
+        ("o (id int, k int, PRIMARY KEY (id, k), j int)", "id INT PRIMARY KEY, k INT", "CREATE UNIQUE INDEX"),
+    ],
+)
+def test_a_table_that_does_not_fit_is_refused(database, stored, declared, words):
+    database.execute(f"CREATE TABLE {stored}")
+    job = paced(5) + database.table("o", declared) + "INSERT INTO o (id) SELECT id FROM t"
+    assert words in run(job, status=2).stderr
+
+
+def test_tls_and_a_password_that_is_never_shown(database):
+    database.execute("CREATE ROLE reader LOGIN PASSWORD 'hunter2'; CREATE TABLE t AS SELECT 1 AS id")
+    database.execute("GRANT USAGE ON SCHEMA public TO reader; GRANT SELECT ON t TO reader")
+    url = f"jdbc:{database.server.address.replace('tidejoin@', '')}?user=reader&password=hunter2"
+
+    def job(more):
+        return database.table("t", "id INT", url=url + more) + "SELECT * FROM t"
+
+    trusted = f"&sslmode=verify-full&sslrootcert={database.server.directory}/ca.pem"
+    assert query(job(""), "--state", "state") == query(job(trusted)) == [(1,)]
+    failures = [run(job(more), status=1).stderr for more in ("&sslmode=verify-full", "&sslmode=disable", "x")]
+    assert "TLS" in failures[0] and "encryption" in failures[1] and "'password'" in failures[2]
+    shown = [*failures, run(job("&what=1"), status=2).stderr, tidejoin("inspect", "state").stdout.decode()]
+    kept = b"".join(path.read_bytes() for path in Path("state").rglob("*") if path.is_file())
+    assert "hunter2" not in "".join(shown) and b"hunter2" not in kept

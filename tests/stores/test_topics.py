@@ -1,0 +1,269 @@
+"""The formats of Kafka messages, on a real broker and registry, with Confluent's client on the other side."""
+
+import base64
+import json
+import threading
+import time
+import uuid
+from datetime import UTC, datetime
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from benchmark.proxy import Proxy
+from command import kill_and_finish, paced, query, run, started, table, tidejoin, unordered, wait_until
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.serialization import SerializationContext
+from google.protobuf import descriptor_pb2, struct_pb2
+from test_files import logical, record
+
+
+class Topic:
+    def __init__(self, kafka, registry, name=""):
+        self.name, self.url = name or f"t{uuid.uuid4().hex}", registry.address
+        self.broker = {"bootstrap.servers": kafka.address}
+        self.registry = SchemaRegistryClient({"url": self.url})
+        admin = AdminClient(self.broker)
+        admin.create_topics([NewTopic(self.name, 1, 1)])[self.name].result()
+
+    def table(self, name, columns, format, **options):
+        usual = {"topic": self.name, "properties_bootstrap_servers": self.broker["bootstrap.servers"]}
+        usual |= {"scan_bounded_mode": "latest-offset", "format": format}
+        if format.endswith("confluent"):
+            usual[f"{format}_url"] = options.pop("url", self.url)
+        return table(name, columns, **{key: value for key, value in (usual | options).items() if value})
+
+    def send(self, *values, **fields):
+        producer = Producer(self.broker)
+        for value in values:
+            producer.produce(self.name, value, **fields)
+        assert producer.flush(30) == 0
+
+    def avro(self, schema, value, part="value"):
+        subject = f"{self.name}-{part}"
+        schema = schema if isinstance(schema, Schema) else Schema(json.dumps(schema), "AVRO")
+        self.registry.register_schema(subject, schema)
+        named = {"subject.name.strategy": lambda *_: subject}
+        return AvroSerializer(self.registry, schema, conf=named)(value, SerializationContext(self.name, part))
+
+    def from_avro(self, data, part="value"):
+        named = {"subject.name.strategy": lambda *_: f"{self.name}-{part}"}
+        return AvroDeserializer(self.registry, conf=named)(data, SerializationContext(self.name, part))
+
+    def messages(self):
+        consumer, found = Consumer({**self.broker, "group.id": "test", "enable.partition.eof": True}), []
+        consumer.assign([TopicPartition(self.name, 0, 0)])
+        while not (message := consumer.poll(30)).error():
+            found.append(message)
+        consumer.close()
+        return found
+
+
+@pytest.fixture
+def topic(kafka, registry):
+    return lambda name="": Topic(kafka, registry, name)
+
+
+def test_avro_is_read_through_changes_of_schema_and_bad_messages_are_kept(topic):
+    orders, ts = topic(), datetime(2026, 1, 1, tzinfo=UTC)
+    orders.registry.register_schema(f"{orders.name}-shop", Schema(json.dumps(record("a.Shop", name="string")), "AVRO"))
+    old = record("Order", id="int", ts=logical("long", "timestamp-millis"))
+    amount = ["null", logical("bytes", "decimal", precision=9, scale=2)]
+    new = record("Order", shop="a.Shop", amount=amount, ts=logical("long", "timestamp-micros"), id="long")
+    new = Schema(json.dumps(new), "AVRO", [SchemaReference("a.Shop", f"{orders.name}-shop", 1)])
+    good = [orders.avro(old, {"id": 1, "ts": ts})]
+    good += [orders.avro(new, {"id": 2, "ts": ts, "amount": Decimal("1.50"), "shop": {"name": "x"}})]
+    bad = [good[0][:-1], good[1] + b"\0", b"\0\0\x0f\0\0\2", b"{}", b""]
+    orders.send(good[0], *bad, good[1], None, good[0])
+    columns = "id BIGINT, amount DECIMAL(12, 3), shop ROW<name STRING>"
+    source = orders.table("t", columns, "avro-confluent", on__error="reject")
+    assert query(f"{source} SELECT id, amount, shop.name FROM t") == [(1, None, None)] * 2 + [(2, 1.5, "x")]
+    assert query(f"{source} SELECT _raw FROM REJECTED(t)") == unordered((data.hex(),) for data in bad)
+    assert "offset 1" in run(orders.table("t", columns, "avro-confluent") + "SELECT * FROM t", status=1).stderr
+    inferred = orders.table("t", "", "avro-confluent", on__error="reject")
+    assert query(f"{inferred} SELECT * FROM t WHERE id = 2") == [({"name": "x"}, 1.5, "2026-01-01T00:00:00Z", 2)]
+
+
+def test_avro_and_headers_are_written_exactly_once(topic):
+    out, columns = topic(), "key_k INT, id BIGINT NOT NULL, ts TIMESTAMP_LTZ(3), headers MAP<STRING, BYTES> METADATA"
+    keyed = {"key_format": "avro-confluent", "key_fields": "key_k", "key_fields__prefix": "key_"}
+    keyed |= {"value_fields__include": "EXCEPT_KEY", "sink_delivery__guarantee": "exactly-once"}
+    sink = out.table("o", columns, "avro-confluent", **keyed)
+    job = f"{paced(4_000)} {sink} INSERT INTO o SELECT k, id, ts, MAP['n', CAST('v' || k AS BYTES)] FROM t"
+    kill_and_finish(job, lambda: len(out.messages()))
+    found = [(out.from_avro(m.key(), "key"), out.from_avro(m.value()), m.headers()) for m in out.messages()]
+    assert unordered(found) == unordered(
+        ({"k": n % 7}, {"id": n, "ts": datetime.fromtimestamp(n, UTC)}, [("n", b"v%d" % (n % 7))]) for n in range(4_000)
+    )
+    assert query(f"{sink} SELECT key_k, CAST(headers['n'] AS STRING) FROM o WHERE id = 9") == [(2, "v2")]
+    out.registry.set_compatibility(f"{out.name}-value", "BACKWARD")
+    changed = out.table("o", "id STRING NOT NULL", "avro-confluent") + "INSERT INTO o VALUES ('x')"
+    assert "earlier schemas" in run(changed, status=1).stderr
+
+
+def test_a_registry_that_is_down_is_waited_for_and_its_password_is_never_shown(topic):
+    orders = topic()
+    orders.send(orders.avro(record("Order", id="int"), {"id": 1}))
+    with Proxy(orders.url) as proxy:
+        proxy.is_down = True
+        secret = {"avro-confluent_basic-auth_user-info": "me:hunter2", "url": proxy.url, "on__error": "reject"}
+        job = orders.table("t", "id INT", "avro-confluent", **secret) + "SELECT id FROM t"
+        with started(job, "--state", "state") as process:
+            wait_until(lambda: "waits 5 minutes" in Path("log").read_text())
+            proxy.is_down = False
+            assert process.wait(30) == 0
+        assert base64.b64encode(b"me:hunter2").decode() in proxy.requests[-1]
+    assert Path("out").read_text() == "id\n1\n"
+    shown = run(job.replace("id INT", "id WHAT"), status=2).stderr.encode() + tidejoin("inspect", "state").stdout
+    kept = b"".join(path.read_bytes() for path in [Path("log"), *Path("state").rglob("*")] if path.is_file())
+    assert b"hunter2" not in shown + kept
+
+
+def test_debezium_in_avro_changes_a_keyed_table_and_goes_out_as_upserts(topic):
+    events, out = topic(), topic()
+    born = {"type": "long", "connect.name": "io.debezium.time.MicroTimestamp"}
+    row = ["null", record("Value", id="int", name=["null", "string"], born=born)]
+    source = record("Source", ts_ms="long", table="string")
+    schema = record("Envelope", before=row, after=["null", "Value"], source=source, op="string", ts_ms=["null", "long"])
+    changes = [("r", None, (1, "a")), ("c", None, (2, "b")), ("u", None, (1, "c")), ("d", (2, None), None)]
+    for second, (op, *images) in enumerate(changes):
+        before, after = (image and {"id": image[0], "name": image[1], "born": 1_500_000} for image in images)
+        event = {"before": before, "after": after, "op": op, "ts_ms": None}
+        events.send(events.avro(schema, {**event, "source": {"ts_ms": 1_000 * second, "table": "people"}}))
+    columns = "changed TIMESTAMP_LTZ(0) METADATA FROM 'value.source.timestamp', PRIMARY KEY (id) NOT ENFORCED"
+    upserts = {"connector": "upsert-kafka", "key_format": "avro-confluent"}
+    sink = out.table("o", "id INT PRIMARY KEY, name STRING, born TIMESTAMP(3), changed TIMESTAMP_LTZ(0)", "avro-confluent", **upserts)
+    run(events.table("t", columns, "debezium-avro-confluent") + sink + "INSERT INTO o SELECT * FROM t")
+    assert query(f"{sink} SELECT * FROM o") == [(1, "c", "1970-01-01T00:00:01.500", "1970-01-01T00:00:02Z", 1)]
+
+
+def test_a_key_whose_schema_is_not_a_record(topic):
+    orders = topic()
+    orders.send(b'{"n": 1}', key=orders.avro({"type": "string"}, "x", "key"))
+    keyed = {"key_format": "avro-confluent", "key_avro-confluent_url": orders.url, "key_fields": "k"}
+    source = orders.table("t", "k STRING, n INT", "json", value_fields__include="EXCEPT_KEY", **keyed)
+    assert query(f"{source} SELECT * FROM t") == [("x", 1)]
+
+
+SHOP = """syntax = "proto3"; package shop;
+import "kinds/colour.proto"; import "google/protobuf/timestamp.proto"; import "google/protobuf/wrappers.proto";
+message Other { string id = 1; }
+message Order {
+  message Line { sint32 n = 1; repeated double prices = 2; }
+  int64 id = 1; optional string note = 2; kinds.Colour colour = 3; google.protobuf.Timestamp ts = 4;
+  repeated Line lines = 5; map<string, fixed32> counts = 6; google.protobuf.BoolValue paid = 7;
+  oneof payer { string card = 8; uint32 account = 9; }
+}"""
+COLOUR = 'syntax = "proto3"; package kinds; enum Colour { RED = 0; BLUE = 1; }'
+ORDER = (
+    b"\x08\x07\x12\x00\x18\x01\x22\x04\x08\x3c\x10\x05"
+    b"\x2a\x0c\x08\x03\x12\x08\0\0\0\0\0\0\xf8\x3f\x32\x08\x0a\x01k\x15\x02\0\0\0\x3a\x00"
+    # The second member of the oneof clears the first, and the last field is not known.
+    b"\x42\x01c\x48\x09\xa0\x06\x01"
+)
+READ = (7, "", "BLUE", "1970-01-01T00:01:00.000000005Z", [{"n": -2, "prices": [1.5]}], {"k": 2}, False, None, 9)
+DEFAULTS = (0, None, "RED", None, [], {}, None, None, None)
+
+
+def test_protobuf_from_a_file_with_imports_is_read_and_written(topic):
+    Path("kinds").mkdir()
+    Path("kinds/colour.proto").write_text(COLOUR)
+    Path("shop.proto").write_text(SHOP)
+    orders, copy, proto = topic(), topic(), {"protobuf_file": "shop.proto", "protobuf_message": "Order"}
+    orders.send(ORDER, b"", ORDER[:9], b"\x0a\x01x", b"\x12\x01\xff")
+    source, sink = orders.table("t", "", "protobuf", on__error="reject", **proto), copy.table("o", "", "protobuf", **proto)
+    assert query(f"{source} SELECT * FROM t") == [DEFAULTS, READ]
+    assert query(f"{source} SELECT _offset FROM REJECTED(t)") == [(2,), (3,), (4,)]
+    run(f"{source} {sink} INSERT INTO o SELECT * FROM t")
+    assert query(f"{sink} SELECT * FROM o") == [DEFAULTS, READ]
+    assert "Did you mean 'note'" in run(orders.table("t", "nots STRING, notee STRING", "protobuf", **proto), status=2).stderr
+    narrow = copy.table("o", "colour STRING", "protobuf", **proto)
+    assert "'GREEN' is not a value" in run(f"{narrow} INSERT INTO o VALUES ('RED'), ('GREEN')", status=1).stderr
+
+
+def test_protobuf_agrees_with_the_reference_library(topic):
+    Path("uses.proto").write_text('import "google/protobuf/descriptor.proto"; import "google/protobuf/struct.proto";')
+    file = descriptor_pb2.FileDescriptorProto.FromString(struct_pb2.DESCRIPTOR.serialized_pb)
+    given, copy = topic(), topic()
+    given.send(*(message.SerializeToString() for message in file.message_type))
+    proto = {"protobuf_file": "uses.proto", "protobuf_message": "google.protobuf.DescriptorProto"}
+    columns = "name STRING, field ARRAY<ROW<name STRING, number INT, type STRING>>, nested_type ARRAY<ROW<name STRING>>"
+    tables = given.table("t", columns, "protobuf", **proto) + copy.table("o", columns, "protobuf", **proto)
+    run(f"{tables} INSERT INTO o SELECT * FROM t", "--workers", 1)
+
+    def essence(own):
+        return own.name, [(f.name, f.number, f.type) for f in own.field], [inner.name for inner in own.nested_type]
+
+    found = [descriptor_pb2.DescriptorProto.FromString(message.value()) for message in copy.messages()]
+    assert [*map(essence, found)] == [*map(essence, file.message_type)]
+
+
+def test_protobuf_from_the_registry(topic):
+    orders = topic()
+    orders.registry.register_schema(f"{orders.name}-colour", Schema(COLOUR, "PROTOBUF"))
+    references = [SchemaReference("kinds/colour.proto", f"{orders.name}-colour", 1)]
+    number = orders.registry.register_schema(f"{orders.name}-value", Schema(SHOP, "PROTOBUF", references))
+    start = b"\0" + number.to_bytes(4)
+    orders.send(start + b"\x02\x02" + ORDER, start + b"\0\x0a\x0212", start + b"\x04\x02\0\x08\x01", start + b"\x02\x08")
+    source = orders.table("t", "id BIGINT, colour STRING, n INT", "protobuf-confluent", on__error="reject")
+    assert query(f"{source} SELECT * FROM t") == [(12, None, None), (7, "BLUE", None), (None, None, -1)]
+
+
+def test_raw_and_plain_avro_keep_their_bytes(topic):
+    given, copy, last = topic(), topic(), topic()
+    given.send(b"\xff\0", b" ", b"")
+    tables = given.table("t", "v BYTES", "raw") + copy.table("c", "v BYTES", "avro") + last.table("o", "v BYTES", "raw")
+    run(f"{tables} INSERT INTO c SELECT * FROM t")
+    run(f"{tables} INSERT INTO o SELECT * FROM c")
+    assert sorted(message.value() for message in last.messages()) == [b"", b" ", b"\xff\0"]
+
+
+def test_a_pattern_finds_topics_that_are_made_later(topic):
+    first, other = topic("shop-1"), topic("shop-1-old")
+    first.send(b"a")
+    other.send(b"not this")
+    options = {"topic": "", "topic__pattern": r"shop-\d+", "scan_bounded_mode": ""}
+    with started(first.table("t", "v STRING, topic STRING METADATA", "raw", **options) + "SELECT * FROM t"):
+        wait_until(lambda: "a,shop-1" in Path("out").read_text())
+        topic("shop-22").send(b"b")
+        wait_until(lambda: "b,shop-22" in Path("out").read_text())
+    assert Path("out").read_text() == "v,topic\na,shop-1\nb,shop-22\n"
+
+
+def test_a_token_is_fetched_by_oidc(topic, kafka):
+    logins = []
+
+    class Issuer(BaseHTTPRequestHandler):
+        def do_POST(self):
+            logins.append(base64.b64decode(self.headers["Authorization"].split()[1]))
+            self.rfile.read(int(self.headers["Content-Length"]))
+            claims = {"sub": "job", "iat": int(time.time()) - 5, "exp": int(time.time()) + 600}
+            parts = [base64.urlsafe_b64encode(json.dumps(part).encode()) for part in ({"alg": "none"}, claims)]
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            token = "".join(part.decode().rstrip("=") + "." for part in parts)
+            self.wfile.write(json.dumps({"access_token": token}).encode())
+
+    orders = topic()
+    with HTTPServer(("127.0.0.1", 0), Issuer) as issuer:
+        threading.Thread(target=issuer.serve_forever, daemon=True).start()
+        properties = {
+            "bootstrap_servers": (kafka.directory / "secure-address").read_text().strip(),
+            "security_protocol": "SASL_SSL",
+            "ssl_ca_location": kafka.directory / "ca.pem",
+            "sasl_mechanism": "OAUTHBEARER",
+            "sasl_oauthbearer_method": "oidc",
+            "sasl_oauthbearer_client_id": "job",
+            "sasl_oauthbearer_client_secret": "test-only",
+            "sasl_oauthbearer_token_endpoint_url": f"http://127.0.0.1:{issuer.server_port}/token",
+        }
+        own = orders.table("t", "v STRING", "raw", **{f"properties_{key}": value for key, value in properties.items()})
+        run(f"{own} INSERT INTO t VALUES ('x')")
+        assert query(f"{own} SELECT * FROM t") == [("x",)]
+        issuer.shutdown()
+    assert set(logins) == {b"job:test-only"}
