@@ -8,7 +8,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,10 +15,10 @@ from pathlib import Path
 
 from benchmark.datasets import Dataset
 from benchmark.measure import WORKERS, BenchmarkError, Runner, check_rows
+from benchmark.servers import call, serving
 from benchmark.statements import into_blackhole, kafka_tables
 from benchmark.workloads import INNER
 
-KAFKA = Path(__file__).resolve().parents[1] / "kafka"
 PARTITIONS = 4
 
 PRODUCER_PROPERTIES = (
@@ -50,10 +49,10 @@ def compare_with_kcat(runner: Runner, json_lines: Dataset, rows: int) -> Backfil
     expected = runner.expected_rows(json_lines, INNER)
     topics = [table.name for table in json_lines.files]
 
-    with broker(runner.scratch) as (home, address):
+    with serving("kafka", runner.scratch) as (home, address):
         for table, path in json_lines.files.items():
             print(f"loading the topic {table.name}", file=sys.stderr)
-            run([str(KAFKA), "topic", home, table.name, str(PARTITIONS)])
+            call("kafka", "topic", home, table.name, str(PARTITIONS))
             run([*kcat("-P", address, table.name, PRODUCER_PROPERTIES), "-l", str(path)])
         # Not timed: the broker has yet to load and compile its code for fetching.
         consume(address, topics, rows, runner.scratch)
@@ -67,16 +66,6 @@ def compare_with_kcat(runner: Runner, json_lines: Dataset, rows: int) -> Backfil
             ours.append(joined.seconds)
             theirs.append(consume(address, topics, rows, runner.scratch))
     return Backfill(statistics.median(ours), statistics.median(theirs))
-
-
-@contextlib.contextmanager
-def broker(scratch: Path) -> Iterator[tuple[str, str]]:
-    """The directory and the address of a new broker."""
-    with tempfile.TemporaryDirectory(prefix="kafka-", dir=scratch) as home:
-        try:
-            yield home, run([str(KAFKA), "start", home]).strip()
-        finally:
-            run([str(KAFKA), "stop", home])
 
 
 def consume(address: str, topics: list[str], rows: int, scratch: Path) -> float:

@@ -35,7 +35,7 @@ class Dataset:
     files: dict[Table, Path]
 
 
-def sql_literal(path: Path) -> str:
+def sql_literal(path: Path | str) -> str:
     escaped = str(path).replace("'", "''")
     return f"'{escaped}'"
 

@@ -6,7 +6,7 @@ from benchmark.markets import HISTORY_ROWS
 from benchmark.nexmark.events import EVENTS
 from benchmark.peers.contests import FEW_KEYS
 from benchmark.report import Report
-from benchmark.sections import frames, joins, live, markets, nexmark, operators, peers, scale, spill
+from benchmark.sections import frames, joins, live, markets, nexmark, operators, peers, scale, spill, stores
 from benchmark.sections.context import Context
 
 SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
@@ -25,6 +25,9 @@ SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
     "recovery": live.recovery,
     "latency": live.latency,
     "kafka": live.kafka,
+    "formats": stores.formats,
+    "s3": stores.s3,
+    "postgres": stores.postgres,
     "windows": operators.windows,
     "changes": operators.changes,
     "python": operators.python,
@@ -41,6 +44,7 @@ DEFAULT_ROWS = {
     "`recovery`": live.RECOVERY_ROWS,
     "`latency`": live.LATENCY_ROWS,
     "`kafka`": live.KAFKA_ROWS,
+    "`formats` and `postgres`": stores.STORE_ROWS,
     "`windows`": operators.WINDOWS_ROWS,
     "`changes`": operators.CHANGES_ROWS,
     "`python`": operators.PYTHON_ROWS,

@@ -110,7 +110,7 @@ impl Planner {
                 .is_some_and(|kafka| !kafka.value_format.is_open_ended()) =>
             {
                 Diff::Impossible(
-                    "its messages have no names for their fields, or a fixed set of them",
+                    "its messages have a fixed list of fields",
                 )
             }
             None => Diff::Added,
