@@ -31,3 +31,7 @@ fmt:
 # Install in each of the three ways, and run the result; `--debug` is quicker
 install-check *args:
     scripts/install-check "$@"
+
+# Run jobs under this many seeded faults, and compare their rows with DuckDB's
+soak *args:
+    scripts/soak "$@"

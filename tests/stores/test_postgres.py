@@ -67,6 +67,13 @@ def test_a_killed_job_appends_each_row_once_through_a_restart_of_the_server(data
     assert database.rows("(SELECT id, name FROM o)") == unordered((n, f"n{n % 7}") for n in range(2_000))
 
 
+def test_a_job_with_no_state_loads_more_than_it_can_hold(database):
+    database.execute("CREATE TABLE o (id int, filler text)")
+    sink = database.table("o", "id INT, filler STRING")
+    run(f"{paced(3_000, rate=5_000)} {sink} INSERT INTO o SELECT id, repeat('x', 10000) FROM t")
+    assert database.rows("(SELECT count(*), count(DISTINCT id) FROM o)") == [(3_000, 3_000)]
+
+
 def test_a_table_whose_rows_come_out_is_resumed(database):
     database.execute("CREATE TABLE t AS SELECT generate_series(1, 1500) AS id; CREATE TABLE o (id int)")
     job = database.table("t", "id INT", scan_rows__per__second=300) + database.table("o", "id INT")

@@ -80,6 +80,11 @@ def s3(context: Context) -> Iterator[Report]:
     """The inner join from S3, with 30 ms added to each request, beside that from local files."""
     runner, rows = context.runner, context.rows or SPEED_ROWS
     with serving("s3", runner.scratch) as (_, endpoint), Proxy(endpoint, DELAY_SECONDS) as proxy:
+        
+        def delayed(job: str, delay: float) -> Measurement:
+            proxy.delay = delay
+            return runner.run_job(job, *WORKERS)
+
         settings = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
         settings |= {"AWS_ACCESS_KEY_ID": "tidejoin", "AWS_SECRET_ACCESS_KEY": "test-only-secret"}
         settings |= {"AWS_REGION": "us-east-1", "AWS_ENDPOINT": proxy.url, "AWS_ALLOW_HTTP": "true"}
@@ -93,7 +98,8 @@ def s3(context: Context) -> Iterator[Report]:
                         job = f"{tidejoin_table(table, at(path))} CREATE TABLE sink WITH ({copied}) AS {columns}"
                         runner.run_job(job, "--workers", "1")
                         jobs[place] = tidejoin_table(table, copied) + jobs[place]
-                runs = {place: partial(runner.run_job, job, *WORKERS) for place, job in jobs.items()}
+                runs = {"local files": partial(delayed, jobs["local files"], 0)}
+                runs |= {f"S3, {delay * 1e3:.0f} ms": partial(delayed, jobs["S3"], delay) for delay in (0, DELAY_SECONDS)}
                 yield rates(f"The inner join of {rows:,} rows a side in {file_format.label}", runner.take_turns(runs))
 
 

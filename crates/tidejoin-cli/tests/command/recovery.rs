@@ -47,7 +47,7 @@ impl Folder {
             (0..processes).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()).collect();
         let hosts: Vec<_> =
             listeners.iter().map(|listener| listener.local_addr().unwrap().to_string()).collect();
-        self.write("cluster.toml", format!("hosts = {hosts:?}\nworkers = 2\n"));
+        self.write("cluster.toml", format!("hosts = {hosts:?}\nworkers = 2\ntls = true\n"));
     }
 
     fn member(&self, run: &str, process: usize) -> Running {

@@ -83,7 +83,11 @@ pub(super) fn membership(shape: &mut Shape) -> Result<Membership> {
     let process = process.filter(|_| parent == Some(std::os::unix::process::parent_id() as usize));
     shape.process =
         process.ok_or_else(|| Error::failed("the process that started this one has gone"))?;
-    let addresses = Addresses { secret: words.next().unwrap_or_default(), hosts: words.collect() };
+    let addresses = Addresses {
+        secret: words.next().unwrap_or_default(),
+        hosts: words.collect(),
+        is_encrypted: false,
+    };
     let listener = io::stdin().as_fd().try_clone_to_owned().map_err(Error::failed)?;
     Ok(Membership::Child(addresses, listener.into()))
 }
@@ -116,7 +120,7 @@ impl Children {
                     .stdin(Stdio::from(OwnedFd::from(listener)));
                 children.0.push(command.spawn()?);
             }
-            Ok((children, Addresses { hosts, secret }, own))
+            Ok((children, Addresses { hosts, secret, is_encrypted: false }, own))
         };
         start().map_err(|error| Error::failed(error).at("cannot start the other processes"))
     }

@@ -4,7 +4,7 @@
 //! are discarded and reads return the empty message that signals a clean shutdown.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,13 +13,14 @@ use timely::communication::allocator::zero_copy::stream::Stream;
 
 use super::Shape;
 use super::links::read_body;
+use super::socket::Socket;
 use crate::message::Event;
 
 /// Six big-endian words: channel, source, first target, end of the targets, length, number.
 const HEADER_BYTES: usize = 48;
 
 struct Connection {
-    socket: TcpStream,
+    socket: Arc<Socket>,
     name: String,
     shape: Shape,
     events: Sender<Event>,
@@ -29,7 +30,7 @@ struct Incoming(Arc<Connection>);
 
 impl Read for Incoming {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        (&self.0.socket).read(bytes)
+        (&*self.0.socket).read(bytes)
     }
 }
 
@@ -40,7 +41,7 @@ pub(crate) struct DataStream {
 }
 
 impl DataStream {
-    pub fn new(socket: TcpStream, name: String, shape: Shape, events: Sender<Event>) -> Self {
+    pub fn new(socket: Arc<Socket>, name: String, shape: Shape, events: Sender<Event>) -> Self {
         Self::on(Arc::new(Connection { socket, name, shape, events }))
     }
 
@@ -97,7 +98,7 @@ impl Read for DataStream {
 
 impl Write for DataStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut socket = &self.connection().socket;
+        let mut socket = &*self.connection().socket;
         if socket.write_all(bytes).is_err() {
             self.shutdown(Shutdown::Both)?;
         }
@@ -120,7 +121,7 @@ impl Stream for DataStream {
 
     fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         // This fails only if the connection is already closed.
-        let _ = self.connection().socket.shutdown(how);
+        let _ = self.connection().socket.tcp.shutdown(how);
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 //! A frame is a length in four bytes and then MessagePack. An empty one is a heartbeat.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,15 +29,15 @@ impl Link {
     /// Returns whether the write succeeded. The reading thread reports a broken connection.
     fn write(&self, frame: &[u8]) -> bool {
         let _writing = self.writing.lock();
-        (&self.sockets[0]).write_all(frame).is_ok()
+        (&*self.sockets[0]).write_all(frame).is_ok()
     }
 
     fn close(&self) {
-        self.sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+        self.sockets.iter().for_each(|socket| drop(socket.tcp.shutdown(Shutdown::Both)));
     }
 
     fn listen(&self, events: &Sender<Event>) {
-        let mut socket = BufReader::new(&self.sockets[0]);
+        let mut socket = BufReader::new(&*self.sockets[0]);
         let problem = loop {
             match read_message(&mut socket) {
                 Ok(message) => message
@@ -87,7 +87,7 @@ pub(crate) struct Links {
 impl Links {
     pub fn new(shape: Shape, pairs: Pairs, events: Sender<Event>) -> Result<Self> {
         let start = |(name, sockets): (String, Pair)| -> io::Result<_> {
-            sockets[0].set_read_timeout(Some(SILENCE))?;
+            sockets[0].tcp.set_read_timeout(Some(SILENCE))?;
             let link = Arc::new(Link { name, sockets, writing: Mutex::default() });
             let (listening, beating, events) =
                 (Arc::clone(&link), Arc::clone(&link), events.clone());
@@ -107,12 +107,16 @@ impl Links {
     }
 
     /// The connections for timely.
-    pub fn data_streams(&self) -> Result<Vec<Option<DataStream>>> {
+    pub fn data_streams(&self) -> Vec<Option<DataStream>> {
         let stream = |link: &Arc<Link>| {
-            let socket: TcpStream = link.sockets[1].try_clone().map_err(Error::failed)?;
-            Ok(DataStream::new(socket, link.name.clone(), self.shape, self.events.clone()))
+            DataStream::new(
+                Arc::clone(&link.sockets[1]),
+                link.name.clone(),
+                self.shape,
+                self.events.clone(),
+            )
         };
-        self.links.iter().map(|link| link.as_ref().map(stream).transpose()).collect()
+        self.links.iter().map(|link| link.as_ref().map(stream)).collect()
     }
 
     pub fn send(&self, process: usize, message: Message) -> Result<()> {

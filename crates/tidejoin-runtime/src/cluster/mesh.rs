@@ -10,6 +10,7 @@ use tidejoin_operators::{Error, Result};
 use tracing::{info, warn};
 
 use super::handshake::{self, Greeting, Nonce, shake};
+use super::socket::Socket;
 use super::{Addresses, Shape};
 
 /// The most handshakes in progress at once. Further connections are closed immediately.
@@ -17,7 +18,7 @@ const MOST_CALLERS: usize = 256;
 const REMINDER: Duration = Duration::from_secs(30);
 
 /// The two connections to a process: for our messages, and for timely's.
-pub(crate) type Pair = [TcpStream; 2];
+pub(crate) type Pair = [Arc<Socket>; 2];
 
 /// The name of each other process, and the connections to it.
 pub(crate) type Pairs = Vec<Option<(String, Pair)>>;
@@ -25,7 +26,7 @@ pub(crate) type Pairs = Vec<Option<(String, Pair)>>;
 #[derive(Default)]
 struct Half {
     pair: Nonce,
-    sockets: [Option<TcpStream>; 2],
+    sockets: [Option<Arc<Socket>>; 2],
 }
 
 struct Acceptor {
@@ -51,16 +52,18 @@ impl Acceptor {
             .peer_addr()
             .map_or_else(|_| "an unknown address".into(), |from| from.ip().to_string());
         let callers = self.greeting.process + 1..self.addresses.hosts.len();
-        let problem = match shake(&socket, &self.greeting, &self.addresses.secret, false) {
-            Ok(theirs) if callers.contains(&theirs.process) => {
+        let problem = match shake(socket, &self.greeting, &self.addresses, false) {
+            Ok((theirs, socket)) if callers.contains(&theirs.process) => {
                 let half = &mut self.calls.lock()[theirs.process];
                 if half.pair != theirs.pair {
                     *half = Half { pair: theirs.pair, ..Half::default() };
                 }
-                half.sockets[usize::from(theirs.is_for_data)] = Some(socket);
+                half.sockets[usize::from(theirs.is_for_data)] = Some(socket.into());
                 return;
             }
-            Ok(theirs) => format!("it says that it is process {}. Check --process", theirs.process),
+            Ok((theirs, _)) => {
+                format!("it says that it is process {}. Check --process", theirs.process)
+            }
             Err(problem) => problem,
         };
         self.complain(format!("turned away a connection from {from}: {problem}"));
@@ -75,9 +78,9 @@ impl Acceptor {
             })?;
             let mut own = self.greeting.clone();
             (own.pair, own.is_for_data) = (pair, is_for_data);
-            let problem = match shake(&socket, &own, &self.addresses.secret, true) {
-                Ok(theirs) if theirs.process == process => return Some(socket),
-                Ok(theirs) => {
+            let problem = match shake(socket, &own, &self.addresses, true) {
+                Ok((theirs, socket)) if theirs.process == process => return Some(Arc::new(socket)),
+                Ok((theirs, _)) => {
                     format!("it says that it is process {}. Check --process", theirs.process)
                 }
                 Err(problem) => problem,
@@ -161,7 +164,7 @@ impl Mesh {
             for (process, pair) in
                 pairs.iter_mut().enumerate().filter(|(process, _)| *process != own)
             {
-                let open = pair.take().filter(|pair| is_open(&pair[0]));
+                let open = pair.take().filter(|pair| is_open(&pair[0].tcp));
                 *pair = if process < own {
                     open.or_else(|| acceptor.dial(process))
                 } else {
@@ -169,7 +172,8 @@ impl Mesh {
                 };
             }
             let missing = (0..hosts.len()).filter(|process| {
-                *process != own && pairs[*process].as_ref().is_none_or(|pair| !is_open(&pair[0]))
+                *process != own
+                    && pairs[*process].as_ref().is_none_or(|pair| !is_open(&pair[0].tcp))
             });
             let missing: Vec<_> = missing.map(name).collect();
             if missing.is_empty() {

@@ -8,6 +8,8 @@ mod data;
 mod handshake;
 mod links;
 mod mesh;
+mod socket;
+mod tls;
 
 use std::net::{IpAddr, Ipv4Addr, TcpListener, ToSocketAddrs};
 use std::path::Path;
@@ -52,6 +54,7 @@ impl Shape {
 pub(crate) struct Addresses {
     pub hosts: Vec<String>,
     pub secret: String,
+    pub is_encrypted: bool,
 }
 
 /// How this process finds the others.
@@ -68,6 +71,7 @@ pub(crate) enum Membership {
 struct ClusterFile {
     hosts: Vec<String>,
     workers: Option<usize>,
+    tls: Option<bool>,
 }
 
 impl ClusterFile {
@@ -118,7 +122,8 @@ impl ClusterFile {
             TcpListener::bind(&addresses[..])
         }
         .map_err(|error| Error::failed(error).at(format_args!("cannot listen on {own}")))?;
-        Ok(Membership::Host(Addresses { hosts: self.hosts, secret }, listener))
+        let is_encrypted = self.tls.unwrap_or(!self.hosts.iter().all(is_loopback));
+        Ok(Membership::Host(Addresses { hosts: self.hosts, secret, is_encrypted }, listener))
     }
 }
 

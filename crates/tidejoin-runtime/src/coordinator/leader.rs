@@ -260,7 +260,11 @@ impl<'a> Leader<'a> {
             for (source, counts) in job.graph.sources.iter().zip(&next.snapshot.counts.sources) {
                 check_late(&counts.clone().into(), &source.name, source.max_late_fraction)?;
             }
-        } else if job.store.is_none() && !job.is_endless() && !job.is_complete() {
+        } else if self.under_way == Some(Request::Stop)
+            && job.store.is_none()
+            && !job.is_endless()
+            && !job.is_complete()
+        {
             warn!(
                 "stopped before the end of the input, so no file is written. With --state the job could resume"
             );

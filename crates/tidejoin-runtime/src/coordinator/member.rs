@@ -62,7 +62,7 @@ impl<'a> Member<'a> {
         }
         job.announce(Phase::Starting);
         member.open_sinks()?;
-        member.workers = Some(worker::start(&member.shared, links.data_streams()?)?);
+        member.workers = Some(worker::start(&member.shared, links.data_streams())?);
         Ok(member)
     }
 

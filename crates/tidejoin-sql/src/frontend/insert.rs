@@ -109,9 +109,7 @@ impl Planner {
                 .as_ref()
                 .is_some_and(|kafka| !kafka.value_format.is_open_ended()) =>
             {
-                Diff::Impossible(
-                    "its messages have a fixed list of fields",
-                )
+                Diff::Impossible("its messages have a fixed list of fields")
             }
             None => Diff::Added,
         };
