@@ -68,7 +68,9 @@ def kill_and_finish(job, progress):
     for shape in (["--workers", 1], ["--workers", 3], ["--workers", 2]):
         before = progress()
         with started(job, *flags, *shape) as process:
-            wait_until(lambda before=before, process=process: progress() != before or process.poll() is not None)
+            wait_until(
+                lambda before=before, process=process: progress() != before or process.poll() is not None
+            )
             assert process.poll() is None, Path("log").read_text()
     return run(job, *flags, "--processes", 2)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import fastavro
 import pyarrow as pa
 import pytest
-from command import BINARY, kill_and_finish, printed, query, run, table, tidejoin, unordered
+from command import BINARY, kill_and_finish, paced, printed, query, run, table, tidejoin, unordered
 from pyarrow import feather
 
 
@@ -102,7 +102,9 @@ def test_a_killed_job_resumes_within_a_file(name):
     job = table("t", columns, path=name, scan_rows__per__second=300)
     job += table("o", "id BIGINT", path="o", format="avro") + "INSERT INTO o SELECT id FROM t"
     kill_and_finish(job, lambda: len(list(Path("o").glob("part-*"))))
-    assert sorted(row["id"] for part in Path("o").glob("part-*") for row in read_avro(part)) == [*range(1_000)]
+    assert sorted(row["id"] for part in Path("o").glob("part-*") for row in read_avro(part)) == [
+        *range(1_000)
+    ]
 
 
 @pytest.mark.parametrize("name", ["t.avro", "t.feather"])
@@ -134,7 +136,27 @@ def test_arrow_goes_through_pipes():
     given = stream.getvalue().to_pybytes()
     flags = ["--on", "k", "--time", "ts", "--after", "5s", "--delay", "0s", "--format", "arrow"]
     pairs = pa.ipc.open_stream(tidejoin("join", "-", "b.arrow", *flags, input=given).stdout).read_all()
-    assert sorted(zip(*pairs.select(["n", "n_right"]).to_pydict().values(), strict=True)) == [(1, 1), (1, 3), (2, 2), (3, 3)]
+    assert sorted(zip(*pairs.select(["n", "n_right"]).to_pydict().values(), strict=True)) == [
+        (1, 1),
+        (1, 3),
+        (2, 2),
+        (3, 3),
+    ]
     assert "damaged" in tidejoin("join", "-", "b.arrow", *flags, input=given[:-20], status=1).stderr
     Path("saved.arrow").write_bytes(given)
     assert query(table("t", "n INT", path="saved.arrow") + "SELECT n FROM t") == [(1,), (2,), (3,)]
+
+
+def test_the_records_of_a_union_are_told_apart():
+    schema = record("Event", what=[record("Paid", id="int"), record("Refunded", id="int"), "string"])
+    write_avro(
+        "t.avro", schema, [{"what": ("Paid", {"id": 1})}, {"what": ("Refunded", {"id": 1})}, {"what": "x"}]
+    )
+    found = query(table("t", "what STRING", path="t.avro") + "SELECT * FROM t")
+    assert found == unordered([('{"Paid":{"id":1}}',), ('{"Refunded":{"id":1}}',), ("x",)])
+
+
+def test_a_top_n_is_up_to_date_when_its_job_is_suspended():
+    job = paced(20, rate=10**6) + "SELECT id FROM t QUALIFY row_number() OVER (ORDER BY id DESC) = 1"
+    changes = query(job, "--state", "state", "--at-end", "suspend")
+    assert [id for id, _ in changes if sum(diff for own, diff in changes if own == id)] == [19]

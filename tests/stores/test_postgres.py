@@ -18,7 +18,9 @@ class Database:
         return subprocess.check_output(psql, text=True)
 
     def rows(self, name):
-        lines = self.execute(f"SELECT to_jsonb(ARRAY(SELECT value FROM json_each(to_json(t.*)))) FROM {name} t")
+        lines = self.execute(
+            f"SELECT to_jsonb(ARRAY(SELECT value FROM json_each(to_json(t.*)))) FROM {name} t"
+        )
         return unordered(tuple(json.loads(line)) for line in lines.splitlines())
 
     def table(self, name, columns, stored=None, **options):
@@ -54,7 +56,11 @@ def test_every_type_and_any_name_comes_back(database):
 def test_a_killed_job_appends_each_row_once_through_a_restart_of_the_server(database):
     database.execute("CREATE TABLE o (serial bigserial, id int, name text)")
     database.execute("CREATE TABLE names AS SELECT k, 'n' || k AS name FROM generate_series(0, 6) k")
-    job = paced(2_000) + database.table("names", "k INT, name STRING") + database.table("o", "id INT, name STRING")
+    job = (
+        paced(2_000)
+        + database.table("names", "k INT, name STRING")
+        + database.table("o", "id INT, name STRING")
+    )
     job += "INSERT INTO o SELECT id, name FROM t JOIN names USING (k)"
     with started(job, "--state", "state", "--checkpoint-interval", "40ms") as process:
         wait_until(lambda: database.rows("o"))
@@ -85,14 +91,28 @@ def test_a_table_whose_rows_come_out_is_resumed(database):
 def test_upserts_and_deletions_leave_the_latest_rows(database, seed):
     rng, latest, events = random.Random(seed), {}, []
     for _ in range(1_500):
-        row = {"id": rng.randrange(40), "shop": rng.choice(["a\tb", "", "c", "d", "e"]) * rng.randrange(1, 6), "n": rng.randrange(9)}
+        row = {
+            "id": rng.randrange(40),
+            "shop": rng.choice(["a\tb", "", "c", "d", "e"]) * rng.randrange(1, 6),
+            "n": rng.randrange(9),
+        }
         is_deleted = rng.random() < 0.4
         events.append({"op": "d", "before": row} if is_deleted else {"op": "u", "after": row})
         latest[row["id"]] = None if is_deleted else row
     Path("t.json").write_text("".join(json.dumps(event) + "\n" for event in events))
-    database.execute("CREATE TABLE copy (n int, id int PRIMARY KEY); CREATE TABLE totals (shop text UNIQUE, n int8)")
-    job = table("t", "id INT PRIMARY KEY, shop STRING, n INT", path="t.json", format="debezium-json", scan_rows__per__second=400)
-    job += database.table("copy", "n INT, id INT PRIMARY KEY") + database.table("totals", "shop STRING PRIMARY KEY, n BIGINT")
+    database.execute(
+        "CREATE TABLE copy (n int, id int PRIMARY KEY); CREATE TABLE totals (shop text UNIQUE, n int8)"
+    )
+    job = table(
+        "t",
+        "id INT PRIMARY KEY, shop STRING, n INT",
+        path="t.json",
+        format="debezium-json",
+        scan_rows__per__second=400,
+    )
+    job += database.table("copy", "n INT, id INT PRIMARY KEY") + database.table(
+        "totals", "shop STRING PRIMARY KEY, n BIGINT"
+    )
     job += "INSERT INTO copy SELECT n, id FROM t WHERE n > 1; INSERT INTO totals SELECT shop, sum(n) FROM t GROUP BY shop;"
     kill_and_finish(job, lambda: database.rows("copy"))
     rows = [row for row in latest.values() if row]
@@ -105,7 +125,11 @@ def test_a_refused_row_is_named_and_can_be_skipped_out_of_the_checkpoint(databas
     database.execute("CREATE TABLE o (id int CHECK (id % 100 <> 42))")
 
     def job(**options):
-        return paced(300, rate=10**6) + database.table("o", "id INT", **options) + "INSERT INTO o SELECT id FROM t"
+        return (
+            paced(300, rate=10**6)
+            + database.table("o", "id INT", **options)
+            + "INSERT INTO o SELECT id FROM t"
+        )
 
     assert "refuses the row '42'" in run(job(), "--state", "state", "--workers", 1, status=1).stderr
     run(job(on__error="reject"), "--state", "state", "--stats", "stats.json")
@@ -123,6 +147,8 @@ def test_a_refused_row_is_named_and_can_be_skipped_out_of_the_checkpoint(databas
         ("o (id numeric(9, 1))", "id DECIMAL(9, 2)", "rounded"),
         ("o (id int, must int NOT NULL)", "id INT", "must is NOT NULL"),
         ("o (id int, k int, PRIMARY KEY (id, k), j int)", "id INT PRIMARY KEY, k INT", "CREATE UNIQUE INDEX"),
+        ("t (id int); CREATE VIEW o AS SELECT * FROM t", "id INT", "is a view"),
+        ("o (id int UNIQUE, n int GENERATED ALWAYS AS IDENTITY)", "id INT PRIMARY KEY, n INT", "ALWAYS"),
     ],
 )
 def test_a_table_that_does_not_fit_is_refused(database, stored, declared, words):
@@ -146,3 +172,18 @@ def test_tls_and_a_password_that_is_never_shown(database):
     shown = [*failures, run(job("&what=1"), status=2).stderr, tidejoin("inspect", "state").stdout.decode()]
     kept = b"".join(path.read_bytes() for path in Path("state").rglob("*") if path.is_file())
     assert "hunter2" not in "".join(shown) and b"hunter2" not in kept
+
+
+def test_padding_is_dropped_and_rounding_is_warned_of(database):
+    database.execute("CREATE TABLE t AS SELECT 'ab'::char(5) AS code, localtimestamp AS ts")
+    database.execute("CREATE TABLE o (code text, ts timestamp(0))")
+    job = database.table("t", "") + database.table("o", "code STRING, ts TIMESTAMP(6)")
+    assert "will round" in run(job + "INSERT INTO o SELECT * FROM t").stderr
+    assert database.rows("(SELECT code FROM o)") == [("ab",)]
+
+
+@pytest.mark.parametrize(
+    "option", ["'passwd' = 'hunter2'", "'password' = \"hunter2\"", "'path' = 's3://me:hunter2@bucket/a.csv'"]
+)
+def test_a_mistake_does_not_show_a_password(option):
+    assert "hunter2" not in run(f"CREATE TABLE t (id INT) WITH ({option}); SELECT * FROM t", status=2).stderr

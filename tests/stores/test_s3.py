@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
-from benchmark.proxy import Proxy
 from command import kill_and_finish, paced, printed, query, run, started, table, tidejoin, wait_until
 from pyarrow import fs
+
+from benchmark.proxy import Proxy
 
 KEYS = {"access_key": "tidejoin", "secret_key": "test-only-secret", "region": "us-east-1"}
 
@@ -53,7 +54,9 @@ def test_a_listing_of_many_pages_and_globs(prefix):
         prefix.put(other, b"not JSON")
 
     def totals(path):
-        return query(table("t", "id INT", path=f"{prefix.url}/{path}") + "SELECT count(*), sum(id) FROM t")[0][:2]
+        return query(table("t", "id INT", path=f"{prefix.url}/{path}") + "SELECT count(*), sum(id) FROM t")[
+            0
+        ][:2]
 
     assert totals("t") == (1_100, sum(range(1_100)))
     assert totals("t/*/000?.json") == totals("t/**/000[0-9].json") == (10, 45)
@@ -62,7 +65,9 @@ def test_a_listing_of_many_pages_and_globs(prefix):
 
 def test_only_the_needed_columns_are_fetched(prefix):
     rng, count = random.Random(1), 60_000
-    rows = pa.table({"id": range(count), "blob": [rng.randbytes(300) for _ in range(count)], "n": [1] * count})
+    rows = pa.table(
+        {"id": range(count), "blob": [rng.randbytes(300) for _ in range(count)], "n": [1] * count}
+    )
     pq.write_table(rows, f"{prefix.path}/t.parquet", filesystem=prefix.store, row_group_size=25_000)
     assert sql(f"SELECT sum(id), sum(n) FROM '{prefix.url}/t.parquet'") == [(sum(range(count)), count)]
     assert prefix.proxy.bytes_answered < rows.nbytes / 10
@@ -81,12 +86,16 @@ def test_folders_that_a_filter_rules_out_are_not_read(prefix):
     assert not any("01-01" in request or "01-02" in request for request in prefix.proxy.requests)
     both = "SELECT id FROM t WHERE day = DATE '2026-01-01' UNION ALL SELECT id FROM t WHERE id = 2"
     assert query(source + both) == [(1,), (2,)]
-    assert query(table("t", "id INT", path=f"{prefix.url}/own") + "SELECT id FROM t WHERE id = 9") == [(9,)] * 3
+    assert (
+        query(table("t", "id INT", path=f"{prefix.url}/own") + "SELECT id FROM t WHERE id = 9") == [(9,)] * 3
+    )
 
 
 @pytest.mark.parametrize("format", ["csv", "parquet"])
 def test_a_killed_job_writes_each_row_once(prefix, format):
-    sink = table("o", "id INT, k STRING", path=prefix.url, format=format).replace("WITH", "PARTITIONED BY (k) WITH")
+    sink = table("o", "id INT, k STRING", path=prefix.url, format=format).replace(
+        "WITH", "PARTITIONED BY (k) WITH"
+    )
     kill_and_finish(f"{paced(2_500)} {sink} INSERT INTO o SELECT id, 'a/ %' || (k % 2) FROM t", prefix.names)
     found = ds.dataset(prefix.path, filesystem=prefix.store, format=format, partitioning="hive").to_table()
     assert found.sort_by("id").to_pylist() == [{"id": n, "k": f"a/ %{n % 7 % 2}"} for n in range(2_500)]

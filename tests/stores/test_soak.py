@@ -25,13 +25,16 @@ from test_topics import Topic
 
 ROWS, RATE = 3_000, 1_000
 RESULT = "x BIGINT, y BIGINT, z BIGINT, _diff BIGINT"
-NEAR = "a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '90' SECOND"
+# The fillers always differ. They are there to make the state outgrow a small `--memory`.
+NEAR = "a.k = b.k AND a.filler <> b.filler AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '90' SECOND"
 LATEST = "(FROM events QUALIFY row_number() OVER (PARTITION BY id ORDER BY number DESC) = 1)"
 
 # Each kind's query, and DuckDB's if that differs. An edit changes FLOOR, and so no row.
 QUERIES = {
     "outer join": [f"SELECT a.id, b.id, a.k FROM a LEFT JOIN b ON {NEAR} WHERE a.id > FLOOR"],
-    "ASOF": ["SELECT a.id, b.id, a.k FROM a ASOF LEFT JOIN b ON a.k = b.k AND a.ts >= b.ts WHERE a.id > FLOOR"],
+    "ASOF": [
+        "SELECT a.id, b.id, a.k FROM a ASOF LEFT JOIN b ON a.k = b.k AND a.ts >= b.ts WHERE a.id > FLOOR"
+    ],
     "window": [
         "SELECT min(id), count(*), k FROM a WHERE id > FLOOR GROUP BY k, TUMBLE(ts, INTERVAL '200' SECOND)",
         "SELECT min(id), count(*), k FROM a GROUP BY k, second // 200",
@@ -49,19 +52,30 @@ def write_inputs(rng):
     database, text, sides = duckdb.connect(), "", {}
     for name in "ab":
         seconds = sorted(range(ROWS), key=lambda second: second + rng.uniform(0, 20))
-        sides[name] = [{"id": n, "k": rng.choice([None, *range(60)]), "second": s} for n, s in enumerate(seconds)]
+        sides[name] = [
+            {"id": n, "k": rng.choice([None, *range(60)]), "second": s} for n, s in enumerate(seconds)
+        ]
         Path(f"{name}.json").write_text("".join(json.dumps(row) + "\n" for row in sides[name]))
         columns = "id BIGINT, k BIGINT, `second` BIGINT, ts AS TO_TIMESTAMP_LTZ(`second`, 0)"
-        columns += ", WATERMARK FOR ts AS ts - INTERVAL '20' SECOND"
+        columns += (
+            f", filler AS repeat('{name}', 5000 + id % 9), WATERMARK FOR ts AS ts - INTERVAL '20' SECOND"
+        )
         text += table(name, columns, path=f"{name}.json", scan_rows__per__second=RATE)
-        database.execute(f"CREATE TABLE {name} AS SELECT *, make_timestamp(second * 1000000) AS ts FROM '{name}.json'")
+        more = f"make_timestamp(second * 1000000) AS ts, '{name}' AS filler"
+        database.execute(f"CREATE TABLE {name} AS SELECT *, {more} FROM '{name}.json'")
     free, taken = {row["second"]: row for row in sides["b"]}, []
     for row in sorted(sides["a"], key=lambda row: row["second"]):
         near = (free.get(second) for second in range(row["second"], row["second"] + 91))
         match = next((other for other in near if other and other["k"] == row["k"] is not None), None)
         taken.append({"a": row["id"], "b": match and free.pop(match["second"])["id"], "k": row["k"]})
     events = [
-        {"number": n, "op": rng.choice("uuud"), "id": rng.randrange(300), "k": rng.randrange(9), "n": rng.randrange(99)}
+        {
+            "number": n,
+            "op": rng.choice("uuud"),
+            "id": rng.randrange(300),
+            "k": rng.randrange(9),
+            "n": rng.randrange(99),
+        }
         for n in range(ROWS)
     ]
     lines = (json.dumps({"op": row["op"], "before" if row["op"] == "d" else "after": row}) for row in events)
@@ -74,7 +88,9 @@ def write_inputs(rng):
 
 
 def rows_in(path, **options):
-    return [tuple(row.values()) for row in ds.dataset(path, format="parquet", **options).to_table().to_pylist()]
+    return [
+        tuple(row.values()) for row in ds.dataset(path, format="parquet", **options).to_table().to_pylist()
+    ]
 
 
 def new_sink(kind, home, servers, prefix):  # noqa: F811
@@ -91,7 +107,9 @@ def new_sink(kind, home, servers, prefix):  # noqa: F811
         return database.table("o", RESULT, name), lambda: database.rows(name)
     topic = Topic(servers[kind], servers["registry"])
     declared = topic.table("o", RESULT, "avro-confluent", sink_delivery__guarantee="exactly-once")
-    return declared, lambda: [tuple(topic.from_avro(message.value()).values()) for message in topic.messages()]
+    return declared, lambda: [
+        tuple(topic.from_avro(message.value()).values()) for message in topic.messages()
+    ]
 
 
 def inflict(fault, process, rng, server, disk):
@@ -139,15 +157,20 @@ def test_soak(kafka, registry, postgres, s3, prefix):  # noqa: F811
             Path("job.sql").write_text(f"{tables} {declared} INSERT INTO o {query}")
             flags = ["--state", state, "--upgrade", "--checkpoint-interval", f"{rng.choice([10, 50, 200])}ms"]
             flags += ["--workers", rng.randrange(1, 4), "--processes", rng.randrange(1, 3)]
-            flags += ["--memory", rng.choice(["1KB", "1GB"])]
+            flags += ["--memory", rng.choice(["1MB", "1GB"])]
             with Path("log").open("w") as log:
-                process = subprocess.Popen([BINARY, "run", "job.sql", *map(str, flags)], stderr=log, process_group=0)
+                process = subprocess.Popen(
+                    [BINARY, "run", "job.sql", *map(str, flags)], stderr=log, process_group=0
+                )
             try:
                 fault, statuses = rng.choices([*weights], [*weights.values()])[0], {0}
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(rng.uniform(0.05, 0.7) if step < count else PATIENCE)
                 if process.poll() is None and step < count:
-                    statuses, faults[fault] = inflict(fault, process, rng, servers.get(sink), disk), faults[fault] + 1
+                    statuses, faults[fault] = (
+                        inflict(fault, process, rng, servers.get(sink), disk),
+                        faults[fault] + 1,
+                    )
                 story, log = f"seed {seed}: {kind} into {sink}, {flags}, {fault}", Path("log").read_text()
                 assert process.poll() in statuses and "panicked" not in log, f"{story}: {log}"
             finally:
@@ -157,7 +180,9 @@ def test_soak(kafka, registry, postgres, s3, prefix):  # noqa: F811
         for *row, diff in read():
             found[tuple(row)] += diff
         expected = Counter(database.execute(QUERIES[kind][-1].replace("FLOOR", "-1")).fetchall())
-        assert found == expected, f"{story}: lacks {(expected - found).total()}, has {(found - expected).total()} more"
+        assert found == expected, (
+            f"{story}: lacks {(expected - found).total()}, has {(found - expected).total()} more"
+        )
         print(f"seed {seed}: {kind} into {sink} is right, after {dict(faults)} in all", flush=True)
         shutil.rmtree(home, ignore_errors=True)
         seed += 1

@@ -11,7 +11,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from benchmark.proxy import Proxy
 from command import kill_and_finish, paced, query, run, started, table, tidejoin, unordered, wait_until
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -20,6 +19,8 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.serialization import SerializationContext
 from google.protobuf import descriptor_pb2, struct_pb2
 from test_files import logical, record
+
+from benchmark.proxy import Proxy
 
 
 class Topic:
@@ -70,7 +71,9 @@ def topic(kafka, registry):
 
 def test_avro_is_read_through_changes_of_schema_and_bad_messages_are_kept(topic):
     orders, ts = topic(), datetime(2026, 1, 1, tzinfo=UTC)
-    orders.registry.register_schema(f"{orders.name}-shop", Schema(json.dumps(record("a.Shop", name="string")), "AVRO"))
+    orders.registry.register_schema(
+        f"{orders.name}-shop", Schema(json.dumps(record("a.Shop", name="string")), "AVRO")
+    )
     old = record("Order", id="int", ts=logical("long", "timestamp-millis"))
     amount = ["null", logical("bytes", "decimal", precision=9, scale=2)]
     new = record("Order", shop="a.Shop", amount=amount, ts=logical("long", "timestamp-micros"), id="long")
@@ -83,13 +86,22 @@ def test_avro_is_read_through_changes_of_schema_and_bad_messages_are_kept(topic)
     source = orders.table("t", columns, "avro-confluent", on__error="reject")
     assert query(f"{source} SELECT id, amount, shop.name FROM t") == [(1, None, None)] * 2 + [(2, 1.5, "x")]
     assert query(f"{source} SELECT _raw FROM REJECTED(t)") == unordered((data.hex(),) for data in bad)
-    assert "offset 1" in run(orders.table("t", columns, "avro-confluent") + "SELECT * FROM t", status=1).stderr
+    assert (
+        "offset 1" in run(orders.table("t", columns, "avro-confluent") + "SELECT * FROM t", status=1).stderr
+    )
+    astray = orders.table("t", columns, "avro-confluent", on__error="reject", url=f"{orders.url}/astray")
+    assert "Check its URL" in run(f"{astray} SELECT * FROM t", status=1).stderr
     inferred = orders.table("t", "", "avro-confluent", on__error="reject")
-    assert query(f"{inferred} SELECT * FROM t WHERE id = 2") == [({"name": "x"}, 1.5, "2026-01-01T00:00:00Z", 2)]
+    assert query(f"{inferred} SELECT * FROM t WHERE id = 2") == [
+        ({"name": "x"}, 1.5, "2026-01-01T00:00:00Z", 2)
+    ]
 
 
 def test_avro_and_headers_are_written_exactly_once(topic):
-    out, columns = topic(), "key_k INT, id BIGINT NOT NULL, ts TIMESTAMP_LTZ(3), headers MAP<STRING, BYTES> METADATA"
+    out, columns = (
+        topic(),
+        "key_k INT, id BIGINT NOT NULL, ts TIMESTAMP_LTZ(3), headers MAP<STRING, BYTES> METADATA",
+    )
     keyed = {"key_format": "avro-confluent", "key_fields": "key_k", "key_fields__prefix": "key_"}
     keyed |= {"value_fields__include": "EXCEPT_KEY", "sink_delivery__guarantee": "exactly-once"}
     sink = out.table("o", columns, "avro-confluent", **keyed)
@@ -97,7 +109,8 @@ def test_avro_and_headers_are_written_exactly_once(topic):
     kill_and_finish(job, lambda: len(out.messages()))
     found = [(out.from_avro(m.key(), "key"), out.from_avro(m.value()), m.headers()) for m in out.messages()]
     assert unordered(found) == unordered(
-        ({"k": n % 7}, {"id": n, "ts": datetime.fromtimestamp(n, UTC)}, [("n", b"v%d" % (n % 7))]) for n in range(4_000)
+        ({"k": n % 7}, {"id": n, "ts": datetime.fromtimestamp(n, UTC)}, [("n", b"v%d" % (n % 7))])
+        for n in range(4_000)
     )
     assert query(f"{sink} SELECT key_k, CAST(headers['n'] AS STRING) FROM o WHERE id = 9") == [(2, "v2")]
     out.registry.set_compatibility(f"{out.name}-value", "BACKWARD")
@@ -110,7 +123,11 @@ def test_a_registry_that_is_down_is_waited_for_and_its_password_is_never_shown(t
     orders.send(orders.avro(record("Order", id="int"), {"id": 1}))
     with Proxy(orders.url) as proxy:
         proxy.is_down = True
-        secret = {"avro-confluent_basic-auth_user-info": "me:hunter2", "url": proxy.url, "on__error": "reject"}
+        secret = {
+            "avro-confluent_basic-auth_user-info": "me:hunter2",
+            "url": proxy.url,
+            "on__error": "reject",
+        }
         job = orders.table("t", "id INT", "avro-confluent", **secret) + "SELECT id FROM t"
         with started(job, "--state", "state") as process:
             wait_until(lambda: "waits 5 minutes" in Path("log").read_text())
@@ -118,7 +135,9 @@ def test_a_registry_that_is_down_is_waited_for_and_its_password_is_never_shown(t
             assert process.wait(30) == 0
         assert base64.b64encode(b"me:hunter2").decode() in proxy.requests[-1]
     assert Path("out").read_text() == "id\n1\n"
-    shown = run(job.replace("id INT", "id WHAT"), status=2).stderr.encode() + tidejoin("inspect", "state").stdout
+    shown = (
+        run(job.replace("id INT", "id WHAT"), status=2).stderr.encode() + tidejoin("inspect", "state").stdout
+    )
     kept = b"".join(path.read_bytes() for path in [Path("log"), *Path("state").rglob("*")] if path.is_file())
     assert b"hunter2" not in shown + kept
 
@@ -128,7 +147,9 @@ def test_debezium_in_avro_changes_a_keyed_table_and_goes_out_as_upserts(topic):
     born = {"type": "long", "connect.name": "io.debezium.time.MicroTimestamp"}
     row = ["null", record("Value", id="int", name=["null", "string"], born=born)]
     source = record("Source", ts_ms="long", table="string")
-    schema = record("Envelope", before=row, after=["null", "Value"], source=source, op="string", ts_ms=["null", "long"])
+    schema = record(
+        "Envelope", before=row, after=["null", "Value"], source=source, op="string", ts_ms=["null", "long"]
+    )
     changes = [("r", None, (1, "a")), ("c", None, (2, "b")), ("u", None, (1, "c")), ("d", (2, None), None)]
     for second, (op, *images) in enumerate(changes):
         before, after = (image and {"id": image[0], "name": image[1], "born": 1_500_000} for image in images)
@@ -136,9 +157,16 @@ def test_debezium_in_avro_changes_a_keyed_table_and_goes_out_as_upserts(topic):
         events.send(events.avro(schema, {**event, "source": {"ts_ms": 1_000 * second, "table": "people"}}))
     columns = "changed TIMESTAMP_LTZ(0) METADATA FROM 'value.source.timestamp', PRIMARY KEY (id) NOT ENFORCED"
     upserts = {"connector": "upsert-kafka", "key_format": "avro-confluent"}
-    sink = out.table("o", "id INT PRIMARY KEY, name STRING, born TIMESTAMP(3), changed TIMESTAMP_LTZ(0)", "avro-confluent", **upserts)
+    sink = out.table(
+        "o",
+        "id INT PRIMARY KEY, name STRING, born TIMESTAMP(3), changed TIMESTAMP_LTZ(0)",
+        "avro-confluent",
+        **upserts,
+    )
     run(events.table("t", columns, "debezium-avro-confluent") + sink + "INSERT INTO o SELECT * FROM t")
-    assert query(f"{sink} SELECT * FROM o") == [(1, "c", "1970-01-01T00:00:01.500", "1970-01-01T00:00:02Z", 1)]
+    assert query(f"{sink} SELECT * FROM o") == [
+        (1, "c", "1970-01-01T00:00:01.500", "1970-01-01T00:00:02Z", 1)
+    ]
 
 
 def test_a_key_whose_schema_is_not_a_record(topic):
@@ -165,7 +193,17 @@ ORDER = (
     # The second member of the oneof clears the first, and the last field is not known.
     b"\x42\x01c\x48\x09\xa0\x06\x01"
 )
-READ = (7, "", "BLUE", "1970-01-01T00:01:00.000000005Z", [{"n": -2, "prices": [1.5]}], {"k": 2}, False, None, 9)
+READ = (
+    7,
+    "",
+    "BLUE",
+    "1970-01-01T00:01:00.000000005Z",
+    [{"n": -2, "prices": [1.5]}],
+    {"k": 2},
+    False,
+    None,
+    9,
+)
 DEFAULTS = (0, None, "RED", None, [], {}, None, None, None)
 
 
@@ -175,18 +213,28 @@ def test_protobuf_from_a_file_with_imports_is_read_and_written(topic):
     Path("shop.proto").write_text(SHOP)
     orders, copy, proto = topic(), topic(), {"protobuf_file": "shop.proto", "protobuf_message": "Order"}
     orders.send(ORDER, b"", ORDER[:9], b"\x0a\x01x", b"\x12\x01\xff")
-    source, sink = orders.table("t", "", "protobuf", on__error="reject", **proto), copy.table("o", "", "protobuf", **proto)
+    source, sink = (
+        orders.table("t", "", "protobuf", on__error="reject", **proto),
+        copy.table("o", "", "protobuf", **proto),
+    )
     assert query(f"{source} SELECT * FROM t") == [DEFAULTS, READ]
     assert query(f"{source} SELECT _offset FROM REJECTED(t)") == [(2,), (3,), (4,)]
     run(f"{source} {sink} INSERT INTO o SELECT * FROM t")
     assert query(f"{sink} SELECT * FROM o") == [DEFAULTS, READ]
-    assert "Did you mean 'note'" in run(orders.table("t", "nots STRING, notee STRING", "protobuf", **proto), status=2).stderr
+    assert (
+        "Did you mean 'note'"
+        in run(orders.table("t", "nots STRING, notee STRING", "protobuf", **proto), status=2).stderr
+    )
     narrow = copy.table("o", "colour STRING", "protobuf", **proto)
-    assert "'GREEN' is not a value" in run(f"{narrow} INSERT INTO o VALUES ('RED'), ('GREEN')", status=1).stderr
+    assert (
+        "'GREEN' is not a value" in run(f"{narrow} INSERT INTO o VALUES ('RED'), ('GREEN')", status=1).stderr
+    )
 
 
 def test_protobuf_agrees_with_the_reference_library(topic):
-    Path("uses.proto").write_text('import "google/protobuf/descriptor.proto"; import "google/protobuf/struct.proto";')
+    Path("uses.proto").write_text(
+        'import "google/protobuf/descriptor.proto"; import "google/protobuf/struct.proto";'
+    )
     file = descriptor_pb2.FileDescriptorProto.FromString(struct_pb2.DESCRIPTOR.serialized_pb)
     given, copy = topic(), topic()
     given.send(*(message.SerializeToString() for message in file.message_type))
@@ -196,7 +244,11 @@ def test_protobuf_agrees_with_the_reference_library(topic):
     run(f"{tables} INSERT INTO o SELECT * FROM t", "--workers", 1)
 
     def essence(own):
-        return own.name, [(f.name, f.number, f.type) for f in own.field], [inner.name for inner in own.nested_type]
+        return (
+            own.name,
+            [(f.name, f.number, f.type) for f in own.field],
+            [inner.name for inner in own.nested_type],
+        )
 
     found = [descriptor_pb2.DescriptorProto.FromString(message.value()) for message in copy.messages()]
     assert [*map(essence, found)] == [*map(essence, file.message_type)]
@@ -208,7 +260,12 @@ def test_protobuf_from_the_registry(topic):
     references = [SchemaReference("kinds/colour.proto", f"{orders.name}-colour", 1)]
     number = orders.registry.register_schema(f"{orders.name}-value", Schema(SHOP, "PROTOBUF", references))
     start = b"\0" + number.to_bytes(4)
-    orders.send(start + b"\x02\x02" + ORDER, start + b"\0\x0a\x0212", start + b"\x04\x02\0\x08\x01", start + b"\x02\x08")
+    orders.send(
+        start + b"\x02\x02" + ORDER,
+        start + b"\0\x0a\x0212",
+        start + b"\x04\x02\0\x08\x01",
+        start + b"\x02\x08",
+    )
     source = orders.table("t", "id BIGINT, colour STRING, n INT", "protobuf-confluent", on__error="reject")
     assert query(f"{source} SELECT * FROM t") == [(12, None, None), (7, "BLUE", None), (None, None, -1)]
 
@@ -216,7 +273,11 @@ def test_protobuf_from_the_registry(topic):
 def test_raw_and_plain_avro_keep_their_bytes(topic):
     given, copy, last = topic(), topic(), topic()
     given.send(b"\xff\0", b" ", b"")
-    tables = given.table("t", "v BYTES", "raw") + copy.table("c", "v BYTES", "avro") + last.table("o", "v BYTES", "raw")
+    tables = (
+        given.table("t", "v BYTES", "raw")
+        + copy.table("c", "v BYTES", "avro")
+        + last.table("o", "v BYTES", "raw")
+    )
     run(f"{tables} INSERT INTO c SELECT * FROM t")
     run(f"{tables} INSERT INTO o SELECT * FROM c")
     assert sorted(message.value() for message in last.messages()) == [b"", b" ", b"\xff\0"]
@@ -242,7 +303,9 @@ def test_a_token_is_fetched_by_oidc(topic, kafka):
             logins.append(base64.b64decode(self.headers["Authorization"].split()[1]))
             self.rfile.read(int(self.headers["Content-Length"]))
             claims = {"sub": "job", "iat": int(time.time()) - 5, "exp": int(time.time()) + 600}
-            parts = [base64.urlsafe_b64encode(json.dumps(part).encode()) for part in ({"alg": "none"}, claims)]
+            parts = [
+                base64.urlsafe_b64encode(json.dumps(part).encode()) for part in ({"alg": "none"}, claims)
+            ]
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
@@ -262,7 +325,9 @@ def test_a_token_is_fetched_by_oidc(topic, kafka):
             "sasl_oauthbearer_client_secret": "test-only",
             "sasl_oauthbearer_token_endpoint_url": f"http://127.0.0.1:{issuer.server_port}/token",
         }
-        own = orders.table("t", "v STRING", "raw", **{f"properties_{key}": value for key, value in properties.items()})
+        own = orders.table(
+            "t", "v STRING", "raw", **{f"properties_{key}": value for key, value in properties.items()}
+        )
         run(f"{own} INSERT INTO t VALUES ('x')")
         assert query(f"{own} SELECT * FROM t") == [("x",)]
         issuer.shutdown()

@@ -86,13 +86,26 @@ pub fn is_secret(key: &str) -> bool {
         .any(|word| key.to_lowercase().contains(word))
 }
 
+/// A key that is misspelt may hold a credential too.
+fn looks_secret(key: &str) -> bool {
+    is_secret(key) || ["passw", "pwd"].iter().any(|word| key.to_lowercase().contains(word))
+}
+
 /// A line of a job, with stars for the values of the options that may be secrets.
 fn without_secrets(line: &str) -> String {
     let mut parts: Vec<_> = line.split('\'').map(String::from).collect();
+    // A value that is not in single quotes is a mistake, which shows its line.
+    for at in (2..parts.len()).step_by(2) {
+        if let Some((before, value)) =
+            parts[at].split_once('=').filter(|_| looks_secret(&parts[at - 1]))
+        {
+            parts[at] = format!("{before}={}", value.replace(|own| own != ' ', "*"));
+        }
+    }
     for at in (3..parts.len()).step_by(2) {
         let has_login =
-            parts[at].contains("://") && (parts[at].contains('@') || is_secret(&parts[at]));
-        let is_value = has_login || (parts[at - 1].trim() == "=" && is_secret(&parts[at - 2]));
+            parts[at].contains("://") && (parts[at].contains('@') || looks_secret(&parts[at]));
+        let is_value = has_login || (parts[at - 1].trim() == "=" && looks_secret(&parts[at - 2]));
         // After a doubled quote the same value goes on.
         if is_value || (parts[at - 1].is_empty() && parts[at - 2].starts_with('*')) {
             parts[at] = "*".repeat(parts[at].chars().count());

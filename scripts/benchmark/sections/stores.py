@@ -62,7 +62,9 @@ def formats(context: Context) -> Iterator[Report]:
         runs = {name: partial(runner.run_job, declared.format(own), *WORKERS) for name, own in tables.items()}
         return rates(f"Reading {rows:,} rows from {title}", runner.take_turns(runs))
 
-    yield race("a file", {name: at(runner.scratch / f"t.{name.lower()}") for name in ("JSON", "Avro", "Arrow")})
+    yield race(
+        "a file", {name: at(runner.scratch / f"t.{name.lower()}") for name in ("JSON", "Avro", "Arrow")}
+    )
     (runner.scratch / "t.proto").write_text(PROTO)
     with serving("kafka", runner.scratch) as (home, broker), serving("registry", runner.scratch) as (_, url):
         named = {
@@ -73,14 +75,16 @@ def formats(context: Context) -> Iterator[Report]:
         for name in named:
             call("kafka", "topic", home, name, "4")
         usual = f"'properties.bootstrap.servers' = '{broker}', 'scan.bounded.mode' = 'latest-offset'"
-        yield race("Kafka", {name: f"{usual}, 'topic' = '{name}', 'format' = {own}" for name, own in named.items()})
+        yield race(
+            "Kafka", {name: f"{usual}, 'topic' = '{name}', 'format' = {own}" for name, own in named.items()}
+        )
 
 
 def s3(context: Context) -> Iterator[Report]:
     """The inner join from S3, with 30 ms added to each request, beside that from local files."""
     runner, rows = context.runner, context.rows or SPEED_ROWS
     with serving("s3", runner.scratch) as (_, endpoint), Proxy(endpoint, DELAY_SECONDS) as proxy:
-        
+
         def delayed(job: str, delay: float) -> Measurement:
             proxy.delay = delay
             return runner.run_job(job, *WORKERS)
@@ -99,8 +103,13 @@ def s3(context: Context) -> Iterator[Report]:
                         runner.run_job(job, "--workers", "1")
                         jobs[place] = tidejoin_table(table, copied) + jobs[place]
                 runs = {"local files": partial(delayed, jobs["local files"], 0)}
-                runs |= {f"S3, {delay * 1e3:.0f} ms": partial(delayed, jobs["S3"], delay) for delay in (0, DELAY_SECONDS)}
-                yield rates(f"The inner join of {rows:,} rows a side in {file_format.label}", runner.take_turns(runs))
+                runs |= {
+                    f"S3, {delay * 1e3:.0f} ms": partial(delayed, jobs["S3"], delay)
+                    for delay in (0, DELAY_SECONDS)
+                }
+                yield rates(
+                    f"The inner join of {rows:,} rows a side in {file_format.label}", runner.take_turns(runs)
+                )
 
 
 def postgres(context: Context) -> Iterator[Report]:
@@ -116,13 +125,19 @@ def postgres(context: Context) -> Iterator[Report]:
 
         def theirs() -> Measurement:
             empty()
-            done = runner.run_process("psql", ["psql", "-X", url, "-c", f"\\copy t FROM {sql_literal(file)} CSV HEADER"])
+            done = runner.run_process(
+                "psql", ["psql", "-X", url, "-c", f"\\copy t FROM {sql_literal(file)} CSV HEADER"]
+            )
             return Measurement(int(done.output.split()[1]), done.seconds, done.peak_mib)
 
         def ours(is_durable: bool) -> Measurement:
             empty()
-            job = tidejoin_table(IMPRESSIONS, at(file)) + into_sink(EVERY_ROW, f"'url' = '{url}', 'table-name' = 't'")
-            return runner.run_job(job, *WORKERS, *(["--state", str(runner.empty_state())] if is_durable else []))
+            job = tidejoin_table(IMPRESSIONS, at(file)) + into_sink(
+                EVERY_ROW, f"'url' = '{url}', 'table-name' = 't'"
+            )
+            return runner.run_job(
+                job, *WORKERS, *(["--state", str(runner.empty_state())] if is_durable else [])
+            )
 
         runs = {"psql": theirs, "tidejoin": partial(ours, False), "with --state": partial(ours, True)}
         yield rates(f"Appending {rows:,} rows", runner.take_turns(runs))

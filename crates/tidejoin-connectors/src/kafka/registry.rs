@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use reqwest::StatusCode;
@@ -73,13 +74,21 @@ pub(super) struct RegistryClient {
     retries: Retries,
     /// Whether to wait as long for a first answer as for any other.
     is_patient: bool,
+    /// Whether it has shown itself to be a registry. Until then, a 404 means that the URL is wrong.
+    is_confirmed: AtomicBool,
 }
 
 impl RegistryClient {
     pub fn new(registry: &Registry, is_patient: bool) -> Result<Self> {
         let http = Client::builder().timeout(REQUEST_TIMEOUT).build().map_err(Error::failed)?;
         let retries = Retries::new(format!("the schema registry at {}", registry.url));
-        Ok(Self { registry: registry.clone(), http, retries, is_patient })
+        Ok(Self {
+            registry: registry.clone(),
+            http,
+            retries,
+            is_patient,
+            is_confirmed: false.into(),
+        })
     }
 
     /// What messages call it.
@@ -109,11 +118,13 @@ impl RegistryClient {
         let answer = request.send()?;
         let (status, body) = (answer.status(), answer.bytes()?);
         if status.is_success() {
+            self.is_confirmed.store(true, Ordering::Relaxed);
             return Ok(body.into());
         }
-        let message = serde_json::from_slice::<Value>(&body)
-            .ok()
-            .and_then(|own| Some(format!("{:.600}", own["message"].as_str()?)));
+        let cause = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        // A registry's own codes have five digits.
+        self.is_confirmed.fetch_or(cause["error_code"].as_u64() >= Some(10_000), Ordering::Relaxed);
+        let message = cause["message"].as_str().map(|text| format!("{text:.600}"));
         Err(Refusal(
             Some(status),
             message
@@ -135,7 +146,14 @@ impl RegistryClient {
                     excerpt(&answer)
                 ),
             },
-            Err(Refusal(Some(StatusCode::NOT_FOUND), _)) => return Ok(None),
+            Err(Refusal(Some(StatusCode::NOT_FOUND), _))
+                if self.is_confirmed.load(Ordering::Relaxed) =>
+            {
+                return Ok(None);
+            }
+            Err(Refusal(Some(StatusCode::NOT_FOUND), _)) => {
+                format!("{name} answers 404 Not Found. Check its URL")
+            }
             Err(Refusal(Some(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)), _)) => {
                 format!(
                     "{name} denies access ({status}). Give the format a 'basic-auth.user-info' of 'user:password' that it accepts"
@@ -198,7 +216,7 @@ impl RegistryClient {
         let answer: Option<Answer> =
             self.ask(&["subjects", subject, "versions"], Some(&json!({"schema": schema})))?;
         answer.map(|answer| answer.id).ok_or_else(|| {
-            Error::failed(format!("{} answers 404 Not Found. Check its URL", self.name()))
+            Error::failed(format!("{} does not take the subject {subject}", self.name()))
         })
     }
 }

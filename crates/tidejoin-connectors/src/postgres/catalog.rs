@@ -11,7 +11,7 @@ use super::connection::{Connection, Trouble};
 
 /// A name matches as it is, as SQL would quote it, or in lower case.
 const TABLE: &str = "
-    SELECT c.oid, format('%I.%I', n.nspname, c.relname), quote_ident(n.nspname)
+    SELECT c.oid, format('%I.%I', n.nspname, c.relname), quote_ident(n.nspname), c.relkind IN ('v', 'm')
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
         LATERAL (SELECT ARRAY[n.nspname || '.' || c.relname, format('%I.%I', n.nspname, c.relname)]
             || CASE WHEN pg_table_is_visible(c.oid) THEN ARRAY[c.relname::text, quote_ident(c.relname)] END AS names) own
@@ -23,7 +23,7 @@ const COLUMNS: &str = "
     SELECT a.attname::text, quote_ident(a.attname), format_type(a.atttypid, a.atttypmod),
         coalesce(item.typname, t.typname)::text, coalesce(item.typcategory, t.typcategory)::text, item.oid IS NOT NULL,
         greatest(a.atttypmod, own.typtypmod), a.attnotnull AND NOT a.atthasdef AND a.attidentity = '' AND own.typdefault IS NULL,
-        a.attgenerated = '' AND has_column_privilege(a.attrelid, a.attnum, 'INSERT')
+        a.attgenerated = '' AND has_column_privilege(a.attrelid, a.attnum, 'INSERT'), a.attidentity = 'a'
     FROM pg_attribute a JOIN pg_type own ON own.oid = a.atttypid
         JOIN pg_type t ON t.oid = coalesce(nullif(own.typbasetype, 0), own.oid)
         LEFT JOIN pg_type item ON item.oid = t.typelem AND t.typcategory = 'A'
@@ -46,6 +46,8 @@ pub(super) struct Column {
     modifier: i32,
     is_required: bool,
     is_writable: bool,
+    /// Whether it is `GENERATED ALWAYS AS IDENTITY`, which no update may set.
+    is_identity: bool,
 }
 
 pub(super) struct Relation {
@@ -53,6 +55,7 @@ pub(super) struct Relation {
     /// Its name with its schema, and then the schema alone.
     pub quoted: String,
     pub schema: String,
+    is_view: bool,
     pub columns: Vec<Column>,
 }
 
@@ -84,6 +87,22 @@ impl Column {
             _ => DataType::Utf8,
         };
         if self.is_array { DataType::new_list(own, true) } else { own }
+    }
+
+    /// Whether it has fewer digits than a floating-point number or a time of this type can have.
+    fn rounds(&self, given: &DataType) -> bool {
+        let digits = match given {
+            DataType::Float64 => return self.type_name == "float4" || self.digits().is_some(),
+            DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => {
+                match unit {
+                    TimeUnit::Second => 0,
+                    TimeUnit::Millisecond => 3,
+                    _ => 6,
+                }
+            }
+            _ => 0,
+        };
+        self.category == "D" && (0..digits).contains(&self.modifier)
     }
 
     /// Fails, with a remedy, if values of a type would not go into the column, or would change there.
@@ -143,8 +162,15 @@ impl Relation {
             modifier: row.get(6),
             is_required: row.get(7),
             is_writable: row.get(8),
+            is_identity: row.get(9),
         });
-        Ok(Self { oid, quoted: table.get(1), schema: table.get(2), columns: columns.collect() })
+        Ok(Self {
+            oid,
+            quoted: table.get(1),
+            schema: table.get(2),
+            is_view: table.get(3),
+            columns: columns.collect(),
+        })
     }
 
     pub fn column(&self, name: &str) -> Result<&Column> {
@@ -167,6 +193,9 @@ impl Relation {
     ) -> Result<(), Trouble> {
         let (table, mut given) = (&self.quoted, Vec::new());
         let refuse = |problem: String| Err(Error::invalid(problem).into());
+        if self.is_view {
+            return refuse(format!("{table} is a view, which COPY cannot load. Write to a table"));
+        }
         for field in fields {
             let column = self.column(field.name())?;
             let Column { quoted, shown, .. } = column;
@@ -178,8 +207,20 @@ impl Relation {
                 ));
             } else if !column.is_writable {
                 return refuse(format!(
-                    "{table}.{quoted} is generated, or the user may not insert into it. Leave it out, or grant INSERT"
+                    "{table}.{quoted} is generated, or the user may not insert into it. Leave it out of the declared columns, or grant INSERT"
                 ));
+            } else if column.is_identity
+                && !postgres.key.is_empty()
+                && find_name(&postgres.key, field.name()).is_none()
+            {
+                return refuse(format!(
+                    "{table}.{quoted} is GENERATED ALWAYS, so an upsert cannot set it. Leave it out of the declared columns"
+                ));
+            } else if column.rounds(field.data_type()) {
+                tracing::warn!(
+                    "{table}.{quoted} is {shown}, so the server will round the values of {} that have more digits",
+                    field.name()
+                );
             }
             given.push(&column.name);
         }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::Write;
 
 use postgres::Transaction;
+use postgres::error::SqlState;
 use tidejoin_formats::excerpt;
 use tidejoin_graph::SinkCounters;
 use tidejoin_operators::{Error, Result};
@@ -64,8 +65,14 @@ impl Load<'_, '_> {
         let row = excerpt(&Vec::from_iter(
             lines.trim_ascii_end().iter().map(|byte| if *byte == b'\t' { b',' } else { *byte }),
         ));
+        let remedy = match error.code() == Some(&SqlState::FOREIGN_KEY_VIOLATION) {
+            true => {
+                ". A job loads its tables in no set order, so drop a foreign key between two of them"
+            }
+            false => "",
+        };
         let problem = Error::failed(format!(
-            "the table {} refuses the row {row}: {}",
+            "the table {} refuses the row {row}: {}{remedy}",
             self.relation.quoted,
             Trouble::from(error)
         ));

@@ -63,13 +63,15 @@ impl Table {
                 return Err(Error::invalid(format!("{} is an array of bytea, which is read only as text. Declare it as ARRAY<STRING>", column.name)).into());
             }
         }
-        let selected =
-            columns.iter().zip(&has_bytes).map(
-                |(Column { quoted, .. }, has_bytes)| match has_bytes {
-                    true => format!("encode({quoted}, 'hex') AS {quoted}"),
-                    false => quoted.clone(),
-                },
-            );
+        let selected = columns.iter().map(|Column { quoted, type_name, is_array, .. }| {
+            match (&**type_name, is_array) {
+                ("bytea", false) => format!("encode({quoted}, 'hex') AS {quoted}"),
+                // The cast drops the padding, which the server ignores in comparisons too.
+                ("bpchar", false) => format!("{quoted}::text"),
+                ("bpchar", true) => format!("{quoted}::text[]"),
+                _ => quoted.clone(),
+            }
+        });
         let (selected, order) =
             (Vec::from_iter(selected).join(", "), if self.is_resumed { "ORDER BY 1" } else { "" });
         client.batch_execute(&format!(

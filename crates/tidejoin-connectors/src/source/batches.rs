@@ -53,7 +53,9 @@ impl Unread {
         file.read_exact(&mut magic)?;
         file.rewind()?;
         if magic.starts_with(b"FEA1") {
-            return Err(ArrowError::IpcError("it is of Feather's first version".into()));
+            return Err(ArrowError::IpcError(
+                "it is of Feather's first version. Save it again, as version 2".into(),
+            ));
         } else if magic != *b"ARROW1" {
             let batches = StreamReader::try_new(BufReader::new(file), None)?;
             return Ok(Self::of_batches(batches.schema(), batches));

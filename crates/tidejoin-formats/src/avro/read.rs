@@ -38,8 +38,18 @@ fn in_sql_types(field: &Field, array: &ArrayRef) -> Result<Option<(Field, ArrayR
         }
         DataType::Union(members, _) => {
             let union = array.as_union();
-            let texts =
-                members.iter().map(|(id, member)| Ok((id, as_text(member, union.child(id))?)));
+            let texts = members.iter().map(|(id, member)| {
+                let texts = as_text(member, union.child(id))?;
+                // Records may have the same fields, so each is put under its name, as in Avro's JSON.
+                let name = serde_json::Value::from(member.name().as_str());
+                Ok(match member.data_type() {
+                    DataType::Struct(_) => (
+                        id,
+                        texts.iter().map(|text| Some(format!("{{{name}:{}}}", text?))).collect(),
+                    ),
+                    _ => (id, texts),
+                })
+            });
             let texts = texts.collect::<Result<Vec<_>>>()?;
             Arc::new(StringArray::from_iter((0..union.len()).map(|row| {
                 let (_, texts) = texts.iter().find(|(id, _)| *id == union.type_id(row))?;
@@ -65,7 +75,7 @@ impl DatumReader {
     pub fn new(writer: &WriterSchema, wanted: Option<&[String]>) -> Result<Self> {
         let unreadable = |problem: String| {
             Error::failed(format!(
-                "its Avro schema cannot be read ({problem}). One that is recursive is not supported"
+                "its Avro schema cannot be read ({problem}). A record that contains itself, and a decimal of more than 76 digits, are not supported"
             ))
         };
         let mut store = SchemaStore::new();

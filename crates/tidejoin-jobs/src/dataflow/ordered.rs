@@ -263,7 +263,9 @@ impl Builder<'_> {
             .naming
             .with("the frames", listed(frames.iter().map(frame_text)))
             .with("the running totals", listed(described.iter().filter(|_| is_folded)));
-        let (prefix, revises) = (over.prefix, over.revises);
+        // A job with checkpoints may be suspended, so it cannot leave a Top-N for the end.
+        let is_current = over.is_top_n && sequencing.time.is_none() && !given.timing.is_static;
+        let (prefix, revises) = (over.prefix, over.revises || (is_current && self.has_state));
         let is_ranking = revises
             || (sequencing.time.is_none() && prefix != Prefix::All && !given.timing.changes);
         if revises {

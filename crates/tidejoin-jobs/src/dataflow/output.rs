@@ -7,6 +7,7 @@ use arrow::array::{Array, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use tidejoin_columnar::{batch_of, conform};
+use tidejoin_connectors::is_on_s3;
 use tidejoin_connectors::{Destination, TableOptions, Written, is_directory, make_sink, sift};
 use tidejoin_formats::Format;
 use tidejoin_graph::{Sink, SinkCounters};
@@ -94,8 +95,12 @@ pub(super) fn make(
 
 /// Refuses to write over an input, or to one file twice.
 pub(super) fn check_paths(sinks: &[TableOptions], inputs: &[PathBuf]) -> Result<()> {
-    let identity = |path: &Path| {
-        path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into())
+    let identity = |path: &Path| match is_on_s3(path) {
+        true => path.into(),
+        false => path
+            .canonicalize()
+            .or_else(|_| std::path::absolute(path))
+            .unwrap_or_else(|_| path.into()),
     };
     let mut taken: Vec<_> = inputs.iter().map(|path| identity(path)).collect();
     let (roots, inputs) = (

@@ -304,7 +304,7 @@ impl<'a> Comparison<'a> {
                         && (old.queries != sink.queries || self.changed_table(node).is_some()) =>
                 {
                     return Err(format!(
-                        "{} has a result that changes, and the edited query would take back rows that were never written. Give the table a new 'path' or 'topic', and the whole result is written there",
+                        "{} has a result that changes, and the edited query would take back rows that were never written. Give the table a new 'path', 'topic' or 'table-name', and the whole result is written there",
                         sink.name
                     ));
                 }

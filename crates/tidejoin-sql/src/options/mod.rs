@@ -188,6 +188,16 @@ pub fn parse(
             if !is_on_s3(&path) && need("path")?.value.trim_start_matches("file://").contains("://")
             {
                 return Err(need("path")?.wrong("only local paths and s3:// are supported"));
+            } else if is_on_s3(&path)
+                && path
+                    .iter()
+                    .nth(1)
+                    .is_some_and(|bucket| bucket.to_string_lossy().contains([':', '@']))
+            {
+                return Err(Mistake::new(
+                    need("path")?.value_span,
+                    "a bucket's name has no ':' or '@'. Give credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+                ));
             } else if let Some(follow) = get("source.follow").filter(|_| is_on_s3(&path)) {
                 return Err(follow.wrong("an object on S3 does not grow. To read new ones, set 'source.monitor-interval'"));
             }

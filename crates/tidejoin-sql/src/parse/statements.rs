@@ -422,7 +422,11 @@ impl Reader<'_> {
     fn quoted(&mut self) -> Checked<(Span, String)> {
         let next = self.parser.peek_token();
         let Token::SingleQuotedString(text) = next.token else {
-            return self.expected("a text in single quotes, as in 'format' = 'csv'");
+            // What stands there is not named, since it may be a password.
+            return Err(Mistake::new(
+                next.span,
+                "expected a text in single quotes, as in 'format' = 'csv'",
+            ));
         };
         self.parser.advance_token();
         Ok((next.span, text))
