@@ -150,9 +150,9 @@ def test_soak(kafka, registry, postgres, s3, prefix):  # noqa: F811
         state = rng.choice([home / "state", home / "state", f"{prefix.url}/state-{seed}"])
         weights = {"kill": 10, "stop": 3, "freeze": 3, "fill the disk": 3 * ("SOAK_DISK" in os.environ)}
         weights["restart the server"] = {"directory": 0, "postgres": 2}.get(sink, 0.3)
-        floor, count = -1, rng.randrange(8, 14)
-        for step in range(count + 1):
-            floor -= "FLOOR" in QUERIES[kind][0] and rng.random() < 0.15
+        floor, count, step = -1, rng.randrange(8, 14), -1
+        while (step := step + 1) <= count:
+            floor -= "FLOOR" in QUERIES[kind][0] and step < count and rng.random() < 0.15
             query = QUERIES[kind][0].replace("FLOOR", str(floor))
             Path("job.sql").write_text(f"{tables} {declared} INSERT INTO o {query}")
             flags = ["--state", state, "--upgrade", "--checkpoint-interval", f"{rng.choice([10, 50, 200])}ms"]
@@ -172,6 +172,9 @@ def test_soak(kafka, registry, postgres, s3, prefix):  # noqa: F811
                         faults[fault] + 1,
                     )
                 story, log = f"seed {seed}: {kind} into {sink}, {flags}, {fault}", Path("log").read_text()
+                if "not yet worked on" in log:
+                    # Such a checkpoint takes no edit, so the edit is taken back.
+                    floor, step, statuses = floor + 1, step - 1, statuses | {2}
                 assert process.poll() in statuses and "panicked" not in log, f"{story}: {log}"
             finally:
                 with contextlib.suppress(ProcessLookupError):

@@ -55,6 +55,12 @@ class Topic:
         named = {"subject.name.strategy": lambda *_: f"{self.name}-{part}"}
         return AvroDeserializer(self.registry, conf=named)(data, SerializationContext(self.name, part))
 
+    def end(self):
+        consumer = Consumer({**self.broker, "group.id": "test"})
+        _, end = consumer.get_watermark_offsets(TopicPartition(self.name, 0), 30)
+        consumer.close()
+        return end
+
     def messages(self):
         consumer, found = Consumer({**self.broker, "group.id": "test", "enable.partition.eof": True}), []
         consumer.assign([TopicPartition(self.name, 0, 0)])
@@ -106,7 +112,7 @@ def test_avro_and_headers_are_written_exactly_once(topic):
     keyed |= {"value_fields__include": "EXCEPT_KEY", "sink_delivery__guarantee": "exactly-once"}
     sink = out.table("o", columns, "avro-confluent", **keyed)
     job = f"{paced(4_000)} {sink} INSERT INTO o SELECT k, id, ts, MAP['n', CAST('v' || k AS BYTES)] FROM t"
-    kill_and_finish(job, lambda: len(out.messages()))
+    kill_and_finish(job, out.end)
     found = [(out.from_avro(m.key(), "key"), out.from_avro(m.value()), m.headers()) for m in out.messages()]
     assert unordered(found) == unordered(
         ({"k": n % 7}, {"id": n, "ts": datetime.fromtimestamp(n, UTC)}, [("n", b"v%d" % (n % 7))])

@@ -149,7 +149,25 @@ impl<'a> Leader<'a> {
         }
     }
 
+    /// Starts from the latest checkpoint. On S3 a later one may come before the store is claimed: the
+    /// last request of a run that was killed can outlive it.
     fn start(&mut self) -> Result<()> {
+        const MOST_RETRIES: usize = 3;
+        let (job, turn) = (self.job, self.turn);
+        let newest = || job.store.as_ref()?.numbers().ok()?.into_iter().max();
+        for _ in 0..MOST_RETRIES {
+            let before = newest();
+            match self.start_from_latest() {
+                Err(_) if self.manifest.number == 0 && newest() > before => {
+                    (self.known, self.turn) = (Vec::new(), turn);
+                }
+                outcome => return outcome,
+            }
+        }
+        self.start_from_latest()
+    }
+
+    fn start_from_latest(&mut self) -> Result<()> {
         let (manifest, upgrade) = self.job.latest()?;
         let Some(mut upgrade) = upgrade else {
             return self.resume(manifest);
