@@ -39,14 +39,15 @@ def test_every_type_and_any_name_comes_back(database):
     name = 'Odd ""name""; DROP'
     database.execute(rf"""
         CREATE TYPE mood AS ENUM ('ok');
-        CREATE TABLE "{name}" ("Id x" int8, small int2, flag bool, ratio float8, amount numeric(30, 4), free numeric,
-            note text, blob bytea, day date, clock time, wall timestamp, instant timestamptz, id uuid, doc jsonb,
-            mood mood, tags text[], times timestamptz[], span interval);
+        CREATE TABLE "{name}" ("Id x" int8, small int2, flag bool, ratio float8, amount numeric(30, 4),
+            free numeric, note text, blob bytea, day date, clock time, wall timestamp, instant timestamptz,
+            id uuid, doc jsonb, mood mood, tags text[], times timestamptz[], span interval);
         INSERT INTO "{name}" VALUES (-9223372036854775808, 1, true, 'NaN', -12345678901234567890.1234, 1e-40,
             E'a\tb\n\\N ''é'' "\r', '\x00ff5c', '0001-01-01', '23:59:59.999999', '1900-01-01 00:00:00.000001',
-            '2026-03-04 05:06:07+02', gen_random_uuid(), '{{"a": [1, "\\"]}}', 'ok', ARRAY['a,"\', NULL, 'NULL', ''],
-            ARRAY[now()], '1 month 2 seconds');
-        INSERT INTO "{name}" (ratio, note, blob, tags) VALUES (0.1, '', '', '{{}}'), ('-Infinity', NULL, NULL, NULL);
+            '2026-03-04 05:06:07+02', gen_random_uuid(), '{{"a": [1, "\\"]}}', 'ok',
+            ARRAY['a,"\', NULL, 'NULL', ''], ARRAY[now()], '1 month 2 seconds');
+        INSERT INTO "{name}" (ratio, note, blob, tags)
+            VALUES (0.1, '', '', '{{}}'), ('-Infinity', NULL, NULL, NULL);
         CREATE TABLE copy (LIKE "{name}")""")
     source = database.table("t", "", name.replace('""', '"'))
     run(f"{source} {database.table('o', '', 'PUBLIC.Copy')} INSERT INTO o SELECT * FROM t")
@@ -113,7 +114,8 @@ def test_upserts_and_deletions_leave_the_latest_rows(database, seed):
     job += database.table("copy", "n INT, id INT PRIMARY KEY") + database.table(
         "totals", "shop STRING PRIMARY KEY, n BIGINT"
     )
-    job += "INSERT INTO copy SELECT n, id FROM t WHERE n > 1; INSERT INTO totals SELECT shop, sum(n) FROM t GROUP BY shop;"
+    job += "INSERT INTO copy SELECT n, id FROM t WHERE n > 1;"
+    job += "INSERT INTO totals SELECT shop, sum(n) FROM t GROUP BY shop;"
     kill_and_finish(job, lambda: database.rows("copy"))
     rows = [row for row in latest.values() if row]
     assert database.rows("copy") == unordered((row["n"], row["id"]) for row in rows if row["n"] > 1)

@@ -127,8 +127,8 @@ def test_mistakes_are_named(prefix, monkeypatch):
     prefix.put("delta/a.parquet", b"")
     assert "a Delta table" in problem(f"{prefix.url}/delta")
     assert "no such object" in problem(f"{prefix.url}/none.csv")
-    failing = f"{paced(5)} {table('o', 'n INT', path=prefix.url + '/o', format='csv')} INSERT INTO o SELECT 1 / (4 - id) FROM t"
-    run(failing, status=1)
+    sink = table("o", "n INT", path=f"{prefix.url}/o", format="csv")
+    run(f"{paced(5)} {sink} INSERT INTO o SELECT 1 / (4 - id) FROM t", status=1)
     assert len(prefix.names()) == 2
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert "is denied" in problem(f"{prefix.url}/delta")

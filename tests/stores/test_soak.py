@@ -1,5 +1,6 @@
-"""Jobs of every kind, into every sink that is exactly once, under seeded faults. scripts/soak runs more of them.
+"""Jobs of every kind, into every sink that is exactly once, under seeded faults.
 
+scripts/soak runs more of them.
 SOAK_FAULTS and SOAK_SEED say how many and which. SOAK_DISK names a small file system that may be filled.
 """
 

@@ -184,7 +184,8 @@ def test_a_key_whose_schema_is_not_a_record(topic):
 
 
 SHOP = """syntax = "proto3"; package shop;
-import "kinds/colour.proto"; import "google/protobuf/timestamp.proto"; import "google/protobuf/wrappers.proto";
+import "kinds/colour.proto"; import "google/protobuf/timestamp.proto";
+import "google/protobuf/wrappers.proto";
 message Other { string id = 1; }
 message Order {
   message Line { sint32 n = 1; repeated double prices = 2; }
@@ -245,7 +246,8 @@ def test_protobuf_agrees_with_the_reference_library(topic):
     given, copy = topic(), topic()
     given.send(*(message.SerializeToString() for message in file.message_type))
     proto = {"protobuf_file": "uses.proto", "protobuf_message": "google.protobuf.DescriptorProto"}
-    columns = "name STRING, field ARRAY<ROW<name STRING, number INT, type STRING>>, nested_type ARRAY<ROW<name STRING>>"
+    columns = "name STRING, field ARRAY<ROW<name STRING, number INT, type STRING>>,"
+    columns += "nested_type ARRAY<ROW<name STRING>>"
     tables = given.table("t", columns, "protobuf", **proto) + copy.table("o", columns, "protobuf", **proto)
     run(f"{tables} INSERT INTO o SELECT * FROM t", "--workers", 1)
 

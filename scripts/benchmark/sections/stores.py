@@ -20,7 +20,9 @@ STORE_ROWS = 3_000_000
 DELAY_SECONDS = 0.03
 EVERY_ROW = Query("scan", IMPRESSION_COLUMNS, "SELECT * FROM impressions")
 PROTO = """syntax = "proto3"; import "google/protobuf/timestamp.proto";
-message Impression { int64 ad_id = 1; google.protobuf.Timestamp ts = 2; string campaign = 3; double cost = 4; }"""
+message Impression {
+  int64 ad_id = 1; google.protobuf.Timestamp ts = 2; string campaign = 3; double cost = 4;
+}"""
 
 
 def at(path: Path | str) -> str:
@@ -99,8 +101,8 @@ def s3(context: Context) -> Iterator[Report]:
                     jobs[place] = into_blackhole(INNER)
                     for table, path in files.items():
                         copied, columns = at(f"{root}/{path.name}"), f"SELECT * FROM {table.name}"
-                        job = f"{tidejoin_table(table, at(path))} CREATE TABLE sink WITH ({copied}) AS {columns}"
-                        runner.run_job(job, "--workers", "1")
+                        sink = f"CREATE TABLE sink WITH ({copied}) AS {columns}"
+                        runner.run_job(tidejoin_table(table, at(path)) + sink, "--workers", "1")
                         jobs[place] = tidejoin_table(table, copied) + jobs[place]
                 runs = {"local files": partial(delayed, jobs["local files"], 0)}
                 runs |= {
