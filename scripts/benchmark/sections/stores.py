@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -141,5 +141,9 @@ def postgres(context: Context) -> Iterator[Report]:
                 job, *WORKERS, *(["--state", str(runner.empty_state())] if is_durable else [])
             )
 
-        runs = {"psql": theirs, "tidejoin": partial(ours, False), "with --state": partial(ours, True)}
+        runs: dict[str, Callable[[], Measurement]] = {
+            "psql": theirs,
+            "tidejoin": partial(ours, False),
+            "with --state": partial(ours, True),
+        }
         yield rates(f"Appending {rows:,} rows", runner.take_turns(runs))

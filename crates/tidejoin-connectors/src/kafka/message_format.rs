@@ -42,6 +42,7 @@ impl MessageFormat {
 #[derive(Clone, Debug)]
 pub struct Registry {
     /// It holds no credentials.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub(super) url: Url,
     /// The subject to register under and to infer from, if not the usual one of the topic.
     pub subject: Option<String>,

@@ -24,6 +24,7 @@ pub(crate) use file::Contents;
 pub use files::Files;
 pub use folder_filter::{FolderFilter, FolderTest};
 pub use pipe::Pipe;
+#[cfg(any(feature = "kafka", feature = "postgres"))]
 pub(crate) use records::PartitionInfo;
 use tidejoin_operators::EventTime;
 
