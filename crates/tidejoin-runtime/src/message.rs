@@ -36,8 +36,10 @@ pub(crate) enum Message {
     Leaving,
     /// To all: the sender has lost this process, and is about to close its own connections.
     Lost(String),
-    /// To all: the gauges of the process with this index.
+    /// To the leader: the gauges of the process with this index.
     Gauges(usize, Box<Gauges>),
+    /// To all: the sum of all processes' gauges.
+    Totals(Box<Gauges>),
     /// To all: a process has failed with this error.
     Failed { process: usize, kind: ErrorKind, message: String },
 }

@@ -108,8 +108,11 @@ fn serve<'a>(
             (Event::Message(Message::Found { source, partitions, cleared }), _, Some(member)) => {
                 member.take(source, partitions, true, cleared)?
             }
-            (Event::Message(Message::Gauges(process, gauges)), _, Some(member)) => {
-                watcher.take(process, *gauges, &member.shared)
+            (Event::Message(Message::Gauges(process, gauges)), ..) => {
+                watcher.take(process, *gauges, links)?
+            }
+            (Event::Message(Message::Totals(gauges)), _, Some(member)) => {
+                watcher.show(*gauges, &member.shared)
             }
             (Event::Drained(drained, counts), _, Some(member)) => {
                 watcher.begin_checkpoint();

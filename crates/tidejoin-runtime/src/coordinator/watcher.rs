@@ -1,15 +1,15 @@
-//! Collects this process's gauges, and combines those of all processes into an overview.
+//! Sends this process's gauges to the leader, and turns the leader's sum into an overview.
 
 use std::time::{Duration, Instant};
 
-use tidejoin_graph::{Counts, Route, StepView, wall_time};
+use tidejoin_graph::{Counts, Route, wall_time};
 use tidejoin_operators::{EventTime, Result};
 
 use super::{Gauges, Phase};
 use crate::cluster::Links;
 use crate::job::Job;
 use crate::message::Message;
-use crate::status::WorkerGauges;
+use crate::status::{TableGauges, WorkerGauges};
 use crate::worker::Shared;
 use crate::{Overview, StateView, TableView};
 
@@ -19,6 +19,7 @@ const INTERVAL: Duration = Duration::from_millis(250);
 pub(crate) struct Watcher<'a> {
     job: &'a Job,
     due: Instant,
+    /// The latest gauges of each process, if this is the leader.
     processes: Vec<Gauges>,
     /// When the workers handed over the checkpoint that is being stored.
     storing_since: Instant,
@@ -40,14 +41,14 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// Broadcasts this process's gauges if they are due and some process may display them.
+    /// Sends this process's gauges if they are due and some process may display them.
     pub fn prompt(&mut self, shared: &Shared, links: &Links) -> Result<()> {
         let (now, shape) = (Instant::now(), self.job.shape);
         if now < self.due || (self.job.run.status_view.is_none() && shape.processes == 1) {
             return Ok(());
         }
         self.due = now + INTERVAL;
-        links.broadcast(&Message::Gauges(shape.process, Box::new(shared.gauges())))
+        links.send(0, Message::Gauges(shape.process, Box::new(shared.gauges())))
     }
 
     pub fn set_committed(&mut self, counts: Counts) {
@@ -67,37 +68,34 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    pub fn take(&mut self, process: usize, gauges: Gauges, shared: &Shared) {
+    /// Runs on the leader. Its own gauges set the pace at which it sends the sum.
+    pub fn take(&mut self, process: usize, gauges: Gauges, links: &Links) -> Result<()> {
         if let Some(known) = self.processes.get_mut(process) {
             *known = gauges;
         }
-        if let Some(status_view) =
-            self.job.run.status_view.as_ref().filter(|_| process == self.job.shape.process)
-        {
-            status_view.post(self.overview(shared));
+        if process > 0 {
+            return Ok(());
+        }
+        let mut totals = Box::<Gauges>::default();
+        self.processes.iter().for_each(|gauges| totals.add(gauges));
+        links.broadcast(&Message::Totals(totals))
+    }
+
+    pub fn show(&self, totals: Gauges, shared: &Shared) {
+        if let Some(status_view) = &self.job.run.status_view {
+            status_view.post(self.overview(totals, shared));
         }
     }
 
-    fn workers(&self) -> impl Iterator<Item = &WorkerGauges> + Clone {
-        self.processes.iter().flat_map(|process| &process.workers)
-    }
-
-    fn overview(&self, shared: &Shared) -> Overview {
+    fn overview(&self, totals: Gauges, shared: &Shared) -> Overview {
+        let Gauges { counts: recent, latency, in_memory, on_disk, workers, steps } = totals;
         let mut counts = shared.manifest.snapshot.counts.clone();
-        let mut latency = crate::Latency::default();
-        let mut steps = vec![StepView::default(); self.job.graph.steps.len()];
-        for process in &self.processes {
-            steps.iter_mut().zip(&process.steps).for_each(|(all, own)| all.add(own));
-            counts.add(&process.counts);
-            latency.add(&process.latency);
-        }
+        counts.add(&recent);
         if let Some(number) = self.checkpoint {
             counts.checkpoints.taken = number;
         }
-        let tables = self.workers().flat_map(|worker| &worker.tables);
-        let all: u64 = tables.clone().map(|table| table.bytes).sum();
-        let read: u64 = tables.map(|table| table.bytes_read).sum();
-        let waits = self.workers().map(|worker| worker.unanswered).enumerate();
+        let all: u64 = workers.tables.iter().map(|table| table.bytes).sum();
+        let read: u64 = workers.tables.iter().map(|table| table.bytes_read).sum();
         Overview {
             phase: Phase::Running,
             at: wall_time(),
@@ -108,43 +106,39 @@ impl<'a> Watcher<'a> {
                 .as_ref()
                 .map(|_| self.job.graph.stats(&self.committed, false)),
             steps,
-            tables: self.tables(),
-            state: self.state(),
-            in_memory: self.processes.iter().map(|process| process.in_memory).sum(),
-            on_disk: self.processes.iter().map(|process| process.on_disk).sum(),
+            state: self.state(&workers),
+            in_memory,
+            on_disk,
             progress: (all > 0 && !self.job.is_endless()).then(|| read as f64 / all as f64),
-            is_waiting: self.workers().any(|worker| worker.is_waiting),
-            is_full: self.workers().any(|worker| worker.is_full),
-            slowest: waits.max_by_key(|(_, wait)| *wait),
+            is_waiting: workers.is_waiting,
+            is_full: workers.is_full,
+            slowest: workers.slowest,
+            tables: self.tables(workers.tables),
             checkpoint: None,
             latency,
         }
     }
 
-    fn tables(&self) -> Vec<TableView> {
-        let sources = self.job.graph.sources.iter().enumerate();
-        let views =
-            sources.filter(|(_, source)| !source.name.is_empty()).filter_map(|(index, source)| {
-                let parts = self.workers().filter_map(|worker| worker.tables.get(index));
-                let mut partitions: Vec<_> =
-                    parts.clone().flat_map(|part| part.partitions.iter().cloned()).collect();
-                partitions.sort_by_key(|partition| partition.watermark);
-                Some(TableView {
-                    name: source.name.clone(),
-                    lag: parts.clone().filter_map(|part| part.lag).reduce(u64::saturating_add),
-                    watermark: parts
-                        .map(|part| part.table_watermark)
-                        .min()
-                        .filter(|at| *at < EventTime::END)?,
-                    has_times: source.delay.is_some(),
-                    can_be_idle: source.idle_timeout.is_some(),
-                    partitions,
-                })
-            });
+    fn tables(&self, tables: Vec<TableGauges>) -> Vec<TableView> {
+        let all = self.job.graph.sources.iter().zip(tables);
+        let open = all.filter(|(source, table)| {
+            !source.name.is_empty() && table.table_watermark < EventTime::END
+        });
+        let views = open.map(|(source, mut table)| {
+            table.partitions.sort_by_key(|partition| partition.watermark);
+            TableView {
+                name: source.name.clone(),
+                lag: table.lag,
+                watermark: table.table_watermark,
+                has_times: source.delay.is_some(),
+                can_be_idle: source.idle_timeout.is_some(),
+                partitions: table.partitions,
+            }
+        });
         views.collect()
     }
 
-    fn state(&self) -> Vec<StateView> {
+    fn state(&self, workers: &WorkerGauges) -> Vec<StateView> {
         let (mut views, mut names) = (Vec::new(), Vec::new());
         for (index, node) in self.job.graph.nodes.iter().enumerate() {
             if !node
@@ -156,8 +150,8 @@ impl<'a> Watcher<'a> {
             }
             names.push(node.name.as_str());
             for port in 0..node.inputs.len() {
-                let held = self.workers().filter_map(|worker| worker.held.get(index)?.get(port));
-                let size = held.copied().sum();
+                let size = workers.held.get(index).and_then(|held| held.get(port));
+                let size = size.copied().unwrap_or_default();
                 views.push(StateView { operator: tidejoin_graph::last_name(&names), port, size });
             }
         }

@@ -1,7 +1,8 @@
 //! A view of a running job.
 //!
-//! Workers measure only when asked, a few times a second, and each process sends its gauges to all
-//! the others. So any process can show the whole job, and rows pay only for one histogram.
+//! Workers measure only when asked, a few times a second. Process 0 adds up the gauges of all
+//! processes, and sends the sum back. So any process can show the whole job, and rows pay only for
+//! one histogram.
 
 mod gauges;
 mod latency;

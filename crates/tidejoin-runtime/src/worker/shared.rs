@@ -181,14 +181,12 @@ impl Shared {
 
     /// Returns the gauges that this process's workers last reported, and requests new ones.
     pub fn gauges(&self) -> Gauges {
-        let workers = self.gauges.iter().map(|worker| {
-            let (gauges, asked) = &mut *worker.lock();
-            WorkerGauges {
-                unanswered: asked.get_or_insert_with(Instant::now).elapsed(),
-                ..gauges.clone()
-            }
-        });
-        let workers = workers.collect();
+        let (shape, mut workers) = (self.job.shape, WorkerGauges::default());
+        for (worker, latest) in (shape.process * shape.threads..).zip(&self.gauges) {
+            let (gauges, asked) = &mut *latest.lock();
+            gauges.slowest = Some((worker, asked.get_or_insert_with(Instant::now).elapsed()));
+            workers.add(gauges);
+        }
         self.wake();
         let steps = self.job.graph.steps.iter().map(|step| step.view()).collect();
         let (in_memory, on_disk) =
