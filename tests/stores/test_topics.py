@@ -24,12 +24,12 @@ from benchmark.proxy import Proxy
 
 
 class Topic:
-    def __init__(self, kafka, registry, name=""):
+    def __init__(self, kafka, registry, name="", **settings):
         self.name, self.url = name or f"t{uuid.uuid4().hex}", registry.address
         self.broker = {"bootstrap.servers": kafka.address}
         self.registry = SchemaRegistryClient({"url": self.url})
         admin = AdminClient(self.broker)
-        admin.create_topics([NewTopic(self.name, 1, 1)])[self.name].result()
+        admin.create_topics([NewTopic(self.name, 1, 1, config=settings)])[self.name].result()
 
     def table(self, name, columns, format, **options):
         usual = {"topic": self.name, "properties_bootstrap_servers": self.broker["bootstrap.servers"]}
@@ -122,6 +122,30 @@ def test_avro_and_headers_are_written_exactly_once(topic):
     out.registry.set_compatibility(f"{out.name}-value", "BACKWARD")
     changed = out.table("o", "id STRING NOT NULL", "avro-confluent") + "INSERT INTO o VALUES ('x')"
     assert "earlier schemas" in run(changed, status=1).stderr
+
+
+@pytest.mark.parametrize("processes", [1, 2, 4])
+def test_each_process_has_its_transaction_and_a_restart_sends_just_the_missing(kafka, registry, processes):
+    out = Topic(kafka, registry, **{"max.message.bytes": "10000"})
+    Path("t.csv").write_text("id\n" + "".join(f"{number}\n" for number in range(300)))
+
+    def job(**options):
+        columns, options["sink_delivery__guarantee"] = "id BIGINT, n BIGINT, note STRING", "exactly-once"
+        note = "repeat('x', CASE WHEN id = 7 THEN 50000 ELSE 1 END)"
+        tables = table("t", "id BIGINT, ts AS TO_TIMESTAMP_LTZ(id, 0), WATERMARK FOR ts AS ts", path="t.csv")
+        grouped = f"SELECT id, count(*), {note} FROM t GROUP BY id, TUMBLE(ts, INTERVAL '1' HOUR)"
+        return f"{tables} {out.table('o', columns, 'json', **options)} INSERT INTO o {grouped}"
+
+    # The process that has the large row fails after the commit. The others may have sent theirs.
+    assert "on-error" in run(job(), "--state", "state", "--processes", 3, "--workers", 1, status=1).stderr
+    run(job(on__error="reject"), "--state", "state", "--processes", processes, "--workers", 1)
+    assert sorted(json.loads(message.value())["id"] for message in out.messages()) == sorted(
+        {*range(300)} - {7}
+    )
+    admin = AdminClient(out.broker)
+    groups = [group.group_id for group in admin.list_consumer_groups().result().valid]
+    newest = max(group for group in groups if "-o-" in group).removesuffix("-2")
+    assert {newest, f"{newest}-1", f"{newest}-2"} <= {*groups}
 
 
 def test_a_registry_that_is_down_is_waited_for_and_its_password_is_never_shown(topic):

@@ -65,8 +65,22 @@ pub struct Opening<'a> {
     pub is_durable: bool,
     /// The number of the checkpoint that the run resumes from, or 0.
     pub checkpoint: u64,
-    /// That checkpoint's receipts, from all workers. Any of them may be published already.
-    pub receipts: Vec<Receipt>,
+    /// This process's index.
+    pub process: usize,
+    /// How many processes the run has.
+    pub processes: usize,
+    /// The processes that left receipts in that checkpoint. Its run may have had more than this one.
+    pub issuers: Vec<usize>,
+    /// Reads the receipts of one of the `issuers`. Any of them may be published already.
+    pub receipts_of: &'a dyn Fn(usize) -> Result<Vec<Receipt>>,
+}
+
+impl Opening<'_> {
+    /// Reads the receipts of all processes.
+    pub fn receipts(&self) -> Result<Vec<Receipt>> {
+        let each = self.issuers.iter().map(|issuer| (self.receipts_of)(*issuer));
+        Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
 }
 
 /// A destination that workers write to.

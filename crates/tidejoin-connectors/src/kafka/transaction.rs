@@ -4,6 +4,9 @@
 //! sent only after it is committed. The same transaction records the checkpoint's number, as the
 //! offset of a consumer group of the sink's own. Each start fences the old producer, reads that
 //! number, and sends the last checkpoint's messages if the number is behind.
+//!
+//! Each process has its own transactional id and group. Messages only ever go out under the id of the
+//! process that encoded them, even if a restart with fewer processes leaves them to another.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -242,10 +245,6 @@ fn is_final(error: &KafkaError) -> bool {
 }
 
 impl Sink for Transactional {
-    fn is_central(&self) -> bool {
-        true
-    }
-
     fn open(&self, opening: &Opening<'_>) -> Result<()> {
         if !opening.is_durable {
             return Err(Error::invalid(
@@ -253,9 +252,20 @@ impl Sink for Transactional {
             ));
         }
         self.kafka.check_topic().and_then(|()| self.encoder.open())?;
-        *self.session.lock() =
-            Some(self.session(format!("{}-{}", self.name, opening.job), self.kafka.batch_bytes())?);
-        self.publish(opening.checkpoint, &opening.receipts)
+        let Opening { job, process, processes, checkpoint, .. } = *opening;
+        let adopted = opening.issuers.iter().copied();
+        let adopted =
+            adopted.filter(|issuer| *issuer >= processes && issuer % processes == process);
+        // This process comes last, so that its session stays.
+        for issuer in adopted.chain([process]) {
+            let id = match issuer {
+                0 => format!("{}-{job}", self.name),
+                _ => format!("{}-{job}-{issuer}", self.name),
+            };
+            *self.session.lock() = Some(self.session(id, self.kafka.batch_bytes())?);
+            self.publish(checkpoint, &(opening.receipts_of)(issuer)?)?;
+        }
+        Ok(())
     }
 
     fn writer(self: Arc<Self>, _worker: usize) -> Result<Box<dyn SinkWriter>> {

@@ -189,7 +189,7 @@ impl Sink for TableSink {
         let are_arrays = are_arrays.collect::<Result<_>>()?;
         self.are_arrays.get_or_init(|| are_arrays);
         drop(session);
-        self.publish(opening.checkpoint, &opening.receipts)
+        self.publish(opening.checkpoint, &opening.receipts()?)
     }
 
     fn writer(self: Arc<Self>, _worker: usize) -> Result<Box<dyn SinkWriter>> {

@@ -84,7 +84,7 @@ impl Parts for LocalParts {
     }
 
     fn recover(&self, opening: &Opening<'_>) -> Result<()> {
-        self.rename(&opening.receipts, unless_gone)?;
+        self.rename(&opening.receipts()?, unless_gone)?;
         self.sweep(opening.job, opening.generation).map_err(|error| self.error(error))
     }
 

@@ -51,7 +51,7 @@ impl Parts for S3Parts {
     }
 
     fn recover(&self, opening: &Opening<'_>) -> Result<()> {
-        if let Some(url) = self.complete(&opening.receipts)? {
+        if let Some(url) = self.complete(&opening.receipts()?)? {
             tracing::warn!(
                 "{url} is in the checkpoint, but neither it nor its upload is on S3. If nobody has moved or deleted it, a lifecycle rule has aborted the upload, and its rows are lost"
             );

@@ -289,6 +289,12 @@ impl Store {
         format!("g{generation}-c{checkpoint}-p{process}")
     }
 
+    /// The process that wrote a data file.
+    pub fn writer_of(file: &str) -> usize {
+        let process = file.split('-').nth(2).and_then(|part| part.strip_prefix('p')?.parse().ok());
+        process.unwrap_or_default()
+    }
+
     pub fn put_data(&self, file: &str, bytes: Vec<u8>) -> Result<()> {
         (self.before_change)()?;
         let (path, bytes) = (data_path(file), PutPayload::from(bytes));

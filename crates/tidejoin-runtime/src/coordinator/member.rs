@@ -1,6 +1,7 @@
 //! What every process does around its workers: it opens its partitions and sinks, stores its part
 //! of each checkpoint, and publishes its output once that is committed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
@@ -126,15 +127,14 @@ impl<'a> Member<'a> {
         for (number, (_, sink)) in
             job.graph.sinks().enumerate().filter(|(_, (_, sink))| job.has(*sink))
         {
-            let own = manifest
-                .snapshot
-                .receipts
-                .iter()
-                .filter(|(sink, _)| *sink == number)
-                .map(|(_, extent)| extent);
-            let receipts = job.store.as_ref().map_or(Ok(Vec::new()), |store| {
-                own.map(|extent| store.read(extent, &mut Default::default())).collect()
-            })?;
+            let mut extents = BTreeMap::<_, Vec<_>>::new();
+            for (_, extent) in manifest.snapshot.receipts.iter().filter(|own| own.0 == number) {
+                extents.entry(Store::writer_of(&extent.file)).or_default().push(extent);
+            }
+            let receipts_of = |issuer| {
+                let own = extents.get(&issuer).into_iter().flatten().zip(job.store.iter().cycle());
+                own.map(|(extent, store)| store.read(extent, &mut Default::default())).collect()
+            };
             job.steps.take()?;
             let Manifest { generation, checkpoint, .. } = *manifest;
             sink.open(&Opening {
@@ -142,7 +142,10 @@ impl<'a> Member<'a> {
                 generation,
                 is_durable: job.store.is_some(),
                 checkpoint,
-                receipts,
+                process: job.shape.process,
+                processes: job.shape.processes,
+                issuers: extents.keys().copied().collect(),
+                receipts_of: &receipts_of,
             })?;
         }
         Ok(())
