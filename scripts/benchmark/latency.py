@@ -25,8 +25,7 @@ from benchmark.statements import file_tables
 from benchmark.workloads import ADS, CLICKS, IMPRESSIONS, Table, inner_within
 
 ROWS_PER_SECOND = 100_000
-PAIRS_PER_TICK = ROWS_PER_SECOND * TICK_NS // 10**9 // len(ADS)
-# Short, so that rows also leave the state during a run. It levels off at 750,000 rows.
+# Short, so that rows also leave the state during a run. At 100,000 rows/s it levels off at 750,000 rows.
 QUERY = inner_within(5)
 WARM_UP_TICKS = 10**9 // TICK_NS
 PATIENCE_SECONDS = 30
@@ -42,14 +41,15 @@ class Latency:
     harness_load: float
 
 
-def measure_latency(runner: Runner, pairs: int) -> dict[Setup, Latency]:
-    """The median of each figure, over runs with and without checkpoints that take turns."""
-    ticks = encode(pairs)
-    runs: dict[Setup, list[Latency]] = {Setup.PLAIN: [], Setup.CHECKPOINTS: []}
+def measure_latency(runner: Runner, pairs: int, rate: int, setups: list[Setup]) -> dict[Setup, Latency]:
+    """The median of each figure, over runs of the setups that take turns. `rate` is in rows a second."""
+    per_tick = rate * TICK_NS // 10**9 // len(ADS)
+    ticks = encode(pairs, per_tick)
+    runs: dict[Setup, list[Latency]] = {setup: [] for setup in setups}
     for _ in range(runner.repeat):
         for setup, results in runs.items():
             print(f"running the inner join from pipes with {setup.value}", file=sys.stderr)
-            results.append(summarise(record(runner, setup, ticks, pairs), pairs))
+            results.append(summarise(record(runner, setup, ticks, pairs), pairs, per_tick))
     return {
         setup: Latency(*map(statistics.median, zip(*map(astuple, results), strict=True)))
         for setup, results in runs.items()
@@ -60,13 +60,13 @@ def user_of(ad: int) -> int:
     return ad * 7_919 % 100_000_000
 
 
-def encode(pairs: int) -> dict[Table, list[bytes]]:
+def encode(pairs: int, per_tick: int) -> dict[Table, list[bytes]]:
     """The CSV of each tick. Event time keeps pace with the schedule."""
     impressions, clicks = [], []
-    for tick, first in enumerate(range(0, pairs, PAIRS_PER_TICK)):
+    for tick, first in enumerate(range(0, pairs, per_tick)):
         moment = datetime(2026, 1, 1) + timedelta(microseconds=tick * TICK_NS // 1_000)
         ts = moment.isoformat(" ", "milliseconds")
-        ads = range(first, min(first + PAIRS_PER_TICK, pairs))
+        ads = range(first, min(first + per_tick, pairs))
         impressions.append("".join(f"{ad},{ts},campaign_{ad % 1_000},{ad % 10}.25\n" for ad in ads).encode())
         clicks.append("".join(f"{ad},{ts},{user_of(ad)}\n" for ad in ads).encode())
     return {IMPRESSIONS: impressions, CLICKS: clicks}
@@ -138,12 +138,10 @@ def arrival_times(recording: Recording, pairs: int) -> list[int]:
     return [times[ad] for ad in range(pairs)]
 
 
-def summarise(recording: Recording, pairs: int) -> Latency:
+def summarise(recording: Recording, pairs: int, per_tick: int) -> Latency:
     warm_up = min(WARM_UP_TICKS, len(recording.lateness_ns) // 2)
-    waits = [
-        arrived - ad // PAIRS_PER_TICK * TICK_NS for ad, arrived in enumerate(arrival_times(recording, pairs))
-    ]
-    waits = sorted(waits[warm_up * PAIRS_PER_TICK :])
+    waits = [arrived - ad // per_tick * TICK_NS for ad, arrived in enumerate(arrival_times(recording, pairs))]
+    waits = sorted(waits[warm_up * per_tick :])
     lateness = sorted(recording.lateness_ns[warm_up:])
     return Latency(
         p50_ms=quantile_ms(waits, 0.5),

@@ -53,6 +53,7 @@ class JobRun(Measurement):
 
     checkpoints: int
     longest_pause_ms: float
+    process: "FinishedProcess"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ class Comparison:
 @dataclass(frozen=True)
 class FinishedProcess:
     output: str
+    log: str
     seconds: float
+    cpu_seconds: float
     peak_mib: float
 
 
@@ -138,6 +141,7 @@ class Runner:
             peak_mib=process.peak_mib,
             checkpoints=counts["checkpoints"]["taken"],
             longest_pause_ms=counts["checkpoints"]["longest_pause_ns"] / 1e6,
+            process=process,
         )
 
     def empty_state(self) -> Path:
@@ -176,7 +180,13 @@ class Runner:
         if figures["status"] != 0:
             message = f"{engine} ended with status {figures['status']}:\n{stopwatch.stderr}"
             raise ProcessError(message, figures["seconds"])
-        return FinishedProcess(stopwatch.stdout, figures["seconds"], figures["peak_bytes"] / 2**20)
+        return FinishedProcess(
+            stopwatch.stdout,
+            stopwatch.stderr,
+            figures["seconds"],
+            figures["cpu_seconds"],
+            figures["peak_bytes"] / 2**20,
+        )
 
 
 def duckdb_command(setup: str, sql: str) -> list[str]:

@@ -25,6 +25,7 @@ def main() -> None:
     figures = {
         "status": os.waitstatus_to_exitcode(status),
         "seconds": seconds,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
         "peak_bytes": usage.ru_maxrss * MAXRSS_UNIT_BYTES,
     }
     with open(report, "w", encoding="utf-8") as file:  # noqa: PTH123 (pathlib is a large import)

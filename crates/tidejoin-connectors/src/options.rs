@@ -203,6 +203,7 @@ impl TableOptions {
             data_frame: self.data_frame.clone(),
             cancel: self.cancel.clone(),
             block_bytes: None,
+            fanout: Default::default(),
             // A hundredth of a second's worth.
             block_rows: self.rows_per_second.map(|rate| (rate / 100.0).ceil() as usize),
         }

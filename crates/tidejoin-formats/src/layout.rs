@@ -53,6 +53,8 @@ pub struct Layout {
     pub remedies: &'static Remedies,
     /// The size of a block of text, if not the usual one.
     pub block_bytes: Option<usize>,
+    /// Scales the usual size of a block or a batch.
+    pub fanout: tidejoin_graph::Fanout,
     /// The most rows in a batch, for a table that is read at a set pace.
     pub block_rows: Option<usize>,
     /// The rows, if they are in memory and not in files.

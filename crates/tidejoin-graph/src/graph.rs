@@ -146,6 +146,8 @@ pub struct Graph {
     pub max_state_bytes: Option<usize>,
     /// What operators and sources draw on. The runtime gives it its limit.
     pub memory: Arc<Memory>,
+    /// What the sources size their batches by.
+    pub fanout: crate::Fanout,
     /// Set by an operator once no more input can add to the job's output, as after a `LIMIT`.
     pub is_complete: Arc<AtomicBool>,
     /// The sources, in the order in which they were added.

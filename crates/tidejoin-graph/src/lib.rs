@@ -7,6 +7,7 @@ mod clock;
 mod constant;
 mod cursor;
 mod duration;
+mod fanout;
 mod fingerprint;
 mod graph;
 mod outline;
@@ -23,6 +24,7 @@ mod throttle;
 pub use clock::wall_time;
 pub use cursor::Cursor;
 pub use duration::{format_duration, parse_duration};
+pub use fanout::Fanout;
 pub use fingerprint::Fingerprint;
 pub use graph::{
     Graph, Input, Node, Producer, Role, Route, SourceStreams, StateName, Stream, last_name,

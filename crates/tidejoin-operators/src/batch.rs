@@ -8,11 +8,19 @@ use std::sync::{Arc, Mutex};
 use crate::wire;
 use crate::{Error, Keyed, Result, Rows, Share};
 
+const KEYLESS: &str = "internal error: rows without keys cannot be exchanged by key";
+
 trait Contents: Any + Send {
     fn duplicate(&self) -> Box<dyn Contents>;
     fn encode(&self, out: &mut Vec<u8>) -> Result<()>;
     fn exchange(self: Box<Self>, _from: Share) -> Result<Vec<(usize, Batch)>> {
-        Err(Error::failed("internal error: rows without keys cannot be exchanged by key"))
+        Err(Error::failed(KEYLESS))
+    }
+    fn bytes_to_exchange(&self) -> Option<usize> {
+        None
+    }
+    fn followed_by(self: Box<Self>, _others: Vec<Batch>) -> Result<Batch> {
+        Err(Error::failed(KEYLESS))
     }
 }
 
@@ -38,6 +46,15 @@ impl<R: Rows> Contents for Keyed<R> {
     fn exchange(self: Box<Self>, from: Share) -> Result<Vec<(usize, Batch)>> {
         let shares = Keyed::exchange(*self, from)?.into_iter();
         Ok(shares.map(|(worker, rows)| (worker, Batch::keyed(rows))).collect())
+    }
+
+    fn bytes_to_exchange(&self) -> Option<usize> {
+        self.matchable.then(|| self.bytes())
+    }
+
+    fn followed_by(self: Box<Self>, others: Vec<Batch>) -> Result<Batch> {
+        let parts = [Ok(*self)].into_iter().chain(others.into_iter().map(Batch::into_keyed));
+        Keyed::concat(parts.collect::<Result<_>>()?).map(Batch::keyed)
     }
 }
 
@@ -170,6 +187,16 @@ impl Batch {
     /// Splits keyed rows among the workers.
     pub fn exchange(self, from: Share) -> Result<Vec<(usize, Batch)>> {
         self.contents.exchange(from)
+    }
+
+    /// About how large it is, if it has keyed rows that an exchange would divide.
+    pub fn bytes_to_exchange(&self) -> Option<usize> {
+        self.contents.bytes_to_exchange()
+    }
+
+    /// Makes one batch of several that have [`bytes_to_exchange`](Self::bytes_to_exchange).
+    pub fn followed_by(self, others: Vec<Self>) -> Result<Self> {
+        if others.is_empty() { Ok(self) } else { self.contents.followed_by(others) }
     }
 
     /// Unwraps plain rows.

@@ -6,25 +6,20 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Lists;
 
-/// One of the fixed parts into which keys fall. A worker has whole groups.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct KeyGroup(u16);
+/// Up to this many workers, each has whole *key groups*, of which there are as many.
+const KEY_GROUPS: usize = 1_024;
 
-impl KeyGroup {
-    /// The number of groups, and so the most workers that can share a join.
-    pub const COUNT: usize = 1_024;
+/// How many of the last bits of a [`key_rank`] have no say in which of `workers` has the key.
+#[inline]
+fn ignored_bits(workers: usize) -> u32 {
+    if workers <= KEY_GROUPS { 32 - KEY_GROUPS.ilog2() } else { 0 }
+}
 
-    /// The group of a key's hash. Hash tables use the bits on either side of these.
-    #[inline]
-    pub fn of(hash: u64) -> Self {
-        Self((hash >> 40) as u16 % Self::COUNT as u16)
-    }
-
-    /// Which of `workers` has this group.
-    #[inline]
-    pub fn worker(self, workers: usize) -> usize {
-        usize::from(self.0) * workers / Self::COUNT
-    }
+/// Which of `workers` has the key with this hash. Hash tables use the bits on either side of its group.
+#[inline]
+pub(crate) fn worker_of(hash: u64, workers: usize) -> usize {
+    let bits = ignored_bits(workers);
+    (((key_rank(hash) >> bits << bits) * workers as u64) >> 32) as usize
 }
 
 /// Where a key comes among all keys: its group, and then 22 more bits of its hash.
@@ -45,9 +40,11 @@ pub struct Share {
 }
 
 impl Share {
-    /// All the key groups of one of `workers`.
+    /// All the keys of one of `workers`.
     pub fn new(worker: usize, workers: usize) -> Self {
-        let start = |worker: usize| ((worker * KeyGroup::COUNT).div_ceil(workers) as u64) << 22;
+        let bits = ignored_bits(workers);
+        let start =
+            |worker: usize| ((worker as u64) << (32 - bits)).div_ceil(workers as u64) << bits;
         Self { worker, workers, ranks: (start(worker), start(worker + 1)) }
     }
 
@@ -190,9 +187,10 @@ mod tests {
     fn a_key_is_in_its_workers_share_and_in_one_part_of_that() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {
-            let (hash, workers) = (rng.u64(..), rng.usize(1..40));
+            let (hash, workers) =
+                (rng.u64(..), [rng.usize(1..40), rng.usize(1_000..5_000)][rng.usize(..2)]);
             let owners = (0..workers).filter(|worker| Share::new(*worker, workers).has(hash));
-            let owner = KeyGroup::of(hash).worker(workers);
+            let owner = worker_of(hash, workers);
             assert_eq!(Vec::from_iter(owners), [owner]);
             let parts = Share::new(owner, workers).divide(rng.usize(1..70));
             assert_eq!(parts.filter(|part| part.has(hash)).count(), 1);
@@ -204,7 +202,7 @@ mod tests {
         let mut keys = Keys::of_words([7].into_iter());
         keys.push(b"JFK");
         keys.push(b"a longer key");
-        let groups: Vec<_> = keys.hashes.iter().map(|hash| KeyGroup::of(*hash).0).collect();
+        let groups: Vec<_> = keys.hashes.iter().map(|hash| worker_of(*hash, KEY_GROUPS)).collect();
         assert_eq!(keys.hashes, [1346066267577507604, 4363642951368805784, 5489247971807720547]);
         assert_eq!(groups, [560, 710, 441]);
     }

@@ -1,7 +1,7 @@
 //! Rows made ready for a keyed operator: each with its key, its time and its index in the input.
 
 use crate::words::{put_words, take_words};
-use crate::{EventTime, KeyGroup, Keys, Lists, Range, Result, Rows, Share};
+use crate::{EventTime, Keys, Lists, Range, Result, Rows, Share};
 
 /// The earliest and the latest time, on the other side, that a row can match.
 pub type Reach = (EventTime, EventTime);
@@ -174,6 +174,17 @@ impl<R: Rows> Keyed<R> {
     }
 
     /// Takes the rows from `at` on.
+    pub(crate) fn concat(parts: Vec<Self>) -> Result<Self> {
+        let (mut hashes, mut times, mut bodies) = (Vec::new(), Vec::new(), Vec::new());
+        let matchable = parts.iter().all(|part| part.matchable);
+        for part in parts {
+            hashes.extend(part.hashes);
+            times.extend(part.times);
+            bodies.push(part.body);
+        }
+        Ok(Self { hashes, times, body: Body::concat(bodies.into_iter())?, matchable })
+    }
+
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         let (hashes, times) = (self.hashes.split_off(at), self.times.split_off(at));
         Self { hashes, times, body: self.body.split_off(at), matchable: self.matchable }
@@ -200,7 +211,7 @@ impl<R: Rows> Keyed<R> {
         if from.workers == 1 || !self.matchable {
             return Ok(vec![(from.worker, self)]);
         }
-        let worker_of = |hash: &u64| KeyGroup::of(*hash).worker(from.workers);
+        let worker_of = |hash: &u64| crate::key::worker_of(*hash, from.workers);
         let rows = if from.workers == 2 {
             // Writing each row to both lists keeps their lengths in registers.
             let (mut lists, mut counts) = ([(); 2].map(|()| vec![0; self.count()]), [0, 0]);
@@ -227,6 +238,10 @@ impl<R: Rows> Keyed<R> {
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         let Body { rows, key_bytes, positions, limits } = &self.body;
+        if crate::is_on_wire() {
+            // With room for a schema, so that the bytes are not moved as they grow.
+            out.reserve(self.bytes() + 4_096);
+        }
         crate::encode(&(self.count(), self.matchable), out)?;
         put_words(self.hashes.iter().copied(), out);
         put_words(self.times.iter().map(|time| time.0 as u64), out);

@@ -25,7 +25,7 @@ mod words;
 
 pub use batch::{Batch, Fetch};
 pub use error::{Error, ErrorKind, Result};
-pub use key::{KeyGroup, Keys, Share, same_bytes};
+pub use key::{Keys, Share, same_bytes};
 pub use keyed::{Keyed, Reach};
 pub use lists::Lists;
 pub use operator::{Operator, Output, Progress, Stateless};

@@ -4,8 +4,8 @@ use crate::{Error, Result};
 
 /// A number of a fixed width.
 pub trait Word: Copy + Send + 'static {
-    /// Appends its bytes.
-    fn put(self, out: &mut Vec<u8>);
+    /// Writes its bytes over as many.
+    fn put(self, out: &mut [u8]);
 
     /// The number with these bytes, which are as many as its size.
     fn from_bytes(bytes: &[u8]) -> Self;
@@ -15,8 +15,8 @@ macro_rules! words {
     ($($number:ty),*) => {$(
         impl Word for $number {
             #[inline]
-            fn put(self, out: &mut Vec<u8>) {
-                out.extend_from_slice(&self.to_le_bytes());
+            fn put(self, out: &mut [u8]) {
+                out.copy_from_slice(&self.to_le_bytes());
             }
 
             #[inline]
@@ -30,8 +30,9 @@ macro_rules! words {
 words!(u8, u32, u64, i64);
 
 pub(crate) fn put_words<W: Word>(words: impl ExactSizeIterator<Item = W>, out: &mut Vec<u8>) {
-    out.reserve(words.len() * size_of::<W>());
-    words.for_each(|word| word.put(out));
+    let start = out.len();
+    out.resize(start + words.len() * size_of::<W>(), 0);
+    out[start..].chunks_exact_mut(size_of::<W>()).zip(words).for_each(|(out, word)| word.put(out));
 }
 
 /// Reads `count` numbers, and moves `bytes` past them.

@@ -49,6 +49,7 @@ impl Job {
         let spill_file = SpillFile::new(options.spill.clone())?;
         let neighbours = if options.cluster.is_some() { 1 } else { shape.processes };
         graph.memory.set_limit(state_limit(options, neighbours), Arc::new(spill_file.clone()));
+        graph.fanout.set(shape.workers());
         let open = |state: &String| {
             let steps = steps.clone();
             Store::open(state, Box::new(move || steps.take())).map(Arc::new)

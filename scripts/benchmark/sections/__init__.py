@@ -18,6 +18,7 @@ SECTIONS: dict[str, Callable[[Context], Iterator[Report]]] = {
     "memory": joins.memory,
     "typed": joins.typed,
     "workers": scale.workers,
+    "cluster": scale.cluster,
     "shapes": scale.shapes,
     "state": scale.state,
     "spill": spill.spill,

@@ -16,6 +16,7 @@ from benchmark.workloads import ADS
 RECOVERY_ROWS = 10_000_000
 RESUME_ROWS = 1_500_000
 LATENCY_ROWS = 750_000
+SLOW_MS = 10
 KAFKA_ROWS = 2_000_000
 
 
@@ -51,21 +52,27 @@ def recovery(context: Context) -> Iterator[Report]:
 
 
 def latency(context: Context) -> Iterator[Report]:
-    """The time from a row to its match through pipes, at a steady rate."""
-    rows = context.rows or LATENCY_ROWS
-    lines = [
-        {
-            "run": setup.value,
-            "p50, ms": f"{result.p50_ms:.2f}",
-            "p99, ms": f"{result.p99_ms:.2f}",
-            "p99.9, ms": f"{result.p999_ms:.2f}",
-            "generator late: p99, ms": f"{result.generator_p99_ms:.2f}",
-            "generator late: p99.9, ms": f"{result.generator_p999_ms:.2f}",
-            "harness, of a core": f"{result.harness_load:.0%}",
-        }
-        for setup, result in measure_latency(context.runner, rows).items()
-    ]
-    yield Report(f"Latency at {ROWS_PER_SECOND:,} rows/s, {rows:,} rows a side", lines)
+    """The time from a row to its match through pipes, at rates that double until it is slow."""
+    rows, lines = context.rows or LATENCY_ROWS, []
+    for times in (1, 2, 4, 8):
+        setups = [Setup.PLAIN, Setup.CHECKPOINTS] if times == 1 else [Setup.CHECKPOINTS]
+        results = measure_latency(context.runner, times * rows, times * ROWS_PER_SECOND, setups)
+        lines += [
+            {
+                "rows/s": f"{times * ROWS_PER_SECOND:,}",
+                "run": setup.value,
+                "p50, ms": f"{result.p50_ms:.2f}",
+                "p99, ms": f"{result.p99_ms:.2f}",
+                "p99.9, ms": f"{result.p999_ms:.2f}",
+                "generator late: p99, ms": f"{result.generator_p99_ms:.2f}",
+                "generator late: p99.9, ms": f"{result.generator_p999_ms:.2f}",
+                "harness, of a core": f"{result.harness_load:.0%}",
+            }
+            for setup, result in results.items()
+        ]
+        if results[Setup.CHECKPOINTS].p99_ms > SLOW_MS:
+            break
+    yield Report(f"Latency, over {len(ADS) * rows / ROWS_PER_SECOND:g} seconds", lines)
 
 
 def kafka(context: Context) -> Iterator[Report]:

@@ -1,5 +1,6 @@
 """The sections on how the inner join scales: with workers, shapes of row, state and tiny inputs."""
 
+import re
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -28,6 +29,8 @@ STATE_ROWS = 40_000_000
 LIVE_ROWS = (600_000, 20_000_000)
 START_ROWS = 100
 START_RUNS = 50
+# Processes, and the workers of each.
+CLUSTERS = [(1, 2), (2, 1), (1, 8), (8, 1), (1, 64), (4, 4), (8, 4), (8, 8)]
 
 
 def workers(context: Context) -> Iterator[Report]:
@@ -62,6 +65,36 @@ def workers(context: Context) -> Iterator[Report]:
             }
         )
     yield Report(f"Workers, inner join of {rows:,} impressions", lines)
+
+
+def cluster(context: Context) -> Iterator[Report]:
+    """What the inner join costs on more processes and workers than there are cores."""
+    rows, runner = context.rows or SPEED_ROWS, context.runner
+    dataset = generate(ADS, rows, Format.PARQUET, context.cache)
+    announce(dataset, INNER)
+    expected, job, lines = runner.expected_rows(dataset, INNER), tidejoin_job(dataset, INNER), []
+    for processes, each in CLUSTERS:
+        flags = ["--processes", str(processes), "--workers", str(each), "--verbose"]
+        runs = sorted(
+            (runner.run_job(job, *flags) for _ in range(runner.repeat)), key=lambda run: run.seconds
+        )
+        for run in runs:
+            check_rows(f"the inner join with {' '.join(flags)}", run, expected)
+        typical = runs[len(runs) // 2].process
+        received = re.findall(r"received (\d+) messages of (\d+) bytes", typical.log)
+        messages, size = (sum(int(link[at]) for link in received) / (len(ADS) * rows) for at in (0, 1))
+        lines.append(
+            {
+                "processes": f"{processes}",
+                "workers in each": f"{each}",
+                "s": f"{typical.seconds:.2f}",
+                "CPU ns a row": f"{typical.cpu_seconds / (len(ADS) * rows) * 1e9:,.0f}",
+                "largest process, MiB": f"{typical.peak_mib:,.0f}",
+                "messages for 1,000 rows": f"{1_000 * messages:.1f}",
+                "bytes a row": f"{size:.0f}",
+            }
+        )
+    yield Report(f"Processes and workers, inner join from Parquet, {rows:,} rows a side", lines)
 
 
 def shapes(context: Context) -> Iterator[Report]:

@@ -3,7 +3,20 @@
 //! A row has its flags, then its values of a fixed width with the end of each string but the last,
 //! then the bytes of its strings.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
+use tidejoin_operators::{Result, Rows};
+
+use crate::Columns;
+
+thread_local! {
+    /// The layouts that have come from other processes. A job has one for each input of a join.
+    static RECEIVED: RefCell<HashMap<Vec<u8>, Arc<Layout>>> = RefCell::default();
+}
 
 /// The width of the end of a string, which counts from the start of its row.
 pub(super) const END: usize = size_of::<u32>();
@@ -29,6 +42,7 @@ pub(super) struct Layout {
     pub ends: usize,
     /// The length of a row before its strings.
     pub head: usize,
+    encoded: OnceLock<Vec<u8>>,
 }
 
 impl Layout {
@@ -47,7 +61,28 @@ impl Layout {
             _ => Slot::Apart(next(&mut apart, 1)),
         });
         let slots = slots.collect();
-        Self { slots, strings, ends: at, head: at + END * strings.saturating_sub(1), schema }
+        let head = at + END * strings.saturating_sub(1);
+        Self { slots, strings, ends: at, head, schema, encoded: OnceLock::new() }
+    }
+
+    /// Its schema, for another process.
+    pub fn encoded(&self) -> Result<&[u8]> {
+        let mut bytes = Vec::new();
+        if self.encoded.get().is_none() {
+            Columns(RecordBatch::new_empty(Arc::clone(&self.schema))).encode(&mut bytes)?;
+        }
+        Ok(self.encoded.get_or_init(|| bytes))
+    }
+
+    pub fn decode(encoded: &[u8]) -> Result<Arc<Self>> {
+        RECEIVED.with_borrow_mut(|known| {
+            if let Some(layout) = known.get(encoded) {
+                return Ok(Arc::clone(layout));
+            }
+            let layout = Arc::new(Self::of(Columns::decode(&mut &*encoded)?.0.schema()));
+            known.insert(encoded.into(), Arc::clone(&layout));
+            Ok(layout)
+        })
     }
 
     /// A row in which every value is null.

@@ -1,7 +1,8 @@
 //! Rows as a join holds them: all the values of a row side by side.
 //!
 //! A match is anywhere in the state, so fetching it waits on memory. Packed, it waits once or twice,
-//! and not once for each column. Rows are packed only in memory: they are encoded as Arrow.
+//! and not once for each column. Rows stay packed on their way to another process, and are stored
+//! as Arrow.
 
 mod layout;
 mod pack;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use layout::Layout;
-use tidejoin_operators::{Lists, Picks, Result, Rows};
+use tidejoin_operators::{Lists, Picks, Result, Rows, decode, encode, is_on_wire};
 pub(crate) use unpack::unpack;
 
 use crate::{Columns, batch_of};
@@ -86,10 +87,24 @@ impl Rows for Packed {
     }
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
-        Columns(self.to_batch()?).encode(out)
+        if !is_on_wire() {
+            return Columns(self.to_batch()?).encode(out);
+        }
+        let schema = self.layout.encoded()?;
+        encode(&(schema.len(), self.may_have_nulls, self.apart.is_some()), out)?;
+        out.extend_from_slice(schema);
+        self.rows.encode(out)?;
+        self.apart.iter().try_for_each(|apart| apart.encode(out))
     }
 
     fn decode(bytes: &mut &[u8]) -> Result<Self> {
-        Self::of(&Columns::decode(bytes)?.0)
+        if !is_on_wire() {
+            return Self::of(&Columns::decode(bytes)?.0);
+        }
+        let (length, may_have_nulls, has_apart): (usize, _, bool) = decode(bytes)?;
+        let layout = Layout::decode(bytes.split_off(..length).unwrap_or_default())?;
+        let rows = Lists::decode(bytes)?;
+        let apart = has_apart.then(|| Columns::decode(bytes)).transpose()?;
+        Ok(Self { layout, rows, apart, may_have_nulls })
     }
 }

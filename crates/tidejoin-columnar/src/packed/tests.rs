@@ -59,6 +59,9 @@ fn rows_come_back_as_they_went_in() -> Result<()> {
         let (at, mut bytes) = (rng.usize(1..plain.count()), Vec::new());
         packed.split_off(at).encode(&mut bytes)?;
         assert_eq!(Packed::decode(&mut &bytes[..])?.to_batch()?, plain.split_off(at).0, "{seed}");
+        let sent = tidejoin_operators::Batch::new(packed.clone()).to_wire()?;
+        let received: Packed = tidejoin_operators::Batch::from_wire(at, sent).into_rows()?;
+        assert_eq!(received.to_batch()?, plain.0, "{seed}");
         let some = Vec::from_iter((0..at as u32).step_by(2));
         assert_eq!(packed.take(&some)?.to_batch()?, plain.take(&some)?.0, "{seed}");
     }

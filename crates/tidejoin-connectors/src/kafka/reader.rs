@@ -79,8 +79,10 @@ impl KafkaReader {
     fn gather(&mut self) -> Messages {
         use RDKafkaErrorCode::*;
         let (layout, mut messages) = (&self.info.decoder.layout, Messages::default());
-        let (most_bytes, most_rows) =
-            (layout.block_bytes.unwrap_or(BLOCK_BYTES), layout.block_rows.unwrap_or(usize::MAX));
+        let (most_bytes, most_rows) = (
+            layout.block_bytes.unwrap_or(layout.fanout.scale(BLOCK_BYTES)),
+            layout.block_rows.unwrap_or(usize::MAX),
+        );
         let (at, mut has_more) = (&mut self.at, true);
         while has_more
             && self.fault.is_none()

@@ -114,7 +114,7 @@ impl Slicer {
     ) -> Result<Self> {
         let (origins, most_rows) = (
             locate(layout, path, &names_of(schema), &names)?.into(),
-            layout.block_rows.unwrap_or(usize::MAX).min(BATCH_ROWS),
+            layout.block_rows.unwrap_or(usize::MAX).min(layout.fanout.scale(BATCH_ROWS)),
         );
         Ok(Self { origins, names: names.into(), most_rows, rest: None, row: 1 })
     }

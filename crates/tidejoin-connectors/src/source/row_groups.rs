@@ -126,7 +126,7 @@ impl RowGroups {
                 row_bytes.max((group.total_byte_size() / group.num_rows().max(1)).max(0) as usize);
         }
         let batch_rows = (BATCH_BYTES / row_bytes)
-            .clamp(1, BATCH_ROWS)
+            .clamp(1, layout.fanout.scale(BATCH_ROWS))
             .min(layout.block_rows.unwrap_or(usize::MAX));
         let groups =
             starts.partition_point(|start| *start <= row).saturating_sub(1)..starts.len() - 1;

@@ -73,7 +73,7 @@ impl Blocks {
 
     /// Cuts text that the caller appends to `pending` as it arrives.
     pub fn fed(layout: &Layout) -> Self {
-        let full_size = layout.block_bytes.unwrap_or(BLOCK_BYTES);
+        let full_size = layout.block_bytes.unwrap_or(layout.fanout.scale(BLOCK_BYTES));
         Self {
             reader: Box::new(io::empty()),
             pending: Vec::new(),

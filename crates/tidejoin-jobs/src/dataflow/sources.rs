@@ -141,6 +141,7 @@ impl<'a> Sources<'a> {
             let options = &self.options[number as usize];
             let mut decoder = decoder(table, options, number, &reading)?;
             decoder.layout.block_bytes = run.batch_size;
+            decoder.layout.fanout = graph.fanout.clone();
             let connector = match (&options.kafka, options.path.clone()) {
                 (Some(kafka), _) => check_brokers(&table.name, kafka).and_then(|()| {
                     Kafka { feeds_state, ..kafka.clone() }.source(Arc::new(decoder))

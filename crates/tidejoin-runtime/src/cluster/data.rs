@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
+use tidejoin_graph::PROCESS_LOG;
 use timely::communication::allocator::zero_copy::stream::Stream;
 
 use super::Shape;
@@ -38,6 +39,8 @@ pub(crate) struct DataStream {
     incoming: BufReader<Incoming>,
     message: io::Cursor<Vec<u8>>,
     has_ended: bool,
+    /// How many messages and bytes have come.
+    received: (u64, u64),
 }
 
 impl DataStream {
@@ -50,6 +53,7 @@ impl DataStream {
             incoming: BufReader::new(Incoming(connection)),
             message: io::Cursor::default(),
             has_ended: false,
+            received: (0, 0),
         }
     }
 
@@ -68,7 +72,10 @@ impl DataStream {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a frame for another process"));
         }
         self.message.get_mut().extend(header);
-        read_body(&mut self.incoming, length, self.message.get_mut())
+        read_body(&mut self.incoming, length, self.message.get_mut())?;
+        self.received.0 += 1;
+        self.received.1 += self.message.get_ref().len() as u64;
+        Ok(())
     }
 
     fn give_up(&mut self, error: &io::Error) {
@@ -82,6 +89,15 @@ impl DataStream {
         };
         let _ = events.send(Event::Lost(format!("{name} {problem}")));
         (self.message, self.has_ended) = (io::Cursor::new(vec![0; HEADER_BYTES]), true);
+    }
+}
+
+impl Drop for DataStream {
+    fn drop(&mut self) {
+        if let (messages @ 1.., bytes) = self.received {
+            let name = &self.connection().name;
+            tracing::debug!(target: PROCESS_LOG, "received {messages} messages of {bytes} bytes from {name}");
+        }
     }
 }
 

@@ -21,11 +21,13 @@ pub(crate) use handshake::nonce;
 pub(crate) use links::Links;
 pub(crate) use mesh::{Mesh, Pairs};
 use serde::Deserialize;
-use tidejoin_operators::{Error, KeyGroup, Result};
+use tidejoin_operators::{Error, Result};
 
 use crate::Options;
 
 const MAX_THREADS: usize = 256;
+/// Every worker has channels to every other, so their memory sets this limit.
+const MAX_WORKERS: usize = 8_192;
 /// The most bytes in one message between processes.
 const MAX_FRAME_BYTES: usize = 512 << 20;
 const SECRET: &str = "TIDEJOIN_SECRET";
@@ -158,10 +160,9 @@ pub(crate) fn resolve(options: &Options) -> Result<(Shape, Membership)> {
             shape.threads
         )));
     }
-    if !(1..=KeyGroup::COUNT / shape.threads).contains(&shape.processes) {
+    if !(1..=MAX_WORKERS / shape.threads).contains(&shape.processes) {
         return Err(Error::invalid(format!(
-            "a run needs a process or more, and can have {} workers in all",
-            KeyGroup::COUNT
+            "a run needs a process or more, and can have {MAX_WORKERS} workers in all"
         )));
     }
     Ok((shape, membership))

@@ -63,6 +63,7 @@ impl Driver {
             }
         }
         let progress = self.call(frontiers)?;
+        self.outlets.iter_mut().try_for_each(Outlet::flush)?;
         if let Machine::Operator(operator) = &self.machine {
             self.local.measure(self.node, &**operator);
             if self.has_backlog != operator.has_backlog() {

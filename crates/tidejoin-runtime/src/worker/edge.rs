@@ -2,6 +2,9 @@
 //!
 //! timely's channels have no back-pressure, so each edge has a second channel, on which a receiver
 //! returns a credit for each batch that it takes. A sender that is out of credit waits.
+//!
+//! An exchange cuts a batch into a share for each worker, so a chain of them would send ever smaller
+//! batches. A sender therefore merges the small batches of one turn, and holds its frontier meanwhile.
 
 use std::collections::VecDeque;
 use std::io::Write;
@@ -26,6 +29,8 @@ use crate::job::Job;
 
 /// How many batches may be in flight to one worker.
 const CREDITS: usize = 4;
+/// Batches are merged until each worker's share has this many rows, or all have this many bytes.
+const MERGED: (usize, usize) = (512, 4 << 20);
 const HEADER_BYTES: usize = 32;
 
 /// A batch with its sender and its receiver.
@@ -91,6 +96,18 @@ impl Distributor<Envelope> for ByAddress {
 
 type Credit = Bincode<usize>;
 
+/// The batches that wait to be merged.
+#[derive(Default)]
+struct Pending {
+    batches: Vec<Batch>,
+    rows: usize,
+    bytes: usize,
+    /// That of the first batch that has one.
+    arrival: Option<EventTime>,
+    /// Where the frontier may go once they are sent.
+    bound: Option<LowerBound>,
+}
+
 /// The sending end of an edge.
 pub(crate) struct Outlet {
     pub port: usize,
@@ -104,6 +121,7 @@ pub(crate) struct Outlet {
     output: Output<Timestamp, Envelope>,
     /// Set once the operator is built.
     pub capability: Option<Capability<Timestamp>>,
+    pending: Pending,
     in_flight: Vec<usize>,
     credits: Box<dyn Pull<Credit>>,
 }
@@ -143,6 +161,7 @@ impl Outlet {
             serialize,
             output,
             capability: None,
+            pending: Pending::default(),
             in_flight,
             credits,
         };
@@ -154,6 +173,30 @@ impl Outlet {
             self.in_flight[credit.payload] -= 1;
         }
         self.in_flight.iter().all(|batches| *batches < CREDITS)
+    }
+
+    fn give(&mut self, batch: Batch, arrival: Option<EventTime>) -> Result<()> {
+        let (workers, enough) = (self.share.workers, MERGED.0 * self.share.workers);
+        let is_small = self.route == Route::ByKey && workers > 2 && batch.count() < enough;
+        let Some(bytes) = is_small.then(|| batch.bytes_to_exchange()).flatten() else {
+            return self.flush().and_then(|()| self.send(batch, arrival));
+        };
+        let pending = &mut self.pending;
+        (pending.rows, pending.bytes) = (pending.rows + batch.count(), pending.bytes + bytes);
+        pending.arrival = pending.arrival.or(arrival);
+        pending.batches.push(batch);
+        if pending.rows >= enough || pending.bytes >= MERGED.1 { self.flush() } else { Ok(()) }
+    }
+
+    /// Sends the batches that wait to be merged. Every turn must end with this.
+    pub fn flush(&mut self) -> Result<()> {
+        let Pending { batches, arrival, bound, .. } = std::mem::take(&mut self.pending);
+        let mut batches = batches.into_iter();
+        if let Some(first) = batches.next() {
+            self.send(first.followed_by(batches.collect())?, arrival)?;
+        }
+        bound.into_iter().for_each(|bound| self.advance(bound));
+        Ok(())
     }
 
     fn send(&mut self, batch: Batch, arrival: Option<EventTime>) -> Result<()> {
@@ -185,7 +228,9 @@ impl Outlet {
 
     /// Promises that nothing more will be sent below `bound`.
     pub fn advance(&mut self, bound: LowerBound) {
-        if let Some(capability) = &mut self.capability {
+        if !self.pending.batches.is_empty() {
+            self.pending.bound = Some(bound);
+        } else if let Some(capability) = &mut self.capability {
             let time = bound.time.max(EventTime(capability.time().inner));
             capability.downgrade(&LowerBound { time, ..bound }.timestamp());
         }
@@ -203,7 +248,7 @@ pub(crate) fn send(
     let outlets = outlets.iter_mut().filter(|outlet| outlet.port == port);
     outlets
         .zip(std::iter::repeat_n(batch, edges))
-        .try_for_each(|(outlet, batch)| outlet.send(batch, arrival))
+        .try_for_each(|(outlet, batch)| outlet.give(batch, arrival))
 }
 
 type Queue = VecDeque<(LowerBound, Envelope)>;

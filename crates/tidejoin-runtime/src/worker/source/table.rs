@@ -280,6 +280,8 @@ impl Table {
         let sorted = records.split(&late)?;
         let batches = [sorted.accepted, sorted.late, sorted.rejected].into_iter().enumerate();
         let mut batches = batches.filter_map(|(port, batch)| Some((port, batch?)));
-        batches.try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch, arrival))
+        batches
+            .try_for_each(|(port, batch)| edge::send(&mut self.outlets, port, batch, arrival))?;
+        self.outlets.iter_mut().try_for_each(Outlet::flush)
     }
 }
