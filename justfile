@@ -28,10 +28,18 @@ partition-test *args:
 fmt:
     scripts/fmt
 
-# Install in each of the three ways, and run the result; `--debug` is quicker
+# Install in each of the four ways, and run the result; `--debug` is quicker
 install-check *args:
     scripts/install-check "$@"
 
 # Run jobs under this many seeded faults, and compare their rows with DuckDB's
 soak *args:
     scripts/soak "$@"
+
+# Fuzz each parser, or the named ones, for this many seconds
+fuzz *args:
+    scripts/fuzz "$@"
+
+# Build a binary and a manylinux wheel that need no OpenSSL, in dist/
+package:
+    scripts/package

@@ -1,5 +1,5 @@
 # A cluster of three pods that joins two Kafka topics into a third, with its checkpoints in S3.
-# These manifests are untested on a real system. The label that gives a pod its index needs
+# These manifests have not run on a real cluster. The label that gives a pod its index needs
 # Kubernetes 1.28 or later.
 #
 # Before `kubectl apply -f statefulset.yaml`, set the image, the bucket, the brokers and the Secret.
