@@ -148,6 +148,13 @@ def test_each_process_has_its_transaction_and_a_restart_sends_just_the_missing(k
     assert {newest, f"{newest}-1", f"{newest}-2"} <= {*groups}
 
 
+def test_many_processes_can_register_one_schema_at_once(topic):
+    for _ in range(3):
+        out = topic()
+        run(out.table("o", "id INT", "avro-confluent") + "INSERT INTO o VALUES (1)", "--processes", 6)
+        assert [out.from_avro(message.value()) for message in out.messages()] == [{"id": 1}]
+
+
 def test_a_registry_that_is_down_is_waited_for_and_its_password_is_never_shown(topic):
     orders = topic()
     orders.send(orders.avro(record("Order", id="int"), {"id": 1}))

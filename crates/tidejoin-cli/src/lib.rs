@@ -143,7 +143,7 @@ fn run(
     }
     let status_view = (has_bar || address.is_some()).then_some(status_view);
     let run = Run {
-        takes_signals: true,
+        owns_process: true,
         status_view,
         upgrade: running.may_upgrade,
         ..Run::new(running.options.clone())

@@ -65,7 +65,7 @@ impl Job {
             .iter()
             .filter(|_| store.is_some())
             .for_each(|status_view| status_view.set_checkpoint(None));
-        let signals = (run.takes_signals || store.is_some()).then(Signals::listen).transpose()?;
+        let signals = (run.owns_process || store.is_some()).then(Signals::listen).transpose()?;
         Ok(Self { graph, run, shape, store, steps, spill_file, signals })
     }
 

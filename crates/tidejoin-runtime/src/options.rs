@@ -119,8 +119,9 @@ impl Options {
 pub struct Run {
     /// What the user chose.
     pub options: Options,
-    /// Whether SIGINT and SIGTERM stop the run cleanly even if it keeps no checkpoints.
-    pub takes_signals: bool,
+    /// Whether the run has its process to itself. SIGINT and SIGTERM then stop it cleanly even if it
+    /// keeps no checkpoints.
+    pub owns_process: bool,
     /// Where the run posts its status, a few times a second.
     pub status_view: Option<Arc<StatusView>>,
     /// Makes the run fail at once.

@@ -135,10 +135,15 @@ impl RegistryClient {
     /// Returns `None` if there is no such thing.
     fn ask<T: DeserializeOwned>(&self, route: &[&str], body: Option<&Value>) -> Result<Option<T>> {
         let name = self.name();
-        let problem = match self
-            .retries
-            .run(|| self.send(route, body), |refusal| refusal.judge(self.is_patient))
-        {
+        let send = || match self.send(route, body) {
+            // Apicurio also answers so if another process is creating the same subject.
+            Err(Refusal(Some(StatusCode::CONFLICT), _)) => {
+                std::thread::sleep(Duration::from_secs(1));
+                self.send(route, body)
+            }
+            answer => answer,
+        };
+        let problem = match self.retries.run(send, |refusal| refusal.judge(self.is_patient)) {
             Ok(answer) => match serde_json::from_slice(&answer) {
                 Ok(answer) => return Ok(Some(answer)),
                 Err(_) => format!(
