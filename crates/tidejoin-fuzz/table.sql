@@ -8,5 +8,5 @@ CREATE TABLE t (
 INSERT INTO t
 SELECT n, n, 'a, "é"' || n, n * 1.25, n / 3e0, n > 1, CAST('xy' AS BYTES), DATE '2026-03-04', TIME '09:30:00',
   TIMESTAMP '2026-03-04 09:30:00.25', TO_TIMESTAMP_LTZ(n, 0), ARRAY['x', 'y'], MAP['k', n],
-  CAST(ROW(n, DATE '2020-01-02') AS ROW<id INT, opened DATE>)
+  ROW(n, DATE '2020-01-02')
 FROM (VALUES (1), (2), (NULL)) AS numbers (n);

@@ -164,7 +164,9 @@ impl Clock {
             }
             _ => {
                 let days = i32::try_from(self.wall(time).seconds.div_euclid(DAY_SECONDS)).ok();
-                days.map(|days| i64::from(days) * (tick_of(&DataType::Date32) / tick_of(to)))
+                days.and_then(|days| {
+                    i64::from(days).checked_mul(tick_of(&DataType::Date32) / tick_of(to))
+                })
             }
         };
         count.ok_or(if time.seconds < 0 { Unfit::Early } else { Unfit::Late })

@@ -18,6 +18,11 @@ fn millis(spelling: &TimeSpelling, text: &str) -> Result<i64, Unfit> {
 }
 
 #[test]
+fn an_early_date_in_a_column_of_another_type_does_not_overflow() {
+    assert_eq!(spelled(Form::Plain).read(b"1485-01-01", &DataType::Int64), Err(Unfit::Early));
+}
+
+#[test]
 fn spellings_of_one_time() {
     let spellings = [
         "2026-03-04T13:05:00Z",

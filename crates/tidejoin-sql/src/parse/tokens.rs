@@ -50,7 +50,10 @@ pub(super) fn tokenize(
         tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
     Ok((
         statements
-            .map(|tokens| respell(&super::constructors::respell(tokens)))
+            .map(|tokens| {
+                super::types::refuse_nested_casts(tokens)?;
+                respell(&super::constructors::respell(tokens))
+            })
             .collect::<Checked<_>>()?,
         spellings,
     ))

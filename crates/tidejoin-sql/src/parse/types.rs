@@ -6,10 +6,11 @@ use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use datafusion_sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 use datafusion_sql::sqlparser::keywords::Keyword;
 use datafusion_sql::sqlparser::parser::Parser;
-use datafusion_sql::sqlparser::tokenizer::Token;
+use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tidejoin_plan::{Checked, Mistake};
 
 use super::Spellings;
+use super::tokens::keyword;
 
 const MAX_NESTING: usize = 32;
 
@@ -81,6 +82,32 @@ pub(super) fn parse_type(
         }
     }
     Ok(data_type)
+}
+
+/// DataFusion casts to neither a `ROW` nor a `MAP`, and would only say that it expected a bracket.
+pub(super) fn refuse_nested_casts(tokens: &[TokenWithSpan]) -> Checked<()> {
+    let mut in_cast = Vec::new();
+    for [before, own, next] in tokens.array_windows() {
+        match (keyword(&before.token), &own.token) {
+            (name, Token::LParen) => {
+                in_cast.push(matches!(name, Keyword::CAST | Keyword::TRY_CAST))
+            }
+            (_, Token::RParen) => drop(in_cast.pop()),
+            (Keyword::AS, name)
+                if in_cast.last() == Some(&true)
+                    && matches!(keyword(name), Keyword::ROW | Keyword::STRUCT | Keyword::MAP)
+                    && matches!(next.token, Token::Lt | Token::LParen) =>
+            {
+                return Err(Mistake::new(
+                    own.span,
+                    "a cast to a ROW or a MAP is not supported. Cast each value, as in named_struct('a', CAST(x AS INT)) \
+                     or MAP['a', CAST(x AS INT)]. An INSERT converts to its column's type with no cast",
+                ));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn timestamp(precision: Option<u64>, is_zoned: bool) -> Option<DataType> {
