@@ -176,6 +176,9 @@ def test_soak(kafka, registry, postgres, s3, prefix):  # noqa: F811
                 if "not yet worked on" in log:
                     # Such a checkpoint takes no edit, so the edit is taken back.
                     floor, step, statuses = floor + 1, step - 1, statuses | {2}
+                if step < count and ("cannot reach Kafka" in log or "Kafka does not answer" in log):
+                    # A job that is starting or stopping waits only briefly for a restarted broker.
+                    statuses |= {1}
                 assert process.poll() in statuses and "panicked" not in log, f"{story}: {log}"
             finally:
                 with contextlib.suppress(ProcessLookupError):
