@@ -176,10 +176,17 @@ impl Blocks {
         if self.pending.len() > MAX_RECORD_BYTES { Err(self.too_long()) } else { Ok(()) }
     }
 
+    /// 1 if the last line read has no line break, as at the end of many files, and otherwise 0.
+    fn open_lines(&self) -> u64 {
+        u64::from(self.tail.last().is_some_and(|last| *last != self.newline()))
+    }
+
     /// The position of the next block, with a hash of the first and last bytes before it.
     pub fn position(&self) -> FilePosition {
         let checksum = xxh3_64_with_seed(&self.tail, xxh3_64(&self.head));
-        FilePosition { record: self.line, bytes: self.consumed, checksum, stamp: 0 }
+        // A replay stops before this record, so it must be past every row that was read.
+        let record = self.line + self.open_lines();
+        FilePosition { record, bytes: self.consumed, checksum, stamp: 0 }
     }
 
     /// Reads and drops text up to the byte `end`, or as much as there is.
@@ -214,7 +221,7 @@ impl Blocks {
             }
         }
         self.drop_until(end)?;
-        self.line = position.record;
+        self.line = position.record.saturating_sub(self.open_lines());
         Ok(self.consumed == end && self.position().checksum == position.checksum)
     }
 }

@@ -70,11 +70,14 @@ impl Site {
         // One input may be far ahead of the other, or fall back.
         for (table, shift) in [("a", 0), ("b", self.rng.i64(-2..3) * 15)] {
             let path = self.path(table).join(file);
-            let mut text = std::fs::read_to_string(&path).unwrap_or("id,k,v,s\n".into());
+            let mut text = std::fs::read_to_string(&path).unwrap_or("id,k,v,s".into());
+            text.truncate(text.trim_end().len());
             for id in self.written..self.written + rows {
                 let second = 1_000 + id as i64 / 2 - self.rng.i64(0..6) + shift;
-                text += &format!("{id},{},{},{second}\n", self.rng.u8(..8), self.rng.u8(..9));
+                text += &format!("\n{id},{},{},{second}", self.rng.u8(..8), self.rng.u8(..9));
             }
+            // Many files have no line break at their end.
+            text += if self.rng.bool() { "\n" } else { "" };
             std::fs::create_dir_all(self.path(table)).unwrap();
             std::fs::write(path, text).unwrap();
         }
