@@ -69,6 +69,34 @@ fn a_word_among_numbers_is_named() {
 }
 
 #[test]
+fn a_decimal_comma_is_named_and_is_no_separator() {
+    let folder = Folder::with(&[("t.csv", "name;price, EUR\ntea;9,50\ncake;100,25\n")]);
+    let cast = r#"TRY_CAST(REPLACE("price, EUR", ',', '.') AS DOUBLE)"#;
+    folder.write("query.sql", format!("SELECT max({cast}) AS x FROM 't.csv'"));
+    let outcome = folder.shell("tidejoin sql \"$(cat query.sql)\"");
+    assert_eq!(outcome.stdout, "x\n100.25\n");
+    assert!(outcome.stderr.contains(cast), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_join_that_computes_with_numbers_kept_as_text_says_so() {
+    for (odd, words) in [("NA", "'NA'"), ("\"1,5\"", "commas"), (".5", "such as .5")] {
+        let right = format!("id,ts,v\n1,2026-03-02,9\n2,2026-03-02,100\n3,2026-03-09,{odd}\n");
+        let folder = Folder::with(&[("l.csv", "ts,w\n2026-03-02,10\n"), ("r.csv", &right)]);
+        let log = |flags: &str| {
+            let outcome = folder.shell(&format!("tidejoin join l.csv r.csv --time ts {flags}"));
+            assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+            outcome.stderr
+        };
+        for flags in ["--agg 'max(v)'", "--where \"v > '1'\""] {
+            let log = log(flags);
+            assert!(log.contains("r.csv: the column v has") && log.contains(words), "{log}");
+        }
+        assert_eq!(log("--agg 'max(id)'") + &log("--where 'id < w'"), "");
+    }
+}
+
+#[test]
 fn paths_and_names_may_differ_only_in_case() {
     let folder =
         Folder::with(&[("t.csv", "x\n1\n"), ("T.csv", "x\n2\n"), ("d/k=a/1.json", "{\"x\":3}")]);

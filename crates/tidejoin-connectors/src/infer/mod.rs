@@ -37,8 +37,8 @@ pub struct InferredColumn {
     pub value_type: DataType,
     /// The type that SQL gives it. In a text file, that also takes dates, and numbers such as `.50`.
     pub query_type: DataType,
-    /// If it is mostly numbers, its first value that is text, in quotes.
-    pub stray: Option<String>,
+    /// If it is text that looks like numbers, a warning for whoever computes with it.
+    pub why_text: Option<String>,
     /// Whether its values are timestamps that all fit in 64 bits of nanoseconds.
     pub has_event_times: bool,
     /// Whether any value may be a whole number as it would be printed.

@@ -30,6 +30,8 @@ pub(super) struct Seen {
     fractions: bool,
     /// `NaN` and `inf`, in any case.
     infinities: bool,
+    /// Digits with a comma among them, such as `9,50` or `1,000.5`.
+    commas: bool,
     booleans: bool,
     /// `True` and `FALSE`.
     odd_booleans: bool,
@@ -116,7 +118,11 @@ impl Seen {
             self.infinities = true;
         } else {
             self.see_string(value);
-            self.lead -= 2;
+            let has_comma = value.iter().all(|byte| b"0123456789,.-".contains(byte))
+                && value.contains(&b',')
+                && value.last().is_some_and(u8::is_ascii_digit);
+            self.commas |= has_comma;
+            self.lead -= if has_comma { 0 } else { 2 };
             self.first_text.get_or_insert_with(|| excerpt(value));
         }
     }
@@ -169,6 +175,21 @@ impl Seen {
         }
     }
 
+    fn why_text(&self, name: &str, stray: &str) -> String {
+        let remedy = match self.commas {
+            true => format!(
+                "If its commas are decimal, TRY_CAST(REPLACE(\"{name}\", ',', '.') AS DOUBLE) gives the numbers. \
+                 If they group digits, replace them with ''"
+            ),
+            false => {
+                format!("TRY_CAST(\"{name}\" AS DOUBLE) gives the numbers, with null for the rest")
+            }
+        };
+        format!(
+            "the column {name} has {stray} among its numbers, so it is text, and is ordered as text. {remedy}"
+        )
+    }
+
     pub fn column(&self, name: &str, is_json: bool) -> InferredColumn {
         let text = self.text || self.dates || self.infinities || self.odd_booleans;
         let fractions = self.doubles || self.long_numbers;
@@ -201,11 +222,12 @@ impl Seen {
             DataType::Utf8
         };
         let field = Field::new(name, read_as, true).with_metadata(notes);
+        let stray = self.first_text.as_ref().filter(|_| (numbers || self.commas) && self.lead >= 0);
         InferredColumn {
             field,
             path: Vec::new(),
             query_type: self.query_type(),
-            stray: self.first_text.clone().filter(|_| numbers && self.lead >= 0),
+            why_text: stray.map(|stray| self.why_text(name, stray)),
             has_event_times: matches!(value_type, DataType::Timestamp(..)),
             value_type,
             has_integers: self.integers || self.quoted_integers,

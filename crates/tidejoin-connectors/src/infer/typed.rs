@@ -43,7 +43,7 @@ pub(super) fn column_of(field: &Field) -> InferredColumn {
         has_huge_integers: value_type == DataType::UInt64,
         has_event_times: matches!(value_type, DataType::Timestamp(TimeUnit::Nanosecond, _)),
         query_type: value_type.clone(),
-        stray: None,
+        why_text: None,
         value_type,
     }
 }

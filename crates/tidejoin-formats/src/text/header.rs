@@ -161,7 +161,8 @@ fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dia
         let misfits = rows.clone().filter(|row| lengths[*row] != lengths[above]).count();
         // A few bad rows do not speak against a dialect, and the last may be cut short.
         let is_ragged = 3 * misfits > rows.count();
-        Some(((is_ragged, above, misfits, Reverse(usual)), dialect))
+        // Where two fit equally well, the commas are likelier to be part of the values.
+        Some(((is_ragged, above, misfits, Reverse(usual), dialect.separator == b','), dialect))
     });
     shapes.min_by_key(|(rank, _)| *rank).map(|((_, above, ..), dialect)| (dialect, above))
 }

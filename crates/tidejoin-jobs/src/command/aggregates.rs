@@ -5,7 +5,7 @@ use datafusion_expr::Expr;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{
-    Fate, Gives, Join, Node, Op, SinkInput, Subquery, Table, column_at, substituted,
+    Fate, Gives, Join, Node, Op, SinkInput, Subquery, Table, column_at, columns_in, substituted,
 };
 
 use super::inputs::Input;
@@ -52,9 +52,11 @@ impl JoinCommand {
                 _ => None,
             }
         });
+        let calls = Vec::from_iter(calls);
+        inputs[1].warn_of_text(width, columns_in(calls.iter().flat_map(|call| &call.params.args)));
         let subquery = Subquery {
             join: Join::new(Kind::Left, conditions, None),
-            gives: Gives::Aggregates(calls.collect()),
+            gives: Gives::Aggregates(calls),
         };
         let columns = [&outer.columns[..], columns].concat();
         let sides = vec![outer, Node::scan(tables, 1, Fate::Accepted)];

@@ -41,12 +41,33 @@ pub(super) struct Input {
     /// Whether some times have no zone, and whether some have one other than UTC.
     pub has_wall_times: bool,
     pub has_local_times: bool,
+    /// For each of the file's own columns that is text but looks like numbers, a warning.
+    why_text: Vec<Option<String>>,
 }
 
 impl Input {
     pub fn shown(&self) -> impl Iterator<Item = (usize, &Field)> {
         self.table.columns[..self.width].iter().map(|column| &column.field).enumerate()
     }
+
+    /// Warns of each text of numbers that is computed with. This input's columns start at `first`.
+    pub fn warn_of_text(&self, first: usize, used: impl IntoIterator<Item = usize>) {
+        let own = used.into_iter().filter_map(|at| self.why_text.get(at.checked_sub(first)?));
+        for why in own.flatten() {
+            tracing::warn!("{}: {why}", self.options.path.clone().unwrap_or_default().display());
+        }
+    }
+}
+
+fn why_text(column: &InferredColumn) -> Option<String> {
+    let is_kept_as_text = column.value_type == DataType::Utf8 && column.query_type.is_numeric();
+    let name = column.field.name();
+    column.why_text.clone().or_else(|| {
+        is_kept_as_text.then(|| format!(
+            "the column {name} has numbers such as .5 or NaN, so it is kept as text, and is ordered as text. \
+             CAST(\"{name}\" AS DOUBLE) gives the numbers"
+        ))
+    })
 }
 
 /// An input, read through once.
@@ -317,6 +338,7 @@ impl JoinCommand {
             keys,
             has_wall_times,
             has_local_times,
+            why_text: inferred.columns[..width].iter().map(why_text).collect(),
         }
     }
 }

@@ -86,10 +86,8 @@ pub(super) fn common_reading(
         tracing::warn!("the keys of {argument} are compared as text, because {}", described());
         DataType::Utf8
     } else {
-        let remedy =
-            "Name columns of one kind in {argument}, or write a job that casts one of them";
         return Err(Error::invalid(format!(
-            "the keys of {argument} differ in type: {}. {remedy}",
+            "the keys of {argument} differ in type: {}. Name columns of one kind in {argument}, or write a job that casts one of them",
             described()
         )));
     };

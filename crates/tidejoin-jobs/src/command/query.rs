@@ -60,6 +60,9 @@ impl JoinCommand {
             text,
             &self.all_outputs(inputs, tables),
         )?;
+        for (index, input) in inputs.iter().enumerate() {
+            input.warn_of_text(first(tables, index), columns_in([&all]));
+        }
         for part in split_conjunction_owned(all) {
             let input_of =
                 |index: &usize| (0..inputs.len()).rfind(|input| first(tables, *input) <= *index);

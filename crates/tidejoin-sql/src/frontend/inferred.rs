@@ -91,14 +91,9 @@ impl Catalog {
                 .map_err(|error| Mistake::new(table.name.span, error))?,
         };
         surveys.insert(table.name.value.clone(), found.clone());
-        for InferredColumn { field, stray, .. } in &found {
-            if let Some(stray) = stray.as_ref().filter(|_| self.spellings.has(field.name())) {
-                let (name, path) = (field.name(), options.path.clone().unwrap_or_default());
-                self.warn(format!(
-                    "{}: the column {name} has {stray} among its numbers, so it is text, and is ordered as text. \
-                     TRY_CAST(\"{name}\" AS DOUBLE) gives the numbers, with null for the rest",
-                    path.display()
-                ));
+        for InferredColumn { field, why_text, .. } in &found {
+            if let Some(why) = why_text.as_ref().filter(|_| self.spellings.has(field.name())) {
+                self.warn(format!("{}: {why}", options.path.clone().unwrap_or_default().display()));
             }
         }
         let fields = found.iter().map(|InferredColumn { field, query_type, .. }| {
