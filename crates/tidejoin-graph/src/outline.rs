@@ -25,6 +25,8 @@ pub struct SourceOutline {
     pub name: String,
     /// The options that give the cursors their meaning.
     pub origin: String,
+    /// The path below which its files are known.
+    pub root: Option<String>,
     /// What makes rows of the records. A part that only one of two jobs has is no difference.
     pub definition: Fingerprint,
     /// Whether its times come from the clock, so that it never gives the same rows again.

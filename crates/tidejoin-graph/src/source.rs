@@ -99,6 +99,11 @@ pub trait Connector: Send + Sync {
             .collect()
     }
 
+    /// The path that the partitions' ids are relative to, if they are files.
+    fn root(&self) -> Option<String> {
+        None
+    }
+
     /// Whether a partition that ended at this cursor may have grown. Called only in process 0.
     fn has_changed(&self, _id: &str, _end: &Cursor) -> bool {
         false

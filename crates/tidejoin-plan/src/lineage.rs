@@ -84,6 +84,7 @@ impl Plan {
             name: table.name.clone(),
             // Files are known by their paths below the table's, so a folder may be moved.
             origin: self.options(&table.name, |key| ["topic", "table-name"].contains(&key)),
+            root: None,
             definition,
             is_clocked: table.pace.is_clocked,
         }

@@ -50,6 +50,42 @@ fn a_cluster_is_upgraded_and_rescaled_at_once() {
 }
 
 #[test]
+fn a_path_may_move_but_not_into_or_out_of_itself() {
+    let folder = suspended("");
+    let upgrade = "tidejoin run job.sql --state state --upgrade";
+    let read_from = |path: &str| {
+        let query = job(&format!("'path' = '{path}'"), "'path' = './b/*.csv'", "SELECT a.k, b.v");
+        folder.write("job.sql", query);
+    };
+    for path in ["a/0.csv", "*/0.csv"] {
+        read_from(path);
+        folder.assert_fails(upgrade, 2, &["the path of a is now above or below"]);
+    }
+    folder.output("mv a archive");
+    read_from("archive");
+    assert_eq!(sorted(&folder.output(upgrade)), ["k,v", "2,21", "3,"]);
+}
+
+#[test]
+fn a_waiting_row_is_not_lost_to_a_new_column_that_rejects_it() {
+    let folder = Folder::with(&[
+        ("a/0.csv", "k,v,s,w\n1,10,100,5\nbad,0,100,5\n2,20,101,x\n"),
+        ("b/0.csv", "k,v,s\n9,0,100\n"),
+    ]);
+    let edit = |column: &str, query: &str| {
+        let text = job("'path' = 'a', 'on-error' = 'reject'", "'path' = 'b'", query);
+        folder.write("job.sql", text.replacen("v INT,", &format!("v INT, {column}"), 1));
+    };
+    edit("", "SELECT a.k");
+    folder.output("tidejoin run job.sql --state state --at-end suspend");
+    let upgrade = "tidejoin run job.sql --state state --upgrade --processes 2";
+    edit("w INT,", "SELECT a.k, a.w");
+    folder.assert_fails(upgrade, 2, &["1 of the rows that were read from a", "TRY_CAST"]);
+    edit("w STRING,", "SELECT a.k, TRY_CAST(a.w AS INT) AS w");
+    assert_eq!(sorted(&folder.output(upgrade)), ["k,w", "1,5", "2,"]);
+}
+
+#[test]
 fn inspect_needs_only_the_checkpoint() {
     let folder = suspended("");
     let seen: serde_json::Value =

@@ -154,10 +154,19 @@ impl Connector for Files {
         }
         let root = root_of(&self.path);
         let id = |file: PathBuf| {
-            let id = file.strip_prefix(&root).unwrap_or(&file).to_str().map(String::from);
+            // The matches of a glob lack its leading `./`.
+            let below =
+                file.strip_prefix(&root).or_else(|_| file.strip_prefix(root.strip_prefix(".")?));
+            let id = below.unwrap_or(&file).to_str().map(String::from);
             id.ok_or_else(|| Error::invalid("its name is not UTF-8. Rename it").at(file.display()))
         };
         files.into_iter().map(id).collect()
+    }
+
+    fn root(&self) -> Option<String> {
+        let root = root_of(&self.path);
+        let root = Path::new(".").join(&root).canonicalize().unwrap_or(root);
+        (!is_endless(&self.path)).then(|| root.to_string_lossy().into())
     }
 
     fn has_changed(&self, id: &str, end: &Cursor) -> bool {

@@ -36,7 +36,7 @@ pub(super) fn of(plan: &Plan, graph: &Graph, mut states: Vec<Option<Lineage>>) -
         let mut outline =
             table.map_or_else(SourceOutline::default, |table| plan.source_outline(table));
         outline.definition.add("the reloading", source.is_reloaded.to_string());
-        outline
+        SourceOutline { root: source.connector.root(), ..outline }
     };
     Outline {
         sources: graph.sources.iter().map(source).collect(),

@@ -15,6 +15,9 @@ pub(crate) struct Mark {
     /// How many records lie before it, and a time that none of them is after.
     pub read: u64,
     pub latest: EventTime,
+    /// How many of those records were bad.
+    #[serde(default)]
+    pub rejected: u64,
     /// What decides lateness.
     pub watermark: EventTime,
     pub newest: EventTime,
@@ -30,12 +33,14 @@ pub(crate) struct History {
     /// As in a mark, for all that has been read.
     pub read: u64,
     pub latest: EventTime,
+    #[serde(default)]
+    pub rejected: u64,
 }
 
 impl History {
     /// One with no marks, after rows up to a time. [`EventTime::START`] stands for no rows at all.
     pub fn after(latest: EventTime) -> Self {
-        Self { marks: Vec::new(), read: 0, latest }
+        Self { marks: Vec::new(), read: 0, latest, rejected: 0 }
     }
 
     /// Whether a rebuild that needs the rows from `cutoff` on can pass over those up to `latest`.
@@ -43,10 +48,11 @@ impl History {
         latest == EventTime::START || latest < cutoff
     }
 
-    /// Adds a batch of `count` records that began at `mark`, and has no time after `latest`.
-    pub fn add(&mut self, mark: Mark, count: usize, latest: EventTime) {
+    /// Adds a batch of good and bad records that began at `mark`, and has no time after `latest`.
+    pub fn add(&mut self, mark: Mark, (good, bad): (usize, usize), latest: EventTime) {
         self.marks.push(mark);
-        self.read += count as u64;
+        self.read += (good + bad) as u64;
+        self.rejected += bad as u64;
         self.latest = self.latest.max(latest).max(EventTime::START.plus(1));
         self.thin();
     }
@@ -56,10 +62,12 @@ impl History {
         let moved = |mark: &Mark| Mark {
             read: self.read + mark.read,
             latest: self.latest.max(mark.latest),
+            rejected: self.rejected + mark.rejected,
             ..mark.clone()
         };
         self.marks.extend(Vec::from_iter(later.marks.iter().map(moved)));
         (self.read, self.latest) = (self.read + later.read, self.latest.max(later.latest));
+        self.rejected += later.rejected;
         self.thin();
         self
     }
@@ -99,12 +107,13 @@ mod tests {
                 cursor: None,
                 read,
                 latest,
+                rejected: 0,
                 watermark: start,
                 newest: start,
                 delay: None,
                 is_break: batch == 0,
             };
-            history.add(mark, 1, EventTime(batch));
+            history.add(mark, (1, 0), EventTime(batch));
             assert!(history.marks.len() <= 30, "{} marks", history.marks.len());
             for needed in
                 [1, 2, 7, 100, 1_500, batch + 1].into_iter().filter(|own| *own <= batch + 1)

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use tidejoin_graph::Counts;
+use tidejoin_graph::{Counts, SourceStats};
 use tidejoin_graph::{Graph, Offset, Source};
 use tidejoin_operators::{Error, EventTime, Result};
 
@@ -33,12 +33,12 @@ pub(crate) struct Replay {
     pub routes: Vec<BTreeMap<String, Route>>,
 }
 
-/// Finds the way back in a partition. Also returns how many records it has.
+/// Finds the way back in a partition. Also returns how many records it has, and how many of them were bad.
 fn route(
     source: &Source,
     saved: &PartitionState,
     cutoff: EventTime,
-) -> Result<Option<(Route, u64)>> {
+) -> Result<Option<(Route, u64, u64)>> {
     let (history, connector) = (saved.history(), &source.connector);
     let Some(end) = saved.cursor.as_ref().filter(|_| !History::is_before(history.latest, cutoff))
     else {
@@ -61,7 +61,7 @@ fn route(
         .map(|(_, mark)| Ok((mark.cursor.as_ref().map_or(Ok(Offset(0)), offset)?, mark.clone())));
     let route = Route { marks: placed.collect::<Result<_>>()?, end: offset(end)? };
     connector.check_history(&saved.id, marks[0].cursor.as_ref(), end)?;
-    Ok(Some((route, history.read - marks[0].read)))
+    Ok(Some((route, history.read - marks[0].read, history.rejected - marks[0].rejected)))
 }
 
 impl Upgrade {
@@ -105,9 +105,9 @@ impl Upgrade {
             {
                 return Err(missing(&format_args!("{id} was gone at an earlier start")));
             }
-            let mut count = 0;
+            let (mut count, mut rejected) = (0, 0);
             for saved in &state.partitions {
-                let Some((route, rows)) =
+                let Some((route, rows, bad)) =
                     route(source, saved, *cutoff).map_err(|error| missing(&error))?
                 else {
                     continue;
@@ -118,8 +118,9 @@ impl Upgrade {
                     ..PartitionState::new(saved.id.clone(), saved.rank)
                 });
                 routes.insert(saved.id.clone(), route);
-                count += rows;
+                (count, rejected) = (count + rows, rejected + bad);
             }
+            self.rejected.push((index, source.name.clone(), rejected));
             if count > 0 && graph.outline.iter().any(|outline| outline.sources[index].is_clocked) {
                 return Err(missing(&"its rows would now get other times from PROCTIME()"));
             }
@@ -128,8 +129,33 @@ impl Upgrade {
         Ok((replay, starts))
     }
 
+    /// A row that was good and is bad now would be neither in the state nor among the rejected rows.
+    fn check_rejected(&self, replayed: &Counts) -> Result<()> {
+        for (index, name, before) in &self.rejected {
+            let now = replayed
+                .sources
+                .get(*index)
+                .map_or(0, |own| SourceStats::from(own.clone()).rejected);
+            if now > *before {
+                return Err(Error::invalid(format!(
+                    "cannot upgrade: {} of the rows that were read from {name} would now be rejected, and so lost. Declare the \
+                     new or changed columns as STRING, and convert them with TRY_CAST",
+                    now - before
+                )));
+            } else if now < *before {
+                tracing::warn!(
+                    "{} of the rows that were rejected from {name} are in the rebuilt state. They move its watermark, so rows \
+                     behind them may have been left out as late",
+                    before - now
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// The new job's checkpoint, given the snapshot at the end of the replay.
     pub fn complete(mut self, mut replayed: Snapshot) -> Result<Manifest> {
+        self.check_rejected(&replayed.counts)?;
         let states = self.new.snapshot.operators.iter_mut().zip(&mut replayed.operators);
         for ((state, made), kept) in states.zip(&self.rebuilt) {
             let Some(kept) = kept else { continue };

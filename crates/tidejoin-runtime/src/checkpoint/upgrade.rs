@@ -4,9 +4,10 @@
 //! as far back as its lineage says. Whatever could lose a row or corrupt a result is refused.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use tidejoin_graph::{
-    Counts, Cursor, Fingerprint, Graph, Interval, Lineage, Outline, Role, StateName,
+    Counts, Cursor, Fingerprint, Graph, Interval, Lineage, Outline, Role, SourceOutline, StateName,
     format_duration,
 };
 use tidejoin_operators::{EventTime, Side};
@@ -91,6 +92,8 @@ pub(crate) struct Upgrade {
     pub(super) nodes: BTreeSet<usize>,
     /// For each source that does: the least event time that is needed, and what needs it.
     pub(super) cutoffs: Vec<Option<(EventTime, String)>>,
+    /// The index and the name of each source that is replayed, and how many of those records were bad.
+    pub(super) rejected: Vec<(usize, String, u64)>,
 }
 
 /// A name without the number that tells it from an equal one.
@@ -102,6 +105,12 @@ fn stem(name: &str) -> &str {
 fn stores_alike(a: &Fingerprint, b: &Fingerprint) -> bool {
     let is_layout = |(subject, _): &(&str, &str)| *subject != "the range";
     a.parts().filter(is_layout).eq(b.parts().filter(is_layout))
+}
+
+/// Whether one path is inside the other. The files that both have would then seem new.
+fn is_nested(a: &SourceOutline, b: &SourceOutline) -> bool {
+    let [a, b] = [a, b].map(|source| source.root.as_deref().map(Path::new));
+    a.zip(b).is_some_and(|(a, b)| a != b && (a.starts_with(b) || b.starts_with(a)))
 }
 
 /// For each of the `new` names, its index among the `old`. Those that repeat are matched in order, if
@@ -218,6 +227,7 @@ impl Upgrade {
             rebuilt: vec![None; is.states.len()],
             nodes: BTreeSet::new(),
             cutoffs: vec![None; graph.sources.len()],
+            rejected: Vec::new(),
         };
         let mut comparison = Comparison { graph, was, is, sources, sinks, unclaimed, upgrade };
         comparison.check_sources()?;
@@ -235,11 +245,18 @@ impl Upgrade {
 impl<'a> Comparison<'a> {
     fn check_sources(&mut self) -> Result<(), String> {
         let states = &mut self.upgrade.new.snapshot.sources;
-        for ((source, origin), state) in self.is.sources.iter().zip(&self.sources).zip(states) {
+        let sources = self.is.sources.iter().zip(&self.graph.sources).zip(&self.sources);
+        for (((source, own), origin), state) in sources.zip(states) {
             match origin {
                 Some(at) if self.was.sources[*at].origin != source.origin => {
                     return Err(format!(
                         "{} reads other topics than it did. Give it a new name, and it is read as a new table",
+                        source.name
+                    ));
+                }
+                Some(at) if !own.is_reloaded && is_nested(&self.was.sources[*at], source) => {
+                    return Err(format!(
+                        "the path of {} is now above or below its old one, so files that it has read would be read again. Keep its path, and read any other files as a new table",
                         source.name
                     ));
                 }
@@ -519,6 +536,10 @@ impl<'a> Comparison<'a> {
         let is_all_kept = !self.upgrade.needs_replay()
             && forecast.states.iter().all(|state| state.verdict == Verdict::Kept);
         match owes && !is_all_kept {
+            true if old.snapshot.is_deferring => Err(
+                "it holds rows that a spilled step has not yet worked on. Run the job as it was with more --memory and stop it, \
+                 or to the end of its input with --at-end suspend, and upgrade then".into()
+            ),
             true => {
                 Err(format!("it holds rows that the job has read and not yet worked on. {SETTLE}"))
             }

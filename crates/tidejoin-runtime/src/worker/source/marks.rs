@@ -21,6 +21,7 @@ impl PartitionWatermark {
             cursor,
             read: history.read,
             latest: history.latest,
+            rejected: history.rejected,
             watermark,
             newest,
             delay,

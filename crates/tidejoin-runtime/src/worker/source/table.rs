@@ -260,7 +260,7 @@ impl Table {
         let mark = is_marked.then(|| open.progress.mark(&open.history, cursor, &*records));
         let late = open.progress.find_late(&mut *records, &mut stats)?;
         if let Some(mark) = mark {
-            open.history.add(mark, good + bad, open.progress.latest_of(&*records));
+            open.history.add(mark, (good, bad), open.progress.latest_of(&*records));
         }
         if is_first_time {
             self.shared.losses[self.index].lock().report(
