@@ -94,6 +94,12 @@ pub(crate) fn root_of(path: &Path) -> PathBuf {
     path.components().take_while(is_plain).collect()
 }
 
+/// A file's path below the [root](root_of) of its table.
+pub(crate) fn below_root<'a>(root: &Path, file: &'a Path) -> &'a Path {
+    // The matches of a glob lack its leading `./`.
+    file.strip_prefix(root).or_else(|_| file.strip_prefix(root.strip_prefix(".")?)).unwrap_or(file)
+}
+
 /// The files that a path names, in bytewise order: itself, all below it, or those that it matches
 /// as a glob. Below a directory, names that start with `.` or `_` are passed over.
 pub fn list_files(path: &Path) -> Result<Vec<PathBuf>> {

@@ -97,6 +97,19 @@ fn a_join_that_computes_with_numbers_kept_as_text_says_so() {
 }
 
 #[test]
+fn a_glob_reads_the_same_with_a_leading_dot() {
+    let folder = Folder::with(&[("a/m=1/0.csv", "id\n7\n")]);
+    for (glob, rows) in [("a/m=1/*.csv", "id\n7\n"), ("a/*/*.csv", "id,m\n7,1\n")] {
+        for start in ["", "./"] {
+            assert_eq!(
+                folder.output(&format!("tidejoin sql \"SELECT * FROM '{start}{glob}'\"")),
+                rows
+            );
+        }
+    }
+}
+
+#[test]
 fn paths_and_names_may_differ_only_in_case() {
     let folder =
         Folder::with(&[("t.csv", "x\n1\n"), ("T.csv", "x\n2\n"), ("d/k=a/1.json", "{\"x\":3}")]);

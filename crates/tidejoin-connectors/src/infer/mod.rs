@@ -23,7 +23,7 @@ use tidejoin_formats::{DataFrame, Form, Format, Layout, TimeSpelling, find_name}
 use tidejoin_operators::{Error, Result};
 
 use crate::Pipe;
-use crate::paths::{folder_columns, root_of};
+use crate::paths::{below_root, folder_columns, root_of};
 use crate::source::no_column;
 
 /// What inference found in one column, or in a part of one.
@@ -197,7 +197,7 @@ impl Inference<'_> {
     /// The columns from a file's `name=value` folders: those below the table's path, and any above
     /// it that the layout requires.
     fn folders(&self, file: &Path) -> Vec<(String, Option<String>)> {
-        let below = folder_columns(file.strip_prefix(root_of(self.path)).unwrap_or(file)).len();
+        let below = folder_columns(below_root(&root_of(self.path), file)).len();
         let mut all = folder_columns(file);
         let mut indices = 0..;
         let above = all.len() - below;

@@ -26,7 +26,7 @@ use super::records::PartitionInfo;
 use super::sorted::{SortedPosition, SortedReader};
 use super::survey::{Questions, Survey, survey_file};
 use crate::open::unit_of;
-use crate::paths::{find_files, root_of, stat};
+use crate::paths::{below_root, find_files, root_of, stat};
 use crate::{is_endless, list_files};
 
 /// A table's path, and how to read what it names.
@@ -154,10 +154,7 @@ impl Connector for Files {
         }
         let root = root_of(&self.path);
         let id = |file: PathBuf| {
-            // The matches of a glob lack its leading `./`.
-            let below =
-                file.strip_prefix(&root).or_else(|_| file.strip_prefix(root.strip_prefix(".")?));
-            let id = below.unwrap_or(&file).to_str().map(String::from);
+            let id = below_root(&root, &file).to_str().map(String::from);
             id.ok_or_else(|| Error::invalid("its name is not UTF-8. Rename it").at(file.display()))
         };
         files.into_iter().map(id).collect()
