@@ -18,6 +18,7 @@ FRAME = pd.DataFrame({"time": pd.to_datetime(["2026-10-25 02:30"]), "sym": ["a"]
         (tj.asof, {"on": "sym"}, "'a' is not a time. Convert the column"),
         (tj.asof, {"right_on": "n"}, "no zone, and the right has whole numbers"),
         (tj.asof, {"left_by": "sym"}, "as many"),
+        (tj.asof, {"left_by": "time", "right_by": "sym"}, "the keys of by differ in type"),
         (tj.asof, {"left_by": "time", "right_by": "sym"}, "Name columns of one kind in by,"),
         (tj.asof, {"direction": "up"}, "'backward', 'forward', 'nearest'"),
         (tj.asof, {"tolerance": 5}, "needs its unit"),
