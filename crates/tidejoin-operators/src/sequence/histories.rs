@@ -33,6 +33,8 @@ pub(crate) struct History {
     /// The key's bytes, if it has any. The second box makes a history fit in one cache line.
     key_bytes: Option<Box<Box<[u8]>>>,
     pub rows: SmallVec<[Match; 2]>,
+    /// Whether a left row may want the last of them. Only [`seal_latest`](super::Timeline::seal_latest) asks.
+    pub is_pinned: bool,
 }
 
 impl History {
@@ -66,8 +68,13 @@ struct Slot(u32, KeyId);
 
 const EMPTY: Slot = Slot(0, KeyId::MAX);
 
+/// The table is at most half full. A small one is emptier, since a collision is then most of a lookup's cost.
+fn slots_for(keys: usize) -> usize {
+    (2 * keys).max((8 * keys).min(2 * CACHED_KEYS))
+}
+
 pub(super) struct Histories {
-    /// Open addressing, at most half full.
+    /// Open addressing. See [`slots_for`].
     slots: Vec<Slot>,
     /// By key. Those that are in `unused` have no rows.
     pub all: Vec<History>,
@@ -88,7 +95,7 @@ impl Histories {
     }
 
     /// The first key with the high half of this hash that passes `is_wanted`, or else the free slot.
-    #[inline]
+    #[inline(always)]
     fn search(&self, hash: u64, is_wanted: impl Fn(KeyId) -> bool) -> Result<KeyId, usize> {
         let mask = self.slots.len() - 1;
         let mut at = hash as usize & mask;
@@ -101,7 +108,7 @@ impl Histories {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u64, key_bytes: &[u8]) -> Option<KeyId> {
         let is_same = |key: KeyId| {
             let history = &self.all[key as usize];
@@ -121,7 +128,7 @@ impl Histories {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find_or_insert(&mut self, hash: u64, key_bytes: &[u8]) -> KeyId {
         self.find(hash, key_bytes).unwrap_or_else(|| self.insert(hash, key_bytes))
     }
@@ -133,9 +140,9 @@ impl Histories {
             self.all.len() as KeyId - 1
         });
         let key_bytes = (!key_bytes.is_empty()).then(|| Box::new(key_bytes.into()));
-        self.all[key as usize] = History { hash, key_bytes, rows: SmallVec::new() };
+        self.all[key as usize] = History { hash, key_bytes, ..History::default() };
         self.link(key);
-        if 2 * (self.all.len() - self.unused.len()) > self.slots.len() {
+        if slots_for(self.all.len() - self.unused.len()) > self.slots.len() {
             self.rebuild(Vec::from_iter(self.keys()));
         }
         key
@@ -153,7 +160,7 @@ impl Histories {
     }
 
     fn rebuild(&mut self, keys: Vec<KeyId>) {
-        self.slots = vec![EMPTY; (2 * keys.len() + 2).next_power_of_two()];
+        self.slots = vec![EMPTY; (slots_for(keys.len()) + 2).next_power_of_two()];
         keys.into_iter().for_each(|key| self.link(key));
     }
 

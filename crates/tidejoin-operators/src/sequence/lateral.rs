@@ -107,6 +107,19 @@ impl<R: Rows> Lateral<R> {
     fn seal(&mut self) -> Result<()> {
         self.sealed = self.watermarks[RIGHT];
         let is_plain = self.summarize.follower().is_none() && self.lookback != Lookback::Folded;
+        if is_plain
+            && self.lookback == Lookback::Last
+            && self.closed.is_empty()
+            && self.right.has_few_keys()
+        {
+            self.closed = self.left.release(self.sealed).into();
+            let (left, (_, known)) =
+                (&self.left.log, hull(&self.ranges).around(self.watermarks[LEFT]));
+            let probes =
+                self.closed.iter().map(|&(end, id)| (end, left.entry(id).hash, left.key_bytes(id)));
+            self.right.seal_latest(self.sealed, known, probes);
+            return Ok(());
+        }
         let sealed = self.right.seal(self.sealed, is_plain.then(|| self.horizon()));
         self.summarize.follower().map_or(Ok(()), |follower| self.right.show(&sealed, follower))
     }

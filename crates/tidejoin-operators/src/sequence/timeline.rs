@@ -14,6 +14,9 @@ use crate::{
 };
 use smallvec::SmallVec;
 
+/// While keys are few, each keeps room for about this many rows.
+const FEW_ROWS: usize = 8;
+
 /// Which released rows are of no more use.
 #[derive(Clone, Copy)]
 pub(crate) struct Horizon {
@@ -170,6 +173,43 @@ impl<R: Rows> Timeline<R> {
         Sealed { rows, keys }
     }
 
+    /// Whether so few keys have rows that they stay in the cache.
+    pub fn has_few_keys(&self) -> bool {
+        !self.histories.are_many()
+    }
+
+    /// Like [`Timeline::seal`], for left rows that each want only the last row up to a time. `probes` has that
+    /// time and the key of each that is still to be answered, in order, as far as `watermark`. No left row that is
+    /// yet to come has a time before `known`. A row that none wants gives its place to the next.
+    pub fn seal_latest<'a>(
+        &mut self,
+        watermark: EventTime,
+        known: EventTime,
+        probes: impl Iterator<Item = (EventTime, u64, &'a [u8])>,
+    ) {
+        let (rows, log) = (self.rows.release(watermark), &self.rows.log);
+        let probes = Vec::from_iter(probes);
+        let mut probes = &probes[..];
+        for (time, id) in rows {
+            while let [(end, hash, bytes), rest @ ..] = probes
+                && *end < time
+            {
+                if let Some(key) = self.histories.find(*hash, bytes) {
+                    self.histories.all[key as usize].is_pinned = true;
+                }
+                probes = rest;
+            }
+            let key_bytes = if self.has_key_bytes { log.key_bytes(id) } else { &[] };
+            let key = self.histories.find_or_insert(log.entry(id).hash, key_bytes);
+            let history = &mut self.histories.all[key as usize];
+            let is_wanted = std::mem::take(&mut history.is_pinned) || time > known;
+            match history.rows.last_mut().filter(|_| !is_wanted) {
+                Some(last) => *last = Match { time, id },
+                None => history.rows.push(Match { time, id }),
+            }
+        }
+    }
+
     /// Shows a follower the rows that have just been sealed.
     pub fn show(&self, sealed: &Sealed, follower: &mut dyn Follower<R>) -> Result<()> {
         let size = self.log().batch_rows();
@@ -205,7 +245,7 @@ impl<R: Rows> Timeline<R> {
             }
             history.drop_first(count);
             // One of a few keys will soon have as many rows again.
-            let wanted = if are_many { history.rows.len() } else { before };
+            let wanted = if are_many { history.rows.len() } else { before.max(FEW_ROWS) };
             if history.rows.spilled() && wanted <= history.rows.capacity() / 4 {
                 history.rows.shrink_to_fit();
             }
