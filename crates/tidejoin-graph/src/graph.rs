@@ -182,11 +182,17 @@ impl Graph {
         Arc::new(Constant(None.into()))
     }
 
+    /// The source that gave these streams.
+    pub fn source_mut(&mut self, streams: SourceStreams) -> &mut Source {
+        let Producer::Source(index) = streams.accepted.producer else {
+            unreachable!("the streams of an operator's table are never connected")
+        };
+        &mut self.sources[index]
+    }
+
     /// Gives a source its connector.
     pub fn connect(&mut self, source: SourceStreams, connector: Arc<dyn Connector>) {
-        if let Producer::Source(index) = source.accepted.producer {
-            self.sources[index].connector = connector;
-        }
+        self.source_mut(source).connector = connector;
     }
 
     /// Registers counters for a source whose rows are produced by an operator.

@@ -11,6 +11,7 @@ mod key;
 mod keyed;
 mod lists;
 mod operator;
+pub mod partitioned;
 mod prefetch;
 mod rows;
 pub mod sequence;

@@ -25,6 +25,7 @@ pub use cluster::{is_child, is_child_done};
 pub use coordinator::{execute, saved_fingerprint};
 pub use options::{AtEnd, Options, Run, StopHandle};
 pub use shared_windows::SharedWindows;
+pub use spill::state_limit;
 pub use status::{
     Activity, Latency, Overview, PartitionView, Phase, StateView, StatusView, TableView,
 };

@@ -34,7 +34,7 @@ fn available_memory() -> Option<u64> {
 /// How much the accounts of one of the `processes` on this machine may hold. They count only what
 /// stays, so this leaves room for a table that grows, and for the copies that spilling and
 /// checkpoints make.
-pub(crate) fn state_limit(options: &Options, processes: usize) -> usize {
+pub fn state_limit(options: &Options, processes: usize) -> usize {
     let default = || available_memory().map_or(usize::MAX, |bytes| bytes as usize / 2 / processes);
     options.memory.unwrap_or_else(default) / 2
 }

@@ -150,3 +150,41 @@ fn a_disk_that_takes_nothing_is_named() {
         "trap '' XFSZ; ulimit -f 100; tidejoin run job.sql --memory 1MB --spill spill | wc -l";
     folder.assert_fails(limited, 1, &["cannot spill to spill", "--memory"]);
 }
+
+/// With checkpoints the files are sorted, and without them their rows are partitioned by key.
+#[test]
+fn large_files_in_no_order_give_the_same_rows_sorted_and_partitioned() {
+    let file = |rows: u64, step: u64| -> String {
+        let row = |line: u64| {
+            let (id, key) = (line * 7_919 % rows, (line * line + step * line) % 2_003);
+            let key = if key == 7 { String::new() } else { format!("a long key {key}") };
+            format!("{id},{key},{}\n", id * step / 3 + 1)
+        };
+        ["id,k,s\n".into()].into_iter().chain((0..rows).map(row)).collect()
+    };
+    let folder = Folder::with(&[("a.csv", &file(3_000, 30)), ("b.csv", &file(90_000, 1))]);
+    let columns =
+        "id BIGINT, k STRING, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts";
+    let tables =
+        ["a", "b"].map(|name| table(name, columns, &format!("{name}.csv"), MEASURED)).concat();
+    let near = "a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '1' HOUR AND a.ts";
+    let jobs = [
+        "SELECT a.id, b.id FROM a ASOF LEFT JOIN b ON a.k = b.k AND a.ts >= b.ts",
+        "SELECT a.id, b.id FROM a ASOF JOIN b ON a.k = b.k AND a.ts < b.ts AND a.id < b.id",
+        &format!(
+            "SELECT id, (SELECT sum(b.id) FROM b WHERE {near} AND b.id % 3 > 0) AS total FROM a"
+        ),
+    ];
+    let jobs = jobs.iter().enumerate().map(|(number, query)| {
+        folder.write(&format!("{number}.sql"), format!("{tables}{query}"));
+        format!("run {number}.sql")
+    });
+    let flags = "join a.csv b.csv --on k --time s --time-unit s --after 10m --mode first".into();
+    for (number, command) in jobs.chain([flags]).enumerate() {
+        let expected = folder.output(&format!("tidejoin {command} --state state{number}"));
+        let found = folder.shell(&format!("tidejoin {command} --workers 3 --verbose"));
+        assert!(found.stderr.contains("partitioned by key"), "{command}: {}", found.stderr);
+        assert!(sorted(&found.stdout) == sorted(&expected), "{command}");
+        assert!(expected.lines().count() > 1_000);
+    }
+}

@@ -41,6 +41,8 @@ pub struct Files {
     pub is_monitored: bool,
     /// Whether files that are far out of order may be sorted.
     pub may_sort: bool,
+    /// Whether the source has no watermark after all, so that the files are neither measured nor sorted.
+    pub is_order_ignored: bool,
     /// What sorting draws on.
     pub memory: Arc<Memory>,
     /// The disorder of the files, if that has been measured already.
@@ -66,6 +68,37 @@ impl Files {
         if id.is_empty() { self.path.clone() } else { root_of(&self.path).join(id) }
     }
 
+    fn info(&self, id: &str, rank: u32) -> Arc<PartitionInfo> {
+        let (path, format) = (self.path_of(id), self.decoder.layout.format);
+        let name = match &self.decoder.layout.data_frame {
+            Some(rows) => rows.name.clone(),
+            None if path == Path::new("-") => "standard input".into(),
+            None => path.display().to_string(),
+        };
+        let is_text_pipe = is_endless(&path) && !format.is_typed();
+        let unit = if is_text_pipe { "line" } else { unit_of(format, &path) };
+        Arc::new(PartitionInfo { decoder: Arc::clone(&self.decoder), name, unit, rank })
+    }
+
+    fn is_measured(&self) -> bool {
+        self.decoder.watermark.as_ref().is_some_and(|watermark| watermark.measure)
+    }
+
+    /// Whether no row is late, in whatever order the rows are given.
+    pub fn may_reorder(&self) -> bool {
+        self.may_sort && (self.is_measured() || self.disorder > Some(0))
+    }
+
+    /// Of a table that is one file: about how much memory its rows take, if its start shows that it would be
+    /// sorted with this much `memory`. The run finds again whatever is wrong with the file, and reports it.
+    pub fn bytes_to_sort(&self, memory: usize) -> Option<usize> {
+        let open = || FileReader::open(self.info("", 0), &self.path, None).ok();
+        let questions =
+            Questions { delay: false, sorting: Some((memory, self.disorder)), earliest: false };
+        let survey = survey_file(self.may_reorder().then(open)??, &questions).ok()?;
+        survey.bytes.filter(|_| survey.is_to_be_sorted)
+    }
+
     /// A file that ends. It is surveyed and closed again, and opened when its turn comes.
     fn finite(
         &self,
@@ -75,8 +108,8 @@ impl Files {
     ) -> Result<Partition> {
         let (path, watermark) = (self.path_of(id), self.decoder.watermark.as_ref());
         let found = stat(&path).map_err(|error| error.at(&info.name))?;
-        let is_measured = watermark.is_some_and(|watermark| watermark.measure);
-        let may_sort = self.may_sort && from.is_none() && (is_measured || self.disorder > Some(0));
+        let is_measured = self.is_measured() && !self.is_order_ignored;
+        let may_sort = self.may_reorder() && from.is_none() && !self.is_order_ignored;
         let questions = Questions {
             delay: is_measured,
             sorting: may_sort.then_some((self.memory.limit(), self.disorder)),
@@ -223,23 +256,13 @@ impl Connector for Files {
 
     fn partition(self: Arc<Self>, id: &str, rank: u32, start: Start) -> Result<Partition> {
         let path = self.path_of(id);
-        let name = match &self.decoder.layout.data_frame {
-            Some(rows) => rows.name.clone(),
-            None if path == Path::new("-") => "standard input".into(),
-            None => path.display().to_string(),
-        };
+        let info = self.info(id, rank);
+        let (name, unit) = (info.name.clone(), info.unit);
         let (format, is_pipe) = (self.decoder.layout.format, is_endless(&path));
         if is_on_s3(&path) && self.is_monitored && matches!(start, Start::Past(_)) {
             // Only the process that lists the objects knows that this one has been replaced.
             Location::of(&path)?.latest_version()?;
         }
-        let unit = if is_pipe && !format.is_typed() { "line" } else { unit_of(format, &path) };
-        let info = Arc::new(PartitionInfo {
-            decoder: Arc::clone(&self.decoder),
-            name: name.clone(),
-            unit,
-            rank,
-        });
         let is_arrow_pipe = is_pipe && format == Format::Arrow;
         if (is_pipe || self.follow)
             && !is_arrow_pipe

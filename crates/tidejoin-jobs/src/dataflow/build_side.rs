@@ -9,7 +9,7 @@ use tidejoin_connectors::TableOptions;
 use tidejoin_plan::{Keep, Node, Op, Plan};
 
 /// The table whose rows a node gives, one by one.
-fn table_of(node: &Node) -> Option<usize> {
+pub(super) fn table_of(node: &Node) -> Option<usize> {
     match node.op {
         Op::Scan { table, .. } => Some(table),
         Op::Filter(_) | Op::Project(_) => table_of(&node.inputs[0]),
@@ -17,13 +17,24 @@ fn table_of(node: &Node) -> Option<usize> {
     }
 }
 
-pub(super) fn tables(plan: &Plan, options: &[TableOptions]) -> BTreeSet<usize> {
-    let (mut scans, mut pairs) = (vec![0; plan.tables.len()], Vec::new());
+/// How often each table is scanned.
+pub(super) fn scans(plan: &Plan) -> Vec<usize> {
+    let mut scans = vec![0; plan.tables.len()];
     for query in plan.queries() {
         query.node.walk(&mut |node| {
             if let Op::Scan { table, .. } = node.op {
                 scans[table] += 1;
-            } else if let Some(join) = node.plain_join()
+            }
+        });
+    }
+    scans
+}
+
+pub(super) fn tables(plan: &Plan, options: &[TableOptions]) -> BTreeSet<usize> {
+    let (scans, mut pairs) = (scans(plan), Vec::new());
+    for query in plan.queries() {
+        query.node.walk(&mut |node| {
+            if let Some(join) = node.plain_join()
                 && join
                     .strategy
                     .sides

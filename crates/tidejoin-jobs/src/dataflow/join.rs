@@ -7,7 +7,7 @@ use datafusion_expr::Expr;
 use datafusion_expr::utils::conjunction;
 use tidejoin_columnar::{
     Assembly, Choice, Computed, Diagnosis, Direction, Gather, Keying, Order, Test, Ties,
-    TimeExpression, add_packed, tick_of,
+    TimeExpression, add_packed, partitioned, tick_of,
 };
 use tidejoin_graph::{Input, JoinCounters};
 use tidejoin_operators::interval::Mode;
@@ -235,7 +235,15 @@ impl Builder<'_> {
         } else {
             Tail::Positions(inputs.stored.iter().map(|(_, positions)| positions).sum())
         };
-        let stream = add_packed(&mut self.graph, name, inputs.edges, Box::new(move |_| build()));
+        let (offered, build) = (self.sources.unordered.offer(node), Arc::new(build));
+        let build = move |_| match &offered {
+            Some((deciding, is_chosen)) if is_chosen.get().is_some() => {
+                let build = Arc::clone(&build);
+                partitioned(Box::new(move || build()), range, *deciding)
+            }
+            _ => build(),
+        };
+        let stream = add_packed(&mut self.graph, name, inputs.edges, Box::new(build));
         if node.timing.holds_frontier {
             self.graph.hold_frontier(stream);
         }

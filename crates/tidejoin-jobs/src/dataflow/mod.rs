@@ -17,6 +17,7 @@ mod python;
 mod reloaded;
 mod sharing;
 mod sources;
+mod unordered;
 mod upserts;
 
 use std::collections::BTreeSet;

@@ -1,6 +1,6 @@
 //! The sources of a job. Each table is read once, for all the columns that any of its scans wants.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_plan::{Column, Fate, Plan, Table, columns_in};
 use tidejoin_runtime::{AtEnd, Run};
 
+use super::unordered::Unordered;
 use super::{Pipe, Tail, Wanted, build_side, compile, folders, reloaded};
 
 struct Reading {
@@ -48,6 +49,7 @@ pub(super) struct Sources<'a> {
     options: &'a [TableOptions],
     readings: Vec<Option<Reading>>,
     reloaded: BTreeSet<usize>,
+    pub unordered: Unordered<'a>,
 }
 
 impl<'a> Sources<'a> {
@@ -69,7 +71,8 @@ impl<'a> Sources<'a> {
             Some(Reading::new(streams, None))
         };
         let readings = plan.tables.iter().enumerate().map(reading).collect();
-        Self { plan, tables: &plan.tables, options, readings, reloaded }
+        let unordered = Unordered::new(plan, options);
+        Self { plan, tables: &plan.tables, options, readings, reloaded, unordered }
     }
 
     /// Gives the streams of a table that an operator makes.
@@ -135,7 +138,7 @@ impl<'a> Sources<'a> {
 
     /// Gives each source its connector. Returns all the paths that the job reads.
     pub fn open(self, graph: &mut Graph, run: &Run, feeds_state: bool) -> Result<Vec<PathBuf>> {
-        let mut inputs = Vec::new();
+        let (mut inputs, mut files) = (Vec::new(), BTreeMap::new());
         for (number, (table, reading)) in (0..).zip(self.tables.iter().zip(self.readings)) {
             let Some(reading) = reading.filter(|_| table.producer.is_none()) else { continue };
             let options = &self.options[number as usize];
@@ -177,8 +180,9 @@ impl<'a> Sources<'a> {
                     let may_sort = !is_monitored
                         && run.options.at_end != AtEnd::Suspend
                         && table.changelog.is_none();
-                    Arc::new(Files {
+                    let own = Files {
                         may_sort,
+                        is_order_ignored: false,
                         memory: Arc::clone(&graph.memory),
                         disorder: options.disorder,
                         decoder: Arc::new(decoder),
@@ -188,11 +192,17 @@ impl<'a> Sources<'a> {
                         opened: options.opened.clone(),
                         has_required: false.into(),
                         folder_filter,
-                    })
+                    };
+                    files.insert(number as usize, (reading.streams, own));
+                    continue;
                 }
             };
             graph.connect(reading.streams, connector);
         }
+        if self.plan.settings.max_state_bytes.is_none() {
+            self.unordered.choose(&mut files, graph, &run.options);
+        }
+        files.into_values().for_each(|(streams, own)| graph.connect(streams, Arc::new(own)));
         Ok(inputs)
     }
 }

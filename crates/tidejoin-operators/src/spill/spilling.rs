@@ -70,9 +70,13 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Spilling<R, B> {
         }
     }
 
-    fn spill_if_overdrawn(&mut self, out: &mut Output) -> Result<()> {
+    fn spill_if_overdrawn(&mut self, out: &mut Output) -> Result<Progress> {
         self.account.set(bytes_of(&*self.resident, self.watermarks.len()));
         if self.account.is_overdrawn() && !self.resident.has_backlog() && !self.has_ended() {
+            if self.resident.is_deferring() {
+                self.resident.flush(true);
+                return Ok(Progress::Busy);
+            }
             let empty = self.restored(Vec::new())?;
             let full = std::mem::replace(&mut self.resident, empty);
             let Self { build, account, watermarks, .. } = &*self;
@@ -80,7 +84,7 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Spilling<R, B> {
             let spilled = Spilled::of(full, whole, &Context { build, account, watermarks }, out)?;
             self.account.set(self.spilled.insert(spilled).allowance);
         }
-        Ok(())
+        Ok(Progress::Idle)
     }
 
     /// Ends a sweep, and takes the keys back if they fit with room to spare.
@@ -120,7 +124,7 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Operator for Spilling<R, B> 
         }
         let has_ended = self.has_ended();
         let Self { build, account, watermarks, spilled: Some(spilled), status, .. } = self else {
-            return self.spill_if_overdrawn(out).map(|()| Progress::Idle);
+            return self.spill_if_overdrawn(out);
         };
         spilled.allowance = account.share();
         account.set(spilled.allowance);
