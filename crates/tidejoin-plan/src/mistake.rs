@@ -187,6 +187,11 @@ impl From<DataFusionError> for Mistake {
                             in_sql_terms(call)
                         )
                     }
+                    None if message.contains("Utf8") && message.contains("Interval") => format!(
+                        "{}. A column is text if its times are written like 04/03/2026, or if it has no values. Convert it, \
+                         as with TO_TIMESTAMP(ts, 'dd/MM/yyyy HH:mm:ss')",
+                        in_sql_terms(message).replace('\n', " ")
+                    ),
                     None => in_sql_terms(message).replace('\n', " "),
                 }
             }

@@ -8,7 +8,8 @@ use datafusion_common::{DFSchema, Result};
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{
-    Between, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast, lit,
+    Between, BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
+    Projection, Union, Values, cast, lit,
 };
 use tidejoin_columnar::Zone;
 use tidejoin_plan::constant;
@@ -83,7 +84,7 @@ impl Catalog {
         let is_foreign = |of: &DataType| zone_of(of).is_some_and(|zone| *zone != local);
         let is_coarse = |of: &&DataType| matches!(of, DataType::Timestamp(..)) && !is_fine(of);
         match own {
-            // A float would be rounded to 15 indices, and a quotient cut off after a few.
+            // A float would be rounded to 15 places, and a quotient cut off after a few.
             _ if own.is_decimal() && (is_division || peers.iter().any(DataType::is_floating)) => {
                 Some(DataType::Float64)
             }
@@ -115,12 +116,17 @@ impl Catalog {
         }
     }
 
-    /// Casts the dates and times among values that end up in one column. Says whether it cast any.
-    fn meet_times<'a>(&self, values: impl Iterator<Item = (&'a mut Expr, &'a DFSchema)>) -> bool {
+    /// Casts the times and the decimals among values that end up in one column. Says whether it cast any.
+    fn meet_in_column<'a>(
+        &self,
+        values: impl Iterator<Item = (&'a mut Expr, &'a DFSchema)>,
+    ) -> bool {
         let typed =
             values.filter_map(|(value, schema)| Some((value.get_type(schema).ok()?, value)));
         let (peers, values): (Vec<_>, Vec<_>) = typed
-            .filter(|(of, _)| of.is_temporal() && !self.settings.job.is_as_first_released)
+            .filter(|(of, _)| {
+                (of.is_temporal() || of.is_numeric()) && !self.settings.job.is_as_first_released
+            })
             .unzip();
         let mut has_cast = false;
         for (value, own) in values.into_iter().zip(&peers) {
@@ -131,9 +137,36 @@ impl Catalog {
         has_cast
     }
 
-    /// Casts the times in the inputs of each `UNION` to types in which they meet as they should.
+    /// DataFusion has cast each column of `VALUES` to one type, which for floats among decimals is a long decimal.
+    fn mend_values(&self, mut rows: Vec<Vec<Expr>>) -> Result<LogicalPlan> {
+        let none = DFSchema::empty();
+        let uncast = |value: &Expr| match value {
+            Expr::Cast(Cast { expr, field })
+                if matches!(field.data_type(), DataType::Decimal128(_, 7..)) =>
+            {
+                (**expr).clone()
+            }
+            other => other.clone(),
+        };
+        for index in 0..rows.first().map_or(0, Vec::len) {
+            let mut values = Vec::from_iter(rows.iter().map(|row| uncast(&row[index])));
+            let has_floats =
+                values.iter().any(|value| value.get_type(&none).is_ok_and(|of| of.is_floating()));
+            if has_floats && self.meet_in_column(values.iter_mut().map(|value| (value, &none))) {
+                rows.iter_mut().zip(values).for_each(|(row, value)| row[index] = value);
+            }
+        }
+        LogicalPlanBuilder::values(rows)?.build()
+    }
+
+    /// Casts the inputs of each `UNION`, and the rows of `VALUES`, to types in which they meet as they should.
     pub(super) fn mend_unions(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let mend = |node: LogicalPlan| {
+            if let LogicalPlan::Values(Values { values, schema }) = &node
+                && schema.fields().iter().any(|field| field.data_type().is_decimal())
+            {
+                return self.mend_values(values.clone()).map(Transformed::yes);
+            }
             let LogicalPlan::Union(Union { inputs, schema }) = &node else {
                 return node.recompute_schema().map(Transformed::yes);
             };
@@ -142,8 +175,8 @@ impl Catalog {
             let (mut values, mut has_cast) = (Vec::from_iter(inputs.iter().map(columns)), false);
             for index in 0..schema.fields().len() {
                 let own = values.iter_mut().zip(inputs);
-                has_cast |=
-                    self.meet_times(own.map(|(own, input)| (&mut own[index], &**input.schema())));
+                has_cast |= self
+                    .meet_in_column(own.map(|(own, input)| (&mut own[index], &**input.schema())));
             }
             if !has_cast {
                 return Ok(Transformed::no(node));
@@ -165,6 +198,9 @@ impl Catalog {
     /// Casts the operands of a step to types in which they meet as they should.
     fn meet(&self, mut part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         let has_peers = match &part {
+            Expr::ScalarFunction(call) if call.name() == "make_array" => {
+                !self.settings.job.is_as_first_released
+            }
             Expr::ScalarFunction(call) => matches!(
                 call.name().trim_start_matches("strict_"),
                 "coalesce" | "nvl" | "nullif" | "least" | "greatest" | TIMESTAMP_DIFF
@@ -187,7 +223,7 @@ impl Catalog {
             Expr::Case(ref mut case) => {
                 peers.iter_mut().filter(|of| of.is_temporal()).for_each(|of| *of = DataType::Null);
                 let results = case.when_then_expr.iter_mut().map(|(_, result)| result);
-                self.meet_times(
+                self.meet_in_column(
                     results.chain(&mut case.else_expr).map(|result| (&mut **result, schema)),
                 );
             }
