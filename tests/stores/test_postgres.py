@@ -147,6 +147,9 @@ def test_a_refused_row_is_named_and_can_be_skipped_out_of_the_checkpoint(databas
         ("o (id date)", "id INT", "is date"),
         ("o (id int)", "id DOUBLE", "is integer"),
         ("o (id numeric(9, 1))", "id DECIMAL(9, 2)", "rounded"),
+        ("o (id numeric(5, -2))", "id INT", "rounded"),
+        ("o (id money)", "id DECIMAL(9, 3)", "rounded"),
+        ("o (id int PRIMARY KEY DEFERRABLE)", "id INT PRIMARY KEY", "NOT DEFERRABLE"),
         ("o (id int, must int NOT NULL)", "id INT", "must is NOT NULL"),
         ("o (id int, k int, PRIMARY KEY (id, k), j int)", "id INT PRIMARY KEY, k INT", "CREATE UNIQUE INDEX"),
         ("t (id int); CREATE VIEW o AS SELECT * FROM t", "id INT", "is a view"),
@@ -157,6 +160,16 @@ def test_a_table_that_does_not_fit_is_refused(database, stored, declared, words)
     database.execute(f"CREATE TABLE {stored}")
     job = paced(5) + database.table("o", declared) + "INSERT INTO o (id) SELECT id FROM t"
     assert words in run(job, status=2).stderr
+
+
+def test_a_null_key_and_a_local_date_are_refused(database):
+    database.execute("CREATE TABLE o (k text UNIQUE, day timestamptz, n real)")
+    job = database.table("o", "k STRING PRIMARY KEY, n BIGINT") + "INSERT INTO o VALUES ('a', 1), (NULL, 2)"
+    said = run(job, status=1).stderr
+    assert "its PRIMARY KEY has a null" in said and "will round the values of n" in said
+    job = "SET 'table.local-time-zone' = 'America/New_York';" + database.table("o", "day DATE")
+    assert "TIMESTAMP_LTZ" in run(job + "INSERT INTO o VALUES (DATE '2026-07-01')", status=2).stderr
+    assert database.rows("o") == []
 
 
 def test_tls_and_a_password_that_is_never_shown(database):

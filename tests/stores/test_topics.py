@@ -371,3 +371,26 @@ def test_a_token_is_fetched_by_oidc(topic, kafka):
         assert query(f"{own} SELECT * FROM t") == [("x",)]
         issuer.shutdown()
     assert set(logins) == {b"job:test-only"}
+
+
+def test_values_that_a_message_would_change_are_refused_or_warned_of(topic):
+    Path("m.proto").write_text(
+        "syntax = 'proto3'; import 'google/protobuf/timestamp.proto';"
+        "message M { google.protobuf.Timestamp ts = 1; float f = 2; }"
+    )
+    own, proto = topic(), {"protobuf_file": "m.proto", "protobuf_message": "M"}
+
+    def write(column, value, status):
+        sink = own.table("o", column, "protobuf", **proto)
+        zone = "SET 'table.local-time-zone' = 'Europe/Berlin';"
+        return run(f"{zone} {sink} INSERT INTO o VALUES ({value})", status=status).stderr
+
+    assert "TIMESTAMP_LTZ" in write("ts TIMESTAMP(3)", "TIMESTAMP '2026-07-01 12:00:00'", 2)
+    assert "1e300 does not fit" in write("f DOUBLE", "1e300", 1)
+    stamped = "f FLOAT, at_time TIMESTAMP(3) METADATA FROM 'timestamp'"
+    assert "time of sending" in write(stamped, "1, TIMESTAMP '1969-12-31 00:00:00'", 0)
+    start = {
+        "scan_startup_mode": "specific-offsets",
+        "scan_startup_specific__offsets": "partition:0,offset:9",
+    }
+    assert "gives no rows" in run(own.table("t", "", "protobuf", **proto, **start) + "SELECT * FROM t").stderr

@@ -10,7 +10,8 @@ use crate::{Form, TimeSpelling};
 
 /// What to do about text that is not UTF-8.
 pub(crate) const ENCODING_REMEDY: &str = "Save it as UTF-8, or name its encoding: in a job with \
-    'encoding' = 'windows-1252', and in join for each side, as in --encoding windows-1252=utf-8";
+    'encoding' = 'windows-1252', and in join for each side, as in --encoding windows-1252=utf-8. \
+    A column that is not text can be declared as BYTES";
 
 /// What a user can do about a bad value, which depends on where it is read.
 #[derive(Debug)]

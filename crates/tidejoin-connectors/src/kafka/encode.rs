@@ -4,7 +4,7 @@
 //! numbers are little-endian, and -1 stands for none. Before a message that has headers comes the least
 //! number in the place of a timestamp, and then one part that has the name and the value of each.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use arrow::array::{Array, AsArray, BinaryArray, MapArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit};
@@ -126,6 +126,7 @@ pub(super) struct Encoder {
     headers: Option<usize>,
     /// The sign, if rows are upserts that can be deleted.
     sign: Option<usize>,
+    too_early: Once,
     counters: Arc<SinkCounters>,
 }
 
@@ -188,6 +189,7 @@ impl Encoder {
             timestamp: metadata(Metadata::Timestamp),
             headers: metadata(Metadata::Headers),
             sign: sign.filter(|_| kafka.is_upsert),
+            too_early: Once::new(),
             counters,
         })
     }
@@ -234,6 +236,11 @@ impl Encoder {
                 .as_ref()
                 .filter(|all| all.is_valid(row))
                 .map(|all| all.as_primitive::<Int64Type>().value(row));
+            if timestamp.is_some_and(|millis| millis <= 0) {
+                self.too_early.call_once(|| tracing::warn!(
+                    "a message's timestamp must be after the start of 1970, so an earlier one becomes the time of sending. To keep it, write it as a column too"
+                ));
+            }
             out.extend(timestamp.unwrap_or(-1).max(-1).to_le_bytes());
             match &keys {
                 Some((key, keys)) => key.push(keys, Some(row), out),

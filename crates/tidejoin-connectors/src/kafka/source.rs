@@ -297,6 +297,9 @@ impl Connector for Topics {
                     .and_then(|_| stored_end(start).or_else(|| Some(ends.as_ref()?[index])));
                 // An offset past the end may be in an open transaction, so let the broker check it.
                 let is_unchecked = at.next > range.high && at.topic == range.topic;
+                if is_unchecked && *start == Start::First && at.has_finished() {
+                    warn!("{name} ends at offset {}, and is to be read from {next}, so it gives no rows", range.high);
+                }
                 let skipped = if is_unchecked { 0 } else { self.fit(name, &mut at, range)? };
                 let info = Arc::new(PartitionInfo {
                     decoder: Arc::clone(&self.decoder),

@@ -29,10 +29,10 @@ const COLUMNS: &str = "
         LEFT JOIN pg_type item ON item.oid = t.typelem AND t.typcategory = 'A'
     WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
 
-/// The columns of each index that `ON CONFLICT` can use.
+/// The columns of each index that `ON CONFLICT` would use, and whether it can.
 const UNIQUE_KEYS: &str = "
-    SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = i.indrelid AND attnum = ANY((i.indkey::int2[])[0:i.indnkeyatts - 1]))
-    FROM pg_index i WHERE i.indrelid = $1 AND i.indisunique AND i.indimmediate AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL";
+    SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = i.indrelid AND attnum = ANY((i.indkey::int2[])[0:i.indnkeyatts - 1])), i.indimmediate
+    FROM pg_index i WHERE i.indrelid = $1 AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL";
 
 pub(super) struct Column {
     pub name: String,
@@ -67,6 +67,15 @@ impl Column {
         Some((packed >> 16, ((packed & 0x7ff) ^ 1024) - 1024))
     }
 
+    /// How many digits it keeps after the point, if it is a number that has a limit.
+    fn scale(&self) -> Option<i32> {
+        match &*self.type_name {
+            "int2" | "int4" | "int8" => Some(0),
+            "money" => Some(2),
+            _ => self.digits().map(|(_, scale)| scale),
+        }
+    }
+
     /// The type that holds its values exactly.
     fn data_type(&self) -> DataType {
         let own = match (&*self.type_name, self.digits()) {
@@ -89,10 +98,15 @@ impl Column {
         if self.is_array { DataType::new_list(own, true) } else { own }
     }
 
-    /// Whether it has fewer digits than a floating-point number or a time of this type can have.
+    /// Whether it has fewer digits than a value of this type can have, where the type fits it all the same.
     fn rounds(&self, given: &DataType) -> bool {
+        let (is_single, is_double) = (self.type_name == "float4", self.type_name == "float8");
         let digits = match given {
-            DataType::Float64 => return self.type_name == "float4" || self.digits().is_some(),
+            DataType::List(item) => return self.rounds(item.data_type()),
+            DataType::Float64 => return is_single || self.scale().is_some(),
+            DataType::Float32 => return self.scale().is_some(),
+            DataType::Int32 | DataType::Decimal128(7..=15, _) => return is_single,
+            DataType::Int64 | DataType::Decimal128(16.., _) => return is_single || is_double,
             DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => {
                 match unit {
                     TimeUnit::Second => 0,
@@ -115,20 +129,20 @@ impl Column {
             given = item.data_type();
         }
         let is_whole = self.type_name.starts_with("int");
-        let scale = if is_whole { Some(0) } else { self.digits().map(|(_, scale)| scale) };
+        let scale = if let DataType::Decimal128(_, scale) = given { i32::from(*scale) } else { 0 };
         let fits = match (given, &*self.category) {
             // The server parses text as it does a literal.
             (_, "S") => true,
             _ if given.is_string() => true,
-            (DataType::Decimal128(_, own), "N")
-                if scale.is_some_and(|scale| scale < i32::from(*own)) =>
-            {
+            (_, "N") if given.is_numeric() && self.scale().is_some_and(|own| own < scale) => {
                 return Err(
-                    "Its values would be rounded. Declare it with no more digits after the point",
+                    "Its values would be rounded. Give the table's column more digits after the point, or declare this one with fewer",
                 );
             }
             (_, "N") => given.is_numeric() && !(is_whole && given.is_floating()),
-            (DataType::Timestamp(_, None), _) if self.type_name == "timestamptz" && !is_utc => {
+            (DataType::Timestamp(_, None) | DataType::Date32, _)
+                if self.type_name == "timestamptz" && !is_utc =>
+            {
                 return Err("Declare it as TIMESTAMP_LTZ");
             }
             (DataType::Timestamp(..), _) => self.type_name.starts_with("timestamp"),
@@ -235,9 +249,13 @@ impl Relation {
         let is_key = |names: Vec<String>| {
             names.len() == key.len() && key.iter().all(|column| names.contains(&column.name))
         };
-        if !key.is_empty()
-            && !client.query(UNIQUE_KEYS, &[&self.oid])?.iter().any(|index| is_key(index.get(0)))
-        {
+        let mut indexes = client.query(UNIQUE_KEYS, &[&self.oid])?;
+        indexes.retain(|index| is_key(index.get(0)));
+        if indexes.iter().any(|index| !index.get::<_, bool>(1)) {
+            return refuse(format!(
+                "the key of the table {table} is DEFERRABLE, which PostgreSQL cannot upsert by. Drop that constraint, and add it again as NOT DEFERRABLE"
+            ));
+        } else if !key.is_empty() && indexes.is_empty() {
             let key = Vec::from_iter(key.iter().map(|column| &*column.quoted)).join(", ");
             return refuse(format!(
                 "the table {table} has no unique index on just the PRIMARY KEY. Make one, with CREATE UNIQUE INDEX ON {table} ({key})"

@@ -4,13 +4,16 @@ use std::collections::HashMap;
 use std::io::Write;
 
 use postgres::Transaction;
-use postgres::error::SqlState;
+use postgres::error::{DbError, SqlState};
 use tidejoin_formats::excerpt;
 use tidejoin_graph::SinkCounters;
 use tidejoin_operators::{Error, Result};
 
 use super::catalog::Relation;
 use super::connection::Trouble;
+
+/// The name of the constraint that a null key breaks.
+const NULL_KEY: &str = "tidejoin_null_key";
 
 /// The statements that apply some lines.
 struct Step {
@@ -65,17 +68,18 @@ impl Load<'_, '_> {
         let row = excerpt(&Vec::from_iter(
             lines.trim_ascii_end().iter().map(|byte| if *byte == b'\t' { b',' } else { *byte }),
         ));
-        let remedy = match error.code() == Some(&SqlState::FOREIGN_KEY_VIOLATION) {
-            true => {
-                ". A job loads its tables in no set order, so drop a foreign key between two of them"
-            }
-            false => "",
+        let cause = if error.as_db_error().and_then(DbError::constraint) == Some(NULL_KEY) {
+            "its PRIMARY KEY has a null. Give that a value with COALESCE, or leave the row out"
+                .into()
+        } else if error.code() == Some(&SqlState::FOREIGN_KEY_VIOLATION) {
+            let remedy =
+                "A job loads its tables in no set order, so drop a foreign key between two of them";
+            format!("{}. {remedy}", Trouble::from(error))
+        } else {
+            Trouble::from(error).to_string()
         };
-        let problem = Error::failed(format!(
-            "the table {} refuses the row {row}: {}{remedy}",
-            self.relation.quoted,
-            Trouble::from(error)
-        ));
+        let table = &self.relation.quoted;
+        let problem = Error::failed(format!("the table {table} refuses the row {row}: {cause}"));
         self.counters.check_skips(&problem)?;
         self.refused.push(problem);
         Ok(())
@@ -145,6 +149,10 @@ impl Load<'_, '_> {
             ),
         );
         self.transaction.batch_execute(&format!("CREATE TEMPORARY TABLE tidejoin_staged ON COMMIT DROP AS SELECT {all} FROM {table} WITH NO DATA"))?;
+        // A unique index takes any number of nulls, so each would add a row.
+        self.transaction.batch_execute(&format!(
+            "ALTER TABLE tidejoin_staged ADD CONSTRAINT {NULL_KEY} CHECK (num_nulls({key}) = 0)"
+        ))?;
         self.apply(&delete, &deleted).and_then(|()| self.apply(&insert, &upserted))
     }
 }

@@ -6,7 +6,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, Int32Array, Int64Array, RecordBatch, StructArray,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Int64Type, UInt64Type};
+use arrow::datatypes::{DataType, Field, Float64Type, Int64Type, UInt64Type};
 use prost::encoding::{WireType, encode_key, encode_varint};
 use prost_reflect::{Cardinality, FieldDescriptor, Kind, MessageDescriptor};
 use tidejoin_columnar::{conform, sql_name, tick_of};
@@ -124,12 +124,18 @@ fn bits(field: &FieldDescriptor, values: &ArrayRef) -> Result<Vec<u64>> {
             .iter()
             .map(|value| value.to_bits())
             .collect(),
-        Kind::Float if given.is_numeric() => conform(values, &DataType::Float32)?
-            .as_primitive::<Float32Type>()
-            .values()
-            .iter()
-            .map(|value| value.to_bits().into())
-            .collect(),
+        Kind::Float if given.is_numeric() => {
+            let narrowed = |value: f64| match value as f32 {
+                narrow if narrow.is_finite() == value.is_finite() => Ok(narrow.to_bits().into()),
+                _ => Err(Error::failed(format!(
+                    "{value:e} does not fit in the float {}",
+                    field.name()
+                ))),
+            };
+            let wide = conform(values, &DataType::Float64)?;
+            let wide = wide.as_primitive::<Float64Type>().iter();
+            wide.map(|value| narrowed(value.unwrap_or_default())).collect::<Result<_>>()?
+        }
         Kind::Bool if let Some(flags) = values.as_boolean_opt() => {
             flags.values().iter().map(u64::from).collect()
         }

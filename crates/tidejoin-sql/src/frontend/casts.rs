@@ -49,7 +49,7 @@ pub(super) fn cast_on(
     kernel.varying((name, on_misfit)).call(vec![value])
 }
 
-fn leaves(data_type: &DataType) -> Vec<DataType> {
+pub(super) fn leaves(data_type: &DataType) -> Vec<DataType> {
     let mut leaves = Vec::new();
     map_leaves(&Field::new("", data_type.clone(), true), &mut |leaf| {
         leaves.push(leaf.data_type().clone());

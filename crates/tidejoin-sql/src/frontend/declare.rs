@@ -106,6 +106,7 @@ impl Catalog {
             let problem = "the columns of a topic can be inferred only from a registry's subject or a .proto. List them after the table's name";
             return Err(Mistake::new(table.name.span, problem));
         }
+        options::idle_positions(&table.options).for_each(|warning| self.warn(warning));
         if let Some(postgres) = &mut options.postgres {
             postgres.is_utc = self.settings.clock.zone.is_utc();
         }

@@ -9,15 +9,36 @@ use datafusion_expr::{ExprSchemable, lit};
 use datafusion_sql::sqlparser::ast::Ident;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_columnar::sql_name;
-use tidejoin_connectors::{Destination, MessageFormat};
+use tidejoin_connectors::{Destination, Kafka, MessageFormat};
 use tidejoin_formats::{DIFF, OnMisfit, find_name, suggestion};
 use tidejoin_plan::{
     Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, schema_of,
 };
 
 use super::Planner;
+use super::casts::leaves;
 use super::catalog::Catalog;
 use crate::parse::types::rename_fields;
+
+/// Protobuf's timestamps are instants, so a time with no zone would come back as another.
+fn check_instants(kafka: &Kafka, fields: &[Field]) -> Result<(), String> {
+    let parts =
+        [(&kafka.key_format, &kafka.key_columns), (&kafka.value_format, &kafka.value_columns)];
+    let is_encoded = |field: &&Field| {
+        parts.iter().any(|(format, names)| {
+            matches!(format, MessageFormat::Protobuf(_)) && find_name(names, field.name()).is_some()
+        })
+    };
+    let has_walls = |field: &&Field| {
+        leaves(field.data_type()).iter().any(|of| matches!(of, DataType::Timestamp(_, None)))
+    };
+    fields.iter().filter(is_encoded).find(has_walls).map_or(Ok(()), |field| {
+        Err(format!(
+            "{} has times with no zone, which Protobuf holds only as text. Declare them as TIMESTAMP_LTZ, or as STRING",
+            field.name()
+        ))
+    })
+}
 
 impl Planner {
     pub(super) fn insert(
@@ -79,6 +100,11 @@ impl Planner {
             column.field.clone().with_data_type(data_type).with_nullable(!column.not_null)
         };
         let mut fields: Vec<_> = stored.map(declared).collect();
+        if let Some(kafka) =
+            options.kafka.as_ref().filter(|_| !self.catalog.settings.clock.zone.is_utc())
+        {
+            check_instants(kafka, &fields).map_err(|problem| Mistake::new(name.span, problem))?;
+        }
         let node = rows(&mut self.catalog)?;
         let gives_diff = if columns.is_empty() {
             node.columns.len() >= fields.len()

@@ -53,6 +53,22 @@ pub(crate) fn metadata(key: &str, span: Span) -> Checked<Metadata> {
     find_name(&keys, key).map(|at| METADATA[at].1).ok_or_else(unknown)
 }
 
+/// A warning for each time or list of offsets that its mode does not use.
+pub(crate) fn idle_positions(all: &[Setting]) -> impl Iterator<Item = String> {
+    all.iter().filter_map(|Setting { key, .. }| {
+        let (prefix, mode) = match key.rsplit_once('.')? {
+            (prefix, "timestamp-millis") => (prefix, "timestamp"),
+            (prefix, mode @ "specific-offsets") => (prefix, mode),
+            _ => return None,
+        };
+        let is_chosen = |own: &Setting| {
+            own.key == format!("{prefix}.mode") && own.value.eq_ignore_ascii_case(mode)
+        };
+        (!all.iter().any(is_chosen))
+            .then(|| format!("'{key}' has no effect without '{prefix}.mode' = '{mode}'"))
+    })
+}
+
 fn list(setting: &Setting) -> impl Iterator<Item = &str> {
     setting.value.split(';').map(str::trim).filter(|item| !item.is_empty())
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use arrow::datatypes::Field;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use kafka::Settings;
-pub(crate) use kafka::metadata;
+pub(crate) use kafka::{idle_positions, metadata};
 use tidejoin_connectors::{
     Destination, MessageFormat, Postgres, Secret, TableOptions, is_endless, is_on_s3, list_files,
 };
