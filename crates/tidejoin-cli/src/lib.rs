@@ -20,13 +20,16 @@ use clap::{CommandFactory, Parser};
 use tidejoin_jobs::{Destination, Format, Job, JoinCommand, STDOUT_ASIDE, Why, inspect};
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_runtime::{Phase, Run, StatusView, is_child};
+use tracing_subscriber::util::SubscriberInitExt;
 use watch::progress::{self, Progress};
 use watch::{Watched, http};
 
 /// Runs the command with these arguments, of which the first is its name, and gives its exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let arguments = Arguments::parse_from(arguments);
-    logging::start(arguments.verbose, arguments.log_format);
+    // A flag's value may get a warning.
+    let plain = logging::subscriber(false, LogFormat::Text);
+    let arguments = tracing::dispatcher::with_default(&plain, || Arguments::parse_from(arguments));
+    logging::subscriber(arguments.verbose, arguments.log_format).init();
     match execute(arguments.command, arguments.log_format) {
         Err(error) if error.kind() != ErrorKind::Closed => {
             tracing::error!("{error}");
@@ -146,6 +149,7 @@ fn run(
         owns_process: true,
         status_view,
         upgrade: running.may_upgrade,
+        is_join: shown.is_join,
         ..Run::new(running.options.clone())
     };
     if let Some(rows) = &running.why {

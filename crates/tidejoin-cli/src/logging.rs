@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use tidejoin_graph::PROCESS_LOG;
-use tracing::{Event, Level, Subscriber};
+use tracing::{Dispatch, Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
@@ -49,16 +49,16 @@ impl Write for Stderr {
     }
 }
 
-pub fn start(is_verbose: bool, format: LogFormat) {
+pub fn subscriber(is_verbose: bool, format: LogFormat) -> Dispatch {
     let level = if is_verbose { Level::DEBUG } else { Level::INFO };
     // Of most things its parent says the same.
     let common = if tidejoin_runtime::is_child() && !is_verbose { Level::ERROR } else { level };
     let targets = Targets::new().with_default(common).with_target(PROCESS_LOG, level);
     let log = tracing_subscriber::fmt().with_writer(|| Stderr).with_max_level(level);
     match format {
-        LogFormat::Text => log.event_format(Plain).finish().with(targets).init(),
+        LogFormat::Text => log.event_format(Plain).finish().with(targets).into(),
         LogFormat::Json => {
-            log.json().flatten_event(true).with_target(false).finish().with(targets).init()
+            log.json().flatten_event(true).with_target(false).finish().with(targets).into()
         }
     }
 }

@@ -133,6 +133,9 @@ impl TableOptions {
     /// The options for the sink that `--output` names, or else for standard output.
     pub fn output(path: Option<&Path>) -> Result<Self> {
         match path.filter(|path| *path != Path::new("-")) {
+            Some(path) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+                Ok(Self::written(Destination::Directory(path.into()), None))
+            }
             Some(path) if path.extension().is_some() && Format::of(path).is_none() => {
                 Err(Error::invalid(format!(
                     "the extension of --output gives its format. Use {}",

@@ -13,6 +13,11 @@ pub fn parse_duration(text: &str) -> Result<i64> {
     if units.any(|unit| unit.starts_with("mon") || unit.starts_with('y')) {
         return Err(wrong("months and years have no fixed length. Give it in days, as in 30d"));
     }
+    if text.split(|c: char| !c.is_alphabetic()).filter(|unit| !unit.is_empty()).eq(["M"]) {
+        tracing::warn!(
+            "'{text}' is taken as minutes. For months, give days, as in 30d. For minutes, write m"
+        );
+    }
     let length = humantime::parse_duration(length);
     let length =
         length.map_err(|_| wrong("write numbers with units, as in 500ms, 90s, 5m, 1h30m or 2d"))?;

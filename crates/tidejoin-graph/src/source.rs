@@ -74,6 +74,11 @@ impl Source {
         }
     }
 
+    /// Whether a run that is suspended leaves it open for the next.
+    pub fn stays_open(&self) -> bool {
+        self.delay.is_some() || self.can_be_suspended
+    }
+
     /// Whether the watermark waits for each listing of the partitions.
     pub fn waits_for_search(&self) -> bool {
         self.is_search_cheap && self.search_interval.is_some() && self.delay.is_some()

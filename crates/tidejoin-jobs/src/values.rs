@@ -1,16 +1,17 @@
 //! The SQL of a flag, such as `--where`, as expressions of a plan.
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use datafusion_expr::{Case, Expr};
-use tidejoin_formats::TimeSpelling;
 use tidejoin_formats::marks::fitting_type;
 use tidejoin_formats::write::cells::without_json;
+use tidejoin_formats::{Clock, OnMisfit, Remedies, TimeSpelling};
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::kernel::Kernel;
 use tidejoin_plan::{Node, Op, SinkInput, substituted};
 
-/// Plans the texts of a flag as the list of a `SELECT` from one table with these columns.
-pub type PlanValues = fn(&str, &[String], &[Field]) -> Result<SinkInput>;
+/// Plans the texts of a flag as the list of a `SELECT` from one table with these columns. The clock is
+/// that of times with no zone. By default it is the first of the columns' that is not UTC.
+pub type PlanValues = fn(&str, &[String], &[Field], Option<&Clock>) -> Result<SinkInput>;
 
 /// A column as SQL sees it. One that is kept as it was typed gets the type that its values fit.
 pub(crate) fn typed(value: Expr, field: &Field) -> (Expr, Field) {
@@ -23,6 +24,23 @@ pub(crate) fn typed(value: Expr, field: &Field) -> (Expr, Field) {
         Ok(TimeSpelling::default().convert(&text, &values, &typed)?.0)
     });
     (convert.call(vec![value]), result)
+}
+
+/// A column as SQL sees it, with its times in the zone of `spelling` if they have none.
+pub(crate) fn localized(
+    value: Expr,
+    field: &Field,
+    spelling: TimeSpelling,
+    remedies: &'static Remedies,
+) -> (Expr, Field) {
+    let (value, field) = typed(value, field);
+    let &DataType::Timestamp(unit, None) = field.data_type() else { return (value, field) };
+    let (zone, clock) = (spelling.clock.zone.name(), spelling.clock.ambiguous);
+    let zoned = DataType::Timestamp(unit, Some(zone.clone()));
+    let convert = Kernel::giving(tidejoin_plan::functions::CAST, zoned.clone(), move |call| {
+        spelling.cast(&call.array(0)?, call.result, OnMisfit::Fail, remedies)
+    });
+    (convert.varying((zone, clock)).call(vec![value]), field.with_data_type(zoned))
 }
 
 /// The columns of a node that only computes values from `columns`.
@@ -48,14 +66,13 @@ pub(crate) fn condition(
     flag: &str,
     text: &str,
     columns: &[(Expr, Field)],
+    clock: Option<&Clock>,
 ) -> Result<Expr> {
     let (values, fields): (Vec<_>, Vec<_>) =
         columns.iter().map(|(value, field)| typed(value.clone(), field)).unzip();
-    let SinkInput { node, schema, .. } = plan(flag, &[text.into()], &fields)?;
+    let SinkInput { node, schema, .. } = plan(flag, &[text.into()], &fields, clock)?;
     match inlined(&node, &values).as_deref() {
-        Some([condition])
-            if *schema.field(0).data_type() == arrow::datatypes::DataType::Boolean =>
-        {
+        Some([condition]) if *schema.field(0).data_type() == DataType::Boolean => {
             Ok(condition.clone())
         }
         _ => Err(Error::invalid(format!(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tidejoin_graph::{Graph, Sink, is_stopping};
+use tidejoin_graph::{Graph, Sink, Source, is_stopping};
 use tidejoin_operators::{Error, Redistribution, Result};
 use tracing::warn;
 
@@ -45,6 +45,13 @@ impl Job {
             return Err(Error::invalid(
                 "--at-end suspend needs --state, to keep the waiting rows in",
             ));
+        }
+        let may_grow = |source: &Source| source.stays_open() || source.is_endless;
+        if options.at_end == AtEnd::Suspend && !graph.sources.iter().any(may_grow) {
+            warn!(
+                "no table has a WATERMARK, so each is read only once, and the job finishes in spite of --at-end suspend. \
+                 To read more of a table in a later run, give it one"
+            );
         }
         let spill_file = SpillFile::new(options.spill.clone())?;
         let neighbours = if options.cluster.is_some() { 1 } else { shape.processes };
@@ -141,6 +148,7 @@ impl Job {
             }
             Some((problem, upgrade)) => {
                 let other_way = match upgrade {
+                    _ if self.run.is_join => String::new(),
                     Ok(upgrade) => format!(
                         "\nOr go on from the checkpoint, with tidejoin run --upgrade.{}",
                         String::from_iter(

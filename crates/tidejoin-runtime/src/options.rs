@@ -128,6 +128,8 @@ pub struct Run {
     pub cancel: Cancel,
     /// Whether an edited job may go on from the old one's checkpoint.
     pub upgrade: bool,
+    /// Whether the job is given by the flags of `join`, which has no `--upgrade`.
+    pub is_join: bool,
     /// Exchange rows as bytes, as if each worker were a process.
     pub serialize: bool,
     /// Stop as for a signal, once this many batches of streams have been read.

@@ -107,3 +107,37 @@ fn completions_know_the_flags() {
         Folder::with(&[]).output("tidejoin completions bash").contains("--checkpoint-interval")
     );
 }
+
+#[test]
+fn a_condition_reads_times_in_the_zone_of_their_side() {
+    let right = "t,expiry\n2026-03-04 10:00:00,2026-03-04 11:00:00\n";
+    let folder = Folder::with(&[("l.csv", "t\n2026-03-04T15:00:07Z\n"), ("r.csv", right)]);
+    let count = |zones: &str, condition: &str| {
+        let flags = format!("--time t --before 1m --time-zone {zones} --where \"{condition}\"");
+        folder.output(&format!("tidejoin join l.csv r.csv {flags}")).lines().count() - 1
+    };
+    for zones in ["America/New_York", "Asia/Tokyo=America/New_York"] {
+        assert_eq!(count(zones, "t_right < expiry AND t < expiry"), 1, "{zones}");
+        assert_eq!(count(zones, "t + INTERVAL '1' HOUR < expiry"), 0, "{zones}");
+    }
+    assert_eq!(count("America/New_York", "t BETWEEN '2026-03-04 10:00' AND '2026-03-04 10:01'"), 1);
+}
+
+#[test]
+fn doubtful_flags_get_a_warning_and_a_folder_gets_parts() {
+    let folder = Folder::with(&[("a.csv", "id,t\n1,2026-03-04 10:00:00\n")]);
+    let warnings = |line: &str| folder.shell(line).stderr;
+    let join = "tidejoin join a.csv a.csv --time t";
+    assert!(warnings(&format!("{join} --before 3M")).contains("'3M' is taken as minutes"));
+    assert_eq!(warnings(&format!("{join} --before 3MS --after 3m --output out/")), "");
+    assert_eq!(folder.output("tidejoin sql \"SELECT id FROM 'out'\""), "id\n1\n");
+    folder.output(&format!("{join} --state joined"));
+    let refusal = warnings(&format!("{join} --state joined --after 1s"));
+    assert!(refusal.contains("--after") && !refusal.contains("--upgrade"), "{refusal}");
+
+    folder.write("job.sql", "CREATE TABLE a (id INT) WITH ('path' = 'a.csv'); SELECT * FROM a");
+    assert!(warnings("tidejoin run job.sql --state s --at-end suspend").contains("WATERMARK"));
+    let topic = "'connector' = 'kafka', 'topic' = 't', 'format' = 'json', 'scan.startup.timestamp-millis' = '5'";
+    folder.write("job.sql", format!("CREATE TABLE a (id INT) WITH ({topic}); SELECT * FROM a"));
+    assert!(warnings("tidejoin explain job.sql").contains("'scan.startup.mode' = 'timestamp'"));
+}

@@ -32,8 +32,12 @@ impl JoinCommand {
         };
         let (matches, fields): (Vec<_>, Vec<_>) =
             inputs[1].shown().map(|(at, field)| typed(column_at(width + at), field)).unzip();
-        let SinkInput { node: query, schema, .. } =
-            (self.plan_values)(terms.aggregates, &self.aggregates, &fields)?;
+        let SinkInput { node: query, schema, .. } = (self.plan_values)(
+            terms.aggregates,
+            &self.aggregates,
+            &fields,
+            self.clock(1)?.as_ref(),
+        )?;
         let conditions = self.matching(inputs, tables, 1, [0, width])?.conditions(interval);
         let (
             Op::Project(values),

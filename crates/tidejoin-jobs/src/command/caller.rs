@@ -20,6 +20,8 @@ pub struct Caller {
 /// The names of the arguments, and the remedies that use them.
 pub(super) struct Terms {
     pub keys: &'static str,
+    /// How to give two keys one type.
+    pub casting: &'static str,
     pub condition: &'static str,
     pub aggregates: &'static str,
     pub aggregate_example: &'static str,
@@ -41,6 +43,7 @@ static FLAG_REMEDIES: Remedies = Remedies {
 
 pub(super) static FLAGS: Terms = Terms {
     keys: "--on",
+    casting: "write a job that casts one of them",
     condition: "--where",
     aggregates: "--agg",
     aggregate_example: "--agg 'avg(bid) AS bid'",
@@ -60,6 +63,7 @@ static ARGUMENT_REMEDIES: Remedies = Remedies {
 
 pub(super) static ARGUMENTS: Terms = Terms {
     keys: "by",
+    casting: "convert one of them first, as with pandas' .astype('Int64')",
     condition: "where",
     aggregates: "agg",
     aggregate_example: "agg={'bid': 'avg(bid)'}",

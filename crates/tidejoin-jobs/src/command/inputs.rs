@@ -115,9 +115,15 @@ impl JoinCommand {
             ),
             (None, None) => Form::Plain,
         };
+        let utc = Clock { ambiguous: self.ambiguous, ..Clock::default() };
+        Ok(TimeSpelling { form, clock: self.clock(side)?.unwrap_or(utc) })
+    }
+
+    /// That of a side's times with no zone, if their zone is given.
+    pub(super) fn clock(&self, side: usize) -> Result<Option<Clock>> {
         let zone = self.time_zone.as_ref().map(|zones| find_zone(&zones[side])).transpose();
-        let zone = zone.map_err(|error| error.at(self.terms().zone))?.unwrap_or_default();
-        Ok(TimeSpelling { form, clock: Clock { zone, ambiguous: self.ambiguous } })
+        let zone = zone.map_err(|error| error.at(self.terms().zone))?;
+        Ok(zone.map(|zone| Clock { zone, ambiguous: self.ambiguous }))
     }
 
     fn sample(&self, path: &Path) -> Result<Arc<Pipe>> {
@@ -240,7 +246,7 @@ impl JoinCommand {
                 surveyed.iter().zip(&self.inputs).map(|(Surveyed { inferred, .. }, path)| {
                     (path.as_path(), &inferred.columns[inferred.required[1 + key]])
                 });
-            common_reading(&columns.collect::<Vec<_>>(), is_as_first_released, self.terms().keys)
+            common_reading(&columns.collect::<Vec<_>>(), is_as_first_released, self.terms())
         });
         let readings = readings.collect::<Result<Vec<_>>>()?;
         Ok(surveyed.into_iter().map(|input| self.input(input, &readings)).collect())

@@ -8,6 +8,8 @@ use tidejoin_connectors::InferredColumn;
 use tidejoin_formats::is_uuid;
 use tidejoin_operators::{Error, Result};
 
+use super::caller::Terms;
+
 pub(super) struct KeyReading {
     /// How the column is read for the output, where any input may have to fill it.
     pub shown: Field,
@@ -30,7 +32,7 @@ fn describe((path, column): &(&Path, &InferredColumn)) -> String {
 pub(super) fn common_reading(
     columns: &[(&Path, &InferredColumn)],
     is_as_first_released: bool,
-    argument: &str,
+    &Terms { keys: argument, casting, .. }: &Terms,
 ) -> Result<KeyReading> {
     let filled: Vec<_> =
         columns.iter().filter(|(_, column)| column.value_type != DataType::Null).collect();
@@ -87,7 +89,7 @@ pub(super) fn common_reading(
         DataType::Utf8
     } else {
         return Err(Error::invalid(format!(
-            "the keys of {argument} differ in type: {}. Name columns of one kind in {argument}, or write a job that casts one of them",
+            "the keys of {argument} differ in type: {}. Name columns of one kind in {argument}, or {casting}",
             described()
         )));
     };

@@ -3,6 +3,7 @@
 use arrow::datatypes::Field;
 use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{Expr, cast};
+use tidejoin_formats::TimeSpelling;
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Result};
@@ -11,7 +12,7 @@ use tidejoin_plan::{Fate, Modes, Node, Op, SinkInput, Table, column_at, columns_
 use super::inputs::Input;
 use super::matching::{Bound, Interval, Matching};
 use super::{JoinCommand, JoinMode, Outputs, sink_input};
-use crate::values::{condition, first_of};
+use crate::values::{condition, first_of, localized};
 
 fn scans(tables: &[Table]) -> Vec<Node> {
     (0..tables.len()).map(|table| Node::scan(tables, table, Fate::Accepted)).collect()
@@ -54,12 +55,16 @@ impl JoinCommand {
     fn conditions(&self, inputs: &[Input], tables: &[Table]) -> Result<Vec<Vec<Expr>>> {
         let mut conditions = vec![Vec::new(); inputs.len()];
         let Some(text) = &self.condition else { return Ok(conditions) };
-        let all = condition(
-            self.plan_values,
-            self.terms().condition,
-            text,
-            &self.all_outputs(inputs, tables),
-        )?;
+        let (terms, mut columns) = (self.terms(), self.all_outputs(inputs, tables));
+        let (clock, right_clock) = (self.clock(0)?, self.clock(1)?);
+        if let Some(clock) = right_clock.filter(|right| Some(right) != clock.as_ref()) {
+            let spelling = TimeSpelling { clock, ..TimeSpelling::default() };
+            for (value, field) in &mut columns[inputs[0].width..] {
+                (*value, *field) =
+                    localized(value.clone(), field, spelling.clone(), terms.remedies);
+            }
+        }
+        let all = condition(self.plan_values, terms.condition, text, &columns, clock.as_ref())?;
         for (index, input) in inputs.iter().enumerate() {
             input.warn_of_text(first(tables, index), columns_in([&all]));
         }

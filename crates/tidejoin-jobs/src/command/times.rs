@@ -65,7 +65,7 @@ pub(super) fn times_or_counts(inference: &Inference<'_>, files: &[PathBuf]) -> R
         Ok(other) if time(&other).is_numeric() => {
             let name = &inference.layout.required[0];
             let problem = format!(
-                "the column {name} has fractions, and a time must be a timestamp, a date, a duration or a whole number. Multiply it, and round it to whole numbers"
+                "the column {name} has floating-point or decimal numbers, and a time must be a timestamp, a date, a duration or a whole number. Multiply it, round it, and convert it, as with pandas' .astype('Int64')"
             );
             Err(Error::invalid(problem).at(inference.path.display()))
         }

@@ -84,11 +84,13 @@ pub(super) fn make(
                     path.with_extension("").display()
                 )));
             }
-            written.format = if format == Format::Table { Format::CSV } else { format };
             Destination::Directory(path.clone())
         }
         other => other.clone(),
     };
+    if matches!(destination, Destination::Directory(_)) && format == Format::Table {
+        written.format = Format::CSV;
+    }
     let keys = target.partitioned_by.iter().filter_map(|name| schema.index_of(name).ok()).collect();
     Ok(make_sink(&destination, written, schema, keys))
 }

@@ -194,7 +194,7 @@ impl Inquiry<'_> {
     ) -> Option<Query> {
         let fields = self.plan.tables[table].fields(Fate::Rejected).into_iter().enumerate();
         let columns = Vec::from_iter(fields.map(|(at, field)| (column_at(at), field)));
-        match condition(self.why.plan_values, "--why", text, &columns) {
+        match condition(self.why.plan_values, "--why", text, &columns, None) {
             Ok(own) => Some(self.listing(table, Fate::Rejected, Some(&own), rows, Vec::new())),
             Err(_) => Some(self.listing(table, Fate::Rejected, None, rows, sought(chosen)?)),
         }
@@ -242,7 +242,7 @@ impl Inquiry<'_> {
         let table = self.table_named(name, &sides)?;
         let fields = self.plan.tables[table].fields(Fate::Accepted).into_iter().enumerate();
         let columns = Vec::from_iter(fields.map(|(at, field)| (column_at(at), field)));
-        let chosen = condition(self.why.plan_values, "--why", text, &columns)?;
+        let chosen = condition(self.why.plan_values, "--why", text, &columns, None)?;
 
         let is_alias = !name.eq_ignore_ascii_case(&self.plan.tables[table].name);
         let mark = |own, _: &Node| {

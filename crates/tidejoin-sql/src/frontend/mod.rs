@@ -55,10 +55,10 @@ use datafusion_sql::sqlparser::ast::{Ident, Query};
 use datafusion_sql::sqlparser::tokenizer::Span;
 pub(crate) use inferred::{EventTimes, Surveys};
 pub(crate) use settings::Settings;
+use tidejoin_columnar::Zone;
 use tidejoin_connectors::Source;
 use tidejoin_connectors::{Destination, Endpoints, TableOptions};
-use tidejoin_formats::OnError;
-use tidejoin_formats::numbered_name;
+use tidejoin_formats::{Clock, OnError, numbered_name};
 use tidejoin_graph::Cancel;
 use tidejoin_plan::{Checked, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan};
 
@@ -168,8 +168,13 @@ pub(crate) fn plan_on(
     mut query: Query,
     spellings: Spellings,
     fields: &[Field],
+    clock: Option<&Clock>,
 ) -> Checked<SinkInput> {
-    let mut catalog = Catalog::new(spellings, Settings::new(&[], false)?, BTreeSet::new());
+    let zone = fields.iter().map(|field| Zone::of(field.data_type())).find(|zone| !zone.is_utc());
+    let clock =
+        clock.cloned().unwrap_or(Clock { zone: zone.unwrap_or_default(), ..Clock::default() });
+    let settings = Settings { clock, ..Settings::new(&[], false)? };
+    let mut catalog = Catalog::new(spellings, settings, BTreeSet::new());
     let mut lower = Vec::<Field>::new();
     for (at, field) in fields.iter().enumerate() {
         catalog.remember(field.name().clone());

@@ -65,8 +65,8 @@ impl TableWatermark {
     }
 
     pub fn new(source: &Source, at_end: AtEnd, stored: EventTime) -> Self {
-        let may_grow = source.search_interval.is_some()
-            || ((source.delay.is_some() || source.can_be_suspended) && at_end == AtEnd::Suspend);
+        let may_grow =
+            source.search_interval.is_some() || (source.stays_open() && at_end == AtEnd::Suspend);
         Self {
             time: stored,
             cleared: EventTime::START,
