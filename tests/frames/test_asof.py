@@ -176,3 +176,40 @@ def test_times_with_no_zone_are_in_tz():
     right = pd.DataFrame({"time": pd.to_datetime(["2026-07-01 10:00Z", "2026-07-01 12:00Z"]), "r": [1, 2]})
     assert tj.asof(left, right, on="time", tz="Europe/Paris").equals(left.assign(r=1))
     assert tj.asof(left, right, on="time", tz=datetime.UTC).equals(left.assign(r=2))
+
+
+def test_a_period_counts_as_its_start():
+    months = pd.DataFrame({"t": pd.PeriodIndex(["2020-03"], freq="M")})
+    quarters = pd.DataFrame({"t": pd.PeriodIndex(["2020Q1", "2025Q1"], freq="Q"), "v": [1, 2]})
+    pd.testing.assert_frame_equal(tj.asof(months, quarters, on="t"), months.assign(v=[1]))
+
+
+def test_a_named_index_is_not_lost():
+    left = pd.DataFrame({"t": [1, 5]}, index=pd.Index(["x", "y"], name="id"))
+    right = pd.DataFrame({"t": [1]}, index=pd.Index([9.5], name="bid"))
+    assert tj.match(left, right, on="t").left_only["id"].tolist() == ["y"]
+    assert tj.join(left, right, on="t")[["id", "bid"]].to_numpy().tolist() == [["x", 9.5]]
+    assert tj.sql("SELECT max(id) AS id FROM l", l=left)["id"].tolist() == ["y"]
+    pd.testing.assert_frame_equal(tj.asof(left, right, on="t"), left)
+    pd.testing.assert_frame_equal(tj.asof(left, right, on="t", columns="bid"), left.assign(bid=9.5))
+
+
+@pytest.mark.parametrize("where", ["t_right < expiry", "t < '2026-03-04 10:01'"])
+def test_a_condition_is_in_the_zone_that_is_given(where):
+    left = pd.DataFrame({"t": [pd.Timestamp("2026-03-04 15:00:07Z")]})
+    right = pd.DataFrame({"t": pd.to_datetime(["2026-03-04 10:00"]), "v": [1]})
+    right["expiry"] = right["t"] + pd.Timedelta("1h")
+    assert tj.asof(left, right, on="t", tz="America/New_York", where=where)["v"].tolist() == [1]
+
+
+def test_large_frames_in_no_order():
+    rng = np.random.default_rng(1)
+    left, right = (
+        pd.DataFrame({"time": rng.integers(0, 50_000, rows), "k": rng.integers(0, 900, rows)})
+        for rows in (5_000, 150_000)
+    )
+    right["v"] = np.arange(len(right), dtype=float)
+    for direction in ("backward", "forward", "nearest"):
+        options = {"by": "k", "direction": direction, "tolerance": 400}
+        found = tj.asof(left, right, on="time", **options)
+        pd.testing.assert_frame_equal(found, merge_asof(left, right, **options))

@@ -31,7 +31,7 @@ fn each_example_gives_its_expected_rows() {
 
 /// A `console` block has commands after `$`, each followed by what it prints, in any order. An `sql`
 /// block that starts with a comment naming a file is saved as that file, and so is a block that is
-/// marked `csv NAME`.
+/// marked `csv NAME` or `python NAME`.
 #[test]
 fn the_transcripts_in_the_manual_are_true() {
     let listing = Folder::with(&[]).output(&format!("find '{ROOT}/docs' -name '*.md'"));
@@ -46,8 +46,10 @@ fn the_transcripts_in_the_manual_are_true() {
             {
                 folder.write(name, &block[4..]);
             }
-            if let Some((name, text)) =
-                block.strip_prefix("csv ").and_then(|rest| rest.split_once('\n'))
+            if let Some((name, text)) = block
+                .strip_prefix("csv ")
+                .or(block.strip_prefix("python "))
+                .and_then(|rest| rest.split_once('\n'))
             {
                 folder.write(name, text);
             }

@@ -233,3 +233,22 @@ def test_errors_and_warnings_reach_the_engine(spawn: Spawn) -> None:
     child = spawn().run(f"class Op(streams.Operator):\n {FORWARD}; return row")
     assert child.ask("rows", ids(1, 2), port=0).rows() == [{"id": 1}, {"id": 2}]
     assert child.printed().count("warning: ") == 1
+
+
+@pytest.mark.parametrize(
+    ("more", "warning"),
+    [
+        ("", "a restart loses self.seen"),
+        (" def snapshot(self): return self.seen", "cannot resume without a restore"),
+        (" def snapshot(self): return None", None),
+    ],
+)
+def test_state_that_a_restart_would_lose(spawn: Spawn, more: str, warning: str | None) -> None:
+    child = spawn().run(
+        "class Op(streams.Operator):\n def allPortsReady(self): self.seen, self.fixed = [], [1]\n"
+        f" def processTuple(self, row, port): self.seen.append(row)\n{more}"
+    )
+    child.ask("rows", ids(1, 2), port=0)
+    child.ask("snapshot")
+    assert child.printed().count("warning: ") == bool(warning)
+    assert (warning or "") in child.printed()

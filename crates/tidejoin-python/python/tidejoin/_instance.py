@@ -4,6 +4,7 @@ Its ports are open from `allPortsReady` until just before `__del__`, which runs 
 """
 
 import pickle
+from collections import deque
 from collections.abc import Callable
 
 import pyarrow as pa
@@ -13,9 +14,19 @@ from ._hooks import OPERATOR_HOOKS, check_hooks, closest
 from ._ports import CLOSED, Ports
 from ._results import Results, refuse_unrun
 from ._snapshots import dump
+from ._warnings import warn_once
 from .streams import Context, Operator, Punctuation
 
 _SENDING = (*SUBMITS, "submitPunctuation")
+
+
+def _sizes(operator: Operator) -> dict[str, float]:
+    """Of each attribute that counts or collects something, its value or its length."""
+    return {
+        name: value if isinstance(value, int | float) else len(value)
+        for name, value in vars(operator).items()
+        if isinstance(value, int | float | dict | list | set | deque)
+    }
 
 
 class Instance:
@@ -25,10 +36,11 @@ class Instance:
         self.operator = cls(ctx, params)
         self._name = cls.__name__
         self._ports = ports
+        self._first_sizes: dict[str, float] = {}
         self._results = Results(cls, ports, OPERATOR_HOOKS.emitting, submits=code.submits())
 
     def wants_punctuation(self) -> bool:
-        return getattr(self.operator.processPunctuation, "__func__", None) is not Operator.processPunctuation
+        return self._overrides("processPunctuation")
 
     def restore(self, snapshot: bytes) -> None:
         if snapshot:
@@ -39,6 +51,7 @@ class Instance:
         self.operator._tidejoin_ports = self._ports
         self.operator._tidejoin_results = self._results
         self._call("allPortsReady")
+        self._first_sizes = _sizes(self.operator)
 
     def rows(self, batch: pa.RecordBatch, port: int) -> None:
         self._call("processBatch", batch, port)
@@ -51,7 +64,23 @@ class Instance:
         state = self.operator.snapshot()
         refuse_unrun(state, f"{self._name}.snapshot")
         self._ports.flush()
-        return b"" if state is None else dump(state, self.operator)
+        pickled = b"" if state is None else dump(state, self.operator)
+        self._warn_of_loss(state)
+        return pickled
+
+    def _warn_of_loss(self, state: object) -> None:
+        if state is not None and not self._overrides("restore"):
+            warn_once(f"{self._name} has a snapshot, and cannot resume without a restore(state) method")
+        if not self._overrides("snapshot"):
+            for name, size in _sizes(self.operator).items():
+                if size != self._first_sizes.get(name):
+                    warn_once(
+                        f"{self._name} has no snapshot method, so a restart loses self.{name}; give it "
+                        "snapshot and restore, or a snapshot that returns None if nothing needs keeping"
+                    )
+
+    def _overrides(self, hook: str) -> bool:
+        return getattr(getattr(self.operator, hook), "__func__", None) is not getattr(Operator, hook)
 
     def stop(self) -> None:
         """Calls `__del__` itself: the collector would hide its exceptions, or never get to it."""

@@ -134,14 +134,15 @@ class Polars(InMemory):
 
 
 class Pandas(InMemory):
-    """The levels of the index that a call names count as columns, after the others."""
+    """The levels of the index that `is_column` picks by name count as columns, after the others."""
 
-    def __init__(self, name: str, frame: Frame, named: Sequence[str]) -> None:
+    def __init__(self, name: str, frame: Frame, is_column: Callable[[str], bool]) -> None:
         super().__init__(name, frame)
         self.pandas = sys.modules["pandas"]
         self.labels = list(frame.columns)
         own = {str(label) for label in self.labels}
-        self.labels += [level for level in frame.index.names if level in named and level not in own]
+        levels = dict.fromkeys(level for level in frame.index.names if isinstance(level, str))
+        self.labels += [level for level in levels if is_column(level) and level not in own]
 
     def names(self) -> list[str]:
         return [str(label) for label in self.labels]
@@ -158,7 +159,10 @@ class Pandas(InMemory):
         return column.array if is_extension else column.to_numpy()
 
     def arrow(self, index: int) -> pa.ChunkedArray:
-        column = pa.array(self.values(index), from_pandas=True)
+        values = self.values(index)
+        # Arrow would have a period as its ordinal number.
+        is_period = isinstance(values.dtype, self.pandas.PeriodDtype)
+        column = pa.array(values.to_timestamp() if is_period else values, from_pandas=True)
         return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
     def take_own(self, indices: Sequence[int], rows: pa.ChunkedArray) -> list[Column]:
@@ -220,13 +224,13 @@ def check_input(name: str, value: object) -> None:
         )
 
 
-def opened(name: str, value: Frame, named: Sequence[str] = ()) -> Input:
-    """An input, of which the call names these columns."""
+def opened(name: str, value: Frame, is_column: Callable[[str], bool] = lambda _: True) -> Input:
+    """An input. `is_column` says which named levels of a pandas index count as columns."""
     check_input(name, value)
     if isinstance(value, str | os.PathLike):
         return Input(name, os.path.expanduser(os.fsdecode(value)))  # noqa: PTH111
     if is_a(value, "pandas", "DataFrame"):
-        return Pandas(name, value, named)
+        return Pandas(name, value, is_column)
     if is_a(value, "polars", "LazyFrame"):
         return Polars(name, value.collect())
     if is_a(value, "polars", "DataFrame"):

@@ -109,10 +109,14 @@ class Plan:
             named = [
                 pair[index] for pair in (call["time"], call["ends"], *call["keys"]) if pair[index] is not None
             ]
-            inputs.append(opened(side, self._given[side], named))
-            call[side] = inputs[-1].lend(
-                self._needed(named, texts) if action == "collect" else lambda _: True
-            )
+            is_needed = self._needed(named, texts)
+            # These keep the left's index as it is, and leave out the right's, as `merge_asof` does.
+            if self._function in ("asof", "window") and (index or action == "collect"):
+                picked = named + (call["function"].get("columns") or [] if index else [])
+                inputs.append(opened(side, self._given[side], self._needed(picked, texts)))
+            else:
+                inputs.append(opened(side, self._given[side]))
+            call[side] = inputs[-1].lend(is_needed if action == "collect" else lambda _: True)
         running = arguments.running(self._given["workers"], self._given["memory"])
         return _native.start_join(call, running, action, path), inputs
 
