@@ -35,8 +35,6 @@ pub(super) struct Survey {
     /// The least delay with which no row is late, as far as the file has been read.
     pub disorder: i64,
     pub is_to_be_sorted: bool,
-    /// About how much memory all its rows take, if that is known.
-    pub bytes: Option<usize>,
 }
 
 #[derive(Default)]
@@ -50,7 +48,6 @@ struct Surveyor {
     held_rows: usize,
     held_bytes: usize,
     rows: usize,
-    bytes: usize,
 }
 
 impl Surveyor {
@@ -84,8 +81,7 @@ impl Surveyor {
         let &mut (_, rows, bytes) =
             self.held.push_back_mut((latest, last.times().len(), last.bytes()));
         (self.rows, self.held_rows) = (self.rows + rows, self.held_rows + rows);
-        (self.bytes, self.held_bytes) = (self.bytes + bytes, self.held_bytes + bytes);
-        self.survey.bytes = (share_read > 0.0).then(|| (self.bytes as f64 / share_read) as usize);
+        self.held_bytes += bytes;
         while let Some((_, rows, bytes)) =
             self.held.pop_front_if(|batch| batch.0 <= latest.minus(disorder))
         {

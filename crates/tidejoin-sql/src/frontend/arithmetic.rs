@@ -11,12 +11,14 @@ use datafusion_expr::{
     Between, BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
     Projection, Union, Values, cast, lit,
 };
+use datafusion_sql::sqlparser::ast;
 use tidejoin_columnar::Zone;
 use tidejoin_plan::constant;
 use tidejoin_plan::functions::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF};
 
 use super::catalog::Catalog;
 use super::dialect::at_least_zero;
+use crate::parse::types::scalar_type;
 
 fn zone_of(data_type: &DataType) -> Option<&Arc<str>> {
     if let DataType::Timestamp(_, zone) = data_type { zone.as_ref() } else { None }
@@ -68,6 +70,31 @@ fn mend_step(part: &Expr, schema: &DFSchema) -> Option<Expr> {
             Some(call.func.call(call.args.iter().enumerate().map(as_time).collect()))
         }
         _ => field_of_length(part, schema),
+    }
+}
+
+/// Writes each cast to a decimal in `VALUES` twice. [`Catalog::mend_values`] may take one off, as DataFusion's.
+pub(super) fn repeat_casts_in_values(body: &mut ast::SetExpr) {
+    fn repeat(value: &mut ast::Expr) {
+        let once = value.clone();
+        match value {
+            ast::Expr::Nested(inner) => repeat(inner),
+            ast::Expr::Cast { expr, data_type, .. }
+                if scalar_type(data_type).is_none_or(|of| of.is_decimal()) =>
+            {
+                **expr = once
+            }
+            _ => {}
+        }
+    }
+    match body {
+        ast::SetExpr::Values(values) => {
+            values.rows.iter_mut().flat_map(|row| &mut row.content).for_each(repeat)
+        }
+        ast::SetExpr::SetOperation { left, right, .. } => {
+            [left, right].into_iter().for_each(|side| repeat_casts_in_values(side));
+        }
+        _ => {}
     }
 }
 

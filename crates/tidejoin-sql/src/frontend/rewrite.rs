@@ -14,6 +14,7 @@ use tidejoin_formats::Changelog;
 use tidejoin_formats::numbered_name;
 use tidejoin_plan::{Checked, Mistake};
 
+use super::arithmetic::repeat_casts_in_values;
 use super::catalog::Catalog;
 use super::flink::{template, translate};
 use super::functions::LABELLED;
@@ -59,6 +60,7 @@ impl VisitorMut for Rewrite<'_> {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Mistake> {
         self.queries += 1;
         self.catalog.settings.place_nulls_in_query(query);
+        repeat_casts_in_values(&mut query.body);
         flow(refuse::query(query))
     }
 
