@@ -179,12 +179,28 @@ fn large_files_in_no_order_give_the_same_rows_sorted_and_partitioned() {
         folder.write(&format!("{number}.sql"), format!("{tables}{query}"));
         format!("run {number}.sql")
     });
-    let flags = "join a.csv b.csv --on k --time s --time-unit s --after 10m --mode first".into();
-    for (number, command) in jobs.chain([flags]).enumerate() {
+    let fixed =
+        ["a", "b"].map(|name| table(name, "id INT, k STRING, s INT", &format!("{name}.csv"), ""));
+    let query = "SELECT a.id, b.id FROM a ASOF LEFT JOIN b ON a.k = b.k AND a.s <= b.s";
+    folder.write("static.sql", fixed.concat() + query);
+    let others = [
+        "run static.sql",
+        "join a.csv b.csv --on k --time s --time-unit s --after 10m --mode first",
+    ];
+    for (number, command) in jobs.chain(others.map(String::from)).enumerate() {
         let expected = folder.output(&format!("tidejoin {command} --state state{number}"));
         let found = folder.shell(&format!("tidejoin {command} --workers 3 --verbose"));
         assert!(found.stderr.contains("partitioned by key"), "{command}: {}", found.stderr);
         assert!(sorted(&found.stdout) == sorted(&expected), "{command}");
         assert!(expected.lines().count() > 1_000);
+    }
+    // One key, a left side that is the larger, and too little memory.
+    for flags in ["a.csv b.csv", "b.csv a.csv --on k", "a.csv b.csv --on k --memory 8MB"] {
+        let said =
+            folder.shell(&format!("tidejoin join {flags} --time s --time-unit s --mode asof -v"));
+        assert!(
+            said.stdout.lines().count() > 3_000 && !said.stderr.contains("partitioned"),
+            "{flags}"
+        );
     }
 }

@@ -24,7 +24,7 @@ use super::prefetch::Prefetcher;
 use super::reader::FileReader;
 use super::records::PartitionInfo;
 use super::sorted::{SortedPosition, SortedReader};
-use super::survey::{Questions, Survey, survey_file};
+use super::survey::{Questions, Survey, bytes_in_memory, survey_file};
 use crate::open::unit_of;
 use crate::paths::{below_root, find_files, root_of, stat};
 use crate::{is_endless, list_files};
@@ -89,14 +89,30 @@ impl Files {
         self.may_sort && (self.is_measured() || self.disorder > Some(0))
     }
 
-    /// Of a table that is one file: about how much memory its rows take, if its start shows that it would be
-    /// sorted with this much `memory`. The run finds again whatever is wrong with the file, and reports it.
-    pub fn bytes_to_sort(&self, memory: usize) -> Option<usize> {
-        let open = || FileReader::open(self.info("", 0), &self.path, None).ok();
+    /// Whether the start of the table's one file shows that it would be sorted, with this much `memory`.
+    /// If anything is wrong with the file, the run finds that again and reports it.
+    pub fn would_sort(&self, memory: usize) -> bool {
+        let open = || FileReader::open(self.info("", 0), &self.path, None);
         let questions =
             Questions { delay: false, sorting: Some((memory, self.disorder)), earliest: false };
-        let survey = survey_file(self.may_reorder().then(open)??, &questions).ok()?;
-        survey.bytes.filter(|_| survey.is_to_be_sorted)
+        self.may_reorder()
+            && open()
+                .and_then(|file| survey_file(file, &questions))
+                .is_ok_and(|survey| survey.is_to_be_sorted)
+    }
+
+    /// About how much memory the rows of files of this total `length` take, going by the start of the first.
+    pub fn bytes_in_memory(&self, length: u64) -> Option<usize> {
+        let id = self.list().ok()?.into_iter().next()?;
+        let path = self.path_of(&id);
+        let first =
+            bytes_in_memory(FileReader::open(self.info(&id, 0), &path, None).ok()?).ok()??;
+        let times = if id.is_empty() {
+            1.0
+        } else {
+            length as f64 / stat(&path).ok()??.length.max(1) as f64
+        };
+        Some((first as f64 * times) as usize)
     }
 
     /// A file that ends. It is surveyed and closed again, and opened when its turn comes.

@@ -142,3 +142,16 @@ pub(super) fn survey_file(reader: FileReader, questions: &Questions) -> Result<S
         Ok(surveyor.survey)
     })
 }
+
+/// About how much memory a file's rows take. Of a file whose length is unknown, only if it ends soon.
+pub(super) fn bytes_in_memory(mut reader: FileReader) -> Result<Option<usize>> {
+    let mut bytes = 0;
+    for _ in 0..BATCHES_ALONE {
+        let Some(records) = reader.next()? else { return Ok(Some(bytes)) };
+        bytes += records.bytes();
+        if reader.share_read() > 0.0 {
+            return Ok(Some((bytes as f64 / reader.share_read()) as usize));
+        }
+    }
+    Ok(None)
+}

@@ -15,13 +15,21 @@ use tidejoin_runtime::{Options, state_limit};
 
 use super::build_side::{scans, table_of};
 
-/// A join whose right input is one file.
+/// A shorter file is joined quickly either way.
+const LEAST_BYTES: u64 = 1 << 20;
+
+/// The tables of files, by their indices.
+type Tables = BTreeMap<usize, (SourceStreams, Files)>;
+
+/// A join with a key, whose right input is one file.
 struct Candidate {
     right: usize,
     /// The tables that its left input is made from.
     left: Vec<usize>,
     /// The one of them whose rows it gets one by one, if that is one file.
     plain_left: Option<usize>,
+    /// Whether neither input has a watermark, so that the join holds the whole file in any case.
+    is_static: bool,
     is_chosen: Arc<OnceLock<()>>,
 }
 
@@ -31,16 +39,19 @@ pub(super) struct Unordered<'a> {
     candidates: Vec<Candidate>,
 }
 
-/// Which right rows decide a left row's output, if nothing else does.
+/// Which right rows decide a left row's output, if the node is a join with a key in which nothing else does.
 fn deciding(node: &Node) -> Option<Deciding> {
     match &node.op {
-        Op::Lateral(_) => Some(Deciding::All),
-        Op::Join(join) => join.asof.as_ref().map(|_| match &join.strategy {
-            strategy if strategy.searches => Deciding::All,
-            strategy if strategy.looks_forward => Deciding::Earliest,
-            _ => Deciding::Latest,
-        }),
-        Op::Modes(modes) if node.inputs.len() == 2 => match modes.mode {
+        Op::Lateral(all) if !all[0].join.strategy.keys.is_empty() => Some(Deciding::All),
+        Op::Join(join) if !join.strategy.keys.is_empty() => {
+            join.asof.as_ref().map(|_| match &join.strategy {
+                strategy if strategy.searches => Deciding::All,
+                strategy if strategy.looks_forward => Deciding::Earliest,
+                _ => Deciding::Latest,
+            })
+        }
+        Op::Modes(modes) if node.inputs.len() == 2 && !modes.keys[0].is_empty() => match modes.mode
+        {
             Mode::Final if modes.conditions[1].is_empty() => Some(Deciding::Latest),
             Mode::First if modes.conditions[1].is_empty() => Some(Deciding::Earliest),
             Mode::First | Mode::Final | Mode::Nearest => Some(Deciding::All),
@@ -65,23 +76,43 @@ impl<'a> Unordered<'a> {
 
     /// Takes note of a join that could be partitioned. The cell is set, before the run, if it is to be.
     pub fn offer(&mut self, node: &Node) -> Option<(Deciding, Arc<OnceLock<()>>)> {
-        let deciding = deciding(node).filter(|_| !node.timing.changes)?;
+        let deciding =
+            deciding(node).filter(|_| !node.timing.changes && !node.inputs[1].timing.changes)?;
         let candidate = Candidate {
             right: self.lone_file(&node.inputs[1])?,
             left: node.inputs[0].tables().into_iter().collect(),
             plain_left: self.lone_file(&node.inputs[0]),
+            is_static: node.timing.is_static,
             is_chosen: Arc::default(),
         };
         Some((deciding, Arc::clone(&self.candidates.push_mut(candidate).is_chosen)))
     }
 
-    /// Looks at the start of each candidate's file. `files` is by table.
-    pub fn choose(
-        &self,
-        files: &mut BTreeMap<usize, (SourceStreams, Files)>,
-        graph: &mut Graph,
-        options: &Options,
-    ) {
+    /// Whether partitions are quicker, and need not much more memory. It is `None` if that is not known.
+    fn is_better(&self, candidate: &Candidate, files: &Tables, options: &Options) -> Option<bool> {
+        let bytes =
+            |table: &usize| files.get(table)?.1.bytes_in_memory(self.options[*table].length()?);
+        let (_, right) = files.get(&candidate.right)?;
+        if !(candidate.is_static || right.may_reorder())
+            || self.options[candidate.right].length()? < LEAST_BYTES
+        {
+            return Some(false);
+        }
+        let memory = state_limit(options, 1);
+        if !candidate.is_static && !right.would_sort(memory) {
+            return Some(false);
+        }
+        // All the left rows wait for the end.
+        let (left, right): (usize, _) =
+            (candidate.left.iter().map(bytes).sum::<Option<_>>()?, bytes(&candidate.right)?);
+        Some(
+            left <= right
+                && (candidate.is_static || left + right <= memory / 2 / self.candidates.len()),
+        )
+    }
+
+    /// Looks at the start of each candidate's file.
+    pub fn choose(&self, files: &mut Tables, graph: &mut Graph, options: &Options) {
         let is_alone =
             options.cluster.is_none() && options.processes.is_none_or(|count| count == 1);
         let is_prompt =
@@ -89,26 +120,13 @@ impl<'a> Unordered<'a> {
         if options.state.is_some() || !is_alone || is_prompt {
             return;
         }
-        let memory = OnceLock::new();
-        let memory = || *memory.get_or_init(|| state_limit(options, 1));
-        for Candidate { right, left, plain_left, is_chosen } in &self.candidates {
-            let length =
-                |table: &usize| files.get(table).and_then(|_| self.options[*table].length());
-            let may_sort = files.get(right).is_some_and(|(_, file)| file.may_reorder());
-            // All the left rows wait for the end.
-            let is_smaller = || {
-                left.iter()
-                    .map(length)
-                    .sum::<Option<u64>>()
-                    .is_some_and(|left| Some(left) <= length(right))
-            };
-            let bytes = (may_sort && is_smaller()).then(|| files[right].1.bytes_to_sort(memory()));
-            if bytes.flatten().is_none_or(|bytes| bytes > memory() / 2 / self.candidates.len()) {
+        for candidate @ Candidate { right, left, plain_left, is_chosen, .. } in &self.candidates {
+            if self.is_better(candidate, files, options) != Some(true) {
                 continue;
             }
             is_chosen.get_or_init(|| ());
             let name = &graph.source_mut(files[right].0).name;
-            tracing::debug!("{name} is in no order, so its rows are partitioned by key");
+            tracing::debug!("the rows of {name} are partitioned by key");
             left.iter().for_each(|table| graph.source_mut(files[table].0).is_read_first = true);
             for table in plain_left.iter().chain([right]) {
                 if let Some((source, file)) =
