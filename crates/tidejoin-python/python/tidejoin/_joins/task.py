@@ -31,6 +31,7 @@ class Progress:
         self.task = task
         self.start = time.monotonic()
         self.line = ""
+        self.width = 0
 
     def draw(self) -> None:
         seconds = time.monotonic() - self.start
@@ -41,9 +42,11 @@ class Progress:
         self.show(f"tidejoin: {bar}{seconds:.0f} s")
 
     def show(self, line: str) -> None:
+        # Ctrl-C can come at any step, and the line must still be erased.
+        self.width = max(self.width, len(line))
         if line != self.line:
-            print(f"\r{line:{len(self.line)}}", end="" if line else "\r", file=sys.stderr, flush=True)
             self.line = line
+            print(f"\r{line:{self.width}}", end="" if line else "\r", file=sys.stderr, flush=True)
 
 
 def pass_on_warnings() -> None:
