@@ -124,21 +124,36 @@ impl<T: Copy> Lists<T> {
 }
 
 impl<T: Word> Lists<T> {
-    /// The values of some lists, if all have one length of at most `MOST`. It copies `MOST` values
-    /// for each and then overwrites the excess, which takes no call and no branch on the length.
-    fn take_short<const MOST: usize>(&self, rows: &[u32]) -> Vec<T> {
-        let mut values = Vec::with_capacity(rows.len() * self.width + MOST);
-        for row in rows {
-            let (rest, end) =
-                (&self.values[*row as usize * self.width..], values.len() + self.width);
-            match rest.first_chunk::<MOST>() {
-                Some(chunk) => values.extend_from_slice(chunk),
-                None => values.extend_from_slice(rest),
-            }
-            values.truncate(end);
-        }
-        values
+    /// Some lists of one `width`, each given with all the values after it, unless they are long.
+    fn of_short<'a>(width: usize, lists: impl ExactSizeIterator<Item = &'a [T]>) -> Option<Self> {
+        let count = lists.len();
+        let values = match width {
+            _ if u32::try_from(width * count).is_err() => return None,
+            0 => Vec::new(),
+            1..=2 => copy_short::<T, 2>(width, lists),
+            3..=16 => copy_short::<T, 16>(width, lists),
+            17..=32 => copy_short::<T, 32>(width, lists),
+            _ => return None,
+        };
+        Some(Self { count, width, bounds: Vec::new(), values })
     }
+}
+
+/// Copies `MOST` values of each list, and then overwrites the excess. That takes no call, and no branch on the length.
+fn copy_short<'a, T: Word, const MOST: usize>(
+    width: usize,
+    lists: impl ExactSizeIterator<Item = &'a [T]>,
+) -> Vec<T> {
+    let mut values = Vec::with_capacity(lists.len() * width + MOST);
+    for rest in lists {
+        let end = values.len() + width;
+        match rest.first_chunk::<MOST>() {
+            Some(chunk) => values.extend_from_slice(chunk),
+            None => values.extend_from_slice(rest),
+        }
+        values.truncate(end);
+    }
+    values
 }
 
 impl<T: Copy + Ord> Lists<T> {
@@ -170,26 +185,24 @@ impl<T: Word> Rows for Lists<T> {
     }
 
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
-        let lists = rows.iter().map(|&(part, row)| parts[part].get(row));
-        Self::collect(Self::common_width(parts.iter().copied()), lists)
+        let width = Self::common_width(parts.iter().copied());
+        let rests = |width| rows.iter().map(move |&(part, row)| &parts[part].values[row * width..]);
+        if let Some(short) = width.and_then(|width| Self::of_short(width, rests(width))) {
+            return Ok(short);
+        }
+        Self::collect(width, rows.iter().map(|&(part, row)| parts[part].get(row)))
     }
 
     fn take(&self, rows: &[u32]) -> Result<Self> {
-        let values = match self.width {
-            _ if !self.bounds.is_empty() || u32::try_from(self.width * rows.len()).is_err() => None,
-            0 => Some(Vec::new()),
-            2 => Some(
-                Vec::from_iter(
-                    rows.iter().map(|row| self.values.as_chunks::<2>().0[*row as usize]),
-                )
-                .into_flattened(),
-            ),
-            3..=16 => Some(self.take_short::<16>(rows)),
-            17..=32 => Some(self.take_short::<32>(rows)),
-            _ => None,
-        };
-        if let Some(values) = values {
-            return Ok(Self { count: rows.len(), width: self.width, bounds: Vec::new(), values });
+        let rests = rows.iter().map(|row| &self.values[*row as usize * self.width..]);
+        if self.bounds.is_empty() && self.width == 2 {
+            let pairs = rows.iter().map(|row| self.values.as_chunks::<2>().0[*row as usize]);
+            let values = Vec::from_iter(pairs).into_flattened();
+            return Ok(Self { count: rows.len(), width: 2, bounds: Vec::new(), values });
+        } else if self.bounds.is_empty()
+            && let Some(short) = Self::of_short(self.width, rests)
+        {
+            return Ok(short);
         }
         let lists = rows.iter().map(|row| self.get(*row as usize));
         Self::collect(self.bounds.is_empty().then_some(self.width), lists)

@@ -12,8 +12,10 @@ use crate::{EventTime, prefetch};
 /// A key's number on one worker. It is used again once the key has gone.
 pub type KeyId = u32;
 
-/// With fewer keys than this, all of them stay in the cache.
-const CACHED_KEYS: usize = if cfg!(test) { 4 } else { 8_192 };
+/// With more keys than this, each has few rows at a time.
+const MANY_KEYS: usize = if cfg!(test) { 4 } else { 8_192 };
+/// With fewer keys than this, all of them stay in the cache from one batch to the next.
+const CACHED_KEYS: usize = if cfg!(test) { 2 } else { 256 };
 /// How many keys are fetched together.
 pub(super) const GROUP: usize = 128;
 
@@ -70,7 +72,7 @@ const EMPTY: Slot = Slot(0, KeyId::MAX);
 
 /// The table is at most half full. A small one is emptier, since a collision is then most of a lookup's cost.
 fn slots_for(keys: usize) -> usize {
-    (2 * keys).max((8 * keys).min(2 * CACHED_KEYS))
+    (2 * keys).max((8 * keys).min(MANY_KEYS / 2))
 }
 
 pub(super) struct Histories {
@@ -87,7 +89,7 @@ impl Histories {
     }
 
     pub fn are_many(&self) -> bool {
-        self.all.len() > CACHED_KEYS
+        self.all.len() > MANY_KEYS
     }
 
     pub fn bytes(&self) -> usize {
@@ -120,7 +122,7 @@ impl Histories {
     /// Brings a group of keys into the cache, so that their misses overlap.
     #[inline]
     pub fn warm(&self, hashes: impl Iterator<Item = u64> + Clone) {
-        if self.are_many() {
+        if self.all.len() > CACHED_KEYS {
             let mask = self.slots.len() - 1;
             hashes.clone().for_each(|hash| prefetch(&self.slots[hash as usize & mask]));
             let keys = hashes.filter_map(|hash| self.search(hash, |_| true).ok());

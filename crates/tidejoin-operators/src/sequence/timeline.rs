@@ -140,24 +140,28 @@ impl<R: Rows> Timeline<R> {
         self.folded.get(key as usize).copied().unwrap_or_default()
     }
 
+    /// Adds the key of each row of a group, and brings the end of its history into the cache.
+    fn find_keys(&mut self, group: &[Timed], keys: &mut Vec<KeyId>) {
+        let (log, first, mut hashes) = (&self.rows.log, keys.len(), [0; GROUP]);
+        hashes.iter_mut().zip(group).for_each(|(hash, (_, id))| *hash = log.entry(*id).hash);
+        self.histories.warm(hashes[..group.len()].iter().copied());
+        keys.extend(group.iter().zip(&hashes).map(|((_, id), hash)| {
+            let key_bytes = if self.has_key_bytes { log.key_bytes(*id) } else { &[] };
+            self.histories.find_or_insert(*hash, key_bytes)
+        }));
+        for key in &keys[first..] {
+            self.histories.all[*key as usize].rows.last().inspect(|last| prefetch(*last));
+        }
+    }
+
     /// Files the rows that `watermark` is past under their keys. With a `horizon`, it may drop
     /// useless rows on the way, to save making room.
     pub fn seal(&mut self, watermark: EventTime, horizon: Option<Horizon>) -> Sealed {
-        let (rows, log) = (self.rows.release(watermark), &self.rows.log);
-        let (mut keys, mut hashes) = (Vec::with_capacity(rows.len()), Vec::with_capacity(GROUP));
+        let rows = self.rows.release(watermark);
+        let mut keys = Vec::with_capacity(rows.len());
         for group in rows.chunks(GROUP) {
-            hashes.clear();
-            hashes.extend(group.iter().map(|(_, id)| log.entry(*id).hash));
-            self.histories.warm(hashes.iter().copied());
-            let (first, are_many) = (keys.len(), self.histories.are_many());
-            keys.extend(group.iter().zip(&hashes).map(|((_, id), hash)| {
-                let key_bytes = if self.has_key_bytes { log.key_bytes(*id) } else { &[] };
-                self.histories.find_or_insert(*hash, key_bytes)
-            }));
-            for key in &keys[first..] {
-                self.histories.all[*key as usize].rows.last().inspect(|last| prefetch(*last));
-            }
-            let horizon = horizon.filter(|_| are_many);
+            let (first, horizon) = (keys.len(), horizon.filter(|_| self.histories.are_many()));
+            self.find_keys(group, &mut keys);
             for (&(time, id), &key) in group.iter().zip(&keys[first..]) {
                 let history = &mut self.histories.all[key as usize];
                 if let Some(horizon) = &horizon
@@ -173,7 +177,7 @@ impl<R: Rows> Timeline<R> {
         Sealed { rows, keys }
     }
 
-    /// Whether so few keys have rows that they stay in the cache.
+    /// Whether the keys are so few that one often has several rows in a batch.
     pub fn has_few_keys(&self) -> bool {
         !self.histories.are_many()
     }
@@ -187,25 +191,25 @@ impl<R: Rows> Timeline<R> {
         known: EventTime,
         probes: impl Iterator<Item = (EventTime, u64, &'a [u8])>,
     ) {
-        let (rows, log) = (self.rows.release(watermark), &self.rows.log);
-        let probes = Vec::from_iter(probes);
+        let (probes, mut keys) = (Vec::from_iter(probes), Vec::with_capacity(GROUP));
         let mut probes = &probes[..];
-        for (time, id) in rows {
-            while let [(end, hash, bytes), rest @ ..] = probes
-                && *end < time
-            {
-                if let Some(key) = self.histories.find(*hash, bytes) {
-                    self.histories.all[key as usize].is_pinned = true;
+        for group in self.rows.release(watermark).chunks(GROUP) {
+            self.find_keys(group, &mut keys);
+            for (&(time, id), key) in group.iter().zip(keys.drain(..)) {
+                while let [(end, hash, bytes), rest @ ..] = probes
+                    && *end < time
+                {
+                    if let Some(key) = self.histories.find(*hash, bytes) {
+                        self.histories.all[key as usize].is_pinned = true;
+                    }
+                    probes = rest;
                 }
-                probes = rest;
-            }
-            let key_bytes = if self.has_key_bytes { log.key_bytes(id) } else { &[] };
-            let key = self.histories.find_or_insert(log.entry(id).hash, key_bytes);
-            let history = &mut self.histories.all[key as usize];
-            let is_wanted = std::mem::take(&mut history.is_pinned) || time > known;
-            match history.rows.last_mut().filter(|_| !is_wanted) {
-                Some(last) => *last = Match { time, id },
-                None => history.rows.push(Match { time, id }),
+                let history = &mut self.histories.all[key as usize];
+                let is_wanted = std::mem::take(&mut history.is_pinned) || time > known;
+                match history.rows.last_mut().filter(|_| !is_wanted) {
+                    Some(last) => *last = Match { time, id },
+                    None => history.rows.push(Match { time, id }),
+                }
             }
         }
     }
