@@ -58,12 +58,15 @@ fn bucket_of(hash: u64, count: usize) -> usize {
     ((u128::from(hash.rotate_right(18)) * count as u128) >> 64) as usize
 }
 
-/// Each left row's hash, its reach, and its batch and its index there, with the rows of a bucket together.
+/// A left row's hash, its reach, and its batch and its index there.
+type LeftRow = (u64, Gap, [u32; 2]);
+
+/// The left rows with those of a bucket together, and where each bucket ends.
 fn by_bucket<R: Rows>(
     left: &[&Keyed<R>],
     range: Range,
     deciding: Deciding,
-) -> (Vec<(u64, Gap, [u32; 2])>, Vec<usize>) {
+) -> (Vec<LeftRow>, Vec<usize>) {
     let count: usize = left.iter().map(|rows| rows.count()).sum();
     let mut ends = vec![0; count / BUCKET_ROWS + 1];
     let (buckets, mut total) = (ends.len(), 0);
@@ -91,7 +94,7 @@ impl Filter {
             .map_err(|_| Error::failed("a worker has too many left rows. Raise --workers"))?;
         let bytes = Vec::from_iter(left.iter().map(|rows| &rows.body.key_bytes));
         let has_bytes = bytes.iter().any(|bytes| !bytes.is_blank());
-        let key = |&(hash, _, [part, row]): &(u64, Gap, [u32; 2])| {
+        let key = |&(hash, _, [part, row]): &LeftRow| {
             (hash, has_bytes.then(|| bytes[part as usize].get(row as usize)))
         };
         for (start, end) in std::iter::once(&0).chain(&ends).zip(&ends) {
