@@ -194,6 +194,14 @@ def test_a_named_index_is_not_lost():
     pd.testing.assert_frame_equal(tj.asof(left, right, on="t", columns="bid"), left.assign(bid=9.5))
 
 
+def test_an_index_is_not_taken_for_a_part_of_a_name_in_a_condition():
+    left = pd.DataFrame({"t": [1, 5]})
+    right = pd.DataFrame({"t": [1], "bid": [9.5], "idle": [0]}, index=pd.Index([7], name="id"))
+    want = left.assign(bid=9.5, idle=0)
+    pd.testing.assert_frame_equal(tj.asof(left, right, on="t", where="bid > idle"), want)
+    pd.testing.assert_frame_equal(tj.asof(left, right, on="t", where='"ID"<bid'), want.assign(id=7))
+
+
 @pytest.mark.parametrize("where", ["t_right < expiry", "t < '2026-03-04 10:01'"])
 def test_a_condition_is_in_the_zone_that_is_given(where):
     left = pd.DataFrame({"t": [pd.Timestamp("2026-03-04 15:00:07Z")]})

@@ -140,6 +140,11 @@ impl Zone {
         }
     }
 
+    /// The first zone of these types that is not UTC.
+    pub fn first_of<'a>(types: impl Iterator<Item = &'a DataType>) -> Option<Self> {
+        types.map(Self::of).find(|zone| !zone.is_utc())
+    }
+
     /// Its name, as Arrow takes it.
     pub fn name(&self) -> Arc<str> {
         Arc::clone(&self.0.name)

@@ -163,6 +163,13 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// Whether output must not wait for long in an operator that defers its work. That is so if anybody
+    /// may be waiting for it, or if the size of the state must be known.
+    pub fn is_prompt(&self) -> bool {
+        let is_live = |source: &Source| source.is_endless || source.rows_per_second.is_some();
+        self.sources.iter().any(is_live) || self.max_state_bytes.is_some()
+    }
+
     /// Adds a source.
     pub fn source(&mut self, source: Source) -> SourceStreams {
         let accepted = Stream { producer: Producer::Source(self.sources.len()), port: 0 };

@@ -92,11 +92,10 @@ impl Job {
         let is_other = is_as_first_released != self.planned.0.settings.is_as_first_released;
         let other = is_other.then(|| (self.planner)(is_as_first_released)).transpose()?;
         let (plan, endpoints) = other.as_ref().unwrap_or(&self.planned);
-        let mut graph = on_deep_stack(|| {
+        let graph = on_deep_stack(|| {
             plan.check()?;
             dataflow::build(plan, endpoints, printed, run)
         })?;
-        graph.max_state_bytes = plan.settings.max_state_bytes;
         then(plan, graph)
     }
 }

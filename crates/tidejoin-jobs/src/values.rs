@@ -6,6 +6,7 @@ use tidejoin_formats::marks::fitting_type;
 use tidejoin_formats::write::cells::without_json;
 use tidejoin_formats::{Clock, OnMisfit, Remedies, TimeSpelling};
 use tidejoin_operators::{Error, Result};
+use tidejoin_plan::functions::{AS_TYPED, time_cast};
 use tidejoin_plan::kernel::Kernel;
 use tidejoin_plan::{Node, Op, SinkInput, substituted};
 
@@ -19,28 +20,25 @@ pub(crate) fn typed(value: Expr, field: &Field) -> (Expr, Field) {
     let [text, typed] =
         [field.data_type(), &data_type].map(|of| Field::new(field.name(), of.clone(), true));
     let (given, result) = (field.clone(), typed.clone());
-    let convert = Kernel::giving(tidejoin_plan::functions::AS_TYPED, data_type, move |call| {
+    let convert = Kernel::giving(AS_TYPED, data_type, move |call| {
         let values = without_json(&given, &call.array(0)?);
         Ok(TimeSpelling::default().convert(&text, &values, &typed)?.0)
     });
     (convert.call(vec![value]), result)
 }
 
-/// A column as SQL sees it, with its times in the zone of `spelling` if they have none.
+/// A column as SQL sees it, with its times in the zone of `clock` if they have none.
 pub(crate) fn localized(
     value: Expr,
     field: &Field,
-    spelling: TimeSpelling,
+    clock: Clock,
     remedies: &'static Remedies,
 ) -> (Expr, Field) {
     let (value, field) = typed(value, field);
     let &DataType::Timestamp(unit, None) = field.data_type() else { return (value, field) };
-    let (zone, clock) = (spelling.clock.zone.name(), spelling.clock.ambiguous);
-    let zoned = DataType::Timestamp(unit, Some(zone.clone()));
-    let convert = Kernel::giving(tidejoin_plan::functions::CAST, zoned.clone(), move |call| {
-        spelling.cast(&call.array(0)?, call.result, OnMisfit::Fail, remedies)
-    });
-    (convert.varying((zone, clock)).call(vec![value]), field.with_data_type(zoned))
+    let zoned = DataType::Timestamp(unit, Some(clock.zone.name()));
+    let value = time_cast(clock, value, [field.data_type(), &zoned], OnMisfit::Fail, remedies);
+    (value, field.with_data_type(zoned))
 }
 
 /// The columns of a node that only computes values from `columns`.

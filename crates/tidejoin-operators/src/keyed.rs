@@ -1,5 +1,6 @@
 //! Rows made ready for a keyed operator: each with its key, its time and its index in the input.
 
+use crate::rows::{BATCH_BYTES, BATCH_ROWS};
 use crate::words::{put_words, take_words};
 use crate::{EventTime, Keys, Lists, Range, Result, Rows, Share};
 
@@ -164,6 +165,12 @@ impl<R: Rows> Keyed<R> {
         Ok(Self { hashes: self.hashes.take(list)?, times: self.times.take(list)?, body, ..*self })
     }
 
+    /// How many rows of these batches may be gathered into one.
+    pub(crate) fn batch_rows(parts: &[Self]) -> usize {
+        let weight = parts.iter().map(|part| part.rows().weight()).fold(1, Ord::max);
+        (BATCH_BYTES / weight).clamp(1, BATCH_ROWS)
+    }
+
     /// Copies rows that can match, each given by its part and its index in that part.
     pub(crate) fn gather(parts: &[Self], rows: &[(usize, usize)]) -> Result<Self> {
         let stamps =
@@ -173,7 +180,6 @@ impl<R: Rows> Keyed<R> {
         Ok(Self { hashes, times, body, matchable: true })
     }
 
-    /// Takes the rows from `at` on.
     pub(crate) fn concat(parts: Vec<Self>) -> Result<Self> {
         let (mut hashes, mut times, mut bodies) = (Vec::new(), Vec::new(), Vec::new());
         let matchable = parts.iter().all(|part| part.matchable);
@@ -185,6 +191,7 @@ impl<R: Rows> Keyed<R> {
         Ok(Self { hashes, times, body: Body::concat(bodies.into_iter())?, matchable })
     }
 
+    /// Takes the rows from `at` on.
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         let (hashes, times) = (self.hashes.split_off(at), self.times.split_off(at));
         Self { hashes, times, body: self.body.split_off(at), matchable: self.matchable }

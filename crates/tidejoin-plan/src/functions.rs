@@ -8,6 +8,7 @@ use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::function::AccumulatorArgs;
 use datafusion_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature};
 use tidejoin_columnar::{Step, Zone, conform, nanos_per};
+use tidejoin_formats::{Clock, OnMisfit, Remedies, TimeSpelling};
 
 use crate::kernel::Kernel;
 
@@ -160,4 +161,32 @@ impl AggregateUDFImpl for Retyped {
     fn accumulator(&self, arguments: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
         self.function.accumulator(arguments)
     }
+}
+
+fn is_zoned(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, Some(_)))
+}
+
+/// Whether it is a type of timestamps, dates or times of day.
+pub fn is_time(data_type: &DataType) -> bool {
+    data_type.is_temporal() && !matches!(data_type, DataType::Duration(_) | DataType::Interval(_))
+}
+
+/// A cast in which `clock` shows the times that have no zone.
+pub fn time_cast(
+    clock: Clock,
+    value: Expr,
+    [from, to]: [&DataType; 2],
+    on_misfit: OnMisfit,
+    remedies: &'static Remedies,
+) -> Expr {
+    let is_shifted = is_time(from) && is_zoned(from) != is_zoned(to) && !clock.zone.is_utc();
+    let (zone, name) = (is_shifted.then(|| clock.zone.clone()), clock.zone.name());
+    let spelling = TimeSpelling { clock, ..TimeSpelling::default() };
+    let own_name = if on_misfit == OnMisfit::Null { "try_cast" } else { CAST };
+    let mut kernel = Kernel::giving(own_name, to.clone(), move |call| {
+        spelling.cast(&call.array(0)?, call.result, on_misfit, remedies)
+    });
+    kernel.zone = zone;
+    kernel.varying((name, on_misfit)).call(vec![value])
 }

@@ -98,13 +98,6 @@ impl Job {
         self.graph.sources.iter().any(|source| source.is_endless)
     }
 
-    /// Whether output must not wait for long in an operator that has spilled. That is so if anybody
-    /// may be waiting for it, or if the size of the state must be known.
-    pub fn is_prompt(&self) -> bool {
-        let is_paced = self.graph.sources.iter().any(|source| source.rows_per_second.is_some());
-        self.is_endless() || is_paced || self.graph.max_state_bytes.is_some()
-    }
-
     /// Whether this process writes to the sink.
     pub fn has(&self, sink: &dyn Sink) -> bool {
         self.shape.process == 0 || !sink.is_central()

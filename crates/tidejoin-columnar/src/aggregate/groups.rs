@@ -16,6 +16,16 @@ pub(crate) type GroupId = usize;
 /// A key of a few numbers needs no allocation.
 type Bytes = SmallVec<[u8; 32]>;
 
+/// The table is searched for this many rows in a loop that does nothing else, so that their cache misses overlap.
+const STRIP_ROWS: usize = 256;
+const NO_GROUP: GroupId = GroupId::MAX;
+
+/// Writes to empty bytes where they lie. Moving them just after they were written would stall the processor.
+fn fill(empty: &mut Bytes, bytes: &[u8]) {
+    empty.reserve_exact(bytes.len());
+    empty.extend_from_slice(bytes);
+}
+
 #[derive(Default)]
 struct Group {
     hash: u64,
@@ -54,18 +64,28 @@ impl Groups {
         Ok(Self { codec, width: keys.len(), table, groups, rows, by_time, unused, bytes: 0 })
     }
 
+    #[inline]
+    fn get(&self, (hash, bytes): (u64, &[u8])) -> Option<GroupId> {
+        let is_own = |id: &GroupId| {
+            self.groups[*id].hash == hash && same_bytes(&self.groups[*id].key_bytes, bytes)
+        };
+        self.table.find(hash, is_own).copied()
+    }
+
     /// The group of each row, whose first columns are its keys.
     pub fn find(&mut self, rows: &Keyed<Columns>) -> Result<Vec<GroupId>> {
         let (mut ids, mut openers) = (Vec::with_capacity(rows.times().len()), Vec::new());
-        for (row, time) in rows.times().iter().enumerate() {
-            let (hash, bytes) = rows.key(row);
-            let is_own = |id: &GroupId| {
-                self.groups[*id].hash == hash && same_bytes(&self.groups[*id].key_bytes, bytes)
-            };
-            ids.push(self.table.find(hash, is_own).copied().unwrap_or_else(|| {
-                openers.push(row as u32);
-                self.open(hash, bytes, *time)
-            }));
+        for (first, times) in (0..).step_by(STRIP_ROWS).zip(rows.times().chunks(STRIP_ROWS)) {
+            let strip = first..first + times.len();
+            ids.extend(strip.clone().map(|row| self.get(rows.key(row)).unwrap_or(NO_GROUP)));
+            for (row, time) in strip.zip(times) {
+                if ids[row] == NO_GROUP {
+                    ids[row] = self.get(rows.key(row)).unwrap_or_else(|| {
+                        openers.push(row as u32);
+                        self.open(rows.key(row), *time)
+                    });
+                }
+            }
         }
         if !openers.is_empty() {
             let keys = Columns(unnamed(rows.rows().0.columns()[..self.width].to_vec(), ids.len())?)
@@ -73,50 +93,48 @@ impl Groups {
             let values = self.codec.encode(keys.0.columns())?;
             for (at, row) in openers.into_iter().enumerate() {
                 let group = &mut self.groups[ids[row as usize]];
-                group.values = if self.width == 0 {
-                    Bytes::new()
-                } else {
-                    Bytes::from_slice(values.row(at).data())
-                };
+                if self.width > 0 {
+                    fill(&mut group.values, values.row(at).data());
+                }
                 self.bytes += group.bytes();
             }
         }
         Ok(ids)
     }
 
-    fn open(&mut self, hash: u64, key_bytes: &[u8], time: EventTime) -> GroupId {
+    fn open(&mut self, (hash, key_bytes): (u64, &[u8]), time: EventTime) -> GroupId {
         let id = self.unused.pop().unwrap_or_else(|| {
             self.groups.push(Group::default());
             self.rows.push(0);
             self.groups.len() - 1
         });
-        let peers = self.by_time.entry(time).or_default();
-        self.groups[id] = Group {
-            hash,
-            key_bytes: Bytes::from_slice(key_bytes),
-            values: Bytes::new(),
-            time,
-            index: peers.len(),
-        };
+        let (peers, group) = (self.by_time.entry(time).or_default(), &mut self.groups[id]);
+        (group.hash, group.time, group.index) = (hash, time, peers.len());
+        fill(&mut group.key_bytes, key_bytes);
         peers.push(id);
         self.table.insert_unique(hash, id, |id| self.groups[*id].hash);
         id
     }
 
-    pub fn remove(&mut self, id: GroupId) {
-        let group = std::mem::take(&mut self.groups[id]);
-        if let Ok(entry) = self.table.find_entry(group.hash, |other| *other == id) {
-            entry.remove();
+    pub fn remove(&mut self, ids: &[GroupId]) {
+        for id in ids {
+            if let Ok(entry) = self.table.find_entry(self.groups[*id].hash, |other| other == id) {
+                entry.remove();
+            }
         }
-        let peers = self.by_time.entry(group.time).or_default();
-        peers.swap_remove(group.index);
-        match peers.get(group.index) {
-            Some(moved) => self.groups[*moved].index = group.index,
-            None if peers.is_empty() => drop(self.by_time.remove(&group.time)),
-            None => {}
+        // Groups that are due are mostly the last of their time this way round, so that no other moves.
+        for &id in ids.iter().rev() {
+            let group = std::mem::take(&mut self.groups[id]);
+            let peers = self.by_time.entry(group.time).or_default();
+            peers.swap_remove(group.index);
+            match peers.get(group.index) {
+                Some(moved) => self.groups[*moved].index = group.index,
+                None if peers.is_empty() => drop(self.by_time.remove(&group.time)),
+                None => {}
+            }
+            (self.rows[id], self.bytes) = (0, self.bytes - group.bytes());
+            self.unused.push(id);
         }
-        (self.rows[id], self.bytes) = (0, self.bytes - group.bytes());
-        self.unused.push(id);
     }
 
     /// Up to `most` groups that the watermark is past, the earliest first.

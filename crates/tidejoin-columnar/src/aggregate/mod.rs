@@ -131,7 +131,7 @@ impl Aggregate {
         self.copy_pending(ids)?;
         self.journal.iter_mut().for_each(|journal| journal.remove(ids));
         self.summaries.iter_mut().for_each(|summary| ids.iter().for_each(|id| summary.clear(*id)));
-        ids.iter().for_each(|id| self.groups.remove(*id));
+        self.groups.remove(ids);
         Ok(())
     }
 

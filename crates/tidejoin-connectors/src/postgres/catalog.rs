@@ -245,6 +245,9 @@ impl Relation {
                 "{table}.{quoted} is NOT NULL and has no default. Declare that column, or give it a default"
             ));
         }
+        if postgres.key.is_empty() {
+            return Ok(());
+        }
         let key = postgres.key.iter().map(|name| self.column(name)).collect::<Result<Vec<_>>>()?;
         let is_key = |names: Vec<String>| {
             names.len() == key.len() && key.iter().all(|column| names.contains(&column.name))
@@ -255,7 +258,7 @@ impl Relation {
             return refuse(format!(
                 "the key of the table {table} is DEFERRABLE, which PostgreSQL cannot upsert by. Drop that constraint, and add it again as NOT DEFERRABLE"
             ));
-        } else if !key.is_empty() && indexes.is_empty() {
+        } else if indexes.is_empty() {
             let key = Vec::from_iter(key.iter().map(|column| &*column.quoted)).join(", ");
             return refuse(format!(
                 "the table {table} has no unique index on just the PRIMARY KEY. Make one, with CREATE UNIQUE INDEX ON {table} ({key})"

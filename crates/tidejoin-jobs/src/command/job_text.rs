@@ -381,13 +381,9 @@ impl JoinCall {
                 right: Declared::new(&inputs[1], &left.name)?,
                 left,
             };
-            let zones = inputs
-                .iter()
-                .map(|input| Zone::of(input.table.columns[input.time].field.data_type()));
-            let zone = self.zone.clone().or(zones
-                .into_iter()
-                .find(|zone| !zone.is_utc())
-                .map(|zone| zone.name().to_string()));
+            let times = inputs.iter().map(|own| own.table.columns[own.time].field.data_type());
+            let zone =
+                self.zone.clone().or(Zone::first_of(times).map(|zone| zone.name().to_string()));
             let has_sql = self.condition.is_some() || matches!(self.shape, Shape::Window { .. });
             let settings = [
                 ("table.local-time-zone", zone),

@@ -3,7 +3,6 @@
 use arrow::datatypes::Field;
 use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{Expr, cast};
-use tidejoin_formats::TimeSpelling;
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Result};
@@ -58,10 +57,8 @@ impl JoinCommand {
         let (terms, mut columns) = (self.terms(), self.all_outputs(inputs, tables));
         let (clock, right_clock) = (self.clock(0)?, self.clock(1)?);
         if let Some(clock) = right_clock.filter(|right| Some(right) != clock.as_ref()) {
-            let spelling = TimeSpelling { clock, ..TimeSpelling::default() };
             for (value, field) in &mut columns[inputs[0].width..] {
-                (*value, *field) =
-                    localized(value.clone(), field, spelling.clone(), terms.remedies);
+                (*value, *field) = localized(value.clone(), field, clock.clone(), terms.remedies);
             }
         }
         let all = condition(self.plan_values, terms.condition, text, &columns, clock.as_ref())?;

@@ -199,9 +199,7 @@ impl<'a> Sources<'a> {
             };
             graph.connect(reading.streams, connector);
         }
-        if self.plan.settings.max_state_bytes.is_none() {
-            self.unordered.choose(&mut files, graph, &run.options);
-        }
+        self.unordered.choose(&mut files, graph, &run.options);
         files.into_values().for_each(|(streams, own)| graph.connect(streams, Arc::new(own)));
         Ok(inputs)
     }

@@ -115,9 +115,7 @@ impl<'a> Unordered<'a> {
     pub fn choose(&self, files: &mut Tables, graph: &mut Graph, options: &Options) {
         let is_alone =
             options.cluster.is_none() && options.processes.is_none_or(|count| count == 1);
-        let is_prompt =
-            graph.sources.iter().any(|own| own.is_endless || own.rows_per_second.is_some());
-        if options.state.is_some() || !is_alone || is_prompt {
+        if options.state.is_some() || !is_alone || graph.is_prompt() {
             return;
         }
         for candidate @ Candidate { right, left, plain_left, is_chosen, .. } in &self.candidates {

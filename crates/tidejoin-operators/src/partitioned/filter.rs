@@ -145,7 +145,7 @@ impl Filter {
     }
 
     /// The indices of the rows that are wanted.
-    pub fn select<R: Rows>(&mut self, right: &Keyed<R>) -> Vec<usize> {
+    pub fn select<R: Rows>(&mut self, right: &Keyed<R>) -> Vec<u32> {
         let has_bytes = !self.key_bytes.is_blank() || !right.body.key_bytes.is_blank();
         let spans = right.hashes.iter().enumerate().map(|(row, hash)| {
             if let Some(coming) = right.hashes.get(row + AHEAD) {
@@ -171,7 +171,7 @@ impl Filter {
                 if raises {
                     gap.floor = select_unpredictable(is_wanted, time, gap.floor);
                 }
-                wanted[count] = row;
+                wanted[count] = row as u32;
                 count += usize::from(is_wanted);
             }
         }

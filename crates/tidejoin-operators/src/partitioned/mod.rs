@@ -15,7 +15,6 @@ use std::collections::VecDeque;
 pub use filter::Deciding;
 use filter::Filter;
 
-use crate::rows::{BATCH_BYTES, BATCH_ROWS};
 use crate::{
     Batch, Deferred, Error, EventTime, Keyed, Operator, Output, Part, Progress, Range, Result,
     Rows, Saved, Share, Size,
@@ -25,7 +24,7 @@ const LEFT: usize = 0;
 const RIGHT: usize = 1;
 const PARTITION_BITS: u32 = if cfg!(test) { 2 } else { 7 };
 /// Rows are dealt once they take this much, so that each partition gets many at once.
-const BUFFER_BYTES: usize = if cfg!(test) { 500 } else { 8 << 20 };
+const BUFFER_BYTES: usize = if cfg!(test) { 500 } else { 2 << 20 };
 /// Small partitions share an operator, until it has this many rows.
 const LEAST_ROWS: usize = if cfg!(test) { 40 } else { 32_768 };
 
@@ -54,10 +53,10 @@ impl<R: Rows> Partitions<R> {
         }
     }
 
-    fn add(&mut self, rows: Keyed<R>, wanted: impl Iterator<Item = usize>) -> Result<()> {
-        for row in wanted {
+    fn add(&mut self, rows: Keyed<R>) -> Result<()> {
+        for (row, hash) in rows.hashes.iter().enumerate() {
             // Neither the workers nor the hash tables go by these bits.
-            let partition = rows.hashes[row] >> (u64::BITS - PARTITION_BITS);
+            let partition = hash >> (u64::BITS - PARTITION_BITS);
             self.picks[partition as usize].push((self.buffer.len(), row));
         }
         self.buffer_bytes += rows.bytes();
@@ -66,9 +65,9 @@ impl<R: Rows> Partitions<R> {
     }
 
     fn deal(&mut self) -> Result<()> {
-        let weight = self.buffer.iter().map(|batch| batch.rows().weight()).fold(1, Ord::max);
+        let batch_rows = Keyed::batch_rows(&self.buffer);
         for (dealt, picks) in self.dealt.iter_mut().zip(&mut self.picks) {
-            for picks in picks.chunks((BATCH_BYTES / weight).clamp(1, BATCH_ROWS)) {
+            for picks in picks.chunks(batch_rows) {
                 let rows = dealt.push_mut(Keyed::gather(&self.buffer, picks)?);
                 self.size = self.size + size_of_rows(rows);
             }
@@ -162,10 +161,9 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Operator for Partitioned<R, 
     fn push(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
         let Some(held) = &mut self.held else { return self.operator.push(port, batch, out) };
         let rows = batch.into_keyed::<R>()?;
-        let all = 0..rows.count();
         match (port, rows.matchable) {
             (_, false) => self.operator.push(port, Batch::keyed(rows), out),
-            (LEFT, _) => held.sides[LEFT].add(rows, all),
+            (LEFT, _) => held.sides[LEFT].add(rows),
             _ => {
                 held.unfiltered.1 = held.unfiltered.1 + size_of_rows(&rows);
                 held.unfiltered.0.push_back(rows);
@@ -204,7 +202,7 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Operator for Partitioned<R, 
             };
             let (wanted, size) = (filter.select(&rows), &mut held.unfiltered.1);
             *size = Size { rows: size.rows - rows.count(), bytes: size.bytes - rows.bytes() };
-            right.add(rows, wanted.into_iter())?;
+            right.add(rows.select(&wanted)?)?;
         } else if has_ended {
             let mut count = 0;
             (held.filter, self.operator) = (None, (self.build)()?);

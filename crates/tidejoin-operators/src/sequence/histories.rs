@@ -35,8 +35,6 @@ pub(crate) struct History {
     /// The key's bytes, if it has any. The second box makes a history fit in one cache line.
     key_bytes: Option<Box<Box<[u8]>>>,
     pub rows: SmallVec<[Match; 2]>,
-    /// Whether a left row may want the last of them. Only [`seal_latest`](super::Timeline::seal_latest) asks.
-    pub is_pinned: bool,
 }
 
 impl History {

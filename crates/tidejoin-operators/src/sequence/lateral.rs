@@ -9,6 +9,7 @@ use super::frame::{Hint, SHORT, hull};
 use super::histories::GROUP;
 use super::sequencer::Sequencer;
 use super::summarize::affordable;
+use super::superseded::without_superseded;
 use super::{Horizon, KeyId, Probes, Span, Summarize, Timeline};
 use crate::state::Flags;
 use crate::store::Timed;
@@ -107,19 +108,6 @@ impl<R: Rows> Lateral<R> {
     fn seal(&mut self) -> Result<()> {
         self.sealed = self.watermarks[RIGHT];
         let is_plain = self.summarize.follower().is_none() && self.lookback != Lookback::Folded;
-        if is_plain
-            && self.lookback == Lookback::Last
-            && self.closed.is_empty()
-            && self.right.has_few_keys()
-        {
-            self.closed = self.left.release(self.sealed).into();
-            let (left, (_, known)) =
-                (&self.left.log, hull(&self.ranges).around(self.watermarks[LEFT]));
-            let probes =
-                self.closed.iter().map(|&(end, id)| (end, left.entry(id).hash, left.key_bytes(id)));
-            self.right.seal_latest(self.sealed, known, probes);
-            return Ok(());
-        }
         let sealed = self.right.seal(self.sealed, is_plain.then(|| self.horizon()));
         self.summarize.follower().map_or(Ok(()), |follower| self.right.show(&sealed, follower))
     }
@@ -198,6 +186,10 @@ impl<R: Rows> Operator for Lateral<R> {
         match (port, rows.matchable) {
             (LEFT, true) => self.left.add(rows).map(drop),
             (LEFT, false) if rows.count() > 0 => self.answer_alone(rows.rows(), out),
+            (_, true) if self.lookback == Lookback::Last && self.right.has_few_keys() => {
+                let (_, known) = hull(&self.ranges).around(self.watermarks[LEFT]);
+                self.right.add(without_superseded(rows, &self.left, known)?).map(drop)
+            }
             (_, true) => self.right.add(rows).map(drop),
             (_, false) => Ok(()),
         }

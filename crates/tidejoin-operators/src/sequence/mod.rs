@@ -13,6 +13,7 @@ mod ranking;
 mod sequencer;
 mod sorting;
 mod summarize;
+mod superseded;
 #[cfg(test)]
 mod tests;
 mod timeline;

@@ -71,6 +71,15 @@ impl<R: Rows> Sequencer<R> {
         !self.waiting.is_empty()
     }
 
+    /// The rows that wait for one of these `times`, in order, unless it takes over `most` steps to list them.
+    pub fn waiting_within(
+        &self,
+        times: std::ops::Range<EventTime>,
+        most: usize,
+    ) -> Option<Vec<Timed>> {
+        self.waiting.within(times, most)
+    }
+
     /// Releases the rows that `watermark` is past. Changes that cancel each other are left out.
     pub fn release(&mut self, watermark: EventTime) -> Vec<Timed> {
         let mut runs = self.waiting.pop_runs(watermark, usize::MAX);

@@ -182,38 +182,6 @@ impl<R: Rows> Timeline<R> {
         !self.histories.are_many()
     }
 
-    /// Like [`Timeline::seal`], for left rows that each want only the last row up to a time. `probes` has that
-    /// time and the key of each that is still to be answered, in order, as far as `watermark`. No left row that is
-    /// yet to come has a time before `known`. A row that none wants gives its place to the next.
-    pub fn seal_latest<'a>(
-        &mut self,
-        watermark: EventTime,
-        known: EventTime,
-        probes: impl Iterator<Item = (EventTime, u64, &'a [u8])>,
-    ) {
-        let (probes, mut keys) = (Vec::from_iter(probes), Vec::with_capacity(GROUP));
-        let mut probes = &probes[..];
-        for group in self.rows.release(watermark).chunks(GROUP) {
-            self.find_keys(group, &mut keys);
-            for (&(time, id), key) in group.iter().zip(keys.drain(..)) {
-                while let [(end, hash, bytes), rest @ ..] = probes
-                    && *end < time
-                {
-                    if let Some(key) = self.histories.find(*hash, bytes) {
-                        self.histories.all[key as usize].is_pinned = true;
-                    }
-                    probes = rest;
-                }
-                let history = &mut self.histories.all[key as usize];
-                let is_wanted = std::mem::take(&mut history.is_pinned) || time > known;
-                match history.rows.last_mut().filter(|_| !is_wanted) {
-                    Some(last) => *last = Match { time, id },
-                    None => history.rows.push(Match { time, id }),
-                }
-            }
-        }
-    }
-
     /// Shows a follower the rows that have just been sealed.
     pub fn show(&self, sealed: &Sealed, follower: &mut dyn Follower<R>) -> Result<()> {
         let size = self.log().batch_rows();

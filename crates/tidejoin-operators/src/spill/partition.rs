@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::Memory;
 use crate::key::key_rank;
-use crate::rows::{BATCH_BYTES, BATCH_ROWS};
 use crate::{Batch, Contents, Error, EventTime, Keyed, Part, Result, Rows, Saved, Share, Size};
 
 /// About what an operator needs for a row, beyond the row's encoding.
@@ -135,9 +134,9 @@ pub(super) fn deal<R: Rows>(
             }
         }
     }
-    let weight = batches.iter().map(|batch| batch.rows().weight()).fold(1, Ord::max);
+    let batch_rows = Keyed::batch_rows(batches);
     for (partition, picks) in partitions.iter_mut().zip(picks) {
-        for picks in picks.chunks((BATCH_BYTES / weight).clamp(1, BATCH_ROWS)) {
+        for picks in picks.chunks(batch_rows) {
             let picks = picks.iter().map(|&(part, row)| (part as usize, row as usize));
             let rows = Batch::keyed(Keyed::gather(batches, &Vec::from_iter(picks))?);
             let (watermarks, page) = (Arc::clone(watermarks), Page::write(&rows, memory)?);

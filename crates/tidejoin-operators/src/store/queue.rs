@@ -6,6 +6,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
 
 use super::RowId;
 use super::sort::sort_by_time;
@@ -97,6 +98,21 @@ impl<T: Clone> TimeQueue<T> {
             }
         }
         runs
+    }
+
+    /// The rows with these `times`, in order, unless there are over `most` of them or of the batches.
+    pub fn within(&self, times: Range<EventTime>, most: usize) -> Option<Vec<Timed>> {
+        let mut rows = (self.0.len() <= most).then(Vec::new)?;
+        for waiting in self.0.iter().map(|run| &run.rows[run.taken..]) {
+            let [start, end] =
+                [times.start, times.end].map(|bound| waiting.partition_point(|row| row.0 < bound));
+            if rows.len() + (end - start) > most {
+                return None;
+            }
+            rows.extend_from_slice(&waiting[start..end]);
+        }
+        sort_by_time(&mut rows);
+        Some(rows)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -128,7 +128,7 @@ impl Driver {
                 self.outlets.iter_mut().for_each(|outlet| outlet.advance(bound));
             }
             (true, true) if is_asked => {
-                operator.flush(local.shared.job.is_prompt());
+                operator.flush(local.shared.job.graph.is_prompt());
                 (self.progress, self.arrival) = (Progress::Busy, None);
                 return true;
             }

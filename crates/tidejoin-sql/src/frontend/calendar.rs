@@ -28,7 +28,10 @@ fn rounding(call: &Call<'_>, first_day: i64, is_up: bool) -> Computed {
 }
 
 fn check_time(function: &str, data_type: &DataType) -> Result<()> {
-    match super::casts::is_time(data_type) || data_type.is_string() || data_type.is_null() {
+    match tidejoin_plan::functions::is_time(data_type)
+        || data_type.is_string()
+        || data_type.is_null()
+    {
         true => Ok(()),
         false => {
             plan_err!("{function} takes a TIMESTAMP or a DATE, and not a {}", sql_name(data_type))

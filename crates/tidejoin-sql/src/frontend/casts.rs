@@ -6,9 +6,8 @@ use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, Result};
 use datafusion_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast};
 use tidejoin_columnar::{Zone, map_leaves};
-use tidejoin_formats::{Clock, OnMisfit, Remedies, TimeSpelling};
-use tidejoin_plan::functions::CAST;
-use tidejoin_plan::kernel::Kernel;
+use tidejoin_formats::{Clock, OnMisfit, Remedies};
+use tidejoin_plan::functions::{is_time, time_cast};
 
 use super::Settings;
 use super::calendar::in_zone;
@@ -22,31 +21,14 @@ pub(super) static REMEDIES: Remedies = Remedies {
     ..super::declare::REMEDIES
 };
 
-fn is_zoned(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Timestamp(_, Some(_)))
-}
-
-/// Whether it is a type of timestamps, dates or times of day.
-pub(super) fn is_time(data_type: &DataType) -> bool {
-    data_type.is_temporal() && !matches!(data_type, DataType::Duration(_) | DataType::Interval(_))
-}
-
 /// A cast in which `clock` shows the times that have no zone.
 pub(super) fn cast_on(
     clock: Clock,
     value: Expr,
-    [from, to]: [&DataType; 2],
+    types: [&DataType; 2],
     on_misfit: OnMisfit,
 ) -> Expr {
-    let is_shifted = is_time(from) && is_zoned(from) != is_zoned(to) && !clock.zone.is_utc();
-    let (zone, name) = (is_shifted.then(|| clock.zone.clone()), clock.zone.name());
-    let spelling = TimeSpelling { clock, ..TimeSpelling::default() };
-    let own_name = if on_misfit == OnMisfit::Null { "try_cast" } else { CAST };
-    let mut kernel = Kernel::giving(own_name, to.clone(), move |call| {
-        spelling.cast(&call.array(0)?, call.result, on_misfit, &REMEDIES)
-    });
-    kernel.zone = zone;
-    kernel.varying((name, on_misfit)).call(vec![value])
+    time_cast(clock, value, types, on_misfit, &REMEDIES)
 }
 
 pub(super) fn leaves(data_type: &DataType) -> Vec<DataType> {

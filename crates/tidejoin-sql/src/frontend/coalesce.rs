@@ -32,7 +32,8 @@ impl ScalarUDFImpl for Coalesce {
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
         self.0.coerce_types(types).or_else(|error| {
-            let time = types.iter().find(|of| super::casts::is_time(of)).ok_or(error)?;
+            let time =
+                types.iter().find(|of| tidejoin_plan::functions::is_time(of)).ok_or(error)?;
             let as_time = |of: &DataType| if of.is_string() { time.clone() } else { of.clone() };
             self.0.coerce_types(&Vec::from_iter(types.iter().map(as_time)))
         })

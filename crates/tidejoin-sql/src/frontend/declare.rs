@@ -18,9 +18,9 @@ use tidejoin_formats::Changelog;
 use tidejoin_formats::EventFact;
 use tidejoin_formats::numbered_name;
 use tidejoin_formats::{DIFF, Format, Remedies, SourceColumn, find_name, suggestion};
+use tidejoin_plan::functions::is_time;
 use tidejoin_plan::{Checked, Mistake, Table, TableColumn, column_at, column_index};
 
-use super::casts::is_time;
 use super::catalog::Catalog;
 use super::{inferred, interval, lower, rewrite};
 use crate::options;

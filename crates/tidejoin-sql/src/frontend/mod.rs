@@ -170,7 +170,7 @@ pub(crate) fn plan_on(
     fields: &[Field],
     clock: Option<&Clock>,
 ) -> Checked<SinkInput> {
-    let zone = fields.iter().map(|field| Zone::of(field.data_type())).find(|zone| !zone.is_utc());
+    let zone = Zone::first_of(fields.iter().map(Field::data_type));
     let clock =
         clock.cloned().unwrap_or(Clock { zone: zone.unwrap_or_default(), ..Clock::default() });
     let settings = Settings { clock, ..Settings::new(&[], false)? };

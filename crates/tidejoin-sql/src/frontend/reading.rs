@@ -6,11 +6,10 @@ use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Expr, ExprSchemable, cast};
 use tidejoin_columnar::{Zone, sql_name};
 use tidejoin_formats::{Clock, Form, OnMisfit, Remedies, TimeSpelling, find_zone};
-use tidejoin_plan::functions::unit_of;
-use tidejoin_plan::functions::{TO_TIMESTAMP, TO_TIMESTAMP_LTZ};
+use tidejoin_plan::functions::{TO_TIMESTAMP, TO_TIMESTAMP_LTZ, is_time, unit_of};
 use tidejoin_plan::kernel::{Call, Computed, Kernel};
 
-use super::casts::{cast_on, is_time};
+use super::casts::cast_on;
 use super::catalog::Catalog;
 use super::{Settings, java_pattern};
 

@@ -1,6 +1,7 @@
 """A join that has not run yet, and how the engine's answer becomes a frame."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -57,10 +58,10 @@ def assembled(table: pa.Table, layout: Layout, inputs: Sequence[Input], keeps_le
     return left.extend(columns) if is_extended else left.assemble(columns)
 
 
-def is_mentioned(name: str, texts: Sequence[str]) -> bool:
-    """Whether some SQL, in lower case, may name a column."""
-    name = name.lower()
-    return any(spelling in text for spelling in (name, name.replace('"', '""')) for text in texts)
+def is_mentioned(name: str, suffix: str, texts: Sequence[str]) -> bool:
+    """Whether some SQL may name a column, with or without the suffix."""
+    spelled, ending = (re.escape(part).replace('"', '""?') for part in (name, suffix))
+    return any(re.search(rf"(?<!\w){spelled}({ending}\w*)?(?!\w)", text, re.IGNORECASE) for text in texts)
 
 
 def described(value: object) -> str:
@@ -103,7 +104,6 @@ class Plan:
     def _start(self, action: str, path: str | None = None) -> tuple[_native.Task, list[Input]]:
         call = dict(self._call)
         texts = [call["condition"] or "", *(text for _, text in call["function"].get("aggregates", []))]
-        texts = [text.lower() for text in texts if text]
         inputs = []
         for index, side in enumerate(("left", "right")):
             named = [
@@ -120,12 +120,11 @@ class Plan:
         running = arguments.running(self._given["workers"], self._given["memory"])
         return _native.start_join(call, running, action, path), inputs
 
-    @staticmethod
-    def _needed(named: list[str], texts: list[str]) -> Callable[[str], bool]:
+    def _needed(self, named: list[str], texts: list[str]) -> Callable[[str], bool]:
         """The test for the columns that the engine may read. It finds names in any case, and `a.b` in `a`."""
         folded = [name.strip().lower() + "." for name in named]
         return lambda name: (
-            any(own.startswith(name.strip().lower() + ".") for own in folded) or is_mentioned(name, texts)
+            any(own.startswith(name.strip().lower() + ".") for own in folded) or is_mentioned(name, self._call["suffix"], texts)
         )
 
     def collect(self) -> Frame:

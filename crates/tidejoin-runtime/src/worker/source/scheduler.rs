@@ -157,7 +157,7 @@ impl Scheduler {
         if !self.is_paused() && !self.is_last() {
             has_news = self.read()?;
             self.raise_watermarks();
-            let is_prompt = self.local.shared.job.is_prompt();
+            let is_prompt = self.local.shared.job.graph.is_prompt();
             next_sweep = self.local.sweeps.prompt(self.has_backlog(), is_prompt, Instant::now());
             if worker == 0 {
                 self.lead();
