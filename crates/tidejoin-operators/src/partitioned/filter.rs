@@ -52,10 +52,12 @@ pub(super) struct Filter {
     key_bytes: Lists<u8>,
 }
 
-/// Spreads hashes over `count` buckets, without the bits that all the keys of a worker share.
+/// Spreads hashes over `count` buckets, in which the keys of a partition lie together. Bits 40 to 49 are left
+/// out, since they choose the worker.
 #[inline]
 fn bucket_of(hash: u64, count: usize) -> usize {
-    ((u128::from(hash.rotate_right(18)) * count as u128) >> 64) as usize
+    let spread = hash >> 50 << 50 | hash << 24 >> 14;
+    ((u128::from(spread) * count as u128) >> 64) as usize
 }
 
 /// A left row's hash, its reach, and its batch and its index there.
@@ -142,6 +144,21 @@ impl Filter {
             }
             at = if at + 1 < self.slots.len() { at + 1 } else { 0 };
         }
+    }
+
+    /// Of rows that it has selected, those that no later one has superseded.
+    pub fn reselect<R: Rows>(&mut self, batches: Vec<Keyed<R>>) -> Result<Vec<Keyed<R>>> {
+        if self.deciding == Deciding::All {
+            return Ok(batches);
+        }
+        let mut picks = Vec::new();
+        for (part, rows) in batches.iter().enumerate() {
+            picks.extend(self.select(rows).into_iter().map(|row| (part, row as usize)));
+        }
+        picks
+            .chunks(Keyed::batch_rows(&batches))
+            .map(|picks| Keyed::gather(&batches, picks))
+            .collect()
     }
 
     /// The indices of the rows that are wanted.

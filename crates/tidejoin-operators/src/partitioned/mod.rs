@@ -96,7 +96,10 @@ impl<R: Rows> Held<R> {
         let mut count = None;
         for (port, side) in self.sides.iter_mut().enumerate() {
             side.deal()?;
-            let Some(batches) = side.dealt.pop() else { continue };
+            let Some(mut batches) = side.dealt.pop() else { continue };
+            if let Some(filter) = self.filter.as_mut().filter(|_| port == RIGHT) {
+                batches = filter.reselect(batches)?;
+            }
             *count.get_or_insert(0) += batches.iter().map(Keyed::count).sum::<usize>();
             batches.into_iter().try_for_each(|rows| feed(operator, port, rows, out))?;
         }
@@ -205,7 +208,7 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Operator for Partitioned<R, 
             right.add(rows.select(&wanted)?)?;
         } else if has_ended {
             let mut count = 0;
-            (held.filter, self.operator) = (None, (self.build)()?);
+            self.operator = (self.build)()?;
             while count < LEAST_ROWS {
                 let Some(rows) = held.hand_over(&mut *self.operator, out)? else {
                     self.held = None;

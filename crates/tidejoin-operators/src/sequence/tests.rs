@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::testing::{Cluster, Event, Ids, Limit, events, ids};
+use crate::testing::{Cluster, Event, Ids, Limit, events, ids, keyed};
 use crate::{Batch, EventTime, Operator, Output, Picks, Range, Result};
 
 /// A summary that depends on the order of its rows, and that can go on from a carry.
@@ -145,6 +145,18 @@ fn a_lateral_equals_a_plain_loop_at_every_step() {
             assert_eq!(cluster.output, rows, "seed {seed}: {lookback:?} {ranges:?}");
         });
     }
+}
+
+#[test]
+fn an_asof_join_stores_only_the_right_rows_that_it_may_choose() {
+    let row = |time: i64| Event { id: time as u64, key: Some(0), time, value: 0 };
+    let build = || asof(Range { min: None, max: Some(0) });
+    let mut cluster = Cluster::new(&build, 2);
+    cluster.push(0, keyed(&[row(20), row(50)], None));
+    cluster.advance(0, EventTime(97));
+    cluster.push(1, keyed(&Vec::from_iter((0..100).map(row)), None));
+    // Those at 20 and 50, and those from 97 on, for the left rows that are yet to come.
+    assert_eq!(cluster.rows_held(), 2 + 5);
 }
 
 /// Rows that all have a key. With a `span`, each key's times are at most that far apart.
