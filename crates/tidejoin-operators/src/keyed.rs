@@ -246,8 +246,8 @@ impl<R: Rows> Keyed<R> {
     pub(crate) fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         let Body { rows, key_bytes, positions, limits } = &self.body;
         if crate::is_on_wire() {
-            // With room for a schema, so that the bytes are not moved as they grow.
-            out.reserve(self.bytes() + 4_096);
+            // With room for a schema and the ends of four lists, so that the bytes are not moved as they grow.
+            out.reserve(self.bytes() + 4_096 + 16 * self.count());
         }
         crate::encode(&(self.count(), self.matchable), out)?;
         put_words(self.hashes.iter().copied(), out);

@@ -18,6 +18,8 @@ mod shared_windows;
 mod signals;
 mod spill;
 mod status;
+#[cfg(target_os = "linux")]
+mod tuning;
 mod worker;
 
 pub use checkpoint::{Checkpoint, Forecast, HeldRows, Judged, Verdict};

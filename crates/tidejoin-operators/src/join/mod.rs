@@ -245,7 +245,7 @@ impl<R: Rows> Join<R> {
             other,
             eager: !self.kind.gives_pairs() && self.residual.is_none(),
             limit: limit.min(self.round_pairs),
-            pairs: Vec::new(),
+            pairs: Vec::with_capacity(limit.min(arrival.probes.len())),
         };
         let is_over = other.search(&arrival.probes, &mut round);
         if !round.eager {

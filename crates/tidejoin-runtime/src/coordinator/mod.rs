@@ -29,16 +29,6 @@ const MOST_RESTARTS: usize = 3;
 /// Lets every process close its old connections before any makes new ones.
 const CLOSING_TIME: Duration = Duration::from_millis(200);
 
-/// Huge pages speed a batch up, but the first touch of each stalls a live job for milliseconds.
-#[expect(unsafe_code)]
-fn avoid_huge_pages() {
-    #[cfg(target_os = "linux")]
-    // SAFETY: This option takes no pointer. If the call fails, the pages stay as they were.
-    unsafe {
-        libc::prctl(libc::PR_SET_THP_DISABLE, 1_usize, 0_usize, 0_usize, 0_usize);
-    }
-}
-
 /// Runs a graph until every source has ended, or until it is asked to stop.
 pub fn execute(graph: Graph, run: &Run) -> Result<Stats> {
     let Some(turn) = cluster::Turn::take(&run.options)? else {
@@ -46,8 +36,9 @@ pub fn execute(graph: Graph, run: &Run) -> Result<Stats> {
     };
     let (shape, membership) = cluster::resolve(&run.options)?;
     let job = Arc::new(Job::new(graph, run.clone(), shape)?);
-    if run.owns_process && job.is_endless() {
-        avoid_huge_pages();
+    #[cfg(target_os = "linux")]
+    if run.owns_process {
+        crate::tuning::tune_process(&job);
     }
     let _lock =
         job.store.as_ref().filter(|_| shape.process == 0).map(|store| store.lock()).transpose()?;
