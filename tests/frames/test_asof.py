@@ -194,6 +194,12 @@ def test_a_named_index_is_not_lost():
     pd.testing.assert_frame_equal(tj.asof(left, right, on="t", columns="bid"), left.assign(bid=9.5))
 
 
+@pytest.mark.parametrize("name, spelled", [("a`b", "`a``b`"), ('a"b', '"a""b"'), ("bid", "bid_3")])
+def test_a_condition_gets_a_column_however_it_is_spelled(name, spelled):
+    left, right = pd.DataFrame({"t": [1], "Bid": [1]}), pd.DataFrame({"t": [1], name: [2]})
+    assert len(tj.join(left, right, on="t", where=f"{spelled} = 2")) == 1
+
+
 def test_an_index_is_not_taken_for_a_part_of_a_name_in_a_condition():
     left = pd.DataFrame({"t": [1, 5]})
     right = pd.DataFrame({"t": [1], "bid": [9.5], "idle": [0]}, index=pd.Index([7], name="id"))

@@ -1,7 +1,7 @@
 //! Arrow batches on the state machines: how rows get their keys, and how picks become columns.
 //!
 //! All of a job's per-row work outside the formats is instantiated here, so the planner can be
-//! built without optimisation. This crate is internal to tidejoin and has no stable API.
+//! built with little optimisation. This crate is internal to tidejoin and has no stable API.
 
 mod aggregate;
 mod assembly;

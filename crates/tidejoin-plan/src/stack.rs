@@ -2,7 +2,7 @@
 
 use tidejoin_operators::{Error, Result};
 
-/// Planning recurses on the depth of a query, in code that is built without optimisation.
+/// Planning recurses on the depth of a query, in code that may be built without optimisation.
 const PLANNING_STACK_BYTES: usize = 128 << 20;
 
 pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

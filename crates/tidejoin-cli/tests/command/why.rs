@@ -109,6 +109,17 @@ fn reasons_equal_a_plain_loop() {
 }
 
 #[test]
+fn the_limit_on_a_jobs_state_is_not_for_its_explanation() {
+    let rows = String::from_iter((0..100_000).map(|id| format!("{id},k{id},1,{id}\n")));
+    let folder = Folder::with(&[("a.csv", &format!("id,k,v,s\n{rows}"))]);
+    let query = "SET 'state.max-bytes' = '2MB';
+                 SELECT a.id FROM a JOIN b ON a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' SECOND";
+    let tables = table("a", COLUMNS, "a.csv", "") + &table("b", COLUMNS, "a.csv", "");
+    folder.write("job.sql", tables + query);
+    assert!(folder.output("tidejoin run job.sql --why").contains("a: 100000 rows"));
+}
+
+#[test]
 fn every_kind_of_join_is_explained() {
     let folder = Folder::with(&[
         ("a.csv", "id,k,v,s\n1,x,1,10\n2,x,5,11\n3,y,1,12\n4,z,1,13\n5,x,bad,14\n"),

@@ -134,7 +134,11 @@ impl Inquiry<'_> {
             operators: if is_produced { self.plan.operators.clone() } else { Vec::new() },
             sinks,
             fingerprint: Default::default(),
-            settings: Settings { allows_unbounded_state: true, ..self.plan.settings.clone() },
+            settings: Settings {
+                allows_unbounded_state: true,
+                max_state_bytes: None,
+                ..self.plan.settings.clone()
+            },
             warnings: Vec::new(),
             origin: self.plan.origin.clone(),
         };

@@ -148,9 +148,6 @@ impl Filter {
 
     /// Of rows that it has selected, those that no later one has superseded.
     pub fn reselect<R: Rows>(&mut self, batches: Vec<Keyed<R>>) -> Result<Vec<Keyed<R>>> {
-        if self.deciding == Deciding::All {
-            return Ok(batches);
-        }
         let mut picks = Vec::new();
         for (part, rows) in batches.iter().enumerate() {
             picks.extend(self.select(rows).into_iter().map(|row| (part, row as usize)));

@@ -208,6 +208,7 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Operator for Partitioned<R, 
             right.add(rows.select(&wanted)?)?;
         } else if has_ended {
             let mut count = 0;
+            held.filter.take_if(|_| self.deciding == Deciding::All);
             self.operator = (self.build)()?;
             while count < LEAST_ROWS {
                 let Some(rows) = held.hand_over(&mut *self.operator, out)? else {

@@ -27,7 +27,7 @@ const CARRIES: usize = 2;
 pub enum Lookback {
     /// Any.
     All,
-    /// Only the very last.
+    /// Only the very last. The left rows must have no limits of their own.
     Last,
     /// Only this many at the end, and those at the same time as one of them.
     Latest(usize),

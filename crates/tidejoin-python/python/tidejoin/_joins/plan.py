@@ -58,10 +58,10 @@ def assembled(table: pa.Table, layout: Layout, inputs: Sequence[Input], keeps_le
     return left.extend(columns) if is_extended else left.assemble(columns)
 
 
-def is_mentioned(name: str, suffix: str, texts: Sequence[str]) -> bool:
-    """Whether some SQL may name a column, with or without the suffix."""
-    spelled, ending = (re.escape(part).replace('"', '""?') for part in (name, suffix))
-    return any(re.search(rf"(?<!\w){spelled}({ending}\w*)?(?!\w)", text, re.IGNORECASE) for text in texts)
+def is_mentioned(name: str, texts: Sequence[str], pattern: str = "{}") -> bool:
+    """Whether some SQL has a column's name, at the `{}` of a pattern. By default it may be part of a word."""
+    spelled = re.sub('(["`])', r"\1\1?", re.escape(name.lower()))
+    return any(re.search(pattern.replace("{}", spelled), text.lower()) for text in texts)
 
 
 def described(value: object) -> str:
@@ -113,18 +113,21 @@ class Plan:
             # These keep the left's index as it is, and leave out the right's, as `merge_asof` does.
             if self._function in ("asof", "window") and (index or action == "collect"):
                 picked = named + (call["function"].get("columns") or [] if index else [])
-                inputs.append(opened(side, self._given[side], self._needed(picked, texts)))
+                word = rf"(?<!\w){{}}({re.escape(call['suffix'].lower())})*(?!\w)"
+                inputs.append(opened(side, self._given[side], self._needed(picked, texts, word)))
             else:
                 inputs.append(opened(side, self._given[side]))
             call[side] = inputs[-1].lend(is_needed if action == "collect" else lambda _: True)
         running = arguments.running(self._given["workers"], self._given["memory"])
         return _native.start_join(call, running, action, path), inputs
 
-    def _needed(self, named: list[str], texts: list[str]) -> Callable[[str], bool]:
+    @staticmethod
+    def _needed(named: list[str], texts: list[str], pattern: str = "{}") -> Callable[[str], bool]:
         """The test for the columns that the engine may read. It finds names in any case, and `a.b` in `a`."""
         folded = [name.strip().lower() + "." for name in named]
         return lambda name: (
-            any(own.startswith(name.strip().lower() + ".") for own in folded) or is_mentioned(name, self._call["suffix"], texts)
+            any(own.startswith(name.strip().lower() + ".") for own in folded)
+            or is_mentioned(name, texts, pattern)
         )
 
     def collect(self) -> Frame:
