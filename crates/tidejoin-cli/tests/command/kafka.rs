@@ -286,6 +286,9 @@ impl Broker {
             (table.replace(&self.server.address, address.trim()), format!("{all}, {secure}"));
         assert_eq!(run(&locked, &options, "test-only-password"), both);
         assert!(run(&locked, &options, "wrong-password").contains("uthentication failed"));
+        let untrusted = run(&locked, &options.replace("ssl.ca.location", "client.rack"), "any");
+        let error = untrusted.lines().find(|line| line.starts_with("error: "));
+        assert!(error.unwrap().contains("certificate verify failed"), "{untrusted}");
         assert!(
             run(&table.replace("facts", "nothing"), all, "")
                 .contains("there is no topic 'nothing'")

@@ -1,6 +1,7 @@
 //! Creates librdkafka's clients, and turns their failures into errors that name the cause.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -95,6 +96,14 @@ pub(super) fn offsets_at(
     }
 }
 
+/// Whether OpenSSL would look for certificates in a folder that this machine does not have. A binary that was
+/// built on another distribution does that.
+fn lacks_certificates() -> bool {
+    let folder = openssl::version::dir().split('"').nth(1).unwrap_or_default();
+    !Path::new(folder).join("certs").exists()
+        && ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none())
+}
+
 impl Kafka {
     pub(super) fn property(&self, name: &str) -> Option<&str> {
         self.properties.0.get(name).map(String::as_str)
@@ -118,6 +127,13 @@ impl Kafka {
             !["group.id", "group.protocol", "group.remote.assignor"].contains(name)
         });
         let mut config = ClientConfig::new();
+        if lacks_certificates() {
+            for kind in ["ssl", "https"] {
+                if self.property(&format!("{kind}.ca.pem")).is_none() {
+                    config.set(format!("{kind}.ca.location"), "probe");
+                }
+            }
+        }
         for (name, value) in
             common.iter().chain(defaults).copied().chain(given).chain(fixed.iter().copied())
         {
@@ -164,7 +180,7 @@ impl Kafka {
         let (start, context, mut timeout) = (Instant::now(), control.context(), ATTEMPT_TIMEOUT);
         loop {
             let answer = question(timeout);
-            let denied = denied(control);
+            let denied = denied(control, answer.is_err());
             let is_refused =
                 context.trouble.lock().as_ref().is_some_and(|(_, is_refusal)| *is_refusal);
             let patience =
@@ -253,8 +269,10 @@ pub(super) fn denial(error: &KafkaError) -> Option<Error> {
 
 /// Polls a client's error reports, and returns the last one about a missing ACL. We need this
 /// because librdkafka keeps retrying a group that it may not use, so the request only times out.
-pub(super) fn denied(client: &Reader) -> Option<Error> {
-    while let Some(report) = client.poll(Duration::ZERO) {
+pub(super) fn denied(client: &Reader, has_failed: bool) -> Option<Error> {
+    // A poll that does not wait ends at a line of the log, and those are queued ahead of the errors.
+    let end = Instant::now() + Duration::from_millis(if has_failed { 10 } else { 0 });
+    while let Some(report) = client.poll(end.saturating_duration_since(Instant::now())) {
         if let Some(denied) = report.err().as_ref().and_then(denial) {
             *client.context().denied.lock() = Some(denied);
         }

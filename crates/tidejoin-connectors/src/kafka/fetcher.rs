@@ -184,7 +184,7 @@ fn keep_watch(fetcher: &Weak<Fetcher>, kafka: &Kafka, control: &Reader) {
             continue;
         }
         let answer = look(control, &partitions);
-        denied(control);
+        denied(control, answer.is_err());
         match (&answer, std::mem::replace(&mut is_lost, answer.is_err())) {
             (Ok(_), _) => {
                 (heard, pause) =

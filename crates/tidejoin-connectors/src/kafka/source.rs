@@ -358,7 +358,7 @@ impl Connector for Topics {
         });
         let problem = match outcome.recv_timeout(ATTEMPT_TIMEOUT) {
             Ok(outcome) => outcome.err().map(Error::failed),
-            Err(_) => denied(&self.control),
+            Err(_) => denied(&self.control, true),
         };
         if let Some(problem) = problem {
             warn!(

@@ -123,9 +123,8 @@ impl Transactional {
                 Err(_) if is_stopping() && start.elapsed() > STOP_TIMEOUT => {
                     return Err(Setback::Final(self.kafka.abandoned()));
                 }
-                Err(_) => {
-                    denied(&session.group).map_or(Ok(()), |denied| Err(Setback::Final(denied)))?
-                }
+                Err(_) => denied(&session.group, true)
+                    .map_or(Ok(()), |denied| Err(Setback::Final(denied)))?,
             }
         }
         Err(KafkaError::Global(RDKafkaErrorCode::OperationTimedOut).into())
