@@ -228,8 +228,7 @@ fn build_queries<'a>(
     run: &Run,
     sharing: &'a mut Sharing,
 ) -> Result<(Builder<'a>, Vec<SinkStreams>)> {
-    let mut graph = Graph::default();
-    graph.max_state_bytes = plan.settings.max_state_bytes;
+    let mut graph = Graph { max_state_bytes: plan.settings.max_state_bytes, ..Graph::default() };
     let (sources, has_state) =
         (Sources::new(plan, &endpoints.tables, &mut graph), run.options.state.is_some());
     let is_watched = run.status_view.is_some()
