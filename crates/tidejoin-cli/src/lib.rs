@@ -5,6 +5,7 @@
 //!
 //! It is a library so that the Python package can hold the command too. It has no stable API.
 
+mod allocator;
 mod arguments;
 mod examples;
 mod logging;
@@ -125,6 +126,9 @@ fn run(
     running: &Running,
     shown: Shown,
 ) -> Result<()> {
+    if running.options.memory.is_none() {
+        allocator::keep_freed_memory_longer();
+    }
     let status_view = Arc::<StatusView>::default();
     let (address, has_bar) = (running.http.filter(|_| !is_child()), shown.progress && !is_child());
     if has_bar && std::io::stdout().is_terminal() {
