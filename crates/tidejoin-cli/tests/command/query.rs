@@ -97,6 +97,29 @@ fn a_join_that_computes_with_numbers_kept_as_text_says_so() {
 }
 
 #[test]
+fn numbers_in_quotes_are_named_unless_they_are_codes() {
+    for (values, is_named) in [
+        ([r#""9.50""#, r#""100.25""#], true),
+        ([r#""9""#, "100"], true),
+        ([r#""""#, r#""-3""#], true),
+        ([r#""9""#, r#""007""#], false),
+        ([r#""1234567890123456789""#, r#""9""#], false),
+        ([r#""1.2""#, r#""1.2.3""#], false),
+    ] {
+        let rows = values.map(|value| format!("{{\"ts\":\"2026-03-02\",\"v\":{value}}}\n"));
+        let folder = Folder::with(&[("l.csv", "ts\n2026-03-02\n"), ("r.jsonl", &rows.concat())]);
+        for command in
+            ["sql \"SELECT max(v) FROM 'r.jsonl'\"", "join l.csv r.jsonl --time ts --agg 'max(v)'"]
+        {
+            let outcome = folder.shell(&format!("tidejoin {command}"));
+            assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+            let warning = "r.jsonl: the column v has numbers in quotes";
+            assert_eq!(outcome.stderr.contains(warning), is_named, "{command} on {values:?}");
+        }
+    }
+}
+
+#[test]
 fn a_glob_reads_the_same_with_a_leading_dot() {
     let folder = Folder::with(&[("a/m=1/0.csv", "id\n7\n")]);
     for (glob, rows) in [("a/m=1/*.csv", "id\n7\n"), ("a/*/*.csv", "id,m\n7,1\n")] {

@@ -17,6 +17,8 @@ static PLAIN: LazyLock<TimeSpelling> = LazyLock::new(TimeSpelling::default);
 pub(super) struct Seen {
     integers: bool,
     quoted_integers: bool,
+    /// Whether every JSON string that is not empty holds a number, and is no code. `None` before the first.
+    quoted_numbers: Option<bool>,
     /// Whole numbers that a double cannot hold.
     wide_integers: bool,
     doubles: bool,
@@ -139,7 +141,14 @@ impl Seen {
     pub fn see_json(&mut self, value: &[u8]) {
         match value {
             [b'"', string @ .., b'"'] => {
-                self.quoted_integers |= plain_integer(string).is_some();
+                let integer = plain_integer(string);
+                self.quoted_integers |= integer.is_some();
+                if self.quoted_numbers != Some(false) && !string.is_empty() {
+                    self.quoted_numbers = Some(integer.map_or_else(
+                        || string.contains(&b'.') && lexical_core::parse::<f64>(string).is_ok(),
+                        |integer| integer.unsigned_abs() <= 1 << 53,
+                    ));
+                }
                 self.see_string(string);
                 self.lead -= 1;
                 self.first_text.get_or_insert_with(|| excerpt(string));
@@ -175,7 +184,14 @@ impl Seen {
         }
     }
 
-    fn why_text(&self, name: &str, stray: &str) -> String {
+    fn why_text(&self, name: &str, has_numbers: bool) -> Option<String> {
+        let cause = match &self.first_text {
+            _ if self.quoted_numbers == Some(true) && !self.nested => "numbers in quotes".into(),
+            Some(stray) if (has_numbers || self.commas) && self.lead >= 0 => {
+                format!("{stray} among its numbers")
+            }
+            _ => return None,
+        };
         let remedy = match self.commas {
             true => format!(
                 "If its commas are decimal, TRY_CAST(REPLACE(\"{name}\", ',', '.') AS DOUBLE) gives the numbers. \
@@ -185,9 +201,9 @@ impl Seen {
                 format!("TRY_CAST(\"{name}\" AS DOUBLE) gives the numbers, with null for the rest")
             }
         };
-        format!(
-            "the column {name} has {stray} among its numbers, so it is text, and is ordered as text. {remedy}"
-        )
+        Some(format!(
+            "the column {name} has {cause}, so it is text, and is ordered as text. {remedy}"
+        ))
     }
 
     pub fn column(&self, name: &str, is_json: bool) -> InferredColumn {
@@ -222,12 +238,11 @@ impl Seen {
             DataType::Utf8
         };
         let field = Field::new(name, read_as, true).with_metadata(notes);
-        let stray = self.first_text.as_ref().filter(|_| (numbers || self.commas) && self.lead >= 0);
         InferredColumn {
             field,
             path: Vec::new(),
             query_type: self.query_type(),
-            why_text: stray.map(|stray| self.why_text(name, stray)),
+            why_text: self.why_text(name, numbers),
             has_event_times: matches!(value_type, DataType::Timestamp(..)),
             value_type,
             has_integers: self.integers || self.quoted_integers,
