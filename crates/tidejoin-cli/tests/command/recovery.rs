@@ -42,7 +42,7 @@ impl Folder {
         wait_until("more rows", || self.committed("pairs").len() > before);
     }
 
-    fn write_cluster(&self, processes: usize) {
+    pub fn write_cluster(&self, processes: usize) {
         let listeners: Vec<_> =
             (0..processes).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()).collect();
         let hosts: Vec<_> =
@@ -50,7 +50,7 @@ impl Folder {
         self.write("cluster.toml", format!("hosts = {hosts:?}\nworkers = 2\ntls = true\n"));
     }
 
-    fn member(&self, run: &str, process: usize) -> Running {
+    pub fn member(&self, run: &str, process: usize) -> Running {
         self.start(&format!(
             "TIDEJOIN_SECRET=test-only {run} --cluster cluster.toml --process {process}"
         ))

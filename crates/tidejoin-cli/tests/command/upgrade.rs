@@ -50,6 +50,23 @@ fn a_cluster_is_upgraded_and_rescaled_at_once() {
 }
 
 #[test]
+fn a_stop_as_the_rebuild_ends_reaches_every_host() {
+    for stopped in 0..2 {
+        let folder = suspended("");
+        let watched = |path| format!("'path' = '{path}', 'source.monitor-interval' = '1s'");
+        folder.write("job.sql", job(&watched("a"), &watched("b"), "SELECT a.k, a.v + b.v AS v"));
+        folder.write_cluster(2);
+        let run = "run job.sql --state state --upgrade --verbose";
+        let mut members = [0, 1].map(|process| folder.member(run, process));
+        members[0].wait_for_log("committed checkpoint");
+        // The hosts are then apart for a fifth of a second.
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        members[stopped].signal("TERM");
+        members.iter_mut().for_each(|member| member.assert_exits(0, ""));
+    }
+}
+
+#[test]
 fn a_path_may_move_but_not_into_or_out_of_itself() {
     let folder = suspended("");
     let upgrade = "tidejoin run job.sql --state state --upgrade";

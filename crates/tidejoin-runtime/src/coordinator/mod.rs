@@ -11,7 +11,7 @@ mod search;
 mod watcher;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use attempt::{Ending, attempt};
 use tidejoin_graph::{Fingerprint, Graph, Stats};
@@ -28,6 +28,8 @@ use crate::{Options, Phase, Run, cluster};
 const MOST_RESTARTS: usize = 3;
 /// Lets every process close its old connections before any makes new ones.
 const CLOSING_TIME: Duration = Duration::from_millis(200);
+/// How long after a rebuild a host that is asked to stop still waits for the others, in order to tell them.
+const REJOINING_TIME: Duration = Duration::from_secs(10);
 
 /// Runs a graph until every source has ended, or until it is asked to stop.
 pub fn execute(graph: Graph, run: &Run) -> Result<Stats> {
@@ -72,7 +74,7 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
         }
         Membership::Alone | Membership::Parent => None,
     };
-    let mut checkpoints = Vec::new();
+    let (mut checkpoints, mut waits_until) = (Vec::new(), Instant::now());
     if job.shape.processes > 1 {
         job.announce(Phase::Connecting(None));
     }
@@ -94,7 +96,7 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
             (children, connections) = (Some(started), Some(mesh(addresses, listener)?));
         }
         let gives_up = || {
-            Ok(job.is_stopping()
+            Ok((job.is_stopping() && waits_until <= Instant::now())
                 || children.as_mut().map_or(Ok(()), Children::check).map(|()| false)?)
         };
         let Some(pairs) =
@@ -121,6 +123,7 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
             Ending::Upgraded => {
                 children.into_iter().for_each(Children::finish);
                 std::thread::sleep(CLOSING_TIME * u32::from(job.shape.processes > 1));
+                waits_until = Instant::now() + REJOINING_TIME * u32::from(!is_parent);
                 continue;
             }
             Ending::Lost { who, had_started } => (who, had_started),
