@@ -32,13 +32,11 @@ def main() -> None:
     connection.execute(setup)
 
     start = time.perf_counter()
-    result = connection.execute(query)
     if query.startswith("COPY"):
-        rows = result.fetchall()[0][0]
+        rows = connection.execute(query).fetchall()[0][0]
     else:
-        batches = result.to_arrow_reader(BATCH_ROWS)
-        assert batches is not None, "a SELECT always has a result"
-        rows = sum(batch.num_rows for batch in batches)
+        # The result of `execute` would be held whole, and then copied.
+        rows = sum(batch.num_rows for batch in connection.sql(query).to_arrow_reader(BATCH_ROWS))
     seconds = time.perf_counter() - start
 
     json.dump({"rows": rows, "seconds": seconds}, sys.stdout)
