@@ -13,7 +13,7 @@ from benchmark.resume import measure_resume
 from benchmark.sections.context import Context
 from benchmark.workloads import ADS
 
-RECOVERY_ROWS = 10_000_000
+RECOVERY_ROWS = 40_000_000
 RESUME_ROWS = 1_500_000
 LATENCY_ROWS = 750_000
 SLOW_MS = 10
