@@ -103,6 +103,7 @@ fn numbers_in_quotes_are_named_unless_they_are_codes() {
         ([r#""9""#, "100"], true),
         ([r#""""#, r#""-3""#], true),
         ([r#""9""#, r#""007""#], false),
+        ([r#""9.5""#, r#""007.5""#], false),
         ([r#""1234567890123456789""#, r#""9""#], false),
         ([r#""1.2""#, r#""1.2.3""#], false),
     ] {

@@ -141,13 +141,12 @@ impl Seen {
     pub fn see_json(&mut self, value: &[u8]) {
         match value {
             [b'"', string @ .., b'"'] => {
-                let integer = plain_integer(string);
-                self.quoted_integers |= integer.is_some();
+                self.quoted_integers |= plain_integer(string).is_some();
                 if self.quoted_numbers != Some(false) && !string.is_empty() {
-                    self.quoted_numbers = Some(integer.map_or_else(
-                        || string.contains(&b'.') && lexical_core::parse::<f64>(string).is_ok(),
-                        |integer| integer.unsigned_abs() <= 1 << 53,
-                    ));
+                    let mut bare = Self::default();
+                    bare.see_bare(string);
+                    self.quoted_numbers =
+                        Some(bare.query_type().is_numeric() && !bare.wide_integers);
                 }
                 self.see_string(string);
                 self.lead -= 1;
