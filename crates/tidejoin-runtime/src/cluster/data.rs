@@ -61,7 +61,8 @@ impl DataStream {
         &self.incoming.get_ref().0
     }
 
-    fn read_message(&mut self) -> io::Result<()> {
+    /// Reads a message into `bytes` and returns its length. One that does not fit goes to `message` instead.
+    fn read_message(&mut self, bytes: &mut [u8]) -> io::Result<Option<usize>> {
         let (shape, mut header) = (self.connection().shape, [0; HEADER_BYTES]);
         self.incoming.read_exact(&mut header)?;
         let [first, end, length] =
@@ -71,11 +72,16 @@ impl DataStream {
         if !self.has_ended && !is_ours {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a frame for another process"));
         }
-        self.message.get_mut().extend(header);
-        read_body(&mut self.incoming, length, self.message.get_mut())?;
-        self.received.0 += 1;
-        self.received.1 += self.message.get_ref().len() as u64;
-        Ok(())
+        let whole = HEADER_BYTES.saturating_add(length as usize);
+        if let Some(room) = bytes.get_mut(..whole) {
+            room[..HEADER_BYTES].copy_from_slice(&header);
+            self.incoming.read_exact(&mut room[HEADER_BYTES..])?;
+        } else {
+            self.message.get_mut().extend(header);
+            read_body(&mut self.incoming, length, self.message.get_mut())?;
+        }
+        self.received = (self.received.0 + 1, self.received.1 + whole as u64);
+        Ok(Some(whole).filter(|whole| *whole <= bytes.len()))
     }
 
     fn give_up(&mut self, error: &io::Error) {
@@ -106,7 +112,11 @@ impl Read for DataStream {
         if self.message.position() == self.message.get_ref().len() as u64 && !self.has_ended {
             self.message.set_position(0);
             self.message.get_mut().clear();
-            self.read_message().unwrap_or_else(|error| self.give_up(&error));
+            match self.read_message(bytes) {
+                Ok(Some(length)) => return Ok(length),
+                Ok(None) => {}
+                Err(error) => self.give_up(&error),
+            }
         }
         self.message.read(bytes)
     }
