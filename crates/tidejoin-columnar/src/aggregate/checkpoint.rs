@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::Int64Type;
 use tidejoin_operators::{
-    Batch, Contents, EventTime, Flags, Keyed, Part, Redistribution, Result, Saved, Share, decode,
+    Batch, Contents, Flags, Keyed, Part, Redistribution, Result, Saved, Share, decode,
 };
 
 use super::Aggregate;
@@ -69,7 +69,8 @@ impl Aggregate {
 
     /// Every group. The copying for the last snapshot may still be going on, and is not disturbed.
     pub(super) fn all_pages(&self) -> Result<Vec<Saved>> {
-        let (ids, mut pieces) = (self.groups.due(EventTime::END, usize::MAX), Vec::new());
+        let ids = Vec::from_iter(self.due.iter().copied().chain(self.groups.ids()));
+        let mut pieces = Vec::new();
         for (number, ids) in (0..).zip(ids.chunks(PAGE_GROUPS)) {
             pieces.extend(self.page(number, ids)?);
         }

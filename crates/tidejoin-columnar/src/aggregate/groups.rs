@@ -1,4 +1,6 @@
-//! The open groups: found by their key, and listed by their time. A closed one's id is used again.
+//! The open groups, by their time and their key. A closed one's id is used again.
+//!
+//! A group's key gives its time. So each time has a table of its own, which stays in the cache and is dropped whole.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +8,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
-use tidejoin_operators::{EventTime, Keyed, Result, Rows, Size, same_bytes};
+use tidejoin_operators::{Error, EventTime, Keyed, Result, Rows, Size, prefetch, same_bytes};
 
 use super::values::Codec;
 use crate::{Columns, unnamed};
@@ -18,6 +20,8 @@ type Bytes = SmallVec<[u8; 32]>;
 
 /// The table is searched for this many rows in a loop that does nothing else, so that their cache misses overlap.
 const STRIP_ROWS: usize = 256;
+/// How many turns before its own a group is fetched.
+const AHEAD: usize = 16;
 const NO_GROUP: GroupId = GroupId::MAX;
 
 /// Writes to empty bytes where they lie. Moving them just after they were written would stall the processor.
@@ -33,7 +37,7 @@ struct Group {
     /// The values of its keys.
     values: Bytes,
     time: EventTime,
-    /// Its index among the groups of that time.
+    /// Its index among its [`Peers`].
     index: usize,
 }
 
@@ -45,44 +49,99 @@ impl Group {
     }
 }
 
+/// Half of a group's hash, and its id.
+#[derive(Clone, Copy)]
+struct Slot(u32, u32);
+
+/// What the table goes by, for a hash with this `half`.
+#[inline]
+fn spread(half: u32) -> u64 {
+    u64::from(half).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// The groups of one time.
+#[derive(Default)]
+struct Peers {
+    table: HashTable<Slot>,
+    ids: Vec<GroupId>,
+}
+
+/// About what the smallest [`Peers`] take.
+const PEERS_BYTES: usize = 160;
+
+impl Peers {
+    #[inline]
+    fn get(&self, groups: &[Group], (hash, bytes): (u64, &[u8])) -> Option<GroupId> {
+        let is_own = |&Slot(half, id): &Slot| {
+            let group = &groups[id as usize];
+            half == hash as u32 && group.hash == hash && same_bytes(&group.key_bytes, bytes)
+        };
+        self.table.find(spread(hash as u32), is_own).map(|slot| slot.1 as usize)
+    }
+}
+
 pub(super) struct Groups {
     codec: Codec,
     width: usize,
-    table: HashTable<GroupId>,
     groups: Vec<Group>,
     /// The number of rows in each.
     pub rows: Vec<i64>,
-    by_time: BTreeMap<EventTime, Vec<GroupId>>,
+    /// For each time, the index of its `peers`.
+    by_time: BTreeMap<EventTime, usize>,
+    peers: Vec<Peers>,
+    unused_peers: Vec<usize>,
     unused: Vec<GroupId>,
     bytes: usize,
 }
 
 impl Groups {
     pub fn new(keys: &[DataType]) -> Result<Self> {
-        let (table, groups, rows, by_time, unused) = Default::default();
+        let (groups, rows, by_time, peers, unused_peers, unused) = Default::default();
         let codec = Codec::new(keys.iter().map(|key| (key.clone(), Default::default())))?;
-        Ok(Self { codec, width: keys.len(), table, groups, rows, by_time, unused, bytes: 0 })
+        Ok(Self {
+            codec,
+            width: keys.len(),
+            groups,
+            rows,
+            by_time,
+            peers,
+            unused_peers,
+            unused,
+            bytes: 0,
+        })
     }
 
-    #[inline]
-    fn get(&self, (hash, bytes): (u64, &[u8])) -> Option<GroupId> {
-        let is_own = |id: &GroupId| {
-            self.groups[*id].hash == hash && same_bytes(&self.groups[*id].key_bytes, bytes)
-        };
-        self.table.find(hash, is_own).copied()
+    /// The index of a time's peers, which are new if it has no group.
+    fn peers_at(&mut self, time: EventTime) -> usize {
+        *self.by_time.entry(time).or_insert_with(|| {
+            self.unused_peers.pop().unwrap_or_else(|| {
+                self.peers.push(Peers::default());
+                self.peers.len() - 1
+            })
+        })
     }
 
     /// The group of each row, whose first columns are its keys.
     pub fn find(&mut self, rows: &Keyed<Columns>) -> Result<Vec<GroupId>> {
+        u32::try_from(self.groups.len() + rows.times().len())
+            .map_err(|_| Error::failed("a worker has too many groups. Raise --workers"))?;
         let (mut ids, mut openers) = (Vec::with_capacity(rows.times().len()), Vec::new());
+        let mut homes = Vec::with_capacity(STRIP_ROWS);
         for (first, times) in (0..).step_by(STRIP_ROWS).zip(rows.times().chunks(STRIP_ROWS)) {
-            let strip = first..first + times.len();
-            ids.extend(strip.clone().map(|row| self.get(rows.key(row)).unwrap_or(NO_GROUP)));
-            for (row, time) in strip.zip(times) {
+            homes.clear();
+            for same in times.chunk_by(|a, b| a == b) {
+                homes.extend(std::iter::repeat_n(self.peers_at(same[0]), same.len()));
+            }
+            let strip = (first..).zip(&homes);
+            ids.extend(strip.clone().map(|(row, home)| {
+                self.peers[*home].get(&self.groups, rows.key(row)).unwrap_or(NO_GROUP)
+            }));
+            for ((row, home), time) in strip.zip(times) {
                 if ids[row] == NO_GROUP {
-                    ids[row] = self.get(rows.key(row)).unwrap_or_else(|| {
+                    let known = self.peers[*home].get(&self.groups, rows.key(row));
+                    ids[row] = known.unwrap_or_else(|| {
                         openers.push(row as u32);
-                        self.open(rows.key(row), *time)
+                        self.open(rows.key(row), *time, *home)
                     });
                 }
             }
@@ -102,45 +161,81 @@ impl Groups {
         Ok(ids)
     }
 
-    fn open(&mut self, (hash, key_bytes): (u64, &[u8]), time: EventTime) -> GroupId {
+    fn open(&mut self, (hash, key_bytes): (u64, &[u8]), time: EventTime, home: usize) -> GroupId {
+        self.unused.iter().nth_back(AHEAD).inspect(|coming| prefetch(&self.groups[**coming]));
         let id = self.unused.pop().unwrap_or_else(|| {
             self.groups.push(Group::default());
             self.rows.push(0);
             self.groups.len() - 1
         });
-        let (peers, group) = (self.by_time.entry(time).or_default(), &mut self.groups[id]);
-        (group.hash, group.time, group.index) = (hash, time, peers.len());
+        let (Peers { table, ids }, group) = (&mut self.peers[home], &mut self.groups[id]);
+        (group.hash, group.time, group.index) = (hash, time, ids.len());
         fill(&mut group.key_bytes, key_bytes);
-        peers.push(id);
-        self.table.insert_unique(hash, id, |id| self.groups[*id].hash);
+        ids.push(id);
+        table.insert_unique(spread(hash as u32), Slot(hash as u32, id as u32), |slot| {
+            spread(slot.0)
+        });
         id
     }
 
-    pub fn remove(&mut self, ids: &[GroupId]) {
-        for id in ids {
-            if let Ok(entry) = self.table.find_entry(self.groups[*id].hash, |other| other == id) {
+    /// Forgets a time if it has no groups left.
+    fn drop_if_empty(&mut self, time: EventTime, home: usize) {
+        if self.peers[home].ids.is_empty() {
+            self.peers[home] = Peers::default();
+            self.unused_peers.extend(self.by_time.remove(&time));
+        }
+    }
+
+    /// Makes sure that no row finds these groups again. They must then be [freed](Self::free).
+    pub fn take(&mut self, ids: &[GroupId]) {
+        for &id in ids {
+            let Group { hash, time, index, .. } = self.groups[id];
+            let home = self.peers_at(time);
+            let Peers { table, ids } = &mut self.peers[home];
+            if let Ok(entry) = table.find_entry(spread(hash as u32), |slot| slot.1 as usize == id) {
                 entry.remove();
             }
+            ids.swap_remove(index);
+            ids.get(index).inspect(|moved| self.groups[**moved].index = index);
+            self.drop_if_empty(time, home);
         }
-        // Groups that are due are mostly the last of their time this way round, so that no other moves.
+    }
+
+    /// [Takes](Self::take) the groups of the earliest times that the watermark is past, until it has
+    /// `enough`. They come in the order of their times, and then of their first rows.
+    pub fn take_due(&mut self, watermark: EventTime, enough: usize) -> Vec<GroupId> {
+        let mut due = Vec::new();
+        while due.len() < enough
+            && let Some((&time, &home)) = self.by_time.first_key_value()
+            && watermark.is_past(time)
+        {
+            due.append(&mut self.peers[home].ids);
+            self.drop_if_empty(time, home);
+        }
+        due
+    }
+
+    /// The groups with these ids, each fetched ahead of its turn.
+    fn fetch(&self, ids: &[GroupId]) -> impl Iterator<Item = &Group> {
+        ids.iter().enumerate().map(|(at, id)| {
+            ids.get(at + AHEAD).inspect(|coming| prefetch(&self.groups[**coming]));
+            &self.groups[*id]
+        })
+    }
+
+    pub fn free(&mut self, ids: &[GroupId]) {
+        // The next groups then get these ids in the same order.
         for &id in ids.iter().rev() {
-            let group = std::mem::take(&mut self.groups[id]);
-            let peers = self.by_time.entry(group.time).or_default();
-            peers.swap_remove(group.index);
-            match peers.get(group.index) {
-                Some(moved) => self.groups[*moved].index = group.index,
-                None if peers.is_empty() => drop(self.by_time.remove(&group.time)),
-                None => {}
-            }
+            let group = &mut self.groups[id];
             (self.rows[id], self.bytes) = (0, self.bytes - group.bytes());
+            (group.key_bytes, group.values) = Default::default();
             self.unused.push(id);
         }
     }
 
-    /// Up to `most` groups that the watermark is past, the earliest first.
-    pub fn due(&self, watermark: EventTime, most: usize) -> Vec<GroupId> {
-        let past = self.by_time.iter().take_while(|(time, _)| watermark.is_past(**time));
-        past.flat_map(|(_, ids)| ids).take(most).copied().collect()
+    /// All that have not been taken, the earliest first.
+    pub fn ids(&self) -> impl Iterator<Item = GroupId> {
+        self.by_time.values().flat_map(|home| &self.peers[*home].ids).copied()
     }
 
     pub fn time(&self, id: GroupId) -> EventTime {
@@ -148,10 +243,11 @@ impl Groups {
     }
 
     pub fn keys(&self, ids: &[GroupId]) -> Result<Vec<ArrayRef>> {
-        self.codec.decode(ids.iter().map(|id| &*self.groups[*id].values))
+        self.codec.decode(self.fetch(ids).map(|group| &*group.values))
     }
 
     pub fn size(&self) -> Size {
-        Size { rows: self.table.len(), bytes: self.bytes }
+        let bytes = self.bytes + self.by_time.len() * PEERS_BYTES;
+        Size { rows: self.groups.len() - self.unused.len(), bytes }
     }
 }

@@ -15,6 +15,7 @@ mod summary;
 mod values;
 mod words;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, make_comparator};
@@ -77,6 +78,7 @@ impl Grouping {
             grouping: self,
             summaries,
             watermark: EventTime::START,
+            due: VecDeque::new(),
             whole,
         })))))
     }
@@ -87,6 +89,8 @@ struct Aggregate {
     groups: Groups,
     summaries: Vec<Box<dyn Summary>>,
     watermark: EventTime,
+    /// The groups that the watermark is past, and that are still to be closed.
+    due: VecDeque<GroupId>,
     /// Without keys there is one group even if there are no rows. Its worker opens it at the start.
     whole: Option<Keyed<Columns>>,
     journal: Option<Journal>,
@@ -127,11 +131,12 @@ impl Aggregate {
         batch_of(&self.grouping.schema, columns.collect::<Result<_>>()?, ids.len())
     }
 
+    /// Forgets groups that have been taken.
     fn close(&mut self, ids: &[GroupId]) -> Result<()> {
         self.copy_pending(ids)?;
         self.journal.iter_mut().for_each(|journal| journal.remove(ids));
         self.summaries.iter_mut().for_each(|summary| ids.iter().for_each(|id| summary.clear(*id)));
-        self.groups.remove(ids);
+        self.groups.free(ids);
         Ok(())
     }
 
@@ -202,6 +207,7 @@ impl Aggregate {
                 && self.groups.rows[*id] == 0
                 && self.summaries.iter().all(|summary| summary.is_blank(*id))
         });
+        self.groups.take(&touched);
         self.close(&touched)
     }
 
@@ -212,7 +218,10 @@ impl Aggregate {
                 out.emit(0, Batch::new(Columns(self.results(&ids, 1)?)));
             }
         }
-        let due = self.groups.due(self.watermark, BATCH_GROUPS);
+        if self.due.is_empty() {
+            self.due = self.groups.take_due(self.watermark, BATCH_GROUPS).into();
+        }
+        let due = Vec::from_iter(self.due.drain(..self.due.len().min(BATCH_GROUPS)));
         let present: Vec<_> = due
             .iter()
             .copied()
