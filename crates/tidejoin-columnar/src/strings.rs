@@ -1,12 +1,12 @@
 //! Flink's functions of text that DataFusion lacks.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
     Array, ArrayRef, AsArray, Int32Array, MapBuilder, MapFieldNames, StringArray, StringBuilder,
 };
 use arrow::datatypes::{DataType, Int64Type};
+use hashbrown::HashMap;
 use regex::Regex;
 use tidejoin_operators::{Error, Result};
 
