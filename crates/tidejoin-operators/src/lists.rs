@@ -124,34 +124,35 @@ impl<T: Copy> Lists<T> {
 }
 
 impl<T: Word> Lists<T> {
-    /// Some lists of one `width`, each given with all the values after it, unless they are long.
+    /// Some lists of one `width`, unless they are long.
     fn of_short<'a>(width: usize, lists: impl ExactSizeIterator<Item = &'a [T]>) -> Option<Self> {
         let count = lists.len();
         let values = match width {
             _ if u32::try_from(width * count).is_err() => return None,
             0 => Vec::new(),
-            1..=2 => copy_short::<T, 2>(width, lists),
-            3..=16 => copy_short::<T, 16>(width, lists),
-            17..=32 => copy_short::<T, 32>(width, lists),
+            1 => lists.map(|list| list[0]).collect(),
+            2 => Vec::from_iter(lists.map(|list| [list[0], list[1]])).into_flattened(),
+            3 => copy_short::<T, 2>(width, lists),
+            4..8 => copy_short::<T, 4>(width, lists),
+            8..16 => copy_short::<T, 8>(width, lists),
+            16..32 => copy_short::<T, 16>(width, lists),
+            32..=64 => copy_short::<T, 32>(width, lists),
             _ => return None,
         };
         Some(Self { count, width, bounds: Vec::new(), values })
     }
 }
 
-/// Copies `MOST` values of each list, and then overwrites the excess. That takes no call, and no branch on the length.
-fn copy_short<'a, T: Word, const MOST: usize>(
+/// Copies the first and the last `END` values of each list, which must cover it. That takes no call.
+#[inline(never)]
+fn copy_short<'a, T: Word, const END: usize>(
     width: usize,
     lists: impl ExactSizeIterator<Item = &'a [T]>,
 ) -> Vec<T> {
-    let mut values = Vec::with_capacity(lists.len() * width + MOST);
-    for rest in lists {
-        let end = values.len() + width;
-        match rest.first_chunk::<MOST>() {
-            Some(chunk) => values.extend_from_slice(chunk),
-            None => values.extend_from_slice(rest),
-        }
-        values.truncate(end);
+    let (mut values, last) = (vec![T::default(); lists.len() * width], width - END);
+    for (copy, list) in values.chunks_exact_mut(width).zip(lists) {
+        copy[..END].copy_from_slice(&list[..END]);
+        copy[last..][..END].copy_from_slice(&list[last..][..END]);
     }
     values
 }
@@ -161,6 +162,7 @@ impl<T: Copy + Ord> Lists<T> {
     pub(crate) fn is_sorted(&self) -> bool {
         match self.width {
             _ if self.is_blank() => true,
+            1 if self.bounds.is_empty() => self.values.is_sorted(),
             2 if self.bounds.is_empty() => {
                 self.values.as_chunks::<2>().0.is_sorted_by_key(|[first, second]| (*first, *second))
             }
@@ -186,21 +188,20 @@ impl<T: Word> Rows for Lists<T> {
 
     fn gather(parts: &[&Self], rows: &[(usize, usize)]) -> Result<Self> {
         let width = Self::common_width(parts.iter().copied());
-        let rests = |width| rows.iter().map(move |&(part, row)| &parts[part].values[row * width..]);
-        if let Some(short) = width.and_then(|width| Self::of_short(width, rests(width))) {
+        let lists = |width| {
+            rows.iter().map(move |&(part, row)| &parts[part].values[row * width..][..width])
+        };
+        if let Some(short) = width.and_then(|width| Self::of_short(width, lists(width))) {
             return Ok(short);
         }
         Self::collect(width, rows.iter().map(|&(part, row)| parts[part].get(row)))
     }
 
     fn take(&self, rows: &[u32]) -> Result<Self> {
-        let rests = rows.iter().map(|row| &self.values[*row as usize * self.width..]);
-        if self.bounds.is_empty() && self.width == 2 {
-            let pairs = rows.iter().map(|row| self.values.as_chunks::<2>().0[*row as usize]);
-            let values = Vec::from_iter(pairs).into_flattened();
-            return Ok(Self { count: rows.len(), width: 2, bounds: Vec::new(), values });
-        } else if self.bounds.is_empty()
-            && let Some(short) = Self::of_short(self.width, rests)
+        let (width, values) = (self.width, &self.values[..]);
+        let even = rows.iter().map(move |row| &values[*row as usize * width..][..width]);
+        if self.bounds.is_empty()
+            && let Some(short) = Self::of_short(width, even)
         {
             return Ok(short);
         }
@@ -272,10 +273,13 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {
             let parts = [(); 3].map(|()| {
-                let (least, spread, mut lists) =
-                    ([0, 1, 2, 5, 20, 40][rng.usize(..6)], rng.usize(..2), Lists::empty(0));
+                let (least, spread, mut lists) = (
+                    [rng.usize(..4), rng.usize(..70)][rng.usize(..2)],
+                    rng.usize(..2),
+                    Lists::empty(0),
+                );
                 let plain: Vec<_> = (0..rng.usize(..5))
-                    .map(|_| vec![rng.u8(..); least + rng.usize(..=spread)])
+                    .map(|_| Vec::from_iter((0..least + rng.usize(..=spread)).map(|_| rng.u8(..))))
                     .collect();
                 plain.iter().for_each(|list| lists.push(list));
                 (lists, plain)

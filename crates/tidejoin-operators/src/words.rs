@@ -3,7 +3,7 @@
 use crate::{Error, Result};
 
 /// A number of a fixed width.
-pub trait Word: Copy + Send + 'static {
+pub trait Word: Copy + Default + Send + 'static {
     /// Writes its bytes over as many.
     fn put(self, out: &mut [u8]);
 

@@ -12,6 +12,7 @@ use crate::Columns;
 /// How many bytes of rows get all their values before the next, so that they stay in the cache.
 const STRIP_BYTES: usize = 16 << 10;
 
+#[inline(never)]
 fn put<const WIDTH: usize>(column: &[u8], starts: &[u32], at: usize, rows: &mut [u8]) {
     for (value, start) in column.as_chunks::<WIDTH>().0.iter().zip(starts) {
         let at = *start as usize + at;
@@ -81,7 +82,11 @@ impl Packed {
         Ok(Self {
             may_have_nulls: flags.iter().any(|(flag, _)| *flag < layout.slots.len()),
             layout: Arc::new(layout),
-            rows: Lists::cut(bounds, rows),
+            rows: if strings.is_empty() {
+                Lists::even(count, rows)
+            } else {
+                Lists::cut(bounds, rows)
+            },
             apart: apart.transpose().map_err(Error::failed)?,
         })
     }
