@@ -30,7 +30,7 @@ pub use key::{Keys, Share, same_bytes};
 pub use keyed::{Keyed, Reach};
 pub use lists::Lists;
 pub use operator::{Operator, Output, Progress, Stateless};
-pub use prefetch::{prefetch, prefetch_start};
+pub use prefetch::{prefetch, prefetch_end, prefetch_start};
 pub use rows::{Combine, Data, Picks, Rows, decode, encode};
 pub use state::{Contents, Deferred, Flags, Part, Redistribution, Saved, Size};
 pub use store::sort_by_time;

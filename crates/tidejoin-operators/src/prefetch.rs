@@ -36,10 +36,16 @@ pub fn prefetch<T>(value: &T) {
     prefetch_span(std::ptr::from_ref(value).cast(), size_of::<T>().saturating_sub(align_of::<T>()));
 }
 
-/// Hints that `bytes` will soon be read from their start.
+/// Hints that `values` will soon be read from their start.
 #[inline(always)]
-pub fn prefetch_start(bytes: &[u8]) {
-    if let Some(last) = bytes.len().min(MOST_BYTES).checked_sub(1) {
-        prefetch_span(bytes.as_ptr(), last);
+pub fn prefetch_start<T>(values: &[T]) {
+    if let Some(last) = size_of_val(values).min(MOST_BYTES).checked_sub(1) {
+        prefetch_span(values.as_ptr().cast(), last);
     }
+}
+
+/// Hints that a value will soon be added after `values`.
+#[inline(always)]
+pub fn prefetch_end<T>(values: &[T]) {
+    prefetch_line(values.as_ptr_range().end.cast());
 }

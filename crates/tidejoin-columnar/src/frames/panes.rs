@@ -4,9 +4,11 @@
 //! Nothing is ever subtracted, so a huge value that has left a frame leaves no trace. The panes are
 //! built when a long span first needs them.
 
+use std::ops::Range;
+
 use arrow::array::{ArrayRef, RecordBatch};
 use tidejoin_operators::sequence::{KeyId, Span};
-use tidejoin_operators::{Result, prefetch};
+use tidejoin_operators::{Result, prefetch, prefetch_end, prefetch_start};
 
 /// How many values or lower panes a pane sums up.
 const FAN_OUT: usize = 8;
@@ -51,13 +53,22 @@ pub(super) trait Lane {
 
 struct Tree<F: Fold> {
     values: Vec<F::Value>,
-    /// The whole panes of each level, from the lowest.
-    levels: Vec<Vec<F::Pane>>,
+    /// From the lowest.
+    levels: Vec<Level<F::Pane>>,
+}
+
+#[derive(Default)]
+struct Level<P> {
+    /// The whole ones.
+    panes: Vec<P>,
+    /// The panes that were last summed up, and their total. A key's next span mostly has the same higher panes.
+    summed: Range<usize>,
+    total: P,
 }
 
 /// Splits `start..end` into the part before its whole panes, those panes, and the part after them.
 #[inline]
-fn split(start: usize, end: usize) -> [std::ops::Range<usize>; 3] {
+fn split(start: usize, end: usize) -> [Range<usize>; 3] {
     match (start.div_ceil(FAN_OUT), end / FAN_OUT) {
         (first, last) if first + 1 < last => {
             [start..first * FAN_OUT, first..last, last * FAN_OUT..end]
@@ -82,10 +93,12 @@ impl<F: Fold> Tree<F> {
     /// Brings the values and the lowest panes at the ends of a span into the cache.
     #[inline]
     fn warm(&self, span: &Span) {
-        for at in [span.start, span.end.saturating_sub(1)] {
-            self.values.get(at).inspect(|value| prefetch(*value));
-            let panes = self.levels.first().filter(|_| span.end - span.start > 2 * FAN_OUT);
-            panes.and_then(|panes| panes.get(at / FAN_OUT)).inspect(|pane| prefetch(*pane));
+        let [before, panes, after] = split(span.start, span.end);
+        [before, after].into_iter().for_each(|own| prefetch_start(&self.values[own]));
+        if let Some(lowest) = self.levels.first() {
+            let [before, _, after] = split(panes.start, panes.end);
+            let built = [before, after].into_iter().filter_map(|own| lowest.panes.get(own));
+            built.for_each(prefetch_start);
         }
     }
 
@@ -94,24 +107,29 @@ impl<F: Fold> Tree<F> {
         let [before, panes, after] = split(span.start, span.end);
         self.values[before].iter().for_each(|value| F::add(total, value));
         if !panes.is_empty() {
-            self.sum_up_panes(0, panes, total);
+            F::merge(total, self.sum_up_panes(0, panes));
             self.values[after].iter().for_each(|value| F::add(total, value));
         }
     }
 
-    fn sum_up_panes(&mut self, level: usize, range: std::ops::Range<usize>, total: &mut F::Pane) {
-        self.levels.resize_with(self.levels.len().max(level + 1), Vec::new);
+    fn sum_up_panes(&mut self, level: usize, range: Range<usize>) -> &F::Pane {
+        self.levels.resize_with(self.levels.len().max(level + 1), Level::default);
         match &mut self.levels[..=level] {
-            [.., own] if own.len() >= range.end => {}
-            [.., lower, own] => extend(own, lower, F::merge),
-            own => extend(&mut own[0], &self.values, F::add),
+            [.., own] if own.panes.len() >= range.end => {}
+            [.., lower, own] => extend(&mut own.panes, &lower.panes, F::merge),
+            own => extend(&mut own[0].panes, &self.values, F::add),
         }
-        let [before, higher, after] = split(range.start, range.end);
-        self.levels[level][before].iter().for_each(|pane| F::merge(total, pane));
-        if !higher.is_empty() {
-            self.sum_up_panes(level + 1, higher, total);
-            self.levels[level][after].iter().for_each(|pane| F::merge(total, pane));
+        if self.levels[level].summed != range {
+            let ([before, higher, after], mut total) =
+                (split(range.start, range.end), F::Pane::default());
+            self.levels[level].panes[before].iter().for_each(|pane| F::merge(&mut total, pane));
+            if !higher.is_empty() {
+                F::merge(&mut total, self.sum_up_panes(level + 1, higher));
+                self.levels[level].panes[after].iter().for_each(|pane| F::merge(&mut total, pane));
+            }
+            (self.levels[level].summed, self.levels[level].total) = (range, total);
         }
+        &self.levels[level].total
     }
 }
 
@@ -146,7 +164,7 @@ impl<F: Fold> Lane for Panes<F> {
         for (row, (key, value)) in keys.iter().zip(self.fold.read(rows)?).enumerate() {
             if let Some(&[near, .., far]) = keys.get(row + AHEAD..=row + 2 * AHEAD) {
                 prefetch(&self.trees[far as usize]);
-                self.trees[near as usize].values.last().inspect(|last| prefetch(*last));
+                prefetch_end(&self.trees[near as usize].values);
             }
             self.trees[*key as usize].values.push(value);
         }
@@ -160,7 +178,10 @@ impl<F: Fold> Lane for Panes<F> {
         }
         tree.values.shrink_to(4 * tree.values.len());
         tree.values.drain(..count);
-        tree.levels.iter_mut().for_each(Vec::clear);
+        for level in &mut tree.levels {
+            level.panes.clear();
+            level.summed = 0..0;
+        }
         self.rows -= count;
     }
 

@@ -133,6 +133,16 @@ impl Histories {
         self.find(hash, key_bytes).unwrap_or_else(|| self.insert(hash, key_bytes))
     }
 
+    /// Makes room for a row of each of these keys.
+    pub fn reserve(&mut self, keys: &[KeyId]) {
+        let mut counts = vec![0; self.all.len()];
+        keys.iter().for_each(|key| counts[*key as usize] += 1);
+        self.all
+            .iter_mut()
+            .zip(counts)
+            .for_each(|(history, count)| history.rows.reserve_exact(count));
+    }
+
     #[cold]
     fn insert(&mut self, hash: u64, key_bytes: &[u8]) -> KeyId {
         let key = self.unused.pop().unwrap_or_else(|| {

@@ -15,12 +15,14 @@ use crate::state::Flags;
 use crate::store::Timed;
 use crate::{
     Batch, EventTime, Keyed, Operator, Output, Part, Picks, Progress, Range, Result, Rows, Saved,
-    Share, Size, decode, encode, prefetch,
+    Share, Size, decode, encode, prefetch, prefetch_start,
 };
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 const CARRIES: usize = 2;
+/// About how far an end of a key's span moves from one left row to the next, if no right row is superseded.
+const STRIDE: usize = 24;
 
 /// Which of the rows in an interval can decide the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +121,7 @@ impl<R: Rows> Lateral<R> {
         let mut ids = Vec::from_iter(self.closed.iter().take(most).map(|(_, id)| *id));
         let mut keys = Vec::with_capacity(ids.len());
         let mut spans = Vec::from_iter(self.ranges.iter().map(|_| Vec::with_capacity(ids.len())));
+        let stride = if self.lookback == Lookback::Last { SHORT } else { STRIDE };
         for group in ids.chunks(GROUP) {
             right.warm(group.iter().map(|id| left.entry(*id).hash));
             let first = keys.len();
@@ -126,7 +129,7 @@ impl<R: Rows> Lateral<R> {
                 group.iter().map(|id| right.find(left.entry(*id).hash, left.key_bytes(*id))),
             );
             for ((range, spans), hints) in self.ranges.iter().zip(&mut spans).zip(&mut self.hints) {
-                warm_hints(right, &keys[first..], hints);
+                warm_hints(right, &keys[first..], hints, *range, stride);
                 spans.extend(group.iter().zip(&keys[first..]).map(|(id, key)| {
                     let (history, (body, row)) = (right.history(*key), left.body(*id));
                     let hint =
@@ -160,16 +163,23 @@ impl<R: Rows> Lateral<R> {
     }
 }
 
-/// Gives each long history a hint, and brings the rows where its search will start into the cache.
+/// Gives each long history a hint, and brings the first `stride` rows of each search into the cache.
 #[inline]
-fn warm_hints<R: Rows>(right: &Timeline<R>, keys: &[Option<KeyId>], hints: &mut Vec<Hint>) {
+fn warm_hints<R: Rows>(
+    right: &Timeline<R>,
+    keys: &[Option<KeyId>],
+    hints: &mut Vec<Hint>,
+    range: Range,
+    stride: usize,
+) {
     for &key in keys.iter().flatten() {
         let history = right.history(Some(key));
         if history.len() > SHORT {
             hints.resize(hints.len().max(key as usize + 1), Hint::default());
             let Hint { start, end } = hints[key as usize];
-            for at in [start, end].into_iter().flat_map(|at| [at as usize, at as usize + 4]) {
-                prefetch(&history[at.min(history.len() - 1)]);
+            for at in range.min.map(|_| start).into_iter().chain([end]) {
+                let rest = &history[(at as usize).min(history.len()).saturating_sub(1)..];
+                prefetch_start(&rest[..rest.len().min(stride)]);
             }
         } else if let Some(first) = history.first() {
             prefetch(first);

@@ -10,12 +10,14 @@ use crate::state::Flags;
 use crate::store::{Log, PAGE_ROWS, Timed};
 use crate::{
     Batch, Contents, EventTime, Keyed, Keys, Lists, Part, Redistribution, Result, Rows, Saved,
-    Share, Size, decode, encode, prefetch,
+    Share, Size, decode, encode, prefetch_end,
 };
 use smallvec::SmallVec;
 
 /// While keys are few, each keeps room for about this many rows.
 const FEW_ROWS: usize = 8;
+/// If the first rows are no more than this, as a partition's are, each key gets room for all its rows at once.
+const CACHED_ROWS: usize = if cfg!(test) { 20 } else { 1 << 18 };
 
 /// Which released rows are of no more use.
 #[derive(Clone, Copy)]
@@ -150,7 +152,7 @@ impl<R: Rows> Timeline<R> {
             self.histories.find_or_insert(*hash, key_bytes)
         }));
         for key in &keys[first..] {
-            self.histories.all[*key as usize].rows.last().inspect(|last| prefetch(*last));
+            prefetch_end(&self.histories.all[*key as usize].rows);
         }
     }
 
@@ -159,9 +161,15 @@ impl<R: Rows> Timeline<R> {
     pub fn seal(&mut self, watermark: EventTime, horizon: Option<Horizon>) -> Sealed {
         let rows = self.rows.release(watermark);
         let mut keys = Vec::with_capacity(rows.len());
-        for group in rows.chunks(GROUP) {
-            let (first, horizon) = (keys.len(), horizon.filter(|_| self.histories.are_many()));
-            self.find_keys(group, &mut keys);
+        if self.histories.all.is_empty() && rows.len() <= CACHED_ROWS {
+            rows.chunks(GROUP).for_each(|group| self.find_keys(group, &mut keys));
+            self.histories.reserve(&keys);
+        }
+        for (first, group) in (0..).step_by(GROUP).zip(rows.chunks(GROUP)) {
+            let horizon = horizon.filter(|_| self.histories.are_many());
+            if keys.len() == first {
+                self.find_keys(group, &mut keys);
+            }
             for (&(time, id), &key) in group.iter().zip(&keys[first..]) {
                 let history = &mut self.histories.all[key as usize];
                 if let Some(horizon) = &horizon
