@@ -4,14 +4,15 @@
 //! *floor* of its gap, which is the earliest start of the reaches that end with that gap or after it. If only the
 //! last row of a reach counts, a right row also raises the floor to its own time.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 
-use crate::{Error, EventTime, Keyed, Lists, Range, Result, Rows, prefetch, same_bytes};
+use super::PARTITION_BITS;
+use crate::{Error, EventTime, Keyed, Lists, Range, Result, Rows, same_bytes};
 
-/// How many rows before its turn a row's memory is asked for.
-const AHEAD: usize = 16;
-/// Left rows are dealt into buckets of about this many, and each is then sorted within the cache.
-const BUCKET_ROWS: usize = if cfg!(test) { 8 } else { 32 };
+/// About how many gaps a bucket has.
+const BUCKET_ROWS: usize = 2;
+/// A search takes at least this many steps, so that most take the same number and no branch is mispredicted.
+const LEAST_STEPS: u32 = if cfg!(test) { 1 } else { 4 };
 
 /// Which of the right rows in a left row's reach can decide its output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,23 +33,31 @@ impl Deciding {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Gap {
+    hash: u64,
     end: i64,
     floor: i64,
 }
 
-/// A key's hash, and where its gaps start and end. A free slot has no gaps.
-#[derive(Clone, Copy, Default)]
-struct Slot(u64, u32, u32);
+impl Gap {
+    /// Stands before the first gap and after the last, and wants no row.
+    const NONE: Self = Self { hash: 0, end: i64::MIN, floor: i64::MAX };
+}
+
+/// Orders by hash and then by time, in one comparison.
+#[inline]
+fn rank(hash: u64, time: i64) -> i128 {
+    (i128::from(hash as i64) << 64) + i128::from(time as u64 ^ 1 << 63)
+}
 
 pub(super) struct Filter {
     deciding: Deciding,
-    /// Open addressing, at most half full.
-    slots: Vec<Slot>,
-    /// By key, and then in the order of their ends.
+    /// Where the gaps of each bucket start, and where the last ones end.
+    bounds: Vec<u32>,
+    /// By bucket and by [`rank`]. Keys that have the same hash share their gaps.
     gaps: Vec<Gap>,
-    /// For each gap.
+    /// For each gap, those of the one key whose rows can raise its floor, or be dropped for being below it.
     key_bytes: Lists<u8>,
 }
 
@@ -60,136 +69,134 @@ fn bucket_of(hash: u64, count: usize) -> usize {
     ((u128::from(spread) * count as u128) >> 64) as usize
 }
 
-/// A left row's hash, its reach, and its batch and its index there.
-type LeftRow = (u64, Gap, [u32; 2]);
-
-/// The left rows with those of a bucket together, and where each bucket ends.
-fn by_bucket<R: Rows>(
+/// The reach of each left row, with its batch and its index there.
+fn reaches<R: Rows>(
     left: &[&Keyed<R>],
     range: Range,
     deciding: Deciding,
-) -> (Vec<LeftRow>, Vec<usize>) {
-    let count: usize = left.iter().map(|rows| rows.count()).sum();
-    let mut ends = vec![0; count / BUCKET_ROWS + 1];
-    let (buckets, mut total) = (ends.len(), 0);
-    left.iter().flat_map(|rows| &rows.hashes).for_each(|hash| ends[bucket_of(*hash, buckets)] += 1);
-    ends.iter_mut().for_each(|end| total += std::mem::replace(end, total));
-    let mut found = vec![Default::default(); count];
-    for (part, rows) in (0..).zip(left) {
-        for (row, (&hash, &time)) in (0..).zip(rows.hashes.iter().zip(&rows.times)) {
-            let (first, last) = rows.body.reach(row as usize, time, range);
+) -> impl Iterator<Item = (Gap, (usize, usize))> {
+    left.iter().enumerate().flat_map(move |(part, rows)| {
+        rows.hashes.iter().zip(&rows.times).enumerate().map(move |(row, (&hash, &time))| {
+            let (first, last) = rows.body.reach(row, time, range);
             let (floor, end) =
                 if deciding == Deciding::Earliest { (last, first) } else { (first, last) };
-            let gap = Gap { end: deciding.orient(end), floor: deciding.orient(floor) };
-            let next = &mut ends[bucket_of(hash, buckets)];
-            found[*next] = (hash, gap, [part, row]);
-            *next += 1;
-        }
-    }
-    (found, ends)
+            (Gap { hash, end: deciding.orient(end), floor: deciding.orient(floor) }, (part, row))
+        })
+    })
 }
 
 impl Filter {
     pub fn new<R: Rows>(left: &[&Keyed<R>], range: Range, deciding: Deciding) -> Result<Self> {
-        let (mut found, ends) = by_bucket(left, range, deciding);
-        u32::try_from(found.len())
+        let count: usize = left.iter().map(|rows| rows.count()).sum();
+        u32::try_from(count + 2)
             .map_err(|_| Error::failed("a worker has too many left rows. Raise --workers"))?;
-        let bytes = Vec::from_iter(left.iter().map(|rows| &rows.body.key_bytes));
-        let has_bytes = bytes.iter().any(|bytes| !bytes.is_blank());
-        let key = |&(hash, _, [part, row]): &LeftRow| {
-            (hash, has_bytes.then(|| bytes[part as usize].get(row as usize)))
-        };
-        for (start, end) in std::iter::once(&0).chain(&ends).zip(&ends) {
-            found[*start..*end].sort_unstable_by_key(|own| (key(own), own.1.end));
+        let (buckets, mut total) = (count / BUCKET_ROWS + 1, 1);
+        let (mut bounds, mut gaps) = (vec![0; buckets + 1], vec![Gap::NONE; count + 2]);
+        bounds[0] = total;
+        let (ends, hashes) = (&mut bounds[1..], left.iter().flat_map(|rows| &rows.hashes));
+        hashes.for_each(|hash| ends[bucket_of(*hash, buckets)] += 1);
+        ends.iter_mut().for_each(|end| total += std::mem::replace(end, total));
+        reaches(left, range, deciding).for_each(|(gap, _)| {
+            let next = &mut ends[bucket_of(gap.hash, buckets)];
+            gaps[*next as usize] = gap;
+            *next += 1;
+        });
+        for [start, end] in bounds.array_windows() {
+            let (own, mut later) = (&mut gaps[*start as usize..*end as usize], Gap::NONE);
+            own.sort_unstable_by_key(|gap| rank(gap.hash, gap.end));
+            for gap in own.iter_mut().rev() {
+                gap.floor =
+                    if gap.hash == later.hash { gap.floor.min(later.floor) } else { gap.floor };
+                later = *gap;
+            }
         }
 
-        let (mut keys, mut gaps) = (Vec::new(), Vec::from_iter(found.iter().map(|own| own.1)));
-        for same in found.chunk_by(|a, b| key(a) == key(b)) {
-            let start = keys.last().map_or(0, |Slot(.., end)| *end);
-            keys.push(Slot(same[0].0, start, start + same.len() as u32));
-            let mut floor = i64::MAX;
-            for gap in gaps[start as usize..][..same.len()].iter_mut().rev() {
-                floor = floor.min(gap.floor);
-                gap.floor = floor;
+        let mut filter = Self { deciding, bounds, key_bytes: Lists::empty(gaps.len()), gaps };
+        let bytes = Vec::from_iter(left.iter().map(|rows| &rows.body.key_bytes));
+        let any_row = reaches(left, range, deciding).next().filter(|_| filter.raises_floors());
+        if let Some((_, any)) = any_row.filter(|_| bytes.iter().any(|own| !own.is_blank())) {
+            let mut owners = vec![any; filter.gaps.len()];
+            for (Gap { hash, end, .. }, owner) in reaches(left, range, deciding) {
+                owners[filter.search(filter.bucket(hash), hash, end)] = owner;
             }
+            filter.key_bytes = Lists::gather(&bytes, &owners)?;
         }
-        let mut slots = vec![Slot::default(); 2 * keys.len() + 1];
-        for key in keys {
-            let mut at = bucket_of(key.0, slots.len());
-            while slots[at].2 > 0 {
-                at = (at + 1) % slots.len();
-            }
-            slots[at] = key;
-        }
-        let places = found.iter().map(|(.., [part, row])| (*part as usize, *row as usize));
-        let key_bytes = match has_bytes {
-            true => Lists::gather(&bytes, &Vec::from_iter(places))?,
-            false => Lists::empty(gaps.len()),
-        };
-        Ok(Self { deciding, slots, gaps, key_bytes })
+        Ok(filter)
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.slots[..]) + size_of_val(&self.gaps[..]) + self.key_bytes.bytes()
+        size_of_val(&self.bounds[..]) + size_of_val(&self.gaps[..]) + self.key_bytes.bytes()
     }
 
-    /// Where the gaps of the first key are that has this hash, and whose first gap passes `is_same`.
+    /// Whether a row that it has kept can be superseded later.
+    pub fn raises_floors(&self) -> bool {
+        self.deciding != Deciding::All
+    }
+
+    /// Where the gaps of a hash's bucket start and end.
     #[inline]
-    fn find(&self, hash: u64, is_same: impl Fn(usize) -> bool) -> std::ops::Range<usize> {
-        let mut at = bucket_of(hash, self.slots.len());
-        loop {
-            let Slot(own, start, end) = self.slots[at];
-            if end == 0 || (own == hash && is_same(start as usize)) {
-                return start as usize..end as usize;
-            }
-            at = if at + 1 < self.slots.len() { at + 1 } else { 0 };
-        }
+    fn bucket(&self, hash: u64) -> [u32; 2] {
+        let at = bucket_of(hash, self.bounds.len() - 1);
+        [self.bounds[at], self.bounds[at + 1]]
     }
 
-    /// Of rows that it has selected, those that no later one has superseded.
-    pub fn reselect<R: Rows>(&mut self, batches: Vec<Keyed<R>>) -> Result<Vec<Keyed<R>>> {
-        let mut picks = Vec::new();
-        for (part, rows) in batches.iter().enumerate() {
-            picks.extend(self.select(rows).into_iter().map(|row| (part, row as usize)));
-        }
-        picks
-            .chunks(Keyed::batch_rows(&batches))
-            .map(|picks| Keyed::gather(&batches, picks))
-            .collect()
+    /// The first gap of a bucket that is not before this hash and time, or else the one after its last.
+    #[inline]
+    fn search(&self, [start, end]: [u32; 2], hash: u64, time: i64) -> usize {
+        let (mut at, mut choices) = (start as usize, (end - start) as usize + 1);
+        let mut step = || {
+            let half = choices / 2;
+            let gap = &self.gaps[at + half - 1];
+            at = select_unpredictable(rank(gap.hash, gap.end) < rank(hash, time), at + half, at);
+            choices -= half;
+            choices
+        };
+        (1..LEAST_STEPS).for_each(|_| _ = step());
+        while step() > 1 {}
+        at
     }
 
-    /// The indices of the rows that are wanted.
-    pub fn select<R: Rows>(&mut self, right: &Keyed<R>) -> Vec<u32> {
-        let has_bytes = !self.key_bytes.is_blank() || !right.body.key_bytes.is_blank();
-        let spans = right.hashes.iter().enumerate().map(|(row, hash)| {
-            if let Some(coming) = right.hashes.get(row + AHEAD) {
-                prefetch(&self.slots[bucket_of(*coming, self.slots.len())]);
+    /// Reads a partition's gaps in order, which is several times as quick as to fetch each when it is needed.
+    fn warm(&self, partition: usize) {
+        let first = (partition as u64) << (u64::BITS - PARTITION_BITS);
+        let [first, last] = [first, first | u64::MAX >> PARTITION_BITS]
+            .map(|hash| bucket_of(hash, self.bounds.len() - 1));
+        let bounds = &self.bounds[first..=last + 1];
+        let gaps = &self.gaps[self.bounds[first] as usize..self.bounds[last + 1] as usize];
+        let bounds = bounds.iter().step_by(16).map(|bound| u64::from(*bound));
+        black_box(bounds.chain(gaps.iter().step_by(2).map(|gap| gap.hash)).fold(0, u64::max));
+    }
+
+    /// Keeps those of a partition's right rows that are wanted. Each is given by its batch and its index there.
+    pub fn retain<R: Rows>(
+        &mut self,
+        partition: usize,
+        batches: &[Keyed<R>],
+        picks: &mut Vec<(usize, usize)>,
+    ) {
+        self.warm(partition);
+        // In three short loops, the processor can overlap more rows than in one long one.
+        let probes = Vec::from_iter(picks.iter().map(|&(part, row)| {
+            let (hash, time) = (batches[part].hashes[row], batches[part].times[row]);
+            (self.bucket(hash), hash, self.deciding.orient(time))
+        }));
+        let found = probes.iter().map(|&(bucket, hash, time)| self.search(bucket, hash, time));
+        let (found, raises, mut count) = (Vec::from_iter(found), self.raises_floors(), 0);
+        let mut bytes = batches.iter().map(|rows| &rows.body.key_bytes).chain([&self.key_bytes]);
+        let has_bytes = raises && bytes.any(|bytes| !bytes.is_blank());
+        for (index, ((_, hash, time), at)) in probes.into_iter().zip(found).enumerate() {
+            let (gap, (part, row)) = (&mut self.gaps[at], picks[index]);
+            // Neither outcome is the usual one, so there is no branch on it.
+            let is_within = (gap.hash == hash) & (time <= gap.end);
+            let mut is_wanted = is_within & (gap.floor <= time);
+            if has_bytes && !same_bytes(self.key_bytes.get(at), batches[part].key(row).1) {
+                is_wanted = is_within;
+            } else if raises {
+                gap.floor = select_unpredictable(is_wanted, time, gap.floor);
             }
-            self.find(*hash, |gap| {
-                !has_bytes || same_bytes(self.key_bytes.get(gap), right.key(row).1)
-            })
-        });
-        let (spans, mut wanted, mut count) = (Vec::from_iter(spans), vec![0; right.count()], 0);
-        let raises = self.deciding != Deciding::All;
-        for (row, (span, time)) in spans.iter().zip(&right.times).enumerate() {
-            if let Some(coming) = spans.get(row + AHEAD).filter(|coming| !coming.is_empty()) {
-                for at in [coming.start, coming.start.midpoint(coming.end), coming.end - 1] {
-                    prefetch(&self.gaps[at].end);
-                }
-            }
-            let (gaps, time) = (&mut self.gaps[span.clone()], self.deciding.orient(*time));
-            let at = gaps.partition_point(|gap| gap.end < time).min(gaps.len().saturating_sub(1));
-            if let Some(gap) = gaps.get_mut(at) {
-                // Neither outcome is the usual one, so there is no branch on it.
-                let is_wanted = (gap.floor <= time) & (time <= gap.end);
-                if raises {
-                    gap.floor = select_unpredictable(is_wanted, time, gap.floor);
-                }
-                wanted[count] = row as u32;
-                count += usize::from(is_wanted);
-            }
+            picks[count] = (part, row);
+            count += usize::from(is_wanted);
         }
-        wanted.truncate(count);
-        wanted
+        picks.truncate(count);
     }
 }

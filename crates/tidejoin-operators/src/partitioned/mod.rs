@@ -2,18 +2,18 @@
 //!
 //! Such inputs give no output until they end, so we are free to choose the order of the work. Rows are dealt
 //! into partitions by key, and a new operator then takes each partition whole, within the cache. Once the left
-//! input has ended, a right row that no left row wants is dropped as it arrives.
+//! input has ended, a right row that no left row wants is dropped as it is dealt.
 //!
 //! A flush gives all the rows to one operator, which from then on gets every call. Only that can be saved.
 
 mod filter;
+mod partitions;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
-
 pub use filter::Deciding;
 use filter::Filter;
+use partitions::Partitions;
 
 use crate::{
     Batch, Deferred, Error, EventTime, Keyed, Operator, Output, Part, Progress, Range, Result,
@@ -22,67 +22,13 @@ use crate::{
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
-const PARTITION_BITS: u32 = if cfg!(test) { 2 } else { 7 };
-/// Rows are dealt once they take this much, so that each partition gets many at once.
-const BUFFER_BYTES: usize = if cfg!(test) { 500 } else { 2 << 20 };
+const PARTITION_BITS: u32 = if cfg!(test) { 2 } else { 8 };
 /// Small partitions share an operator, until it has this many rows.
-const LEAST_ROWS: usize = if cfg!(test) { 40 } else { 32_768 };
-
-/// The rows of one input, by partition.
-struct Partitions<R> {
-    dealt: Vec<Vec<Keyed<R>>>,
-    /// The batches that are still to be dealt, and which of their rows go to each partition.
-    buffer: Vec<Keyed<R>>,
-    picks: Vec<Vec<(usize, usize)>>,
-    buffer_bytes: usize,
-    size: Size,
-}
-
-fn size_of_rows<R: Rows>(rows: &Keyed<R>) -> Size {
-    Size { rows: rows.count(), bytes: rows.bytes() }
-}
-
-impl<R: Rows> Partitions<R> {
-    fn new() -> Self {
-        Self {
-            dealt: vec![Vec::new(); 1 << PARTITION_BITS],
-            buffer: Vec::new(),
-            picks: vec![Vec::new(); 1 << PARTITION_BITS],
-            buffer_bytes: 0,
-            size: Size::default(),
-        }
-    }
-
-    fn add(&mut self, rows: Keyed<R>) -> Result<()> {
-        for (row, hash) in rows.hashes.iter().enumerate() {
-            // Neither the workers nor the hash tables go by these bits.
-            let partition = hash >> (u64::BITS - PARTITION_BITS);
-            self.picks[partition as usize].push((self.buffer.len(), row));
-        }
-        self.buffer_bytes += rows.bytes();
-        self.buffer.push(rows);
-        if self.buffer_bytes > BUFFER_BYTES { self.deal() } else { Ok(()) }
-    }
-
-    fn deal(&mut self) -> Result<()> {
-        let batch_rows = Keyed::batch_rows(&self.buffer);
-        for (dealt, picks) in self.dealt.iter_mut().zip(&mut self.picks) {
-            for picks in picks.chunks(batch_rows) {
-                let rows = dealt.push_mut(Keyed::gather(&self.buffer, picks)?);
-                self.size = self.size + size_of_rows(rows);
-            }
-            picks.clear();
-        }
-        (self.buffer, self.buffer_bytes) = Default::default();
-        Ok(())
-    }
-}
+const LEAST_ROWS: usize = if cfg!(test) { 40 } else { 8_192 };
 
 /// The rows that no operator has seen.
 struct Held<R> {
     sides: [Partitions<R>; 2],
-    /// The right rows that wait for the filter, and their size.
-    unfiltered: (VecDeque<Keyed<R>>, Size),
     filter: Option<Filter>,
 }
 
@@ -95,11 +41,9 @@ impl<R: Rows> Held<R> {
     ) -> Result<Option<usize>> {
         let mut count = None;
         for (port, side) in self.sides.iter_mut().enumerate() {
-            side.deal()?;
-            let Some(mut batches) = side.dealt.pop() else { continue };
-            if let Some(filter) = self.filter.as_mut().filter(|_| port == RIGHT) {
-                batches = filter.reselect(batches)?;
-            }
+            let Some(batches) = side.pop(self.filter.as_mut().filter(|_| port == RIGHT))? else {
+                continue;
+            };
             *count.get_or_insert(0) += batches.iter().map(Keyed::count).sum::<usize>();
             batches.into_iter().try_for_each(|rows| feed(operator, port, rows, out))?;
         }
@@ -136,7 +80,7 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Partitioned<R, B> {
     /// One with no rows. `range` holds the right time less the left time of any match.
     pub fn new(build: B, range: Range, deciding: Deciding) -> Result<Self> {
         let sides = [Partitions::new(), Partitions::new()];
-        let held = Some(Held { sides, unfiltered: Default::default(), filter: None });
+        let held = Some(Held { sides, filter: None });
         let watermarks = [EventTime::START; 2];
         Ok(Self {
             operator: build()?,
@@ -164,14 +108,9 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Operator for Partitioned<R, 
     fn push(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
         let Some(held) = &mut self.held else { return self.operator.push(port, batch, out) };
         let rows = batch.into_keyed::<R>()?;
-        match (port, rows.matchable) {
-            (_, false) => self.operator.push(port, Batch::keyed(rows), out),
-            (LEFT, _) => held.sides[LEFT].add(rows),
-            _ => {
-                held.unfiltered.1 = held.unfiltered.1 + size_of_rows(&rows);
-                held.unfiltered.0.push_back(rows);
-                Ok(())
-            }
+        match rows.matchable {
+            true => held.sides[port].add(&rows),
+            false => self.operator.push(port, Batch::keyed(rows), out),
         }
     }
 
@@ -184,31 +123,31 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Operator for Partitioned<R, 
 
     fn work(&mut self, out: &mut Output) -> Result<Progress> {
         let (progress, has_ended) = (self.operator.work(out)?, self.has_ended());
-        if let Some(mut held) = self.held.take_if(|_| self.is_flushing) {
-            while held.hand_over(&mut *self.operator, out)?.is_some() {}
-            let mut rest = held.unfiltered.0.into_iter();
-            rest.try_for_each(|rows| feed(&mut *self.operator, RIGHT, rows, out))?;
+        if let Some(held) = self.held.take_if(|_| self.is_flushing) {
+            for (port, side) in held.sides.into_iter().enumerate() {
+                side.into_batches()
+                    .try_for_each(|rows| feed(&mut *self.operator, port, rows, out))?;
+            }
             self.operator.advance(&self.watermarks);
             return Ok(Progress::Busy);
         }
-        let is_free = progress == Progress::Idle && self.watermarks[LEFT] == EventTime::END;
+        let is_free = progress == Progress::Idle;
         let Some(held) = self.held.as_mut().filter(|_| is_free) else { return Ok(progress) };
-        if let Some(rows) = held.unfiltered.0.pop_front() {
-            let [left, right] = &mut held.sides;
-            let filter = match &mut held.filter {
-                Some(filter) => filter,
-                none => {
-                    left.deal()?;
-                    let left = Vec::from_iter(left.dealt.iter().flatten());
-                    none.insert(Filter::new(&left, self.range, self.deciding)?)
-                }
-            };
-            let (wanted, size) = (filter.select(&rows), &mut held.unfiltered.1);
-            *size = Size { rows: size.rows - rows.count(), bytes: size.bytes - rows.bytes() };
-            right.add(rows.select(&wanted)?)?;
+        let ([left, right], has_left_ended) =
+            (&mut held.sides, self.watermarks[LEFT] == EventTime::END);
+        if left.deal(None, has_left_ended)? {
+            return Ok(Progress::Busy);
+        } else if !has_left_ended {
+            return Ok(Progress::Idle);
+        }
+        let filter = match &mut held.filter {
+            Some(filter) => filter,
+            none => none.insert(Filter::new(&left.dealt(), self.range, self.deciding)?),
+        };
+        if right.deal(Some(filter), has_ended)? {
+            return Ok(Progress::Busy);
         } else if has_ended {
             let mut count = 0;
-            held.filter.take_if(|_| self.deciding == Deciding::All);
             self.operator = (self.build)()?;
             while count < LEAST_ROWS {
                 let Some(rows) = held.hand_over(&mut *self.operator, out)? else {
@@ -260,13 +199,8 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Operator for Partitioned<R, 
 
     fn size(&self, port: usize) -> Size {
         let Some(held) = &self.held else { return self.operator.size(port) };
-        let side = &held.sides[port];
-        let waiting = side.picks.iter().map(Vec::len).sum();
-        let more = match port {
-            LEFT => Size { rows: 0, bytes: held.filter.as_ref().map_or(0, Filter::bytes) },
-            _ => held.unfiltered.1,
-        };
-        side.size + Size { rows: waiting, bytes: side.buffer_bytes } + more
+        let filter = held.filter.as_ref().filter(|_| port == LEFT);
+        held.sides[port].size() + Size { rows: 0, bytes: filter.map_or(0, Filter::bytes) }
     }
 
     fn is_waiting(&self) -> bool {
