@@ -185,7 +185,11 @@ fn describe(columns: &[ArrayRef], row: usize) -> String {
 
 /// A null, for a side of a join that had no match, comes first.
 fn positions(columns: &[ArrayRef], rows: usize) -> Lists<u64> {
-    if let [first, second] = columns
+    if let [only] = columns
+        && only.null_count() == 0
+    {
+        return Lists::even(rows, only.as_primitive::<UInt64Type>().values().to_vec());
+    } else if let [first, second] = columns
         && first.null_count() + second.null_count() == 0
     {
         let [first, second] =

@@ -185,6 +185,13 @@ impl TableOptions {
         self.path.as_deref().is_some_and(|path| !is_file(path) && !is_endless(path))
     }
 
+    /// Whether the table is one file that ends, or a DataFrame.
+    pub fn is_one_file(&self) -> bool {
+        (self.path.is_some() || self.data_frame.is_some())
+            && !self.is_endless
+            && !self.has_several_files()
+    }
+
     /// Whether the table reads standard input or a named pipe.
     pub fn is_pipe(&self) -> bool {
         self.path.as_deref().is_some_and(is_endless)

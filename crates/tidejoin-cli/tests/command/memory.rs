@@ -174,6 +174,8 @@ fn large_files_in_no_order_give_the_same_rows_sorted_and_partitioned() {
         &format!(
             "SELECT id, (SELECT sum(b.id) FROM b WHERE {near} AND b.id % 3 > 0) AS total FROM a"
         ),
+        &format!("SELECT id, (SELECT avg(b.id * 1e-3) FROM b WHERE {near}) AS mean FROM a"),
+        &format!("SELECT id, (SELECT last(b.id) FROM b WHERE {near}) AS latest FROM a"),
     ];
     let jobs = jobs.iter().enumerate().map(|(number, query)| {
         folder.write(&format!("{number}.sql"), format!("{tables}{query}"));

@@ -20,7 +20,7 @@ use tidejoin_operators::spill::Memory;
 use tidejoin_operators::{Batch, Error, Operator, Picks, Range, Result};
 
 use crate::packed::Packed;
-use crate::{Columns, Computed, Gather, Measure, unnamed};
+use crate::{Columns, Computed, Function, Gather, Measure, unnamed};
 
 /// An aggregate of the rows in a frame.
 #[derive(Clone)]
@@ -38,6 +38,15 @@ pub struct Aggregated {
 impl Aggregated {
     fn failed(&self, error: Error) -> Error {
         error.at(format_args!("cannot compute {}", self.measure.name))
+    }
+}
+
+impl Measure {
+    /// Whether the order of a frame's rows shows in its result. Sums in panes keep what they round away.
+    pub fn heeds_order_in_frame(&self, is_on_pairs: bool) -> bool {
+        let is_compensated =
+            !is_on_pairs && matches!(self.function, Function::Sum | Function::Average { .. });
+        self.function.needs_positions() || (self.is_rounded() && !is_compensated)
     }
 }
 

@@ -180,10 +180,15 @@ impl Builder<'_> {
             // With no watermark, a subquery's times are not in nanoseconds.
             let is_watched = keying.time.is_some()
                 && (!is_lateral || recipes.iter().any(|recipe| recipe.side.lag.is_some()));
+            let mut ties = if settles { 0..0 } else { keying.positions.clone() };
+            // The first word tells files apart. A checkpoint needs it, since an upgrade can add some.
+            if ties.len() == 2 && !self.has_state && self.sources.is_one_file(input) {
+                ties.start += 1;
+            }
             let keying = Keying {
                 has_signs: (node.timing.changes && !is_lateral).then_some(pipe.tail == Tail::Sign),
                 order: settles.then(|| Order { columns: Vec::new(), ties: Ties::OfChanges }),
-                positions: if settles { 0..0 } else { keying.positions.clone() },
+                positions: ties,
                 watched: is_watched.then(|| (Arc::clone(&inputs.counters), index)),
                 counters: self.step(format!(
                     "keys and conditions of {} in the join {}",

@@ -11,23 +11,28 @@ use tidejoin_operators::{Result, Side};
 use tidejoin_plan::{Gives, Join, Node, Subquery, columns_in, listed};
 
 use super::join::{Inputs, Recipe};
-use super::measures::Answers;
+use super::measures::{Answers, measure};
 use super::{Builder, Pipe, Tail, Wanted, schema};
 
 const KIND: &str = "lateral";
 
 impl Builder<'_> {
     /// Builds the inputs, to store the columns at `stored` and the positions of the first `positioned`.
+    /// `is_ordered` says whether the order of inner rows with equal times matters.
     fn subquery_inputs(
         &mut self,
         node: &Node,
         join: &Join,
         stored: &BTreeSet<usize>,
         positioned: usize,
+        is_ordered: bool,
     ) -> Result<Inputs> {
         let stored = stored | &columns_in(&join.strategy.residual);
         let positioned = if node.timing.changes { 1 } else { positioned };
-        let mut inputs = self.inputs(node, KIND, &Recipe::of(join, true), &stored, positioned)?;
+        // Deletions find their rows by position, and an upgrade can add an aggregate that needs the order.
+        let recipes =
+            Recipe::of(join, is_ordered || node.inputs[1].timing.changes || self.has_state);
+        let mut inputs = self.inputs(node, KIND, &recipes, &stored, positioned)?;
         let inner = if node.inputs[1].timing.changes { "changes" } else { "rows" };
         inputs.naming = inputs.naming.with("the inner input", inner);
         Ok(inputs)
@@ -61,6 +66,7 @@ impl Builder<'_> {
             join,
             &(&wanted.indices | &columns_in(&values)),
             positioned,
+            true,
         )?;
         let choice = Choice {
             assembly: inputs.assembly(&wanted.columns()),
@@ -96,7 +102,15 @@ impl Builder<'_> {
         );
         let own = Vec::from_iter(wanted.indices.range(..width).copied());
         let stored = own.iter().copied().chain(columns_in(&read)).collect();
-        let mut inputs = self.subquery_inputs(node, join, &stored, wanted.positions.into())?;
+        let (columns, mut is_ordered) = (node.input_columns(), false);
+        for (((_, call), index), whole) in calls.iter().zip(&read) {
+            let measure = measure(call, &node.columns[*index], &columns, &mut Vec::new())?;
+            let is_on_pairs = !join.strategy.residual.is_empty()
+                || columns_in([whole]).iter().any(|index| *index < width);
+            is_ordered |= measure.heeds_order_in_frame(is_on_pairs);
+        }
+        let mut inputs =
+            self.subquery_inputs(node, join, &stored, wanted.positions.into(), is_ordered)?;
 
         let condition =
             conjunction(join.strategy.residual.clone()).map(|all| inputs.test(all)).transpose()?;

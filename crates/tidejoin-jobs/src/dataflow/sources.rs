@@ -16,7 +16,7 @@ use tidejoin_formats::Changelog;
 use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
 use tidejoin_graph::{Graph, Source, SourceStreams, Stream};
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_plan::{Column, Fate, Plan, Table, columns_in};
+use tidejoin_plan::{Column, Fate, Node, Plan, Table, columns_in};
 use tidejoin_runtime::{AtEnd, Run};
 
 use super::unordered::Unordered;
@@ -134,6 +134,11 @@ impl<'a> Sources<'a> {
         let picked: Vec<_> = indices.iter().copied().chain(first..first + tail.width()).collect();
         Pipe { stream, steps: Vec::new(), indices, tail }
             .then(move |rows| rows.project(&picked).map_err(Error::failed))
+    }
+
+    /// Whether a node gives the rows of one file, one by one.
+    pub fn is_one_file(&self, node: &Node) -> bool {
+        build_side::table_of(node).is_some_and(|table| self.options[table].is_one_file())
     }
 
     /// Gives each source its connector. Returns all the paths that the job reads.

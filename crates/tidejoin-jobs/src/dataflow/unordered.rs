@@ -68,10 +68,7 @@ impl<'a> Unordered<'a> {
 
     /// The table of a node, if it is one file that nothing else reads.
     fn lone_file(&self, node: &Node) -> Option<usize> {
-        table_of(node).filter(|table| {
-            let options = &self.options[*table];
-            self.scans[*table] == 1 && !options.is_endless && !options.has_several_files()
-        })
+        table_of(node).filter(|table| self.scans[*table] == 1 && self.options[*table].is_one_file())
     }
 
     /// Takes note of a join that could be partitioned. The cell is set, before the run, if it is to be.
