@@ -234,6 +234,11 @@ impl Follower<Packed> for Summarizer {
         self.moving.iter_mut().flatten().for_each(|moving| moving.clear(key));
     }
 
+    /// A frame that moves takes back the rows that have left it.
+    fn reads_expired_rows(&self) -> bool {
+        self.moving.iter().any(Option::is_some)
+    }
+
     fn save(&self, keys: &[KeyId]) -> Result<Packed> {
         let columns = self.lanes.iter().flatten().map(|lane| lane.save(keys));
         Packed::of(&unnamed(columns.collect::<Result<Vec<_>>>()?.concat(), keys.len())?)

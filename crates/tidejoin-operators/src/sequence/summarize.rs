@@ -17,6 +17,11 @@ pub trait Follower<R> {
     /// Forgets a key and its carry.
     fn clear(&mut self, key: KeyId);
 
+    /// Whether it may read a row that has expired, until it is told to drop that.
+    fn reads_expired_rows(&self) -> bool {
+        false
+    }
+
     /// The carries of these keys, a row for each.
     fn save(&self, keys: &[KeyId]) -> Result<R>;
 

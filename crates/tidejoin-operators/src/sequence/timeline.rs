@@ -205,8 +205,13 @@ impl<R: Rows> Timeline<R> {
         useless: impl Fn(KeyId, &History) -> usize,
         mut follower: Option<&mut dyn Follower<R>>,
     ) -> Result<()> {
-        self.rows.log.free(expired);
-        if !self.log().is_audit_due() {
+        // Only an audit tells a follower which rows have gone.
+        let waits = follower.as_ref().is_some_and(|follower| follower.reads_expired_rows());
+        let is_due = self.log().is_audit_due() || (waits && self.log().is_half_expired(expired));
+        if is_due || !waits {
+            self.rows.log.free(expired);
+        }
+        if !is_due {
             return Ok(());
         }
         let (log, are_many) = (&self.rows.log, self.histories.are_many());

@@ -215,6 +215,12 @@ impl<R: Rows> Log<R> {
         }
     }
 
+    /// Whether [`free`](Self::free) would free some pages, and at least half of them.
+    pub fn is_half_expired(&self, watermark: EventTime) -> bool {
+        let mut half = self.pages.iter().take(self.pages.len().div_ceil(2));
+        !self.pages.is_empty() && half.all(|page| watermark.is_past(page.expiry))
+    }
+
     fn free_first_page(&mut self) {
         let Some(page) = self.pages.pop_front() else { return };
         self.bytes -= page.bytes;
