@@ -69,6 +69,47 @@ fn where_applies_before_any_mode_chooses() {
     folder.assert_fails(&format!("{JOIN} --where id"), 2, &["one condition"]);
 }
 
+/// Pages of rows expire between one frame of a key and its next.
+#[test]
+fn a_long_frame_moves_on_from_rows_that_have_expired() {
+    // Key 1 has rows only at the start of each 10,000 seconds.
+    let is_rare = |second: &u32| second % 10_000 < 100;
+    let row = |second: u32| format!("{},{second}\n", u8::from(is_rare(&second)));
+    let rows = String::from_iter((0..150_000).map(row));
+    let folder = Folder::with(&[("a.csv", &format!("k,s\n{rows}"))]);
+    let columns = "k INT, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts";
+    let rare = Vec::from_iter((0..150_000).filter(is_rare));
+    let expected = rare.iter().map(|second| {
+        let frame = rare.iter().filter(|own| *own <= second && *own + 65_000 >= *second);
+        format!("{second},{}\n", frame.count())
+    });
+    let (expected, back) = (String::from_iter(expected), "INTERVAL '65000' SECOND");
+    for count in [
+        format!(
+            "(SELECT count(DISTINCT b.s) FROM a b WHERE b.k = a.k AND b.ts BETWEEN a.ts - {back} AND a.ts)"
+        ),
+        format!("count(DISTINCT s) OVER (PARTITION BY k ORDER BY ts RANGE {back} PRECEDING)"),
+    ] {
+        let query =
+            format!("SELECT s, n FROM (SELECT s, {count} AS n FROM a) WHERE s % 10000 < 100");
+        folder.write("job.sql", table("a", columns, "a.csv", "") + &query);
+        let found = folder.output("tidejoin run job.sql --workers 1");
+        assert!(sorted(&found) == sorted(&format!("s,n\n{expected}")), "{count}");
+    }
+}
+
+/// Rows are folded only if no condition is left to test on each pair.
+#[test]
+fn a_subquery_on_a_computed_time_needs_no_pairs() {
+    let explained = |columns: &str| {
+        let query = "SELECT (SELECT sum(b.s) FROM a b WHERE b.ts <= a.ts) AS total FROM a";
+        let job = table("a", &format!("s BIGINT, {columns}, WATERMARK FOR ts AS ts"), "a.csv", "");
+        let folder = Folder::with(&[("a.csv", "s\n1\n"), ("job.sql", &(job + query))]);
+        folder.output("tidejoin explain job.sql | grep '[*] b:'").replace(".s", ".ts")
+    };
+    assert_eq!(explained("ts AS TO_TIMESTAMP_LTZ(s, 3)"), explained("ts TIMESTAMP(3)"));
+}
+
 #[test]
 fn a_limit_ends_a_job_whose_input_does_not() {
     let folder = markets();

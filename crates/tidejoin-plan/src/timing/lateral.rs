@@ -21,7 +21,8 @@ pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'
     let mut scope = Scope::naming(inputs, &columns_in(&conditions));
     let bounds = scope.solve(&conditions, &[]);
     let solved = Solved { scope, bounds, conditions, inputs };
-    let (times, mut strategy) = (solved.bounds.times(), Strategy::default());
+    let times = solved.bounds.times().map(|times| times.map(|time| as_named(time, &solved)));
+    let mut strategy = Strategy::default();
     // The pairs of columns whose distance the operator keeps within a range.
     let mut enforced = Vec::new();
     if let Some([left, right]) = times {
@@ -63,6 +64,21 @@ pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'
     }
     subquery.join.strategy = strategy;
     solved
+}
+
+/// A column that equals `time` and that the conditions name, such as a timestamp that is computed from a number.
+/// A range on the number would not prove them, so they would be tested on every pair.
+fn as_named(time: Column, solved: &Solved<'_>) -> Column {
+    let (named, known) = (columns_in(&solved.conditions), solved.scope.known());
+    let unnamed = known.iter().find(|(index, own)| *own == time && !named.contains(index));
+    let Some(side) = unnamed.map(|(index, _)| solved.scope.side(*index)) else { return time };
+    let is_twin = |(index, own): &&(usize, Column)| {
+        named.contains(index)
+            && solved.scope.side(*index) == side
+            && solved.lag(*own) == solved.lag(time)
+            && solved.bounds.range(time, *own) == Range::new(0, 0)
+    };
+    known.iter().find(is_twin).map_or(time, |(_, own)| *own)
 }
 
 /// Counts times in the finest unit that any of them has. With no watermark they need not be
