@@ -77,9 +77,16 @@ impl Job {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.run.options.stop.is_set()
-            || self.is_complete()
-            || (self.signals.is_some() && is_stopping())
+        self.run.options.stop.is_set() || self.is_complete() || self.is_signalled()
+    }
+
+    pub fn is_signalled(&self) -> bool {
+        self.signals.is_some() && is_stopping()
+    }
+
+    /// Whether nothing is kept of a run that stops now.
+    pub fn is_all_or_nothing(&self) -> bool {
+        self.store.is_none() && !self.is_endless() && !self.is_complete()
     }
 
     /// Whether the output is whole although the input is not. Only one process of a cluster would

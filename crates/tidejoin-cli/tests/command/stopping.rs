@@ -48,6 +48,25 @@ fn a_fan_out_without_state_stops_too() {
 }
 
 #[test]
+fn a_subquery_that_tests_every_pair_is_abandoned() {
+    let rows = format!("id,t\n{}", String::from_iter((0..60_000).map(|id| format!("{id},0\n"))));
+    let columns = "id INT, t INT, ts AS TO_TIMESTAMP_LTZ(t, 0), WATERMARK FOR ts AS ts";
+    let job = table("a", columns, "t.csv", "")
+        + &table("b", columns, "t.csv", "")
+        + &table("totals", "n BIGINT", "totals", ", 'format' = 'csv'")
+        + "INSERT INTO totals SELECT (SELECT count(*) FROM b WHERE a.ts = b.ts AND (a.id + b.id) % 7 = 0) FROM a";
+    for flags in ["--workers 2", "--processes 2"] {
+        let folder = Folder::with(&[("t.csv", &rows), ("job.sql", &job)]);
+        let mut running = folder.start(&format!("run job.sql {flags}"));
+        wait_until("the start", || folder.path().join("totals").exists());
+        std::thread::sleep(std::time::Duration::from_millis(1_500));
+        running.signal("TERM");
+        running.assert_exits(0, "no file is written");
+        assert!(folder.committed("totals").is_empty());
+    }
+}
+
+#[test]
 fn the_measuring_of_disorder_stops() {
     let folder = Folder::with(&[("t/0.csv", &format!("t\n{}", "1\n".repeat(1 << 20)))]);
     folder.output("for n in $(seq 3000); do ln t/0.csv t/$n.csv; done");

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use tidejoin_graph::Graph;
@@ -19,6 +19,9 @@ use crate::checkpoint::{Manifest, Snapshot, SourceState, Upgrade};
 use crate::cluster::Links;
 use crate::message::{Event, Message};
 use crate::worker::{Request, Shared, check_late};
+
+/// How long after a signal a job that will keep nothing still works on the rows that it has read.
+const PATIENCE: Duration = Duration::from_millis(1_500);
 
 pub(super) struct Leader<'a> {
     job: &'a Job,
@@ -36,9 +39,12 @@ pub(super) struct Leader<'a> {
     answers: usize,
     stored: Snapshot,
     under_way: Option<Request>,
+    /// Whether that still waits for some process to store its part.
+    is_draining: bool,
     due: Option<Instant>,
     /// The request that will end the run, once there is one.
     ending: Option<Request>,
+    signalled_at: Option<Instant>,
     done: Option<Message>,
     /// Whether this start is a replay. `upgrade` is what it is for, until that is committed.
     is_replay: bool,
@@ -59,8 +65,10 @@ impl<'a> Leader<'a> {
             answers: 0,
             stored: Snapshot::default(),
             under_way: None,
+            is_draining: false,
             due: None,
             ending: None,
+            signalled_at: None,
             done: None,
             is_replay: false,
             upgrade: None,
@@ -81,10 +89,19 @@ impl<'a> Leader<'a> {
             shared.wake();
         }
         let now = Instant::now();
+        if self.is_draining
+            && self.job.is_signalled()
+            && self.job.is_all_or_nothing()
+            && *self.signalled_at.get_or_insert(now) + PATIENCE <= now
+        {
+            (self.is_draining, self.answers) = (false, 0);
+            self.abandon(shared.counts())?;
+        }
         if self.under_way.is_none()
             && (self.ending.is_some() || self.due.is_some_and(|due| due <= now))
         {
             self.under_way = Some(self.ending.unwrap_or(Request::Checkpoint));
+            self.is_draining = true;
             self.ending.take_if(|ending| *ending == Request::Finish);
             self.due = now.checked_add(self.job.run.checkpoint_interval());
             *shared.request.lock() = self.under_way;
@@ -109,9 +126,10 @@ impl<'a> Leader<'a> {
                 self.known.get_mut(source).map(|known| known.ends.insert(id, end));
             }
             Event::Message(Message::Ready) if self.all_have_answered() => self.start()?,
-            Event::Message(Message::Stored(part)) => {
+            Event::Message(Message::Stored(part)) if self.is_draining => {
                 self.stored.merge(*part);
                 if self.all_have_answered() {
+                    self.is_draining = false;
                     self.commit()?;
                 }
             }
@@ -278,18 +296,18 @@ impl<'a> Leader<'a> {
             for (source, counts) in job.graph.sources.iter().zip(&next.snapshot.counts.sources) {
                 check_late(&counts.clone().into(), &source.name, source.max_late_fraction)?;
             }
-        } else if self.under_way == Some(Request::Stop)
-            && job.store.is_none()
-            && !job.is_endless()
-            && !job.is_complete()
-        {
-            warn!(
-                "stopped before the end of the input, so no file is written. With --state the job could resume"
-            );
-            let counts = next.snapshot.counts;
-            return self.end(Message::Done { counts, has_finished: false, is_whole: false });
+        } else if self.under_way == Some(Request::Stop) && job.is_all_or_nothing() {
+            return self.abandon(next.snapshot.counts);
         }
         self.announce(next)
+    }
+
+    /// Ends the run without publishing its output.
+    fn abandon(&mut self, counts: Counts) -> Result<()> {
+        warn!(
+            "stopped before the end of the job, so no file is written. With --state the job could resume"
+        );
+        self.end(Message::Done { counts, has_finished: false, is_whole: false })
     }
 
     /// Commits a checkpoint, and has its output published.
