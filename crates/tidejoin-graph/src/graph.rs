@@ -89,6 +89,18 @@ pub struct SourceStreams {
     pub rejected: Stream,
 }
 
+/// Two sources whose rows go to one join and nowhere else, so that either may be read ahead.
+#[derive(Clone, Copy, Debug)]
+pub struct JoinedSources {
+    /// The index of the join among the nodes.
+    pub node: usize,
+    /// The index of the source of each of its ports.
+    pub sources: [usize; 2],
+    /// How far each source's watermark must be ahead of the other's, in nanoseconds, for the join to store
+    /// no row of the other. `None` if no lead is enough.
+    pub leads: [Option<i64>; 2],
+}
+
 type Factory = Box<dyn Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync>;
 
 /// What a node does.
@@ -154,6 +166,8 @@ pub struct Graph {
     pub sources: Vec<Source>,
     /// The operators and the sinks, in the order in which they were added.
     pub nodes: Vec<Node>,
+    /// The joins of two sources of which one may be read ahead.
+    pub joined_sources: Vec<JoinedSources>,
     /// The name and the counters of each join.
     pub joins: Vec<(String, Arc<JoinCounters>)>,
     /// The counters that the status page shows.
@@ -379,6 +393,25 @@ impl Graph {
             {
                 input.route = Route::Decoder;
             }
+        }
+    }
+
+    /// Lets one of the sources of the join that emits `stream` be read ahead, if both end and have a watermark.
+    /// A row is stored until the other source's watermark has passed its time by its side's `reach`.
+    pub fn allow_lead(&mut self, stream: Stream, sources: [Stream; 2], reach: [Option<i64>; 2]) {
+        let (Producer::Node(node), [Producer::Source(left), Producer::Source(right)]) =
+            (stream.producer, sources.map(|source| source.producer))
+        else {
+            return;
+        };
+        let delays = [left, right].map(|index| {
+            let source = &self.sources[index];
+            source.delay.filter(|_| !source.is_endless && source.rows_per_second.is_none())
+        });
+        if let [Some(left_delay), Some(right_delay)] = delays {
+            let leads = [(reach[1], right_delay), (reach[0], left_delay)]
+                .map(|(reach, delay)| Some(reach?.checked_add(delay)?.max(0)));
+            self.joined_sources.push(JoinedSources { node, sources: [left, right], leads });
         }
     }
 

@@ -27,7 +27,8 @@ pub use duration::{format_duration, parse_duration};
 pub use fanout::Fanout;
 pub use fingerprint::Fingerprint;
 pub use graph::{
-    Graph, Input, Node, Producer, Role, Route, SourceStreams, StateName, Stream, last_name,
+    Graph, Input, JoinedSources, Node, Producer, Role, Route, SourceStreams, StateName, Stream,
+    last_name,
 };
 pub use outline::{InputOutline, Interval, Lineage, Outline, SinkOutline, SourceOutline};
 pub use panics::{catch_panic, contain_panic};

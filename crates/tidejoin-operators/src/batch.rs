@@ -194,6 +194,11 @@ impl Batch {
         self.contents.bytes_to_exchange()
     }
 
+    /// About how large it is, if it is encoded or has keyed rows that can match.
+    pub fn keyed_bytes(&self) -> Option<usize> {
+        self.encoded_length().or_else(|| self.bytes_to_exchange())
+    }
+
     /// Makes one batch of several that have [`bytes_to_exchange`](Self::bytes_to_exchange).
     pub fn followed_by(self, others: Vec<Self>) -> Result<Self> {
         if others.is_empty() { Ok(self) } else { self.contents.followed_by(others) }

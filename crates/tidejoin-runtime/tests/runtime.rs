@@ -194,6 +194,9 @@ fn the_join_equals_a_nested_loop_on_the_rows_that_were_not_late() {
             let (mut graph, rows) = (Graph::default(), Arc::clone(&output));
             let sides = sides.clone().map(|partitions| source(&mut graph, partitions, delay));
             let joined = join(&mut graph, sides, kind, Range::new(min, min + width));
+            if seed % 5 < 3 {
+                graph.allow_lead(joined, sides, [Some(min + width), Some(-min)]);
+            }
             let collect = move |batch: Batch| {
                 batch.into_rows().map(|mut pairs| rows.lock().append(&mut pairs))
             };
@@ -246,6 +249,34 @@ fn no_source_runs_far_ahead_and_a_file_is_opened_in_its_turn() {
         source(&mut graph, files.into(), 0);
         let stats = tidejoin_runtime::execute(graph, &Run::on(workers)).unwrap();
         assert_eq!(stats.sources[1].1.read, 2_000);
+    }
+}
+
+#[test]
+fn the_sparser_source_of_a_join_is_read_ahead_by_its_interval_and_no_further() {
+    const WIDTH: i64 = 5_000;
+    for (workers, sparse) in [(1, 0), (1, 1), (3, 0), (3, 1)] {
+        let (mut graph, sparse_at) = (Graph::default(), Arc::new(AtomicI64::new(0)));
+        let (leads, at) = (Arc::new(Mutex::new(Vec::new())), Arc::clone(&sparse_at));
+        let events = |step| Vec::from_iter((0..40_000).step_by(step).map(|t| (0, t as u64, t)));
+        let seen = Arc::clone(&leads);
+        let mut sides = [
+            partition(&events(10), 2, move |events| at.store(events[0].2, Ordering::SeqCst)),
+            partition(&events(1), 20, move |events| {
+                let lead = sparse_at.load(Ordering::SeqCst) - events[0].2;
+                seen.lock().extend((10_000..30_000).contains(&events[0].2).then_some(lead));
+            }),
+        ];
+        sides.rotate_left(sparse);
+        let sides = sides.map(|side| source(&mut graph, vec![side], 0));
+        let joined = join(&mut graph, sides, Kind::Inner, Range::new(0, WIDTH));
+        graph.allow_lead(joined, sides, [Some(WIDTH), Some(0)]);
+        graph.sink("pairs", &[joined], Arc::new(Call(|_| Ok(()))));
+        let stats = tidejoin_runtime::execute(graph, &Run::on(workers)).unwrap();
+        assert_eq!(stats.sinks[0].1.written, 4_000);
+        let (leads, needed) = (leads.lock(), WIDTH * sparse as i64);
+        assert_eq!(leads.len(), 1_000);
+        assert!(leads.iter().all(|lead| (needed..needed + 400).contains(lead)), "{leads:?}");
     }
 }
 

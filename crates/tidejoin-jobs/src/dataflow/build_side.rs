@@ -1,12 +1,13 @@
-//! Which tables are read to their end before the others.
+//! Which tables are read before the others.
 //!
 //! A join with no bound keeps each row until the other input has ended. Read in step, two files are
-//! therefore both kept whole. If the smaller is read first, no row of the larger is kept at all.
+//! therefore both kept whole. If the smaller is read first, no row of the larger is kept at all. A join with
+//! a bound needs only a lead, and the runtime chooses who gets it.
 
 use std::collections::BTreeSet;
 
 use tidejoin_connectors::TableOptions;
-use tidejoin_plan::{Keep, Node, Op, Plan};
+use tidejoin_plan::{Keep, Node, Op, Plan, Strategy};
 
 /// The table whose rows a node gives, one by one.
 pub(super) fn table_of(node: &Node) -> Option<usize> {
@@ -30,6 +31,14 @@ pub(super) fn scans(plan: &Plan) -> Vec<usize> {
     scans
 }
 
+/// For each side of a join, how far the other side's frontier must pass a row's before the row is dropped.
+pub(super) fn reach(Strategy { range, sides, .. }: &Strategy) -> [Option<i64>; 2] {
+    [(range.max, 0, 1), (range.reversed().max, 1, 0)].map(|(most, own, other)| {
+        most?.checked_add(sides[other].lag?)?.checked_sub(sides[own].lag?)
+    })
+}
+
+/// The tables that are read to their end first.
 pub(super) fn tables(plan: &Plan, options: &[TableOptions]) -> BTreeSet<usize> {
     let (scans, mut pairs) = (scans(plan), Vec::new());
     for query in plan.queries() {

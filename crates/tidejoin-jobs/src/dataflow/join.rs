@@ -19,7 +19,7 @@ use tidejoin_plan::{
 };
 
 use super::naming::Naming;
-use super::{Builder, Pipe, Tail, Wanted, compile, schema};
+use super::{Builder, Pipe, Tail, Wanted, build_side, compile, schema};
 
 /// What to work out of each row of one input. Expressions are on the columns of all the inputs.
 pub(super) struct Recipe {
@@ -306,7 +306,13 @@ impl Builder<'_> {
                 _ => assembly.join(kind, range, test),
             })
         };
-        Ok(self.machine(node, join.kind_name(), range, inputs, wanted, build))
+        let pipe = self.machine(node, join.kind_name(), range, inputs, wanted, build);
+        if node.plain_join().is_some()
+            && let [Some(left), Some(right)] = [0, 1].map(|at| self.sources.lone(&node.inputs[at]))
+        {
+            self.graph.allow_lead(pipe.stream, [left, right], build_side::reach(strategy));
+        }
+        Ok(pipe)
     }
 
     pub(super) fn modes(&mut self, node: &Node, modes: &Modes, wanted: &Wanted) -> Result<Pipe> {

@@ -49,6 +49,7 @@ pub(super) struct Sources<'a> {
     options: &'a [TableOptions],
     readings: Vec<Option<Reading>>,
     reloaded: BTreeSet<usize>,
+    scans: Vec<usize>,
     pub unordered: Unordered<'a>,
 }
 
@@ -71,8 +72,8 @@ impl<'a> Sources<'a> {
             Some(Reading::new(streams, None))
         };
         let readings = plan.tables.iter().enumerate().map(reading).collect();
-        let unordered = Unordered::new(plan, options);
-        Self { plan, tables: &plan.tables, options, readings, reloaded, unordered }
+        let (scans, unordered) = (build_side::scans(plan), Unordered::new(plan, options));
+        Self { plan, tables: &plan.tables, options, readings, reloaded, scans, unordered }
     }
 
     /// Gives the streams of a table that an operator makes.
@@ -139,6 +140,12 @@ impl<'a> Sources<'a> {
     /// Whether a node gives the rows of one file, one by one.
     pub fn is_one_file(&self, node: &Node) -> bool {
         build_side::table_of(node).is_some_and(|table| self.options[table].is_one_file())
+    }
+
+    /// The source of a node that gives the rows of one table, one by one, if nothing else reads that.
+    pub fn lone(&self, node: &Node) -> Option<Stream> {
+        let table = build_side::table_of(node).filter(|table| self.scans[*table] == 1)?;
+        Some(self.readings[table].as_ref()?.streams.accepted)
     }
 
     /// Gives each source its connector. Returns all the paths that the job reads.

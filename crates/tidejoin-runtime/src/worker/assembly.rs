@@ -166,7 +166,9 @@ impl<'scope> Assembly<'_, 'scope> {
         builder.build_reschedule(|capabilities| {
             let outlets = equip(outlets, &mut capabilities.into_iter());
             let (epoch, progress) = (Epoch::default(), Progress::Busy);
+            let joined_sources = &local.shared.job.graph.joined_sources;
             let mut driver = Driver {
+                joined: joined_sources.iter().position(|join| join.node == index),
                 local,
                 node: index,
                 machine,

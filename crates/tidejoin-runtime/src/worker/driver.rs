@@ -30,6 +30,8 @@ pub(crate) enum Machine {
 pub(crate) struct Driver {
     pub local: Rc<Local>,
     pub node: usize,
+    /// Which of the graph's `joined_sources` it joins, if any.
+    pub joined: Option<usize>,
     pub machine: Machine,
     /// Each input, with the lag of its watermark.
     pub inlets: Vec<(Inlet, Option<i64>)>,
@@ -182,12 +184,17 @@ impl Driver {
         Ok(self.inlets.iter().any(|(inlet, _)| inlet.waiting().is_some()))
     }
 
-    /// The next batch of the input that is furthest behind.
+    /// The next batch of the build side, or else of the input that is furthest behind.
     fn next_batch(&mut self) -> Option<(usize, Batch)> {
-        let waiting = self.inlets.iter().enumerate();
-        let (_, port) =
-            waiting.filter_map(|(port, (inlet, _))| Some((inlet.waiting()?.time, port))).min()?;
+        let build_side = self.joined.and_then(|joined| self.local.build_sides[joined].get());
+        let waiting = self.inlets.iter().enumerate().filter_map(|(port, (inlet, _))| {
+            Some((Some(port) != build_side, inlet.waiting()?.time, port))
+        });
+        let (.., port) = waiting.min()?;
         let (batch, arrival) = self.inlets[port].0.take()?;
+        if let Some(joined) = self.joined {
+            self.local.shared.inflows[joined].add(port, batch.keyed_bytes().unwrap_or_default());
+        }
         self.arrival = arrival;
         Some((port, batch))
     }

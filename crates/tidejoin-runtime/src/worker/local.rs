@@ -36,6 +36,8 @@ pub(crate) struct Local {
     /// How many nodes have a backlog.
     pub backlogs: Cell<usize>,
     pub sweeps: Sweeps,
+    /// For each of the graph's `joined_sources`, the port whose source is read ahead.
+    pub build_sides: Vec<Cell<Option<usize>>>,
     drained: RefCell<Drained>,
     /// How many nodes have ended the epoch.
     ended: Cell<usize>,
@@ -50,6 +52,7 @@ impl Local {
         Rc::new(Self {
             share: Share::new(worker, shared.job.shape.workers()),
             held: held.collect(),
+            build_sides: vec![Cell::default(); shared.inflows.len()],
             shared,
             was_called: Cell::default(),
             is_over: Cell::default(),

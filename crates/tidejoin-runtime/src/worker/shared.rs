@@ -11,7 +11,7 @@ use tidejoin_operators::{Error, EventTime};
 use timely::scheduling::SyncActivator;
 
 use super::Assignment;
-use super::source::Losses;
+use super::source::{Inflow, Losses};
 use crate::Latency;
 use crate::checkpoint::Replay;
 use crate::checkpoint::{Drained, Manifest};
@@ -55,6 +55,8 @@ pub(crate) struct Shared {
     pub batches_read: AtomicU64,
     /// For each source, the log of its late and rejected rows.
     pub losses: Vec<Mutex<Losses>>,
+    /// For each of the graph's `joined_sources`.
+    pub inflows: Vec<Inflow>,
     /// When worker 0 stopped reading for the current checkpoint.
     pub paused_since: Mutex<Option<Instant>>,
     pub latency: Mutex<Latency>,
@@ -96,6 +98,7 @@ impl Shared {
             losses: sources.clone().map(|_| Losses::new(job.is_endless()).into()).collect(),
             proposed: sources.map(|_| Arc::new(EventTime::START.0.into())).collect(),
             gauges: (0..job.shape.threads).map(|_| Mutex::default()).collect(),
+            inflows: job.graph.joined_sources.iter().map(|_| Inflow::default()).collect(),
             latency: Mutex::default(),
             job,
             manifest,

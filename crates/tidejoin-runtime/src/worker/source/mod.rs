@@ -1,5 +1,6 @@
 //! Reads a worker's partitions of all sources, detects late rows, and advances the watermarks.
 
+mod build_side;
 mod lateness;
 mod marks;
 mod partition;
@@ -9,6 +10,7 @@ mod threaded;
 mod watermark;
 mod woken;
 
+pub(crate) use build_side::Inflow;
 pub(crate) use lateness::{Losses, check_late};
 pub(crate) use scheduler::Scheduler;
 pub(crate) use table::Table;

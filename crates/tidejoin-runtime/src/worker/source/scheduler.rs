@@ -2,7 +2,8 @@
 //!
 //! Workers tell each other how far behind they are, and a source may be only a few batches ahead
 //! of the furthest behind. So a backfill holds no more state than a live run. A quiet partition
-//! holds back its source's watermark, but not the reading of the others, unless the state is full.
+//! holds back its source's watermark, but not the reading of the others, unless the state is full. Only a
+//! [build side](super::build_side) keeps further ahead.
 //!
 //! Worker 0 opens each epoch. A worker reads in it only when all have drained the one before.
 
@@ -16,6 +17,7 @@ use timely::Bincode;
 use timely::communication::{Pull, Push};
 use timely::scheduling::SyncActivator;
 
+use super::build_side::BuildSide;
 use super::table::{ReadLimit, Table};
 use super::watermark::Watermarks;
 use crate::message::{Event, Message};
@@ -75,6 +77,7 @@ type Channel = (Box<dyn Push<Bincode<Status>>>, Box<dyn Pull<Bincode<Status>>>);
 pub(crate) struct Scheduler {
     local: Rc<Local>,
     tables: Vec<Table>,
+    build_sides: Vec<BuildSide>,
     channel: Channel,
     wake: SyncActivator,
     /// The latest status of each worker. This worker's own entry is always current.
@@ -113,6 +116,7 @@ impl Scheduler {
         let (statuses, sent) =
             ((0..local.share.workers).map(start).collect(), start(local.share.worker));
         Self {
+            build_sides: local.build_sides.iter().map(|_| BuildSide::default()).collect(),
             local,
             tables,
             channel,
@@ -215,6 +219,18 @@ impl Scheduler {
             (job.graph.max_state_bytes.map_or(0, |_| bytes), is_waiting && job.is_endless());
     }
 
+    fn choose_build_sides(&mut self) {
+        let shared = &self.local.shared;
+        for (index, join) in shared.job.graph.joined_sources.iter().enumerate() {
+            let watermarks = join.sources.map(|table| self.overall(table).least);
+            let chosen = self.build_sides[index].choose(join, &shared.inflows[index], watermarks);
+            self.local.build_sides[index].set(chosen);
+            for (port, table) in join.sources.into_iter().enumerate() {
+                self.tables[table].lead = join.leads[port].filter(|_| chosen == Some(port));
+            }
+        }
+    }
+
     fn read(&mut self) -> Result<bool> {
         let (local, mut has_news) = (Rc::clone(&self.local), false);
         let (job, bytes) =
@@ -235,6 +251,7 @@ impl Scheduler {
         }
         let is_resting =
             self.full.is_some_and(|full| full.overgrown.is_some()) || self.has_backlog();
+        self.choose_build_sides();
         for index in 0..self.tables.len() {
             self.refresh();
             let others = match is_full {

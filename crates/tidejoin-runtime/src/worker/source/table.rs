@@ -22,6 +22,8 @@ use crate::worker::{Shared, check_late, edge};
 
 /// How many batches a source may read ahead, so that workers need not wait for each other's status.
 const LEAD: usize = 4;
+/// How many batches a build side reads beyond its lead, since the join has yet to see those in flight.
+const MARGIN: usize = 8;
 /// An endless source's fraction of late rows is checked only after this many rows.
 const ROWS_TO_JUDGE: u64 = 1_000;
 
@@ -50,7 +52,9 @@ pub(crate) struct Table {
     newest: EventTime,
     pub(super) table_watermark: TableWatermark,
     /// The watermarks at which the latest batches were read, to count those ahead of the others.
-    lead: VecDeque<EventTime>,
+    recent: VecDeque<EventTime>,
+    /// If it is a [build side](super::build_side), how far it is to be ahead.
+    pub(super) lead: Option<i64>,
     alarm: Option<Instant>,
     /// The total length of all files. `bytes_ended` counts only those that have ended.
     bytes: u64,
@@ -70,7 +74,7 @@ impl Table {
                 stored,
             ),
         };
-        let (active, quiet, ended, lead) = Default::default();
+        let (active, quiet, ended, recent) = Default::default();
         Self {
             shared,
             index,
@@ -80,7 +84,8 @@ impl Table {
             ended,
             newest: EventTime::START,
             table_watermark,
-            lead,
+            recent,
+            lead: None,
             alarm: None,
             bytes: 0,
             bytes_ended: 0,
@@ -125,11 +130,19 @@ impl Table {
         }
     }
 
+    /// How far its watermark is meant to be ahead of the other tables'.
+    fn offset(&self) -> i64 {
+        let mut times = self.recent.iter().filter(|watermark| **watermark > EventTime::START);
+        let margin = times.next().zip(self.recent.back());
+        let margin = margin.map_or(0, |(first, last)| last.0.saturating_sub(first.0).max(0));
+        self.lead.map_or(0, |lead| lead.saturating_add(margin))
+    }
+
     /// The time that other tables wait at: the least watermark among the partitions that have data.
     pub(super) fn behind(&self) -> EventTime {
         match self.active.keys().next() {
             Some(_) if self.source().is_read_first => EventTime::START,
-            Some((watermark, _)) => *watermark,
+            Some((watermark, _)) => watermark.trailing(self.offset()),
             None => EventTime::END,
         }
     }
@@ -209,10 +222,12 @@ impl Table {
         }
         // The skipped partitions come first next time, so that none is starved.
         self.quiet.splice(..0, unread);
-        self.lead.retain(|watermark| *watermark > others);
-        let may_lead = !is_strict && self.lead.len() < LEAD;
+        let offset = if is_strict { 0 } else { self.offset() };
+        let is_in_step = |watermark: &EventTime| watermark.trailing(offset) <= others;
+        let ahead = self.recent.iter().filter(|watermark| !is_in_step(watermark)).count();
+        let may_lead = !is_strict && ahead < LEAD;
         let allowed = self.active.iter().take_while(|((watermark, _), open)| {
-            *watermark <= others || (may_lead && open.is_open())
+            is_in_step(watermark) || (may_lead && open.is_open())
         });
         let next =
             allowed.filter(|(_, open)| open.may_have_news()).map(|(priority, _)| *priority).next();
@@ -222,7 +237,8 @@ impl Table {
         {
             let last_rows = self.last_rows;
             has_news |= self.poll(open)?;
-            self.lead.extend((self.last_rows != last_rows).then_some(watermark));
+            self.recent.extend((self.last_rows != last_rows).then_some(watermark));
+            self.recent.drain(..self.recent.len().saturating_sub(MARGIN));
         }
         Ok(has_news)
     }
