@@ -7,12 +7,15 @@
 use std::hint::{black_box, select_unpredictable};
 
 use super::PARTITION_BITS;
+use crate::store::counting_sort;
 use crate::{Error, EventTime, Keyed, Lists, Range, Result, Rows, same_bytes};
 
 /// About how many gaps a bucket has.
 const BUCKET_ROWS: usize = 2;
-/// A search takes at least this many steps, so that most take the same number and no branch is mispredicted.
-const LEAST_STEPS: u32 = if cfg!(test) { 1 } else { 4 };
+/// How many tags are compared at once.
+const WINDOW: usize = if cfg!(test) { 4 } else { 16 };
+/// How many bits of a tag come from the time. The others are the lowest of the hash.
+const TIME_BITS: u32 = 20;
 
 /// Which of the right rows in a left row's reach can decide its output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,14 +44,38 @@ struct Gap {
 }
 
 impl Gap {
-    /// Stands before the first gap and after the last, and wants no row.
+    /// Stands after the last gap, and wants no row.
     const NONE: Self = Self { hash: 0, end: i64::MIN, floor: i64::MAX };
 }
 
-/// Orders by hash and then by time, in one comparison.
+/// Orders by hash, starting with the bits that a tag has, and then by time, in one comparison.
 #[inline]
 fn rank(hash: u64, time: i64) -> i128 {
+    let hash = hash.rotate_right(i32::BITS - TIME_BITS);
     (i128::from(hash as i64) << 64) + i128::from(time as u64 ^ 1 << 63)
+}
+
+/// Fits times into the bits that a tag has for them.
+struct Scale {
+    first: i64,
+    last: i64,
+    shift: u32,
+}
+
+impl Scale {
+    fn of(gaps: &[Gap]) -> Self {
+        let ends = gaps.iter().map(|gap| gap.end);
+        let (first, last) = (ends.clone().min().unwrap_or(0), ends.max().unwrap_or(0));
+        let bits = u64::BITS - last.abs_diff(first).leading_zeros();
+        Self { first, last, shift: bits.saturating_sub(TIME_BITS) }
+    }
+
+    /// A rough [`rank`]: of two times of one key, the later never has the lesser tag.
+    #[inline]
+    fn tag(&self, hash: u64, time: i64) -> i32 {
+        let time = time.max(self.first).min(self.last).wrapping_sub(self.first) as u64;
+        (hash << TIME_BITS | time >> self.shift) as i32
+    }
 }
 
 pub(super) struct Filter {
@@ -57,6 +84,9 @@ pub(super) struct Filter {
     bounds: Vec<u32>,
     /// By bucket and by [`rank`]. Keys that have the same hash share their gaps.
     gaps: Vec<Gap>,
+    /// For each gap, the greatest tag of its bucket up to there. A window's worth more follow the last.
+    tags: Vec<i32>,
+    scale: Scale,
     /// For each gap, those of the one key whose rows can raise its floor, or be dropped for being below it.
     key_bytes: Lists<u8>,
 }
@@ -74,7 +104,7 @@ fn reaches<R: Rows>(
     left: &[&Keyed<R>],
     range: Range,
     deciding: Deciding,
-) -> impl Iterator<Item = (Gap, (usize, usize))> {
+) -> impl Iterator<Item = (Gap, (usize, usize))> + Clone {
     left.iter().enumerate().flat_map(move |(part, rows)| {
         rows.hashes.iter().zip(&rows.times).enumerate().map(move |(row, (&hash, &time))| {
             let (first, last) = rows.body.reach(row, time, range);
@@ -88,19 +118,14 @@ fn reaches<R: Rows>(
 impl Filter {
     pub fn new<R: Rows>(left: &[&Keyed<R>], range: Range, deciding: Deciding) -> Result<Self> {
         let count: usize = left.iter().map(|rows| rows.count()).sum();
-        u32::try_from(count + 2)
+        u32::try_from(count + 1)
             .map_err(|_| Error::failed("a worker has too many left rows. Raise --workers"))?;
-        let (buckets, mut total) = (count / BUCKET_ROWS + 1, 1);
-        let (mut bounds, mut gaps) = (vec![0; buckets + 1], vec![Gap::NONE; count + 2]);
-        bounds[0] = total;
-        let (ends, hashes) = (&mut bounds[1..], left.iter().flat_map(|rows| &rows.hashes));
-        hashes.for_each(|hash| ends[bucket_of(*hash, buckets)] += 1);
-        ends.iter_mut().for_each(|end| total += std::mem::replace(end, total));
-        reaches(left, range, deciding).for_each(|(gap, _)| {
-            let next = &mut ends[bucket_of(gap.hash, buckets)];
-            gaps[*next as usize] = gap;
-            *next += 1;
-        });
+        let (buckets, mut gaps) = (count / BUCKET_ROWS + 1, vec![Gap::NONE; count + 1]);
+        let unsorted = reaches(left, range, deciding).map(|(gap, _)| gap);
+        let bounds =
+            counting_sort(unsorted, |gap| bucket_of(gap.hash, buckets), buckets, &mut gaps);
+        let bounds = Vec::from_iter(bounds.iter().map(|bound| *bound as u32));
+        let (scale, mut tags) = (Scale::of(&gaps[..count]), Vec::with_capacity(count + WINDOW));
         for [start, end] in bounds.array_windows() {
             let (own, mut later) = (&mut gaps[*start as usize..*end as usize], Gap::NONE);
             own.sort_unstable_by_key(|gap| rank(gap.hash, gap.end));
@@ -109,9 +134,16 @@ impl Filter {
                     if gap.hash == later.hash { gap.floor.min(later.floor) } else { gap.floor };
                 later = *gap;
             }
+            let mut greatest = i32::MIN;
+            tags.extend(own.iter().map(|gap| {
+                greatest = greatest.max(scale.tag(gap.hash, gap.end));
+                greatest
+            }));
         }
+        tags.extend([0; WINDOW]);
 
-        let mut filter = Self { deciding, bounds, key_bytes: Lists::empty(gaps.len()), gaps };
+        let key_bytes = Lists::empty(gaps.len());
+        let mut filter = Self { deciding, bounds, gaps, tags, scale, key_bytes };
         let bytes = Vec::from_iter(left.iter().map(|rows| &rows.body.key_bytes));
         let any_row = reaches(left, range, deciding).next().filter(|_| filter.raises_floors());
         if let Some((_, any)) = any_row.filter(|_| bytes.iter().any(|own| !own.is_blank())) {
@@ -125,7 +157,10 @@ impl Filter {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.bounds[..]) + size_of_val(&self.gaps[..]) + self.key_bytes.bytes()
+        size_of_val(&self.bounds[..])
+            + size_of_val(&self.gaps[..])
+            + size_of_val(&self.tags[..])
+            + self.key_bytes.bytes()
     }
 
     /// Whether a row that it has kept can be superseded later.
@@ -140,20 +175,21 @@ impl Filter {
         [self.bounds[at], self.bounds[at + 1]]
     }
 
-    /// The first gap of a bucket that is not before this hash and time, or else the one after its last.
-    #[inline]
+    /// The first of these gaps that is not before this hash and time, or else the one after the last.
+    #[inline(never)]
     fn search(&self, [start, end]: [u32; 2], hash: u64, time: i64) -> usize {
-        let (mut at, mut choices) = (start as usize, (end - start) as usize + 1);
-        let mut step = || {
-            let half = choices / 2;
-            let gap = &self.gaps[at + half - 1];
-            at = select_unpredictable(rank(gap.hash, gap.end) < rank(hash, time), at + half, at);
-            choices -= half;
-            choices
-        };
-        (1..LEAST_STEPS).for_each(|_| _ = step());
-        while step() > 1 {}
-        at
+        let gaps = &self.gaps[start as usize..end as usize];
+        start as usize + gaps.partition_point(|gap| rank(gap.hash, gap.end) < rank(hash, time))
+    }
+
+    /// Skips those of the first gaps of a bucket whose tags show that a row is not in them. That is nearly
+    /// always all that [`search`](Self::search) would skip, and takes a few vector instructions.
+    #[inline(always)]
+    fn skip(&self, [start, end]: [u32; 2], hash: u64, time: i64) -> [u32; 2] {
+        let (tags, tag) = (&self.tags[start as usize..][..WINDOW], self.scale.tag(hash, time));
+        let length = (end - start).min(WINDOW as u32) as i32;
+        let is_before = |at: usize| u32::from((tags[at] < tag) & ((at as i32) < length));
+        [start + (0..WINDOW).map(is_before).sum::<u32>(), end]
     }
 
     /// Reads a partition's gaps in order, which is several times as quick as to fetch each when it is needed.
@@ -162,9 +198,10 @@ impl Filter {
         let [first, last] = [first, first | u64::MAX >> PARTITION_BITS]
             .map(|hash| bucket_of(hash, self.bounds.len() - 1));
         let bounds = &self.bounds[first..=last + 1];
-        let gaps = &self.gaps[self.bounds[first] as usize..self.bounds[last + 1] as usize];
-        let bounds = bounds.iter().step_by(16).map(|bound| u64::from(*bound));
-        black_box(bounds.chain(gaps.iter().step_by(2).map(|gap| gap.hash)).fold(0, u64::max));
+        let own = self.bounds[first] as usize..self.bounds[last + 1] as usize;
+        black_box(bounds.iter().step_by(16).max());
+        black_box(self.tags[own.clone()].iter().step_by(16).max());
+        black_box(self.gaps[own].iter().step_by(2).map(|gap| gap.hash).max());
     }
 
     /// Keeps those of a partition's right rows that are wanted. Each is given by its batch and its index there.
@@ -180,11 +217,15 @@ impl Filter {
             let (hash, time) = (batches[part].hashes[row], batches[part].times[row]);
             (self.bucket(hash), hash, self.deciding.orient(time))
         }));
-        let found = probes.iter().map(|&(bucket, hash, time)| self.search(bucket, hash, time));
+        let found = probes.iter().map(|&(bucket, hash, time)| self.skip(bucket, hash, time));
         let (found, raises, mut count) = (Vec::from_iter(found), self.raises_floors(), 0);
         let mut bytes = batches.iter().map(|rows| &rows.body.key_bytes).chain([&self.key_bytes]);
         let has_bytes = raises && bytes.any(|bytes| !bytes.is_blank());
-        for (index, ((_, hash, time), at)) in probes.into_iter().zip(found).enumerate() {
+        for (index, ((_, hash, time), rest)) in probes.into_iter().zip(found).enumerate() {
+            let (mut at, first) = (rest[0] as usize, &self.gaps[rest[0] as usize]);
+            if (rest[0] < rest[1]) & (rank(first.hash, first.end) < rank(hash, time)) {
+                at = self.search(rest, hash, time);
+            }
             let (gap, (part, row)) = (&mut self.gaps[at], picks[index]);
             // Neither outcome is the usual one, so there is no branch on it.
             let is_within = (gap.hash == hash) & (time <= gap.end);

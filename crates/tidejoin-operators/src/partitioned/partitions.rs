@@ -5,7 +5,8 @@
 
 use super::PARTITION_BITS;
 use super::filter::Filter;
-use crate::{Keyed, Result, Rows, Size};
+use crate::store::counting_sort;
+use crate::{Keyed, Result, Rows, Size, prefetch_start};
 
 const PARTITIONS: usize = 1 << PARTITION_BITS;
 /// Rows are dealt once they take this much, and as much as the filter.
@@ -16,7 +17,7 @@ pub(super) struct Partitions<R> {
     dealt_size: Size,
     /// The batches that are still to be dealt, and where each partition's rows start and end in each.
     buffer: Vec<Keyed<R>>,
-    bounds: Vec<Vec<u32>>,
+    bounds: Vec<Vec<usize>>,
     buffer_size: Size,
 }
 
@@ -26,7 +27,7 @@ fn size_of_rows<R: Rows>(rows: &Keyed<R>) -> Size {
 
 /// That of a batch in the buffer.
 fn size_with_bounds<R: Rows>(rows: &Keyed<R>) -> Size {
-    size_of_rows(rows) + Size { rows: 0, bytes: size_of::<u32>() * PARTITIONS }
+    size_of_rows(rows) + Size { rows: 0, bytes: size_of::<usize>() * PARTITIONS }
 }
 
 impl<R: Rows> Partitions<R> {
@@ -41,16 +42,10 @@ impl<R: Rows> Partitions<R> {
 
     pub fn add(&mut self, rows: &Keyed<R>) -> Result<()> {
         // Neither the workers nor the hash tables go by these bits.
-        let partitions =
-            || rows.hashes.iter().map(|hash| (hash >> (u64::BITS - PARTITION_BITS)) as usize);
-        let (mut bounds, mut total) = (vec![0; PARTITIONS + 1], 0);
-        let (ends, mut order) = (&mut bounds[1..], vec![0; rows.count()]);
-        partitions().for_each(|partition| ends[partition] += 1);
-        ends.iter_mut().for_each(|end| total += std::mem::replace(end, total));
-        for (partition, row) in partitions().zip(0..) {
-            order[ends[partition] as usize] = row;
-            ends[partition] += 1;
-        }
+        let partition =
+            |row: &u32| (rows.hashes[*row as usize] >> (u64::BITS - PARTITION_BITS)) as usize;
+        let mut order = vec![0; rows.count()];
+        let bounds = counting_sort(0..order.len() as u32, partition, PARTITIONS, &mut order);
         self.buffer_size =
             self.buffer_size + size_with_bounds(self.buffer.push_mut(rows.take(&order)?));
         self.bounds.push(bounds);
@@ -74,7 +69,11 @@ impl<R: Rows> Partitions<R> {
         for (partition, dealt) in self.dealt.iter_mut().enumerate() {
             let mut picks = Vec::with_capacity(2 * taken.rows / PARTITIONS);
             for (part, own) in bounds.iter().enumerate() {
-                picks.extend((own[partition]..own[partition + 1]).map(|row| (part, row as usize)));
+                // Each batch has too few rows of a partition for the processor to see that they are read in order.
+                let (rows, start, end) = (&batches[part], own[partition], own[partition + 1]);
+                prefetch_start(&rows.hashes[start..end]);
+                prefetch_start(&rows.times[start..end]);
+                picks.extend((start..end).map(|row| (part, row)));
             }
             filter.iter_mut().for_each(|filter| filter.retain(partition, batches, &mut picks));
             for picks in picks.chunks(batch_rows) {

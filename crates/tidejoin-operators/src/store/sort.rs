@@ -10,6 +10,27 @@ const FEW: usize = if cfg!(test) { 3 } else { 32 };
 const MANY: usize = 1 << 16;
 const FEW_BUCKETS: usize = 1 << 10;
 
+/// Writes `items` to the start of `sorted`, stably, in the order of their buckets. Returns where each bucket
+/// starts, and where the last one ends.
+#[inline]
+pub(crate) fn counting_sort<T>(
+    items: impl Iterator<Item = T> + Clone,
+    bucket: impl Fn(&T) -> usize,
+    buckets: usize,
+    sorted: &mut [T],
+) -> Vec<usize> {
+    let (mut bounds, mut total) = (vec![0; buckets + 1], 0);
+    let ends = &mut bounds[1..];
+    items.clone().for_each(|item| ends[bucket(&item)] += 1);
+    ends.iter_mut().for_each(|end| total += std::mem::replace(end, total));
+    items.for_each(|item| {
+        let end = &mut ends[bucket(&item)];
+        sorted[*end] = item;
+        *end += 1;
+    });
+    bounds
+}
+
 /// A stable sort of numbers by the time beside each.
 pub fn sort_by_time(rows: &mut [(EventTime, u64)]) {
     if rows.len() <= FEW {
@@ -22,25 +43,9 @@ pub fn sort_by_time(rows: &mut [(EventTime, u64)]) {
     let buckets = if rows.len() > MANY { FEW_BUCKETS } else { rows.len().next_power_of_two() };
     let shift = (most.abs_diff(least).ilog2() + 1).saturating_sub(buckets.ilog2());
     let bucket = |row: &Timed| (row.0.0.wrapping_sub(least) as u64 >> shift) as usize;
-
-    let mut ends = vec![0_usize; buckets];
-    rows.iter().for_each(|row| ends[bucket(row)] += 1);
-    let (mut total, mut fullest) = (0, 0);
-    for end in &mut ends {
-        fullest = fullest.max(*end);
-        total += std::mem::replace(end, total);
-    }
-    for row in Vec::from(&*rows) {
-        let end = &mut ends[bucket(&row)];
-        rows[*end] = row;
-        *end += 1;
-    }
-
-    if fullest > FEW {
-        let starts = std::iter::once(0).chain(ends.iter().copied());
-        let large = starts.zip(&ends).filter(|(start, end)| *end - start > FEW);
-        large.for_each(|(start, end)| sort_by_time(&mut rows[start..*end]));
-    }
+    let bounds = counting_sort(Vec::from(&*rows).iter().copied(), bucket, buckets, rows);
+    let large = bounds.array_windows().filter(|[start, end]| end - start > FEW);
+    large.for_each(|[start, end]| sort_by_time(&mut rows[*start..*end]));
     // An insertion sort, since no row is now more than `FEW` from its place.
     for next in 1..rows.len() {
         let (row, mut at) = (rows[next], next);
