@@ -42,6 +42,11 @@ struct Group {
 }
 
 impl Group {
+    #[inline]
+    fn has(&self, (hash, key_bytes): (u64, &[u8])) -> bool {
+        self.hash == hash && same_bytes(&self.key_bytes, key_bytes)
+    }
+
     fn bytes(&self) -> usize {
         let apart = [&self.key_bytes, &self.values]
             .map(|bytes| if bytes.spilled() { bytes.len().next_multiple_of(16) } else { 0 });
@@ -70,12 +75,10 @@ struct Peers {
 const PEERS_BYTES: usize = 160;
 
 impl Peers {
+    /// The first group with the same half of its hash that passes `is_own`.
     #[inline]
-    fn get(&self, groups: &[Group], (hash, bytes): (u64, &[u8])) -> Option<GroupId> {
-        let is_own = |&Slot(half, id): &Slot| {
-            let group = &groups[id as usize];
-            half == hash as u32 && group.hash == hash && same_bytes(&group.key_bytes, bytes)
-        };
+    fn get(&self, hash: u64, is_own: impl Fn(GroupId) -> bool) -> Option<GroupId> {
+        let is_own = |&Slot(half, id): &Slot| half == hash as u32 && is_own(id as usize);
         self.table.find(spread(hash as u32), is_own).map(|slot| slot.1 as usize)
     }
 }
@@ -134,15 +137,18 @@ impl Groups {
             }
             let strip = (first..).zip(&homes);
             ids.extend(strip.clone().map(|(row, home)| {
-                self.peers[*home].get(&self.groups, rows.key(row)).unwrap_or(NO_GROUP)
+                let likely = self.peers[*home].get(rows.key(row).0, |_| true);
+                likely.inspect(|id| prefetch(&self.groups[*id])).unwrap_or(NO_GROUP)
             }));
             for ((row, home), time) in strip.zip(times) {
-                if ids[row] == NO_GROUP {
-                    let known = self.peers[*home].get(&self.groups, rows.key(row));
-                    ids[row] = known.unwrap_or_else(|| {
-                        openers.push(row as u32);
-                        self.open(rows.key(row), *time, *home)
-                    });
+                let is_own =
+                    |id| self.groups.get(id).is_some_and(|own: &Group| own.has(rows.key(row)));
+                if !is_own(ids[row]) {
+                    ids[row] =
+                        self.peers[*home].get(rows.key(row).0, is_own).unwrap_or_else(|| {
+                            openers.push(row as u32);
+                            self.open(rows.key(row), *time, *home)
+                        });
                 }
             }
         }

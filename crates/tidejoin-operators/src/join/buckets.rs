@@ -19,7 +19,7 @@ use crate::{EventTime, Rows};
 
 const GROUP: usize = if cfg!(test) { 3 } else { 256 };
 /// How many turns ahead memory is asked for. One request a turn lets the work hide the waiting.
-const AHEAD: usize = 16;
+const AHEAD: usize = 48;
 /// About how many links the probes that are under way may have before them, since a checkpoint waits
 /// for those. A search also pauses after this many.
 const LINKS_AT_A_TIME: usize = if cfg!(test) { 16 } else { 1 << 19 };
@@ -179,7 +179,11 @@ impl Buckets {
             (self.next_probe as u32..).zip(group)
         {
             if let Some(coming) = probes.get(row as usize + AHEAD) {
-                prefetch(&heads[slot(coming.hash, coming.reach.0.0 >> shift) & mask]);
+                let first = slot(coming.hash, coming.reach.0.0 >> shift) & mask;
+                match heads[first..].first_chunk::<2>() {
+                    Some(both) => prefetch(both),
+                    None => prefetch(&heads[first]),
+                }
             }
             let latest = latest.min(stored_until);
             if earliest > latest {
