@@ -11,7 +11,7 @@ use tidejoin_operators::{Result, Side};
 use tidejoin_plan::{Gives, Join, Node, Subquery, columns_in, listed};
 
 use super::join::{Inputs, Recipe};
-use super::measures::{Answers, measure};
+use super::measures::{Answers, is_on_pairs, measure};
 use super::{Builder, Pipe, Tail, Wanted, schema};
 
 const KIND: &str = "lateral";
@@ -102,12 +102,11 @@ impl Builder<'_> {
         );
         let own = Vec::from_iter(wanted.indices.range(..width).copied());
         let stored = own.iter().copied().chain(columns_in(&read)).collect();
+        let has_condition = !join.strategy.residual.is_empty();
         let (columns, mut is_ordered) = (node.input_columns(), false);
         for (((_, call), index), whole) in calls.iter().zip(&read) {
             let measure = measure(call, &node.columns[*index], &columns, &mut Vec::new())?;
-            let is_on_pairs = !join.strategy.residual.is_empty()
-                || columns_in([whole]).iter().any(|index| *index < width);
-            is_ordered |= measure.heeds_order_in_frame(is_on_pairs);
+            is_ordered |= measure.heeds_order_in_frame(is_on_pairs(whole, width, has_condition));
         }
         let mut inputs =
             self.subquery_inputs(node, join, &stored, wanted.positions.into(), is_ordered)?;
@@ -119,7 +118,7 @@ impl Builder<'_> {
             ids: &node.input_ids(),
             compute: &|values, is_on_pairs| inputs.computed(values, is_on_pairs),
             first_inner: width,
-            has_condition: condition.is_some(),
+            has_condition,
             aggregates: Vec::new(),
             described: Vec::new(),
         };

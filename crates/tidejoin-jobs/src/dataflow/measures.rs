@@ -30,6 +30,12 @@ pub(super) fn measure(
     Ok(Measure { name, function, arguments, filter: filter.map(|(index, _)| index), data_type })
 }
 
+/// Whether an aggregate of a frame must look at each pair, because a condition is tested on each, or because
+/// it reads a column before `first_inner`, which is the first of the frame's rows.
+pub(super) fn is_on_pairs(call: &Expr, first_inner: usize, has_condition: bool) -> bool {
+    has_condition || columns_in([call]).first().is_some_and(|index| *index < first_inner)
+}
+
 /// Makes values ready to be computed from a row of a frame or, if told to, from pairs.
 pub(super) type Compute<'a> = dyn Fn(&[Expr], bool) -> Result<Computed> + 'a;
 
@@ -73,8 +79,7 @@ impl Answers<'_> {
         {
             return Ok(Answer::Count);
         }
-        let is_on_pairs = self.has_condition
-            || columns_in([&whole]).iter().any(|index| *index < self.first_inner);
+        let is_on_pairs = is_on_pairs(&whole, self.first_inner, self.has_condition);
         let (description, compute) = (
             format!("{}:{}", ColumnId::of(&whole, self.ids), type_text(&result.data_type)),
             self.compute,
