@@ -105,10 +105,11 @@ pub(super) fn aggregate(
         Some((!time.is_window, time.mark.lag().filter(|_| time.never_null)?, key))
     };
     let best = times().filter_map(lag).min();
-    let window = times().find(|(_, time)| time.is_window);
-    if let Some((key, time)) =
-        window.filter(|_| !given.is_awaited_whole() && best.is_none_or(|(is_plain, ..)| is_plain))
-    {
+    let never_closes = !given.is_awaited_whole() && best.is_none_or(|(is_plain, ..)| is_plain);
+    // A `DISTINCT` asks for no window, so a rounded time without a watermark is a value like any other.
+    let window =
+        times().find(|(_, time)| time.is_window && !(aggregate.is_distinct && never_closes));
+    if let Some((key, time)) = window.filter(|_| never_closes) {
         needed_lag(&input.columns[keys[key]].name, Some(time))?;
     }
     timing.facts = given

@@ -175,6 +175,25 @@ fn several_units(tokens: &[TokenWithSpan]) -> Option<(String, usize)> {
     }
 }
 
+/// Whether these tokens end in the first clause of a query, and that is its `FROM`.
+fn lacks_select(tokens: &[TokenWithSpan]) -> bool {
+    use Keyword::{DELETE, EXCEPT, FROM, GROUP, INTERSECT, SELECT, UNION, UPDATE, WHERE};
+    let (mut depth, mut has_from, mut starts_query) = (0, false, false);
+    for TokenWithSpan { token, .. } in tokens.iter().rev() {
+        depth += i32::from(*token == Token::RParen) - i32::from(*token == Token::LParen);
+        match (depth, keyword(token)) {
+            (..0, _) => break,
+            (0, UNION | INTERSECT | EXCEPT) if starts_query => break,
+            (0, SELECT | WHERE | GROUP | DELETE | UPDATE) => return false,
+            (0, FROM) => has_from = true,
+            _ => {}
+        }
+        // The `EXCEPT` of `SELECT * EXCEPT (x) FROM` is not followed by the `FROM`.
+        starts_query = matches!(keyword(token), FROM | Keyword::ALL | Keyword::DISTINCT);
+    }
+    has_from
+}
+
 const NO_PAIRING_CONDITION: &str = "a ONE TO ONE join needs its condition written out after ON";
 
 /// An ASOF join becomes a `GLOBAL` one, which the parser records as a flag on a plain join, and
@@ -182,6 +201,7 @@ const NO_PAIRING_CONDITION: &str = "a ONE TO ONE join needs its condition writte
 /// at the end of a nested type, and a `LOCAL TIME ZONE` a plain one. A window's
 /// `TABLE t PARTITION BY k` becomes `t, k`, and an interval of several units one text. The
 /// condition `c` of a `ONE TO ONE` join becomes `marker(true) OR c`, since nothing binds less than `OR`.
+/// `FROM t WHERE` gets a `SELECT *`.
 fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
     use Keyword::{
         ASOF, FULL, GLOBAL, INNER, JOIN, LEFT, MATCH_CONDITION, ON, OUTER, RIGHT, UNION,
@@ -257,6 +277,12 @@ fn respell(tokens: &[TokenWithSpan]) -> Checked<Vec<TokenWithSpan>> {
             [MATCH_CONDITION, ..] => {
                 respelled.extend([word("ON"), word(ASOF_MARKER)]);
                 condition_depth = Some(depth);
+            }
+            [Keyword::WHERE | Keyword::QUALIFY, ..] | [Keyword::GROUP, Keyword::BY, ..]
+                if lacks_select(&tokens[..index]) =>
+            {
+                let own = [Token::Mul, token.clone()].map(|token| TokenWithSpan::new(token, *span));
+                respelled.extend([word("SELECT")].into_iter().chain(own));
             }
             [Keyword::LOCAL, Keyword::TIME, Keyword::ZONE, ..] => {}
             [ON, ..] if follows_condition => respelled.push(word("AND")),
