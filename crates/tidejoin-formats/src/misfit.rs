@@ -18,6 +18,8 @@ pub(crate) const ENCODING_REMEDY: &str = "Save it as UTF-8, or name its encoding
 pub struct Remedies {
     /// For a time in no known spelling.
     pub time: &'static str,
+    /// For a word in place of a time, if that has a remedy of its own.
+    pub word: Option<&'static str>,
     /// For a time that does not fit its pattern, or is not the number that it should be.
     pub pattern: &'static str,
     /// For an abbreviation that stands for several zones.
@@ -51,6 +53,10 @@ fn noun(field: &Field) -> String {
 }
 
 impl Remedies {
+    /// For a word among the times of a file.
+    pub const STRAY_ROW: &str =
+        "Correct the value, or take its row out if that is a note or a second header";
+
     /// Says that the event time in `column` is missing.
     pub fn missing_time(&self, column: &str) -> String {
         format!("column {column}: the event time is missing. {}", self.no_time)
@@ -96,7 +102,8 @@ impl Remedies {
                 (is_not("a time of day or a duration, as the first time is"), "Correct the value")
             }
             (Some(_), _) if matches!(data_type, DataType::Timestamp(..)) => {
-                (is_not("a time"), self.time)
+                let is_word = !value.iter().any(u8::is_ascii_digit);
+                (is_not("a time"), self.word.filter(|_| is_word).unwrap_or(self.time))
             }
             _ => (is_not(&noun(field)), self.value),
         };

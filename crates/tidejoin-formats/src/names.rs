@@ -52,6 +52,22 @@ pub fn suggestion<S: AsRef<str>>(wrong: &str, names: &[S]) -> String {
     }
 }
 
+/// A [`suggestion`] for a column. A lone name that holds the wanted one may be a header that was not split.
+pub fn column_suggestion<S: AsRef<str>>(wrong: &str, names: &[S]) -> String {
+    let is_unsplit = |name: &str| {
+        let mut words = name.split(|c: char| !c.is_alphanumeric() && c != '_');
+        words.any(|word| word.to_lowercase() == wrong.to_lowercase())
+    };
+    match names {
+        [only] if is_unsplit(only.as_ref()) => format!(
+            "There is only {}. If that is several, separate them by commas, or name their separator \
+             with a table's 'csv.field-delimiter'",
+            excerpt(only.as_ref().as_bytes())
+        ),
+        _ => suggestion(wrong, names),
+    }
+}
+
 /// Users' bytes for a message: quoted, short, and with no control characters.
 pub fn excerpt(bytes: &[u8]) -> String {
     const MOST_BYTES: usize = 80;

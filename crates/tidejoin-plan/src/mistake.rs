@@ -1,10 +1,10 @@
 //! A mistake in a job, shown with the line that has it.
 
-use datafusion_common::{DataFusionError, SchemaError};
+use datafusion_common::{Column, DataFusionError, SchemaError};
 use datafusion_sql::sqlparser::parser::ParserError;
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
 use tidejoin_columnar::in_sql_terms;
-use tidejoin_formats::suggestion;
+use tidejoin_formats::{column_suggestion, nearest, suggestion};
 use tidejoin_operators::Error;
 
 use crate::expr::span_in_text;
@@ -135,6 +135,28 @@ impl From<ParserError> for Mistake {
     }
 }
 
+fn no_column(wrong: &Column, valid: &[Column]) -> String {
+    let (name, all) = (wrong.flat_name(), Vec::from_iter(valid.iter().map(Column::flat_name)));
+    let own =
+        valid.iter().filter(|valid| wrong.relation.is_none() || valid.relation == wrong.relation);
+    let own = Vec::from_iter(own.map(|valid| valid.name.as_str()));
+    let elsewhere = valid.iter().find(|valid| valid.name == wrong.name);
+    let advice = match elsewhere {
+        _ if wrong.relation.is_none() => column_suggestion(&name, &own),
+        _ if own.is_empty() || nearest(&wrong.name, &own).is_some() => suggestion(&name, &all),
+        // Either the input's name is wrong, or its file's header is not what it seems.
+        Some(other) => {
+            format!(
+                "Did you mean '{}'? {}",
+                other.flat_name(),
+                column_suggestion(&wrong.name, &own)
+            )
+        }
+        None => column_suggestion(&wrong.name, &own),
+    };
+    format!("there is no column '{name}'. {advice}")
+}
+
 impl From<DataFusionError> for Mistake {
     fn from(error: DataFusionError) -> Self {
         let error = error.iter().next().unwrap_or(&error);
@@ -145,15 +167,7 @@ impl From<DataFusionError> for Mistake {
         let message = match error.find_root() {
             DataFusionError::SchemaError(error, _) => match &**error {
                 SchemaError::FieldNotFound { field, valid_fields } => {
-                    let qualified = field.relation.is_some();
-                    let names = valid_fields.iter().map(|valid| {
-                        if qualified { valid.flat_name() } else { valid.name.clone() }
-                    });
-                    format!(
-                        "there is no column '{}'. {}",
-                        field.flat_name(),
-                        suggestion(&field.flat_name(), &names.collect::<Vec<_>>())
-                    )
+                    no_column(field, valid_fields)
                 }
                 SchemaError::AmbiguousReference { field } if field.name.starts_with("window_") => {
                     format!(
@@ -188,10 +202,20 @@ impl From<DataFusionError> for Mistake {
                         )
                     }
                     None if message.contains("Utf8") && message.contains("Interval") => format!(
-                        "{}. A column is text if its times are written like 04/03/2026, or if it has no values. Convert it, \
-                         as with TO_TIMESTAMP(ts, 'dd/MM/yyyy HH:mm:ss')",
+                        "{}. A column is text if its times are written like 04/03/2026, if it has a word among them, or if it has no \
+                         values. Convert it, with TRY_CAST or as in TO_TIMESTAMP(ts, 'dd/MM/yyyy HH:mm:ss')",
                         in_sql_terms(message).replace('\n', " ")
                     ),
+                    None if ["comparison", "Timestamp", "Int64"]
+                        .iter()
+                        .all(|word| message.contains(word)) =>
+                    {
+                        format!(
+                            "{}. If the number counts seconds since 1970, TO_TIMESTAMP_LTZ(number, 0) gives its time. For milliseconds, \
+                         write 3 in place of 0",
+                            in_sql_terms(message).replace('\n', " ")
+                        )
+                    }
                     None => in_sql_terms(message).replace('\n', " "),
                 }
             }

@@ -69,6 +69,113 @@ fn a_word_among_numbers_is_named() {
 }
 
 #[test]
+fn times_that_are_text_get_a_warning_whose_remedy_gives_their_order() {
+    let cast = r#"TRY_CAST("ts" AS TIMESTAMP)"#;
+    for (values, cause, remedy, latest) in [
+        (
+            "2026-03-02 09:30:00|2026-03-02T08:00:00|n/a",
+            "'n/a' among its times",
+            cast,
+            "2026-03-02T09:30:00",
+        ),
+        (
+            "UTC|2026-03-02 09:30:00|2026-03-02T08:00:00",
+            "'UTC' among its times",
+            cast,
+            "2026-03-02T09:30:00",
+        ),
+        (
+            "2026-03-02T10:00:00+02:00|2026-03-02 09:00:00",
+            "an offset and times without",
+            r#"TRY_CAST("ts" AS TIMESTAMP_LTZ)"#,
+            "2026-03-02T09:00:00Z",
+        ),
+        (
+            "31/01/2026 10:00|01/02/2026 10:00",
+            "times such as '31/01/2026 10:00'",
+            r#"strptime("ts", '%d/%m/%Y %H:%M')"#,
+            "2026-02-01T10:00:00",
+        ),
+    ] {
+        let folder = Folder::with(&[("t.csv", &format!("ts\n{}\n", values.replace('|', "\n")))]);
+        for query in ["max(ts)", "ts + INTERVAL '1' HOUR"] {
+            let log = folder.shell(&format!("tidejoin sql \"SELECT {query} FROM 't.csv'\"")).stderr;
+            assert!(log.contains(cause) && log.contains(remedy), "{log}");
+        }
+        let query = format!("SELECT max({remedy}) AS t FROM 't.csv'");
+        assert_eq!(folder.sql(&query, ""), format!("t\n{latest}\n"));
+        let log = folder.shell("tidejoin sql \"$(cat query)\"").stderr;
+        assert_eq!(log.is_empty(), remedy.starts_with("strptime"), "{log}");
+    }
+    let folder = Folder::with(&[("t.csv", "note\nsoon\n2026-03-02\nnever\n10.1.2.3\n")]);
+    assert_eq!(folder.shell("tidejoin sql \"SELECT max(note) FROM 't.csv'\"").stderr, "");
+}
+
+#[test]
+fn a_join_warns_of_times_that_are_text_but_not_of_its_event_time() {
+    let rows = "ts,due\n31/01/2026,03/02/2026\n";
+    let folder = Folder::with(&[("t.csv", rows)]);
+    let log = |condition: &str| {
+        let join = "tidejoin join t.csv t.csv --time ts --time-format %d/%m/%Y --after 1d";
+        folder.shell(&format!("{join} --where '{condition}'")).stderr
+    };
+    assert_eq!(log("ts <= ts_right"), "");
+    assert!(log("due <= due_right").contains("the column due has times such as '03/02/2026'"));
+}
+
+#[test]
+fn lines_around_a_table_are_passed_over_or_named() {
+    let rows =
+        "id,ts,v\n1,2026-03-02 10:00:00,5\n2,2026-03-02 10:05:00,7\n3,2026-03-02 10:05:30,1\n";
+    let folder = Folder::with(&[
+        ("t.csv", rows),
+        ("bank.csv", &format!("Account,12345\nPeriod,March\n\n{rows}")),
+        ("footer.csv", &format!("{rows}\n(3 rows)\n")),
+        ("again.csv", &rows.repeat(2)),
+        ("two.csv", &format!("Order,,Money\n{rows}")),
+        ("caret.csv", &rows.replace(',', "^")),
+        ("row_names.csv", "ts,v\nx,y,z\nx,y,z\nx,y,3\n"),
+    ]);
+    folder.write("wide.csv", Vec::from_iter(rows.bytes().flat_map(|byte| [byte, 0])));
+    assert_eq!(folder.sql("SELECT sum(v) AS v FROM 'bank.csv'", ""), "v\n13\n");
+    for (path, option) in [
+        ("footer.csv", "'on-error' = 'reject'"),
+        ("caret.csv", "'csv.field-delimiter' = '^'"),
+        ("wide.csv", "'encoding' = 'utf-16le'"),
+    ] {
+        let key = option.split(' ').next().unwrap();
+        folder.assert_fails(
+            &format!("tidejoin sql \"SELECT sum(a.v) FROM '{path}' a\""),
+            2,
+            &[key],
+        );
+        let query =
+            format!("CREATE TABLE a WITH ('path' = '{path}', {option}); SELECT sum(v) AS v FROM a");
+        assert_eq!(folder.sql(&query, ""), "v\n13\n");
+    }
+    folder.assert_fails("tidejoin sql \"FROM 'row_names.csv'\"", 2, &["the header has 2"]);
+    let joined = "tidejoin sql \"SELECT a.ts FROM 'two.csv' a JOIN 't.csv' b ON true\"";
+    folder.assert_fails(joined, 2, &["'b.ts'?", "There are: 'order', 'column2', 'money'"]);
+    let log = folder.shell("tidejoin join again.csv t.csv --time ts --after 1m").stderr;
+    assert!(log.contains("line 5") && log.contains("a second header"), "{log}");
+    let windows = "SELECT count(*) AS n FROM TABLE(TUMBLE(TABLE 't.csv', DESCRIPTOR(ts), INTERVAL '1' MINUTE))
+                   GROUP BY window_start, window_end ORDER BY n";
+    assert_eq!(folder.sql(windows, ""), "n\n1\n2\n");
+}
+
+#[test]
+fn a_time_that_is_text_or_a_number_cannot_be_compared_and_says_why() {
+    let folder =
+        Folder::with(&[("t.csv", "ts,day,epoch\n2026-03-02 10:00:00,02/03/2026,1772445600\n")]);
+    let asof = "tidejoin sql \"FROM 't.csv' a ASOF JOIN 't.csv' b ON a.day >= b.day\"";
+    folder.assert_fails(asof, 2, &["a.day is text"]);
+    let compared = "tidejoin sql \"FROM 't.csv' WHERE ts >= epoch\"";
+    folder.assert_fails(compared, 2, &["TO_TIMESTAMP_LTZ(number, 0)"]);
+    let query = "SELECT count(*) AS n FROM 't.csv' WHERE ts = TO_TIMESTAMP_LTZ(epoch, 0)";
+    assert_eq!(folder.sql(query, ""), "n\n1\n");
+}
+
+#[test]
 fn a_decimal_comma_is_named_and_is_no_separator() {
     let folder = Folder::with(&[("t.csv", "name;price, EUR\ntea;9,50\ncake;100,25\n")]);
     let cast = r#"TRY_CAST(REPLACE("price, EUR", ',', '.') AS DOUBLE)"#;

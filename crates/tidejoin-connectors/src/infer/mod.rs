@@ -10,6 +10,7 @@ mod parquet;
 mod seen;
 mod text;
 mod typed;
+mod why_text;
 mod widen;
 
 use std::path::{Path, PathBuf};
@@ -37,8 +38,10 @@ pub struct InferredColumn {
     pub value_type: DataType,
     /// The type that SQL gives it. In a text file, that also takes dates, and numbers such as `.50`.
     pub query_type: DataType,
-    /// If it is text that looks like numbers, a warning for whoever computes with it.
+    /// If it is text that looks like numbers or times, a warning for whoever computes with it.
     pub why_text: Option<String>,
+    /// Whether that warning is of times that only a pattern can read.
+    pub needs_pattern: bool,
     /// Whether its values are timestamps that all fit in 64 bits of nanoseconds.
     pub has_event_times: bool,
     /// Whether any value may be a whole number as it would be printed.
@@ -80,6 +83,8 @@ pub struct Inference<'a> {
     pub spelling: &'a TimeSpelling,
     /// Whether a row may have no event time.
     pub takes_null_times: bool,
+    /// Whether a record that cannot be split into its fields is passed over, since the job will set it aside.
+    pub skips_faults: bool,
     /// Whether to infer exactly as the first release did, since its checkpoints hold rows of those
     /// types.
     pub is_as_first_released: bool,

@@ -9,6 +9,12 @@ use tidejoin_formats::time::{Anchor, Time};
 use tidejoin_formats::{TimeSpelling, excerpt};
 
 use super::InferredColumn;
+use super::why_text::{Cause, is_like_date};
+
+/// Once this many more strings were not ISO times than were, the column is not one of times.
+const MOST_STRAYS: i64 = 100;
+/// A column has times in another spelling if one of this many strings is such a time. The first may be a note.
+const SAMPLES: i64 = 3;
 
 static PLAIN: LazyLock<TimeSpelling> = LazyLock::new(TimeSpelling::default);
 
@@ -44,6 +50,10 @@ pub(super) struct Seen {
     /// How many more values were numbers than were text, and the first that was text.
     lead: i64,
     first_text: Option<String>,
+    /// The same for ISO times among the strings.
+    time_lead: i64,
+    first_non_time: Option<String>,
+    other_spelling: Option<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -130,11 +140,21 @@ impl Seen {
     }
 
     fn see_string(&mut self, value: &[u8]) {
-        let could_be_time = !self.text && value.len() >= 10 && value[0].is_ascii_digit();
+        let could_be_time =
+            self.time_lead > -MOST_STRAYS && value.len() >= 10 && value[0].is_ascii_digit();
+        self.time_lead += 1;
         match could_be_time.then(|| PLAIN.parse(value).ok()).flatten() {
             Some(time) if value.len() > 10 => self.times.see(time),
             Some(_) if value[4] == b'-' => self.dates = true,
-            _ => self.text = true,
+            _ => self.see_non_time(value),
+        }
+    }
+
+    fn see_non_time(&mut self, value: &[u8]) {
+        (self.text, self.time_lead) = (true, self.time_lead - 2);
+        self.first_non_time.get_or_insert_with(|| excerpt(value));
+        if (-SAMPLES..0).contains(&self.time_lead) && self.other_spelling.is_none() {
+            self.other_spelling = is_like_date(value).then(|| excerpt(value));
         }
     }
 
@@ -183,26 +203,22 @@ impl Seen {
         }
     }
 
-    fn why_text(&self, name: &str, has_numbers: bool) -> Option<String> {
-        let cause = match &self.first_text {
-            _ if self.quoted_numbers == Some(true) && !self.nested => "numbers in quotes".into(),
-            Some(stray) if (has_numbers || self.commas) && self.lead >= 0 => {
-                format!("{stray} among its numbers")
+    fn why_text(&self, has_numbers: bool) -> Option<Cause<'_>> {
+        let (are_zoned, has_commas) = (self.times.zoned > 0, self.commas);
+        Some(match (&self.first_text, &self.first_non_time) {
+            _ if self.quoted_numbers == Some(true) && !self.nested => Cause::QuotedNumbers,
+            (Some(stray), _) if (has_numbers || has_commas) && self.lead >= 0 => {
+                Cause::AmongNumbers { stray, has_commas }
             }
-            _ => return None,
-        };
-        let remedy = match self.commas {
-            true => format!(
-                "If its commas are decimal, TRY_CAST(REPLACE(\"{name}\", ',', '.') AS DOUBLE) gives the numbers. \
-                 If they group digits, replace them with ''"
-            ),
-            false => {
-                format!("TRY_CAST(\"{name}\" AS DOUBLE) gives the numbers, with null for the rest")
+            _ if self.nested || self.query_type() != DataType::Utf8 => return None,
+            (_, Some(stray)) if self.time_lead >= 0 => Cause::AmongTimes { stray, are_zoned },
+            (_, Some(_)) => Cause::Spelling { example: self.other_spelling.as_ref()? },
+            _ if self.time_lead == 0 => return None,
+            _ if has_numbers || self.odd_numbers => {
+                Cause::AmongTimes { stray: "a number", are_zoned }
             }
-        };
-        Some(format!(
-            "the column {name} has {cause}, so it is text, and is ordered as text. {remedy}"
-        ))
+            _ => are_zoned.then_some(Cause::SomeOffsets)?,
+        })
     }
 
     pub fn column(&self, name: &str, is_json: bool) -> InferredColumn {
@@ -237,11 +253,13 @@ impl Seen {
             DataType::Utf8
         };
         let field = Field::new(name, read_as, true).with_metadata(notes);
+        let cause = self.why_text(numbers);
         InferredColumn {
             field,
             path: Vec::new(),
             query_type: self.query_type(),
-            why_text: self.why_text(name, numbers),
+            needs_pattern: matches!(cause, Some(Cause::Spelling { .. })),
+            why_text: cause.map(|cause| cause.warning(name)),
             has_event_times: matches!(value_type, DataType::Timestamp(..)),
             value_type,
             has_integers: self.integers || self.quoted_integers,

@@ -46,6 +46,7 @@ struct Survey {
     seen: Vec<Seen>,
     time_column: Option<usize>,
     takes_null_times: bool,
+    skips_faults: bool,
     times: EventTimes,
     disorder: i64,
     has_rows: bool,
@@ -95,8 +96,12 @@ impl Survey {
                 let (file, unit) = (path.display(), unit_of(format, path));
                 Error::failed(problem).at(format!("{file}, {unit} {}", cells.offsets[row]))
             };
-            if let Some(fault) = cells.faults.first() {
-                return Err(fail(fault.row, &fault.problem));
+            if let Some(fault) = cells.faults.first().filter(|_| !self.skips_faults) {
+                let problem = match self.layout.remedies.go_on {
+                    "" => fault.problem.clone(),
+                    go_on => format!("{}. {go_on}", fault.problem),
+                };
+                return Err(fail(fault.row, &problem));
             }
             self.has_rows |= !cells.offsets.is_empty();
             for (at, column) in columns.iter_mut().enumerate() {
@@ -157,6 +162,7 @@ impl Inference<'_> {
             parts,
             time_column: required.first().copied(),
             takes_null_times: self.takes_null_times,
+            skips_faults: self.skips_faults,
             times: self.event_times(),
             disorder: 0,
             has_rows: false,

@@ -44,6 +44,7 @@ pub(super) fn column_of(field: &Field) -> InferredColumn {
         has_event_times: matches!(value_type, DataType::Timestamp(TimeUnit::Nanosecond, _)),
         query_type: value_type.clone(),
         why_text: None,
+        needs_pattern: false,
         value_type,
     }
 }

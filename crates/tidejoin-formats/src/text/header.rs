@@ -73,6 +73,12 @@ pub fn find_header(
     blocks.cut(end);
     let mut taken = std::collections::HashSet::new();
     let names = fields.into_iter().zip(1..).map(|(field, number)| {
+        if field.contains(&0) {
+            return Err(Error::failed(
+                "the header has zero bytes, as UTF-16 does. Save the file as UTF-8, or name its encoding: \
+                 in a job with 'encoding' = 'utf-16le', and in join as in --encoding utf-16le=utf-8",
+            ));
+        }
         let name = str::from_utf8(&field).map_err(|_| {
             Error::failed(format!(
                 "the column name {} is not UTF-8. {}",
@@ -142,21 +148,32 @@ fn best_candidate(
 }
 
 /// With no names to go by: the dialect that gives a table, and how many records are above its header.
-/// Those have at most half as many fields as most records do.
+/// Those have at most half as many fields as most records do, or too few for a header if names follow them.
 fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dialect, usize)> {
     let shapes = dialects.filter_map(|dialect| {
         let (mut records, mut record) = (Records::new(text, dialect), Record::default());
-        let (mut widths, mut lengths) = (Vec::new(), Vec::new());
+        let (mut widths, mut lengths, mut has_numbers) = (Vec::new(), Vec::new(), Vec::new());
         while widths.len() < MOST_LINES && records.read(&mut record) {
             let is_filled = |field: &Span| !records.value(*field).trim_ascii().is_empty();
             widths.push(record.fields.iter().rposition(is_filled).map_or(0, |last| last + 1));
             lengths.push(record.fields.len());
+            let mut starts = record
+                .fields
+                .iter()
+                .filter_map(|field| records.value(*field).trim_ascii().first().copied());
+            has_numbers.push(starts.any(|start| start.is_ascii_digit()));
         }
         let count = |width: usize| widths.iter().filter(|own| **own == width).count();
         let filled = widths.iter().copied().filter(|width| *width > 0);
         let usual =
             filled.max_by_key(|width| (count(*width), *width)).filter(|width| *width > 1)?;
-        let above = widths.iter().position(|width| 2 * width > usual)?;
+        let first = widths.iter().position(|width| 2 * width > usual)?;
+        let is_names =
+            |row: &usize| widths[*row] == usual && has_numbers[*row..].starts_with(&[false, true]);
+        let above = (first..widths.len())
+            .find(|row| lengths[*row] >= usual)
+            .filter(is_names)
+            .unwrap_or(first);
         let rows = (above..widths.len()).filter(|row| widths[*row] > 0);
         let misfits = rows.clone().filter(|row| lengths[*row] != lengths[above]).count();
         // A few bad rows do not speak against a dialect, and the last may be cut short.

@@ -32,6 +32,7 @@ pub(super) struct Terms {
 static FLAG_REMEDIES: Remedies = Remedies {
     time: "Say how the times are written with --time-format, such as '%d/%m/%Y %H:%M:%S' or \
            '%m/%d/%Y %H:%M', or for a number since 1970 with --time-unit s, ms, us or ns",
+    word: Some(Remedies::STRAY_ROW),
     pattern: "Correct the value, or what --time-format or --time-unit says of the times",
     zone: "Write an offset in its place, or name the zone that it is short for, as in \
            --time-zone America/Chicago",
@@ -53,6 +54,7 @@ pub(super) static FLAGS: Terms = Terms {
 
 static ARGUMENT_REMEDIES: Remedies = Remedies {
     time: "Convert the column to times first, as with pandas.to_datetime or Polars' str.to_datetime",
+    word: None,
     pattern: "Correct the value",
     zone: "Write an offset in its place, or name the zone that it is short for, as in tz='America/Chicago'",
     ambiguous: "Give the column its zone first, as with pandas' tz_localize or Polars' replace_time_zone",

@@ -41,7 +41,7 @@ pub(super) struct Input {
     /// Whether some times have no zone, and whether some have one other than UTC.
     pub has_wall_times: bool,
     pub has_local_times: bool,
-    /// For each of the file's own columns that is text but looks like numbers, a warning.
+    /// For each of the file's own columns that is text but looks like numbers or times, a warning.
     why_text: Vec<Option<String>>,
 }
 
@@ -50,9 +50,13 @@ impl Input {
         self.table.columns[..self.width].iter().map(|column| &column.field).enumerate()
     }
 
-    /// Warns of each text of numbers that is computed with. This input's columns start at `first`.
+    /// Warns of each such text that is computed with. This input's columns start at `first`.
     pub fn warn_of_text(&self, first: usize, used: impl IntoIterator<Item = usize>) {
-        let own = used.into_iter().filter_map(|at| self.why_text.get(at.checked_sub(first)?));
+        let own = used.into_iter().filter_map(|at| {
+            let index = at.checked_sub(first)?;
+            // The event time is read by its own spelling.
+            self.why_text.get(index).filter(|_| index != self.shown_time)
+        });
         for why in own.flatten() {
             tracing::warn!("{}: {why}", self.options.path.clone().unwrap_or_default().display());
         }
@@ -207,8 +211,14 @@ impl JoinCommand {
         };
         let (layout, takes_null_times) =
             (&options.layout(table.required.clone(), table.remedies), self.takes_null_times);
-        let inference =
-            Inference { path, layout, spelling, takes_null_times, is_as_first_released };
+        let inference = Inference {
+            path,
+            layout,
+            spelling,
+            takes_null_times,
+            skips_faults: false,
+            is_as_first_released,
+        };
         let mut inferred = match pipe {
             Some(pipe) => inference.of_pipe(&pipe)?,
             None if self.caller.is_some() => times_or_counts(&inference, &files)?,

@@ -20,7 +20,9 @@ fn describe((path, column): &(&Path, &InferredColumn)) -> String {
     let kind = match &column.value_type {
         whole if whole.is_integer() => "whole numbers".into(),
         number if number.is_numeric() => "numbers".into(),
-        DataType::Utf8 if column.has_other_numbers => "text with numbers such as 007 or 7.0".into(),
+        DataType::Utf8 if column.has_other_numbers => {
+            "text with numbers such as 007 or 7.0, or with spaces around them".into()
+        }
         DataType::Utf8 => "text".into(),
         DataType::Timestamp(..) => "times".into(),
         _ if is_uuid(&column.field) => "UUIDs".into(),

@@ -46,13 +46,17 @@ pub(super) fn infer(
         range.width().is_none() && solved.range_proves(*times, *range, &asof.order)
     };
     let Some((times, direction)) = order.filter(is_exact) else {
-        return Err(Mistake::new(
-            span_of([&asof.order]),
-            format!(
-                "{} cannot order an ASOF join. Compare a time of each side, as in a.ts >= b.ts, with at most a fixed interval added",
-                show(&asof.order, &solved.scope.columns)
+        let columns = &solved.scope.columns;
+        let mut named = columns_in([&asof.order]).into_iter().map(|index| &columns[index]);
+        let remedy = match named.find(|column| column.data_type.is_string()) {
+            Some(text) => format!(
+                "{} is text. Convert it in a subquery, with CAST or strptime, and compare that time",
+                text.name
             ),
-        ));
+            None => "Compare a time of each side, as in a.ts >= b.ts, with at most a fixed interval added".into(),
+        };
+        let problem = format!("{} cannot order an ASOF join. {remedy}", show(&asof.order, columns));
+        return Err(Mistake::new(span_of([&asof.order]), problem));
     };
     let mut strategy = Strategy { looks_forward: direction.max.is_none(), ..Strategy::default() };
     if asof.primary_key.is_empty() {

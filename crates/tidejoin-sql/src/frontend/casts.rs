@@ -15,6 +15,7 @@ use super::calendar::in_zone;
 /// What to do about a value that a cast or a function cannot read.
 pub(super) static REMEDIES: Remedies = Remedies {
     time: "Give its pattern, as in TO_TIMESTAMP(text, 'dd/MM/yyyy HH:mm'), or get a null with TRY_CAST",
+    word: None,
     pattern: "Correct the value or the pattern, or get a null with SET 'sql.dialect' = 'flink'",
     value: "Correct the value, or get a null with TRY_CAST",
     go_on: "",

@@ -115,6 +115,14 @@ impl Catalog {
         }
     }
 
+    /// Adds the warnings so far to a mistake about text, since they may say why a column is text.
+    pub fn explained(&self, mut mistake: Mistake) -> Mistake {
+        if mistake.message.contains("STRING") {
+            mistake.message.extend(self.warnings.take().iter().map(|own| format!("\n    {own}")));
+        }
+        mistake
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         let doubtful = self.two_meanings.borrow();
         let dialect = (!doubtful.is_empty()).then(|| {

@@ -31,6 +31,7 @@ use crate::parse::{ColumnKind, CreateTable};
 pub(super) const REMEDIES: Remedies = Remedies {
     time: "Write it as 2026-03-04 10:00:00, or declare the column as a STRING or a BIGINT and compute \
            the time with TO_TIMESTAMP(text, 'dd/MM/yyyy HH:mm') or TO_TIMESTAMP_LTZ(number, 3)",
+    word: Some(Remedies::STRAY_ROW),
     pattern: "Correct the value",
     zone: "Write an offset in its place, or name the zone that it is short for, as in \
            SET 'table.local-time-zone' = 'America/Chicago'",

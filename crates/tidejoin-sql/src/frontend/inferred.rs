@@ -13,7 +13,7 @@ use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_connectors::Source;
 use tidejoin_connectors::{Inference, InferredColumn, TableOptions, is_endless, list_files};
 use tidejoin_formats::numbered_name;
-use tidejoin_formats::{Format, TimeSpelling};
+use tidejoin_formats::{Format, OnError, TimeSpelling};
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{Checked, Mistake};
 
@@ -40,6 +40,9 @@ const READERS: [(&str, Format); 9] = [
     ("parquet_scan", Format::Parquet),
 ];
 
+/// A job that calls one of these needs no telling that its times have a pattern.
+const PATTERN_READERS: [&str; 4] = ["strptime", "to_timestamp", "to_timestamp_ltz", "to_date"];
+
 fn survey(options: &TableOptions) -> Result<Vec<InferredColumn>> {
     let can_be_surveyed = |path: &&Path| !is_endless(path) && options.changelog.is_none();
     let (path, files) = match (&options.data_frame, options.path.as_deref().filter(can_be_surveyed))
@@ -57,6 +60,7 @@ fn survey(options: &TableOptions) -> Result<Vec<InferredColumn>> {
         layout: &options.layout(Vec::new(), &REMEDIES),
         spelling: &TimeSpelling::default(),
         takes_null_times: true,
+        skips_faults: options.on_error == OnError::Reject,
         is_as_first_released: false,
     };
     match inference.of_files(&files)?.columns {
@@ -91,8 +95,10 @@ impl Catalog {
                 .map_err(|error| Mistake::new(table.name.span, error))?,
         };
         surveys.insert(table.name.value.clone(), found.clone());
-        for InferredColumn { field, why_text, .. } in &found {
-            if let Some(why) = why_text.as_ref().filter(|_| self.spellings.has(field.name())) {
+        let has_pattern = PATTERN_READERS.iter().any(|name| self.spellings.has(name));
+        for InferredColumn { field, why_text, needs_pattern, .. } in &found {
+            let is_due = || self.spellings.has(field.name()) && !(*needs_pattern && has_pattern);
+            if let Some(why) = why_text.as_ref().filter(|_| is_due()) {
                 self.warn(format!("{}: {why}", options.path.clone().unwrap_or_default().display()));
             }
         }

@@ -138,7 +138,7 @@ pub(crate) fn plan(
         // What only follows from an earlier mistake is not reported.
         match planner.catalog.has_used_broken.take() {
             true => Ok(()),
-            false => outcome.map_err(|mistake| mistake.or_at(span)),
+            false => outcome.map_err(|mistake| planner.catalog.explained(mistake).or_at(span)),
         }
     }))?;
     if planner.sinks.is_empty() && planner.operators.is_empty() {

@@ -177,6 +177,10 @@ pub(super) fn relation(relation: &mut TableFactor) -> Checked<()> {
             *name = ObjectName::from(vec![table.clone()]);
             table.clone()
         }
+        (path, TableFactor::Table { name, .. }) if let Some(text) = interval::text_of(path) => {
+            *name = ObjectName::from(vec![Ident::with_quote_and_span('\'', path.span(), text)]);
+            Ident::new(&kind)
+        }
         (Expr::Subquery(subquery), from) => {
             *from = TableFactor::Derived {
                 lateral: false,

@@ -1,0 +1,76 @@
+//! Warnings for a column that looks like numbers or times, but is text. Text has another order, so a
+//! comparison or a `max` would be wrong in silence.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+/// The start of a date such as `31/01/2026`, `2026.1.31`, `31 Jan 2026` or `January 31, 2026`.
+static DATE: LazyLock<Regex> = LazyLock::new(|| {
+    let month = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*";
+    let spellings = [
+        r"\d\d?[-/.]\d\d?[-/.]\d{4}",
+        r"\d\d?/\d\d?/\d\d",
+        r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+        &format!(r"\d\d?[-/ ]{month}[-/ ]\d\d(\d\d)?"),
+        &format!(r"{month}\.? \d\d?,? \d{{4}}"),
+    ];
+    let pattern = format!("(?i-u)^([a-z]{{3}},? )?({})([ T,:]|$)", spellings.join("|"));
+    Regex::new(&pattern).expect("the pattern is valid")
+});
+
+/// Whether a value starts with a date in any common spelling.
+pub(super) fn is_like_date(value: &[u8]) -> bool {
+    // Most text is ruled out before the pattern has to be compiled.
+    value.iter().filter(|byte| byte.is_ascii_digit()).count() >= 3 && DATE.is_match(value)
+}
+
+/// Why a column is text. Values are given as excerpts.
+pub(super) enum Cause<'a> {
+    QuotedNumbers,
+    AmongNumbers { stray: &'a str, has_commas: bool },
+    AmongTimes { stray: &'a str, are_zoned: bool },
+    SomeOffsets,
+    Spelling { example: &'a str },
+}
+
+impl Cause<'_> {
+    pub fn warning(&self, name: &str) -> String {
+        let cause = match self {
+            Self::QuotedNumbers => "numbers in quotes".into(),
+            Self::AmongNumbers { stray, .. } => format!("{stray} among its numbers"),
+            Self::AmongTimes { stray, .. } => format!("{stray} among its times"),
+            Self::SomeOffsets => "times with an offset and times without".into(),
+            Self::Spelling { example } => format!("times such as {example}, which is not ISO 8601"),
+        };
+        let try_cast = |to: &str, values: &str| {
+            format!("TRY_CAST(\"{name}\" AS {to}) gives the {values}, with null for the rest")
+        };
+        let remedy = match self {
+            Self::AmongNumbers { has_commas: true, .. } => format!(
+                "If its commas are decimal, TRY_CAST(REPLACE(\"{name}\", ',', '.') AS DOUBLE) gives the numbers. \
+                 If they group digits, replace them with ''"
+            ),
+            Self::QuotedNumbers | Self::AmongNumbers { .. } => try_cast("DOUBLE", "numbers"),
+            Self::AmongTimes { are_zoned: false, .. } => try_cast("TIMESTAMP", "times"),
+            Self::AmongTimes { .. } | Self::SomeOffsets => try_cast("TIMESTAMP_LTZ", "times"),
+            Self::Spelling { .. } => {
+                format!("Read it by its pattern, as in strptime(\"{name}\", '%d/%m/%Y %H:%M')")
+            }
+        };
+        format!("the column {name} has {cause}, so it is text, and is ordered as text. {remedy}")
+    }
+}
+
+#[test]
+fn dates_are_told_from_versions_and_addresses() {
+    let dates =
+        ["31/01/2026 10:00", "1/2/26", "31.01.2026", "2026/1/31", "31-JAN-26", "March 2, 2026"];
+    for date in dates.into_iter().chain(["Mon, 02 Mar 2026 10:00:00 GMT", "02/Mar/2026:10:00:00"]) {
+        assert!(is_like_date(date.as_bytes()), "{date}");
+    }
+    for other in ["10.1.2.3", "1.2.30", "555-12-1234", "12-34-56", "2026.1.2.7", "May 2026", "n/a"]
+    {
+        assert!(!is_like_date(other.as_bytes()), "{other}");
+    }
+}
