@@ -397,7 +397,8 @@ impl Graph {
     }
 
     /// Lets one of the sources of the join that emits `stream` be read ahead, if both end and have a watermark.
-    /// A row is stored until the other source's watermark has passed its time by its side's `reach`.
+    /// A row is stored until the other source's watermark has passed its time by its side's `reach`. A job with a limit
+    /// on its state is read in step, since a wrong guess of the sparser source could fail it.
     pub fn allow_lead(&mut self, stream: Stream, sources: [Stream; 2], reach: [Option<i64>; 2]) {
         let (Producer::Node(node), [Producer::Source(left), Producer::Source(right)]) =
             (stream.producer, sources.map(|source| source.producer))
@@ -408,7 +409,9 @@ impl Graph {
             let source = &self.sources[index];
             source.delay.filter(|_| !source.is_endless && source.rows_per_second.is_none())
         });
-        if let [Some(left_delay), Some(right_delay)] = delays {
+        if let [Some(left_delay), Some(right_delay)] = delays
+            && self.max_state_bytes.is_none()
+        {
             let leads = [(reach[1], right_delay), (reach[0], left_delay)]
                 .map(|(reach, delay)| Some(reach?.checked_add(delay)?.max(0)));
             self.joined_sources.push(JoinedSources { node, sources: [left, right], leads });

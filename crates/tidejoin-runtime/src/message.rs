@@ -16,11 +16,21 @@ pub(crate) enum Message {
     Start(Box<Manifest>, Counts, Option<Box<Replay>>),
     /// To all: a source's new partitions, each with its worker, and how far the source's watermark
     /// may now advance.
-    Found { source: usize, partitions: Vec<(usize, PartitionState)>, cleared: EventTime },
+    Found {
+        source: usize,
+        partitions: Vec<(usize, PartitionState)>,
+        cleared: EventTime,
+    },
     /// To the leader: a partition ended at this cursor. Sent only for sources that are searched.
     Ended(usize, String, Cursor),
     /// To the leader: take a last checkpoint.
     Stop,
+    /// To the leader: the stop came from a signal.
+    Signalled,
+    /// To all: the run will end without waiting for its epoch.
+    Abandon,
+    /// To the leader: the answer to that, with the counts of the sender.
+    Abandoned(Counts),
     /// To the leader: this process's part of a checkpoint is stored.
     Stored(Box<Snapshot>),
     /// To all: the checkpoint with these counts is committed, so publish its output.
@@ -29,7 +39,11 @@ pub(crate) enum Message {
     /// has refused since the start.
     Published(Vec<u64>),
     /// To all: the run is over, with these counts. The sinks are closed only if `is_whole`.
-    Done { counts: Counts, has_finished: bool, is_whole: bool },
+    Done {
+        counts: Counts,
+        has_finished: bool,
+        is_whole: bool,
+    },
     /// To all: the replay is over and its checkpoint is committed, so start again from that.
     Upgraded,
     /// To the leader: the sender knows that the run is over.
@@ -41,7 +55,11 @@ pub(crate) enum Message {
     /// To all: the sum of all processes' gauges.
     Totals(Box<Gauges>),
     /// To all: a process has failed with this error.
-    Failed { process: usize, kind: ErrorKind, message: String },
+    Failed {
+        process: usize,
+        kind: ErrorKind,
+        message: String,
+    },
 }
 
 /// What the coordinating thread waits for.

@@ -134,7 +134,7 @@ fn lines_around_a_table_are_passed_over_or_named() {
         ("again.csv", &rows.repeat(2)),
         ("two.csv", &format!("Order,,Money\n{rows}")),
         ("caret.csv", &rows.replace(',', "^")),
-        ("row_names.csv", "ts,v\nx,y,z\nx,y,z\nx,y,3\n"),
+        ("row_names.csv", "ts,v\nx,y,-1\nx,y,2\nx,y,3\n"),
     ]);
     folder.write("wide.csv", Vec::from_iter(rows.bytes().flat_map(|byte| [byte, 0])));
     assert_eq!(folder.sql("SELECT sum(v) AS v FROM 'bank.csv'", ""), "v\n13\n");

@@ -57,12 +57,13 @@ fn a_subquery_that_tests_every_pair_is_abandoned() {
         + "INSERT INTO totals SELECT (SELECT count(*) FROM b WHERE a.ts = b.ts AND (a.id + b.id) % 7 = 0) FROM a";
     for flags in ["--workers 2", "--processes 2"] {
         let folder = Folder::with(&[("t.csv", &rows), ("job.sql", &job)]);
-        let mut running = folder.start(&format!("run job.sql {flags}"));
+        let mut running = folder.start(&format!("run job.sql {flags} --stats stats.json"));
         wait_until("the start", || folder.path().join("totals").exists());
         std::thread::sleep(std::time::Duration::from_millis(1_500));
         running.signal("TERM");
         running.assert_exits(0, "no file is written");
         assert!(folder.committed("totals").is_empty());
+        assert!(!folder.read("stats.json").contains("\"read\": 0"), "{flags}");
     }
 }
 

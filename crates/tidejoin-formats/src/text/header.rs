@@ -157,11 +157,11 @@ fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dia
             let is_filled = |field: &Span| !records.value(*field).trim_ascii().is_empty();
             widths.push(record.fields.iter().rposition(is_filled).map_or(0, |last| last + 1));
             lengths.push(record.fields.len());
-            let mut starts = record
-                .fields
-                .iter()
-                .filter_map(|field| records.value(*field).trim_ascii().first().copied());
-            has_numbers.push(starts.any(|start| start.is_ascii_digit()));
+            let is_number = |field: &Span| {
+                let mut bytes = records.value(*field).iter();
+                bytes.find(|byte| !b" +-.".contains(byte)).is_some_and(u8::is_ascii_digit)
+            };
+            has_numbers.push(record.fields.iter().any(is_number));
         }
         let count = |width: usize| widths.iter().filter(|own| **own == width).count();
         let filled = widths.iter().copied().filter(|width| *width > 0);

@@ -80,6 +80,9 @@ fn serve<'a>(
         job.run.cancel.check()?;
         if job.is_stopping() && !std::mem::replace(&mut has_asked_to_stop, true) {
             links.send(0, Message::Stop)?;
+            if job.is_signalled() {
+                links.send(0, Message::Signalled)?;
+            }
         }
         let due = match (&mut *leader, &*member) {
             (Some(leader), Some(member)) => leader.prompt(&member.shared)?,
@@ -128,6 +131,9 @@ fn serve<'a>(
                     member.close()?;
                 }
                 return Ok(Ending::Done(job.graph.stats(&counts, has_finished)));
+            }
+            (Event::Message(Message::Abandon), _, Some(member)) => {
+                links.send(0, Message::Abandoned(member.shared.counts()))?
             }
             (Event::Message(Message::Upgraded), ..) => return Ok(Ending::Upgraded),
             (event, Some(leader), _) => leader.handle(event)?,

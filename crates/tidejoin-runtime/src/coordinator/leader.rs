@@ -90,12 +90,11 @@ impl<'a> Leader<'a> {
         }
         let now = Instant::now();
         if self.is_draining
-            && self.job.is_signalled()
             && self.job.is_all_or_nothing()
-            && *self.signalled_at.get_or_insert(now) + PATIENCE <= now
+            && self.signalled_at.is_some_and(|at| at + PATIENCE <= now)
         {
-            (self.is_draining, self.answers) = (false, 0);
-            self.abandon(shared.counts())?;
+            (self.is_draining, self.answers, self.stored) = (false, 0, Snapshot::default());
+            self.links.broadcast(&Message::Abandon)?;
         }
         if self.under_way.is_none()
             && (self.ending.is_some() || self.due.is_some_and(|due| due <= now))
@@ -120,6 +119,15 @@ impl<'a> Leader<'a> {
         match event {
             Event::Exhausted => self.ending = self.ending.or(Some(Request::Finish)),
             Event::Message(Message::Stop) => self.ending = Some(Request::Stop),
+            Event::Message(Message::Signalled) => {
+                self.signalled_at.get_or_insert_with(Instant::now);
+            }
+            Event::Message(Message::Abandoned(counts)) => {
+                self.stored.counts.add(&counts);
+                if self.all_have_answered() {
+                    self.abandon(self.stored.counts.clone())?;
+                }
+            }
             Event::SinkFull => self.due = Some(Instant::now()),
             Event::Listed(source, listed, cleared) => self.assign(source, listed, cleared)?,
             Event::Message(Message::Ended(source, id, end)) => {

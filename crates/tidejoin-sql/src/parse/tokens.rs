@@ -179,11 +179,18 @@ fn several_units(tokens: &[TokenWithSpan]) -> Option<(String, usize)> {
 fn lacks_select(tokens: &[TokenWithSpan]) -> bool {
     use Keyword::{DELETE, EXCEPT, FROM, GROUP, INTERSECT, SELECT, UNION, UPDATE, WHERE};
     let (mut depth, mut has_from, mut starts_query) = (0, false, false);
-    for TokenWithSpan { token, .. } in tokens.iter().rev() {
+    for (index, TokenWithSpan { token, .. }) in tokens.iter().enumerate().rev() {
+        let is_name = |before: &TokenWithSpan| {
+            before.token == Token::Period || keyword(&before.token) == Keyword::AS
+        };
         depth += i32::from(*token == Token::RParen) - i32::from(*token == Token::LParen);
         match (depth, keyword(token)) {
             (..0, _) => break,
-            (0, UNION | INTERSECT | EXCEPT) if starts_query => break,
+            (0, UNION | INTERSECT | EXCEPT)
+                if starts_query && !tokens[..index].last().is_some_and(is_name) =>
+            {
+                break;
+            }
             (0, SELECT | WHERE | GROUP | DELETE | UPDATE) => return false,
             (0, FROM) => has_from = true,
             _ => {}

@@ -2,7 +2,7 @@
 //!
 //! A join stores a row only until the other side's watermark has passed its last possible match. If one
 //! source, the *build side*, is far enough ahead, no row of the other is ever stored. So we lead with the source
-//! that has sent the join fewer bytes for each second of event time. The choice changes no result, so workers
+//! that has lately sent the join fewer bytes for each second of event time. The choice changes no result, so workers
 //! need not agree on it, and it is made anew at every turn.
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,6 +12,9 @@ use tidejoin_operators::EventTime;
 
 /// The side with the shorter lead is the build side until it is this many times as dense as the other.
 const BIAS: f64 = 1.25;
+/// A side's density is that of its last one or two stretches of this many bytes. So a wrong choice, as after a gap in
+/// the times or in a burst, is corrected before it has stored much more than that.
+const STRETCH_BYTES: u64 = 16 << 20;
 
 /// How many bytes each input of a join has had in this process.
 #[derive(Default)]
@@ -26,8 +29,8 @@ impl Inflow {
 /// One worker's choice for one join.
 #[derive(Default)]
 pub(super) struct BuildSide {
-    /// The first watermark of each source that was a time.
-    starts: [Option<EventTime>; 2],
+    /// For each source, its watermark and its bytes at the start of the last stretch, and of this one.
+    starts: [Option<[(EventTime, u64); 2]>; 2],
 }
 
 impl BuildSide {
@@ -41,8 +44,13 @@ impl BuildSide {
         let densities = [0, 1].map(|port| {
             let now = Some(watermarks[port])
                 .filter(|now| (EventTime::START.plus(1)..EventTime::END).contains(now))?;
-            let span = now.0.saturating_sub(self.starts[port].get_or_insert(now).0);
-            (span > 0).then(|| inflow.0[port].load(Ordering::Relaxed) as f64 / span as f64)
+            let bytes = inflow.0[port].load(Ordering::Relaxed);
+            let [older, newer] = self.starts[port].get_or_insert([(now, bytes); 2]);
+            if bytes - newer.1 >= STRETCH_BYTES {
+                *older = std::mem::replace(newer, (now, bytes));
+            }
+            let span = now.0.saturating_sub(older.0.0);
+            (span > 0).then(|| (bytes - older.1) as f64 / span as f64)
         });
         let (_, usual) = (0..2).filter_map(|port| Some((join.leads[port]?, port))).min()?;
         let port =
@@ -78,6 +86,19 @@ mod tests {
     fn of_two_like_sides_the_one_with_the_shorter_lead_does() {
         assert_eq!(choice([Some(5), Some(65)], [(110, 10), (100, 10)]), Some(0));
         assert_eq!(choice([Some(65), Some(5)], [(100, 10), (110, 10)]), Some(1));
+    }
+
+    #[test]
+    fn a_gap_in_the_times_of_a_dense_side_is_soon_forgotten() {
+        let join = JoinedSources { node: 0, sources: [0, 1], leads: [Some(5), Some(65)] };
+        let (mut side, inflow) = (BuildSide::default(), Inflow::default());
+        side.choose(&join, &inflow, [1_000_000_000, 0].map(EventTime::from_secs));
+        let choices = (1..=10).map(|second| {
+            inflow.add(0, 1_000);
+            inflow.add(1, STRETCH_BYTES as usize / 2);
+            side.choose(&join, &inflow, [EventTime::from_secs(1_000_000_000 + second); 2])
+        });
+        assert_eq!(Vec::from_iter(choices.flatten()), [1, 1, 1, 0, 0, 0, 0, 0, 0, 0]);
     }
 
     #[test]

@@ -51,7 +51,9 @@ pub(crate) struct Table {
     /// The greatest watermark that the rows of any partition have set.
     newest: EventTime,
     pub(super) table_watermark: TableWatermark,
-    /// The watermarks at which the latest batches were read, to count those ahead of the others.
+    /// The watermarks at which batches were read that are still ahead of the others.
+    ahead: VecDeque<EventTime>,
+    /// Those of the last [`MARGIN`] batches.
     recent: VecDeque<EventTime>,
     /// If it is a [build side](super::build_side), how far it is to be ahead.
     pub(super) lead: Option<i64>,
@@ -74,7 +76,7 @@ impl Table {
                 stored,
             ),
         };
-        let (active, quiet, ended, recent) = Default::default();
+        let (active, quiet, ended, ahead, recent) = Default::default();
         Self {
             shared,
             index,
@@ -84,6 +86,7 @@ impl Table {
             ended,
             newest: EventTime::START,
             table_watermark,
+            ahead,
             recent,
             lead: None,
             alarm: None,
@@ -222,10 +225,10 @@ impl Table {
         }
         // The skipped partitions come first next time, so that none is starved.
         self.quiet.splice(..0, unread);
-        let offset = if is_strict { 0 } else { self.offset() };
+        let offset = self.offset();
         let is_in_step = |watermark: &EventTime| watermark.trailing(offset) <= others;
-        let ahead = self.recent.iter().filter(|watermark| !is_in_step(watermark)).count();
-        let may_lead = !is_strict && ahead < LEAD;
+        self.ahead.retain(|watermark| !is_in_step(watermark));
+        let may_lead = !is_strict && self.ahead.len() < LEAD;
         let allowed = self.active.iter().take_while(|((watermark, _), open)| {
             is_in_step(watermark) || (may_lead && open.is_open())
         });
@@ -237,8 +240,11 @@ impl Table {
         {
             let last_rows = self.last_rows;
             has_news |= self.poll(open)?;
-            self.recent.extend((self.last_rows != last_rows).then_some(watermark));
-            self.recent.drain(..self.recent.len().saturating_sub(MARGIN));
+            if self.last_rows != last_rows {
+                self.ahead.push_back(watermark);
+                self.recent.push_back(watermark);
+                self.recent.drain(..self.recent.len().saturating_sub(MARGIN));
+            }
         }
         Ok(has_news)
     }
