@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::words::{Word, put_words, take_words};
-use crate::{Error, Result, Rows, prefetch};
+use crate::{Error, Result, Rows, is_on_wire, prefetch};
 
 /// A list of values for each row. All together have fewer than 2^32.
 #[derive(Clone, Debug, Default)]
@@ -241,7 +241,11 @@ impl<T: Word> Rows for Lists<T> {
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         crate::encode(&(self.count, self.values.len()), out)?;
         if !self.is_blank() {
-            put_words((0..self.count).map(|row| self.index(row).end as u32), out);
+            // Stored lists always have their ends, as in the first format.
+            let is_even = is_on_wire() && self.bounds.is_empty();
+            out.extend(is_on_wire().then_some(u8::from(is_even)));
+            let rows = 0..if is_even { 0 } else { self.count };
+            put_words(rows.map(|row| self.index(row).end as u32), out);
             put_words(self.values.iter().copied(), out);
         }
         Ok(())
@@ -251,6 +255,8 @@ impl<T: Word> Rows for Lists<T> {
         let (count, length) = crate::decode(bytes)?;
         if length == 0 {
             return Ok(Self::empty(count));
+        } else if is_on_wire() && bytes.split_off_first() == Some(&1) {
+            return Ok(Self::even(count, take_words(bytes, length)?));
         }
         let bounds = [vec![0], take_words::<u32>(bytes, count)?].concat();
         if !bounds.is_sorted() || bounds[count] as usize != length {
@@ -298,6 +304,8 @@ mod tests {
             assert_eq!(lists(&all.take(&odd)?), Rows::take(&plain, &odd)?);
             all.encode(&mut bytes)?;
             assert_eq!(lists(&Lists::decode(&mut &bytes[..])?), plain);
+            let sent = crate::Batch::new(all.clone()).to_wire()?;
+            assert_eq!(lists(&crate::Batch::from_wire(plain.len(), sent).into_rows()?), plain);
             let at = rng.usize(..=plain.len());
             assert_eq!(lists(&all.split_off(at)), plain.split_off(at));
             assert_eq!(lists(&all), plain);

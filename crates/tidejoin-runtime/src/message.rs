@@ -16,11 +16,7 @@ pub(crate) enum Message {
     Start(Box<Manifest>, Counts, Option<Box<Replay>>),
     /// To all: a source's new partitions, each with its worker, and how far the source's watermark
     /// may now advance.
-    Found {
-        source: usize,
-        partitions: Vec<(usize, PartitionState)>,
-        cleared: EventTime,
-    },
+    Found { source: usize, partitions: Vec<(usize, PartitionState)>, cleared: EventTime },
     /// To the leader: a partition ended at this cursor. Sent only for sources that are searched.
     Ended(usize, String, Cursor),
     /// To the leader: take a last checkpoint.
@@ -39,11 +35,7 @@ pub(crate) enum Message {
     /// has refused since the start.
     Published(Vec<u64>),
     /// To all: the run is over, with these counts. The sinks are closed only if `is_whole`.
-    Done {
-        counts: Counts,
-        has_finished: bool,
-        is_whole: bool,
-    },
+    Done { counts: Counts, has_finished: bool, is_whole: bool },
     /// To all: the replay is over and its checkpoint is committed, so start again from that.
     Upgraded,
     /// To the leader: the sender knows that the run is over.
@@ -55,11 +47,7 @@ pub(crate) enum Message {
     /// To all: the sum of all processes' gauges.
     Totals(Box<Gauges>),
     /// To all: a process has failed with this error.
-    Failed {
-        process: usize,
-        kind: ErrorKind,
-        message: String,
-    },
+    Failed { process: usize, kind: ErrorKind, message: String },
 }
 
 /// What the coordinating thread waits for.

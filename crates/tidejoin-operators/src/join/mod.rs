@@ -273,9 +273,12 @@ impl<R: Rows> Join<R> {
         if !all.is_empty() && all.clone().all(|row| is_open(&row)) {
             return self.sides[side].store(rows, |row| matched[row]);
         }
-        let (kept, mut unmatched): (Vec<_>, Vec<_>) = all.partition(is_open);
-        unmatched.retain(|row| self.kind.preserves(side) && !matched[*row as usize]);
-        pad(&mut self.assemble, side, Picks::of(&rows.body.rows, unmatched.into_iter()), out)?;
+        if self.kind.preserves(side) {
+            let unmatched = all.clone().filter(|row| !matched[*row as usize] && !is_open(row));
+            let unmatched = Vec::from_iter(unmatched).into_iter();
+            pad(&mut self.assemble, side, Picks::of(&rows.body.rows, unmatched), out)?;
+        }
+        let kept = Vec::from_iter(all.filter(is_open));
         if kept.is_empty() {
             return Ok(());
         }
