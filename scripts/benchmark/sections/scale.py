@@ -11,7 +11,7 @@ from benchmark.report import Report, per_second
 from benchmark.sections.context import Context
 from benchmark.sections.joins import beside_duckdb
 from benchmark.shapes import PLAIN, SHAPES, Shape
-from benchmark.state import compare_states
+from benchmark.state import CLICK_BYTES, compare_states
 from benchmark.statements import duckdb_views, tidejoin_job
 from benchmark.workloads import (
     ADS,
@@ -144,8 +144,8 @@ def state(context: Context) -> Iterator[Report]:
     each = extra_bytes / max(1, much.live_rows - little.live_rows)
     line = {
         "of peak memory": f"{each:.1f}",
-        "of its own values": f"{much.row_bytes:.1f}",
-        "above its values": f"{each - much.row_bytes:.1f}",
+        "of its own values": f"{CLICK_BYTES:.1f}",
+        "above its values": f"{each - CLICK_BYTES:.1f}",
     }
     yield Report("Bytes for each further row of state", [line])
 
