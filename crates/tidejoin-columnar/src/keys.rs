@@ -2,8 +2,8 @@
 //!
 //! Stored state is laid out by the hashes of these bytes, so the encoding may never change.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::buffer::Buffer;
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, make_array};
+use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use tidejoin_operators::{Error, Keys, Result};
 
@@ -94,6 +94,54 @@ fn encode_flat(columns: &[ArrayRef], rows: usize) -> Option<(Vec<u8>, Vec<i32>)>
         }
     }
     Some((bytes, ends))
+}
+
+/// Whether [`decode`] can give a column of this type back. Equal doubles may differ, as the two zeros do.
+pub(super) fn is_decodable(data_type: &DataType) -> bool {
+    *data_type == DataType::Utf8
+        || (data_type.primitive_width().is_some() && !data_type.is_floating())
+}
+
+/// The columns of these types that were encoded, with nulls allowed, as these `keys`.
+pub(super) fn decode(mut keys: Vec<&[u8]>, types: &[DataType]) -> Result<Vec<ArrayRef>> {
+    let column = |data_type: &DataType| {
+        let valid = BooleanBuffer::collect_bool(keys.len(), |row| {
+            keys[row].split_off_first().is_some_and(|flag| *flag == 1)
+        });
+        let buffers = match data_type.primitive_width() {
+            Some(8) => decode_fixed(&mut keys, &valid, 8),
+            Some(width) => decode_fixed(&mut keys, &valid, width),
+            None => decode_strings(&mut keys, &valid),
+        };
+        let data = ArrayData::builder(data_type.clone())
+            .len(keys.len())
+            .nulls(Some(NullBuffer::new(valid)))
+            .buffers(buffers.ok_or_else(|| Error::failed("a key is damaged or too long"))?);
+        data.build().map(make_array).map_err(Error::failed)
+    };
+    types.iter().map(column).collect()
+}
+
+/// Takes a value off the start of each key that has one.
+#[inline(always)]
+fn decode_fixed(keys: &mut [&[u8]], valid: &BooleanBuffer, width: usize) -> Option<Vec<Buffer>> {
+    let mut values = MutableBuffer::from_len_zeroed(keys.len() * width);
+    for row in valid.set_indices() {
+        values[row * width..][..width].copy_from_slice(keys[row].split_off(..width)?);
+    }
+    Some(vec![values.into()])
+}
+
+fn decode_strings(keys: &mut [&[u8]], valid: &BooleanBuffer) -> Option<Vec<Buffer>> {
+    let (mut offsets, mut bytes) = (vec![0], Vec::new());
+    for (key, is_valid) in keys.iter_mut().zip(valid) {
+        if is_valid {
+            let length = u32::from_le_bytes(key.split_off(..4)?.try_into().ok()?);
+            bytes.extend_from_slice(key.split_off(..length as usize)?);
+        }
+        offsets.push(i32::try_from(bytes.len()).ok()?);
+    }
+    Some(vec![Buffer::from_vec(offsets), Buffer::from_vec(bytes)])
 }
 
 /// A hash of each whole row, too wide for two different rows ever to share.
@@ -190,8 +238,42 @@ mod tests {
     use std::sync::Arc;
 
     use arrow::array::{Date32Array, Int64Array, StringArray};
+    use arrow::datatypes::TimeUnit;
+    use tidejoin_operators::{EventTime, Keyed, short_key};
 
     use super::*;
+    use crate::{Columns, unnamed};
+
+    #[test]
+    fn keys_of_any_length_decode_to_their_columns() {
+        let types = [
+            DataType::Int8,
+            DataType::Int32,
+            DataType::Decimal128(20, 2),
+            DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())),
+            DataType::Utf8,
+        ];
+        for seed in 0..200 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (rows, nulls) = (rng.usize(..70), rng.u8(..3));
+            let types = Vec::from_iter((0..rng.u8(..4)).map(|_| types[rng.usize(..5)].clone()));
+            let columns = Vec::from_iter(types.iter().map(|data_type| {
+                let values = (0..rows).map(|_| (rng.u8(..8) >= nulls).then(|| rng.i64(-128..128)));
+                conform(&(Arc::new(Int64Array::from_iter(values)) as _), data_type).unwrap()
+            }));
+            let keyed = Keyed::new(
+                Columns(unnamed(Vec::new(), rows).unwrap()),
+                keys(&columns, rows, true).unwrap(),
+                vec![EventTime(0); rows],
+            );
+            let whole = Vec::from_iter((0..rows).map(|row| match keyed.key(row) {
+                (hash, []) => short_key(hash).collect(),
+                (_, bytes) => bytes.to_vec(),
+            }));
+            let decoded = decode(whole.iter().map(Vec::as_slice).collect(), &types);
+            assert_eq!(decoded.unwrap(), columns, "seed {seed}");
+        }
+    }
 
     #[test]
     fn a_column_at_a_time_gives_the_same_bytes() {

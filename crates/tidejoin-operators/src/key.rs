@@ -86,6 +86,15 @@ fn short_word(key: &[u8]) -> u64 {
     key.iter().fold(1, |word, byte| word << 8 | u64::from(*byte))
 }
 
+/// The bytes of a key that has fewer than 8, which only its hash keeps.
+pub fn short_key(hash: u64) -> impl Iterator<Item = u8> {
+    // Undoes the steps of `mix`, from the last to the first.
+    let word = (hash ^ (hash >> 31) ^ (hash >> 62)).wrapping_mul(0x3196_42b2_d24d_8ec3);
+    let word = (word ^ (word >> 27) ^ (word >> 54)).wrapping_mul(0x96de_1b17_3f11_9089);
+    let word = word ^ (word >> 30) ^ (word >> 60);
+    word.to_be_bytes().into_iter().skip_while(|byte| *byte == 0).skip(1)
+}
+
 /// Whether the kept bytes of two keys with one hash are equal.
 #[inline]
 pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {

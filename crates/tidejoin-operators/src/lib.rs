@@ -26,7 +26,7 @@ mod words;
 
 pub use batch::{Batch, Fetch};
 pub use error::{Error, ErrorKind, Result};
-pub use key::{Keys, Share, same_bytes};
+pub use key::{Keys, Share, same_bytes, short_key};
 pub use keyed::{Keyed, Reach};
 pub use lists::Lists;
 pub use operator::{Operator, Output, Progress, Stateless};

@@ -8,49 +8,48 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
-use tidejoin_operators::{Error, EventTime, Keyed, Result, Rows, Size, prefetch, same_bytes};
+use tidejoin_operators::{
+    Error, EventTime, Keyed, Result, Rows, Size, prefetch, same_bytes, short_key,
+};
 
 use super::values::Codec;
+use crate::keys::{decode, is_decodable};
 use crate::{Columns, unnamed};
 
 pub(crate) type GroupId = usize;
 
-/// A key of a few numbers needs no allocation.
-type Bytes = SmallVec<[u8; 32]>;
-
 /// The table is searched for this many rows in a loop that does nothing else, so that their cache misses overlap.
-const STRIP_ROWS: usize = 256;
+pub(super) const STRIP_ROWS: usize = 256;
 /// How many turns before its own a group is fetched.
 const AHEAD: usize = 16;
 const NO_GROUP: GroupId = GroupId::MAX;
 
-/// Writes to empty bytes where they lie. Moving them just after they were written would stall the processor.
-fn fill(empty: &mut Bytes, bytes: &[u8]) {
-    empty.reserve_exact(bytes.len());
-    empty.extend_from_slice(bytes);
-}
-
 #[derive(Default)]
 struct Group {
     hash: u64,
-    key_bytes: Bytes,
-    /// The values of its keys.
-    values: Bytes,
-    time: EventTime,
+    /// The kept bytes of its key, and then whatever else it takes to give the key's values. A window
+    /// and a few numbers or a short text need no allocation.
+    bytes: SmallVec<[u8; 48]>,
+    key_length: u32,
     /// Its index among its [`Peers`].
-    index: usize,
+    index: u32,
+    time: EventTime,
 }
 
 impl Group {
     #[inline]
     fn has(&self, (hash, key_bytes): (u64, &[u8])) -> bool {
-        self.hash == hash && same_bytes(&self.key_bytes, key_bytes)
+        self.hash == hash && same_bytes(&self.bytes[..self.key_length as usize], key_bytes)
     }
 
-    fn bytes(&self) -> usize {
-        let apart = [&self.key_bytes, &self.values]
-            .map(|bytes| if bytes.spilled() { bytes.len().next_multiple_of(16) } else { 0 });
-        size_of::<Self>() + 4 * size_of::<GroupId>() + apart[0] + apart[1]
+    fn append(&mut self, bytes: &[u8]) {
+        self.bytes.reserve_exact(bytes.len());
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    fn size(&self) -> usize {
+        let apart = if self.bytes.spilled() { self.bytes.len().next_multiple_of(16) } else { 0 };
+        size_of::<Self>() + 4 * size_of::<GroupId>() + apart
     }
 }
 
@@ -84,8 +83,9 @@ impl Peers {
 }
 
 pub(super) struct Groups {
-    codec: Codec,
-    width: usize,
+    types: Vec<DataType>,
+    /// For the values of the keys, if they cannot be decoded from the keys' own bytes.
+    codec: Option<Codec>,
     groups: Vec<Group>,
     /// The number of rows in each.
     pub rows: Vec<i64>,
@@ -100,10 +100,10 @@ pub(super) struct Groups {
 impl Groups {
     pub fn new(keys: &[DataType]) -> Result<Self> {
         let (groups, rows, by_time, peers, unused_peers, unused) = Default::default();
-        let codec = Codec::new(keys.iter().map(|key| (key.clone(), Default::default())))?;
+        let codec = || Codec::new(keys.iter().map(|key| (key.clone(), Default::default())));
         Ok(Self {
-            codec,
-            width: keys.len(),
+            types: keys.to_vec(),
+            codec: (!keys.iter().all(is_decodable)).then(codec).transpose()?,
             groups,
             rows,
             by_time,
@@ -152,18 +152,15 @@ impl Groups {
                 }
             }
         }
-        if !openers.is_empty() {
-            let keys = Columns(unnamed(rows.rows().0.columns()[..self.width].to_vec(), ids.len())?)
-                .take(&openers)?;
-            let values = self.codec.encode(keys.0.columns())?;
-            for (at, row) in openers.into_iter().enumerate() {
-                let group = &mut self.groups[ids[row as usize]];
-                if self.width > 0 {
-                    fill(&mut group.values, values.row(at).data());
-                }
-                self.bytes += group.bytes();
+        if let Some(codec) = self.codec.as_ref().filter(|_| !openers.is_empty()) {
+            let keys = rows.rows().0.columns()[..self.types.len()].to_vec();
+            let keys = Columns(unnamed(keys, ids.len())?).take(&openers)?;
+            for (row, values) in openers.iter().zip(&codec.encode(keys.0.columns())?) {
+                self.groups[ids[*row as usize]].append(values.data());
             }
         }
+        self.bytes +=
+            openers.iter().map(|row| self.groups[ids[*row as usize]].size()).sum::<usize>();
         Ok(ids)
     }
 
@@ -175,8 +172,13 @@ impl Groups {
             self.groups.len() - 1
         });
         let (Peers { table, ids }, group) = (&mut self.peers[home], &mut self.groups[id]);
-        (group.hash, group.time, group.index) = (hash, time, ids.len());
-        fill(&mut group.key_bytes, key_bytes);
+        (group.hash, group.time, group.index) = (hash, time, ids.len() as u32);
+        // The bytes are written where they lie. Moving them just after would stall the processor.
+        group.key_length = key_bytes.len() as u32;
+        group.append(key_bytes);
+        if key_bytes.is_empty() && self.codec.is_none() {
+            group.bytes.extend(short_key(hash));
+        }
         ids.push(id);
         table.insert_unique(spread(hash as u32), Slot(hash as u32, id as u32), |slot| {
             spread(slot.0)
@@ -201,8 +203,8 @@ impl Groups {
             if let Ok(entry) = table.find_entry(spread(hash as u32), |slot| slot.1 as usize == id) {
                 entry.remove();
             }
-            ids.swap_remove(index);
-            ids.get(index).inspect(|moved| self.groups[**moved].index = index);
+            ids.swap_remove(index as usize);
+            ids.get(index as usize).inspect(|moved| self.groups[**moved].index = index);
             self.drop_if_empty(time, home);
         }
     }
@@ -233,8 +235,8 @@ impl Groups {
         // The next groups then get these ids in the same order.
         for &id in ids.iter().rev() {
             let group = &mut self.groups[id];
-            (self.rows[id], self.bytes) = (0, self.bytes - group.bytes());
-            (group.key_bytes, group.values) = Default::default();
+            (self.rows[id], self.bytes) = (0, self.bytes - group.size());
+            group.bytes = SmallVec::new();
             self.unused.push(id);
         }
     }
@@ -249,7 +251,11 @@ impl Groups {
     }
 
     pub fn keys(&self, ids: &[GroupId]) -> Result<Vec<ArrayRef>> {
-        self.codec.decode(self.fetch(ids).map(|group| &*group.values))
+        let groups = self.fetch(ids);
+        match &self.codec {
+            Some(codec) => codec.decode(groups.map(|own| &own.bytes[own.key_length as usize..])),
+            None => decode(groups.map(|own| &*own.bytes).collect(), &self.types),
+        }
     }
 
     pub fn size(&self) -> Size {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type};
 use hashbrown::HashTable;
-use tidejoin_operators::{Result, Size};
+use tidejoin_operators::{Result, Size, prefetch};
 
-use super::groups::GroupId;
+use super::groups::{GroupId, STRIP_ROWS};
 use super::{Function, Measure, Summary};
 use crate::conform;
 
@@ -119,13 +119,24 @@ impl Summary for Distinct {
     }
 
     fn add(&mut self, arguments: &[ArrayRef], ids: &[GroupId], weights: &[i64]) -> Result<()> {
-        each(&arguments[0], ids, weights, |id, value| {
-            let (own, hashed) = (&mut self.groups[id], hash(&value));
-            if own.find(hashed, |known| *known == value).is_none() {
-                own.insert_unique(hashed, value, hash);
-                self.values += 1;
+        let mut rows = Vec::with_capacity(ids.len());
+        each(&arguments[0], ids, weights, |id, value| rows.push((id, value, hash(&value))))?;
+        for strip in rows.chunks(STRIP_ROWS) {
+            for &(id, _, hashed) in strip {
+                // This is where the search for the value will most likely start.
+                let own = &self.groups[id];
+                let first = own.get_bucket(hashed as usize & (own.num_buckets() - 1));
+                prefetch(first.unwrap_or(&0));
             }
-        })
+            for &(id, value, hashed) in strip {
+                let own = &mut self.groups[id];
+                if own.find(hashed, |known| *known == value).is_none() {
+                    own.insert_unique(hashed, value, hash);
+                    self.values += 1;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn evaluate(&self, ids: &[GroupId]) -> Result<ArrayRef> {
