@@ -27,11 +27,11 @@ use watch::{Watched, http};
 
 /// Runs the command with these arguments, of which the first is its name, and gives its exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    // A flag's value may get a warning.
-    let plain = logging::subscriber(false, LogFormat::Text);
-    let arguments = tracing::dispatcher::with_default(&plain, || Arguments::parse_from(arguments));
-    logging::subscriber(arguments.verbose, arguments.log_format).init();
-    match execute(arguments.command, arguments.log_format) {
+    let arguments = Vec::from_iter(arguments);
+    let Arguments { verbose, log_format, .. } = Arguments::parse_from(&arguments);
+    logging::subscriber(verbose, log_format).init();
+    // They are parsed again now that there is a log, since a flag's value may get a warning.
+    match execute(Arguments::parse_from(&arguments).command, log_format) {
         Err(error) if error.kind() != ErrorKind::Closed => {
             tracing::error!("{error}");
             if error.kind() == ErrorKind::Invalid { 2 } else { 1 }

@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_columnar::sql_name;
+use tidejoin_operators::Error;
 
 use crate::marks::is_uuid;
 use crate::names::excerpt;
@@ -56,6 +57,15 @@ impl Remedies {
     /// For a word among the times of a file.
     pub const STRAY_ROW: &str =
         "Correct the value, or take its row out if that is a note or a second header";
+
+    /// The error for a bad record that stops the job.
+    pub fn fatal(&self, problem: &str) -> Error {
+        match self.go_on {
+            "" => Error::failed(problem),
+            go_on if problem.ends_with('?') => Error::failed(format!("{problem} {go_on}")),
+            go_on => Error::failed(format!("{problem}. {go_on}")),
+        }
+    }
 
     /// Says that the event time in `column` is missing.
     pub fn missing_time(&self, column: &str) -> String {

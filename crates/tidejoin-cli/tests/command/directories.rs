@@ -16,6 +16,27 @@ fn with_parquet(script: &str) -> Folder {
 }
 
 #[test]
+fn a_filter_of_one_file_keeps_its_order_in_each_file_that_it_writes() {
+    let rows = String::from_iter((0..300_000).map(|id| format!("{id}\n")));
+    let folder = Folder::with(&[("t.csv", &format!("id\n{rows}"))]);
+    let expected = Vec::from_iter((0..300_000).step_by(3));
+    for output in ["one.csv", "parts/"] {
+        folder.output(&format!(
+            "tidejoin sql \"FROM 't.csv' WHERE id % 3 = 0\" --workers 3 --format csv --output {output}"
+        ));
+        let mut all = Vec::new();
+        for file in folder.output(&format!("find {output} -name '*.csv'")).lines() {
+            let text = folder.read(file);
+            let ids = Vec::from_iter(text.lines().skip(1).map(|id| id.parse::<i32>().unwrap()));
+            assert!(ids.is_sorted(), "{file}");
+            all.extend(ids);
+        }
+        all.sort_unstable();
+        assert!(all == expected, "{output}");
+    }
+}
+
+#[test]
 fn folders_are_columns_in_every_format() {
     let folder = with_parquet(
         "save('parquet/site=a%2Fb/n=1/0.parquet')\n\

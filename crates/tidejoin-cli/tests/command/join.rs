@@ -129,6 +129,8 @@ fn doubtful_flags_get_a_warning_and_a_folder_gets_parts() {
     let warnings = |line: &str| folder.shell(line).stderr;
     let join = "tidejoin join a.csv a.csv --time t";
     assert!(warnings(&format!("{join} --before 3M")).contains("'3M' is taken as minutes"));
+    let logged = warnings(&format!("{join} --before 3M --log-format json"));
+    assert!(logged.starts_with('{') && logged.contains("as minutes"), "{logged}");
     assert_eq!(warnings(&format!("{join} --before 3MS --after 3m --output out/")), "");
     assert_eq!(folder.output("tidejoin sql \"SELECT id FROM 'out'\""), "id\n1\n");
     folder.output(&format!("{join} --state joined"));

@@ -124,6 +124,22 @@ fn a_join_warns_of_times_that_are_text_but_not_of_its_event_time() {
 }
 
 #[test]
+fn a_first_row_that_may_be_more_of_the_header_gets_a_warning() {
+    let count = |top: &str| {
+        let rows = format!("{top}\na,2026-03-02 10:00:00,5\nb,2026-03-02 10:05:00,7\n");
+        let folder = Folder::with(&[("t.csv", &rows)]);
+        let run = folder.shell("tidejoin sql \"SELECT count(*) AS n FROM 't.csv'\"");
+        (run.stdout, run.stderr.contains("t.csv, line 2: this is read as a row"))
+    };
+    for top in ["Order,,Money\nid,ts,v", "# by Ann, in March, twice\nid,ts,v", "id,ts,v\n,,kg"] {
+        assert_eq!(count(top), ("n\n3\n".into(), true), "{top}");
+    }
+    for first in ["c,,", "c,n/a,1", "c,2026-03-02,n/a", "c,,NaN", "c,,007"] {
+        assert_eq!(count(&format!("id,ts,v\n{first}")), ("n\n3\n".into(), false), "{first}");
+    }
+}
+
+#[test]
 fn lines_around_a_table_are_passed_over_or_named() {
     let rows =
         "id,ts,v\n1,2026-03-02 10:00:00,5\n2,2026-03-02 10:05:00,7\n3,2026-03-02 10:05:30,1\n";

@@ -47,16 +47,34 @@ fn a_fan_out_without_state_stops_too() {
     running.assert_exits(0, "no file is written");
 }
 
-#[test]
-fn a_subquery_that_tests_every_pair_is_abandoned() {
+/// A job that takes minutes over one batch.
+fn every_pair() -> Folder {
     let rows = format!("id,t\n{}", String::from_iter((0..60_000).map(|id| format!("{id},0\n"))));
     let columns = "id INT, t INT, ts AS TO_TIMESTAMP_LTZ(t, 0), WATERMARK FOR ts AS ts";
     let job = table("a", columns, "t.csv", "")
         + &table("b", columns, "t.csv", "")
         + &table("totals", "n BIGINT", "totals", ", 'format' = 'csv'")
         + "INSERT INTO totals SELECT (SELECT count(*) FROM b WHERE a.ts = b.ts AND (a.id + b.id) % 7 = 0) FROM a";
+    Folder::with(&[("t.csv", &rows), ("job.sql", &job)])
+}
+
+#[test]
+fn a_signal_to_any_host_abandons_a_cluster() {
+    let folder = every_pair();
+    folder.write_cluster(2);
+    let mut members = [0, 1].map(|process| folder.member("run job.sql", process));
+    wait_until("the start", || folder.path().join("totals").exists());
+    std::thread::sleep(std::time::Duration::from_millis(1_500));
+    members[1].signal("TERM");
+    members[0].assert_exits(0, "no file is written");
+    members[1].assert_exits(0, "");
+    assert!(folder.committed("totals").is_empty());
+}
+
+#[test]
+fn a_subquery_that_tests_every_pair_is_abandoned() {
     for flags in ["--workers 2", "--processes 2"] {
-        let folder = Folder::with(&[("t.csv", &rows), ("job.sql", &job)]);
+        let folder = every_pair();
         let mut running = folder.start(&format!("run job.sql {flags} --stats stats.json"));
         wait_until("the start", || folder.path().join("totals").exists());
         std::thread::sleep(std::time::Duration::from_millis(1_500));

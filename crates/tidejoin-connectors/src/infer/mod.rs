@@ -7,6 +7,7 @@
 
 mod batches;
 mod parquet;
+mod second_header;
 mod seen;
 mod text;
 mod typed;

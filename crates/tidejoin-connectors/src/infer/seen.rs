@@ -203,6 +203,11 @@ impl Seen {
         }
     }
 
+    /// Whether a query would read the values as anything but text.
+    pub fn has_type(&self) -> bool {
+        self.query_type() != DataType::Utf8
+    }
+
     fn why_text(&self, has_numbers: bool) -> Option<Cause<'_>> {
         let (are_zoned, has_commas) = (self.times.zoned > 0, self.commas);
         Some(match (&self.first_text, &self.first_non_time) {
@@ -210,7 +215,7 @@ impl Seen {
             (Some(stray), _) if (has_numbers || has_commas) && self.lead >= 0 => {
                 Cause::AmongNumbers { stray, has_commas }
             }
-            _ if self.nested || self.query_type() != DataType::Utf8 => return None,
+            _ if self.nested || self.has_type() => return None,
             (_, Some(stray)) if self.time_lead >= 0 => Cause::AmongTimes { stray, are_zoned },
             (_, Some(_)) => Cause::Spelling { example: self.other_spelling.as_ref()? },
             _ if self.time_lead == 0 => return None,

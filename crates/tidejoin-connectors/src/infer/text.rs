@@ -9,6 +9,7 @@ use tidejoin_formats::text::{MOST_COLUMNS, Span, json};
 use tidejoin_formats::{Format, Layout, Piece};
 use tidejoin_operators::{Error, EventTime, Result};
 
+use super::second_header::{self, starts_with_header};
 use super::seen::Seen;
 use super::{EventTimes, Inference, Inferred, InferredColumn, Part, no_member};
 use crate::open::{open_blocks, unit_of};
@@ -44,6 +45,8 @@ struct Survey {
     layout: Layout,
     parts: Vec<Part>,
     seen: Vec<Seen>,
+    /// Whether there are no names to find a header by, and no file has had a warning of that yet.
+    doubts_headers: bool,
     time_column: Option<usize>,
     takes_null_times: bool,
     skips_faults: bool,
@@ -84,6 +87,7 @@ impl Survey {
         let mut contents = Contents::open(path, &self.layout, names, None)
             .map_err(|error| error.at(path.display()))?;
         let (mut disorder, format) = (Disorder::default(), self.layout.format);
+        let mut is_start = true;
         while let Some(Piece::Text(block, splitter)) =
             contents.next().map_err(|error| error.at(path.display()))?
         {
@@ -92,16 +96,18 @@ impl Survey {
                 |column| if let Raw::Text { cells, .. } = column { cells } else { Vec::new() };
             let mut columns: Vec<_> =
                 std::mem::take(&mut cells.columns).into_iter().map(text_of).collect();
-            let fail = |row: usize, problem: &str| {
-                let (file, unit) = (path.display(), unit_of(format, path));
-                Error::failed(problem).at(format!("{file}, {unit} {}", cells.offsets[row]))
+            let location = |row: usize| {
+                format!("{}, {} {}", path.display(), unit_of(format, path), cells.offsets[row])
             };
             if let Some(fault) = cells.faults.first().filter(|_| !self.skips_faults) {
-                let problem = match self.layout.remedies.go_on {
-                    "" => fault.problem.clone(),
-                    go_on => format!("{}. {go_on}", fault.problem),
-                };
-                return Err(fail(fault.row, &problem));
+                return Err(self.layout.remedies.fatal(&fault.problem).at(location(fault.row)));
+            }
+            if std::mem::take(&mut is_start)
+                && self.doubts_headers
+                && starts_with_header(&columns, &cells.text)
+            {
+                tracing::warn!("{}: {}", location(0), second_header::WARNING);
+                self.doubts_headers = false;
             }
             self.has_rows |= !cells.offsets.is_empty();
             for (at, column) in columns.iter_mut().enumerate() {
@@ -120,7 +126,7 @@ impl Survey {
             for (row, cell) in times.iter().enumerate() {
                 let time =
                     self.time(time_column, cell.of(&cells.text).unwrap_or_default().trim_ascii());
-                let time = time.map_err(|problem| fail(row, &problem))?;
+                let time = time.map_err(|problem| Error::failed(problem).at(location(row)))?;
                 time.into_iter().for_each(|nanos| disorder.see(EventTime(nanos)));
             }
         }
@@ -159,6 +165,7 @@ impl Inference<'_> {
         let mut survey = Survey {
             layout: self.layout_for(&parts, &required),
             seen: vec![Seen::default(); parts.len()],
+            doubts_headers: layout.format != Format::Json && required.is_empty(),
             parts,
             time_column: required.first().copied(),
             takes_null_times: self.takes_null_times,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use tidejoin_formats::text::header::read_header;
 use tidejoin_formats::text::json;
 use tidejoin_formats::text::splitter::Origin;
-use tidejoin_formats::{Format, Layout, column_suggestion, find_name};
+use tidejoin_formats::{Format, Layout, column_suggestion, find_name, suggestion};
 use tidejoin_operators::{Error, Result};
 
 use super::Unread;
@@ -95,7 +95,7 @@ fn warn_of_absent_members(layout: &Layout, files: &[PathBuf]) {
     let (keys, Some(first)) = (sample_members(layout, files), files.first()) else { return };
     let is_absent = |name: &&String| find_name(&keys, name).is_none() && !keys.is_empty();
     if let Some(name) = for_header(layout, first).required.iter().find(is_absent) {
-        let (file, advice) = (first.display(), column_suggestion(name, &keys));
+        let (file, advice) = (first.display(), suggestion(name, &keys));
         tracing::warn!(
             "{file}: the first records have no member '{name}', so that is null in them. {advice}"
         );

@@ -144,14 +144,8 @@ impl Rowset {
         records.rejected.sort_by_key(|record| record.offset);
         match records.rejected.first().filter(|_| source.on_error == OnError::Fail) {
             Some(bad) => {
-                let stop = if bad.problem.ends_with('?') || source.layout.remedies.go_on.is_empty()
-                {
-                    ""
-                } else {
-                    "."
-                };
-                let problem = format!("{}{stop} {}", bad.problem, source.layout.remedies.go_on);
-                Err(Error::failed(problem.trim_end()).at(records.info.describe(bad.offset)))
+                let location = records.info.describe(bad.offset);
+                Err(source.layout.remedies.fatal(&bad.problem).at(location))
             }
             None => Ok(records),
         }

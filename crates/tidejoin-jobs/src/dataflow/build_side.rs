@@ -19,16 +19,26 @@ pub(super) fn table_of(node: &Node) -> Option<usize> {
 }
 
 /// How often each table is scanned.
-pub(super) fn scans(plan: &Plan) -> Vec<usize> {
-    let mut scans = vec![0; plan.tables.len()];
-    for query in plan.queries() {
-        query.node.walk(&mut |node| {
-            if let Op::Scan { table, .. } = node.op {
-                scans[table] += 1;
-            }
-        });
+pub(super) struct Scans(Vec<usize>);
+
+impl Scans {
+    pub fn of(plan: &Plan) -> Self {
+        let mut scans = vec![0; plan.tables.len()];
+        for query in plan.queries() {
+            query.node.walk(&mut |node| {
+                if let Op::Scan { table, .. } = node.op {
+                    scans[table] += 1;
+                }
+            });
+        }
+        Self(scans)
     }
-    scans
+
+    /// The table whose rows a node gives, one by one, if nothing else reads it. Any other use of a table
+    /// would have to keep what is read ahead.
+    pub fn lone_table(&self, node: &Node) -> Option<usize> {
+        table_of(node).filter(|table| self.0[*table] == 1)
+    }
 }
 
 /// For each side of a join, how far the other side's frontier must pass a row's before the row is dropped.
@@ -39,8 +49,8 @@ pub(super) fn reach(Strategy { range, sides, .. }: &Strategy) -> [Option<i64>; 2
 }
 
 /// The tables that are read to their end first.
-pub(super) fn tables(plan: &Plan, options: &[TableOptions]) -> BTreeSet<usize> {
-    let (scans, mut pairs) = (scans(plan), Vec::new());
+pub(super) fn tables(plan: &Plan, options: &[TableOptions], scans: &Scans) -> BTreeSet<usize> {
+    let mut pairs = Vec::new();
     for query in plan.queries() {
         query.node.walk(&mut |node| {
             if let Some(join) = node.plain_join()
@@ -50,16 +60,14 @@ pub(super) fn tables(plan: &Plan, options: &[TableOptions]) -> BTreeSet<usize> {
                     .iter()
                     .all(|side| matches!(side.keep, Keep::Unbounded { .. }))
             {
-                pairs.extend(table_of(&node.inputs[0]).zip(table_of(&node.inputs[1])));
+                pairs.extend(
+                    scans.lone_table(&node.inputs[0]).zip(scans.lone_table(&node.inputs[1])),
+                );
             }
         });
     }
-    // Any other use of a table would have to keep what is read ahead.
-    let size = |table: usize| {
-        options[table]
-            .length()
-            .filter(|_| scans[table] == 1 && options[table].rows_per_second.is_none())
-    };
+    let size =
+        |table: usize| options[table].length().filter(|_| options[table].rows_per_second.is_none());
     let smaller = pairs
         .into_iter()
         .filter_map(|(left, right)| Some(if size(left)? < size(right)? { left } else { right }));

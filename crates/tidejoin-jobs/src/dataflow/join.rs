@@ -240,7 +240,8 @@ impl Builder<'_> {
         } else {
             Tail::Positions(inputs.stored.iter().map(|(_, positions)| positions).sum())
         };
-        let (offered, build) = (self.sources.unordered.offer(node), Arc::new(build));
+        let (offered, build) =
+            (self.sources.unordered.offer(node, &self.sources.scans), Arc::new(build));
         let build = move |_| match &offered {
             Some((deciding, is_chosen)) if is_chosen.get().is_some() => {
                 let build = Arc::clone(&build);

@@ -248,7 +248,7 @@ fn build_queries<'a>(
     };
     plan.operators.iter().try_for_each(|operator| builder.python(plan, operator, &run.options))?;
     let mut streams = Vec::new();
-    for sink in &plan.sinks {
+    for (sink, target) in plan.sinks.iter().zip(&endpoints.sinks) {
         let counters = Arc::new(SinkCounters::new(sink.on_error == OnError::Reject));
         let inputs = sink.inputs.iter().map(|input| {
             let wanted =
@@ -263,7 +263,11 @@ fn build_queries<'a>(
                 });
             }
             let step = output::step(sink, input, Arc::clone(&counters));
-            Ok(pipe.then(step).into_stream(&mut builder.graph))
+            let stream = pipe.then(step).into_stream(&mut builder.graph);
+            if sink.diff_column().is_none() && output::is_parallel(target) {
+                builder.graph.spread(stream);
+            }
+            Ok(stream)
         });
         streams.push((inputs.collect::<Result<Vec<_>>>()?, counters));
     }

@@ -48,6 +48,12 @@ pub(super) fn step(
     }
 }
 
+/// Whether each worker writes on its own. Any other sink can show the order of an input's rows.
+pub(super) fn is_parallel(target: &TableOptions) -> bool {
+    let is_own = target.receiver.is_none() && target.kafka.is_none() && target.postgres.is_none();
+    is_own && matches!(target.destination, Destination::Directory(_) | Destination::Blackhole)
+}
+
 pub(super) fn make(
     sink: &SinkPlan,
     target: &TableOptions,

@@ -19,6 +19,7 @@ use tidejoin_operators::{Batch, Error, Result};
 use tidejoin_plan::{Column, Fate, Node, Plan, Table, columns_in};
 use tidejoin_runtime::{AtEnd, Run};
 
+use super::build_side::Scans;
 use super::unordered::Unordered;
 use super::{Pipe, Tail, Wanted, build_side, compile, folders, reloaded};
 
@@ -49,7 +50,7 @@ pub(super) struct Sources<'a> {
     options: &'a [TableOptions],
     readings: Vec<Option<Reading>>,
     reloaded: BTreeSet<usize>,
-    scans: Vec<usize>,
+    pub scans: Scans,
     pub unordered: Unordered<'a>,
 }
 
@@ -59,7 +60,8 @@ impl<'a> Sources<'a> {
         let inputs = plan.queries();
         let (scanned, reloaded): (BTreeSet<_>, _) =
             (inputs.flat_map(|input| input.node.tables()).collect(), reloaded::tables(plan));
-        let read_first = build_side::tables(plan, options);
+        let scans = Scans::of(plan);
+        let read_first = build_side::tables(plan, options, &scans);
         let reading = |(index, table): (usize, &Table)| {
             let can_be_suspended = options[index].kafka.is_some() && !plan.keeps_state();
             let streams = (scanned.contains(&index) && table.producer.is_none()).then(|| {
@@ -72,7 +74,7 @@ impl<'a> Sources<'a> {
             Some(Reading::new(streams, None))
         };
         let readings = plan.tables.iter().enumerate().map(reading).collect();
-        let (scans, unordered) = (build_side::scans(plan), Unordered::new(plan, options));
+        let unordered = Unordered::new(options);
         Self { plan, tables: &plan.tables, options, readings, reloaded, scans, unordered }
     }
 
@@ -144,8 +146,7 @@ impl<'a> Sources<'a> {
 
     /// The source of a node that gives the rows of one table, one by one, if nothing else reads that.
     pub fn lone(&self, node: &Node) -> Option<Stream> {
-        let table = build_side::table_of(node).filter(|table| self.scans[*table] == 1)?;
-        Some(self.readings[table].as_ref()?.streams.accepted)
+        Some(self.readings[self.scans.lone_table(node)?].as_ref()?.streams.accepted)
     }
 
     /// Gives each source its connector. Returns all the paths that the job reads.

@@ -10,10 +10,10 @@ use tidejoin_connectors::{Files, TableOptions};
 use tidejoin_graph::{Graph, SourceStreams};
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::partitioned::Deciding;
-use tidejoin_plan::{Node, Op, Plan};
+use tidejoin_plan::{Node, Op};
 use tidejoin_runtime::{Options, state_limit};
 
-use super::build_side::{scans, table_of};
+use super::build_side::Scans;
 
 /// A shorter file is joined quickly either way.
 const LEAST_BYTES: u64 = 1 << 20;
@@ -35,7 +35,6 @@ struct Candidate {
 
 pub(super) struct Unordered<'a> {
     options: &'a [TableOptions],
-    scans: Vec<usize>,
     candidates: Vec<Candidate>,
 }
 
@@ -62,23 +61,20 @@ fn deciding(node: &Node) -> Option<Deciding> {
 }
 
 impl<'a> Unordered<'a> {
-    pub fn new(plan: &Plan, options: &'a [TableOptions]) -> Self {
-        Self { options, scans: scans(plan), candidates: Vec::new() }
-    }
-
-    /// The table of a node, if it is one file that nothing else reads.
-    fn lone_file(&self, node: &Node) -> Option<usize> {
-        table_of(node).filter(|table| self.scans[*table] == 1 && self.options[*table].is_one_file())
+    pub fn new(options: &'a [TableOptions]) -> Self {
+        Self { options, candidates: Vec::new() }
     }
 
     /// Takes note of a join that could be partitioned. The cell is set, before the run, if it is to be.
-    pub fn offer(&mut self, node: &Node) -> Option<(Deciding, Arc<OnceLock<()>>)> {
+    pub fn offer(&mut self, node: &Node, scans: &Scans) -> Option<(Deciding, Arc<OnceLock<()>>)> {
+        let lone_file =
+            |node| scans.lone_table(node).filter(|table| self.options[*table].is_one_file());
         let deciding =
             deciding(node).filter(|_| !node.timing.changes && !node.inputs[1].timing.changes)?;
         let candidate = Candidate {
-            right: self.lone_file(&node.inputs[1])?,
+            right: lone_file(&node.inputs[1])?,
             left: node.inputs[0].tables().into_iter().collect(),
-            plain_left: self.lone_file(&node.inputs[0]),
+            plain_left: lone_file(&node.inputs[0]),
             is_static: node.timing.is_static,
             is_chosen: Arc::default(),
         };

@@ -29,6 +29,9 @@ use crate::job::Job;
 
 /// How many batches may be in flight to one worker.
 const CREDITS: usize = 4;
+/// Batches that go back to their decoder are in memory already, and come in runs. With less room than a run takes,
+/// the reader would wait for one worker while the others are idle.
+const DECODER_CREDITS: usize = 8;
 /// Batches are merged until each worker's share has this many rows, or all have this many bytes.
 const MERGED: (usize, usize) = (512, 4 << 20);
 const HEADER_BYTES: usize = 32;
@@ -172,7 +175,8 @@ impl Outlet {
         while let Some(credit) = self.credits.recv() {
             self.in_flight[credit.payload] -= 1;
         }
-        self.in_flight.iter().all(|batches| *batches < CREDITS)
+        let credits = if self.route == Route::Decoder { DECODER_CREDITS } else { CREDITS };
+        self.in_flight.iter().all(|batches| *batches < credits)
     }
 
     fn give(&mut self, batch: Batch, arrival: Option<EventTime>) -> Result<()> {

@@ -135,10 +135,11 @@ impl Table {
 
     /// How far its watermark is meant to be ahead of the other tables'.
     fn offset(&self) -> i64 {
+        let Some(lead) = self.lead else { return 0 };
         let mut times = self.recent.iter().filter(|watermark| **watermark > EventTime::START);
         let margin = times.next().zip(self.recent.back());
         let margin = margin.map_or(0, |(first, last)| last.0.saturating_sub(first.0).max(0));
-        self.lead.map_or(0, |lead| lead.saturating_add(margin))
+        lead.saturating_add(margin)
     }
 
     /// The time that other tables wait at: the least watermark among the partitions that have data.
