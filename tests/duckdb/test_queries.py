@@ -48,6 +48,13 @@ QUERIES = [
     "time_bucket(INTERVAL '2 months', ts) FROM {a}",
     "SELECT id, strptime(strftime(ts, '%d.%m.%Y %H:%M:%S,%g'), '%d.%m.%Y %H:%M:%S,%g'), "
     "strftime(ts, '%j %f') FROM {a}",
+    "SELECT k, sum(n) AS n FROM {a} GROUP BY k ORDER BY sum(n), k LIMIT 2",
+    "SELECT k, min(a.id) AS x FROM {a} a JOIN (SELECT id FROM {b}) b ON a.n = b.id "
+    "GROUP BY k ORDER BY max(x) DESC, k LIMIT 2",
+    "WITH t AS (FROM {a}) SELECT day, sum(id) AS id FROM t GROUP BY day ORDER BY max(id) LIMIT 2",
+    "SELECT id FROM {a} WHERE (n, k, id) <= (3, 'q', 30)",
+    "SELECT id FROM {a} WHERE (ts - TIMESTAMP '2026-01-01') > INTERVAL 2 MONTH "
+    "AND n * INTERVAL 1 MONTH < INTERVAL 100 DAY",
 ]
 
 

@@ -140,12 +140,54 @@ fn a_first_row_that_may_be_more_of_the_header_gets_a_warning() {
 }
 
 #[test]
+fn a_header_that_may_be_a_row_gets_a_warning() {
+    for (rows, is_doubtful) in [
+        ("7,tea,2026-03-02\n8,cake,2026-03-03\n", true),
+        ("price\n1,5\n2,5\n3,5\n", true),
+        ("0,1\n5,6\n", false),
+        ("land,2025,2026\nPeru,1,2\n", false),
+        ("id,day,7\n8,2026-03-03,1\n", false),
+    ] {
+        let log = Folder::with(&[("t.csv", rows)]).shell("tidejoin sql \"FROM 't.csv'\"").stderr;
+        assert_eq!(log.contains("put a line of names above it"), is_doubtful, "{rows}: {log}");
+    }
+}
+
+#[test]
+fn a_comparison_or_a_cast_that_other_engines_read_otherwise_gets_a_warning() {
+    let folder = Folder::with(&[("t.csv", "day,x\n2026-03-02,12.75\n")]);
+    for (value, shown, words) in [
+        ("day > 2027-06-01", "true", "DATE '2026-03-04'"),
+        ("day IN (20260302)", "false", "DATE '2026-03-04'"),
+        ("x::NUMERIC", "13", "DECIMAL(18, 3)"),
+        ("x::NUMERIC(18, 3)", "12.750", ""),
+        ("day + 1 > day", "true", ""),
+        ("(NULL, 1) < (7, 2)", "", ""),
+    ] {
+        let run =
+            folder.shell(&format!("tidejoin sql \"SELECT {value} AS v, 0 AS w FROM 't.csv'\""));
+        assert_eq!(run.stdout, format!("v,w\n{shown},0\n"), "{value}");
+        assert!(run.stderr.contains(words) && run.stderr.is_empty() == words.is_empty(), "{value}");
+    }
+}
+
+#[test]
+fn no_row_is_late_for_a_disorder_of_centuries() {
+    let folder = Folder::with(&[("t.csv", "ts\n2026-01-01T00:00:00\n1700-01-01T00:00:00\n")]);
+    let joined = folder.shell("tidejoin join t.csv t.csv --time ts --mode semi");
+    assert_eq!((joined.stdout.lines().count(), &*joined.stderr), (3, ""));
+    let query = "SELECT count(*) AS n FROM 't.csv' a ASOF JOIN 't.csv' b USING (ts)";
+    assert_eq!(folder.sql(query, ""), "n\n2\n");
+}
+
+#[test]
 fn lines_around_a_table_are_passed_over_or_named() {
     let rows =
         "id,ts,v\n1,2026-03-02 10:00:00,5\n2,2026-03-02 10:05:00,7\n3,2026-03-02 10:05:30,1\n";
     let folder = Folder::with(&[
         ("t.csv", rows),
         ("bank.csv", &format!("Account,12345\nPeriod,March\n\n{rows}")),
+        ("padded.csv", &format!("Account,12345,\n,,\n{rows}").replace(',', ";")),
         ("footer.csv", &format!("{rows}\n(3 rows)\n")),
         ("again.csv", &rows.repeat(2)),
         ("two.csv", &format!("Order,,Money\n{rows}")),
@@ -153,7 +195,9 @@ fn lines_around_a_table_are_passed_over_or_named() {
         ("row_names.csv", "ts,v\nx,y,-1\nx,y,2\nx,y,3\n"),
     ]);
     folder.write("wide.csv", Vec::from_iter(rows.bytes().flat_map(|byte| [byte, 0])));
-    assert_eq!(folder.sql("SELECT sum(v) AS v FROM 'bank.csv'", ""), "v\n13\n");
+    for path in ["bank.csv", "padded.csv"] {
+        assert_eq!(folder.sql(&format!("SELECT sum(v) AS v FROM '{path}'"), ""), "v\n13\n");
+    }
     for (path, option) in [
         ("footer.csv", "'on-error' = 'reject'"),
         ("caret.csv", "'csv.field-delimiter' = '^'"),

@@ -6,8 +6,8 @@
 //! that have types.
 
 mod batches;
+mod doubtful_header;
 mod parquet;
-mod second_header;
 mod seen;
 mod text;
 mod typed;

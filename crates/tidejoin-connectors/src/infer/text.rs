@@ -9,7 +9,7 @@ use tidejoin_formats::text::{MOST_COLUMNS, Span, json};
 use tidejoin_formats::{Format, Layout, Piece};
 use tidejoin_operators::{Error, EventTime, Result};
 
-use super::second_header::{self, starts_with_header};
+use super::doubtful_header::doubt;
 use super::seen::Seen;
 use super::{EventTimes, Inference, Inferred, InferredColumn, Part, no_member};
 use crate::open::{open_blocks, unit_of};
@@ -104,9 +104,10 @@ impl Survey {
             }
             if std::mem::take(&mut is_start)
                 && self.doubts_headers
-                && starts_with_header(&columns, &cells.text)
+                && let names = self.parts.iter().map(|(name, _)| name.as_str())
+                && let Some(warning) = doubt(names, &columns, &cells.text)
             {
-                tracing::warn!("{}: {}", location(0), second_header::WARNING);
+                tracing::warn!("{}: {warning}", location(0));
                 self.doubts_headers = false;
             }
             self.has_rows |= !cells.offsets.is_empty();

@@ -76,7 +76,8 @@ pub fn find_header(
         if field.contains(&0) {
             return Err(Error::failed(
                 "the header has zero bytes, as UTF-16 does. Save the file as UTF-8, or name its encoding: \
-                 in a job with 'encoding' = 'utf-16le', and in join as in --encoding utf-16le=utf-8",
+                 in a job with 'encoding' = 'utf-16le', and in join as in --encoding utf-16le=utf-8. \
+                 If it is compressed, end its name in .gz or .zst. If it is a workbook, save it as CSV",
             ));
         }
         let name = str::from_utf8(&field).map_err(|_| {
@@ -171,7 +172,7 @@ fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dia
         let is_names =
             |row: &usize| widths[*row] == usual && has_numbers[*row..].starts_with(&[false, true]);
         let above = (first..widths.len())
-            .find(|row| lengths[*row] >= usual)
+            .find(|row| widths[*row] >= usual)
             .filter(is_names)
             .unwrap_or(first);
         let rows = (above..widths.len()).filter(|row| widths[*row] > 0);

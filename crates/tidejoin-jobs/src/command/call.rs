@@ -90,7 +90,7 @@ fn positions(input: &Input, pick: &Pick) -> Outputs {
 fn last(outer: Node, tables: &[Table], matching: &Matching<'_>, interval: Interval) -> Node {
     let asof =
         interval.upper.map(|bound| Asof { order: matching.upper(bound), primary_key: Vec::new() });
-    let conditions = matching.conditions(Interval { upper: None, ..interval });
+    let conditions = matching.conditions_with(interval.lower.map(|bound| matching.lower(bound)));
     Node::join([outer, Node::scan(tables, 1, Fate::Accepted)], Kind::Left, conditions, asof)
 }
 

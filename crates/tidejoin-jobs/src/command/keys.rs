@@ -74,6 +74,13 @@ pub(super) fn common_reading(
         DataType::Float64
     } else if all(&|column| matches!(column.value_type, DataType::Timestamp(..) | DataType::Date32))
     {
+        let is_zoned =
+            |column: &InferredColumn| matches!(column.value_type, DataType::Timestamp(_, Some(_)));
+        if !all(&is_zoned) && !all(&|column| !is_zoned(column)) {
+            tracing::warn!(
+                "some keys of {argument} are times with a zone, and others have none and are taken to be in UTC"
+            );
+        }
         let is_coarse = all(&|column| {
             !matches!(column.value_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
         });
@@ -84,6 +91,8 @@ pub(super) fn common_reading(
             TimeUnit::Nanosecond
         };
         DataType::Timestamp(unit, None)
+    } else if all(&|column| matches!(column.value_type, DataType::Duration(_))) {
+        DataType::Duration(TimeUnit::Nanosecond)
     } else if all(&|column| matches!(column.value_type, DataType::Date32 | DataType::Utf8)) {
         DataType::Date32
     } else if all(&|column| column.value_type.is_integer() || is_plain_text(column)) {

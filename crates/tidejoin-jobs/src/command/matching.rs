@@ -53,7 +53,7 @@ impl Matching<'_> {
         self.inputs[side].end.as_ref().map(|end| self.column(side, end.compared))
     }
 
-    fn lower(&self, Bound { offset, is_strict }: Bound) -> Expr {
+    pub fn lower(&self, Bound { offset, is_strict }: Bound) -> Expr {
         let (own, limit) =
             (self.end(1).unwrap_or_else(|| self.time(1)), moved(self.time(0), offset));
         if is_strict { own.gt(limit) } else { own.gt_eq(limit) }
@@ -68,7 +68,8 @@ impl Matching<'_> {
         if is_strict { own.lt(limit) } else { own.lt_eq(limit) }
     }
 
-    pub fn conditions(&self, interval: Interval) -> Vec<Expr> {
+    /// The conditions on the keys, and the given ones, around those on the `times`.
+    pub fn conditions_with(&self, times: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
         let keys = self.inputs[0].keys.iter().zip(&self.inputs[1].keys);
         let keys = keys
             .map(|(left, right)| self.column(0, left.compared).eq(self.column(1, right.compared)));
@@ -77,9 +78,15 @@ impl Matching<'_> {
                 .checked_sub(self.given_from)
                 .map_or(self.column(0, index), |own| self.column(1, own))
         };
-        keys.chain(interval.lower.map(|bound| self.lower(bound)))
-            .chain(interval.upper.map(|bound| self.upper(bound)))
-            .chain(self.given.iter().map(|part| substituted(part, placed)))
-            .collect()
+        keys.chain(times).chain(self.given.iter().map(|part| substituted(part, placed))).collect()
+    }
+
+    pub fn conditions(&self, Interval { lower, upper }: Interval) -> Vec<Expr> {
+        let bounds = [lower.map(|bound| self.lower(bound)), upper.map(|bound| self.upper(bound))];
+        match bounds {
+            // No comparison then keeps a null time from matching.
+            [None, None] => self.conditions_with([0, 1].map(|side| self.time(side).is_not_null())),
+            _ => self.conditions_with(bounds.into_iter().flatten()),
+        }
     }
 }

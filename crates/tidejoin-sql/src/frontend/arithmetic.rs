@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_common::{DFSchema, Result};
+use datafusion_common::{DFSchema, Result, ScalarValue};
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{
@@ -73,6 +73,33 @@ fn mend_step(part: &Expr, schema: &DFSchema) -> Option<Expr> {
     }
 }
 
+fn is_comparison(part: &Expr) -> bool {
+    use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    matches!(
+        part,
+        Expr::BinaryExpr(BinaryExpr { op: Eq | NotEq | Lt | LtEq | Gt | GtEq, .. })
+            | Expr::Between(_)
+            | Expr::InList(_)
+    )
+}
+
+/// A length of time that is to be compared, with 30 days for each month that is written in it. To Arrow, one month
+/// is longer than any number of days.
+fn without_months(length: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    const MONTH_NANOS: i64 = 30 * 86_400 * 1_000_000_000;
+    length.transform_down(|part| match part {
+        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(own)), _) if own.months != 0 => {
+            let nanos = i64::from(own.months).saturating_mul(MONTH_NANOS);
+            let nanos = nanos.saturating_add(own.nanoseconds);
+            Ok(Transformed::yes(lit(ScalarValue::new_interval_mdn(0, own.days, nanos))))
+        }
+        _ if matches!(part.get_type(schema), Ok(DataType::Interval(_))) => {
+            Ok(Transformed::no(part))
+        }
+        _ => Ok(Transformed::new(part, false, TreeNodeRecursion::Jump)),
+    })
+}
+
 /// Writes each cast to a decimal in `VALUES` twice. [`Catalog::mend_values`] may take one off, as DataFusion's.
 pub(super) fn repeat_casts_in_values(body: &mut ast::SetExpr) {
     fn repeat(value: &mut ast::Expr) {
@@ -99,6 +126,22 @@ pub(super) fn repeat_casts_in_values(body: &mut ast::SetExpr) {
 }
 
 impl Catalog {
+    /// DuckDB and PostgreSQL keep the fraction in a cast to a `DECIMAL` with no digits given. Flink does not.
+    pub(super) fn warn_of_whole_decimal(&self, expr: &ast::Expr) {
+        use ast::DataType::{Dec, Decimal, Numeric};
+        if let ast::Expr::Cast {
+            data_type: Decimal(digits) | Numeric(digits) | Dec(digits), ..
+        } = expr
+            && *digits == ast::ExactNumberInfo::None
+            && !self.settings.is_flink()
+        {
+            self.warn(
+                "a cast to DECIMAL or NUMERIC with no digits rounds to a whole number. Give them, as in DECIMAL(18, 3)"
+                    .into(),
+            );
+        }
+    }
+
     /// The type that an operand must be cast to, to meet operands of the types `peers`.
     fn meeting_type(
         &self,
@@ -245,6 +288,17 @@ impl Catalog {
             peers.push(child.get_type(schema).unwrap_or(DataType::Null));
             Ok(TreeNodeRecursion::Continue)
         })?;
+        if is_comparison(&part) {
+            if peers.contains(&DataType::Date32) && peers.iter().any(DataType::is_integer) {
+                self.warn(
+                    "a DATE is compared with a number, which is taken as days since 1970. Write a date as DATE '2026-03-04'"
+                        .into(),
+                );
+            }
+            if !self.settings.job.is_as_first_released {
+                part = part.map_children(|operand| without_months(operand, schema))?.data;
+            }
+        }
         match part {
             // Its operands may be compared or returned. Only the times that it returns meet.
             Expr::Case(ref mut case) => {

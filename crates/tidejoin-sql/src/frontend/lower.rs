@@ -164,7 +164,9 @@ impl Catalog {
                 Ok(Node::new(Op::Union, inputs, columns))
             }
             LogicalPlan::Join(join) if join.null_aware => {
-                plan_err!("NOT IN with a subquery is not supported. Write NOT EXISTS")
+                plan_err!(
+                    "IN with a subquery is not supported as a value or under NOT. Write EXISTS, to which a null is just no match"
+                )
             }
             LogicalPlan::Join(join) => {
                 let equal = if join.null_equality == NullEquality::NullEqualsNull {

@@ -30,6 +30,7 @@ mod panes;
 mod reading;
 mod refuse;
 mod rewrite;
+mod row_comparisons;
 mod settings;
 mod strings;
 mod subqueries;

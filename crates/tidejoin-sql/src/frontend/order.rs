@@ -1,16 +1,21 @@
 //! `ORDER BY` and `LIMIT`: where nulls go, and the sort in our plan.
 
+use std::ops::ControlFlow;
+
 use arrow::compute::SortOptions;
 use datafusion_common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion_expr::{Expr, Limit, SortExpr};
+use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
-    Function, FunctionArgumentClause, FunctionArguments, NamedWindowExpr, OrderByExpr, OrderByKind,
-    OrderBySort, Query, Select, WindowSpec, WindowType,
+    self, Function, FunctionArgumentClause, FunctionArguments, NamedWindowExpr, OrderByExpr,
+    OrderByKind, OrderBySort, Query, Select, SelectItem, SetExpr, WindowSpec, WindowType,
+    visit_expressions, visit_expressions_mut,
 };
 use tidejoin_columnar::{is_sortable, sql_name};
 use tidejoin_plan::{Node, Op, Sort, constant};
 
 use super::Settings;
+use super::catalog::Catalog;
 use super::grouping::as_column;
 use super::lower::by_index;
 
@@ -55,6 +60,30 @@ impl Settings {
             }
         }
     }
+}
+
+/// In `SELECT sum(n) AS n ... ORDER BY max(n)`, the aggregate is of the input's column. DataFusion would take the alias.
+pub(super) fn see_past_aliases(query: &mut Query, catalog: &Catalog) {
+    let (Some(order), SetExpr::Select(select)) = (&mut query.order_by, &*query.body) else {
+        return;
+    };
+    let _ = visit_expressions_mut(order, |part| {
+        if let ast::Expr::Function(Function { name, over: None, .. }) = part
+            && catalog.get_aggregate_meta(&name.to_string()).is_some()
+        {
+            for item in &select.projection {
+                let SelectItem::ExprWithAlias { expr, alias } = item else { continue };
+                let mention = visit_expressions(expr, |own| match own {
+                    ast::Expr::Identifier(own) if own.value == alias.value => {
+                        ControlFlow::Break(())
+                    }
+                    _ => ControlFlow::Continue(()),
+                });
+                super::using::qualify(part, (alias, mention.is_break()), select, catalog);
+            }
+        }
+        ControlFlow::<()>::Continue(())
+    });
 }
 
 pub(super) fn options_of(key: &SortExpr) -> SortOptions {

@@ -154,9 +154,11 @@ pub(super) fn unknown_function(expr: &Expr, catalog: &Catalog) -> Checked<()> {
 
 pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
     match expr {
-        Expr::InSubquery { negated: true, .. } => {
-            refuse(expr.span(), "NOT IN with a subquery", "Write NOT EXISTS")
-        }
+        Expr::InSubquery { negated: true, .. } => refuse(
+            expr.span(),
+            "NOT IN with a subquery",
+            "Write NOT EXISTS, to which a null is just no match",
+        ),
         Expr::BinaryOp { op: BinaryOperator::BitwiseXor, left, .. } => {
             refuse(left.span(), "^", "Write power(a, b)")
         }

@@ -64,8 +64,9 @@ impl VisitorMut for Rewrite<'_> {
         flow(refuse::query(query))
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Mistake> {
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Mistake> {
         self.queries -= 1;
+        super::order::see_past_aliases(query, self.catalog);
         ControlFlow::Continue(())
     }
 
@@ -161,6 +162,10 @@ impl VisitorMut for Rewrite<'_> {
             return ControlFlow::Break(Mistake::new(expr.span(), problem));
         }
         flow(super::overlaps::spell_out(expr))?;
+        if !self.catalog.settings.job.is_as_first_released {
+            flow(super::row_comparisons::spell_out(expr))?;
+        }
+        self.catalog.warn_of_whole_decimal(expr);
         balance(expr);
         if let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr
             && name.to_string() == "listagg"

@@ -39,6 +39,11 @@ fn name_of(relation: &TableFactor) -> Option<ObjectName> {
     }
 }
 
+fn column_of(input: &ObjectName, column: &Ident) -> Expr {
+    let parts = input.0.iter().filter_map(|part| part.as_ident()).chain([column]);
+    Expr::CompoundIdentifier(parts.cloned().collect())
+}
+
 /// The columns that the joins of a `FROM` share, each with its value and the input that shows it.
 type Merged = Vec<(Ident, Expr, ObjectName)>;
 
@@ -62,30 +67,21 @@ fn spell_out_joins(from: &mut TableWithJoins, catalog: &Catalog) -> Checked<Merg
                 "with USING in a right or a full join, each input needs a name, and none can be ASOF. Join with ON",
             )
         };
-        let of = |input: &ObjectName, column: &Ident| {
-            Expr::CompoundIdentifier(
-                input
-                    .0
-                    .iter()
-                    .filter_map(|part| part.as_ident())
-                    .chain([column])
-                    .cloned()
-                    .collect(),
-            )
-        };
         for column in shared_columns(join)
             .unwrap_or_default()
             .iter()
             .filter_map(|column| column.0.last()?.as_ident())
         {
-            let right =
-                of(&name_of(&join.relation).filter(|_| !join.global).ok_or_else(wrong)?, column);
+            let right = column_of(
+                &name_of(&join.relation).filter(|_| !join.global).ok_or_else(wrong)?,
+                column,
+            );
             if !merged.iter().any(|(own, ..)| own.value == column.value) {
                 let owner = before
                     .iter()
                     .find(|input| has_column(input, &column.value, catalog) == Some(true));
                 let owner = name_of(owner.unwrap_or(&before[0])).ok_or_else(wrong)?;
-                merged.push((column.clone(), of(&owner, column), owner));
+                merged.push((column.clone(), column_of(&owner, column), owner));
             }
             for (_, value, _) in merged.iter_mut().filter(|(own, ..)| own.value == column.value) {
                 conditions.push(template("$1 = $2", &[value, &right])?);
@@ -173,6 +169,28 @@ pub(super) fn spell_out(select: &mut Select, catalog: &Catalog) -> Checked<()> {
     let _ = select.visit(&mut Merging { merged: &merged, subqueries: 0 });
     select.from = from;
     Ok(())
+}
+
+/// Makes `name` in `expr` mean the column of an input of `select`, if it is known which has it. A lone input
+/// is taken to have it if it `is_column` of any.
+pub(super) fn qualify(
+    expr: &mut Expr,
+    (name, is_column): (&Ident, bool),
+    select: &Select,
+    catalog: &Catalog,
+) {
+    let inputs = Vec::from_iter(select.from.iter().flat_map(|from| {
+        [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
+    }));
+    let owners = Vec::from_iter(inputs.iter().filter(|input| {
+        has_column(input, &name.value, catalog).unwrap_or(is_column && inputs.len() == 1)
+    }));
+    if let [owner] = owners[..]
+        && let Some(owner) = name_of(owner)
+    {
+        let merged = vec![(name.clone(), column_of(&owner, name), owner)];
+        let _ = expr.visit(&mut Merging { merged: &merged, subqueries: 0 });
+    }
 }
 
 fn has_column(relation: &TableFactor, column: &str, catalog: &Catalog) -> Option<bool> {

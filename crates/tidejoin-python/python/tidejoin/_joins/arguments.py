@@ -123,7 +123,8 @@ class Lengths:
             count, is_count = int(length), True
         else:
             raise Error(
-                f"{argument} cannot be {length!r:.80}. Give it as text such as '5s', or as a timedelta"
+                f"{argument} cannot be {length!r:.80}. Give it as text such as '5s', or as a timedelta, "
+                "or as an int if the times are whole numbers"
             )
         if abs(count) >= 2**63 - 1:
             raise Error(f"{argument} is past the limit of 292 years. For no limit, give None")

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 from tidejoin import Error, _native
 from tidejoin._joins import arguments
 from tidejoin._joins.arguments import Length, Lengths, Names, checked
-from tidejoin._joins.libraries import Frame, InMemory, Input, opened
-from tidejoin._joins.plan import Plan, assembled
+from tidejoin._joins.libraries import Frame, InMemory, Input, opened, with_streams_read
+from tidejoin._joins.plan import Plan, assembled, warn_of_categories
 from tidejoin._joins.task import outcome_of
 
 Closed: TypeAlias = Literal["both", "left", "right", "neither", "none"]
@@ -250,8 +250,10 @@ def sql(query: str, **frames: Frame) -> Frame:
     [(7, 2)]
     """
     text = checked("query", query, str, "'SELECT * FROM trades'")
-    inputs = [opened(name, frame) for name, frame in frames.items()]
+    inputs = [opened(name, frame) for name, frame in with_streams_read(frames).items()]
     tables = [(own.name, own.lend(lambda _: True)) for own in inputs]
+    for name, table in tables:
+        warn_of_categories(name, table, [text])
     results = outcome_of(_native.start_query(text, tables, arguments.running()))
     first = next((own for own in inputs if isinstance(own, InMemory)), Input("", None))
     return next((assembled(table, layout, [first]) for table, layout in results), None)

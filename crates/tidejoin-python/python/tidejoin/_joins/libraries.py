@@ -5,9 +5,10 @@ the other columns are copied by the library that holds them, so that they keep t
 pandas nor Polars is imported unless the caller has done so.
 """
 
+import datetime
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -163,7 +164,21 @@ class Pandas(InMemory):
         # Arrow would have a period as its ordinal number.
         is_period = isinstance(values.dtype, self.pandas.PeriodDtype)
         column = pa.array(values.to_timestamp() if is_period else values, from_pandas=True)
+        if values.dtype == object and (pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)):
+            column = self.exact_times(values, column)
         return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+    def exact_times(self, objects: Column, converted: pa.Array) -> pa.Array:
+        """pyarrow converts all objects to the kind of the first, and keeps no nanoseconds."""
+        present = objects[~self.pandas.isna(objects)]
+        times = [own for own in present if isinstance(own, datetime.datetime)]
+        if 0 < len(times) < len(present):
+            raise ValueError("it has both dates and times")
+        if len({own.tzinfo is None for own in times}) > 1:
+            raise ValueError("it has times with a zone and times without")
+        if any(getattr(own, "nanosecond", 0) for own in times):
+            return pa.array(objects, pa.timestamp("ns", converted.type.tz), from_pandas=True)
+        return converted
 
     def take_own(self, indices: Sequence[int], rows: pa.ChunkedArray) -> list[Column]:
         has_missing, extensions = rows.null_count > 0, self.pandas.api.extensions
@@ -224,9 +239,26 @@ def check_input(name: str, value: object) -> None:
         )
 
 
+def with_streams_read(values: Mapping[str, Frame]) -> dict[str, Frame]:
+    """The inputs by their names, with a table for each stream, since that may give its rows only once."""
+    tables: dict[int, pa.Table] = {}
+    for name, value in values.items():
+        check_input(name, value)
+        is_frame = is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "DataFrame")
+        is_lazy = is_a(value, "polars", "LazyFrame") or isinstance(value, str | os.PathLike)
+        if is_frame or is_lazy or isinstance(value, pa.Table) or id(value) in tables:
+            continue
+        try:
+            tables[id(value)] = pa.RecordBatchReader.from_stream(value).read_all()
+        except pa.ArrowException as error:
+            raise Error(
+                f"{name} cannot be read as a table: {error}. Give a frame with named columns"
+            ) from None
+    return {name: tables.get(id(value), value) for name, value in values.items()}
+
+
 def opened(name: str, value: Frame, is_column: Callable[[str], bool] = lambda _: True) -> Input:
-    """An input. `is_column` says which named levels of a pandas index count as columns."""
-    check_input(name, value)
+    """An input that is no stream. `is_column` says which named levels of a pandas index count as columns."""
     if isinstance(value, str | os.PathLike):
         return Input(name, os.path.expanduser(os.fsdecode(value)))  # noqa: PTH111
     if is_a(value, "pandas", "DataFrame"):
@@ -235,9 +267,4 @@ def opened(name: str, value: Frame, is_column: Callable[[str], bool] = lambda _:
         return Polars(name, value.collect())
     if is_a(value, "polars", "DataFrame"):
         return Polars(name, value)
-    try:
-        return Arrow(
-            name, value if isinstance(value, pa.Table) else pa.RecordBatchReader.from_stream(value).read_all()
-        )
-    except pa.ArrowException as error:
-        raise Error(f"{name} cannot be read as a table: {error}. Give a frame with named columns") from None
+    return Arrow(name, value)

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from tidejoin import Error, _native
 from tidejoin._joins import arguments
-from tidejoin._joins.libraries import Frame, InMemory, Input, check_input, opened
-from tidejoin._joins.task import batches_of, outcome_of
+from tidejoin._joins.libraries import Frame, InMemory, Input, check_input, opened, with_streams_read
+from tidejoin._joins.task import batches_of, outcome_of, warn
 
 # For each column: its name, its index in the engine's table, and its input and its index there if the
 # table has only the numbers of its rows.
@@ -64,6 +64,19 @@ def is_mentioned(name: str, texts: Sequence[str], pattern: str = "{}") -> bool:
     return any(re.search(pattern.replace("{}", spelled), text.lower()) for text in texts)
 
 
+def warn_of_categories(name: str, lent: Frame, texts: Sequence[str]) -> None:
+    """Warns of the ordered categoricals that some SQL names, if text has another order."""
+    for field, column in zip(lent.schema, lent.columns, strict=True) if isinstance(lent, pa.Table) else ():
+        is_ordered = pa.types.is_dictionary(field.type) and field.type.ordered and column.num_chunks
+        if is_ordered and is_mentioned(field.name, texts, r"(?<!\w){}"):
+            categories = [own for own in column.chunk(0).dictionary.to_pylist() if isinstance(own, str)]
+            if categories != sorted(categories):
+                warn(
+                    f"{name}: SQL compares and sorts the column {field.name!r} as text, and not in the "
+                    "order of its categories. For that order, add a column with their codes"
+                )
+
+
 def described(value: object) -> str:
     if isinstance(value, str | os.PathLike):
         return repr(os.fspath(value))
@@ -75,7 +88,8 @@ def described(value: object) -> str:
 class Plan:
     """A join that has not run yet, from any of the functions with `lazy=True`.
 
-    Each method reads the inputs anew. For `match`, all but `collect` are about the pairs.
+    Each method reads the inputs anew, except a stream, which is kept. For `match`, all but `collect` are
+    about the pairs.
 
     >>> import pyarrow as pa, tidejoin as tj
     >>> tj.join(pa.table({"n": [1, 5]}), "b.parquet", on="n", after=2, lazy=True)
@@ -89,6 +103,7 @@ class Plan:
         self._given = given
         self._call = call
         self._defaults = defaults
+        self._inputs = {side: given[side] for side in ("left", "right")}
         check_input("left", given["left"])
         check_input("right", given["right"])
         arguments.running(given["workers"], given["memory"])
@@ -104,6 +119,7 @@ class Plan:
     def _start(self, action: str, path: str | None = None) -> tuple[_native.Task, list[Input]]:
         call = dict(self._call)
         texts = [call["condition"] or "", *(text for _, text in call["function"].get("aggregates", []))]
+        self._inputs = with_streams_read(self._inputs)
         inputs = []
         for index, side in enumerate(("left", "right")):
             named = [
@@ -114,10 +130,11 @@ class Plan:
             if self._function in ("asof", "window") and (index or action == "collect"):
                 picked = named + (call["function"].get("columns") or [] if index else [])
                 word = rf"(?<!\w){{}}({re.escape(call['suffix'].lower())})*(?!\w)"
-                inputs.append(opened(side, self._given[side], self._needed(picked, texts, word)))
+                inputs.append(opened(side, self._inputs[side], self._needed(picked, texts, word)))
             else:
-                inputs.append(opened(side, self._given[side]))
+                inputs.append(opened(side, self._inputs[side]))
             call[side] = inputs[-1].lend(is_needed if action == "collect" else lambda _: True)
+            warn_of_categories(side, call[side], texts)
         running = arguments.running(self._given["workers"], self._given["memory"])
         return _native.start_join(call, running, action, path), inputs
 

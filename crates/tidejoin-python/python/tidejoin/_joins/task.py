@@ -49,13 +49,12 @@ class Progress:
             print(f"\r{line:{self.width}}", end="" if line else "\r", file=sys.stderr, flush=True)
 
 
-def pass_on_warnings() -> None:
-    """Gives the engine's warnings as from the first caller outside this package."""
-    for warning in _native.take_warnings():
-        frame, level = sys._getframe(), 1
-        while frame.f_back and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
-            frame, level = frame.f_back, level + 1
-        warnings.warn(warning, stacklevel=level)
+def warn(warning: str) -> None:
+    """Gives a warning as from the first caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
 
 
 def next_event(task: _native.Task) -> Outcome:
@@ -66,7 +65,8 @@ def next_event(task: _native.Task) -> Outcome:
         return event
     finally:
         progress.show("")
-        pass_on_warnings()
+        for warning in _native.take_warnings():
+            warn(warning)
 
 
 def outcome_of(task: _native.Task) -> Outcome:

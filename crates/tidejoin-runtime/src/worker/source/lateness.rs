@@ -18,11 +18,22 @@ pub(super) struct PartitionWatermark {
     pub newest: (EventTime, Offset),
 }
 
+/// The watermark that a row at `time` sets. The longest delay stands for a disorder that is too large to measure.
+#[inline]
+fn watermark_at(time: EventTime, delay: i64) -> EventTime {
+    if delay == i64::MAX {
+        EventTime::START
+    } else {
+        time.minus(delay).min(EventTime::END.minus(1))
+    }
+}
+
 impl PartitionWatermark {
     pub fn new(delay: Option<i64>, first_time: Option<EventTime>, saved: &PartitionState) -> Self {
         let newest = first_time.unwrap_or(saved.newest.0);
+        let bounded = delay.filter(|delay| *delay < i64::MAX);
         let watermark =
-            delay.map_or(EventTime::START, |delay| newest.trailing(delay)).max(saved.watermark);
+            bounded.map_or(EventTime::START, |delay| newest.trailing(delay)).max(saved.watermark);
         Self { delay, watermark, newest: saved.newest }
     }
 
@@ -49,7 +60,7 @@ impl PartitionWatermark {
         {
             if spread.latest > self.newest.0 {
                 self.newest = (spread.latest, records.offset(spread.latest_row));
-                self.raise(spread.latest.minus(delay));
+                self.raise(watermark_at(spread.latest, delay));
             }
             return Ok(Vec::new());
         }
@@ -74,7 +85,7 @@ impl PartitionWatermark {
                 }
             } else if time > newest && !records.is_snapshot(row) {
                 (newest, newest_row) = (time, Some(row));
-                self.watermark = self.watermark.max(time.minus(delay).min(EventTime::END.minus(1)));
+                self.raise(watermark_at(time, delay));
             }
         }
         let before = self.newest.1;

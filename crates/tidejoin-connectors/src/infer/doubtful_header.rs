@@ -1,0 +1,61 @@
+//! Tells whether a CSV file seems to have no header, or one of two lines. Neither is certain, since names can
+//! be numbers and a row's values can all be missing. So the file is read as usual, with a warning.
+
+use tidejoin_formats::text::Span;
+
+use super::seen::Seen;
+
+/// How many rows the header and the first row are compared with.
+const SAMPLE_ROWS: usize = 100;
+
+const NO_HEADER: &str = "the line above this is read as the header, but it has numbers or times as the rows do. \
+    If it is a row, put a line of names above it";
+const TWO_LINES: &str = "this is read as a row, but it has words where the next rows have numbers or times. \
+    If the header takes two lines, delete the one that does not have the columns' names";
+
+/// For each column to which `rows` give a type, whether its value in `line` is of a type too.
+fn fits<'a>(
+    line: impl Iterator<Item = Option<&'a [u8]>>,
+    rows: impl Iterator<Item = &'a [Span]>,
+    text: &[u8],
+) -> Vec<(&'a [u8], bool)> {
+    let typed = line.zip(rows).filter_map(|(value, column)| {
+        let (value, mut seen) = (value?, Seen::default());
+        let sample = column.iter().take(SAMPLE_ROWS).filter_map(|cell| cell.of(text));
+        sample.for_each(|own| seen.see_bare(own));
+        seen.has_type().then(|| {
+            seen.see_bare(value);
+            (value, seen.has_type())
+        })
+    });
+    typed.collect()
+}
+
+/// Whether the names count up, as years do, or the numbers that pandas gives to columns.
+fn are_numbered(names: &[(&[u8], bool)]) -> bool {
+    let numbers = names.iter().filter_map(|(name, _)| lexical_core::parse::<i32>(name).ok());
+    let numbers = Vec::from_iter(numbers.map(i64::from));
+    numbers == [0] || (numbers.len() > 1 && numbers.is_sorted_by(|a, b| a + 1 == *b))
+}
+
+/// A warning about the first row of a file, whose first block has these `columns`.
+pub(super) fn doubt<'a>(
+    names: impl Iterator<Item = &'a str>,
+    columns: &'a [Vec<Span>],
+    text: &'a [u8],
+) -> Option<&'static str> {
+    let names = names.map(|name| Some(name.as_bytes()));
+    let header = fits(names, columns.iter().map(Vec::as_slice), text);
+    let first = fits(
+        columns.iter().map(|column| column.first()?.of(text)),
+        columns.iter().map(|column| column.get(1..).unwrap_or_default()),
+        text,
+    );
+    let is_word =
+        |(value, fits): &(&[u8], bool)| !fits && !value.first().is_some_and(u8::is_ascii_digit);
+    if 2 * header.iter().filter(|(_, fits)| *fits).count() > header.len() {
+        (!are_numbered(&header)).then_some(NO_HEADER)
+    } else {
+        (!first.is_empty() && first.iter().all(is_word)).then_some(TWO_LINES)
+    }
+}
