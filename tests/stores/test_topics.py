@@ -206,6 +206,23 @@ def test_debezium_in_avro_changes_a_keyed_table_and_goes_out_as_upserts(topic):
     ]
 
 
+def test_an_update_in_avro_that_changes_the_key_ends_the_old_version(topic):
+    events, row = topic(), ["null", record("Value", id="int", name="string")]
+    schema = record("Envelope", before=row, after=["null", "Value"], op="string", ts_ms="long")
+    changes = [("c", None, (1, "a")), ("u", (1, "a"), (1, "b")), ("u", (1, "b"), (2, "b"))]
+    for second, (op, *images) in enumerate(changes, 1):
+        before, after = (image and {"id": image[0], "name": image[1]} for image in images)
+        events.send(
+            events.avro(schema, {"before": before, "after": after, "op": op, "ts_ms": 1_000 * second})
+        )
+    columns = "ts TIMESTAMP_LTZ(3) METADATA FROM 'value.ingestion-timestamp', WATERMARK FOR ts AS ts"
+    Path("asks.csv").write_text("id,s\n1,1\n1,2\n1,3\n2,3\n")
+    job = events.table("t", f"{columns}, PRIMARY KEY (id) NOT ENFORCED", "debezium-avro-confluent")
+    job += table("a", "id INT, s INT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts", path="asks.csv")
+    job += "SELECT a.id, s, name FROM a LEFT JOIN t FOR SYSTEM_TIME AS OF a.ts ON a.id = t.id"
+    assert query(job) == unordered([(1, 1, "a"), (1, 2, "b"), (1, 3, None), (2, 3, "b")])
+
+
 def test_a_key_whose_schema_is_not_a_record(topic):
     orders = topic()
     orders.send(b'{"n": 1}', key=orders.avro({"type": "string"}, "x", "key"))

@@ -204,6 +204,7 @@ impl TableOptions {
             format: self.format.unwrap_or(Format::CSV),
             required,
             changelog: self.changelog,
+            primary_key: Vec::new(),
             event_facts: self.event_facts.clone(),
             separator: self.separator,
             null_literal: self.null_literal.clone(),

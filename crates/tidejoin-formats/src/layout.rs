@@ -25,7 +25,7 @@ pub enum Changelog {
     Changes,
     /// A change gives a key its new row, or deletes the key. It needs no old row.
     Upserts,
-    /// An update only inserts a new version.
+    /// An update only inserts a new version, unless it also changes the key.
     Versions,
 }
 
@@ -36,6 +36,8 @@ pub struct Layout {
     pub format: Format,
     /// Set if the records are change events. The last column that is read is then their sign.
     pub changelog: Option<Changelog>,
+    /// The stored columns that the primary key is made of.
+    pub primary_key: Vec<String>,
     /// The columns that hold a fact about a change event, and not a value of its row.
     pub event_facts: Vec<(String, EventFact)>,
     /// The columns that the files must have. A CSV file's header is the row that has them.

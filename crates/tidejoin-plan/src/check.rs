@@ -122,7 +122,11 @@ impl Plan {
         let Some((sequencing, table)) = node.sequencing().zip(node.timing.endless.as_ref()) else {
             return Ok(());
         };
-        let what = if let Op::Over(_) = node.op { "OVER" } else { "ORDER BY" };
+        let what = match &node.op {
+            Op::Over(_) => "OVER",
+            Op::Sort(sort) if sort.order.is_empty() => "LIMIT",
+            _ => "ORDER BY",
+        };
         match &sequencing.keep {
             Keep::Unbounded { why, mend, .. }
                 if sequencing.time.is_none()

@@ -212,13 +212,17 @@ impl TableReader {
         let (events, offsets, names) =
             (messages.values.clone(), messages.offsets.clone(), self.decoder.names());
         if self.is_text {
-            let images = Images::of(&messages.text, &events, changelog);
+            let images = Images::of(&messages.text, &events, changelog, &layout.primary_key);
             let values = self.value.split(&mut messages.text, &images.rows, &mut faults)?;
             let split = self.assemble(messages.spread(&images), values, faults, partition)?;
             return Ok(images.finish(split, &events, &offsets, layout, &names));
         }
-        let decoded =
-            Events::new(self.value.decode(&messages.text, &events)?, events.len(), changelog);
+        let decoded = Events::new(
+            self.value.decode(&messages.text, &events)?,
+            events.len(),
+            changelog,
+            &layout.primary_key,
+        );
         let in_value =
             names.iter().zip(&self.origins).filter(|(_, origin)| **origin == Origin::Value);
         let values =

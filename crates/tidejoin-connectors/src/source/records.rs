@@ -141,6 +141,7 @@ impl Rowset {
         };
         let faults = records.read_times()?;
         records.set_aside(faults, &raw_at)?;
+        records.date_old_keys()?;
         records.rejected.sort_by_key(|record| record.offset);
         match records.rejected.first().filter(|_| source.on_error == OnError::Fail) {
             Some(bad) => {
@@ -266,6 +267,21 @@ impl Rowset {
         ]
     }
 
+    /// An update that gives a version a new key ends the old key at the new version's time.
+    fn date_old_keys(&mut self) -> Result<()> {
+        if self.info.decoder.layout.changelog != Some(Changelog::Versions) {
+            return Ok(());
+        }
+        let updates =
+            (1..self.times.len()).filter(|row| self.offsets[row - 1] == self.offsets[*row]);
+        let deletions = Vec::from_iter(updates.map(|row| (row - 1, self.times[row])));
+        if deletions.is_empty() {
+            return Ok(());
+        }
+        self.spread = None;
+        self.postpone(&deletions)
+    }
+
     fn read_times(&mut self) -> Result<Vec<Fault>> {
         let Some(watermark) = &self.info.decoder.watermark else {
             return Ok(Vec::new());
@@ -293,9 +309,9 @@ impl Rowset {
         let faults = self.times.iter_mut().enumerate().filter_map(|(row, time)| {
             let value = values.value(row);
             let problem = if undated.binary_search(&row).is_ok() {
-*time = EventTime::START;
-return None;
-} else if values.is_null(row) {
+                *time = EventTime::START;
+                return None;
+            } else if values.is_null(row) {
                 *time = EventTime::END;
                 let missing = || self.info.decoder.layout.remedies.missing_time(name);
                 return (!watermark.takes_nulls).then(|| Fault { row, problem: missing() });

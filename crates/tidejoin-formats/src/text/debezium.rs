@@ -93,6 +93,15 @@ fn envelope<'a>(
     }
 }
 
+/// Whether the row before a change has another value than the row after it, in any of these members.
+fn differ_in(text: &[u8], images: [Span; 2], names: &[String]) -> bool {
+    names.chunks(1).any(|name| {
+        let mut values = images;
+        json::descend(text, &mut values, name);
+        values[0].of(text).is_some_and(|old| values[1].of(text) != Some(old))
+    })
+}
+
 /// The rows of some events.
 #[derive(Default)]
 pub struct Images {
@@ -113,7 +122,7 @@ pub struct Images {
 
 impl Images {
     /// The rows of events in JSON.
-    pub fn of(text: &[u8], events: &[Span], changelog: Changelog) -> Self {
+    pub fn of(text: &[u8], events: &[Span], changelog: Changelog, key: &[String]) -> Self {
         let blank = || vec![Span::NULL; events.len()];
         let mut images = Self { payloads: blank(), schemas: blank(), ..Self::default() };
         for (index, event) in events.iter().enumerate() {
@@ -122,7 +131,8 @@ impl Images {
                 Ok(Some(found)) => {
                     (images.payloads[index], images.schemas[index]) = (found.payload, found.schema);
                     let has = found.images.map(|image| image != Span::NULL);
-                    match images.add(index, found.operation, has, changelog) {
+                    let has_new_key = || differ_in(text, found.images, key);
+                    match images.add(index, found.operation, has, changelog, has_new_key) {
                         Ok(signs) => images
                             .rows
                             .extend(signs.iter().map(|sign| found.images[usize::from(*sign > 0)])),
@@ -145,10 +155,11 @@ impl Images {
         operation: &str,
         [has_before, has_after]: [bool; 2],
         changelog: Changelog,
+        has_new_key: impl FnOnce() -> bool,
     ) -> Result<&'static [i64], &'static str> {
         let signs: &[i64] = match operation {
             "c" | "r" => &[1],
-            "u" if changelog == Changelog::Versions => &[1],
+            "u" if changelog == Changelog::Versions && !(has_before && has_new_key()) => &[1],
             "u" if changelog == Changelog::Upserts && !has_before => &[1],
             "u" => &[-1, 1],
             "d" => &[-1],
@@ -227,7 +238,7 @@ pub(crate) fn split(
 ) -> Split {
     let (lines, events): (Vec<_>, Vec<_>) =
         json::lines(&block).map(|(number, span, _)| (number, span)).unzip();
-    let images = Images::of(&block.text, &events, changelog);
+    let images = Images::of(&block.text, &events, changelog, &layout.primary_key);
     let cells = json::split_each(&block.text, &images.rows, names);
     let split =
         Split::of(super::Cells { text: block.text, lines: images.spread(&lines), ..cells }, true);

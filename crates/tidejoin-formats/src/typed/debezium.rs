@@ -36,7 +36,12 @@ impl Events {
     /// The fields of an event that are read.
     pub const FIELDS: [&str; 5] = ["before", "after", "op", "source", "ts_ms"];
 
-    pub fn new(Typed { batches, faults }: Typed, count: usize, changelog: Changelog) -> Self {
+    pub fn new(
+        Typed { batches, faults }: Typed,
+        count: usize,
+        changelog: Changelog,
+        key: &[String],
+    ) -> Self {
         let (mut positions, mut problems, mut images) =
             (vec![None; count], vec![None; count], Images::default());
         for (batch, (_, events)) in batches.iter().enumerate() {
@@ -49,6 +54,12 @@ impl Events {
         let envelopes = Vec::from_iter(batches.iter().map(|(batch, _)| {
             ["op", "before", "after"].map(|name| column_of(batch, name).map(|(_, column)| column))
         }));
+        let keys = Vec::from_iter(batches.iter().map(|(batch, _)| {
+            let values = |image, name| Some(descend(batch, &[image, name]).ok()??.1);
+            Vec::from_iter(
+                key.iter().filter_map(|name| values("before", name).zip(values("after", name))),
+            )
+        }));
         for (event, (position, problem)) in positions.iter().zip(problems).enumerate() {
             let Some((batch, index)) = *position else {
                 problem.into_iter().for_each(|problem| images.add_fault(event, problem));
@@ -59,11 +70,15 @@ impl Events {
                 .map(|column| column.as_ref().filter(|column| column.is_valid(index)));
             let operation =
                 operations.and_then(|all| Some(all.as_string_opt::<i32>()?.value(index)));
+            let differs = |(old, new): &(ArrayRef, ArrayRef)| {
+                old.is_valid(index) && *old.slice(index, 1) != *new.slice(index, 1)
+            };
             if let Err(problem) = images.add(
                 event,
                 operation.unwrap_or_default(),
                 [before.is_some(), after.is_some()],
                 changelog,
+                || keys[batch].iter().any(differs),
             ) {
                 images.add_fault(event, format!("the event {problem}"));
             }

@@ -305,9 +305,14 @@ fn decoder(
         takes_nulls: table.takes_null_times,
         is_clock: table.pace.is_clocked,
     };
+    let key = columns_in(table.primary_key.iter().map(|index| &table.columns[*index].value));
     Ok(Decoder {
         layout: Layout {
             changelog: table.changelog,
+            primary_key: key
+                .iter()
+                .map(|index| table.stored[*index].field.name().clone())
+                .collect(),
             ..options.layout(table.required.clone(), table.remedies)
         },
         columns: stored.iter().map(|index| table.stored[*index].clone()).collect(),
