@@ -43,16 +43,17 @@ def test_a_stream_serves_every_use():
     assert tj.sql("FROM a JOIN b USING (time)", a=stream, b=stream).num_rows == 2
 
 
-def test_objects_keep_their_nanoseconds_or_are_refused():
+def test_objects_keep_their_nanoseconds_and_times_of_day():
     def objects(*values):
         return pd.DataFrame({"time": pd.Series(values, dtype=object)})
 
     start, nanosecond = pd.Timestamp("2026-03-04"), pd.Timedelta(1)
     right = objects(start, None, start + 4 * nanosecond, start + 6 * nanosecond).assign(v=range(4))
     assert tj.asof(objects(start + 5 * nanosecond), right, on="time")["v"].to_list() == [2]
-    with pytest.raises(tj.Error, match="both dates and times"):
-        tj.sql("FROM t", t=objects(start.date(), datetime.datetime(2026, 3, 4, 10)))
-    with pytest.raises(tj.Error, match="with a zone and times without"):
+    later = datetime.datetime(2026, 3, 4, 10)
+    mixed = tj.sql("FROM t ORDER BY time", t=objects(start.date(), None, later))
+    assert mixed["time"].to_list() == [start, later, pd.NaT]
+    with pytest.warns(UserWarning, match="have no zone"):
         tj.sql("FROM t", t=objects(start, start.tz_localize("Europe/Paris")))
 
 
@@ -69,6 +70,7 @@ def test_categories_in_an_order_of_their_own_get_a_warning():
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             assert len(tj.asof(frame, frame, on="time", by="level")) == 3
+            assert len(tj.sql("FROM t WHERE level <> 'low'", t=frame)) == 2
 
 
 def test_keys_that_are_times_or_lengths():

@@ -134,7 +134,7 @@ fn a_first_row_that_may_be_more_of_the_header_gets_a_warning() {
     for top in ["Order,,Money\nid,ts,v", "# by Ann, in March, twice\nid,ts,v", "id,ts,v\n,,kg"] {
         assert_eq!(count(top), ("n\n3\n".into(), true), "{top}");
     }
-    for first in ["c,,", "c,n/a,1", "c,2026-03-02,n/a", "c,,NaN", "c,,007"] {
+    for first in ["c,,", "c,n/a,1", "c,2026-03-02,n/a", "c,,NaN", "c,,007", "c,,NA", "c,,-"] {
         assert_eq!(count(&format!("id,ts,v\n{first}")), ("n\n3\n".into(), false), "{first}");
     }
 }
@@ -145,7 +145,7 @@ fn a_header_that_may_be_a_row_gets_a_warning() {
         ("7,tea,2026-03-02\n8,cake,2026-03-03\n", true),
         ("price\n1,5\n2,5\n3,5\n", true),
         ("0,1\n5,6\n", false),
-        ("land,2025,2026\nPeru,1,2\n", false),
+        ("land,2025,2020\nPeru,1,2\n", false),
         ("id,day,7\n8,2026-03-03,1\n", false),
     ] {
         let log = Folder::with(&[("t.csv", rows)]).shell("tidejoin sql \"FROM 't.csv'\"").stderr;
@@ -163,6 +163,10 @@ fn a_comparison_or_a_cast_that_other_engines_read_otherwise_gets_a_warning() {
         ("x::NUMERIC(18, 3)", "12.750", ""),
         ("day + 1 > day", "true", ""),
         ("(NULL, 1) < (7, 2)", "", ""),
+        ("ROW(1, NULL) <= ROW(1, 2)", "", ""),
+        ("(1, x) <= (1, 12.75) AND (1, NULL) < (2, 2)", "true", ""),
+        ("INTERVAL 1 MONTH > INTERVAL 40 DAY", "false", ""),
+        ("INTERVAL 400 YEAR > INTERVAL 300 YEAR", "true", ""),
     ] {
         let run =
             folder.shell(&format!("tidejoin sql \"SELECT {value} AS v, 0 AS w FROM 't.csv'\""));
@@ -191,6 +195,7 @@ fn lines_around_a_table_are_passed_over_or_named() {
         ("footer.csv", &format!("{rows}\n(3 rows)\n")),
         ("again.csv", &rows.repeat(2)),
         ("two.csv", &format!("Order,,Money\n{rows}")),
+        ("unnamed.csv", "order,amount,\nA,,gift\nB,12,gift\nC,13,rush\n"),
         ("caret.csv", &rows.replace(',', "^")),
         ("row_names.csv", "ts,v\nx,y,-1\nx,y,2\nx,y,3\n"),
     ]);
@@ -214,6 +219,7 @@ fn lines_around_a_table_are_passed_over_or_named() {
         assert_eq!(folder.sql(&query, ""), "v\n13\n");
     }
     folder.assert_fails("tidejoin sql \"FROM 'row_names.csv'\"", 2, &["the header has 2"]);
+    folder.assert_fails("tidejoin sql \"FROM 'unnamed.csv'\"", 2, &["the header has 2"]);
     let joined = "tidejoin sql \"SELECT a.ts FROM 'two.csv' a JOIN 't.csv' b ON true\"";
     folder.assert_fails(joined, 2, &["'b.ts'?", "There are: 'order', 'column2', 'money'"]);
     let log = folder.shell("tidejoin join again.csv t.csv --time ts --after 1m").stderr;

@@ -3,7 +3,7 @@
 
 use tidejoin_formats::text::Span;
 
-use super::seen::Seen;
+use super::seen::{Seen, is_any};
 
 /// How many rows the header and the first row are compared with.
 const SAMPLE_ROWS: usize = 100;
@@ -31,11 +31,20 @@ fn fits<'a>(
     typed.collect()
 }
 
-/// Whether the names count up, as years do, or the numbers that pandas gives to columns.
+/// Whether the names are years, or count up as the numbers that pandas gives to columns do.
 fn are_numbered(names: &[(&[u8], bool)]) -> bool {
     let numbers = names.iter().filter_map(|(name, _)| lexical_core::parse::<i32>(name).ok());
     let numbers = Vec::from_iter(numbers.map(i64::from));
-    numbers == [0] || (numbers.len() > 1 && numbers.is_sorted_by(|a, b| a + 1 == *b))
+    numbers.len() == names.len()
+        && (numbers.iter().all(|number| (1900..2100).contains(number))
+            || numbers.iter().copied().eq((0..).take(numbers.len())))
+}
+
+/// Whether a value that is of no type could be a name or a unit.
+fn is_word(value: &[u8]) -> bool {
+    let value = value.trim_ascii();
+    value.first().is_some_and(|byte| !byte.is_ascii_digit() && !b"+-.?".contains(byte))
+        && !is_any(value, &["na", "n/a", "#n/a", "null", "none", "\\n"])
 }
 
 /// A warning about the first row of a file, whose first block has these `columns`.
@@ -51,11 +60,10 @@ pub(super) fn doubt<'a>(
         columns.iter().map(|column| column.get(1..).unwrap_or_default()),
         text,
     );
-    let is_word =
-        |(value, fits): &(&[u8], bool)| !fits && !value.first().is_some_and(u8::is_ascii_digit);
     if 2 * header.iter().filter(|(_, fits)| *fits).count() > header.len() {
         (!are_numbered(&header)).then_some(NO_HEADER)
     } else {
-        (!first.is_empty() && first.iter().all(is_word)).then_some(TWO_LINES)
+        (!first.is_empty() && first.iter().all(|(value, fits)| !fits && is_word(value)))
+            .then_some(TWO_LINES)
     }
 }

@@ -95,7 +95,7 @@ fn plain_integer(value: &[u8]) -> Option<i64> {
     is_plain.then(|| lexical_core::parse(value).ok()).flatten()
 }
 
-fn is_any(value: &[u8], words: &[&str]) -> bool {
+pub(super) fn is_any(value: &[u8], words: &[&str]) -> bool {
     words.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
 }
 

@@ -224,7 +224,15 @@ impl Rowset {
         }
         faults.sort_by_key(|fault| fault.row);
         faults.dedup_by_key(|fault| fault.row);
-        let kept = others(self.offsets.len(), faults.iter().map(|fault| fault.row));
+        let mut kept = others(self.offsets.len(), faults.iter().map(|fault| fault.row));
+        if self.info.decoder.layout.changelog == Some(Changelog::Versions) {
+            // The two rows of an update that changes a key stand or fall together.
+            faults.dedup_by_key(|fault| self.offsets[fault.row]);
+            let offset_of = |fault: &Fault| self.offsets[fault.row];
+            kept.retain(|row| {
+                faults.binary_search_by_key(&self.offsets[*row as usize], offset_of).is_err()
+            });
+        }
         for Fault { row, problem } in faults {
             self.rejected.push(Rejected {
                 offset: self.offsets[row],

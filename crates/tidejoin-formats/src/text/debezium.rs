@@ -98,7 +98,10 @@ fn differ_in(text: &[u8], images: [Span; 2], names: &[String]) -> bool {
     names.chunks(1).any(|name| {
         let mut values = images;
         json::descend(text, &mut values, name);
-        values[0].of(text).is_some_and(|old| values[1].of(text) != Some(old))
+        let [old, new] = values.map(|value| value.of(text));
+        let parsed =
+            |value: Option<&[u8]>| serde_json::from_slice::<serde_json::Value>(value?).ok();
+        old.is_some() && old != new && parsed(old) != parsed(new)
     })
 }
 

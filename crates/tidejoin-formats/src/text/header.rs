@@ -171,8 +171,15 @@ fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dia
         let first = widths.iter().position(|width| 2 * width > usual)?;
         let is_names =
             |row: &usize| widths[*row] == usual && has_numbers[*row..].starts_with(&[false, true]);
+        // A spreadsheet pads a note with empty fields, but a header's last name may be empty too.
+        let is_note = |row: usize| {
+            lengths[row] < usual
+                || widths[row] == 0
+                || has_numbers[row]
+                || widths.get(row + 1) == Some(&0)
+        };
         let above = (first..widths.len())
-            .find(|row| widths[*row] >= usual)
+            .find(|row| widths[*row] >= usual || !is_note(*row))
             .filter(is_names)
             .unwrap_or(first);
         let rows = (above..widths.len()).filter(|row| widths[*row] > 0);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_common::{DFSchema, Result, ScalarValue};
+use datafusion_common::{DFSchema, Result};
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{
@@ -71,33 +71,6 @@ fn mend_step(part: &Expr, schema: &DFSchema) -> Option<Expr> {
         }
         _ => field_of_length(part, schema),
     }
-}
-
-fn is_comparison(part: &Expr) -> bool {
-    use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-    matches!(
-        part,
-        Expr::BinaryExpr(BinaryExpr { op: Eq | NotEq | Lt | LtEq | Gt | GtEq, .. })
-            | Expr::Between(_)
-            | Expr::InList(_)
-    )
-}
-
-/// A length of time that is to be compared, with 30 days for each month that is written in it. To Arrow, one month
-/// is longer than any number of days.
-fn without_months(length: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    const MONTH_NANOS: i64 = 30 * 86_400 * 1_000_000_000;
-    length.transform_down(|part| match part {
-        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(own)), _) if own.months != 0 => {
-            let nanos = i64::from(own.months).saturating_mul(MONTH_NANOS);
-            let nanos = nanos.saturating_add(own.nanoseconds);
-            Ok(Transformed::yes(lit(ScalarValue::new_interval_mdn(0, own.days, nanos))))
-        }
-        _ if matches!(part.get_type(schema), Ok(DataType::Interval(_))) => {
-            Ok(Transformed::no(part))
-        }
-        _ => Ok(Transformed::new(part, false, TreeNodeRecursion::Jump)),
-    })
 }
 
 /// Writes each cast to a decimal in `VALUES` twice. [`Catalog::mend_values`] may take one off, as DataFusion's.
@@ -266,7 +239,7 @@ impl Catalog {
     }
 
     /// Casts the operands of a step to types in which they meet as they should.
-    fn meet(&self, mut part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    pub(super) fn meet(&self, mut part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         let has_peers = match &part {
             Expr::ScalarFunction(call) if call.name() == "make_array" => {
                 !self.settings.job.is_as_first_released
@@ -288,17 +261,6 @@ impl Catalog {
             peers.push(child.get_type(schema).unwrap_or(DataType::Null));
             Ok(TreeNodeRecursion::Continue)
         })?;
-        if is_comparison(&part) {
-            if peers.contains(&DataType::Date32) && peers.iter().any(DataType::is_integer) {
-                self.warn(
-                    "a DATE is compared with a number, which is taken as days since 1970. Write a date as DATE '2026-03-04'"
-                        .into(),
-                );
-            }
-            if !self.settings.job.is_as_first_released {
-                part = part.map_children(|operand| without_months(operand, schema))?.data;
-            }
-        }
         match part {
             // Its operands may be compared or returned. Only the times that it returns meet.
             Expr::Case(ref mut case) => {
@@ -341,6 +303,7 @@ impl Catalog {
                     .or_else(|| mend_step(&part, schema))
                     .unwrap_or(part);
             }
+            let part = self.mend_comparison(part, schema)?;
             Ok(Transformed::yes(self.meet(part, schema)?.data))
         })
     }

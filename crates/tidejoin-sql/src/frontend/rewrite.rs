@@ -162,9 +162,6 @@ impl VisitorMut for Rewrite<'_> {
             return ControlFlow::Break(Mistake::new(expr.span(), problem));
         }
         flow(super::overlaps::spell_out(expr))?;
-        if !self.catalog.settings.job.is_as_first_released {
-            flow(super::row_comparisons::spell_out(expr))?;
-        }
         self.catalog.warn_of_whole_decimal(expr);
         balance(expr);
         if let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr

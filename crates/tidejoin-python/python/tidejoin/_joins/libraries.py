@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from tidejoin import Error, _native
+from tidejoin._joins.task import warn
 
 Frame: TypeAlias = Any
 Column: TypeAlias = Any
@@ -165,20 +166,19 @@ class Pandas(InMemory):
         is_period = isinstance(values.dtype, self.pandas.PeriodDtype)
         column = pa.array(values.to_timestamp() if is_period else values, from_pandas=True)
         if values.dtype == object and (pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)):
-            column = self.exact_times(values, column)
+            column = self.exact_times(self.labels[index], values, column)
         return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
-    def exact_times(self, objects: Column, converted: pa.Array) -> pa.Array:
+    def exact_times(self, label: object, objects: Column, converted: pa.Array) -> pa.Array:
         """pyarrow converts all objects to the kind of the first, and keeps no nanoseconds."""
-        present = objects[~self.pandas.isna(objects)]
-        times = [own for own in present if isinstance(own, datetime.datetime)]
-        if 0 < len(times) < len(present):
-            raise ValueError("it has both dates and times")
+        times = [own for own in objects[~self.pandas.isna(objects)] if isinstance(own, datetime.datetime)]
         if len({own.tzinfo is None for own in times}) > 1:
-            raise ValueError("it has times with a zone and times without")
-        if any(getattr(own, "nanosecond", 0) for own in times):
-            return pa.array(objects, pa.timestamp("ns", converted.type.tz), from_pandas=True)
-        return converted
+            warn(f"{self.name}: some times of the column {label!r} have no zone, and are taken to be in UTC")
+        has_nanos = any(getattr(own, "nanosecond", 0) for own in times)
+        if not has_nanos and not (times and pa.types.is_date(converted.type)):
+            return converted
+        exact = pa.timestamp("ns" if has_nanos else "us", getattr(converted.type, "tz", None))
+        return pa.array([self.pandas.Timestamp(own) for own in objects], exact, from_pandas=True)
 
     def take_own(self, indices: Sequence[int], rows: pa.ChunkedArray) -> list[Column]:
         has_missing, extensions = rows.null_count > 0, self.pandas.api.extensions

@@ -17,6 +17,10 @@ from tidejoin._joins.task import batches_of, outcome_of, warn
 # table has only the numbers of its rows.
 Layout: TypeAlias = list[tuple[str, int, tuple[int, int] | None]]
 
+ORDERING = re.compile(
+    r"<(?!>)|(?<!<)>|\b(between|order|least|greatest|(arg_)?(min|max)(_by)?)\b", re.IGNORECASE
+)
+
 
 @dataclass(frozen=True)
 class Match:
@@ -65,10 +69,11 @@ def is_mentioned(name: str, texts: Sequence[str], pattern: str = "{}") -> bool:
 
 
 def warn_of_categories(name: str, lent: Frame, texts: Sequence[str]) -> None:
-    """Warns of the ordered categoricals that some SQL names, if text has another order."""
+    """Warns of the ordered categoricals that some SQL with an order in it names, if text has another order."""
+    texts = [text for text in texts if ORDERING.search(text)]
     for field, column in zip(lent.schema, lent.columns, strict=True) if isinstance(lent, pa.Table) else ():
         is_ordered = pa.types.is_dictionary(field.type) and field.type.ordered and column.num_chunks
-        if is_ordered and is_mentioned(field.name, texts, r"(?<!\w){}"):
+        if is_ordered and is_mentioned(field.name, texts, r"(?<!\w){}(_right)?(?!\w)"):
             categories = [own for own in column.chunk(0).dictionary.to_pylist() if isinstance(own, str)]
             if categories != sorted(categories):
                 warn(
