@@ -52,8 +52,12 @@ QUERIES = [
     "SELECT k, min(a.id) AS x FROM {a} a JOIN (SELECT id FROM {b}) b ON a.n = b.id "
     "GROUP BY k ORDER BY max(x) DESC, k LIMIT 2",
     "WITH t AS (FROM {a}) SELECT day, sum(id) AS id FROM t GROUP BY day ORDER BY max(id) LIMIT 2",
-    "SELECT id FROM (SELECT id, CASE WHEN n > 0 THEN INTERVAL 1 MONTH ELSE INTERVAL 1 YEAR END AS m FROM {a}) "
-    "WHERE m = INTERVAL 1 MONTH",
+    "SELECT id FROM (SELECT id, CASE WHEN n > 0 THEN INTERVAL 1 MONTH ELSE INTERVAL 1 YEAR END AS m "
+    "FROM {a}) WHERE m = INTERVAL 1 MONTH",
+    "SELECT k, k AS again, count(*), max(x) FROM {a} a GROUP BY 1, 2, a.k HAVING count(*) > 1",
+    "SELECT k, 1 AS one, -2 AS other, sum(n) FROM {a} GROUP BY k, one, other",
+    "SELECT 'all' AS k, count(*) FROM {a} WHERE n > 99 GROUP BY ALL",
+    "SELECT k, sum(DISTINCT n), count(a.*) FROM {a} a GROUP BY k",
     "SELECT id FROM {a} WHERE (n, k, id) <= (3, 'q', 30)",
     "SELECT id FROM {a} WHERE (ts - TIMESTAMP '2026-01-01') > INTERVAL 2 MONTH "
     "AND n * INTERVAL 1 MONTH < INTERVAL 100 DAY",

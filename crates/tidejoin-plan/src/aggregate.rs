@@ -23,19 +23,27 @@ pub fn aggregate_function(
     columns: &[Column],
 ) -> Result<(Function, Vec<Expr>)> {
     let (params, name) = (&call.params, call.func.name());
-    let data_type =
-        params.args[0].get_type(&schema_of(columns, 0..columns.len())).map_err(Error::invalid)?;
+    let schema = schema_of(columns, 0..columns.len());
+    let data_type = params.args[0].get_type(&schema).map_err(Error::invalid)?;
     let is_summed = !params.distinct
         && matches!(data_type, DataType::Int64 | DataType::Float64 | DataType::Decimal128(..));
     let spread = |is_sample, is_root| Function::Spread { is_sample, is_root };
+    let average = Function::Average {
+        is_rounded: data_type.is_decimal() && Retyped::original(&call.func).is_some(),
+    };
     let sorted_by = params.order_by.iter().map(|sort| sort.expr.clone());
     let function = match name {
         "count" if params.distinct => Function::CountDistinct,
         "count" => Function::Count,
         "sum" if is_summed => Function::Sum,
-        "avg" if is_summed => Function::Average {
-            is_rounded: data_type.is_decimal() && Retyped::original(&call.func).is_some(),
-        },
+        "avg" if is_summed => average,
+        "sum" | "avg"
+            if let Ok(result) = Expr::AggregateFunction(call.clone()).get_type(&schema)
+                && let total = if name == "sum" { Function::Sum } else { average.clone() }
+                && let Some(evaluate) = total.of_exact_values(&data_type, result) =>
+        {
+            Function::Other { evaluate, is_distinct: params.distinct }
+        }
         "var" | "var_pop" | "stddev" | "stddev_pop"
             if is_summed && data_type == DataType::Float64 =>
         {

@@ -202,6 +202,33 @@ pub struct Strategy {
     pub searches: bool,
     /// For an ASOF join or a subquery: which rows of an interval can decide the result.
     pub lookback: Lookback,
+    /// Whether its times and ranges count something longer than nanoseconds.
+    pub is_rescaled: bool,
+}
+
+impl Strategy {
+    /// Counts times in the finest unit that any of them has, if none has a watermark. They then need not be
+    /// nanoseconds, which would not hold every date.
+    pub fn use_own_units(&mut self) {
+        if self.sides.iter().any(|own| own.lag.is_some()) {
+            return;
+        }
+        let (mut times, mut ranges) = (Vec::<&mut TimeValue>::new(), vec![&mut self.range]);
+        for own in &mut self.sides {
+            times.extend(&mut own.time);
+            for (limit, range) in &mut own.limits {
+                times.push(limit);
+                ranges.push(range);
+            }
+        }
+        let unit = times.iter().map(|time| time.scale).min().unwrap_or(1);
+        times.into_iter().for_each(|time| time.scale /= unit);
+        for Range { min, max } in ranges {
+            *min = min.map(|min| min.div_euclid(unit) + i64::from(min % unit != 0));
+            *max = max.map(|max| max.div_euclid(unit));
+        }
+        self.is_rescaled |= unit > 1;
+    }
 }
 
 impl Default for Strategy {
@@ -209,6 +236,7 @@ impl Default for Strategy {
         Self {
             keys: Vec::new(),
             range: Range::new(0, 0),
+            is_rescaled: false,
             residual: Vec::new(),
             sides: Default::default(),
             is_eager: false,

@@ -323,6 +323,47 @@ fn times_past_the_range_of_event_times_still_join() {
     folder.python("pq.write_table(pa.table({'ts': [datetime(9999, 12, 31)]}), 'b.parquet')");
     let query = "SELECT b.ts FROM 'a.csv' a JOIN 'b.parquet' b ON b.ts > a.ts";
     assert_eq!(folder.sql(query, ""), "ts\n9999-12-31T00:00:00\n");
+
+    folder.write(
+        "far.csv",
+        "id,ts\n4,9999-12-31 00:00\n3,2500-01-01 00:00\n2,1600-01-01 00:00\n1,0001-01-01 00:00\n",
+    );
+    folder.write("span.csv", "start,stop\n2020-01-01 00:00,9999-12-31 00:00\n");
+    let within = "a.ts >= start AND a.ts < stop";
+    for (query, rows) in [
+        (
+            "SELECT b.id FROM 'far.csv' a ASOF JOIN 'far.csv' b ON a.ts > b.ts ORDER BY a.id"
+                .into(),
+            "1\n2\n3",
+        ),
+        (format!("SELECT id FROM 'far.csv' a JOIN 'span.csv' ON {within}"), "3"),
+        (
+            format!(
+                "SELECT id FROM 'far.csv' a WHERE (SELECT count(*) FROM 'span.csv' WHERE {within}) = 1"
+            ),
+            "3",
+        ),
+    ] {
+        assert_eq!(folder.sql(&query, ""), format!("id\n{rows}\n"), "{query}");
+    }
+}
+
+#[test]
+fn no_sum_wraps_around_and_no_frame_ends_at_zero() {
+    let folder = Folder::with(&[]);
+    folder.python(
+        "pq.write_table(pa.table({'n': pa.array([0, 1, 2], pa.uint64()), 'u': pa.array([2**63] * 3, pa.uint64()),\
+         'i': [2**62, 2**62 + 1, 2**62 + 2], 'd': pa.array([2**62] * 3, pa.duration('ns'))}), 't.parquet')",
+    );
+    for total in ["sum(u)", "sum(DISTINCT i)", "sum(d)", "sum(u) OVER (ORDER BY n)"] {
+        let line = format!("tidejoin sql \"SELECT {total} FROM 't.parquet'\"");
+        folder.assert_fails(&line, 1, &["overflows"]);
+    }
+    let query = "SELECT sum(n) AS n, avg(d) = max(d) AS d FROM 't.parquet'";
+    assert_eq!(folder.sql(query, ""), "n,d\n3,true\n");
+    let query = "SELECT count(*) OVER (ORDER BY n RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING) AS c \
+                 FROM 't.parquet' ORDER BY n";
+    assert_eq!(folder.sql(query, ""), "c\n2\n3\n2\n");
 }
 
 #[test]
@@ -335,6 +376,8 @@ fn what_cannot_run_has_a_remedy() {
         ("FROM 't.dat'", "", "read_csv('t.dat')"),
         ("FROM read_csv('t.csv', header = false)", "", "CREATE TABLE"),
         ("FROM '-'", "", "Declare"),
+        ("SELECT count(b.*) FROM 't.csv' a LEFT JOIN 't.csv' b ON false", "", "Name a column"),
+        ("SELECT count(DISTINCT a.*) FROM 't.csv' a", "", "Name a column"),
         (
             "CREATE TABLE t (x INT) WITH ('path' = '-', 'format' = 'csv'); FROM t",
             "",

@@ -12,6 +12,7 @@ mod numbers;
 mod precise;
 mod rank;
 mod summary;
+mod totals;
 mod values;
 mod words;
 

@@ -30,6 +30,8 @@ pub(super) struct Recipe {
     is_ordered: bool,
     /// Whether rows that can match nothing still give output.
     is_preserved: bool,
+    /// Whether its times are in nanoseconds.
+    is_in_nanos: bool,
 }
 
 impl Recipe {
@@ -45,6 +47,7 @@ impl Recipe {
             side: strategy.sides[side].clone(),
             is_ordered: (is_ordered && side == Side::Right) || join.is_one_to_one,
             is_preserved: join.kind.preserves(side),
+            is_in_nanos: !strategy.is_rescaled,
         })
     }
 
@@ -177,9 +180,7 @@ impl Builder<'_> {
             let carried = carried.chain(present.len()..present.len() + positions).collect();
             let keying = recipe.keying(&inputs.columns, &present, pipe.tail.width(), carried)?;
             let settles = is_lateral && recipe.is_ordered && pipe.tail == Tail::Sign;
-            // With no watermark, a subquery's times are not in nanoseconds.
-            let is_watched = keying.time.is_some()
-                && (!is_lateral || recipes.iter().any(|recipe| recipe.side.lag.is_some()));
+            let is_watched = keying.time.is_some() && recipe.is_in_nanos;
             let mut ties = if settles { 0..0 } else { keying.positions.clone() };
             // The first word tells files apart. A checkpoint needs it, since an upgrade can add some.
             if ties.len() == 2 && !self.has_state && self.sources.is_one_file(input) {
@@ -266,8 +267,12 @@ impl Builder<'_> {
     }
 
     pub(super) fn join(&mut self, node: &Node, join: &Join, wanted: &Wanted) -> Result<Pipe> {
+        let mut join = join.clone();
+        if join.asof.is_some() && !node.timing.is_as_first_released {
+            join.strategy.use_own_units();
+        }
         let (strategy, kind) = (&join.strategy, join.kind);
-        let recipes = Recipe::of(join, join.asof.is_some());
+        let recipes = Recipe::of(&join, join.asof.is_some());
         let positioned = if wanted.positions { 1 + usize::from(kind.gives_pairs()) } else { 0 };
         let inputs = self.inputs(
             node,
@@ -334,6 +339,7 @@ impl Builder<'_> {
                 side: SideStrategy { time, lag: Some(0), filters, ..SideStrategy::default() },
                 is_ordered: input > 0,
                 is_preserved: input == 0,
+                is_in_nanos: true,
             });
             residuals.push(conjunction(residual));
         }

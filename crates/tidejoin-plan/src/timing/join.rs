@@ -252,7 +252,8 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
         }
         if times.is_some() || (loose.is_some() && !join.is_one_to_one) {
             let limits = bounds.row_limits(side).into_iter().map(|limit| {
-                let range = if times.is_some() { limit.range } else { widened(limit.range) };
+                let is_exact = times.is_some_and(|times| solved.lag(times[side.other()]).is_some());
+                let range = if is_exact { limit.range } else { widened(limit.range) };
                 (scope.value(limit.column).clone(), range)
             });
             own.limits = limits.collect();

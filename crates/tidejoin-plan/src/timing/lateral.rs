@@ -13,7 +13,7 @@ use super::join::Solved;
 use super::scope::Scope;
 use crate::expr::{Key, side_of};
 use crate::times::{Keep, Mark, Strategy, Timing};
-use crate::{Gives, Node, Subquery, TimeValue, aggregate_function, columns_in};
+use crate::{Gives, Node, Subquery, aggregate_function, columns_in};
 
 /// Works out the strategy of a subquery.
 pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'a> {
@@ -59,9 +59,7 @@ pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'
     strategy.lookback = lookback(&subquery.gives, &strategy, &solved);
     strategy.sides[Side::Left].keep = solved.keep(Side::Left, &subquery.join);
     strategy.sides[Side::Right].keep = keep_right(subquery, &strategy, &solved);
-    if strategy.sides.iter().all(|own| own.lag.is_none()) {
-        in_own_units(&mut strategy);
-    }
+    strategy.use_own_units();
     subquery.join.strategy = strategy;
     solved
 }
@@ -79,25 +77,6 @@ fn as_named(time: Column, solved: &Solved<'_>) -> Column {
             && solved.bounds.range(time, *own) == Range::new(0, 0)
     };
     known.iter().find(is_twin).map_or(time, |(_, own)| *own)
-}
-
-/// Counts times in the finest unit that any of them has. With no watermark they need not be
-/// nanoseconds, which would not hold every date.
-fn in_own_units(strategy: &mut Strategy) {
-    let (mut times, mut ranges) = (Vec::<&mut TimeValue>::new(), vec![&mut strategy.range]);
-    for own in &mut strategy.sides {
-        times.extend(&mut own.time);
-        for (limit, range) in &mut own.limits {
-            times.push(limit);
-            ranges.push(range);
-        }
-    }
-    let unit = times.iter().map(|time| time.scale).min().unwrap_or(1);
-    times.into_iter().for_each(|time| time.scale /= unit);
-    for Range { min, max } in ranges {
-        *min = min.map(|min| min.div_euclid(unit) + i64::from(min % unit != 0));
-        *max = max.map(|max| max.div_euclid(unit));
-    }
 }
 
 /// Which rows of an interval with no start can decide the result.

@@ -54,6 +54,14 @@ fn offset_of(offset: &ScalarValue) -> Result<i64> {
     if count < 0 { plan_err!("the offset of a frame cannot be negative") } else { Ok(count) }
 }
 
+/// Whether a frame reaches some way along the values of the order.
+fn has_offset(frame: &WindowFrame) -> bool {
+    let is_offset =
+        |bound: &WindowFrameBound| !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow;
+    frame.units == WindowFrameUnits::Range
+        && (is_offset(&frame.start_bound) || is_offset(&frame.end_bound))
+}
+
 fn frame_of(frame: &WindowFrame) -> Result<Frame> {
     if frame.units == WindowFrameUnits::Groups {
         return not_impl_err!("a frame in GROUPS");
@@ -238,13 +246,24 @@ impl Catalog {
                 keys.push(index);
                 input = wider;
             }
-            let (wider, order) = sort_columns(input, &order_by)?;
-            let mut calls =
-                Calls { catalog: self, calls: Vec::new(), columns: wider.columns.clone() };
-            let is_alike = |(_, call): &mut (_, Box<WindowFunction>)| {
+            let is_alike = |call: &WindowFunction| {
                 call.params.partition_by == partition_by && call.params.order_by == order_by
             };
-            for (index, call) in rest.extract_if(.., is_alike) {
+            let mut sorted_by = order_by.clone();
+            // The least unsigned number would be as far from all others as a null is.
+            if let [only] = &mut sorted_by[..]
+                && only.expr.get_type(&schema_of(&input.columns, 0..input.columns.len()))?
+                    == DataType::UInt64
+                && rest
+                    .iter()
+                    .any(|(_, call)| is_alike(call) && has_offset(&call.params.window_frame))
+            {
+                only.expr = cast(only.expr.clone(), DataType::Int64);
+            }
+            let (wider, order) = sort_columns(input, &sorted_by)?;
+            let mut calls =
+                Calls { catalog: self, calls: Vec::new(), columns: wider.columns.clone() };
+            for (index, call) in rest.extract_if(.., |(_, call)| is_alike(call)) {
                 values[index] = calls.lower(&call)?;
             }
             let over = Over {

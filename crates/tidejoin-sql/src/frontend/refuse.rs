@@ -1,11 +1,14 @@
 //! Syntax that we do not run. It is refused here, by name and with its span, because the planner
 //! would ignore some of it.
 
+use std::ops::ControlFlow;
+
 use datafusion_expr::Volatility;
 use datafusion_sql::planner::ContextProvider;
-use datafusion_sql::sqlparser::ast::Distinct;
 use datafusion_sql::sqlparser::ast::{
-    BinaryOperator, Expr, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
+    BinaryOperator, Distinct, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+    JoinOperator, ObjectName, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned,
+    TableFactor, visit_expressions,
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_formats::nearest;
@@ -13,6 +16,7 @@ use tidejoin_plan::{Checked, Mistake};
 
 use super::catalog::Catalog;
 use super::flink::TRANSLATED;
+use super::using::name_of;
 use super::window_functions::NEED_OVER;
 
 /// Functions that people bring from other engines, for which the nearest name would be bad advice.
@@ -72,6 +76,7 @@ fn clauses(select: &Select) -> Checked<()> {
             "Write QUALIFY row_number() OVER (PARTITION BY ... ORDER BY ...) = 1",
         );
     }
+    starred_arguments(select)?;
     let others = [
         ("TOP", select.top.is_some()),
         ("INTO", select.into.is_some()),
@@ -81,6 +86,34 @@ fn clauses(select: &Select) -> Checked<()> {
         .into_iter()
         .find(|(_, is_used)| *is_used)
         .map_or(Ok(()), |(name, _)| refuse(start, name, ""))
+}
+
+/// DataFusion takes `count(t.*)` for `count(*)`, which is right unless it is distinct or `t` can be padded with nulls.
+fn starred_arguments(select: &Select) -> Checked<()> {
+    use JoinOperator::{FullOuter, Left, LeftOuter, Right, RightOuter};
+    let may_be_padded = |name: &ObjectName| {
+        select.from.iter().flat_map(|from| &from.joins).any(|join| match join.join_operator {
+            Left(_) | LeftOuter(_) => name_of(&join.relation).is_none_or(|own| own == *name),
+            Right(_) | RightOuter(_) | FullOuter(_) => true,
+            _ => false,
+        })
+    };
+    let check = |expr: &Expr| match expr {
+        Expr::Function(Function { name, args: FunctionArguments::List(list), .. })
+            if let [FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(input))] =
+                &list.args[..]
+                && (list.duplicate_treatment.is_some() || may_be_padded(input)) =>
+        {
+            ControlFlow::Break(refuse(
+                name.span(),
+                &format!("{expr} here"),
+                "Name a column, such as the key",
+            ))
+        }
+        _ => ControlFlow::Continue(()),
+    };
+    let found = visit_expressions(&select.projection, check).break_value();
+    found.or(visit_expressions(&select.having, check).break_value()).unwrap_or(Ok(()))
 }
 
 pub(super) fn relation(relation: &TableFactor) -> Checked<()> {

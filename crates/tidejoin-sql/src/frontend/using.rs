@@ -30,7 +30,7 @@ pub(super) fn check(join: &Join) -> Checked<()> {
 }
 
 /// The name by which a query knows an input.
-fn name_of(relation: &TableFactor) -> Option<ObjectName> {
+pub(super) fn name_of(relation: &TableFactor) -> Option<ObjectName> {
     match relation {
         TableFactor::Table { alias: Some(alias), .. }
         | TableFactor::Derived { alias: Some(alias), .. } => Some(vec![alias.name.clone()].into()),

@@ -69,7 +69,7 @@ def is_mentioned(name: str, texts: Sequence[str], pattern: str = "{}") -> bool:
 
 
 def warn_of_categories(name: str, lent: Frame, texts: Sequence[str]) -> None:
-    """Warns of the ordered categoricals that some SQL with an order in it names, if text has another order."""
+    """Warns of the ordered categoricals that SQL may compare, if their order as text is another."""
     texts = [text for text in texts if ORDERING.search(text)]
     for field, column in zip(lent.schema, lent.columns, strict=True) if isinstance(lent, pa.Table) else ():
         is_ordered = pa.types.is_dictionary(field.type) and field.type.ordered and column.num_chunks
