@@ -58,6 +58,11 @@ QUERIES = [
     "SELECT k, 1 AS one, -2 AS other, sum(n) FROM {a} GROUP BY k, one, other",
     "SELECT 'all' AS k, count(*) FROM {a} WHERE n > 99 GROUP BY ALL",
     "SELECT k, sum(DISTINCT n), count(a.*) FROM {a} a GROUP BY k",
+    "FROM (SELECT k, count(*) FROM {a} GROUP BY k UNION ALL SELECT 'all', count(*) FROM {a}) WHERE k = 'p'",
+    "SELECT id, c FROM {a} LEFT JOIN (SELECT count(*) AS c, 5 AS five FROM {b}) ON five = 6",
+    "SELECT id, (SELECT max(n) FROM {b} b JOIN {b} c USING (n)) FROM {a}",
+    "SELECT id FROM {a} WHERE n IN (SELECT n FROM {b} b LEFT JOIN {b} c USING (n) WHERE b.id < 9)",
+    "SELECT id, m FROM {a}, LATERAL (SELECT max(n) AS m FROM {b} b JOIN {b} c USING (n))",
     "SELECT id FROM {a} WHERE (n, k, id) <= (3, 'q', 30)",
     "SELECT id FROM {a} WHERE (ts - TIMESTAMP '2026-01-01') > INTERVAL 2 MONTH "
     "AND n * INTERVAL 1 MONTH < INTERVAL 100 DAY",

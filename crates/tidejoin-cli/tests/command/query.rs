@@ -377,6 +377,11 @@ fn what_cannot_run_has_a_remedy() {
         ("FROM read_csv('t.csv', header = false)", "", "CREATE TABLE"),
         ("FROM '-'", "", "Declare"),
         ("SELECT count(b.*) FROM 't.csv' a LEFT JOIN 't.csv' b ON false", "", "Name a column"),
+        ("SELECT count(DISTINCT *) OVER () FROM 't.csv'", "", "SELECT DISTINCT"),
+        ("SELECT coalesce(sum(x), 0) FILTER (WHERE x > 1) FROM 't.csv'", "", "takes no FILTER"),
+        ("SELECT mod(x, 2) OVER () FROM 't.csv'", "", "takes no OVER"),
+        ("SELECT lag(x) FILTER (WHERE x > 1) OVER (ORDER BY x) FROM 't.csv'", "", "in a subquery"),
+        ("SELECT x FROM 't.csv' START WITH x = 2 CONNECT BY PRIOR x = x", "", "CONNECT BY is not"),
         ("SELECT count(DISTINCT a.*) FROM 't.csv' a", "", "Name a column"),
         (
             "CREATE TABLE t (x INT) WITH ('path' = '-', 'format' = 'csv'); FROM t",

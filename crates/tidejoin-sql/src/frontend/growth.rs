@@ -62,7 +62,8 @@ fn has_betweens(expr: &Expr) -> bool {
     expr.exists(is_second).unwrap_or_default()
 }
 
-/// Moves filters down, but not through a projection whose values would make them much larger.
+/// Moves filters down, but not through a projection whose values would make them much larger. Nor through an
+/// aggregate with no keys, which gives a row even if none is left: DataFusion would move a constant condition.
 #[derive(Debug, Default)]
 pub(super) struct PushDownSmallFilters(PushDownFilter);
 
@@ -84,6 +85,9 @@ impl OptimizerRule for PushDownSmallFilters {
         while let LogicalPlan::Filter(filter) = input {
             predicates.push(&filter.predicate);
             input = &filter.input;
+        }
+        if matches!(input, LogicalPlan::Aggregate(total) if total.group_expr.is_empty()) {
+            return Ok(Transformed::no(plan));
         }
         if let LogicalPlan::Projection(projection) = input
             && are_large(predicates.iter().copied())

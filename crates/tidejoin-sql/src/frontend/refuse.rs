@@ -6,9 +6,10 @@ use std::ops::ControlFlow;
 use datafusion_expr::Volatility;
 use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
-    BinaryOperator, Distinct, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-    JoinOperator, ObjectName, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned,
-    TableFactor, visit_expressions,
+    BinaryOperator, Distinct, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentClause, FunctionArgumentList, FunctionArguments, JoinOperator, NullTreatment,
+    ObjectName, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
+    visit_expressions,
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_formats::nearest;
@@ -76,9 +77,9 @@ fn clauses(select: &Select) -> Checked<()> {
             "Write QUALIFY row_number() OVER (PARTITION BY ... ORDER BY ...) = 1",
         );
     }
-    starred_arguments(select)?;
     let others = [
         ("TOP", select.top.is_some()),
+        ("CONNECT BY", !select.connect_by.is_empty()),
         ("INTO", select.into.is_some()),
         ("SORT BY", !select.sort_by.is_empty()),
     ];
@@ -88,8 +89,8 @@ fn clauses(select: &Select) -> Checked<()> {
         .map_or(Ok(()), |(name, _)| refuse(start, name, ""))
 }
 
-/// DataFusion takes `count(t.*)` for `count(*)`, which is right unless it is distinct or `t` can be padded with nulls.
-fn starred_arguments(select: &Select) -> Checked<()> {
+/// DataFusion takes `count(t.*)` for `count(*)`, which is right unless `t` can be padded with nulls.
+pub(super) fn starred_arguments(select: &Select) -> Checked<()> {
     use JoinOperator::{FullOuter, Left, LeftOuter, Right, RightOuter};
     let may_be_padded = |name: &ObjectName| {
         select.from.iter().flat_map(|from| &from.joins).any(|join| match join.join_operator {
@@ -102,7 +103,7 @@ fn starred_arguments(select: &Select) -> Checked<()> {
         Expr::Function(Function { name, args: FunctionArguments::List(list), .. })
             if let [FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(input))] =
                 &list.args[..]
-                && (list.duplicate_treatment.is_some() || may_be_padded(input)) =>
+                && may_be_padded(input) =>
         {
             ControlFlow::Break(refuse(
                 name.span(),
@@ -155,6 +156,11 @@ pub(super) fn relation(relation: &TableFactor) -> Checked<()> {
     refuse(relation.span(), what, "")
 }
 
+/// The functions that are written with others.
+fn translated<'a>() -> impl Iterator<Item = &'a str> {
+    TRANSLATED.into_iter().chain(super::strings::TRANSLATED).chain(super::duckdb::TRANSLATED)
+}
+
 /// Refuses a call that is left after the translations, unless the catalog has its function.
 pub(super) fn unknown_function(expr: &Expr, catalog: &Catalog) -> Checked<()> {
     let Expr::Function(function) = expr else {
@@ -169,20 +175,37 @@ pub(super) fn unknown_function(expr: &Expr, catalog: &Catalog) -> Checked<()> {
         return Ok(());
     }
     let known = [catalog.udf_names(), catalog.udaf_names()].concat();
-    let known = Vec::from_iter(
-        known
-            .iter()
-            .map(String::as_str)
-            .chain(TRANSLATED)
-            .chain(super::strings::TRANSLATED)
-            .chain(super::duckdb::TRANSLATED),
-    );
+    let known = Vec::from_iter(known.iter().map(String::as_str).chain(translated()));
     let problem = match nearest(name, &known) {
         Some(own) if own == name => format!("{name} does not take this number of arguments"),
         Some(near) => format!("there is no function '{name}'. Did you mean '{near}'?"),
         None => format!("there is no function '{name}'"),
     };
     Err(Mistake::new(function.name.span(), problem))
+}
+
+/// The first of a call's clauses that only an aggregate or a window function can have.
+fn aggregate_clause(call: &Function) -> Option<&'static str> {
+    let list = if let FunctionArguments::List(list) = &call.args { Some(list) } else { None };
+    let is_order = |clause: &_| matches!(clause, FunctionArgumentClause::OrderBy(_));
+    let clauses = [
+        ("OVER", call.over.is_some()),
+        ("FILTER", call.filter.is_some()),
+        ("IGNORE NULLS", call.null_treatment == Some(NullTreatment::IgnoreNulls)),
+        ("DISTINCT", list.is_some_and(is_distinct)),
+        ("ORDER BY", list.is_some_and(|list| list.clauses.iter().any(is_order))),
+    ];
+    clauses.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
+}
+
+fn is_distinct(list: &FunctionArgumentList) -> bool {
+    list.duplicate_treatment == Some(DuplicateTreatment::Distinct)
+}
+
+fn is_distinct_star(call: &Function) -> bool {
+    use FunctionArgExpr::{QualifiedWildcard, Wildcard};
+    matches!(&call.args, FunctionArguments::List(list)
+        if is_distinct(list) && matches!(list.args[..], [FunctionArg::Unnamed(Wildcard | QualifiedWildcard(_))]))
 }
 
 pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
@@ -208,11 +231,23 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
                         "{name} needs a window, as in {name}(...) OVER (PARTITION BY k ORDER BY ts)"
                     ),
                 ))
-            } else if function.over.is_some() && catalog.function(&name).is_some() {
+            } else if let Some(clause) = aggregate_clause(function)
+                && (catalog.function(&name).is_some() || translated().any(|own| own == name))
+            {
                 Err(Mistake::new(
                     span,
-                    format!("{name} is not an aggregate or a window function, so it takes no OVER"),
+                    format!(
+                        "{name} is not an aggregate or a window function, so it takes no {clause}"
+                    ),
                 ))
+            } else if function.filter.is_some() && NEED_OVER.contains(&name.as_str()) {
+                refuse(span, &format!("FILTER on {name}"), "Filter the rows in a subquery")
+            } else if is_distinct_star(function) {
+                refuse(
+                    span,
+                    &format!("{name}(DISTINCT *)"),
+                    "Name a column, or count the rows of a SELECT DISTINCT",
+                )
             } else if let Some((_, advice)) = FOREIGN.iter().find(|(foreign, _)| *foreign == name) {
                 refuse(span, &name.to_uppercase(), advice)
             } else if is_changing

@@ -29,13 +29,20 @@ const MAX_DEPTH: usize = 128;
 const MAX_SUBQUERY_DEPTH: usize = 10;
 
 pub(super) fn query(query: &mut Query, catalog: &mut Catalog, is_view: bool) -> Checked<()> {
-    let mut rewrite =
-        Rewrite { catalog, depth: 0, aggregates: 0, subqueries: 0, queries: is_view.into() };
+    let mut rewrite = Rewrite {
+        catalog,
+        depth: 0,
+        aggregates: 0,
+        subqueries: 0,
+        laterals: 0,
+        queries: is_view.into(),
+    };
     query.visit(&mut rewrite).break_value().map_or(Ok(()), Err)
 }
 
 pub(super) fn expression(expr: &mut Expr, catalog: &mut Catalog) -> Checked<()> {
-    let mut rewrite = Rewrite { catalog, depth: 0, aggregates: 0, subqueries: 0, queries: 0 };
+    let mut rewrite =
+        Rewrite { catalog, depth: 0, aggregates: 0, subqueries: 0, laterals: 0, queries: 0 };
     expr.visit(&mut rewrite).break_value().map_or(Ok(()), Err)
 }
 
@@ -46,6 +53,8 @@ struct Rewrite<'a> {
     aggregates: usize,
     /// How many subqueries in expressions it is inside.
     subqueries: usize,
+    /// How many `LATERAL` subqueries it is inside.
+    laterals: usize,
     /// How many queries it is inside. A view counts as inside those that will use it.
     queries: usize,
 }
@@ -74,7 +83,7 @@ impl VisitorMut for Rewrite<'_> {
         if self.queries > 1 {
             name_fields(select);
         }
-        ControlFlow::Continue(())
+        flow(refuse::starred_arguments(select))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
@@ -86,9 +95,9 @@ impl VisitorMut for Rewrite<'_> {
             // Before `*` is spelled out, which needs each input's name.
             flow(select.from.iter_mut().try_for_each(|from| self.declare_paths(from)))?;
         }
-        flow(
-            super::using::spell_out(select, self.catalog).and_then(|()| windows::group_by(select)),
-        )?;
+        let is_correlated = self.subqueries + self.laterals > 0;
+        flow(super::using::spell_out(select, self.catalog, is_correlated))?;
+        flow(windows::group_by(select))?;
         self.catalog.settings.place_nulls_in_windows(select);
         let mut named = Vec::new();
         let mut taken =
@@ -142,7 +151,16 @@ impl VisitorMut for Rewrite<'_> {
                 .and_then(|()| super::unnest::relation(relation))
                 .and_then(|()| self.set_aside_rows(relation))
                 .and_then(|()| refuse::relation(relation)),
-        )
+        )?;
+        self.laterals +=
+            usize::from(matches!(relation, TableFactor::Derived { lateral: true, .. }));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Mistake> {
+        self.laterals -=
+            usize::from(matches!(relation, TableFactor::Derived { lateral: true, .. }));
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
@@ -240,7 +258,9 @@ fn respell_call(call: &mut Function) {
     });
     let own = match (&*call.name.to_string(), &list.args[..]) {
         _ if call.over.is_none() => return,
-        ("count", [] | [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) => {
+        ("count", [] | [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)])
+            if list.duplicate_treatment.is_none() =>
+        {
             let one = Expr::value(Value::Number("1".into(), false));
             list.args = vec![FunctionArg::Unnamed(FunctionArgExpr::Expr(one))];
             return;

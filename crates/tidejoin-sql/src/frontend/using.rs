@@ -138,8 +138,13 @@ impl VisitorMut for Merging<'_> {
     }
 }
 
-/// Spells out what `USING` means for the joins and the columns of a `SELECT`.
-pub(super) fn spell_out(select: &mut Select, catalog: &Catalog) -> Checked<()> {
+/// Spells out what `USING` means for the joins and the columns of a `SELECT`. If that `is_correlated`, DataFusion
+/// would look for a shared column in the outer query first.
+pub(super) fn spell_out(
+    select: &mut Select,
+    catalog: &Catalog,
+    is_correlated: bool,
+) -> Checked<()> {
     let (mut from, mut merged) = (select.from.clone(), Merged::new());
     for own in &mut from {
         if own
@@ -152,7 +157,14 @@ pub(super) fn spell_out(select: &mut Select, catalog: &Catalog) -> Checked<()> {
             && let Ok(shared) = spell_out_joins(&mut own.clone(), catalog)
         {
             // DataFusion resolves the shared columns of other joins, except in `WHERE`.
-            let _ = select.selection.visit(&mut Merging { merged: &shared, subqueries: 0 });
+            let mut merging = Merging { merged: &shared, subqueries: 0 };
+            let _ = select.selection.visit(&mut merging);
+            if is_correlated {
+                let _ = select.projection.visit(&mut merging);
+                let _ = select.group_by.visit(&mut merging);
+                let _ = select.having.visit(&mut merging);
+                let _ = select.qualify.visit(&mut merging);
+            }
         }
     }
     spell_out_star(select, &merged, catalog)?;
