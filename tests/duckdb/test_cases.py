@@ -63,6 +63,8 @@ NOT_COMPARED = {
         "keyed: a row behind the watermark is no longer deleted",
         "keyed: a window takes upserts",
         "keyed: a deletion by key ends a version at the latest time so far",
+        "keyed: an update with a new key ends the old one at its time",
+        "keyed: such an update is rejected whole",
         "keyed: the metadata of events",
     ],
     "DuckDB lacks these functions and spellings of Flink's": [

@@ -5,61 +5,16 @@ use std::collections::HashSet;
 use datafusion_common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::{Expr, ExprSchemable, logical_plan};
-use datafusion_sql::sqlparser::ast::{self, GroupByExpr, Select, SelectItem, Value};
 use tidejoin_columnar::{Step, Zone, tick_of};
 use tidejoin_operators::window::Windowing;
 use tidejoin_plan::functions::is_rounding;
 use tidejoin_plan::{
-    Aggregate, Checked, Column, Emits, Node, Op, Windows, column_at, column_index, schema_of, show,
+    Aggregate, Column, Emits, Node, Op, Windows, column_at, column_index, schema_of, show,
 };
 
 use super::catalog::Catalog;
-use super::flink::template;
 use super::lower::by_index;
 use super::window_node::WindowNode;
-
-fn constant_in(expr: &ast::Expr) -> Option<&Value> {
-    match expr {
-        ast::Expr::Nested(inner) | ast::Expr::UnaryOp { expr: inner, .. } => constant_in(inner),
-        ast::Expr::Value(value) => Some(&value.value),
-        _ => None,
-    }
-}
-
-/// Hides each whole number whose alias is a key from DataFusion, which would take it for the position of a column.
-pub(super) fn hide_constant_keys(select: &mut Select) -> Checked<()> {
-    let GroupByExpr::Expressions(keys, _) = &select.group_by else { return Ok(()) };
-    for item in &mut select.projection {
-        if let SelectItem::ExprWithAlias { expr, alias } = item
-            && matches!(constant_in(expr), Some(Value::Number(digits, _)) if digits.parse::<i64>().is_ok())
-            && keys
-                .iter()
-                .any(|key| matches!(key, ast::Expr::Identifier(own) if own.value == alias.value))
-        {
-            *expr = template("CAST($1 AS BIGINT)", &[expr])?;
-        }
-    }
-    Ok(())
-}
-
-/// Drops a `GROUP BY ALL` beside nothing but constants and aggregates, which give a row even for no input.
-pub(super) fn drop_constant_keys(select: &mut Select, is_aggregate: impl Fn(&ast::Expr) -> bool) {
-    let values = select.projection.iter().map(|item| match item {
-        SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    });
-    let is_total = |value: Option<&ast::Expr>| {
-        value.is_some_and(|value| {
-            is_aggregate(value) && matches!(value, ast::Expr::Function(call) if call.over.is_none())
-        })
-    };
-    if matches!(select.group_by, GroupByExpr::All(_))
-        && values.clone().any(is_total)
-        && values.clone().all(|value| is_total(value) || value.and_then(constant_in).is_some())
-    {
-        select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
-    }
-}
 
 /// Adds to `input` a column for `value`, unless it is one already. Returns the column's place.
 pub(super) fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {

@@ -10,6 +10,7 @@ mod casts;
 mod catalog;
 mod coalesce;
 mod comparisons;
+mod constant_keys;
 mod declare;
 mod dialect;
 mod duckdb;

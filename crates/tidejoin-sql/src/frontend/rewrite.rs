@@ -19,7 +19,7 @@ use super::catalog::Catalog;
 use super::flink::{template, translate};
 use super::functions::LABELLED;
 use super::window_functions::NTH_VALUE;
-use super::{grouping, interval, refuse, windows};
+use super::{constant_keys, interval, refuse, windows};
 use crate::parse::ASOF_MARKER;
 
 /// Expressions are planned and evaluated by recursion.
@@ -131,8 +131,8 @@ impl VisitorMut for Rewrite<'_> {
                 _ => {}
             }
         }
-        flow(grouping::hide_constant_keys(select))?;
-        grouping::drop_constant_keys(select, |expr| self.is_aggregate(expr));
+        flow(constant_keys::hide_numbers(select))?;
+        constant_keys::drop_from_all(select, |expr| self.is_aggregate(expr));
         flow(
             select
                 .from
