@@ -34,7 +34,7 @@ fn fits<'a>(
 /// Whether the names are years, or count up as the numbers that pandas gives to columns do.
 fn are_numbered(names: &[(&[u8], bool)]) -> bool {
     let numbers = names.iter().filter_map(|(name, _)| lexical_core::parse::<i32>(name).ok());
-    let numbers = Vec::from_iter(numbers.map(i64::from));
+    let numbers = Vec::from_iter(numbers);
     numbers.len() == names.len()
         && (numbers.iter().all(|number| (1900..2100).contains(number))
             || numbers.iter().copied().eq((0..).take(numbers.len())))
@@ -55,15 +55,14 @@ pub(super) fn doubt<'a>(
 ) -> Option<&'static str> {
     let names = names.map(|name| Some(name.as_bytes()));
     let header = fits(names, columns.iter().map(Vec::as_slice), text);
+    if 2 * header.iter().filter(|(_, fits)| *fits).count() > header.len() {
+        return (!are_numbered(&header)).then_some(NO_HEADER);
+    }
     let first = fits(
         columns.iter().map(|column| column.first()?.of(text)),
         columns.iter().map(|column| column.get(1..).unwrap_or_default()),
         text,
     );
-    if 2 * header.iter().filter(|(_, fits)| *fits).count() > header.len() {
-        (!are_numbered(&header)).then_some(NO_HEADER)
-    } else {
-        (!first.is_empty() && first.iter().all(|(value, fits)| !fits && is_word(value)))
-            .then_some(TWO_LINES)
-    }
+    (!first.is_empty() && first.iter().all(|(value, fits)| !fits && is_word(value)))
+        .then_some(TWO_LINES)
 }

@@ -198,7 +198,7 @@ fn aggregate_clause(call: &Function) -> Option<&'static str> {
     clauses.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
 }
 
-fn is_distinct(list: &FunctionArgumentList) -> bool {
+pub(super) fn is_distinct(list: &FunctionArgumentList) -> bool {
     list.duplicate_treatment == Some(DuplicateTreatment::Distinct)
 }
 

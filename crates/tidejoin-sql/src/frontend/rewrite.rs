@@ -29,21 +29,12 @@ const MAX_DEPTH: usize = 128;
 const MAX_SUBQUERY_DEPTH: usize = 10;
 
 pub(super) fn query(query: &mut Query, catalog: &mut Catalog, is_view: bool) -> Checked<()> {
-    let mut rewrite = Rewrite {
-        catalog,
-        depth: 0,
-        aggregates: 0,
-        subqueries: 0,
-        laterals: 0,
-        queries: is_view.into(),
-    };
+    let mut rewrite = Rewrite { queries: is_view.into(), ..Rewrite::new(catalog) };
     query.visit(&mut rewrite).break_value().map_or(Ok(()), Err)
 }
 
 pub(super) fn expression(expr: &mut Expr, catalog: &mut Catalog) -> Checked<()> {
-    let mut rewrite =
-        Rewrite { catalog, depth: 0, aggregates: 0, subqueries: 0, laterals: 0, queries: 0 };
-    expr.visit(&mut rewrite).break_value().map_or(Ok(()), Err)
+    expr.visit(&mut Rewrite::new(catalog)).break_value().map_or(Ok(()), Err)
 }
 
 struct Rewrite<'a> {
@@ -259,7 +250,7 @@ fn respell_call(call: &mut Function) {
     let own = match (&*call.name.to_string(), &list.args[..]) {
         _ if call.over.is_none() => return,
         ("count", [] | [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)])
-            if list.duplicate_treatment.is_none() =>
+            if !refuse::is_distinct(list) =>
         {
             let one = Expr::value(Value::Number("1".into(), false));
             list.args = vec![FunctionArg::Unnamed(FunctionArgExpr::Expr(one))];
@@ -370,7 +361,11 @@ fn balance(expr: &mut Expr) {
     *expr = parts.remove(0);
 }
 
-impl Rewrite<'_> {
+impl<'a> Rewrite<'a> {
+    fn new(catalog: &'a mut Catalog) -> Self {
+        Self { catalog, depth: 0, aggregates: 0, subqueries: 0, laterals: 0, queries: 0 }
+    }
+
     fn is_aggregate(&self, expr: &Expr) -> bool {
         matches!(expr, Expr::Function(call) if self.catalog.get_aggregate_meta(&call.name.to_string()).is_some())
     }
