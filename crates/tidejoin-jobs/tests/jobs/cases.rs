@@ -184,6 +184,7 @@ fn jobs_past_the_limits_are_refused() {
     let more = [
         (format!("CREATE VIEW v0 AS SELECT 1 AS x; {}", views.collect::<String>()), "2000 steps"),
         (nested("SELECT 1 WHERE 1 IN (@)", "SELECT 1"), "nested 10 deep"),
+        (format!("SELECT {}true{}", "true = ANY(ARRAY[".repeat(8), "])".repeat(8)), "ANY or ALL"),
     ];
     for (sql, reason) in jobs.into_iter().chain(more) {
         let error = plan(folder.path(), &sql).err().expect(reason).to_string();

@@ -31,6 +31,14 @@ pub struct Frame {
     pub end: Edge,
 }
 
+impl Frame {
+    /// Whether it reaches some way along the values of the order.
+    pub fn has_offset(&self) -> bool {
+        let is_offset = |edge| matches!(edge, Edge::BeforeTime(_) | Edge::AfterTime(_));
+        is_offset(self.start) || is_offset(self.end)
+    }
+}
+
 /// How far some frames reach from the current row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {

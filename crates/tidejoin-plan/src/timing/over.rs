@@ -89,12 +89,6 @@ pub(super) fn sort(sort: &mut Sort, input: &Node, timing: &mut Timing) {
     };
 }
 
-fn has_offset(frame: &Frame) -> bool {
-    [frame.start, frame.end]
-        .iter()
-        .any(|edge| matches!(edge, Edge::BeforeTime(_) | Edge::AfterTime(_)))
-}
-
 /// The frames in the units of the operator's times.
 fn frames(over: &Over, input: &Node, sequencing: &Sequencing) -> Vec<Frame> {
     let data_type = over.order.first().map(|(index, _)| &input.columns[*index].data_type);
@@ -188,7 +182,7 @@ pub(super) fn infer(over: &mut Over, input: &Node, timing: &mut Timing) {
     });
     let by_partition = || {
         let keys =
-            over.keys.iter().filter(|_| !over.calls.iter().any(|(frame, _)| has_offset(frame)));
+            over.keys.iter().filter(|_| !over.calls.iter().any(|(frame, _)| frame.has_offset()));
         let keys = keys.filter_map(|key| {
             Some((*key, Sequencing { span: Some(0), ..released_by(input, *key)? }))
         });

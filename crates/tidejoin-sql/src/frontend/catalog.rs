@@ -21,7 +21,7 @@ use tidejoin_plan::{Checked, Fate, Mistake, Table};
 
 use super::inferred::{EventTimes, Surveys};
 use super::views::Views;
-use super::{Settings, asof, functions, rewrite, subqueries, window_node};
+use super::{Settings, ambiguity, asof, functions, rewrite, subqueries, window_node};
 use crate::parse::Spellings;
 use crate::parse::types::scalar_type;
 
@@ -243,11 +243,18 @@ impl Catalog {
         self.functions.get(name)
     }
 
+    /// Whether this is a call of an aggregate or of a window function.
+    pub fn is_aggregate(&self, expr: &ast::Expr) -> bool {
+        matches!(expr, ast::Expr::Function(call) if self.aggregates.contains_key(&call.name.to_string()))
+    }
+
     pub fn logical_plan(&mut self, mut query: Query, is_view: bool) -> Checked<LogicalPlan> {
         rewrite::query(&mut query, self, is_view)?;
+        let qualified = ambiguity::qualified_names(&query);
         let plan =
             SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
         self.views.count_steps(&plan)?;
+        ambiguity::check(&plan, &qualified)?;
         let plan = subqueries::decorrelate(
             window_node::protect(asof::protect(plan, self)?)?,
             &self.subqueries,

@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result, ScalarValue, plan_err};
-use datafusion_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, binary_expr, lit};
+use datafusion_expr::{Between, BinaryExpr, Case, Expr, ExprSchemable, Operator, binary_expr, lit};
 
 use super::catalog::Catalog;
 
@@ -48,6 +48,15 @@ impl Catalog {
     /// least value. Rows that have rows or cases within them are left as they are, since each value is copied.
     fn of_rows(&self, part: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
         use Operator::{Eq, Gt, GtEq, Lt, LtEq};
+        if let Expr::Between(Between { expr, negated, low, high }) = part
+            && values_of(expr).is_some()
+        {
+            let [low, high] = [(GtEq, low), (LtEq, high)].map(|(op, bound)| {
+                self.of_rows(&binary_expr(*expr.clone(), op, *bound.clone()), schema)
+            });
+            let both = low?.zip(high?).map(|(low, high)| low.and(high));
+            return Ok(both.map(|both| if *negated { !both } else { both }));
+        }
         let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Lt | LtEq | Gt | GtEq), right }) = part
         else {
             return Ok(None);

@@ -3,6 +3,7 @@
 use datafusion_sql::sqlparser::ast::{Expr, GroupByExpr, Select, SelectItem, Value};
 use tidejoin_plan::Checked;
 
+use super::catalog::Catalog;
 use super::flink::template;
 
 fn constant_in(expr: &Expr) -> Option<&Value> {
@@ -30,14 +31,15 @@ pub(super) fn hide_numbers(select: &mut Select) -> Checked<()> {
 }
 
 /// Drops a `GROUP BY ALL` beside nothing but constants and aggregates, which give a row even for no input.
-pub(super) fn drop_from_all(select: &mut Select, is_aggregate: impl Fn(&Expr) -> bool) {
+pub(super) fn drop_from_all(select: &mut Select, catalog: &Catalog) {
     let values = select.projection.iter().map(|item| match item {
         SelectItem::ExprWithAlias { expr, .. } => Some(expr),
         _ => None,
     });
     let is_total = |value: Option<&Expr>| {
         value.is_some_and(|value| {
-            is_aggregate(value) && matches!(value, Expr::Function(call) if call.over.is_none())
+            catalog.is_aggregate(value)
+                && matches!(value, Expr::Function(call) if call.over.is_none())
         })
     };
     if matches!(select.group_by, GroupByExpr::All(_))

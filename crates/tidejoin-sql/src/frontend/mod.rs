@@ -3,6 +3,7 @@
 //! A query's syntax tree is first cleared of what we do not run and of Flink's own spellings. The
 //! plan that comes back is then lowered to ours, and any node without a counterpart is refused.
 
+mod ambiguity;
 mod arithmetic;
 mod asof;
 mod calendar;

@@ -5,7 +5,6 @@ use std::ops::ControlFlow;
 use arrow::compute::SortOptions;
 use datafusion_common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion_expr::{Expr, Limit, SortExpr};
-use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
     self, Function, FunctionArgumentClause, FunctionArguments, NamedWindowExpr, OrderByExpr,
     OrderByKind, OrderBySort, Query, Select, SelectItem, SetExpr, WindowSpec, WindowType,
@@ -68,8 +67,8 @@ pub(super) fn see_past_aliases(query: &mut Query, catalog: &Catalog) {
         return;
     };
     let _ = visit_expressions_mut(order, |part| {
-        if let ast::Expr::Function(Function { name, over: None, .. }) = part
-            && catalog.get_aggregate_meta(&name.to_string()).is_some()
+        if matches!(part, ast::Expr::Function(Function { over: None, .. }))
+            && catalog.is_aggregate(part)
         {
             for item in &select.projection {
                 let SelectItem::ExprWithAlias { expr, alias } = item else { continue };

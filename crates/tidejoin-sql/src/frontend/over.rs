@@ -54,14 +54,6 @@ fn offset_of(offset: &ScalarValue) -> Result<i64> {
     if count < 0 { plan_err!("the offset of a frame cannot be negative") } else { Ok(count) }
 }
 
-/// Whether a frame reaches some way along the values of the order.
-fn has_offset(frame: &WindowFrame) -> bool {
-    let is_offset =
-        |bound: &WindowFrameBound| !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow;
-    frame.units == WindowFrameUnits::Range
-        && (is_offset(&frame.start_bound) || is_offset(&frame.end_bound))
-}
-
 fn frame_of(frame: &WindowFrame) -> Result<Frame> {
     if frame.units == WindowFrameUnits::Groups {
         return not_impl_err!("a frame in GROUPS");
@@ -254,9 +246,10 @@ impl Catalog {
             if let [only] = &mut sorted_by[..]
                 && only.expr.get_type(&schema_of(&input.columns, 0..input.columns.len()))?
                     == DataType::UInt64
-                && rest
-                    .iter()
-                    .any(|(_, call)| is_alike(call) && has_offset(&call.params.window_frame))
+                && rest.iter().any(|(_, call)| {
+                    is_alike(call)
+                        && frame_of(&call.params.window_frame).is_ok_and(|own| own.has_offset())
+                })
             {
                 only.expr = cast(only.expr.clone(), DataType::Int64);
             }

@@ -8,7 +8,7 @@ use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Distinct, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
     FunctionArgumentClause, FunctionArgumentList, FunctionArguments, JoinOperator, NullTreatment,
-    ObjectName, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
+    ObjectName, Query, Select, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor, Value,
     visit_expressions,
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
@@ -32,6 +32,7 @@ const FOREIGN: [(&str, &str); 5] = [
     ("current_watermark", "The rows behind the watermark are in late(t)"),
 ];
 const CLOCKS: [&str; 3] = ["localtime", "localtimestamp", "rand"];
+const MAX_QUANTIFIERS: usize = 4;
 
 fn refuse(span: Span, what: &str, advice: &str) -> Checked<()> {
     Err(Mistake::new(
@@ -187,7 +188,6 @@ pub(super) fn unknown_function(expr: &Expr, catalog: &Catalog) -> Checked<()> {
 /// The first of a call's clauses that only an aggregate or a window function can have.
 fn aggregate_clause(call: &Function) -> Option<&'static str> {
     let list = if let FunctionArguments::List(list) = &call.args { Some(list) } else { None };
-    let is_order = |clause: &_| matches!(clause, FunctionArgumentClause::OrderBy(_));
     let clauses = [
         ("OVER", call.over.is_some()),
         ("FILTER", call.filter.is_some()),
@@ -198,14 +198,46 @@ fn aggregate_clause(call: &Function) -> Option<&'static str> {
     clauses.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
 }
 
+pub(super) fn is_order(clause: &FunctionArgumentClause) -> bool {
+    matches!(clause, FunctionArgumentClause::OrderBy(_))
+}
+
 pub(super) fn is_distinct(list: &FunctionArgumentList) -> bool {
     list.duplicate_treatment == Some(DuplicateTreatment::Distinct)
 }
 
-fn is_distinct_star(call: &Function) -> bool {
+/// Refuses what DataFusion would ignore or misread between the brackets of a call.
+fn arguments(name: &str, span: Span, list: &FunctionArgumentList) -> Checked<()> {
     use FunctionArgExpr::{QualifiedWildcard, Wildcard};
-    matches!(&call.args, FunctionArguments::List(list)
-        if is_distinct(list) && matches!(list.args[..], [FunctionArg::Unnamed(Wildcard | QualifiedWildcard(_))]))
+    let is_starred =
+        matches!(list.args[..], [FunctionArg::Unnamed(Wildcard | QualifiedWildcard(_))]);
+    let mut order = list.clauses.iter().flat_map(|clause| match clause {
+        FunctionArgumentClause::OrderBy(keys) => &keys[..],
+        _ => &[],
+    });
+    let is_number =
+        |key: &Expr| matches!(key, Expr::Value(own) if matches!(own.value, Value::Number(..)));
+    if is_starred && name != "count" {
+        refuse(span, &format!("{name}(*)"), "Name a column")
+    } else if is_starred && is_distinct(list) {
+        refuse(span, "count(DISTINCT *)", "Name a column, or count the rows of a SELECT DISTINCT")
+    } else if let Some(key) = order.find(|key| is_number(&key.expr)) {
+        refuse(key.span(), "a number in the ORDER BY of an aggregate", "Name the column")
+    } else {
+        Ok(())
+    }
+}
+
+/// How many times an expression has `ANY` or `ALL` of a list.
+fn quantifiers_in(expr: &Expr) -> usize {
+    let mut count = 0;
+    let _ = visit_expressions(expr, |part| {
+        if let Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } = part {
+            count += usize::from(!matches!(**right, Expr::Subquery(_)));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    count
 }
 
 pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
@@ -215,6 +247,16 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
             "NOT IN with a subquery",
             "Write NOT EXISTS, to which a null is just no match",
         ),
+        // DataFusion copies the operands up to seven times.
+        Expr::AnyOp { left, .. } | Expr::AllOp { left, .. }
+            if quantifiers_in(expr) > MAX_QUANTIFIERS =>
+        {
+            refuse(
+                left.span(),
+                "ANY or ALL with so many others within it",
+                "Compute the inner ones in a view",
+            )
+        }
         Expr::BinaryOp { op: BinaryOperator::BitwiseXor, left, .. } => {
             refuse(left.span(), "^", "Write power(a, b)")
         }
@@ -242,12 +284,6 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
                 ))
             } else if function.filter.is_some() && NEED_OVER.contains(&name.as_str()) {
                 refuse(span, &format!("FILTER on {name}"), "Filter the rows in a subquery")
-            } else if is_distinct_star(function) {
-                refuse(
-                    span,
-                    &format!("{name}(DISTINCT *)"),
-                    "Name a column, or count the rows of a SELECT DISTINCT",
-                )
             } else if let Some((_, advice)) = FOREIGN.iter().find(|(foreign, _)| *foreign == name) {
                 refuse(span, &name.to_uppercase(), advice)
             } else if is_changing
@@ -259,6 +295,8 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
                     &format!("{name}()"),
                     "Its result would differ from run to run. Pass a value with --var, or for the time use CURRENT_TIMESTAMP",
                 )
+            } else if let FunctionArguments::List(list) = &function.args {
+                arguments(&name, span, list)
             } else {
                 Ok(())
             }

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use datafusion_sql::planner::ContextProvider;
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArguments, Ident, Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query,
-    Select, SelectFlavor, SelectItem, Spanned, TableAlias, TableFactor, TableVersion,
-    TableWithJoins, Value, VisitMut, VisitorMut,
+    FunctionArguments, Ident, Interval, Join, JoinConstraint, JoinOperator, NullTreatment,
+    ObjectName, Query, ReplaceSelectItem, Select, SelectFlavor, SelectItem,
+    SelectItemQualifiedWildcardKind, Spanned, TableAlias, TableFactor, TableVersion,
+    TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 use tidejoin_formats::Changelog;
 use tidejoin_formats::numbered_name;
@@ -86,6 +86,7 @@ impl VisitorMut for Rewrite<'_> {
             // Before `*` is spelled out, which needs each input's name.
             flow(select.from.iter_mut().try_for_each(|from| self.declare_paths(from)))?;
         }
+        select.projection.iter_mut().for_each(require_replaced_columns);
         let is_correlated = self.subqueries + self.laterals > 0;
         flow(super::using::spell_out(select, self.catalog, is_correlated))?;
         flow(windows::group_by(select))?;
@@ -123,7 +124,7 @@ impl VisitorMut for Rewrite<'_> {
             }
         }
         flow(constant_keys::hide_numbers(select))?;
-        constant_keys::drop_from_all(select, |expr| self.is_aggregate(expr));
+        constant_keys::drop_from_all(select, self.catalog);
         flow(
             select
                 .from
@@ -184,18 +185,19 @@ impl VisitorMut for Rewrite<'_> {
             ))));
         }
         if let Expr::Function(call) = expr {
-            self.catalog.settings.place_nulls_in_call(call);
             respell_call(call);
+            self.catalog.settings.place_nulls_in_call(call);
+            flow(super::unnest::label_list(call))?;
         }
         flow(windows::expression(expr))?;
-        self.aggregates += usize::from(self.is_aggregate(expr));
+        self.aggregates += usize::from(self.catalog.is_aggregate(expr));
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
         self.depth -= 1;
         self.subqueries -= usize::from(is_subquery(expr));
-        self.aggregates -= usize::from(self.is_aggregate(expr));
+        self.aggregates -= usize::from(self.catalog.is_aggregate(expr));
         let replacement = refuse::expression(expr, self.catalog).and_then(|()| match &*expr {
             Expr::Interval(Interval {
                 value, leading_field: Some(unit), last_field: None, ..
@@ -224,6 +226,12 @@ impl VisitorMut for Rewrite<'_> {
                 let own = translate(expr, self.catalog)?;
                 template(&format!("{LABELLED}($1, $2)"), &[own.as_ref().unwrap_or(expr), &label]).map(Some)
             }
+            // DataFusion does not look for the items of a list in the outer query.
+            Expr::Array(list) if self.subqueries + self.laterals > 0 => {
+                let items = Vec::from_iter((1..=list.elem.len()).map(|number| format!("${number}")));
+                template(&format!("make_array({})", items.join(", ")), &Vec::from_iter(&list.elem)).map(Some)
+            }
+            Expr::AnyOp { left, compare_op, right, .. } => Ok(any_as_all(left, compare_op, right)),
             other => translate(other, self.catalog),
         });
         if matches!(replacement, Ok(None)) {
@@ -239,6 +247,28 @@ impl VisitorMut for Rewrite<'_> {
     }
 }
 
+/// DataFusion ignores the `REPLACE` of a column that is not there, but it does check each new value. So each
+/// replaced column becomes the new value of a column that no table has.
+fn require_replaced_columns(item: &mut SelectItem) {
+    let (table, options) = match item {
+        SelectItem::Wildcard(options) => (&[][..], options),
+        SelectItem::QualifiedWildcard(
+            SelectItemQualifiedWildcardKind::ObjectName(name),
+            options,
+        ) => (&name.0[..], options),
+        _ => return,
+    };
+    let Some(ReplaceSelectItem { items }) = &mut options.opt_replace else { return };
+    for mut added in items.clone() {
+        let column = std::mem::replace(&mut added.column_name, Ident::new("__replaced"));
+        added.expr = match table.last().and_then(|name| name.as_ident()) {
+            Some(table) => Expr::CompoundIdentifier(vec![table.clone(), column]),
+            None => Expr::Identifier(column),
+        };
+        items.push(added);
+    }
+}
+
 /// Writes a call as DataFusion plans it right.
 fn respell_call(call: &mut Function) {
     let FunctionArguments::List(list) = &mut call.args else { return };
@@ -248,6 +278,10 @@ fn respell_call(call: &mut Function) {
         false
     });
     let own = match (&*call.name.to_string(), &list.args[..]) {
+        ("any_value", _) if call.over.is_none() && list.clauses.iter().any(refuse::is_order) => {
+            call.null_treatment = Some(NullTreatment::IgnoreNulls);
+            "first"
+        }
         _ if call.over.is_none() => return,
         ("count", [] | [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)])
             if !refuse::is_distinct(list) =>
@@ -263,6 +297,16 @@ fn respell_call(call: &mut Function) {
         _ => return,
     };
     call.name = vec![Ident::with_span(call.name.span(), own)].into();
+}
+
+/// Writes `x = ANY(list)` and its like with `ALL`, since only there does DataFusion heed a null in the list.
+fn any_as_all(value: &Expr, operator: &BinaryOperator, list: &Expr) -> Option<Expr> {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    let opposites = [(Eq, NotEq), (NotEq, Eq), (Lt, GtEq), (GtEq, Lt), (Gt, LtEq), (LtEq, Gt)];
+    let (_, compare_op) =
+        opposites.into_iter().find(|(own, _)| own == operator && !is_subquery(list))?;
+    let all = Expr::AllOp { left: value.clone().into(), compare_op, right: list.clone().into() };
+    Some(Expr::UnaryOp { op: UnaryOperator::Not, expr: all.into() })
 }
 
 fn is_subquery(expr: &Expr) -> bool {
@@ -364,10 +408,6 @@ fn balance(expr: &mut Expr) {
 impl<'a> Rewrite<'a> {
     fn new(catalog: &'a mut Catalog) -> Self {
         Self { catalog, depth: 0, aggregates: 0, subqueries: 0, laterals: 0, queries: 0 }
-    }
-
-    fn is_aggregate(&self, expr: &Expr) -> bool {
-        matches!(expr, Expr::Function(call) if self.catalog.get_aggregate_meta(&call.name.to_string()).is_some())
     }
 
     fn declare_paths(&mut self, from: &mut TableWithJoins) -> Checked<()> {

@@ -7,7 +7,8 @@ use datafusion_common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion_expr::Unnest;
 use datafusion_sql::sqlparser::ast::Expr;
 use datafusion_sql::sqlparser::ast::{
-    Ident, Query, TableAlias, TableFactor, visit_expressions_mut,
+    Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, TableAlias,
+    TableFactor, Value, visit_expressions_mut,
 };
 use datafusion_sql::sqlparser::parser::Parser;
 use std::ops::ControlFlow;
@@ -18,6 +19,8 @@ use tidejoin_operators::Error;
 use tidejoin_plan::kernel::Kernel;
 use tidejoin_plan::{Checked, Column, Node, Op};
 
+use super::flink::template;
+use super::functions::LABELLED;
 use crate::parse::JobDialect;
 
 /// `(row, index, count)`: a member of a row that must have that many.
@@ -102,6 +105,20 @@ pub(super) fn relation(relation: &mut TableFactor) -> Checked<()> {
         ControlFlow::<()>::Continue(())
     });
     *relation = TableFactor::Derived { lateral: true, subquery, alias: Some(alias), sample: None };
+    Ok(())
+}
+
+/// Labels the list of a call of `unnest` with its text, unless it is a column. DataFusion would take two
+/// lists for one if they differ only in casts or brackets.
+pub(super) fn label_list(call: &mut Function) -> Checked<()> {
+    if let FunctionArguments::List(given) = &mut call.args
+        && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(list))] = &mut given.args[..]
+        && !matches!(list, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
+        && call.name.to_string() == "unnest"
+    {
+        let label = Expr::value(Value::SingleQuotedString(list.to_string()));
+        *list = template(&format!("{LABELLED}($1, $2)"), &[list, &label])?;
+    }
     Ok(())
 }
 
