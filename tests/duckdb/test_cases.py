@@ -110,6 +110,7 @@ NOT_COMPARED = {
     "DuckDB takes the later of a time that came twice": ["zones: a time with no zone is a local one"],
     "DuckDB cannot compare the year 9999 with nanoseconds": ["zones: a far date beside milliseconds"],
     "DuckDB rounds a time to the nearest": ["zones: fewer digits round down, also before 1970"],
+    "DuckDB sorts nulls last in a BETWEEN of rows": ["everyday: a row BETWEEN two others, with a null"],
 }
 
 # The columns in which the two differ, with what DuckDB does. The other columns are compared.

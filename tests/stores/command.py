@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -80,3 +81,18 @@ def paced(count, rate=300):
     Path("t.csv").write_text("id,k\n" + "".join(f"{number},{number % 7}\n" for number in range(count)))
     columns = "id INT, k INT, ts AS TO_TIMESTAMP_LTZ(id, 0), WATERMARK FOR ts AS ts"
     return table("t", columns, path="t.csv", scan_rows__per__second=rate)
+
+
+def put_back_older_state(sink):
+    """Writes the ids 0 and 1 to the table `o`, and goes back to the state from between them to write 2."""
+    job = sink + "INSERT INTO o SELECT id FROM t"
+
+    def go_on(rows, state, status=0):
+        return run(paced(rows) + job, "--state", state, "--at-end", "suspend", status=status)
+
+    go_on(1, "state")
+    shutil.copytree("state", "older")
+    go_on(2, "state")
+    assert "older copy" in go_on(3, "older", status=2).stderr
+    tidejoin("inspect", "older", "--copy", "new")
+    go_on(3, "new")

@@ -6,7 +6,18 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from command import kill_and_finish, paced, query, run, started, table, tidejoin, unordered, wait_until
+from command import (
+    kill_and_finish,
+    paced,
+    put_back_older_state,
+    query,
+    run,
+    started,
+    table,
+    tidejoin,
+    unordered,
+    wait_until,
+)
 
 
 class Database:
@@ -195,6 +206,37 @@ def test_padding_is_dropped_and_rounding_is_warned_of(database):
     job = database.table("t", "") + database.table("o", "code STRING, ts TIMESTAMP(6)")
     assert "will round" in run(job + "INSERT INTO o SELECT * FROM t").stderr
     assert database.rows("(SELECT code FROM o)") == [("ab",)]
+
+
+def test_nanoseconds_and_domains_in_arrays_are_checked_for_rounding(database):
+    database.execute("CREATE DOMAIN cents AS numeric(10, 2); CREATE TABLE o (ts timestamp, prices cents[])")
+    nanos = database.table("o", "ts TIMESTAMP(9)") + "INSERT INTO o VALUES (TIMESTAMP '2026-01-01 00:00:00')"
+    assert "will round" in run(nanos).stderr
+    prices = database.table("o", "prices ARRAY<DECIMAL(10, 4)>") + "INSERT INTO o SELECT ARRAY[1.2345]"
+    assert "would be rounded" in run(prices, status=2).stderr
+
+
+def test_json_that_is_not_an_object_keeps_its_type(database):
+    database.execute("""
+        CREATE TABLE t AS SELECT doc, ARRAY[doc] AS docs
+            FROM unnest(ARRAY['"123"', '123', '"a"', 'null', NULL, '[true]']::jsonb[]) doc;
+        CREATE TABLE o (LIKE t)""")
+    run(database.table("t", "") + database.table("o", "") + "INSERT INTO o SELECT * FROM t")
+    as_text = "(SELECT doc::text, docs::text FROM {})".format
+    assert database.rows(as_text("o")) == database.rows(as_text("t"))
+
+
+def test_upserts_go_in_the_order_of_their_latest_rows(database):
+    database.execute("CREATE TABLE o (k int PRIMARY KEY, v int UNIQUE); INSERT INTO o VALUES (1, 1), (2, 2)")
+    sink = database.table("o", "k INT, v INT, PRIMARY KEY (k) NOT ENFORCED")
+    run(sink + "INSERT INTO o VALUES (1, 9), (2, 3), (1, 2)", "--workers", 1)
+    assert database.rows("o") == [(1, 2), (2, 3)]
+
+
+def test_an_older_copy_of_the_state_is_refused(database):
+    database.execute("CREATE TABLE o (id int)")
+    put_back_older_state(database.table("o", "id INT"))
+    assert database.rows("o") == [(0,), (1,), (1,), (2,)]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,18 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from command import kill_and_finish, paced, query, run, started, table, tidejoin, unordered, wait_until
+from command import (
+    kill_and_finish,
+    paced,
+    put_back_older_state,
+    query,
+    run,
+    started,
+    table,
+    tidejoin,
+    unordered,
+    wait_until,
+)
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
@@ -411,3 +422,33 @@ def test_values_that_a_message_would_change_are_refused_or_warned_of(topic):
         "scan_startup_specific__offsets": "partition:0,offset:9",
     }
     assert "gives no rows" in run(own.table("t", "", "protobuf", **proto, **start) + "SELECT * FROM t").stderr
+
+
+def test_an_older_copy_of_the_state_is_refused(topic):
+    out = topic()
+    put_back_older_state(out.table("o", "id INT", "json", sink_delivery__guarantee="exactly-once"))
+    assert sorted(json.loads(message.value())["id"] for message in out.messages()) == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize(("type", "offset"), [("TIMESTAMP(3)", ""), ("TIMESTAMP_LTZ(3)", "-05:00")])
+def test_a_timestamp_is_an_instant_in_any_local_zone(topic, type, offset):
+    own, zone = topic(), "SET 'table.local-time-zone' = 'America/New_York';"
+    stamped = zone + own.table("t", f"id INT, ts {type} METADATA FROM 'timestamp'", "json")
+    run(stamped + "INSERT INTO t VALUES (1, TIMESTAMP '2026-01-01 07:00:00')")
+    noon = datetime(2026, 1, 1, 12, tzinfo=UTC)
+    assert [message.timestamp()[1] for message in own.messages()] == [noon.timestamp() * 1_000]
+    assert query(stamped + "SELECT ts FROM t") == [(f"2026-01-01T07:00:00{offset}",)]
+
+
+def test_json_with_no_field_for_the_primary_key_is_bad(topic):
+    upserts, events, columns = topic(), topic(), "k INT, v INT, PRIMARY KEY (k) NOT ENFORCED"
+    keyed = upserts.table("t", columns, "", connector="upsert-kafka", value_format="json") + "SELECT * FROM t"
+    upserts.send('{"v": 1}', key='{"k": null}')
+    assert query(keyed) == [(None, 1, 1)]
+    upserts.send('{"k": 2, "v": 2}', key='{"id": 2}')
+    assert "no field 'k'" in run(keyed, status=1).stderr
+    events.send('{"op": "c", "after": {"id": 1, "v": 1}}')
+    assert (
+        "no field 'k'"
+        in run(events.table("t", columns, "debezium-json") + "SELECT * FROM t", status=1).stderr
+    )

@@ -93,7 +93,12 @@ impl Messages {
         Ok(Arc::new(maps.finish()))
     }
 
-    fn metadata(&self, fact: Metadata, (topic, partition): &PartitionId) -> Result<ArrayRef> {
+    fn metadata(
+        &self,
+        fact: Metadata,
+        declared: &DataType,
+        (topic, partition): &PartitionId,
+    ) -> Result<ArrayRef> {
         let kind = |timestamp| match timestamp {
             Timestamp::NotAvailable => "NoTimestampType",
             Timestamp::CreateTime(_) => "CreateTime",
@@ -107,7 +112,9 @@ impl Messages {
                 self.offsets.iter().map(|offset| *offset as i64),
             )),
             Metadata::Timestamp => {
-                Arc::new(TimestampMillisecondArray::from_iter(timestamps.map(Timestamp::to_millis)))
+                let millis =
+                    TimestampMillisecondArray::from_iter(timestamps.map(Timestamp::to_millis));
+                Arc::new(millis.with_timezone_opt(declared.is_temporal().then_some("UTC")))
             }
             Metadata::TimestampType => {
                 Arc::new(StringArray::from_iter_values(timestamps.map(kind)))
@@ -177,7 +184,11 @@ impl TableReader {
                     .collect(),
                 false => wanted.map(|(column, _)| named(&column.field)).collect(),
             };
-            MessageReader::new(format, &all, wanted, Dialect::new(layout.separator.unwrap_or(b',')))
+            let dialect = Dialect::new(layout.separator.unwrap_or(b','));
+            let key = layout.primary_key.iter().filter(|_| layout.changelog.is_some());
+            let key =
+                key.map(|name| if origin == Origin::Key { kafka.key_field(name) } else { name });
+            MessageReader::new(format, &all, wanted, dialect).map(|reader| reader.with_key(key))
         };
         let is_raw_text = |name: &String| {
             kafka
@@ -247,11 +258,18 @@ impl TableReader {
             .map(|key| key.split(&mut messages.text, &keys, &mut faults))
             .transpose()?;
         let (mut values, mut in_key) = (values.into_iter(), in_key.into_iter().flatten());
-        let columns = self.origins.iter().filter_map(|origin| match origin {
-            Origin::Value => values.next().map(Ok),
-            Origin::Key => in_key.next().map(Ok),
-            Origin::Metadata(fact) => Some(messages.metadata(*fact, partition).map(Raw::Array)),
-        });
+        let columns =
+            self.origins.iter().zip(&self.decoder.columns).filter_map(|(origin, column)| {
+                match origin {
+                    Origin::Value => values.next().map(Ok),
+                    Origin::Key => in_key.next().map(Ok),
+                    Origin::Metadata(fact) => Some(
+                        messages
+                            .metadata(*fact, column.field.data_type(), partition)
+                            .map(Raw::Array),
+                    ),
+                }
+            });
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
         if self.is_upsert {
             let signs =

@@ -6,12 +6,12 @@
 
 use std::sync::{Arc, Once, OnceLock};
 
-use arrow::array::{Array, AsArray, BinaryArray, MapArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, MapArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit};
 use tidejoin_columnar::{batch_of, conform, latest_of_each_key, map_type};
 use tidejoin_formats::avro::DatumWriter;
 use tidejoin_formats::write::{as_text, each_record};
-use tidejoin_formats::{DIFF, Format, find_name};
+use tidejoin_formats::{DIFF, Format, TimeSpelling, find_name};
 use tidejoin_graph::SinkCounters;
 use tidejoin_operators::{Error, Result};
 
@@ -126,6 +126,7 @@ pub(super) struct Encoder {
     headers: Option<usize>,
     /// The sign, if rows are upserts that can be deleted.
     sign: Option<usize>,
+    local_time: TimeSpelling,
     too_early: Once,
     counters: Arc<SinkCounters>,
 }
@@ -189,6 +190,7 @@ impl Encoder {
             timestamp: metadata(Metadata::Timestamp),
             headers: metadata(Metadata::Headers),
             sign: sign.filter(|_| kafka.is_upsert),
+            local_time: TimeSpelling { clock: kafka.clock.clone(), ..TimeSpelling::default() },
             too_early: Once::new(),
             counters,
         })
@@ -211,16 +213,28 @@ impl Encoder {
         .map(drop)
     }
 
+    fn epoch_millis(&self, times: &ArrayRef) -> Result<ArrayRef> {
+        let instant = DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
+        if !matches!(times.data_type(), DataType::Timestamp(_, None) | DataType::Date32) {
+            return conform(&conform(times, &instant)?, &DataType::Int64);
+        }
+        let [from, to] = [times.data_type(), &instant].map(|of| Field::new("", of.clone(), true));
+        let (instants, misfits) = self.local_time.convert(&from, times, &to)?;
+        match misfits.first() {
+            Some(row) => Err(Error::failed(format!(
+                "the timestamp {} is not one instant in {}. Declare its column as TIMESTAMP_LTZ",
+                as_text(&from, times)?.value(*row),
+                self.local_time.clock.zone.name()
+            ))),
+            None => conform(&instants, &DataType::Int64),
+        }
+    }
+
     fn encode_all(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         let signs = self.sign.map(|sign| rows.column(sign).as_primitive::<Int64Type>());
         let keys =
             self.key.as_ref().map(|key| Ok::<_, Error>((key, key.write_own(rows)?))).transpose()?;
-        let millis = |index| {
-            conform(
-                &conform(rows.column(index), &DataType::Timestamp(TimeUnit::Millisecond, None))?,
-                &DataType::Int64,
-            )
-        };
+        let millis = |index| self.epoch_millis(rows.column(index));
         let (values, timestamps) =
             (self.value.write_own(rows)?, self.timestamp.map(millis).transpose()?);
         let headers = self

@@ -15,7 +15,7 @@ use tidejoin_formats::marks::is_bytes;
 use tidejoin_formats::protobuf::ProtoFile;
 use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::text::split::Raw;
-use tidejoin_formats::text::{Fault, Span, csv, json};
+use tidejoin_formats::text::{Cells, Fault, Span, csv, json};
 use tidejoin_formats::typed::{Body, Typed};
 use tidejoin_formats::{find_name, suggestion};
 use tidejoin_operators::{Error, Result};
@@ -39,6 +39,8 @@ pub(super) struct MessageReader {
     all: Vec<String>,
     wanted: Fields,
     names: Vec<String>,
+    /// The indices of the names that are in the table's `PRIMARY KEY`.
+    key: Vec<usize>,
     dialect: Dialect,
     registry: Option<RegistryClient>,
     /// By id. Avro with no registry has one, under 0.
@@ -135,10 +137,37 @@ impl MessageReader {
             all,
             wanted,
             names,
+            key: Vec::new(),
             dialect,
             registry,
             writers: writers.into(),
         })
+    }
+
+    /// Has it check that objects of JSON have these fields.
+    pub fn with_key<'a>(self, key: impl Iterator<Item = &'a str>) -> Self {
+        Self { key: key.filter_map(|name| find_name(&self.names, name)).collect(), ..self }
+    }
+
+    /// Finds the objects that have other fields, and none of the key. They would all replace one row.
+    fn find_keyless(&self, text: &[u8], cells: &mut Cells) {
+        let Some(first) = self.key.first() else { return };
+        for (row, _) in
+            cells.columns[*first].iter().enumerate().filter(|(_, cell)| **cell == Span::NULL)
+        {
+            let (record, mut own) = (cells.records[row].of(text).unwrap_or_default(), Vec::new());
+            if json::members(record, |_, name, _| own.push(name.to_owned())).is_ok()
+                && !own.is_empty()
+                && self.key.iter().all(|index| find_name(&own, &self.names[*index]).is_none())
+            {
+                let name = &self.names[*first];
+                let problem = format!(
+                    "there is no field '{name}' for the PRIMARY KEY. {}",
+                    suggestion(name, &own)
+                );
+                cells.faults.push(Fault { row, problem });
+            }
+        }
     }
 
     fn warn_of_missing(&self, id: u32, fields: &[String]) {
@@ -267,6 +296,9 @@ impl MessageReader {
                 return Ok(self.names.iter().map(|name| typed.column(name)).collect());
             }
         };
+        if is_json {
+            self.find_keyless(text, &mut cells);
+        }
         faults.append(&mut cells.faults);
         Ok(cells.columns.into_iter().map(|cells| Raw::Text { cells, is_json }).collect())
     }

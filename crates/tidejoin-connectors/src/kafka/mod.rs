@@ -68,6 +68,8 @@ pub struct Kafka {
     pub declared: Vec<arrow::datatypes::Field>,
     /// The columns that hold a message's metadata.
     pub metadata: Vec<(String, Metadata)>,
+    /// What makes an instant of a `timestamp` that is written from a wall time.
+    pub clock: tidejoin_formats::Clock,
     /// For an exactly-once sink, the prefix of its transactional id.
     pub transactions: Option<String>,
 }

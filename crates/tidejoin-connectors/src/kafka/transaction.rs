@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::producer::Producer as _;
+use rdkafka::producer::{Producer as _, PurgeConfig};
 use tidejoin_columnar::Columns;
 use tidejoin_graph::{
     Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter, is_stopping, wall_time,
@@ -29,6 +29,7 @@ use super::client::{
 };
 use super::delivery::{ALONE, Failure, POLL_INTERVAL, Producer, STOP_TIMEOUT, Standstill, Verdict};
 use super::encode::{Encoded, Encoder, messages};
+use crate::sink::check_not_ahead;
 
 /// A writer that holds this much asks for a checkpoint.
 const EPOCH_BYTES: usize = 16 << 20;
@@ -147,6 +148,10 @@ impl Transactional {
             }
             std::thread::sleep(POLL_INTERVAL);
             failures.append(&mut producer.context().failures.lock());
+            if !failures.is_empty() {
+                // A batch that was sent just behind a refused one would wait until the transaction times out.
+                producer.purge(PurgeConfig::default().queue().inflight().non_blocking());
+            }
         }
         Ok(failures)
     }
@@ -204,7 +209,11 @@ impl Transactional {
                 let found = self.step(session, |_, group| {
                     offsets_in(&group.committed_offsets(asked, REQUEST_TIMEOUT)?)
                 })?;
-                found.get(&first).map_or(0, |sent| *sent as u64)
+                let sent = found.get(&first).map_or(0, |sent| *sent as u64);
+                check_not_ahead(sent, checkpoint).map_err(|error| {
+                    Setback::Final(error.at(format_args!("cannot write to the topic {}", first.0)))
+                })?;
+                sent
             }
         };
         if sent < checkpoint && !shipment.messages.is_empty() {

@@ -18,15 +18,22 @@ const TABLE: &str = "
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND ARRAY[$1::text, lower($1)] && names
     ORDER BY $1 = ANY(names) DESC LIMIT 1";
 
-/// A domain counts as its base type.
+/// A domain counts as its base type, even in an array or in another domain.
 const COLUMNS: &str = "
     SELECT a.attname::text, quote_ident(a.attname), format_type(a.atttypid, a.atttypmod),
-        coalesce(item.typname, t.typname)::text, coalesce(item.typcategory, t.typcategory)::text, item.oid IS NOT NULL,
-        greatest(a.atttypmod, own.typtypmod), a.attnotnull AND NOT a.atthasdef AND a.attidentity = '' AND own.typdefault IS NULL,
+        t.typname::text, t.typcategory::text, base.is_array, base.modifier,
+        a.attnotnull AND NOT a.atthasdef AND a.attidentity = '' AND own.typdefault IS NULL,
         a.attgenerated = '' AND has_column_privilege(a.attrelid, a.attnum, 'INSERT'), a.attidentity = 'a'
     FROM pg_attribute a JOIN pg_type own ON own.oid = a.atttypid
-        JOIN pg_type t ON t.oid = coalesce(nullif(own.typbasetype, 0), own.oid)
-        LEFT JOIN pg_type item ON item.oid = t.typelem AND t.typcategory = 'A'
+        CROSS JOIN LATERAL (
+            WITH RECURSIVE step (type, modifier, is_array, depth) AS (
+                SELECT a.atttypid, a.atttypmod, false, 0
+                UNION ALL
+                SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, greatest(modifier, typtypmod),
+                    is_array OR typtype <> 'd', depth + 1
+                FROM step JOIN pg_type ON oid = type WHERE typtype = 'd' OR typcategory = 'A')
+            SELECT * FROM step ORDER BY depth DESC LIMIT 1) base
+        JOIN pg_type t ON t.oid = base.type
     WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
 
 /// The columns of each index that `ON CONFLICT` would use, and whether it can.
@@ -111,12 +118,14 @@ impl Column {
                 match unit {
                     TimeUnit::Second => 0,
                     TimeUnit::Millisecond => 3,
-                    _ => 6,
+                    TimeUnit::Microsecond => 6,
+                    TimeUnit::Nanosecond => 9,
                 }
             }
             _ => 0,
         };
-        self.category == "D" && (0..digits).contains(&self.modifier)
+        let kept = if self.modifier < 0 { 6 } else { self.modifier };
+        self.category == "D" && kept < digits
     }
 
     /// Fails, with a remedy, if values of a type would not go into the column, or would change there.

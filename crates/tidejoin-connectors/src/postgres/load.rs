@@ -100,6 +100,7 @@ impl Load<'_, '_> {
     }
 
     /// The first `keys` columns are the key. Each line starts with a sign, and the last of each key counts.
+    /// Those keep their order, since the server may take two keys for one, or have another unique index.
     pub fn upsert(
         &mut self,
         columns: &[String],
@@ -111,14 +112,13 @@ impl Load<'_, '_> {
             let (sign, row) = line.split_at(memchr::memchr(b'\t', line).map_or(0, |tab| tab + 1));
             let key =
                 &row[..memchr::memchr2_iter(b'\t', b'\n', row).nth(keys - 1).unwrap_or_default()];
-            let change = (key, Some(row).filter(|_| !sign.starts_with(b"-")));
-            match *indices.entry(key).or_insert(latest.len()) {
-                index if index < latest.len() => latest[index] = change,
-                _ => latest.push(change),
+            if let Some(earlier) = indices.insert(key, latest.len()) {
+                latest[earlier] = None;
             }
+            latest.push(Some((key, Some(row).filter(|_| !sign.starts_with(b"-")))));
         }
         let (mut deleted, mut upserted) = (Vec::new(), Vec::new());
-        for (key, row) in latest {
+        for (key, row) in latest.into_iter().flatten() {
             match row {
                 Some(row) => upserted.extend_from_slice(row),
                 None => deleted.extend([key, b"\n"].concat()),

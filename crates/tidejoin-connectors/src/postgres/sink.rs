@@ -22,6 +22,7 @@ use super::catalog::Relation;
 use super::connection::{Connection, Trouble};
 use super::copy_text::{literals, write_lines};
 use super::load::Load;
+use crate::sink::check_not_ahead;
 
 /// A writer that holds this much asks for a checkpoint.
 const EPOCH_BYTES: usize = 8 << 20;
@@ -179,7 +180,15 @@ impl Sink for TableSink {
         let relation = session.connection.run(|client| {
             let relation = Relation::find(client, &postgres)?;
             relation.check_takes(client, &fields, &postgres)?;
-            opening.is_durable.then(|| create_commits(client, &relation.schema)).transpose()?;
+            if opening.is_durable {
+                create_commits(client, &relation.schema)?;
+                let query = format!(
+                    "SELECT coalesce(max(checkpoint), 0) FROM {}.tidejoin_commits WHERE job = $1 AND sink = $2",
+                    relation.schema
+                );
+                let taken: i64 = client.query_one(&query, &[&opening.job, &self.heading.sink])?.get(0);
+                check_not_ahead(taken as u64, opening.checkpoint)?;
+            }
             Ok(relation)
         });
         let relation = relation

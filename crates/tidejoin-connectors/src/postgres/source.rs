@@ -7,6 +7,7 @@ use arrow::array::BinaryArray;
 use postgres::Client;
 use serde::{Deserialize, Serialize};
 use tidejoin_columnar::sql_name;
+use tidejoin_formats::convert::item_of;
 use tidejoin_formats::text::split::{Raw, Split};
 use tidejoin_formats::text::{Cells, Span, json};
 use tidejoin_formats::{Decoder, Piece};
@@ -63,8 +64,14 @@ impl Table {
                 return Err(Error::invalid(format!("{} is an array of bytea, which is read only as text. Declare it as ARRAY<STRING>", column.name)).into());
             }
         }
-        let selected = columns.iter().map(|Column { quoted, type_name, is_array, .. }| {
+        let declared = self.decoder.columns.iter().map(|own| own.field.data_type());
+        let selected = columns.iter().zip(declared).map(|(column, declared)| {
+            let Column { quoted, type_name, is_array, .. } = column;
+            let is_text = item_of(declared).map_or(declared, |item| item.data_type()).is_string();
             match (&**type_name, is_array) {
+                // As text, the string "1" stays apart from the number, and JSON's null from SQL's.
+                ("json" | "jsonb", false) if declared.is_string() => format!("{quoted}::text"),
+                ("json" | "jsonb", true) if is_text => format!("{quoted}::text[]"),
                 ("bytea", false) => format!("encode({quoted}, 'hex') AS {quoted}"),
                 // The cast drops the padding, which the server ignores in comparisons too.
                 ("bpchar", false) => format!("{quoted}::text"),

@@ -32,6 +32,18 @@ use tidejoin_formats::Format;
 use tidejoin_graph::{Opening, Sink, SinkWriter};
 use tidejoin_operators::{Batch, Error, Result};
 
+/// Fails if a sink has taken a later checkpoint than the job is at. It would ignore the job's next ones.
+pub(crate) fn check_not_ahead(taken: u64, checkpoint: u64) -> Result<()> {
+    if taken <= checkpoint {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "it has the job's rows up to checkpoint {taken}, and the state is of checkpoint {checkpoint}, so that is an older copy. \
+         Use the latest state. If that is lost, run from a copy made by `tidejoin inspect STATE --copy NEW`, which writes \
+         the rows since checkpoint {checkpoint} again"
+    )))
+}
+
 /// Where rows go.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {

@@ -111,6 +111,7 @@ impl Catalog {
         if let Some(postgres) = &mut options.postgres {
             postgres.is_utc = self.settings.clock.zone.is_utc();
         }
+        options.kafka.iter_mut().for_each(|kafka| kafka.clock = self.settings.clock.clone());
         for key in &table.partitioned_by {
             let unknown = || {
                 Mistake::new(
