@@ -339,6 +339,11 @@ impl Graph {
         (nodes, sources)
     }
 
+    /// Whether the rows of a source reach a checkpointed operator.
+    pub fn feeds_state(&self, source: usize) -> bool {
+        self.stored().any(|(node, _)| self.upstream(node).1.contains(&source))
+    }
+
     /// Names the state of the operator that emits `stream`.
     pub fn name_state(&mut self, stream: Stream, state: StateName) {
         if let Producer::Node(index) = stream.producer {

@@ -16,6 +16,9 @@ pub struct Outline {
     pub joins: Vec<String>,
     /// One for each sink.
     pub sinks: Vec<SinkOutline>,
+    /// The names of all tables, even those that no query reads. It is not stored.
+    #[serde(skip)]
+    pub declared: Vec<String>,
 }
 
 /// How a table is read.
@@ -95,6 +98,9 @@ pub struct SinkOutline {
     pub name: String,
     /// The options that say where it writes.
     pub place: String,
+    /// The directory or the topic that it adds rows to, in one spelling whatever the options have.
+    #[serde(default)]
+    pub appends_to: Option<String>,
     /// A hash of what its queries compute.
     pub queries: String,
     /// Whether rows that it has written can be taken back.

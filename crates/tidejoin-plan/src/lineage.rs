@@ -98,6 +98,7 @@ impl Plan {
         SinkOutline {
             name: sink.name.clone(),
             place: self.options(&sink.name, |key| PLACE[1..].contains(&key)),
+            appends_to: None,
             queries: Digest::of(listed(std::collections::BTreeSet::from_iter(queries))).to_string(),
             changes: sink.inputs.iter().any(|input| input.node.timing.changes),
         }

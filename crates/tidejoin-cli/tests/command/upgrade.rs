@@ -176,3 +176,85 @@ fn a_table_that_has_ended_can_be_removed_and_a_static_one_added() {
     folder.write("new/1.csv", "k,s\n1,113\n");
     assert_eq!(folder.output("tidejoin run job.sql --state state --upgrade"), "name,n\nx,2\n");
 }
+
+const SUSPEND: &str = "tidejoin run job.sql --state state --at-end suspend";
+
+/// A folder in which these statements have run on a stream `a`, and a static table `s`.
+fn suspended_beside_static(statements: &str) -> Folder {
+    let folder = Folder::with(&[
+        ("a/0.csv", "k,v,t\n1,10,100\n"),
+        ("s/0.csv", "k,rate,ts\n1,1,2026-01-01\n"),
+    ]);
+    let tables = "CREATE TABLE a (k INT, v INT, t BIGINT, ts AS TO_TIMESTAMP_LTZ(t, 0), WATERMARK FOR ts AS ts) WITH ('path' = 'a', 'format' = 'csv');
+        CREATE TABLE s (k INT, rate INT, ts DATE) WITH ('path' = 's', 'format' = 'csv');
+        CREATE TABLE kept WITH ('connector' = 'blackhole') AS SELECT v FROM a;";
+    folder.write("job.sql", format!("{tables} {statements}"));
+    folder.output(SUSPEND);
+    folder
+}
+
+fn edit(folder: &Folder, old: &str, new: &str) {
+    folder.write("job.sql", folder.read("job.sql").replace(old, new));
+}
+
+#[test]
+fn a_table_that_has_ended_is_not_read_into_state_again() {
+    let folder = suspended_beside_static(
+        "CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS SELECT sum(rate) AS n FROM s",
+    );
+    assert!(!folder.output(&format!("{SUSPEND} 2>&1")).contains("left out"));
+    folder.write("s/1.csv", "k,rate,ts\n1,100,2026-01-02\n");
+    assert!(folder.output(&format!("{SUSPEND} --processes 2 2>&1")).contains("left out"));
+    assert_eq!(folder.output("cat o/part-*"), "n,_diff\n1,1\n");
+    edit(&folder, "'path' = 'o'", "'path' = 'p'");
+    assert_eq!(folder.output(&format!("{SUSPEND} --upgrade && cat p/part-*")), "n,_diff\n1,1\n");
+    edit(&folder, "'path' = 's'", "'path' = 's', 'source.monitor-interval' = '1s'");
+    folder.assert_fails(
+        &format!("{SUSPEND} --upgrade"),
+        2,
+        &["cannot be followed", "another name"],
+    );
+    edit(&folder, ", 'source.monitor-interval' = '1s'", "");
+    for (old, new) in [("TABLE s", "TABLE s2"), ("FROM s", "FROM s2"), ("'p'", "'q'")] {
+        edit(&folder, old, new);
+    }
+    assert_eq!(
+        folder.output(&format!(
+            "{SUSPEND} --upgrade && tidejoin sql \"SELECT sum(n * _diff) AS n FROM 'q'\""
+        )),
+        "n\n101\n"
+    );
+}
+
+#[test]
+fn edits_that_forget_or_end_a_table_are_warned_of() {
+    let folder = suspended_beside_static("SELECT k FROM s");
+    edit(&folder, "ts DATE", "ts DATE, WATERMARK FOR ts AS ts");
+    assert!(folder.output(&format!("{SUSPEND} --upgrade 2>&1")).contains("will be late"));
+    edit(&folder, "SELECT k FROM s", "");
+    assert!(folder.output(&format!("{SUSPEND} --upgrade 2>&1")).contains("no query reads s"));
+}
+
+#[test]
+fn a_result_that_changes_is_not_written_twice_to_one_place() {
+    for (old, new) in [("'o'", "'o/'"), ("'o'", "'./o'"), ("TABLE o", "TABLE p")] {
+        let folder = suspended_beside_static(
+            "CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS SELECT sum(v) AS n FROM a",
+        );
+        edit(&folder, old, new);
+        folder.assert_fails(&format!("{SUSPEND} --upgrade"), 2, &["the same place"]);
+    }
+}
+
+#[test]
+fn a_new_sink_gets_changes_that_add_up_after_a_lookup_has_changed() {
+    let folder = suspended_beside_static(
+        "CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS SELECT sum(v * rate) AS n FROM a JOIN s USING (k)",
+    );
+    folder.write("s/0.csv", "k,rate,ts\n1,2,2026-01-01\n");
+    folder.write("a/1.csv", "k,v,t\n1,5,101\n");
+    edit(&folder, "'path' = 'o'", "'path' = 'p'");
+    let net =
+        "tidejoin sql \"SELECT n, sum(_diff) AS d FROM 'p' GROUP BY n HAVING sum(_diff) <> 0\"";
+    assert_eq!(folder.output(&format!("{SUSPEND} --upgrade && {net}")), "n,d\n30,1\n");
+}

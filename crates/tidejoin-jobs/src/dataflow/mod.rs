@@ -215,7 +215,8 @@ pub(crate) fn build(
         let made = output::make(sink, target, printed, &run.options, &counters)?;
         graph.counted_sink(&sink.name, &streams, made, counters);
     }
-    graph.outline = run.options.state.as_ref().map(|_| outline::of(plan, &graph, lineages));
+    graph.outline =
+        run.options.state.as_ref().map(|_| outline::of(plan, &endpoints.sinks, &graph, lineages));
     Ok(graph)
 }
 

@@ -1,9 +1,11 @@
 //! Describes a graph for the upgrades of its checkpoints.
 
-use tidejoin_graph::{Graph, Lineage, Outline, Source, SourceOutline};
+use tidejoin_connectors::TableOptions;
+use tidejoin_graph::{Graph, Lineage, Outline, SinkOutline, Source, SourceOutline};
 use tidejoin_plan::{Column, Plan};
 
 use super::Builder;
+use super::output::appends_to;
 
 impl Builder<'_> {
     /// Gives the checkpointed operators that have been added since the last call this lineage.
@@ -26,7 +28,12 @@ impl Builder<'_> {
     }
 }
 
-pub(super) fn of(plan: &Plan, graph: &Graph, mut states: Vec<Option<Lineage>>) -> Outline {
+pub(super) fn of(
+    plan: &Plan,
+    targets: &[TableOptions],
+    graph: &Graph,
+    mut states: Vec<Option<Lineage>>,
+) -> Outline {
     for ((_, node), lineage) in graph.stored().zip(&mut states) {
         let inputs = lineage.iter_mut().flat_map(|own| &mut own.inputs);
         inputs.zip(&node.inputs).for_each(|(own, input)| own.lag = input.lag);
@@ -38,10 +45,13 @@ pub(super) fn of(plan: &Plan, graph: &Graph, mut states: Vec<Option<Lineage>>) -
         outline.definition.add("the reloading", source.is_reloaded.to_string());
         SourceOutline { root: source.connector.root(), ..outline }
     };
+    let sink =
+        |(sink, target)| SinkOutline { appends_to: appends_to(target), ..plan.sink_outline(sink) };
     Outline {
         sources: graph.sources.iter().map(source).collect(),
         states,
+        declared: plan.tables.iter().map(|table| table.name.clone()).collect(),
         joins: graph.joins.iter().map(|(name, _)| name.clone()).collect(),
-        sinks: plan.sinks.iter().map(|sink| plan.sink_outline(sink)).collect(),
+        sinks: plan.sinks.iter().zip(targets).map(sink).collect(),
     }
 }

@@ -103,13 +103,6 @@ pub(super) fn make(
 
 /// Refuses to write over an input, or to one file twice.
 pub(super) fn check_paths(sinks: &[TableOptions], inputs: &[PathBuf]) -> Result<()> {
-    let identity = |path: &Path| match is_on_s3(path) {
-        true => path.into(),
-        false => path
-            .canonicalize()
-            .or_else(|_| std::path::absolute(path))
-            .unwrap_or_else(|_| path.into()),
-    };
     let mut taken: Vec<_> = inputs.iter().map(|path| identity(path)).collect();
     let (roots, inputs) = (
         Vec::from_iter(inputs.iter().filter(|path| is_directory(path)).map(|path| identity(path))),
@@ -142,4 +135,31 @@ pub(super) fn check_paths(sinks: &[TableOptions], inputs: &[PathBuf]) -> Result<
         }
     }
     Ok(())
+}
+
+/// One spelling for all the paths that lead to a file, which need not exist yet.
+fn identity(path: &Path) -> PathBuf {
+    if is_on_s3(path) {
+        return path.into();
+    }
+    let whole = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let resolved = whole.ancestors().find_map(|folder| {
+        Some(folder.canonicalize().ok()?.join(whole.strip_prefix(folder).ok()?))
+    });
+    resolved.unwrap_or(whole).components().collect()
+}
+
+/// The directory or the topic that a sink adds rows to.
+pub(super) fn appends_to(sink: &TableOptions) -> Option<String> {
+    match (&sink.kafka, &sink.destination) {
+        (Some(kafka), _) => {
+            let servers =
+                kafka.properties.0.get("bootstrap.servers").filter(|_| !kafka.is_upsert)?;
+            Some(format!("{} at {servers}", kafka.topic_names()))
+        }
+        (_, Destination::Directory(path)) if sink.postgres.is_none() => {
+            Some(identity(path).to_string_lossy().trim_end_matches('/').into())
+        }
+        _ => None,
+    }
 }

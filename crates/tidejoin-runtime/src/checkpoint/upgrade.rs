@@ -113,6 +113,11 @@ fn is_nested(a: &SourceOutline, b: &SourceOutline) -> bool {
     a.zip(b).is_some_and(|(a, b)| a != b && (a.starts_with(b) || b.starts_with(a)))
 }
 
+fn gains_watermark(old: &SourceOutline, new: &SourceOutline) -> bool {
+    let [old, new] = [old, new].map(|own| own.definition.text_of("the event time") == Some(""));
+    old && !new
+}
+
 /// For each of the `new` names, its index among the `old`. Those that repeat are matched in order, if
 /// there are as many of them as before.
 fn origins(old: Vec<&str>, new: Vec<&str>) -> Vec<Option<usize>> {
@@ -244,6 +249,14 @@ impl Upgrade {
 
 impl<'a> Comparison<'a> {
     fn check_sources(&mut self) -> Result<(), String> {
+        for (at, old) in self.was.sources.iter().enumerate() {
+            if !self.sources.contains(&Some(at)) && self.is.declared.contains(&old.name) {
+                self.upgrade.forecast.warnings.push(format!(
+                    "no query reads {} any more, so the job forgets how far it has read. A later one would read it from its start",
+                    old.name
+                ));
+            }
+        }
         let states = &mut self.upgrade.new.snapshot.sources;
         let sources = self.is.sources.iter().zip(&self.graph.sources).zip(&self.sources);
         for (((source, own), origin), state) in sources.zip(states) {
@@ -257,6 +270,15 @@ impl<'a> Comparison<'a> {
                 Some(at) if !own.is_reloaded && is_nested(&self.was.sources[*at], source) => {
                     return Err(format!(
                         "the path of {} is now above or below its old one, so files that it has read would be read again. Keep its path, and read any other files as a new table",
+                        source.name
+                    ));
+                }
+                Some(at)
+                    if state.watermark == EventTime::END
+                        && gains_watermark(&self.was.sources[*at], source) =>
+                {
+                    self.upgrade.forecast.warnings.push(format!(
+                        "{} ended before it had a WATERMARK, so each new row of it will be late. To read it anew, give it another name",
                         source.name
                     ));
                 }
@@ -277,6 +299,21 @@ impl<'a> Comparison<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether a step must be rebuilt for a new sink. That gets its result so far from a replay, with lookup
+    /// tables that may have changed, and the step will take rows of that result back.
+    fn follows_lookups(&self, node: usize) -> bool {
+        let is_lookup = |index: &usize| {
+            self.graph.sources[*index].is_reloaded && !self.is.sources[*index].name.is_empty()
+        };
+        let fed = self.sink_nodes().filter(|(sink, number)| {
+            self.is.sinks[*number].changes && self.graph.upstream(*sink).0.contains(&node)
+        });
+        let are_new = Vec::from_iter(fed.map(|(_, number)| self.sinks[number].is_none()));
+        !are_new.is_empty()
+            && !are_new.contains(&false)
+            && self.graph.upstream(node).1.iter().any(is_lookup)
     }
 
     /// A table that a node reads and that is new, or makes other rows of its records.
@@ -323,6 +360,18 @@ impl<'a> Comparison<'a> {
                     return Err(format!(
                         "{} has a result that changes, and the edited query would take back rows that were never written. Give the table a new 'path', 'topic' or 'table-name', and the whole result is written there",
                         sink.name
+                    ));
+                }
+                None if let Some(old) = self.was.sinks.iter().find(|old| {
+                    (old.changes || sink.changes)
+                        && old.appends_to.is_some()
+                        && old.appends_to == sink.appends_to
+                }) =>
+                {
+                    return Err(format!(
+                        "{} would add its whole result to what {} has written to the same place. Spell the table's name and \
+                         its 'path' or 'topic' as they were, or give it a new place",
+                        sink.name, old.name
                     ));
                 }
                 // Later changes make sense only after the result so far.
@@ -380,6 +429,11 @@ impl<'a> Comparison<'a> {
                     && state.signature == name.signature
             };
             match self.claim(is_same) {
+                Some(_) if self.follows_lookups(node) => self.rebuild(
+                    &step,
+                    Vec::new(),
+                    "a new sink gets its result with today's lookup tables",
+                ),
                 Some((state, _)) => self.keep(&step, state, ""),
                 None => edited.push(step),
             }

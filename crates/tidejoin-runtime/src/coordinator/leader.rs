@@ -234,7 +234,11 @@ impl<'a> Leader<'a> {
                 *state = SourceState::default();
                 started.counts.sources.get_mut(index).map(std::mem::take);
             }
-            self.known.push(Known::resume(state, source.connector.list()?));
+            let has_ended = source.delay.is_none() && state.watermark == EventTime::END;
+            self.known.push(match has_ended && job.graph.feeds_state(index) {
+                true => Known::closed(state, source)?,
+                false => Known::resume(state, source.connector.list()?),
+            });
             self.turn += state.partitions.len();
         }
         self.claim(manifest)?;
@@ -296,6 +300,7 @@ impl<'a> Leader<'a> {
         }
         for (state, known) in snapshot.sources.iter_mut().zip(&self.known) {
             (state.next_rank, state.gone) = (known.next_rank, known.gone.clone());
+            state.partitions.extend(known.closed.iter().cloned());
         }
         snapshot.sources.iter_mut().for_each(SourceState::drop_superseded);
         snapshot.counts.checkpoints.taken = if job.store.is_some() { checkpoint } else { 0 };

@@ -26,6 +26,8 @@ pub(super) struct Known {
     pub next_rank: u32,
     /// As in [`SourceState`].
     pub gone: Option<(EventTime, String)>,
+    /// The partitions that no worker gets, and that checkpoints keep as they are.
+    pub closed: Vec<PartitionState>,
 }
 
 impl Known {
@@ -40,9 +42,33 @@ impl Known {
         });
         let gone = gone.map(|old| (old.history().latest, old.id)).chain(state.gone.take()).max();
         let ids = state.partitions.iter().map(|old| old.id.clone()).collect();
-        let mut known = Self { ids, ends: HashMap::new(), next_rank, gone };
+        let mut known = Self { ids, ends: HashMap::new(), next_rank, gone, closed: Vec::new() };
         state.partitions.extend(known.add(listed));
         known
+    }
+
+    /// Takes the partitions of a source that has ended. The steps that read it have dropped what they knew of it, so
+    /// more of its rows would give a wrong result.
+    pub fn closed(state: &mut SourceState, source: &Source) -> Result<Self> {
+        let (name, closed) = (&source.name, std::mem::take(&mut state.partitions));
+        let remedy = "To read it anew, give it another name and run the job with --upgrade";
+        if source.search_interval.is_some() {
+            return Err(Error::invalid(format!(
+                "{name} has no WATERMARK and ended in an earlier run, so it cannot be followed now. {remedy}"
+            )));
+        }
+        let ends = HashMap::<_, _>::from_iter(closed.iter().map(|old| (&old.id, &old.cursor)));
+        let is_new = |id: &String| match ends.get(id) {
+            Some(Some(end)) => source.connector.has_changed(id, end),
+            _ => true,
+        };
+        if !name.is_empty() && (source.is_endless || source.connector.list()?.iter().any(is_new)) {
+            warn!(
+                "{name} has no WATERMARK and ended in an earlier run, so any rows that it has gained since are left out. {remedy}"
+            );
+        }
+        let (ids, ends) = Default::default();
+        Ok(Self { ids, ends, next_rank: state.next_rank, gone: state.gone.clone(), closed })
     }
 
     fn rank(&mut self, id: String) -> PartitionState {
