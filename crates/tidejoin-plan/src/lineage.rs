@@ -141,6 +141,14 @@ impl Plan {
         Lineage {
             meaning: Digest::of(meaning).to_string(),
             inputs: operator.inputs.iter().map(|own| input(&own.name)).collect(),
+            // Interval logic closes each left row once. Other operators have a range that never changes.
+            interval: Some(Interval {
+                range: operator.range,
+                tests: 0,
+                is_answered: [true, false],
+                settles: false,
+                can_move: false,
+            }),
             ..Lineage::default()
         }
     }

@@ -158,6 +158,17 @@ fn a_broadcast_table_comes_again_at_each_start() {
     folder.output("sed -i s/seven/sieben/ names.csv; printf 'id,k\\n8,7\\n9,8\\n' > a2.csv");
     let second = run(2);
     assert!(second.contains("sieben") && !second.contains("seven"), "{second}");
+    let constants = "CREATE VIEW fixed AS SELECT 7 AS k, 'x' AS name; CREATE OPERATOR";
+    let job = folder
+        .read("job.sql")
+        .replace("CREATE OPERATOR", constants)
+        .replace("names BROADCAST", "fixed BROADCAST");
+    folder.write("job.sql", job);
+    assert!(
+        folder
+            .output("tidejoin run job.sql --state other 2>&1 || true")
+            .contains("gets fixed only once")
+    );
 }
 
 #[test]
@@ -263,4 +274,15 @@ fn a_longer_delay_on_an_output_does_not_reopen_a_window() {
         outcome.stdout,
         outcome.stderr
     );
+}
+
+#[test]
+fn interval_logic_cannot_change_how_long_it_waits() {
+    let folder = folder(
+        "CREATE OPERATOR pair PYTHON 'op.py:Pair' INPUT (a PARTITION BY k, a PARTITION BY k) OUTPUT (o (a INT, b INT)) WITH ('gap-after' = '40s');
+         SELECT * FROM o",
+    );
+    folder
+        .output("tidejoin run job.sql --state state --at-end suspend && sed -i s/40s/1s/ job.sql");
+    folder.assert_fails("tidejoin run job.sql --state state --upgrade", 2, &["twice or never"]);
 }

@@ -207,6 +207,9 @@ pub(crate) fn build(
     let (Builder { mut graph, sources, lineages, .. }, streams) =
         build_queries(plan, endpoints, run, &mut sharing)?;
     (graph.fingerprint, graph.meaning) = (plan.fingerprint.clone(), plan.meaning());
+    if run.options.state.is_some() {
+        python::warn_of_broadcasts(plan, &sources);
+    }
     let inputs = sources.open(&mut graph, run, plan.keeps_state())?;
     output::check_paths(&endpoints.sinks, &inputs)?;
     for ((sink, target), (streams, counters)) in

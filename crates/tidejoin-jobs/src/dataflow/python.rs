@@ -11,6 +11,7 @@ use tidejoin_python::{InputTable, Kind, OutputTable, Python, address_marker, por
 use tidejoin_runtime::Options;
 
 use super::grouping::time_at;
+use super::sources::Sources;
 use super::{Builder, Pipe, Tail, Wanted, compile};
 
 /// The table that a node is all of.
@@ -23,6 +24,22 @@ fn whole_table(node: &Node) -> Option<usize> {
             whole_table(&node.inputs[0])
         }
         _ => None,
+    }
+}
+
+/// Warns of each static input that is broadcast beside a stream, and that a restart will not give again.
+pub(super) fn warn_of_broadcasts(plan: &Plan, sources: &Sources<'_>) {
+    for OperatorPlan { name, inputs, .. } in &plan.operators {
+        let (statics, streams): (Vec<_>, Vec<_>) =
+            inputs.iter().partition(|input| input.rows.node.timing.is_static);
+        for input in statics.into_iter().filter(|input| input.is_broadcast && !streams.is_empty()) {
+            if !sources.are_reloaded(&input.rows.node.tables()) {
+                tracing::warn!(
+                    "operator {name} gets {} only once, and not again after a restart. Keep those rows in its snapshot",
+                    input.name
+                );
+            }
+        }
     }
 }
 

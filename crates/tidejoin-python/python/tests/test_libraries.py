@@ -261,3 +261,15 @@ def test_a_naive_time_is_in_utc(zone: str, value: object, capsys: pytest.Capture
     [found] = stored_column(value, to) if isinstance(value, pd.DataFrame) else [stored(value, to)]
     assert found == DAY.replace(tzinfo=timezone.utc)
     assert ("is taken as UTC" in capsys.readouterr().err) == (zone != "Etc/UTC")
+
+
+@pytest.mark.parametrize(
+    ("frame", "to", "words"),
+    [
+        (pa.table({"c": [2**53 + 1, None]}).to_pandas(), pa.int64(), "may have been rounded"),
+        (pl.DataFrame({"c": pl.Series([b"a"], dtype=pl.Object)}), pa.binary(), "Object"),
+    ],
+)
+def test_a_column_that_has_lost_its_values_is_refused(frame, to, words):
+    with pytest.raises(Error, match=words):
+        stored_column(frame, to)

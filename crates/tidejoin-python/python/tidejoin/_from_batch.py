@@ -81,6 +81,10 @@ def cast_column(array: pa.Array, to: pa.DataType, path: str) -> pa.Array:
 def _flat(array: pa.Array, to: pa.DataType, native: type, path: str) -> pa.Array:
     if native is float:
         return narrow_floats(array.cast(pa.float64(), safe=False), to, path)
+    if native is int and pa.types.is_floating(array.type):
+        largest = pc.max(pc.abs(array.cast(pa.float64()))).as_py()
+        if largest >= 2**53:
+            raise Misfit(path, f"the float {largest} may have been rounded; keep the column as integers")
     if native is Decimal and pa.types.is_integer(array.type):
         # A direct cast goes by the width of the integer type, not by the values.
         array = array.cast(pa.decimal128(20, 0))
