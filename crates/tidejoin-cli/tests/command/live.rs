@@ -170,6 +170,10 @@ fn a_followed_file_is_resumed_rotated_and_truncated() {
     folder.output("printf 'id,k,s\\n555,7,0\\n' > a.csv");
     running.expect(&["555,10"]);
     running.wait_for_log("was truncated");
+    folder.output("for id in 6 7; do mv a.csv a.csv.$id; printf \"id,k,s\\n$id,7,0\\n\" > a.csv; sleep 0.4; done");
+    running.expect(&["6,10", "7,10"]);
+    folder.write("a.csv", "8,7,0\n");
+    running.wait_for_log("no header");
 }
 
 #[test]

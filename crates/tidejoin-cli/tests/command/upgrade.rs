@@ -258,3 +258,25 @@ fn a_new_sink_gets_changes_that_add_up_after_a_lookup_has_changed() {
         "tidejoin sql \"SELECT n, sum(_diff) AS d FROM 'p' GROUP BY n HAVING sum(_diff) <> 0\"";
     assert_eq!(folder.output(&format!("{SUSPEND} --upgrade && {net}")), "n,d\n30,1\n");
 }
+
+#[test]
+fn state_is_not_rebuilt_from_a_file_that_was_replaced_as_the_job_ran() {
+    for option in ["'source.follow' = 'true'", "'source.monitor-interval' = '50ms'"] {
+        let folder = Folder::with(&[("a/0.csv", "v\n1\n")]);
+        let table =
+            format!("CREATE TABLE a (v INT) WITH ('path' = 'a', 'format' = 'csv', {option});");
+        folder.write("job.sql", format!("{table} SELECT v FROM a"));
+        let mut running = folder.start("run job.sql --state state");
+        running.expect(&["v", "1"]);
+        folder.output("printf 'v\\n2\\n3\\n' > a/.new; mv a/.new a/0.csv");
+        running.expect(&["2", "3"]);
+        running.signal("TERM");
+        running.assert_exits(0, "");
+        folder.write("job.sql", format!("{table} CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS SELECT sum(v) AS v FROM a"));
+        folder.assert_fails(
+            "tidejoin explain job.sql --state state",
+            2,
+            &["0.csv has been truncated or replaced"],
+        );
+    }
+}

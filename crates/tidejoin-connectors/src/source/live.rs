@@ -3,6 +3,7 @@
 //! A record is returned once its line has ended. A followed file that is truncated is read again
 //! from its start, and one that is replaced under its name is read to its end before the new one.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -42,6 +43,9 @@ struct Followed {
     position: u64,
     /// The bytes just before `position`.
     echo: Vec<u8>,
+    /// The files that have had its name since, in order.
+    successors: VecDeque<File>,
+    /// Since when it has been both replaced and still.
     replaced_at: Option<Instant>,
 }
 
@@ -50,13 +54,41 @@ impl Followed {
         let (file, mut echo) = (File::open(&path)?, vec![0; ECHO_BYTES.min(position as usize)]);
         let before = position - echo.len() as u64;
         file.read_exact_at(&mut echo, before)?;
-        Ok(Self { path, file, position, echo, replaced_at: None })
+        Ok(Self { path, file, position, echo, successors: VecDeque::new(), replaced_at: None })
+    }
+
+    /// Opens the file that has the name now, if that is a new one, before it can be replaced in turn.
+    fn look_for_successor(&mut self) -> io::Result<()> {
+        let newest = self.successors.back().unwrap_or(&self.file).metadata()?;
+        if self
+            .path
+            .metadata()
+            .is_ok_and(|named| (named.dev(), named.ino()) != (newest.dev(), newest.ino()))
+        {
+            self.successors.extend(File::open(&self.path).ok());
+        }
+        Ok(())
+    }
+
+    /// The start of the next file, or of this one if it has no successor.
+    fn start_over(&mut self) -> io::Result<Self> {
+        let mut successors = std::mem::take(&mut self.successors);
+        let file = successors.pop_front().map_or_else(|| self.file.try_clone(), Ok)?;
+        Ok(Self {
+            path: self.path.clone(),
+            file,
+            position: 0,
+            echo: Vec::new(),
+            successors,
+            replaced_at: None,
+        })
     }
 
     /// Like [`Pipe::read`]. It reports the end when the file has been truncated or replaced.
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> io::Result<Option<usize>> {
         let (deadline, known) = (Instant::now() + timeout, self.echo.len());
         loop {
+            self.look_for_successor()?;
             let count = self.file.read_at(buffer, self.position - known as u64)?;
             if !buffer[..count].starts_with(&self.echo) {
                 tracing::warn!(
@@ -70,12 +102,9 @@ impl Followed {
                 (self.position, self.replaced_at) = (self.position + (count - known) as u64, None);
                 return Ok(Some(count - known));
             }
-            let own = self.file.metadata()?;
-            let is_replaced = self
-                .path
-                .metadata()
-                .is_ok_and(|named| (named.dev(), named.ino()) != (own.dev(), own.ino()));
-            if is_replaced && self.replaced_at.get_or_insert_with(Instant::now).elapsed() >= GRACE {
+            if !self.successors.is_empty()
+                && self.replaced_at.get_or_insert_with(Instant::now).elapsed() >= GRACE
+            {
                 return Ok(Some(0));
             } else if Instant::now() >= deadline {
                 return Ok(None);
@@ -94,6 +123,8 @@ pub(super) struct LiveReader {
     buffer: Vec<u8>,
     /// Whether the last read was short, which suggests that nothing more is available now.
     is_drained: bool,
+    /// Whether it has said that the header is missing.
+    has_warned: bool,
 }
 
 impl LiveReader {
@@ -106,6 +137,7 @@ impl LiveReader {
             splitter: None,
             buffer: vec![0; BLOCK_BYTES],
             is_drained: false,
+            has_warned: false,
         }
     }
 
@@ -188,6 +220,20 @@ impl LiveReader {
         Ok(self.splitter.is_some())
     }
 
+    fn warn_of_missing_header(&mut self) {
+        if self.splitter.is_none()
+            && !self.has_warned
+            && self.blocks.pending.trim_ascii_start().contains(&b'\n')
+        {
+            self.has_warned = true;
+            tracing::warn!(
+                "{} has no header with the table's columns so far, so none of its lines is read. A CSV file starts with a row \
+                 of column names, even after it is truncated",
+                self.info.name
+            );
+        }
+    }
+
     fn next_piece(&mut self, deadline: Instant) -> Result<Result<Piece, Next>> {
         // A long record is searched for its end only once a line break has come.
         let mut may_be_whole = true;
@@ -198,14 +244,17 @@ impl LiveReader {
             {
                 return Ok(Ok(Piece::Text(block, splitter)));
             } else if self.blocks.has_ended {
-                let Input::Followed(Followed { path, .. }) = &self.input else {
+                let Input::Followed(old) = &mut self.input else {
                     return Ok(Err(Next::Finished));
                 };
-                let next = Followed::open(path.clone(), 0).map_err(Error::failed)?;
+                let next = old.start_over().map_err(Error::failed)?;
                 *self = Self::new(Arc::clone(&self.info), Input::Followed(next));
+                // The job must see the cursor go back.
+                return Ok(Err(Next::Unknown));
             }
             let known = self.blocks.pending.len();
             if !self.feed(deadline.saturating_duration_since(Instant::now()))? {
+                self.warn_of_missing_header();
                 let is_rotating =
                     matches!(&self.input, Input::Followed(file) if file.replaced_at.is_some());
                 return Ok(Err(if is_rotating {

@@ -1,7 +1,7 @@
 //! Places in a partition from which it can be read again, with each row judged as it was then.
 
 use serde::{Deserialize, Serialize};
-use tidejoin_graph::Cursor;
+use tidejoin_graph::{Connector, Cursor};
 use tidejoin_operators::EventTime;
 
 /// A history with more breaks than this forgets its beginning.
@@ -35,12 +35,24 @@ pub(crate) struct History {
     pub latest: EventTime,
     #[serde(default)]
     pub rejected: u64,
+    /// Whether the partition has started over, as a file does that is replaced.
+    #[serde(default)]
+    pub has_started_over: bool,
 }
 
 impl History {
     /// One with no marks, after rows up to a time. [`EventTime::START`] stands for no rows at all.
     pub fn after(latest: EventTime) -> Self {
-        Self { marks: Vec::new(), read: 0, latest, rejected: 0 }
+        Self { marks: Vec::new(), read: 0, latest, rejected: 0, has_started_over: false }
+    }
+
+    /// Notes that the cursor has moved with no records read. If it went back, those before cannot be read again.
+    pub fn note_move(&mut self, connector: &dyn Connector, cursors: [Option<&Cursor>; 2]) {
+        if let [Some(from), Some(to)] = cursors.map(|cursor| connector.offset_of(cursor?))
+            && to < from
+        {
+            (self.marks, self.has_started_over) = (Vec::new(), true);
+        }
     }
 
     /// Whether a rebuild that needs the rows from `cutoff` on can pass over those up to `latest`.
@@ -65,7 +77,11 @@ impl History {
             rejected: self.rejected + mark.rejected,
             ..mark.clone()
         };
-        self.marks.extend(Vec::from_iter(later.marks.iter().map(moved)));
+        let moved = Vec::from_iter(later.marks.iter().map(moved));
+        if later.has_started_over {
+            (self.marks, self.has_started_over) = (Vec::new(), true);
+        }
+        self.marks.extend(moved);
         (self.read, self.latest) = (self.read + later.read, self.latest.max(later.latest));
         self.rejected += later.rejected;
         self.thin();

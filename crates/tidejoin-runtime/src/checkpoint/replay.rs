@@ -13,6 +13,9 @@ use tidejoin_operators::{Error, EventTime, Result};
 
 use super::{History, Manifest, Mark, PartitionState, Snapshot, SourceState, Upgrade};
 
+/// The remedy for input that a job has no way back to.
+const WAIT: &str = "Run the job as it was until it no longer needs those rows";
+
 /// The part of a partition that is read again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Route {
@@ -50,7 +53,12 @@ fn route(
     if !source.can_replay {
         return Err(problem("is a pipe, which cannot be read again"));
     }
-    let marks = history.since(cutoff).ok_or_else(|| problem("has no record of how it stood that long ago. The job keeps one from now on, so try again when it has run for longer"))?;
+    let marks = history.since(cutoff).ok_or_else(|| {
+        problem(match history.has_started_over {
+            true => "has been truncated or replaced since then",
+            false => "has no record of how it stood that long ago",
+        })
+    })?;
     let offset = |cursor| {
         connector
             .offset_of(cursor)
@@ -94,21 +102,26 @@ impl Upgrade {
                 );
                 continue;
             }
-            let missing = |problem: &dyn std::fmt::Display| {
+            let missing = |problem: &dyn std::fmt::Display, remedy: &str| {
                 Error::invalid(format!(
-                    "cannot upgrade: {user} must be rebuilt from {}, and {problem}. Put that input back, or make only edits that keep the state: `tidejoin explain --state` shows which those are",
+                    "cannot upgrade: {user} must be rebuilt from {}, and {problem}. {remedy}, or make only edits that keep the state: `tidejoin explain --state` shows which those are",
                     source.name
                 ))
             };
             if let Some((_, id)) =
                 state.gone.as_ref().filter(|(latest, _)| !History::is_before(*latest, *cutoff))
             {
-                return Err(missing(&format_args!("{id} was gone at an earlier start")));
+                return Err(missing(&format_args!("{id} was gone at an earlier start"), WAIT));
             }
             let (mut count, mut rejected) = (0, 0);
             for saved in &state.partitions {
+                let remedy = if saved.history().since(*cutoff).is_some() {
+                    "Put that input back"
+                } else {
+                    WAIT
+                };
                 let Some((route, rows, bad)) =
-                    route(source, saved, *cutoff).map_err(|error| missing(&error))?
+                    route(source, saved, *cutoff).map_err(|error| missing(&error, remedy))?
                 else {
                     continue;
                 };
@@ -122,7 +135,10 @@ impl Upgrade {
             }
             self.rejected.push((index, source.name.clone(), rejected));
             if count > 0 && graph.outline.iter().any(|outline| outline.sources[index].is_clocked) {
-                return Err(missing(&"its rows would now get other times from PROCTIME()"));
+                return Err(missing(
+                    &"its rows would now get other times from PROCTIME()",
+                    "Start over with a new --state",
+                ));
             }
             self.forecast.replayed.extend((count > 0).then(|| (source.name.clone(), count)));
         }

@@ -113,6 +113,10 @@ impl<'a> Member<'a> {
             Arc::clone(&job.graph.sources[source].connector).partitions(&Vec::from_iter(wanted))?;
         let mut inbox = self.shared.inbox.lock();
         for ((worker, mut saved), partition) in partitions.into_iter().zip(opened) {
+            if let Some(history) = &mut saved.history {
+                let cursors = [saved.cursor.as_ref(), partition.cursor.as_ref()];
+                history.note_move(&*job.graph.sources[source].connector, cursors);
+            }
             saved.cursor = partition.cursor.clone().or(saved.cursor);
             inbox.assigned.push(Assignment { source, worker, saved, partition });
         }

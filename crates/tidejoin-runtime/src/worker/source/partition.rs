@@ -235,7 +235,12 @@ impl OpenPartition {
         self.is_sorting = matches!(next, Next::Sorting);
         match next {
             Next::Finished => self.saved.has_ended = true,
-            Next::Unknown | Next::Sorting => self.quiet = None,
+            Next::Unknown => {
+                self.quiet = None;
+                self.history
+                    .note_move(&*source.connector, [before.as_ref(), self.saved.cursor.as_ref()]);
+            }
+            Next::Sorting => self.quiet = None,
             Next::Withheld => (self.quiet, self.is_idle) = (None, false),
             Next::Skipped(records) => source.counters.0.lock().skipped += records,
             Next::Quiet(table_watermark) => {
