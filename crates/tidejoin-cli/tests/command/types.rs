@@ -109,6 +109,12 @@ fn keys_of_other_types_meet() {
         folder.output(&format!("tidejoin join {inputs} --on k --time ts | cut -d, -f1 | xargs"))
     };
     assert_eq!(keys("text.csv uuid.parquet"), "k 00010203-0405-0607-0809-0a0b0c0d0e0f\n");
+    let greatest =
+        "SELECT max(k) AS id FROM 'uuid.parquet' WHERE CAST(k AS STRING) LIKE '00010203-%'";
+    assert_eq!(
+        folder.output(&format!("tidejoin sql \"{greatest}\"")),
+        "id\n00010203-0405-0607-0809-0a0b0c0d0e0f\n"
+    );
     assert_eq!(keys("signed.csv unsigned.parquet"), "k 5\n");
 }
 

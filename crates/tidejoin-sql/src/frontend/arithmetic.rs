@@ -296,7 +296,10 @@ impl Catalog {
     /// Mends an expression whose types are not yet settled.
     pub(super) fn mend(&self, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         expr.transform_up(|part| {
-            let mut part = self.in_dialect(&part, schema).unwrap_or(part);
+            let mut part = self
+                .marked_as_text(&part, schema)
+                .or_else(|| self.in_dialect(&part, schema))
+                .unwrap_or(part);
             if let Expr::ScalarFunction(call) = &part {
                 part = self
                     .own_reading(call, schema)?

@@ -160,18 +160,6 @@ impl Catalog {
         Some(self.relations.get(relation)?.schema().index_of(column).is_ok())
     }
 
-    /// The notes of the table's column that a column of output is named after, if it holds UUIDs or
-    /// intervals. DataFusion does not carry those along.
-    pub fn with_notes(&self, field: Field) -> Field {
-        let mut columns = self.tables.iter().flat_map(|table| &table.columns);
-        let is_same =
-            |own: &Field| own.name() == field.name() && own.data_type() == field.data_type();
-        match columns.find(|column| is_same(&column.field)) {
-            Some(column) => field.with_metadata(column.field.metadata().clone()),
-            None => field,
-        }
-    }
-
     pub fn add(&mut self, name: &Ident, relation: Relation) -> Checked<()> {
         match self.relations.insert(name.value.clone(), Arc::new(relation)) {
             Some(_) => Err(Mistake::new(

@@ -107,7 +107,7 @@ impl Catalog {
             let own =
                 if has_zone { self.settings.localized(query_type) } else { query_type.clone() };
             match own {
-                // The notes of such a column say that it holds UUIDs or intervals.
+                // The marks of such a column say that it holds UUIDs or intervals.
                 DataType::FixedSizeBinary(_) => field.clone(),
                 _ => Field::new(field.name(), own, true),
             }

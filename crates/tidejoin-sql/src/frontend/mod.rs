@@ -25,6 +25,7 @@ mod interval;
 mod java_pattern;
 mod lateral_node;
 mod lower;
+mod marks;
 mod operator;
 mod order;
 mod over;
@@ -291,7 +292,7 @@ impl Planner {
         for (name, column) in names.into_iter().zip(&node.columns) {
             let free = numbered_name(&name, |name| fields.iter().all(|field| field.name() != name));
             let data_type = rename_fields(&column.data_type, &|name| self.catalog.spelling(name));
-            fields.push(self.catalog.with_notes(Field::new(free, data_type, true)));
+            fields.push(self.catalog.with_marks(Field::new(free, data_type, true)));
         }
         Ok(SinkInput { node, schema: Arc::new(Schema::new(fields)), span })
     }
