@@ -52,6 +52,7 @@ NOT_COMPARED = {
         "times: so is a time of day, which goes round at midnight",
     ],
     "DuckDB has no changelogs": [
+        "keyed: the items of arrays are decoded",
         "times: a deleted value leaves nothing in a sum",
         "windows: a changelog, whose snapshot moves no watermark",
         "windows: its late changes",

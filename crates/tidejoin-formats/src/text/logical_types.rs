@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::DateTime;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Span;
 use crate::find_name;
@@ -24,7 +25,9 @@ enum Encoding {
 
 const DATE: Encoding = Encoding::Count(DAY, "%F");
 
+/// That of a field, or of its items.
 fn encoding(field: &Value) -> Option<Encoding> {
+    let field = field.get("items").unwrap_or(field);
     let name = field["name"].as_str()?;
     let name =
         name.strip_prefix("io.debezium.").or(name.strip_prefix("org.apache.kafka.connect."))?;
@@ -64,6 +67,14 @@ fn encodings(schema: &[u8]) -> Option<(Vec<String>, Vec<Option<Encoding>>)> {
 }
 
 impl Encoding {
+    fn decode_items(self, list: &[u8]) -> Option<String> {
+        let items = serde_json::from_slice::<Vec<&RawValue>>(list).ok()?.into_iter().map(|item| {
+            self.decode(item.get().as_bytes())
+                .map_or_else(|| item.get().into(), |own| format!("\"{own}\""))
+        });
+        Some(format!("[{}]", Vec::from_iter(items).join(",")))
+    }
+
     fn decode(self, value: &[u8]) -> Option<String> {
         match self {
             Self::Count(tick, pattern) => {
@@ -113,6 +124,10 @@ impl LogicalTypes {
 
     /// Writes out the encoded values of a column. One that cannot be decoded stays, and will not fit.
     pub fn decode(&self, name: &str, data_type: &DataType, text: &mut Vec<u8>, cells: &mut [Span]) {
+        let (data_type, decode): (_, fn(Encoding, &[u8]) -> _) = match data_type {
+            DataType::List(item) => (item.data_type(), Encoding::decode_items),
+            other => (other, Encoding::decode),
+        };
         if !data_type.is_temporal() && !data_type.is_numeric() {
             return;
         }
@@ -125,7 +140,7 @@ impl LogicalTypes {
                 schema.map_or((*data_type == DataType::Date32).then_some(DATE), |index| own[index]);
             let encoding = encoding
                 .filter(|own| matches!(own, Encoding::Count(..)) == data_type.is_temporal());
-            if let Some(value) = encoding.and_then(|encoding| encoding.decode(cell.of(text)?)) {
+            if let Some(value) = encoding.and_then(|encoding| decode(encoding, cell.of(text)?)) {
                 *cell = Span::append(text, value.as_bytes());
             }
         }
