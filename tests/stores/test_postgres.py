@@ -226,11 +226,14 @@ def test_json_that_is_not_an_object_keeps_its_type(database):
     assert database.rows(as_text("o")) == database.rows(as_text("t"))
 
 
-def test_upserts_go_in_the_order_of_their_latest_rows(database):
+def test_upserts_can_pass_on_a_value_of_another_unique_column(database):
     database.execute("CREATE TABLE o (k int PRIMARY KEY, v int UNIQUE); INSERT INTO o VALUES (1, 1), (2, 2)")
     sink = database.table("o", "k INT, v INT, PRIMARY KEY (k) NOT ENFORCED")
     run(sink + "INSERT INTO o VALUES (1, 9), (2, 3), (1, 2)", "--workers", 1)
     assert database.rows("o") == [(1, 2), (2, 3)]
+    run(sink + "INSERT INTO o VALUES (1, 5), (2, 2), (1, 6)", "--workers", 1)
+    assert database.rows("o") == [(1, 6), (2, 2)]
+    assert "duplicate key" in run(sink + "INSERT INTO o VALUES (3, 6)", status=1).stderr
 
 
 def test_an_older_copy_of_the_state_is_refused(database):

@@ -31,7 +31,7 @@ const COLUMNS: &str = "
                 UNION ALL
                 SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, greatest(modifier, typtypmod),
                     is_array OR typtype <> 'd', depth + 1
-                FROM step JOIN pg_type ON oid = type WHERE typtype = 'd' OR typcategory = 'A')
+                FROM step JOIN pg_type ON oid = type WHERE typtype = 'd' OR (typcategory = 'A' AND NOT is_array))
             SELECT * FROM step ORDER BY depth DESC LIMIT 1) base
         JOIN pg_type t ON t.oid = base.type
     WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";

@@ -28,6 +28,8 @@ pub(super) struct Load<'a, 'b> {
     pub counters: &'a SinkCounters,
     /// The rows that have been skipped. They are counted once the transaction has committed.
     pub refused: Vec<Error>,
+    /// While it is set, the lines that break a unique index go here, since a later line may make room for them.
+    pub postponed: Option<Vec<Vec<u8>>>,
 }
 
 /// Whether an error is caused by some row: by a value, a constraint, a trigger or a limit of an index, or
@@ -65,6 +67,12 @@ impl Load<'_, '_> {
                 .apply(step, &lines[..=end])
                 .and_then(|()| self.apply(step, &lines[end + 1..]));
         }
+        if let Some(postponed) = &mut self.postponed
+            && error.code() == Some(&SqlState::UNIQUE_VIOLATION)
+        {
+            postponed.push(lines.into());
+            return Ok(());
+        }
         let row = excerpt(&Vec::from_iter(
             lines.trim_ascii_end().iter().map(|byte| if *byte == b'\t' { b',' } else { *byte }),
         ));
@@ -100,7 +108,7 @@ impl Load<'_, '_> {
     }
 
     /// The first `keys` columns are the key. Each line starts with a sign, and the last of each key counts.
-    /// Those keep their order, since the server may take two keys for one, or have another unique index.
+    /// Those keep their order, since the server may take two keys for one.
     pub fn upsert(
         &mut self,
         columns: &[String],
@@ -153,6 +161,10 @@ impl Load<'_, '_> {
         self.transaction.batch_execute(&format!(
             "ALTER TABLE tidejoin_staged ADD CONSTRAINT {NULL_KEY} CHECK (num_nulls({key}) = 0)"
         ))?;
-        self.apply(&delete, &deleted).and_then(|()| self.apply(&insert, &upserted))
+        self.apply(&delete, &deleted)?;
+        self.postponed = Some(Vec::new());
+        self.apply(&insert, &upserted)?;
+        let postponed = self.postponed.take().unwrap_or_default();
+        postponed.iter().rev().try_for_each(|line| self.apply(&insert, line))
     }
 }

@@ -148,6 +148,7 @@ impl TableSink {
             relation: &relation,
             counters: &self.counters,
             refused: Vec::new(),
+            postponed: None,
         };
         match heading.keys {
             0 => load.append(&heading.columns, parts)?,

@@ -59,12 +59,13 @@ impl Followed {
 
     /// Opens the file that has the name now, if that is a new one, before it can be replaced in turn.
     fn look_for_successor(&mut self) -> io::Result<()> {
-        let newest = self.successors.back().unwrap_or(&self.file).metadata()?;
-        if self
-            .path
-            .metadata()
-            .is_ok_and(|named| (named.dev(), named.ino()) != (newest.dev(), newest.ino()))
-        {
+        let Ok(named) = self.path.metadata() else { return Ok(()) };
+        let has_name = |file: &File| {
+            file.metadata().map(|own| (own.dev(), own.ino()) == (named.dev(), named.ino()))
+        };
+        if has_name(&self.file)? {
+            self.successors.clear();
+        } else if !self.successors.back().map_or(Ok(false), has_name)? {
             self.successors.extend(File::open(&self.path).ok());
         }
         Ok(())

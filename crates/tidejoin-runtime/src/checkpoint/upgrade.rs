@@ -302,18 +302,28 @@ impl<'a> Comparison<'a> {
     }
 
     /// Whether a step must be rebuilt for a new sink. That gets its result so far from a replay, with lookup
-    /// tables that may have changed, and the step will take rows of that result back.
-    fn follows_lookups(&self, node: usize) -> bool {
+    /// tables that may have changed, and the step will take rows of that result back. If an old sink has a
+    /// result of the step too, it can agree with only one of them.
+    fn follows_lookups(&mut self, step: &Step<'_>) -> bool {
         let is_lookup = |index: &usize| {
             self.graph.sources[*index].is_reloaded && !self.is.sources[*index].name.is_empty()
         };
+        let Some(lookup) = self.graph.upstream(step.node).1.into_iter().find(is_lookup) else {
+            return false;
+        };
         let fed = self.sink_nodes().filter(|(sink, number)| {
-            self.is.sinks[*number].changes && self.graph.upstream(*sink).0.contains(&node)
+            self.is.sinks[*number].changes && self.graph.upstream(*sink).0.contains(&step.node)
         });
-        let are_new = Vec::from_iter(fed.map(|(_, number)| self.sinks[number].is_none()));
-        !are_new.is_empty()
-            && !are_new.contains(&false)
-            && self.graph.upstream(node).1.iter().any(is_lookup)
+        let (new, old): (Vec<_>, Vec<_>) =
+            fed.partition(|(_, number)| self.sinks[*number].is_none());
+        if let (Some((_, number)), false) = (new.first(), old.is_empty()) {
+            self.upgrade.forecast.warnings.push(format!(
+                "{} shares the {} with an old sink. If {} has changed since the job began, it will take back rows that it never \
+                 had. Give the old sink a new place too, and both start anew",
+                self.is.sinks[*number].name, step.name.name, self.is.sources[lookup].name
+            ));
+        }
+        !new.is_empty() && old.is_empty()
     }
 
     /// A table that a node reads and that is new, or makes other rows of its records.
@@ -425,11 +435,12 @@ impl<'a> Comparison<'a> {
             let step = Step { number, node, name, lineage, changed: self.changed_table(node) };
             let is_same = |state: &OperatorState, old: &Lineage| {
                 step.changed.is_none()
-                    && (&old.meaning, old.interval) == (&lineage.meaning, lineage.interval)
+                    && old.meaning == lineage.meaning
+                    && old.interval.is_none_or(|old| Some(old) == lineage.interval)
                     && state.signature == name.signature
             };
             match self.claim(is_same) {
-                Some(_) if self.follows_lookups(node) => self.rebuild(
+                Some(_) if self.follows_lookups(&step) => self.rebuild(
                     &step,
                     Vec::new(),
                     "a new sink gets its result with today's lookup tables",

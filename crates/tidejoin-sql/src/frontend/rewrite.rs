@@ -8,7 +8,7 @@ use datafusion_sql::sqlparser::ast::{
     FunctionArguments, Ident, Interval, Join, JoinConstraint, JoinOperator, NullTreatment,
     ObjectName, Query, ReplaceSelectItem, Select, SelectFlavor, SelectItem,
     SelectItemQualifiedWildcardKind, Spanned, TableAlias, TableFactor, TableVersion,
-    TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
+    TableWithJoins, Value, VisitMut, VisitorMut,
 };
 use tidejoin_formats::Changelog;
 use tidejoin_formats::numbered_name;
@@ -231,7 +231,11 @@ impl VisitorMut for Rewrite<'_> {
                 let items = Vec::from_iter((1..=list.elem.len()).map(|number| format!("${number}")));
                 template(&format!("make_array({})", items.join(", ")), &Vec::from_iter(&list.elem)).map(Some)
             }
-            Expr::AnyOp { left, compare_op, right, .. } => Ok(any_as_all(left, compare_op, right)),
+            // DataFusion passes over a null in the list, with which false is not certain.
+            Expr::AnyOp { right, .. } if !is_subquery(right) => {
+                let has_null = "array_length($2) > array_length(array_compact($2))";
+                template(&format!("$1 OR ({has_null} AND NULL)"), &[expr, right]).map(Some)
+            }
             other => translate(other, self.catalog),
         });
         if matches!(replacement, Ok(None)) {
@@ -297,16 +301,6 @@ fn respell_call(call: &mut Function) {
         _ => return,
     };
     call.name = vec![Ident::with_span(call.name.span(), own)].into();
-}
-
-/// Writes `x = ANY(list)` and its like with `ALL`, since only there does DataFusion heed a null in the list.
-fn any_as_all(value: &Expr, operator: &BinaryOperator, list: &Expr) -> Option<Expr> {
-    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-    let opposites = [(Eq, NotEq), (NotEq, Eq), (Lt, GtEq), (GtEq, Lt), (Gt, LtEq), (LtEq, Gt)];
-    let (_, compare_op) =
-        opposites.into_iter().find(|(own, _)| own == operator && !is_subquery(list))?;
-    let all = Expr::AllOp { left: value.clone().into(), compare_op, right: list.clone().into() };
-    Some(Expr::UnaryOp { op: UnaryOperator::Not, expr: all.into() })
 }
 
 fn is_subquery(expr: &Expr) -> bool {

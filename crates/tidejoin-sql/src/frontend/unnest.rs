@@ -8,7 +8,7 @@ use datafusion_expr::Unnest;
 use datafusion_sql::sqlparser::ast::Expr;
 use datafusion_sql::sqlparser::ast::{
     Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, TableAlias,
-    TableFactor, Value, visit_expressions_mut,
+    TableFactor, Value, visit_expressions, visit_expressions_mut,
 };
 use datafusion_sql::sqlparser::parser::Parser;
 use std::ops::ControlFlow;
@@ -108,16 +108,26 @@ pub(super) fn relation(relation: &mut TableFactor) -> Checked<()> {
     Ok(())
 }
 
-/// Labels the list of a call of `unnest` with its text, unless it is a column. DataFusion would take two
-/// lists for one if they differ only in casts or brackets.
+/// Labels the list of a call of `unnest` with its casts and brackets, if it has any. DataFusion would take two
+/// lists for one if they differ only in those.
 pub(super) fn label_list(call: &mut Function) -> Checked<()> {
     if let FunctionArguments::List(given) = &mut call.args
         && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(list))] = &mut given.args[..]
-        && !matches!(list, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
         && call.name.to_string() == "unnest"
     {
-        let label = Expr::value(Value::SingleQuotedString(list.to_string()));
-        *list = template(&format!("{LABELLED}($1, $2)"), &[list, &label])?;
+        let mut shape = String::new();
+        let _ = visit_expressions(&*list, |part| {
+            match part {
+                Expr::Nested(_) => shape.push('('),
+                Expr::Cast { data_type, .. } => shape += &data_type.to_string(),
+                _ => shape.push('.'),
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        if shape.contains(|own| own != '.') {
+            let label = Expr::value(Value::SingleQuotedString(shape));
+            *list = template(&format!("{LABELLED}($1, $2)"), &[list, &label])?;
+        }
     }
     Ok(())
 }
