@@ -450,8 +450,36 @@ impl Graph {
         self.add(name.into(), inputs, Role::Sink(self.sinks().count(), sink));
     }
 
-    /// Makes the fingerprint from the names of the sources, the operators with state and the sinks.
+    /// Adds a part to the signature of a node's state, which goes by the node's name.
+    fn sign_node(&mut self, node: usize, subject: &str, text: String) {
+        let Node { name, state, .. } = &mut self.nodes[node];
+        let state =
+            state.get_or_insert_with(|| StateName { name: name.clone(), ..StateName::default() });
+        state.signature.add(subject, text);
+    }
+
+    /// Adds a part to the signature of the state of the operator that emits `stream`, and returns that.
+    pub fn signed(&mut self, stream: Stream, subject: &str, text: impl ToString) -> Stream {
+        if let Producer::Node(node) = stream.producer {
+            self.sign_node(node, subject, text.to_string());
+        }
+        stream
+    }
+
+    /// Makes the fingerprint from the names of the sources, the operators with state and the sinks. Each
+    /// state is signed with the sources of its inputs.
     pub fn describe_by_names(&mut self) {
+        for node in Vec::from_iter(self.stored().map(|(node, _)| node)) {
+            for (number, input) in (1..).zip(self.nodes[node].inputs.clone()) {
+                let sources = match input.stream.producer {
+                    Producer::Source(source) => BTreeSet::from([source]),
+                    Producer::Node(producer) => self.upstream(producer).1,
+                };
+                let names =
+                    Vec::from_iter(sources.into_iter().map(|source| &*self.sources[source].name));
+                self.sign_node(node, &format!("input {number}"), names.join(" and "));
+            }
+        }
         for (number, source) in (1..).zip(&self.sources) {
             self.fingerprint.add(format!("source {number}"), &source.name);
         }

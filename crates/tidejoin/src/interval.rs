@@ -104,11 +104,14 @@ impl<K: Data, V: Data> Stream<(K, V)> {
     ) -> IntervalOut<K, T::Output, V, T::Right> {
         let build: Build<T> = Arc::new(build);
         let logic = move || Users::<K, T> { build: Arc::clone(&build), waiting: Vec::new() };
-        let out = self.on_machine(std::slice::from_ref(right), gaps.range(), |_| logic);
+        let out =
+            self.on_machine(std::slice::from_ref(right), gaps.range(), "own logic".into(), |_| {
+                logic
+            });
         IntervalOut { down: out.down.computed(), ..out }
     }
 
-    /// Runs the interval machine. `prepare` gives the maker of each worker's logic.
+    /// Runs the interval machine. `prepare` gives the maker of each worker's logic, and `mode` names that.
     pub(crate) fn on_machine<
         R: Data,
         O,
@@ -118,6 +121,7 @@ impl<K: Data, V: Data> Stream<(K, V)> {
         &self,
         rights: &[Stream<(K, R)>],
         range: Range,
+        mode: String,
         prepare: impl FnOnce(&mut Graph) -> F + 'static,
     ) -> IntervalOut<K, O, V, R> {
         let builder = &self.builder;
@@ -140,11 +144,12 @@ impl<K: Data, V: Data> Stream<(K, V)> {
             let (logic, count) = (prepare(graph), inputs.len() - 1);
             let inputs =
                 inputs.iter().zip(lags).map(|(input, lag)| input.by_key(Some(lag))).collect();
-            graph.keyed_operator::<JoinRows<K, V, R>>(
+            let stream = graph.keyed_operator::<JoinRows<K, V, R>>(
                 format!("intervals over {}", crate::join::describe(range)),
                 inputs,
                 move |_| Ok(Box::new(Interval::new(range, count, logic()))),
-            )
+            );
+            graph.signed(stream, "the mode", mode)
         });
 
         let unpaired = keyed.into_iter().map(|right| {

@@ -173,7 +173,7 @@ impl<K: Data, V: Data> Stream<(K, V)> {
         let rights = rights.streams();
         let count = rights.len();
         let matches: fn(Vec<Option<S::Item>>) -> S::Matches = |items| S::matches(items.into_iter());
-        self.on_machine(&rights, range, move |graph| {
+        self.on_machine(&rights, range, format!("{mode:?}"), move |graph| {
             let counters = graph.join_counters(format!("{mode:?} join").to_lowercase());
             move || Modes::new(mode, count, assemble::<K, V, _, _>(matches, Arc::clone(&counters)))
         })

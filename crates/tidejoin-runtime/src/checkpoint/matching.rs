@@ -25,7 +25,9 @@ pub(crate) fn match_state(graph: &Graph, manifest: &mut Manifest) -> Result<(), 
     for (StateName { name, signature }, node) in graph.state_names().into_iter().zip(nodes) {
         let found = stored.iter().position(|state| state.name == name || state.name.is_empty());
         let mut state = stored.remove(found.ok_or(format!("it has no state for the {name}"))?);
-        if state.name.is_empty() {
+        if state.name.is_empty()
+            || (graph.outline.is_none() && state.signature.parts().next().is_none())
+        {
             (state.name, state.signature) = (name, signature);
         } else if let Some(difference) = signature.difference(&state.signature) {
             return Err(format!("in the state of the {name}, {difference}"));

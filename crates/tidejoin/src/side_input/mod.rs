@@ -98,14 +98,15 @@ impl<T: Data> Stream<T> {
         );
         let (count, make_view) = (Arc::clone(&consumers), Arc::clone(&view));
         let rows = builder.lazy(vec![Rc::clone(&self.rows)], move |graph, inputs| {
-            graph.operator(
+            let stream = graph.operator(
                 "side input",
                 vec![Input { stream: inputs[0], route: Route::Broadcast, lag }],
                 move |_| {
                     let shared = SharedWindows::of_this_worker(id, count.load(Ordering::Relaxed));
                     Ok(Box::new(Publisher::new(windows, Arc::clone(&make_view), shared)))
                 },
-            )
+            );
+            graph.signed(stream, "the windowing", windows.0)
         });
         let empty = Arc::new(move || view(Vec::new()));
         SideInput {
@@ -177,11 +178,12 @@ impl<T: Data> Stream<T> {
                     .zip(lags)
                     .map(|(input, lag)| Input { lag: Some(lag), ..input.local() })
                     .collect();
-                graph.operator(step, inputs, move |_| {
+                let stream = graph.operator(step, inputs, move |_| {
                     let shared =
                         SharedWindows::of_this_worker(id, consumers.load(Ordering::Relaxed));
                     Ok(Box::new(Consumer::new(Arc::clone(&plan), shared, number)))
-                })
+                });
+                graph.signed(stream, "the windowing", windows.0)
             },
         );
         Stream::new(&self.builder, rows, Some(lags[0]))

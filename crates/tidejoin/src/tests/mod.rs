@@ -6,6 +6,7 @@ mod operators;
 mod processes;
 mod readers;
 mod released;
+mod resuming;
 mod side_inputs;
 mod stopping;
 
