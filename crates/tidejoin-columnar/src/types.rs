@@ -34,6 +34,17 @@ pub fn map_type(key: DataType, value: DataType) -> DataType {
     DataType::Map(Field::new("entries", pair, false).into(), false)
 }
 
+/// How many digits a decimal of any width has after the point. Other types have none.
+pub fn scale_of(data_type: &DataType) -> i8 {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
+    match data_type {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
+            *scale
+        }
+        _ => 0,
+    }
+}
+
 /// The name of a type in SQL.
 pub fn sql_name(data_type: &DataType) -> String {
     use DataType as Of;

@@ -44,16 +44,18 @@ pub fn analysed(mut plan: Plan) -> Checked<Plan> {
 /// Refuses a result that can change if its sink has no place for the signs.
 fn check_diff(sink: &str, diff: &Diff, input: &SinkInput) -> Checked<()> {
     let has_own = input.schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(DIFF));
-    let reason = match diff {
+    let (reason, remedy) = match diff {
         _ if !input.node.timing.changes => return Ok(()),
-        _ if has_own => "it has another column of that name",
-        Diff::Impossible(reason) => reason,
+        _ if has_own => {
+            ("it has another column of that name", ", with no value for it in the query")
+        }
+        Diff::Impossible(reason) => (*reason, ""),
         _ => return Ok(()),
     };
     Err(Mistake::new(
         input.span,
         format!(
-            "this result can change, and {sink} cannot take its {DIFF}: {reason}. Declare {DIFF} BIGINT as the table's last column, or group by a window"
+            "this result can change, and {sink} cannot take its {DIFF}: {reason}. Declare {DIFF} BIGINT as the table's last column{remedy}, or group by a window"
         ),
     ))
 }

@@ -147,3 +147,20 @@ fn a_partitioned_directory_has_each_row_once_in_its_folder_through_kills() {
         "101\n%5Fkey=..%2Fup\n"
     );
 }
+
+#[test]
+fn files_of_two_formats_are_refused_by_name() {
+    let folder = Folder::with(&[("t/1.csv", "k\n1\n"), ("t/2.jsonl", "{\"k\": 2}\n")]);
+    folder.assert_fails("tidejoin sql \"FROM 't'\"", 2, &["t/2.jsonl", "two formats", "t/*.csv"]);
+    assert_eq!(folder.output("tidejoin sql \"FROM 't/*.csv'\""), "k\n1\n");
+}
+
+#[test]
+fn a_join_resumes_though_a_new_file_has_its_columns_in_another_order() {
+    let folder =
+        Folder::with(&[("l/9.csv", "ts,k,v\n2026-01-01,1,x\n"), ("r.csv", "ts,k\n2026-01-02,2\n")]);
+    let join = "tidejoin join l r.csv --on k --time ts --mode anti --state state";
+    folder.output(&format!("{join} --at-end suspend"));
+    folder.write("l/10.csv", "v,k,ts\ny,3,2026-01-03\n");
+    assert!(folder.output(join).ends_with("2026-01-03T00:00:00,3,y\n"));
+}

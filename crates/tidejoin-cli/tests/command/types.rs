@@ -115,6 +115,17 @@ fn keys_of_other_types_meet() {
         folder.output(&format!("tidejoin sql \"{greatest}\"")),
         "id\n00010203-0405-0607-0809-0a0b0c0d0e0f\n"
     );
+    folder.python(
+        "from decimal import Decimal\n\
+         for name, own in [('wide', pa.decimal256(50, 1)), ('narrow', pa.decimal64(9, 1))]:\n    \
+             keys = pa.array([Decimal('1.1'), Decimal('1.2')], own)\n    \
+             pq.write_table(pa.table({'k': keys, 'ts': [datetime(2026, 1, 1)] * 2}), f'{name}.parquet')",
+    );
+    assert_eq!(keys("wide.parquet narrow.parquet --workers 1"), "k 1.1 1.2\n");
+    assert_eq!(
+        folder.output("tidejoin sql \"SELECT max(k * 2) AS n FROM 'narrow.parquet'\""),
+        "n\n2.4\n"
+    );
     assert_eq!(keys("signed.csv unsigned.parquet"), "k 5\n");
 }
 

@@ -14,7 +14,7 @@ use tidejoin_operators::{Error, Result, Size, decode, encode};
 use super::groups::GroupId;
 use super::precise::Precise;
 use super::summary::{Function, Measure, Summary};
-use crate::conform;
+use crate::{conform, scale_of};
 
 /// What is kept for one group. A checkpoint has it as MessagePack.
 trait Cell: Send + Clone + Default + PartialEq + Serialize + DeserializeOwned + 'static {
@@ -58,10 +58,6 @@ impl Exact {
     }
 }
 
-fn scale(data_type: &DataType) -> i8 {
-    if let DataType::Decimal128(_, scale) = data_type { *scale } else { 0 }
-}
-
 impl Cell for Exact {
     fn add(
         cells: &mut [Self],
@@ -101,7 +97,7 @@ pub(crate) fn exact_results(
         return Ok(Arc::new(sums.collect::<Result<Int64Array>>()?));
     }
     let more_digits =
-        i256::from_i128(10).wrapping_pow((scale(result) - scale(argument)).max(0) as u32);
+        i256::from_i128(10).wrapping_pow((scale_of(result) - scale_of(argument)).max(0) as u32);
     let values = sums.map(|(count, sum)| {
         let sum = sum.wrapping_mul(more_digits);
         let (divisor, two) = (i256::from(count), i256::from_i128(2));
@@ -114,8 +110,8 @@ pub(crate) fn exact_results(
             _ => sum,
         })
     });
-    let wide =
-        Decimal256Array::from_iter(values).with_data_type(DataType::Decimal256(76, scale(result)));
+    let wide = Decimal256Array::from_iter(values)
+        .with_data_type(DataType::Decimal256(76, scale_of(result)));
     conform(&(Arc::new(wide) as _), result).map_err(|_| overflow())
 }
 

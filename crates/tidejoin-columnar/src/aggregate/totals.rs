@@ -24,7 +24,12 @@ fn carrier(data_type: &DataType) -> Option<(DataType, i8)> {
 impl Function {
     /// Computes this sum or average, if both types are of whole numbers, decimals or durations.
     pub fn of_exact_values(self, argument: &DataType, result: DataType) -> Option<Evaluate> {
-        let ((given, scale), (computed, _)) = (carrier(argument)?, carrier(&result)?);
+        let (given, scale) = carrier(argument)?;
+        let computed = if let DataType::Decimal256(..) = result {
+            result.clone()
+        } else {
+            carrier(&result)?.0
+        };
         let decimal = DataType::Decimal128(38, scale);
         Some(Arc::new(move |arguments: &[ArrayRef]| {
             let values = conform(&conform(&arguments[0], &given)?, &decimal)?;

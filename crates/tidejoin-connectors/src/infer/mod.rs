@@ -145,6 +145,20 @@ impl EventTimes {
 impl Inference<'_> {
     /// Infers a table of files.
     pub fn of_files(&self, files: &[PathBuf]) -> Result<Inferred> {
+        let mut named = files.iter().filter_map(|file| Some((file, Format::of(file)?.extension())));
+        if let Some((first, own)) = named.next()
+            && let Some((other, _)) = named.find(|(_, format)| *format != own)
+        {
+            return Err(Error::invalid(format!(
+                "{} and {} are of two formats, and a table has one. Name its files with a glob, such as {}",
+                first.display(),
+                other.display(),
+                root_of(self.path)
+                    .join("*")
+                    .with_extension(first.extension().unwrap_or_default())
+                    .display()
+            )));
+        }
         match self.layout.format {
             _ if files.is_empty() => {
                 Err(Error::invalid("there are no files, so the columns are not known"))

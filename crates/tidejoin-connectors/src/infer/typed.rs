@@ -21,6 +21,16 @@ use crate::paths::for_each_file;
 use crate::source::Contents;
 use crate::source::columns::note_difference;
 
+/// Beside a whole number, DataFusion would cut off the fraction of a narrow decimal.
+fn query_type(own: &DataType) -> DataType {
+    match *own {
+        DataType::Decimal32(digits, scale) | DataType::Decimal64(digits, scale) => {
+            DataType::Decimal128(digits, scale)
+        }
+        _ => own.clone(),
+    }
+}
+
 /// The inferred column for a field, from its type alone.
 pub(super) fn column_of(field: &Field) -> InferredColumn {
     let value_type = match field.data_type() {
@@ -42,7 +52,7 @@ pub(super) fn column_of(field: &Field) -> InferredColumn {
         has_wide_integers: false,
         has_huge_integers: value_type == DataType::UInt64,
         has_event_times: matches!(value_type, DataType::Timestamp(TimeUnit::Nanosecond, _)),
-        query_type: value_type.clone(),
+        query_type: query_type(&value_type),
         why_text: None,
         needs_pattern: false,
         value_type,
@@ -141,7 +151,7 @@ impl Inference<'_> {
                 own.has_other_numbers |= wider.data_type().is_string()
                     && (is_fraction(&own.value_type) || is_fraction(&new.value_type));
                 own.has_event_times &= new.has_event_times && wider.data_type().is_temporal();
-                own.query_type = wider.data_type().clone();
+                own.query_type = query_type(wider.data_type());
                 (own.value_type, own.field) = (wider.data_type().clone(), wider);
             }
             for (name, value) in self.folders(path) {

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use postgres::{Client, GenericClient};
-use tidejoin_columnar::sql_name;
+use tidejoin_columnar::{scale_of, sql_name};
 use tidejoin_formats::{DIFF, find_name, suggestion};
 use tidejoin_operators::{Error, Result};
 
@@ -138,7 +138,7 @@ impl Column {
             given = item.data_type();
         }
         let is_whole = self.type_name.starts_with("int");
-        let scale = if let DataType::Decimal128(_, scale) = given { i32::from(*scale) } else { 0 };
+        let scale = i32::from(scale_of(given));
         let fits = match (given, &*self.category) {
             // The server parses text as it does a literal.
             (_, "S") => true,

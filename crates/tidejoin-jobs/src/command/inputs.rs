@@ -81,8 +81,8 @@ struct Surveyed {
     inferred: Inferred,
 }
 
-/// A job that resumes keeps the columns that it began with, which `header` lists.
-fn leave_out_new_columns(inferred: &mut Inferred, header: &str, path: &Path) {
+/// A job that resumes keeps the columns that it began with, in the order in which `header` lists them.
+fn keep_columns(inferred: &mut Inferred, header: &str, path: &Path) {
     let header = format!(" {header}");
     for at in (0..inferred.columns.len()).rev() {
         let InferredColumn { field, path: part, .. } = &inferred.columns[at];
@@ -99,6 +99,15 @@ fn leave_out_new_columns(inferred: &mut Inferred, header: &str, path: &Path) {
             inferred.required.iter_mut().for_each(|index| *index -= usize::from(*index > at));
         }
     }
+    let mut order = Vec::from_iter(std::mem::take(&mut inferred.columns).into_iter().enumerate());
+    order.sort_by_key(|(_, column)| {
+        let offset = header.find(&format!(" {}:", column.field.name()));
+        offset.filter(|_| column.path.is_empty()).unwrap_or(usize::MAX)
+    });
+    for index in &mut inferred.required {
+        *index = order.iter().position(|(old, _)| old == index).unwrap_or(*index);
+    }
+    inferred.columns = order.into_iter().map(|(_, column)| column).collect();
 }
 
 impl JoinCommand {
@@ -162,11 +171,11 @@ impl JoinCommand {
         let files =
             if is_pipe || data_frame.is_some() { vec![path.into()] } else { list_files(path)? };
         let unknown = || {
-            Error::invalid(format!(
-                "its name does not give its format. End it in {}",
-                Format::EXTENSIONS
-            ))
-            .at(path.display())
+            let problem = match files.is_empty() {
+                true => "it has no files to infer the columns from. Put one there, or write a job that declares them".into(),
+                false => format!("its name does not give its format. End it in {}", Format::EXTENSIONS),
+            };
+            Error::invalid(problem).at(path.display())
         };
         let sniffed = pipe.as_ref().map(|pipe| pipe.format());
         let format = files.first().and_then(|file| Format::of(file)).or(sniffed);
@@ -227,7 +236,7 @@ impl JoinCommand {
         if let Some(header) =
             saved.and_then(|saved| saved.text_of(&super::header_subject(&table.name)))
         {
-            leave_out_new_columns(&mut inferred, header, path);
+            keep_columns(&mut inferred, header, path);
         }
         table.required =
             inferred.required.iter().map(|at| inferred.columns[*at].field.name().clone()).collect();

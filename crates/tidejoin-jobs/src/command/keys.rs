@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use tidejoin_columnar::scale_of;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::InferredColumn;
 use tidejoin_formats::is_uuid;
@@ -66,10 +67,8 @@ pub(super) fn common_reading(
     } else if all(&|column| column.value_type.is_integer() && !column.has_huge_integers) {
         DataType::Int64
     } else if all(&|column| column.value_type.is_numeric() && !column.value_type.is_floating()) {
-        let scale = |(_, column): &&(_, &InferredColumn)| {
-            if let DataType::Decimal128(_, scale) = column.value_type { scale } else { 0 }
-        };
-        DataType::Decimal128(38, filled.iter().map(scale).fold(0, Ord::max))
+        let scales = filled.iter().map(|(_, column)| scale_of(&column.value_type));
+        DataType::Decimal128(38, scales.fold(0, Ord::max))
     } else if all(&|column| column.value_type.is_numeric() && !column.has_wide_integers) {
         DataType::Float64
     } else if all(&|column| matches!(column.value_type, DataType::Timestamp(..) | DataType::Date32))

@@ -85,10 +85,7 @@ impl Settings {
             let unit = precision.as_deref().and_then(unit_of).ok_or_else(|| {
                 plan_datafusion_err!("the precision must be 0 (seconds), 3 (milliseconds), 6 or 9")
             })?;
-            let has_fraction = match types[0] {
-                DataType::Decimal128(_, scale) => scale > 0,
-                ref other => other.is_floating(),
-            };
+            let has_fraction = tidejoin_columnar::scale_of(&types[0]) > 0 || types[0].is_floating();
             let finer = if unit < TimeUnit::Microsecond {
                 TimeUnit::Microsecond
             } else {
