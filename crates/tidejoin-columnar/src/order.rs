@@ -4,7 +4,9 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Decimal256Type, Float64Type, Int64Type, UInt64Type,
+};
 use tidejoin_operators::{Error, EventTime, Lists, Result};
 
 use crate::keys::{canonical, identities};
@@ -64,6 +66,18 @@ fn encoder(column: &ArrayRef) -> Result<Encoder> {
                 // The first word tells all usual values apart.
                 let narrow = value.clamp(i64::MIN.into(), i64::MAX.into());
                 out.extend([narrow as u64 ^ SIGN, (value >> 64) as u64 ^ SIGN, value as u64]);
+            })
+        }
+        DataType::Decimal256(..) => {
+            let values = column.as_primitive::<Decimal256Type>().clone();
+            Box::new(move |row, out| {
+                let (low, high) = values.value(row).to_parts();
+                out.extend([
+                    (high >> 64) as u64 ^ SIGN,
+                    high as u64,
+                    (low >> 64) as u64,
+                    low as u64,
+                ]);
             })
         }
         float if float.is_floating() => {

@@ -63,7 +63,7 @@ impl Catalog {
     /// in which they were written.
     pub fn lower(&self, plan: LogicalPlan) -> Checked<Node> {
         let plan = map_expressions(plan, |expr, schema| self.mend(expr, schema))?;
-        let plan = self.mend_unions(plan)?;
+        let plan = self.mend_columns(plan)?;
         let plan = Analyzer::new().execute_and_check(plan, &self.config, |_, _| {})?;
         let plan = map_expressions(plan, |expr, schema| self.settings.take_over(expr, schema))?;
         check_constants(&plan)?;

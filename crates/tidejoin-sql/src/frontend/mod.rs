@@ -10,6 +10,7 @@ mod calendar;
 mod casts;
 mod catalog;
 mod coalesce;
+mod coercion;
 mod comparisons;
 mod constant_keys;
 mod declare;

@@ -14,8 +14,8 @@ use tidejoin_formats::Changelog;
 use tidejoin_formats::numbered_name;
 use tidejoin_plan::{Checked, Mistake};
 
-use super::arithmetic::repeat_casts_in_values;
 use super::catalog::Catalog;
+use super::coercion::repeat_casts_in_values;
 use super::flink::{template, translate};
 use super::functions::LABELLED;
 use super::window_functions::NTH_VALUE;

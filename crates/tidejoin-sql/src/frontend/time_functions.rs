@@ -12,6 +12,7 @@ use datafusion_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, cast, create_udf, lit,
 };
 use datafusion_sql::sqlparser::ast::BinaryOperator;
+use tidejoin_columnar::Zone;
 use tidejoin_columnar::nanos_per;
 use tidejoin_plan::functions::INTERVAL_TIMES;
 
@@ -114,6 +115,17 @@ impl ExprPlanner for TimeArithmetic {
             (Multiply, false, true) => return times(right, cast(left, DataType::Float64)),
             (Divide, true, false) => return times(left, lit(1.0) / cast(right, DataType::Float64)),
             (Plus | Minus, false, true) => left = refine(left, &left_type, &right),
+            // DataFusion finds a common unit only for times of one zone.
+            (Minus, false, false)
+                if let (DataType::Timestamp(own, zone), DataType::Timestamp(other, others)) =
+                    (&left_type, &right_type)
+                    && own != other
+                    && Zone::of(&left_type).name() != Zone::of(&right_type).name() =>
+            {
+                let unit = *own.max(other);
+                left = left.cast_to(&DataType::Timestamp(unit, zone.clone()), schema)?;
+                right = right.cast_to(&DataType::Timestamp(unit, others.clone()), schema)?;
+            }
             (Plus, true, false) => right = refine(right, &right_type, &left),
             _ => {}
         }
