@@ -111,6 +111,10 @@ NOT_COMPARED = {
     "DuckDB takes the later of a time that came twice": ["zones: a time with no zone is a local one"],
     "DuckDB cannot compare the year 9999 with nanoseconds": ["zones: a far date beside milliseconds"],
     "DuckDB rounds a time to the nearest": ["zones: fewer digits round down, also before 1970"],
+    "DuckDB has no type named BYTES": ["everyday: ANY of bytes and of rows"],
+    "DuckDB cannot take an instant from a wall time": [
+        "zones: a wall time meets an instant in one way everywhere"
+    ],
     "DuckDB sorts nulls last in a BETWEEN of rows": ["everyday: a row BETWEEN two others, with a null"],
 }
 

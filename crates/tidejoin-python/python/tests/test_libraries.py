@@ -270,6 +270,6 @@ def test_a_naive_time_is_in_utc(zone: str, value: object, capsys: pytest.Capture
         (pl.DataFrame({"c": pl.Series([b"a"], dtype=pl.Object)}), pa.binary(), "Object"),
     ],
 )
-def test_a_column_that_has_lost_its_values_is_refused(frame, to, words):
+def test_a_column_that_has_lost_its_values_is_refused(frame: object, to: pa.DataType, words: str) -> None:
     with pytest.raises(Error, match=words):
         stored_column(frame, to)
