@@ -157,10 +157,12 @@ fn files_of_two_formats_are_refused_by_name() {
 
 #[test]
 fn a_join_resumes_though_a_new_file_has_its_columns_in_another_order() {
-    let folder =
-        Folder::with(&[("l/9.csv", "ts,k,v\n2026-01-01,1,x\n"), ("r.csv", "ts,k\n2026-01-02,2\n")]);
+    let folder = Folder::with(&[
+        ("l/9.csv", "ts,old v,k,v\n2026-01-01,w,1,x\n"),
+        ("r.csv", "ts,k\n2026-01-02,2\n"),
+    ]);
     let join = "tidejoin join l r.csv --on k --time ts --mode anti --state state";
     folder.output(&format!("{join} --at-end suspend"));
-    folder.write("l/10.csv", "v,k,ts\ny,3,2026-01-03\n");
-    assert!(folder.output(join).ends_with("2026-01-03T00:00:00,3,y\n"));
+    folder.write("l/10.csv", "v,k,old v,ts\ny,3,z,2026-01-03\n");
+    assert!(folder.output(join).ends_with("2026-01-03T00:00:00,z,3,y\n"));
 }

@@ -149,13 +149,14 @@ impl Inference<'_> {
         if let Some((first, own)) = named.next()
             && let Some((other, _)) = named.find(|(_, format)| *format != own)
         {
+            let name = first.file_name().unwrap_or_default().to_string_lossy();
+            let dots = name.rmatch_indices('.').nth(Format::is_compressed(first).into());
             return Err(Error::invalid(format!(
                 "{} and {} are of two formats, and a table has one. Name its files with a glob, such as {}",
                 first.display(),
                 other.display(),
                 root_of(self.path)
-                    .join("*")
-                    .with_extension(first.extension().unwrap_or_default())
+                    .join(format!("*{}", &name[dots.map_or(0, |(at, _)| at)..]))
                     .display()
             )));
         }

@@ -83,13 +83,11 @@ struct Surveyed {
 
 /// A job that resumes keeps the columns that it began with, in the order in which `header` lists them.
 fn keep_columns(inferred: &mut Inferred, header: &str, path: &Path) {
-    let header = format!(" {header}");
+    let names = super::names_in_header(header);
+    let index_of = |field: &Field| names.iter().position(|name| name == field.name());
     for at in (0..inferred.columns.len()).rev() {
         let InferredColumn { field, path: part, .. } = &inferred.columns[at];
-        if part.is_empty()
-            && !inferred.required.contains(&at)
-            && !header.contains(&format!(" {}:", field.name()))
-        {
+        if part.is_empty() && !inferred.required.contains(&at) && index_of(field).is_none() {
             tracing::warn!(
                 "{}: the column {} is new since the job began, so it is left out",
                 path.display(),
@@ -101,8 +99,7 @@ fn keep_columns(inferred: &mut Inferred, header: &str, path: &Path) {
     }
     let mut order = Vec::from_iter(std::mem::take(&mut inferred.columns).into_iter().enumerate());
     order.sort_by_key(|(_, column)| {
-        let offset = header.find(&format!(" {}:", column.field.name()));
-        offset.filter(|_| column.path.is_empty()).unwrap_or(usize::MAX)
+        index_of(&column.field).filter(|_| column.path.is_empty()).unwrap_or(usize::MAX)
     });
     for index in &mut inferred.required {
         *index = order.iter().position(|(old, _)| old == index).unwrap_or(*index);

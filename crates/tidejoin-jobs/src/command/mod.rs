@@ -109,6 +109,20 @@ fn type_name(data_type: &DataType) -> String {
     }
 }
 
+/// The names in a list of `name:type`, with spaces between those and perhaps in the names.
+fn names_in_header(header: &str) -> Vec<String> {
+    let has_type = |word: &&str| {
+        let kinds = ["text", "time", "decimal", "integer", "other"];
+        word.rsplit_once(':')
+            .is_some_and(|(_, own)| kinds.contains(&own.split('(').next().unwrap_or(own)))
+    };
+    let words = Vec::from_iter(header.split(' '));
+    let names = words
+        .split_inclusive(has_type)
+        .filter_map(|column| Some(column.join(" ").rsplit_once(':')?.0.to_owned()));
+    names.collect()
+}
+
 /// The part of the fingerprint that lists an input's columns.
 fn header_subject(table: &str) -> String {
     format!("the inferred header of {table}")

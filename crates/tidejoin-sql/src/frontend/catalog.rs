@@ -92,6 +92,7 @@ impl Catalog {
             relations: HashMap::new(),
             column_spellings: HashMap::new(),
             functions: functions::all(&settings),
+            planners: functions::planners(&settings),
             settings,
             two_meanings: RefCell::default(),
             warnings: RefCell::default(),
@@ -103,7 +104,6 @@ impl Catalog {
             cancel: Cancel::default(),
             event_times: None,
             aggregates: functions::aggregates(),
-            planners: functions::planners(),
         }
     }
 

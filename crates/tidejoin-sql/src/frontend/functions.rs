@@ -132,9 +132,9 @@ impl ExprPlanner for MapAccess {
     }
 }
 
-pub(super) fn planners() -> Vec<Arc<dyn ExprPlanner>> {
+pub(super) fn planners(settings: &Settings) -> Vec<Arc<dyn ExprPlanner>> {
     vec![
-        Arc::new(TimeArithmetic),
+        Arc::new(TimeArithmetic { local_zone: settings.clock.zone.name() }),
         Arc::new(AggregateFunctionPlanner),
         Arc::new(CoreFunctionPlanner::default()),
         Arc::new(NestedFunctionPlanner),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use datafusion_common::DFSchema;
 use datafusion_expr::{Cast, Expr, ExprSchemable, TryCast};
+use tidejoin_columnar::map_leaves;
 use tidejoin_formats::write::as_text;
 use tidejoin_plan::kernel::Kernel;
 
@@ -16,17 +17,21 @@ impl Catalog {
     pub(super) fn with_marks(&self, field: Field) -> Field {
         let columns =
             self.tables.iter().flat_map(|table| &table.columns).map(|column| &column.field);
-        let mut alike = columns.filter(|own| own.data_type() == field.data_type());
-        let agrees = |first: &&Field| {
-            matches!(field.data_type(), DataType::FixedSizeBinary(_))
-                && alike.clone().all(|own| own.metadata() == first.metadata())
-        };
-        match alike
-            .clone()
-            .next()
-            .filter(agrees)
-            .or_else(|| alike.find(|own| own.name() == field.name()))
+        let mut alike = Vec::new();
+        for column in
+            columns.clone().filter(|_| matches!(field.data_type(), DataType::FixedSizeBinary(_)))
         {
+            map_leaves(column, &mut |leaf| {
+                alike.extend((leaf.data_type() == field.data_type()).then(|| leaf.clone()));
+                leaf.clone()
+            });
+        }
+        let agreed = alike
+            .first()
+            .filter(|first| alike.iter().all(|own| own.metadata() == first.metadata()));
+        let is_namesake =
+            |own: &&Field| own.name() == field.name() && own.data_type() == field.data_type();
+        match agreed.or_else(|| columns.clone().find(is_namesake)) {
             Some(column) => field.with_metadata(column.metadata().clone()),
             None => field,
         }

@@ -231,10 +231,10 @@ impl VisitorMut for Rewrite<'_> {
                 let items = Vec::from_iter((1..=list.elem.len()).map(|number| format!("${number}")));
                 template(&format!("make_array({})", items.join(", ")), &Vec::from_iter(&list.elem)).map(Some)
             }
-            // DataFusion passes over a null in the list, with which false is not certain.
+            // DataFusion passes over a null in the list, with which false is not certain. With an empty list, it is.
             Expr::AnyOp { right, .. } if !is_subquery(right) => {
                 let has_null = "array_length($2) > array_length(array_compact($2))";
-                template(&format!("$1 OR ({has_null} AND NULL)"), &[expr, right]).map(Some)
+                template(&format!("($1 OR ({has_null} AND NULL)) AND array_length($2) > 0"), &[expr, right]).map(Some)
             }
             other => translate(other, self.catalog),
         });

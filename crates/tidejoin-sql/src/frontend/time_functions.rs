@@ -12,7 +12,6 @@ use datafusion_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, cast, create_udf, lit,
 };
 use datafusion_sql::sqlparser::ast::BinaryOperator;
-use tidejoin_columnar::Zone;
 use tidejoin_columnar::nanos_per;
 use tidejoin_plan::functions::INTERVAL_TIMES;
 
@@ -69,7 +68,9 @@ fn interval_times() -> ScalarUDF {
 
 /// Multiplies and divides intervals, and makes a time precise enough for the interval added to it.
 #[derive(Debug)]
-pub(super) struct TimeArithmetic;
+pub(super) struct TimeArithmetic {
+    pub local_zone: Arc<str>,
+}
 
 /// What the nanoseconds of an interval are surely a multiple of.
 fn granularity(interval: &Expr) -> i64 {
@@ -120,7 +121,8 @@ impl ExprPlanner for TimeArithmetic {
                 if let (DataType::Timestamp(own, zone), DataType::Timestamp(other, others)) =
                     (&left_type, &right_type)
                     && own != other
-                    && Zone::of(&left_type).name() != Zone::of(&right_type).name() =>
+                    && zone.as_ref().unwrap_or(&self.local_zone)
+                        != others.as_ref().unwrap_or(&self.local_zone) =>
             {
                 let unit = *own.max(other);
                 left = left.cast_to(&DataType::Timestamp(unit, zone.clone()), schema)?;

@@ -8,7 +8,7 @@ use datafusion_expr::Unnest;
 use datafusion_sql::sqlparser::ast::Expr;
 use datafusion_sql::sqlparser::ast::{
     Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, TableAlias,
-    TableFactor, Value, visit_expressions, visit_expressions_mut,
+    TableFactor, TypedString, Value, visit_expressions, visit_expressions_mut,
 };
 use datafusion_sql::sqlparser::parser::Parser;
 use std::ops::ControlFlow;
@@ -119,7 +119,9 @@ pub(super) fn label_list(call: &mut Function) -> Checked<()> {
         let _ = visit_expressions(&*list, |part| {
             match part {
                 Expr::Nested(_) => shape.push('('),
-                Expr::Cast { data_type, .. } => shape += &data_type.to_string(),
+                Expr::Cast { data_type, .. } | Expr::TypedString(TypedString { data_type, .. }) => {
+                    shape += &data_type.to_string()
+                }
                 _ => shape.push('.'),
             }
             ControlFlow::<()>::Continue(())
