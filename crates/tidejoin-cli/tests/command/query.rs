@@ -439,3 +439,11 @@ fn spans_are_searched_and_not_scanned() {
         assert_eq!(folder.sql(&query, ""), format!("n\n{count}\n"));
     }
 }
+
+#[test]
+fn a_number_that_is_cast_to_a_time_is_warned_of() {
+    let folder = Folder::with(&[]);
+    let said = |value: &str| folder.output(&format!("tidejoin sql 'SELECT {value} AS day' 2>&1"));
+    assert!(said("CAST(20260304 AS DATE)").contains("days since 1970"));
+    assert_eq!(said("CAST(CAST(20260304 AS STRING) AS DATE)"), "day\n2026-03-04\n");
+}

@@ -3,9 +3,13 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result};
+use datafusion_expr::expr::WindowFunctionParams;
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
+use datafusion_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, WindowFrameUnits, cast,
+    lit,
+};
 use datafusion_sql::sqlparser::ast;
 use tidejoin_plan::constant;
 use tidejoin_plan::functions::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF};
@@ -58,7 +62,49 @@ fn mend_step(part: &Expr, schema: &DFSchema) -> Option<Expr> {
     }
 }
 
+/// Widens what an aggregate takes, where its own type has no room for the result or for a frame.
+fn widen_operands(part: &mut Expr, schema: &DFSchema) {
+    let (name, arguments) = match part {
+        Expr::AggregateFunction(call) => (call.func.name(), &mut call.params.args),
+        Expr::WindowFunction(call) => {
+            let WindowFunctionParams { args, order_by, window_frame, .. } = &mut call.params;
+            // DataFusion drops an offset that does not fit the type of the order.
+            if let ([key], WindowFrameUnits::Range) = (&mut order_by[..], window_frame.units)
+                && !window_frame.free_range()
+                && key
+                    .expr
+                    .get_type(schema)
+                    .is_ok_and(|of| of.is_integer() && of.primitive_width() < Some(4))
+            {
+                key.expr = cast(key.expr.clone(), DataType::Int64);
+            }
+            (call.fun.name(), args)
+        }
+        _ => return,
+    };
+    if let ("avg" | "median", [length]) = (name, &mut arguments[..])
+        && let Ok(DataType::Duration(TimeUnit::Second | TimeUnit::Millisecond)) =
+            length.get_type(schema)
+    {
+        *length = cast(length.clone(), DataType::Duration(TimeUnit::Microsecond));
+    }
+}
+
 impl Catalog {
+    /// Other engines refuse such a cast, or count in seconds.
+    fn warn_of_counted_time(&self, part: &Expr, schema: &DFSchema) {
+        if let Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) = part
+            && expr.get_type(schema).is_ok_and(|of| of.is_numeric())
+            && let DataType::Date32 | DataType::Timestamp(..) = field.data_type()
+        {
+            self.warn(
+                "a number that is cast to a DATE is taken as days since 1970, and to a TIMESTAMP as units of its precision. \
+                 For seconds write TO_TIMESTAMP_LTZ(n, 0), and for 20260304 cast it to STRING first"
+                    .into(),
+            );
+        }
+    }
+
     /// DuckDB and PostgreSQL keep the fraction in a cast to a `DECIMAL` with no digits given. Flink does not.
     pub(super) fn warn_of_whole_decimal(&self, expr: &ast::Expr) {
         use ast::DataType::{Dec, Decimal, Numeric};
@@ -78,10 +124,14 @@ impl Catalog {
     /// Mends an expression whose types are not yet settled.
     pub(super) fn mend(&self, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         expr.transform_up(|part| {
+            self.warn_of_counted_time(&part, schema);
             let mut part = self
                 .marked_as_text(&part, schema)
                 .or_else(|| self.in_dialect(&part, schema))
                 .unwrap_or(part);
+            if !self.settings.job.is_as_first_released {
+                widen_operands(&mut part, schema);
+            }
             if let Expr::ScalarFunction(call) = &part {
                 part = self
                     .own_reading(call, schema)?

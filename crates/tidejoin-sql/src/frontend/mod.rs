@@ -34,6 +34,7 @@ mod overlaps;
 mod panes;
 mod reading;
 mod refuse;
+mod respell;
 mod rewrite;
 mod settings;
 mod strings;

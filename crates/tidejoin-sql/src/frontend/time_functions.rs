@@ -40,7 +40,9 @@ fn interval_times() -> ScalarUDF {
         let nanos = if by.fract() == 0.0 {
             nanos.checked_mul(by as i128)?
         } else {
-            (nanos as f64 * by).round() as i128
+            // Past about 104 days, a double has no digits left for the nanoseconds.
+            let tick = if (nanos as f64 * by).abs() < 2_f64.powi(53) { 1 } else { 1_000 };
+            ((nanos as f64 / tick as f64 * by).round() as i128).checked_mul(tick)?
         };
         let months =
             Some(f64::from(interval.months) * by).filter(|months| months.fract() == 0.0)?;

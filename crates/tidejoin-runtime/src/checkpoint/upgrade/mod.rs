@@ -3,17 +3,18 @@
 //! State that means the same in both jobs is kept. The rest is rebuilt by a [replay](super::replay), from
 //! as far back as its lineage says. Whatever could lose a row or corrupt a result is refused.
 
+mod sinks;
+mod sources;
+
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use tidejoin_graph::{
-    Counts, Cursor, Fingerprint, Graph, Interval, Lineage, Outline, Role, SourceOutline, StateName,
-    format_duration,
+    Counts, Fingerprint, Graph, Interval, Lineage, Outline, StateName, format_duration,
 };
 use tidejoin_operators::{EventTime, Side};
 
 use super::manifest::{OperatorState, Piece};
-use super::{Manifest, PartitionState, Snapshot, SourceState};
+use super::{Manifest, Snapshot};
 
 /// The remedy for an edit that cannot be made in place.
 const SIDE_BY_SIDE: &str = "Add the new query with a table of its own to write to, and remove the old one in a later upgrade";
@@ -105,17 +106,6 @@ fn stem(name: &str) -> &str {
 fn stores_alike(a: &Fingerprint, b: &Fingerprint) -> bool {
     let is_layout = |(subject, _): &(&str, &str)| *subject != "the range";
     a.parts().filter(is_layout).eq(b.parts().filter(is_layout))
-}
-
-/// Whether one path is inside the other. The files that both have would then seem new.
-fn is_nested(a: &SourceOutline, b: &SourceOutline) -> bool {
-    let [a, b] = [a, b].map(|source| source.root.as_deref().map(Path::new));
-    a.zip(b).is_some_and(|(a, b)| a != b && (a.starts_with(b) || b.starts_with(a)))
-}
-
-fn gains_watermark(old: &SourceOutline, new: &SourceOutline) -> bool {
-    let [old, new] = [old, new].map(|own| own.definition.text_of("the event time") == Some(""));
-    old && !new
 }
 
 /// For each of the `new` names, its index among the `old`. Those that repeat are matched in order, if
@@ -248,156 +238,6 @@ impl Upgrade {
 }
 
 impl<'a> Comparison<'a> {
-    fn check_sources(&mut self) -> Result<(), String> {
-        for (at, old) in self.was.sources.iter().enumerate() {
-            if !self.sources.contains(&Some(at)) && self.is.declared.contains(&old.name) {
-                self.upgrade.forecast.warnings.push(format!(
-                    "no query reads {} any more, so the job forgets how far it has read. A later one would read it from its start",
-                    old.name
-                ));
-            }
-        }
-        let states = &mut self.upgrade.new.snapshot.sources;
-        let sources = self.is.sources.iter().zip(&self.graph.sources).zip(&self.sources);
-        for (((source, own), origin), state) in sources.zip(states) {
-            match origin {
-                Some(at) if self.was.sources[*at].origin != source.origin => {
-                    return Err(format!(
-                        "{} reads other topics than it did. Give it a new name, and it is read as a new table",
-                        source.name
-                    ));
-                }
-                Some(at) if !own.is_reloaded && is_nested(&self.was.sources[*at], source) => {
-                    return Err(format!(
-                        "the path of {} is now above or below its old one, so files that it has read would be read again. Keep its path, and read any other files as a new table",
-                        source.name
-                    ));
-                }
-                Some(at)
-                    if state.watermark == EventTime::END
-                        && gains_watermark(&self.was.sources[*at], source) =>
-                {
-                    self.upgrade.forecast.warnings.push(format!(
-                        "{} ended before it had a WATERMARK, so each new row of it will be late. To read it anew, give it another name",
-                        source.name
-                    ));
-                }
-                // Had the job always been so, the rows in its text would have been given long ago.
-                None if source.name.is_empty() => {
-                    let given = PartitionState {
-                        cursor: Some(Cursor::new("read")),
-                        has_ended: true,
-                        ..PartitionState::new(String::new(), 0)
-                    };
-                    *state = SourceState {
-                        watermark: EventTime::END,
-                        partitions: vec![given],
-                        ..SourceState::default()
-                    };
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether a step must be rebuilt for a new sink. That gets its result so far from a replay, with lookup
-    /// tables that may have changed, and the step will take rows of that result back. If an old sink has a
-    /// result of the step too, it can agree with only one of them.
-    fn follows_lookups(&mut self, step: &Step<'_>) -> bool {
-        let is_lookup = |index: &usize| {
-            self.graph.sources[*index].is_reloaded && !self.is.sources[*index].name.is_empty()
-        };
-        let Some(lookup) = self.graph.upstream(step.node).1.into_iter().find(is_lookup) else {
-            return false;
-        };
-        let fed = self.sink_nodes().filter(|(sink, number)| {
-            self.is.sinks[*number].changes && self.graph.upstream(*sink).0.contains(&step.node)
-        });
-        let (new, old): (Vec<_>, Vec<_>) =
-            fed.partition(|(_, number)| self.sinks[*number].is_none());
-        if let (Some((_, number)), false) = (new.first(), old.is_empty()) {
-            self.upgrade.forecast.warnings.push(format!(
-                "{} shares the {} with an old sink. If {} has changed since the job began, it will take back rows that it never \
-                 had. Give the old sink a new place too, and both start anew",
-                self.is.sinks[*number].name, step.name.name, self.is.sources[lookup].name
-            ));
-        }
-        !new.is_empty() && old.is_empty()
-    }
-
-    /// A table that a node reads and that is new, or makes other rows of its records.
-    fn changed_table(&self, node: usize) -> Option<&'a str> {
-        let has_changed = |index: &usize| {
-            let new = &self.is.sources[*index];
-            self.sources[*index].map_or(!new.name.is_empty(), |origin| {
-                let old = &self.was.sources[origin].definition;
-                new.definition
-                    .parts()
-                    .any(|(subject, text)| old.text_of(subject).is_some_and(|old| old != text))
-            })
-        };
-        self.graph
-            .upstream(node)
-            .1
-            .into_iter()
-            .find(has_changed)
-            .map(|index| &*self.is.sources[index].name)
-    }
-
-    /// The index of each sink among the nodes, and among the sinks.
-    fn sink_nodes(&self) -> impl Iterator<Item = (usize, usize)> + use<'a> {
-        self.graph.nodes.iter().enumerate().filter_map(|(index, node)| match node.role {
-            Role::Sink(number, _) => Some((index, number)),
-            Role::Operator(..) => None,
-        })
-    }
-
-    fn check_sinks(&mut self) -> Result<(), String> {
-        for (old, receipt) in &self.upgrade.old.snapshot.receipts {
-            let new = self.sinks.iter().position(|origin| *origin == Some(*old)).ok_or_else(|| {
-                format!("it may hold output for {} that is not published yet, and the job no longer writes there. {SETTLE}", self.was.sinks[*old].name)
-            })?;
-            self.upgrade.new.snapshot.receipts.push((new, receipt.clone()));
-        }
-        for (node, number) in self.sink_nodes() {
-            let sink = &self.is.sinks[number];
-            match self.sinks[number].map(|origin| &self.was.sinks[origin]) {
-                Some(old)
-                    if (old.changes || sink.changes)
-                        && (old.queries != sink.queries || self.changed_table(node).is_some()) =>
-                {
-                    return Err(format!(
-                        "{} has a result that changes, and the edited query would take back rows that were never written. Give the table a new 'path', 'topic' or 'table-name', and the whole result is written there",
-                        sink.name
-                    ));
-                }
-                None if let Some(old) = self.was.sinks.iter().find(|old| {
-                    (old.changes || sink.changes)
-                        && old.appends_to.is_some()
-                        && old.appends_to == sink.appends_to
-                }) =>
-                {
-                    return Err(format!(
-                        "{} would add its whole result to what {} has written to the same place. Spell the table's name and \
-                         its 'path' or 'topic' as they were, or give it a new place",
-                        sink.name, old.name
-                    ));
-                }
-                // Later changes make sense only after the result so far.
-                None if sink.changes => {
-                    self.need(node, None, format!("the result so far for {}", sink.name));
-                    self.upgrade.forecast.warnings.push(format!(
-                        "{} gets its whole result so far, for which all of the input is read again",
-                        sink.name
-                    ));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
     /// Has the replay give a node the rows that lie up to `reach` behind the watermarks.
     fn need(&mut self, node: usize, reach: Option<i64>, what: String) {
         let ((nodes, sources), states) =

@@ -1,0 +1,85 @@
+//! What an upgrade makes of the edits to a job's sinks. None may be left to take back a row that it never had.
+
+use tidejoin_graph::Role;
+
+use super::{Comparison, SETTLE, Step};
+
+impl<'a> Comparison<'a> {
+    /// The index of each sink among the nodes, and among the sinks.
+    pub(super) fn sink_nodes(&self) -> impl Iterator<Item = (usize, usize)> + use<'a> {
+        self.graph.nodes.iter().enumerate().filter_map(|(index, node)| match node.role {
+            Role::Sink(number, _) => Some((index, number)),
+            Role::Operator(..) => None,
+        })
+    }
+
+    pub(super) fn check_sinks(&mut self) -> Result<(), String> {
+        for (old, receipt) in &self.upgrade.old.snapshot.receipts {
+            let new = self.sinks.iter().position(|origin| *origin == Some(*old)).ok_or_else(|| {
+                format!("it may hold output for {} that is not published yet, and the job no longer writes there. {SETTLE}", self.was.sinks[*old].name)
+            })?;
+            self.upgrade.new.snapshot.receipts.push((new, receipt.clone()));
+        }
+        for (node, number) in self.sink_nodes() {
+            let sink = &self.is.sinks[number];
+            match self.sinks[number].map(|origin| &self.was.sinks[origin]) {
+                Some(old)
+                    if (old.changes || sink.changes)
+                        && (old.queries != sink.queries || self.changed_table(node).is_some()) =>
+                {
+                    return Err(format!(
+                        "{} has a result that changes, and the edited query would take back rows that were never written. Give the table a new 'path', 'topic' or 'table-name', and the whole result is written there",
+                        sink.name
+                    ));
+                }
+                None if let Some(old) = self.was.sinks.iter().find(|old| {
+                    (old.changes || sink.changes)
+                        && old.appends_to.is_some()
+                        && old.appends_to == sink.appends_to
+                }) =>
+                {
+                    return Err(format!(
+                        "{} would add its whole result to what {} has written to the same place. Spell the table's name and \
+                         its 'path' or 'topic' as they were, or give it a new place",
+                        sink.name, old.name
+                    ));
+                }
+                // Later changes make sense only after the result so far.
+                None if sink.changes => {
+                    self.need(node, None, format!("the result so far for {}", sink.name));
+                    self.upgrade.forecast.warnings.push(format!(
+                        "{} gets its whole result so far, for which all of the input is read again",
+                        sink.name
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a step must be rebuilt for a new sink. That gets its result so far from a replay, with lookup
+    /// tables that may have changed, and the step will take rows of that result back. If an old sink has a
+    /// result of the step too, it can agree with only one of them.
+    pub(super) fn follows_lookups(&mut self, step: &Step<'_>) -> bool {
+        let is_lookup = |index: &usize| {
+            self.graph.sources[*index].is_reloaded && !self.is.sources[*index].name.is_empty()
+        };
+        let Some(lookup) = self.graph.upstream(step.node).1.into_iter().find(is_lookup) else {
+            return false;
+        };
+        let fed = self.sink_nodes().filter(|(sink, number)| {
+            self.is.sinks[*number].changes && self.graph.upstream(*sink).0.contains(&step.node)
+        });
+        let (new, old): (Vec<_>, Vec<_>) =
+            fed.partition(|(_, number)| self.sinks[*number].is_none());
+        if let (Some((_, number)), false) = (new.first(), old.is_empty()) {
+            self.upgrade.forecast.warnings.push(format!(
+                "{} shares the {} with an old sink. If {} has changed since the job began, it will take back rows that it never \
+                 had. Give the old sink a new place too, and both start anew",
+                self.is.sinks[*number].name, step.name.name, self.is.sources[lookup].name
+            ));
+        }
+        !new.is_empty() && old.is_empty()
+    }
+}

@@ -1,0 +1,94 @@
+//! What an upgrade makes of the edits to the tables that a job reads.
+
+use std::path::Path;
+
+use tidejoin_graph::{Cursor, SourceOutline};
+use tidejoin_operators::EventTime;
+
+use super::Comparison;
+use crate::checkpoint::{PartitionState, SourceState};
+
+/// Whether one path is inside the other. The files that both have would then seem new.
+fn is_nested(a: &SourceOutline, b: &SourceOutline) -> bool {
+    let [a, b] = [a, b].map(|source| source.root.as_deref().map(Path::new));
+    a.zip(b).is_some_and(|(a, b)| a != b && (a.starts_with(b) || b.starts_with(a)))
+}
+
+fn gains_watermark(old: &SourceOutline, new: &SourceOutline) -> bool {
+    let [old, new] = [old, new].map(|own| own.definition.text_of("the event time") == Some(""));
+    old && !new
+}
+
+impl<'a> Comparison<'a> {
+    pub(super) fn check_sources(&mut self) -> Result<(), String> {
+        for (at, old) in self.was.sources.iter().enumerate() {
+            if !self.sources.contains(&Some(at)) && self.is.declared.contains(&old.name) {
+                self.upgrade.forecast.warnings.push(format!(
+                    "no query reads {} any more, so the job forgets how far it has read. A later one would read it from its start",
+                    old.name
+                ));
+            }
+        }
+        let states = &mut self.upgrade.new.snapshot.sources;
+        let sources = self.is.sources.iter().zip(&self.graph.sources).zip(&self.sources);
+        for (((source, own), origin), state) in sources.zip(states) {
+            match origin {
+                Some(at) if self.was.sources[*at].origin != source.origin => {
+                    return Err(format!(
+                        "{} reads other topics than it did. Give it a new name, and it is read as a new table",
+                        source.name
+                    ));
+                }
+                Some(at) if !own.is_reloaded && is_nested(&self.was.sources[*at], source) => {
+                    return Err(format!(
+                        "the path of {} is now above or below its old one, so files that it has read would be read again. Keep its path, and read any other files as a new table",
+                        source.name
+                    ));
+                }
+                Some(at)
+                    if state.watermark == EventTime::END
+                        && gains_watermark(&self.was.sources[*at], source) =>
+                {
+                    self.upgrade.forecast.warnings.push(format!(
+                        "{} ended before it had a WATERMARK, so each new row of it will be late. To read it anew, give it another name",
+                        source.name
+                    ));
+                }
+                // Had the job always been so, the rows in its text would have been given long ago.
+                None if source.name.is_empty() => {
+                    let given = PartitionState {
+                        cursor: Some(Cursor::new("read")),
+                        has_ended: true,
+                        ..PartitionState::new(String::new(), 0)
+                    };
+                    *state = SourceState {
+                        watermark: EventTime::END,
+                        partitions: vec![given],
+                        ..SourceState::default()
+                    };
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A table that a node reads and that is new, or makes other rows of its records.
+    pub(super) fn changed_table(&self, node: usize) -> Option<&'a str> {
+        let has_changed = |index: &usize| {
+            let new = &self.is.sources[*index];
+            self.sources[*index].map_or(!new.name.is_empty(), |origin| {
+                let old = &self.was.sources[origin].definition;
+                new.definition
+                    .parts()
+                    .any(|(subject, text)| old.text_of(subject).is_some_and(|old| old != text))
+            })
+        };
+        self.graph
+            .upstream(node)
+            .1
+            .into_iter()
+            .find(has_changed)
+            .map(|index| &*self.is.sources[index].name)
+    }
+}
