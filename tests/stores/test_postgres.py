@@ -2,6 +2,7 @@
 
 import json
 import random
+import socket
 import subprocess
 from pathlib import Path
 
@@ -198,6 +199,21 @@ def test_tls_and_a_password_that_is_never_shown(database):
     shown = [*failures, run(job("&what=1"), status=2).stderr, tidejoin("inspect", "state").stdout.decode()]
     kept = b"".join(path.read_bytes() for path in Path("state").rglob("*") if path.is_file())
     assert "hunter2" not in "".join(shown) and b"hunter2" not in kept
+
+
+def test_a_server_that_stops_during_the_tls_handshake_is_tried_again():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(20)
+        url = f"jdbc:postgresql://127.0.0.1:{server.getsockname()[1]}/db?user=test&password=test"
+        with started(
+            table("t", "id INT", connector="jdbc", url=url, table__name="t") + "SELECT * FROM t"
+        ) as job:
+            for _ in range(2):
+                with server.accept()[0] as client:
+                    client.recv(8)
+                    client.sendall(b"S")
+                    client.recv(65_536)
+            assert job.poll() is None
 
 
 def test_padding_is_dropped_and_rounding_is_warned_of(database):

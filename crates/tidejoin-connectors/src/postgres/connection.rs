@@ -53,8 +53,13 @@ impl fmt::Display for Trouble {
 impl Trouble {
     fn judge(&self) -> Failure {
         let Self::Database(error) = self else { return Failure::Permanent };
+        // A server that stops during the TLS handshake gives an error of TLS.
+        let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
         let is_lost = error.is_closed()
-            || error.source().is_some_and(|cause| cause.is::<std::io::Error>())
+            || causes.any(|cause| {
+                cause.is::<std::io::Error>()
+                    || cause.to_string().to_lowercase().contains("unexpected eof")
+            })
             || error.to_string().contains("timeout");
         match error.code().map(|state| state.code()) {
             // The classes of lost connections, deadlocks, lacking resources and shutdowns, and then a standby
