@@ -127,6 +127,15 @@ pub struct Node {
     is_reloaded: bool,
 }
 
+impl Node {
+    /// The name of its state, which is its own unless it has been given one.
+    fn state_name(&self) -> StateName {
+        self.state
+            .clone()
+            .unwrap_or_else(|| StateName { name: self.name.clone(), ..StateName::default() })
+    }
+}
+
 /// Identifies an operator's state in a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StateName {
@@ -363,8 +372,7 @@ impl Graph {
     /// each name is unique.
     pub fn state_names(&self) -> Vec<StateName> {
         let stored = self.stored().map(|(_, node)| node);
-        let plain = |node: &Node| StateName { name: node.name.clone(), ..StateName::default() };
-        let states = Vec::from_iter(stored.map(|node| node.state.clone().unwrap_or(plain(node))));
+        let states = Vec::from_iter(stored.map(Node::state_name));
         let names = Vec::from_iter(states.iter().map(|state| state.name.as_str()));
         let numbered = |(at, state): (usize, &StateName)| StateName {
             name: last_name(&names[..=at]),
@@ -450,12 +458,11 @@ impl Graph {
         self.add(name.into(), inputs, Role::Sink(self.sinks().count(), sink));
     }
 
-    /// Adds a part to the signature of a node's state, which goes by the node's name.
+    /// Adds a part to the signature of a node's state.
     fn sign_node(&mut self, node: usize, subject: &str, text: String) {
-        let Node { name, state, .. } = &mut self.nodes[node];
-        let state =
-            state.get_or_insert_with(|| StateName { name: name.clone(), ..StateName::default() });
+        let mut state = self.nodes[node].state_name();
         state.signature.add(subject, text);
+        self.nodes[node].state = Some(state);
     }
 
     /// Adds a part to the signature of the state of the operator that emits `stream`, and returns that.

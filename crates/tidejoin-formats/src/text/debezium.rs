@@ -168,14 +168,12 @@ impl Images {
             "d" => &[-1],
             _ => return Err("is not a change: its op must be c, r, u or d"),
         };
-        if signs.contains(&-1) && !has_before && changelog != Changelog::Changes {
-            return Err(
-                "has no 'before', which must have the key of the row to delete. In PostgreSQL, set the table's REPLICA IDENTITY to DEFAULT or FULL",
-            );
-        } else if signs.contains(&-1) && !has_before {
-            return Err(
-                "has no 'before', so the row cannot be taken back. Give the table a PRIMARY KEY, or in PostgreSQL set its REPLICA IDENTITY to FULL",
-            );
+        if signs.contains(&-1) && !has_before {
+            return Err(if changelog == Changelog::Changes {
+                "has no 'before', so the row cannot be taken back. Give the table a PRIMARY KEY, or in PostgreSQL set its REPLICA IDENTITY to FULL"
+            } else {
+                "has no 'before', which must have the key of the row to delete. In PostgreSQL, set the table's REPLICA IDENTITY to DEFAULT or FULL"
+            });
         } else if signs.contains(&1) && !has_after {
             return Err("has no 'after'");
         }

@@ -1,5 +1,6 @@
 //! The inputs of `tidejoin join`, as tables.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -83,8 +84,10 @@ struct Surveyed {
 
 /// A job that resumes keeps the columns that it began with, in the order in which `header` lists them.
 fn keep_columns(inferred: &mut Inferred, header: &str, path: &Path) {
-    let names = super::names_in_header(header);
-    let index_of = |field: &Field| names.iter().position(|name| name == field.name());
+    // A name comes again for each second reading of its column, and the first counts.
+    let names = super::names_in_header(header).into_iter().enumerate().rev();
+    let indices = HashMap::<_, _>::from_iter(names.map(|(index, name)| (name, index)));
+    let index_of = |field: &Field| indices.get(field.name()).copied();
     for at in (0..inferred.columns.len()).rev() {
         let InferredColumn { field, path: part, .. } = &inferred.columns[at];
         if part.is_empty() && !inferred.required.contains(&at) && index_of(field).is_none() {

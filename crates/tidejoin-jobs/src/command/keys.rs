@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use tidejoin_columnar::scale_of;
-use tidejoin_columnar::sql_name;
+use tidejoin_columnar::{scale_of, sql_name};
 use tidejoin_connectors::InferredColumn;
 use tidejoin_formats::is_uuid;
 use tidejoin_operators::{Error, Result};

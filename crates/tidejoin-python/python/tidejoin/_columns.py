@@ -18,6 +18,8 @@ from ._warnings import warn_once
 
 Row = dict[str, Any]
 
+# From here on, one float stands for several integers.
+EXACT_FLOATS = 2**53
 _UTC_NAMES = ("UTC", "Etc/UTC", "Z", "+00:00")
 
 

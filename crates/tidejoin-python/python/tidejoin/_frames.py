@@ -38,8 +38,9 @@ def _arrow_batches(frame: Any) -> list[pa.RecordBatch]:  # noqa: ANN401
         frame = frame.collect()
     if is_instance(frame, "polars", "DataFrame"):
         # Polars would hand over their addresses.
-        for name in (name for name, dtype in frame.schema.items() if dtype.is_object()):
-            raise Misfit(name, "a Polars column of the type Object has no Arrow type; give it another")
+        for name, dtype in frame.schema.items():
+            if dtype.is_object():
+                raise Misfit(name, "a Polars column of the type Object has no Arrow type; give it another")
     if not is_frame(frame):
         raise Misfit("", f"a batch is an Arrow table or a data frame, not {type(frame).__name__}")
     try:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ._columns import (
+    EXACT_FLOATS,
     Misfit,
     assemble,
     child_path,
@@ -83,7 +84,7 @@ def _flat(array: pa.Array, to: pa.DataType, native: type, path: str) -> pa.Array
         return narrow_floats(array.cast(pa.float64(), safe=False), to, path)
     if native is int and pa.types.is_floating(array.type):
         largest = pc.max(pc.abs(array.cast(pa.float64()))).as_py()
-        if largest >= 2**53:
+        if largest >= EXACT_FLOATS:
             raise Misfit(path, f"the float {largest} may have been rounded; keep the column as integers")
     if native is Decimal and pa.types.is_integer(array.type):
         # A direct cast goes by the width of the integer type, not by the values.

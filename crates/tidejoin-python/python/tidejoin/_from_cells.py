@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from ._cells import StructCells
 from ._columns import (
+    EXACT_FLOATS,
     Misfit,
     assemble,
     child_path,
@@ -34,8 +35,6 @@ _ACCEPTED: dict[type, tuple[type, ...]] = {
     list: (tuple,),
     dict: (StructCells,),
 }
-# From here on, one float stands for several integers.
-_EXACT_FLOATS = 2**53
 _REFUSALS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
@@ -102,7 +101,7 @@ def _plain(given: object, native: type, to: pa.DataType, path: str) -> object:
     # pandas marks a missing value of any type with NaN, and turns the integers beside it into floats.
     if is_nan(value):
         return None
-    if native is int and isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
+    if native is int and isinstance(value, float) and value.is_integer() and abs(value) < EXACT_FLOATS:
         return int(value)
     if isinstance(value, Moment) and (native is datetime or (native is date and value.is_date())):
         tick, bits = (NANOSECONDS[to.unit], 63) if native is datetime else (NANOSECONDS["D"], 31)

@@ -51,8 +51,12 @@ impl History {
         if let [Some(from), Some(to)] = cursors.map(|cursor| connector.offset_of(cursor?))
             && to < from
         {
-            (self.marks, self.has_started_over) = (Vec::new(), true);
+            self.start_over();
         }
+    }
+
+    fn start_over(&mut self) {
+        (self.marks, self.has_started_over) = (Vec::new(), true);
     }
 
     /// Whether a rebuild that needs the rows from `cutoff` on can pass over those up to `latest`.
@@ -79,7 +83,7 @@ impl History {
         };
         let moved = Vec::from_iter(later.marks.iter().map(moved));
         if later.has_started_over {
-            (self.marks, self.has_started_over) = (Vec::new(), true);
+            self.start_over();
         }
         self.marks.extend(moved);
         (self.read, self.latest) = (self.read + later.read, self.latest.max(later.latest));

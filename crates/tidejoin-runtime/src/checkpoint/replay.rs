@@ -115,13 +115,10 @@ impl Upgrade {
             }
             let (mut count, mut rejected) = (0, 0);
             for saved in &state.partitions {
-                let remedy = if saved.history().since(*cutoff).is_some() {
-                    "Put that input back"
-                } else {
-                    WAIT
-                };
+                let remedy =
+                    || saved.history().since(*cutoff).map_or(WAIT, |_| "Put that input back");
                 let Some((route, rows, bad)) =
-                    route(source, saved, *cutoff).map_err(|error| missing(&error, remedy))?
+                    route(source, saved, *cutoff).map_err(|error| missing(&error, remedy()))?
                 else {
                     continue;
                 };
