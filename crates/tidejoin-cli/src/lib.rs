@@ -45,18 +45,16 @@ fn execute(command: Command, log_format: LogFormat) -> Result<()> {
         progress: log_format == LogFormat::Text && progress::has_room(),
         summary: std::io::stderr().is_terminal(),
         is_join: false,
+        is_delay_measured: false,
     };
     match command {
         Command::Join { join, running } => {
             let is_clustered =
                 running.options.cluster.is_some() || running.options.processes > Some(1);
             let command = JoinCommand { is_clustered, ..join.into() };
-            run(
-                "join",
-                || Job::from_command(command, &running.options),
-                &running,
-                Shown { is_join: true, ..shown },
-            )
+            let shown =
+                Shown { is_join: true, is_delay_measured: command.delay.is_none(), ..shown };
+            run("join", || Job::from_command(command, &running.options), &running, shown)
         }
         Command::Sql { running, .. } if running.options.state.is_some() => Err(Error::invalid(
             "tidejoin sql runs from start to end, and keeps no --state. For checkpoints, write a job for tidejoin run",
@@ -118,6 +116,8 @@ struct Shown {
     summary: bool,
     /// Whether remedies are flags of `join`, and not SQL.
     is_join: bool,
+    /// Whether it is a `join` with no `--delay`.
+    is_delay_measured: bool,
 }
 
 fn run(
@@ -172,7 +172,7 @@ fn run(
     if shown.summary {
         summary::print(&stats);
     }
-    summary::warn(&stats, shown.is_join);
+    summary::warn(&stats, &shown);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use tidejoin_graph::{JoinStats, Stats, format_duration};
 use tracing::{info, warn};
 
+use crate::Shown;
 use crate::watch::iso;
 
 fn rows(count: u64) -> String {
@@ -36,10 +37,15 @@ pub fn print(stats: &Stats) {
 }
 
 /// Rows that were left out, and joins that likely went wrong, are reported even with no summary.
-pub fn warn(stats: &Stats, is_join: bool) {
-    let (measuring, remedy) = match is_join {
+pub fn warn(stats: &Stats, shown: &Shown) {
+    let (measuring, remedy) = match shown.is_join {
         true => (
-            "On files, leave out --delay to have it measured",
+            match shown.is_delay_measured {
+                true => {
+                    "A measured delay cannot foresee later files, so give --delay from the first run on"
+                }
+                false => "On files, leave out --delay to have it measured",
+            },
             "Check --before and --after, --time-zone, and --time-unit, which can differ by side, as in s=ms",
         ),
         false => (

@@ -447,3 +447,18 @@ fn a_number_that_is_cast_to_a_time_is_warned_of() {
     assert!(said("CAST(20260304 AS DATE)").contains("days since 1970"));
     assert_eq!(said("CAST(CAST(20260304 AS STRING) AS DATE)"), "day\n2026-03-04\n");
 }
+
+#[test]
+fn an_instant_stays_one_among_dates_and_as_a_neighbour() {
+    let folder = Folder::with(&[]);
+    let values = "VALUES (DATE '2026-01-01'), (CAST('2026-01-01 10:00+02:00' AS TIMESTAMP_LTZ))";
+    assert_eq!(
+        folder.sql(&format!("FROM ({values}) AS v (t) ORDER BY t"), ""),
+        "t\n2026-01-01T00:00:00Z\n2026-01-01T08:00:00Z\n"
+    );
+    let wall = "TIMESTAMP '2026-01-01 00:00:00'";
+    let query = format!(
+        "SELECT lag(t, 1, {wall}) OVER (ORDER BY t) = {wall} AS same FROM (SELECT {wall} AT TIME ZONE 'Asia/Tokyo' AS t)"
+    );
+    assert_eq!(folder.sql(&query, ""), "same\ntrue\n");
+}

@@ -130,3 +130,22 @@ fn only_a_near_name_is_proposed() {
     let said = folder.shell("tidejoin run job.sql").stderr;
     assert!(said.contains("no function 'mad'") && !said.contains("Did you mean"), "{said}");
 }
+
+#[test]
+fn a_resumed_join_tells_of_a_line_that_went_on_and_of_rows_that_a_measured_delay_left_late() {
+    let folder = Folder::with(&[("a.csv", "ts,k\n2026-03-04 10:00,1")]);
+    let join = "tidejoin join a.csv a.csv --time ts --state state --at-end suspend";
+    folder.output(join);
+    folder.write("a.csv", "ts,k\n2026-03-04 10:00,1\n2026-03-04 09:00,1");
+    let said = folder.shell(join).stderr;
+    assert!(said.contains("give --delay from the first") && !said.contains("writer"), "{said}");
+    folder.write("a.csv", "ts,k\n2026-03-04 10:00,1\n2026-03-04 09:00,1,\n");
+    assert!(folder.shell(join).stderr.contains("a.csv, line 3: it was read before its writer"));
+}
+
+#[test]
+fn bytes_name_no_folder() {
+    let job = "CREATE TABLE o (k BYTES, n INT) PARTITIONED BY (k) WITH ('path' = 'o', 'format' = 'csv'); \
+               INSERT INTO o SELECT CAST('a' AS BYTES), 1";
+    Folder::with(&[("job.sql", job)]).assert_fails("tidejoin run job.sql", 2, &["by a STRING"]);
+}

@@ -247,6 +247,17 @@ fn a_result_that_changes_is_not_written_twice_to_one_place() {
 }
 
 #[test]
+fn a_result_that_changes_does_not_go_back_to_a_place_that_it_has_left() {
+    let folder = suspended_beside_static(
+        "CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS SELECT sum(v) AS n FROM a",
+    );
+    edit(&folder, "'o'", "'p'");
+    folder.output(&format!("{SUSPEND} --upgrade && {SUSPEND}"));
+    edit(&folder, "'p'", "'o'");
+    folder.assert_fails(&format!("{SUSPEND} --upgrade"), 2, &["before an earlier upgrade"]);
+}
+
+#[test]
 fn a_new_sink_gets_changes_that_add_up_after_a_lookup_has_changed() {
     let folder = suspended_beside_static(
         "CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS SELECT sum(v * rate) AS n FROM a JOIN s USING (k)",

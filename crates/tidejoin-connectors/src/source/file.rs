@@ -68,7 +68,15 @@ impl Contents {
         let is_same = match (&mut contents, from) {
             (_, None) => true,
             (Self::Text(blocks, _), Some(cursor)) => {
-                blocks.resume(cursor, |offset| bytes_from(path, offset))?
+                let is_same = blocks.resume(cursor, |offset| bytes_from(path, offset))?;
+                if is_same && matches!(layout.format, Format::Csv(_)) && blocks.continues_line()? {
+                    tracing::warn!(
+                        "{}, line {}: it was read before its writer had finished it, so its row may be wrong. Read a file that is being written with 'source.follow' = 'true'",
+                        path.display(),
+                        cursor.record - 1
+                    );
+                }
+                is_same
             }
             (contents, Some(cursor)) => {
                 let now = contents.position();

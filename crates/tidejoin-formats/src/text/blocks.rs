@@ -181,6 +181,13 @@ impl Blocks {
         u64::from(self.tail.last().is_some_and(|last| *last != self.newline()))
     }
 
+    /// Whether the next bytes add to a line that has been read as if it were whole.
+    pub fn continues_line(&mut self) -> Result<bool> {
+        self.fill(1)?;
+        Ok(self.open_lines() > 0
+            && self.pending.first().is_some_and(|next| !b"\r\n".contains(next)))
+    }
+
     /// The position of the next block, with a hash of the first and last bytes before it.
     pub fn position(&self) -> FilePosition {
         let checksum = xxh3_64_with_seed(&self.tail, xxh3_64(&self.head));

@@ -5,8 +5,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tidejoin_graph::Outline;
-use tidejoin_graph::{Counts, Cursor, Fingerprint, Offset};
+use tidejoin_graph::{Counts, Cursor, Fingerprint, Offset, Outline, SinkOutline};
 use tidejoin_operators::Size;
 use tidejoin_operators::{EventTime, Redistribution};
 use xxhash_rust::xxh3::xxh3_64;
@@ -36,6 +35,9 @@ pub(crate) struct Manifest {
     pub nonce: u64,
     #[serde(default)]
     pub outline: Option<Outline>,
+    /// The sinks that upgrades have removed or moved, and whose rows may still be where they wrote them.
+    #[serde(default)]
+    pub former_sinks: Vec<SinkOutline>,
 }
 
 /// The state of a job at the end of an epoch, or one process's part of it.

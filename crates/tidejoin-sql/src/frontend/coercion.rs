@@ -22,18 +22,22 @@ fn zone_of(data_type: &DataType) -> Option<&Arc<str>> {
     if let DataType::Timestamp(_, zone) = data_type { zone.as_ref() } else { None }
 }
 
+fn is_wall(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, None))
+}
+
 fn is_fine(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
 }
 
-/// Writes each cast to a decimal in `VALUES` twice. [`Catalog::mend_values`] may take one off, as DataFusion's.
+/// Writes each cast to a decimal or to a time with no zone in `VALUES` twice. [`Catalog::mend_values`] may take one off, as DataFusion's.
 pub(super) fn repeat_casts_in_values(body: &mut ast::SetExpr) {
     fn repeat(value: &mut ast::Expr) {
         let once = value.clone();
         match value {
             ast::Expr::Nested(inner) => repeat(inner),
             ast::Expr::Cast { expr, data_type, .. }
-                if scalar_type(data_type).is_none_or(|of| of.is_decimal()) =>
+                if scalar_type(data_type).is_none_or(|of| of.is_decimal() || is_wall(&of)) =>
             {
                 **expr = once
             }
@@ -117,12 +121,15 @@ impl Catalog {
         has_cast
     }
 
-    /// DataFusion has cast each column of `VALUES` to one type, which for floats among decimals is a long decimal.
+    /// DataFusion has cast each column of `VALUES` to one type. For floats among decimals that is a long decimal,
+    /// and for instants among dates it has no zone.
     fn mend_values(&self, mut rows: Vec<Vec<Expr>>) -> Result<LogicalPlan> {
         let none = DFSchema::empty();
+        let type_of = |value: &Expr| value.get_type(&none).unwrap_or(DataType::Null);
         let uncast = |value: &Expr| match value {
             Expr::Cast(Cast { expr, field })
-                if matches!(field.data_type(), DataType::Decimal128(_, 7..)) =>
+                if matches!(field.data_type(), DataType::Decimal128(_, 7..))
+                    || (is_wall(field.data_type()) && type_of(expr).is_temporal()) =>
             {
                 (**expr).clone()
             }
@@ -130,9 +137,9 @@ impl Catalog {
         };
         for index in 0..rows.first().map_or(0, Vec::len) {
             let mut values = Vec::from_iter(rows.iter().map(|row| uncast(&row[index])));
-            let has_floats =
-                values.iter().any(|value| value.get_type(&none).is_ok_and(|of| of.is_floating()));
-            if has_floats && self.meet_in_column(values.iter_mut().map(|value| (value, &none))) {
+            let would_lose =
+                values.iter().map(type_of).any(|of| of.is_floating() || zone_of(&of).is_some());
+            if would_lose && self.meet_in_column(values.iter_mut().map(|value| (value, &none))) {
                 rows.iter_mut().zip(values).for_each(|(row, value)| row[index] = value);
             }
         }
@@ -168,7 +175,9 @@ impl Catalog {
                 }
             }
             if let LogicalPlan::Values(Values { values, schema }) = &node
-                && schema.fields().iter().any(|field| field.data_type().is_decimal())
+                && schema
+                    .iter()
+                    .any(|(_, field)| field.data_type().is_decimal() || is_wall(field.data_type()))
             {
                 return self.mend_values(values.clone()).map(Transformed::yes);
             }
@@ -230,6 +239,13 @@ impl Catalog {
                 (call.func.name(), &mut call.args[..])
         {
             self.meet_in_list(list, value, schema);
+        }
+        if let Expr::WindowFunction(call) = &mut part
+            && let ("lag" | "lead", [value, _, default]) =
+                (call.fun.name(), &mut call.params.args[..])
+            && value.get_type(schema).is_ok_and(|of| zone_of(&of).is_some())
+        {
+            self.meet_in_column([(value, schema), (default, schema)].into_iter());
         }
         let has_peers = match &part {
             Expr::ScalarFunction(call) if call.name() == "make_array" => {

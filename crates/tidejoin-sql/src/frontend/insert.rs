@@ -94,6 +94,16 @@ impl Planner {
                 "every column is in PARTITIONED BY, so the files would have none. Leave one out",
             ));
         }
+        let mut fields = stored.clone().map(|column| &column.field);
+        if let Some(bytes) = fields.find(|field| {
+            field.data_type().is_binary() && options.partitioned_by.contains(field.name())
+        }) {
+            let problem = format!(
+                "{} is BYTES, which would not be read back from a folder's name. Partition by a STRING",
+                bytes.name()
+            );
+            return Err(Mistake::new(name.span, problem));
+        }
         let declared = |column: &tidejoin_plan::TableColumn| {
             let data_type =
                 rename_fields(column.field.data_type(), &|name| self.catalog.spelling(name));

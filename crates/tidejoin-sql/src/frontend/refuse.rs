@@ -21,7 +21,9 @@ use super::using::name_of;
 use super::window_functions::NEED_OVER;
 
 /// Functions that people bring from other engines, for which the nearest name would be bad advice.
-const FOREIGN: [(&str, &str); 5] = [
+const FOREIGN: [(&str, &str); 7] = [
+    ("date_diff", DATE_DIFF),
+    ("datediff", DATE_DIFF),
     ("explode", "Write CROSS JOIN UNNEST(list) AS t (item)"),
     ("window", "Write TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' MINUTE)), or HOP"),
     ("from_json", "Declare the column as a ROW, and it is read from JSON. Or use JSON_VALUE"),
@@ -31,6 +33,8 @@ const FOREIGN: [(&str, &str); 5] = [
     ),
     ("current_watermark", "The rows behind the watermark are in late(t)"),
 ];
+const DATE_DIFF: &str = "Write TIMESTAMPDIFF(DAY, from, to), which counts whole units. To count the midnights \
+                         between them, give it FLOOR(from TO DAY) and FLOOR(to TO DAY)";
 const CLOCKS: [&str; 3] = ["localtime", "localtimestamp", "rand"];
 const MAX_QUANTIFIERS: usize = 4;
 

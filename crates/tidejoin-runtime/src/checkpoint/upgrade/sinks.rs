@@ -1,6 +1,6 @@
 //! What an upgrade makes of the edits to a job's sinks. None may be left to take back a row that it never had.
 
-use tidejoin_graph::Role;
+use tidejoin_graph::{Role, SinkOutline};
 
 use super::{Comparison, SETTLE, Step};
 
@@ -20,8 +20,18 @@ impl<'a> Comparison<'a> {
             })?;
             self.upgrade.new.snapshot.receipts.push((new, receipt.clone()));
         }
+        let gone =
+            self.was.sinks.iter().enumerate().filter(|(index, old)| {
+                old.appends_to.is_some() && !self.sinks.contains(&Some(*index))
+            });
+        self.upgrade.new.former_sinks.extend(gone.map(|(_, old)| old.clone()));
         for (node, number) in self.sink_nodes() {
             let sink = &self.is.sinks[number];
+            let would_double = |old: &&SinkOutline| {
+                (old.changes || sink.changes)
+                    && old.appends_to.is_some()
+                    && old.appends_to == sink.appends_to
+            };
             match self.sinks[number].map(|origin| &self.was.sinks[origin]) {
                 Some(old)
                     if (old.changes || sink.changes)
@@ -32,15 +42,16 @@ impl<'a> Comparison<'a> {
                         sink.name
                     ));
                 }
-                None if let Some(old) = self.was.sinks.iter().find(|old| {
-                    (old.changes || sink.changes)
-                        && old.appends_to.is_some()
-                        && old.appends_to == sink.appends_to
-                }) =>
-                {
+                None if let Some(old) = self.was.sinks.iter().find(would_double) => {
                     return Err(format!(
                         "{} would add its whole result to what {} has written to the same place. Spell the table's name and \
                          its 'path' or 'topic' as they were, or give it a new place",
+                        sink.name, old.name
+                    ));
+                }
+                None if let Some(old) = self.upgrade.old.former_sinks.iter().find(would_double) => {
+                    return Err(format!(
+                        "{} would add its result to what {} wrote to the same place before an earlier upgrade. Give it a new place",
                         sink.name, old.name
                     ));
                 }
