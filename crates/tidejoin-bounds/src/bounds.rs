@@ -87,11 +87,7 @@ fn offset(max: i128) -> Option<i64> {
 impl Bounds {
     pub(crate) fn new(columns: Vec<Declared>, given: Option<Zone>, matching: Option<Zone>) -> Self {
         let mut bounds = Self { columns, given, matching, times: None };
-        let pairs = bounds
-            .present(Side::Left)
-            .flat_map(|left| bounds.present(Side::Right).map(move |right| [left, right]));
-        let related = pairs.filter(|[left, right]| bounds.range(*left, *right) != Range::ANY);
-        bounds.times = related.min_by_key(|times| bounds.cost(*times));
+        bounds.times = bounds.related().min_by_key(|times| bounds.cost(*times));
         for side in Side::BOTH {
             debug!(?side, retention = ?bounds.retention(side), "solved");
         }
@@ -112,13 +108,29 @@ impl Bounds {
             })
         };
         if let Some(chosen) = self.times.filter(|times| !is_span(times)) {
-            let pairs = self
-                .present(Side::Left)
-                .flat_map(|left| self.present(Side::Right).map(move |right| [left, right]));
-            let best = pairs.filter(is_span).min_by_key(|times| self.cost(*times));
+            let best = self.pairs().filter(is_span).min_by_key(|times| self.cost(*times));
             self.times = best.filter(|times| self.cost(*times) <= self.cost(chosen)).or(self.times);
         }
         self
+    }
+
+    /// The same answers, with the start of a span on the right as its time, if that is as good as its end.
+    #[must_use]
+    pub fn with_right_start(mut self) -> Self {
+        let is_end = |[left, right]: [Column; 2]| self.range(left, right).max.is_none();
+        self.times = self.related().min_by_key(|times| (self.cost(*times), is_end(*times)));
+        self
+    }
+
+    /// Each left column with each right one, of those that have a value in every match.
+    fn pairs(&self) -> impl Iterator<Item = [Column; 2]> {
+        self.present(Side::Left)
+            .flat_map(|left| self.present(Side::Right).map(move |right| [left, right]))
+    }
+
+    /// The pairs whose distance the predicate limits.
+    fn related(&self) -> impl Iterator<Item = [Column; 2]> {
+        self.pairs().filter(|[left, right]| self.range(*left, *right) != Range::ANY)
     }
 
     /// Orders the choices of time columns: first by what they prune, then by what they scan.

@@ -179,6 +179,8 @@ pub struct SideStrategy {
     pub filters: Vec<Expr>,
     /// With none, all rows count as simultaneous.
     pub time: Option<TimeValue>,
+    /// The same time as the conditions name it, for messages, if that is known.
+    pub named_time: Option<TimeValue>,
     /// How far the watermark of `time` trails the side's frontier.
     pub lag: Option<i64>,
     /// Other values of the row that the other side's time must be within a range of.

@@ -445,6 +445,7 @@ fn a_number_that_is_cast_to_a_time_is_warned_of() {
     let folder = Folder::with(&[]);
     let said = |value: &str| folder.output(&format!("tidejoin sql 'SELECT {value} AS day' 2>&1"));
     assert!(said("CAST(20260304 AS DATE)").contains("days since 1970"));
+    assert!(said("CAST(to_timestamp(1) AS BIGINT)").contains("For seconds write epoch"));
     assert_eq!(said("CAST(CAST(20260304 AS STRING) AS DATE)"), "day\n2026-03-04\n");
 }
 
@@ -461,4 +462,27 @@ fn an_instant_stays_one_among_dates_and_as_a_neighbour() {
         "SELECT lag(t, 1, {wall}) OVER (ORDER BY t) = {wall} AS same FROM (SELECT {wall} AT TIME ZONE 'Asia/Tokyo' AS t)"
     );
     assert_eq!(folder.sql(&query, ""), "same\ntrue\n");
+}
+
+#[test]
+fn spans_choose_and_tie_alike_in_any_order_of_the_conditions() {
+    let spans = |hours: &[[u8; 2]]| {
+        let row =
+            |(id, [s, e]): (u8, &[u8; 2])| format!("{id},2026-01-01 {s}:00,2026-01-01 {e}:00\n");
+        format!("id,s,e\n{}", String::from_iter((1..).zip(hours).map(row)))
+    };
+    let folder = Folder::with(&[
+        ("a.csv", &spans(&[[15, 12], [10, 18], [11, 13]])),
+        ("b.csv", &spans(&[[12, 17], [12, 14]])),
+    ]);
+    for [one, other] in [["b.s >= a.s", "b.s <= a.e"], ["a.s < b.e", "b.s < a.e"]] {
+        for on in [format!("{one} AND {other}"), format!("{other} AND {one}")] {
+            let pairs = format!("SELECT a.id, b.id FROM 'a.csv' ONE TO ONE JOIN 'b.csv' ON {on}");
+            assert_eq!(sorted(&folder.sql(&pairs, ""))[1..], ["2,1", "3,2"], "{on}");
+            let first = format!(
+                "SELECT (SELECT b.id FROM 'b.csv' WHERE {on} ORDER BY b.s LIMIT 1) AS id FROM 'a.csv' WHERE id = 2"
+            );
+            assert_eq!(folder.sql(&first, ""), "id\n1\n", "{on}");
+        }
+    }
 }

@@ -6,6 +6,7 @@
 
 use smallvec::SmallVec;
 
+use crate::keyed::Body;
 use crate::store::{Log, RowId, TimeQueue, Timed, concat, sort_by_time};
 use crate::{EventTime, Keyed, Range, Result, Rows};
 
@@ -15,8 +16,9 @@ type Positions = Option<[SmallVec<[u64; 2]>; 2]>;
 pub(crate) struct Sequencer<R> {
     pub log: Log<R>,
     waiting: TimeQueue<Positions>,
-    /// A row waits for the end of this range from its time, or for the end of its own limits.
-    reach: Range,
+    /// A row waits for the end of this range from its time, or for the end of its own limits. With
+    /// none, it waits for its time.
+    reach: Option<Range>,
     /// Whether the rows are changes. The last word of a position is then 1 for an insertion and 0
     /// for a deletion, and only equal rows have the other words in common.
     pub has_signs: bool,
@@ -39,21 +41,27 @@ impl Moves {
     }
 }
 
+/// The time that a row waits for.
+#[inline]
+fn due<R>(body: &Body<R>, row: usize, time: EventTime, reach: Option<Range>) -> EventTime {
+    reach.map_or(time, |reach| body.reach(row, time, reach).1)
+}
+
 impl<R: Rows> Sequencer<R> {
     /// One that releases each row when the watermark passes its time.
     pub fn new(has_signs: bool) -> Self {
-        Self { has_signs, ..Self::until_end_of(Range::new(0, 0)) }
+        Self { log: Log::new(), waiting: TimeQueue::default(), reach: None, has_signs }
     }
 
     /// One that releases each row when the watermark passes the end of its interval.
     pub fn until_end_of(reach: Range) -> Self {
-        Self { log: Log::new(), waiting: TimeQueue::default(), reach, has_signs: false }
+        Self { reach: Some(reach), ..Self::new(false) }
     }
 
     /// Stores rows that count as released already.
     pub(super) fn append(&mut self, rows: Keyed<R>) -> Result<std::ops::Range<RowId>> {
         let reach = self.reach;
-        self.log.append(rows, |body, row, time| body.reach(row, time, reach).1)
+        self.log.append(rows, |body, row, time| due(body, row, time, reach))
     }
 
     pub fn add(&mut self, rows: Keyed<R>) -> Result<std::ops::Range<RowId>> {
@@ -61,7 +69,7 @@ impl<R: Rows> Sequencer<R> {
         let last = rows.count().checked_sub(1).filter(|_| body.positions.is_sorted());
         let positions = last.map(|last| [0, last].map(|row| body.positions.get(row).into()));
         let timed = |(row, time): (usize, &EventTime)| {
-            (body.reach(row, *time, self.reach).1, first + row as RowId)
+            (due(body, row, *time, self.reach), first + row as RowId)
         };
         self.waiting.push(rows.times.iter().enumerate().map(timed).collect(), positions);
         self.append(rows)

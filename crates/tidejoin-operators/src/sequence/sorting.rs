@@ -22,7 +22,9 @@ const CHUNKS: usize = 2;
 
 /// A merge holds a chunk of each run.
 const CHUNKS_PER_RUN: usize = if cfg!(test) { 3 } else { 512 };
-const LEAST_CHUNK_ROWS: usize = if cfg!(test) { 1 } else { 64 };
+const LEAST_CHUNK_BYTES: usize = if cfg!(test) { 1 } else { 4 << 10 };
+/// A merge leaves this much of the rows that it has given in memory, beyond as much as it still needs.
+const DEAD_BYTES: usize = if cfg!(test) { 100 } else { 8 << 20 };
 
 /// Rows on disk, in order.
 struct Chunk {
@@ -49,6 +51,8 @@ pub struct Sorting<R> {
     /// The one with the earliest first row is last.
     chunks: Vec<Chunk>,
     spilled: Size,
+    /// The bytes of `rows` when they were last compacted.
+    compacted: usize,
     next_page: u64,
 }
 
@@ -72,6 +76,7 @@ impl<R: Rows> Sorting<R> {
             account: Account::new(memory),
             chunks: Vec::new(),
             spilled: Size::default(),
+            compacted: 0,
             next_page: 0,
         }
     }
@@ -82,14 +87,20 @@ impl<R: Rows> Sorting<R> {
 
     /// Drops the rows that too many others come before. With signs, those others may yet be deleted.
     fn prune(&mut self) -> Result<()> {
-        let (remaining, has_signs) = (self.remaining(), self.rows.has_signs);
-        if self.rows.log.len() / 2 > remaining.max(AUDIT_ROWS) && !has_signs {
-            let mut old = std::mem::replace(&mut self.rows, Sequencer::new(has_signs));
-            let first = old.release(EventTime::END).into_iter().take(remaining);
-            for rows in old.log.copy(&Vec::from_iter(first.map(|(_, id)| id)))? {
-                self.rows.add(rows)?;
-            }
+        if self.rows.log.len() / 2 > self.remaining().max(AUDIT_ROWS) && !self.rows.has_signs {
+            self.compact()?;
         }
+        Ok(())
+    }
+
+    /// Keeps only the rows that are still to come out.
+    fn compact(&mut self) -> Result<()> {
+        let mut old = std::mem::replace(&mut self.rows, Sequencer::new(false));
+        let first = old.release(EventTime::END).into_iter().take(self.remaining());
+        for rows in old.log.copy(&Vec::from_iter(first.map(|(_, id)| id)))? {
+            self.rows.add(rows)?;
+        }
+        self.compacted = self.rows.log.size().bytes;
         Ok(())
     }
 
@@ -101,7 +112,8 @@ impl<R: Rows> Sorting<R> {
         }
         let mut old = std::mem::replace(&mut self.rows, Sequencer::new(false));
         let ids = Vec::from_iter(old.release(EventTime::END).into_iter().map(|(_, id)| id));
-        for ids in ids.chunks((ids.len() / CHUNKS_PER_RUN).max(LEAST_CHUNK_ROWS)) {
+        let chunks = (old.log.size().bytes / LEAST_CHUNK_BYTES).clamp(1, CHUNKS_PER_RUN);
+        for ids in ids.chunks((ids.len() / chunks).max(1)) {
             for rows in old.log.copy(ids)? {
                 let first = (rows.times[0], rows.body.positions.get(0).into());
                 let size = Size { rows: rows.count(), bytes: rows.bytes() };
@@ -175,6 +187,11 @@ impl<R: Rows> Operator for Sorting<R> {
         self.count += count as u64;
         if let Some(next) = self.chunks.last().filter(|_| self.released.is_empty()) {
             self.rows.free(self.watermark.min(next.first.0).min(EventTime::END.minus(1)))?;
+            // The log frees whole pages, and a few of those can be large if the rows are wide.
+            let Size { rows, bytes } = self.rows.log.size();
+            if rows < AUDIT_ROWS && bytes > 2 * self.compacted + DEAD_BYTES {
+                self.compact()?;
+            }
         }
         Ok(Progress::Busy)
     }

@@ -35,6 +35,20 @@ impl Solved<'_> {
         self.inputs[side as usize].timing.is_static
     }
 
+    /// A column that equals `time` and that the conditions name, such as a timestamp that is computed from a number.
+    pub fn as_named(&self, time: Column) -> Column {
+        let (named, known) = (columns_in(&self.conditions), self.scope.known());
+        let unnamed = known.iter().find(|(index, own)| *own == time && !named.contains(index));
+        let Some(side) = unnamed.map(|(index, _)| self.scope.side(*index)) else { return time };
+        let is_twin = |(index, own): &&(usize, Column)| {
+            named.contains(index)
+                && self.scope.side(*index) == side
+                && self.lag(*own) == self.lag(time)
+                && self.bounds.range(time, *own) == Range::new(0, 0)
+        };
+        known.iter().find(is_twin).map_or(time, |(_, own)| *own)
+    }
+
     /// Whether `condition` holds for all rows whose `times` are within `range` of each other.
     pub fn range_proves(&self, times: [Column; 2], range: Range, condition: &Expr) -> bool {
         // Facts that rest on later joins' demands are not enforced here, so they are left out.
@@ -211,8 +225,7 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
     }
     let mut scope = Scope::naming(inputs, &columns_in(&join.conditions));
     let mut bounds = scope.solve(&join.conditions, &join.demands);
-    // The rows of a one-to-one join choose in the order of the times that are compared.
-    if !scope.is_as_first_released && !join.is_one_to_one {
+    if !scope.is_as_first_released {
         bounds = bounds.with_spans();
     }
     let solved = Solved { scope, bounds, conditions: join.conditions.clone(), inputs };
@@ -247,10 +260,11 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
         own.keep = solved.keep(side, join);
         own.filters.extend(bounds.is_empty().then(|| lit(false)));
         own.time = times.or(loose).map(|times| scope.value(times[side]).clone());
+        own.named_time = times.map(|times| scope.value(solved.as_named(times[side])).clone());
         if let Some(times) = times {
             own.lag = solved.lag(times[side]).filter(|_| !solved.is_static(side.other()));
         }
-        if times.is_some() || (loose.is_some() && !join.is_one_to_one) {
+        if times.or(loose).is_some() {
             let limits = bounds.row_limits(side).into_iter().map(|limit| {
                 let is_exact = times.is_some_and(|times| solved.lag(times[side.other()]).is_some());
                 let range = if is_exact { limit.range } else { widened(limit.range) };

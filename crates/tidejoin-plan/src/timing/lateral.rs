@@ -6,8 +6,8 @@
 
 use datafusion_expr::{Expr, lit};
 use tidejoin_bounds::{Column, Unbounded};
+use tidejoin_operators::Side;
 use tidejoin_operators::sequence::Lookback;
-use tidejoin_operators::{Range, Side};
 
 use super::join::Solved;
 use super::scope::Scope;
@@ -19,9 +19,10 @@ use crate::{Gives, Node, Subquery, aggregate_function, columns_in};
 pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'a> {
     let conditions = subquery.join.conditions.clone();
     let mut scope = Scope::naming(inputs, &columns_in(&conditions));
-    let bounds = scope.solve(&conditions, &[]);
+    let bounds = scope.solve(&conditions, &[]).with_right_start();
     let solved = Solved { scope, bounds, conditions, inputs };
-    let times = solved.bounds.times().map(|times| times.map(|time| as_named(time, &solved)));
+    // A range on another column would not prove the conditions, so they would be tested on every pair.
+    let times = solved.bounds.times().map(|times| times.map(|time| solved.as_named(time)));
     let mut strategy = Strategy::default();
     // The pairs of columns whose distance the operator keeps within a range.
     let mut enforced = Vec::new();
@@ -62,21 +63,6 @@ pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'
     strategy.use_own_units();
     subquery.join.strategy = strategy;
     solved
-}
-
-/// A column that equals `time` and that the conditions name, such as a timestamp that is computed from a number.
-/// A range on the number would not prove them, so they would be tested on every pair.
-fn as_named(time: Column, solved: &Solved<'_>) -> Column {
-    let (named, known) = (columns_in(&solved.conditions), solved.scope.known());
-    let unnamed = known.iter().find(|(index, own)| *own == time && !named.contains(index));
-    let Some(side) = unnamed.map(|(index, _)| solved.scope.side(*index)) else { return time };
-    let is_twin = |(index, own): &&(usize, Column)| {
-        named.contains(index)
-            && solved.scope.side(*index) == side
-            && solved.lag(*own) == solved.lag(time)
-            && solved.bounds.range(time, *own) == Range::new(0, 0)
-    };
-    known.iter().find(is_twin).map_or(time, |(_, own)| *own)
 }
 
 /// Which rows of an interval with no start can decide the result.

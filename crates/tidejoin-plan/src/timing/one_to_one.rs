@@ -19,7 +19,7 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
     }
     join::infer(join, inputs, timing)?;
     let mut scope = Scope::naming(inputs, &crate::columns_in(&join.conditions));
-    let bounds = scope.solve(&join.conditions, &[]);
+    let bounds = scope.solve(&join.conditions, &[]).with_spans();
     let solved = Solved { scope, bounds, conditions: join.conditions.clone(), inputs };
     let (compared, strategy) = (solved.bounds.times(), &mut join.strategy);
     for (side, first) in [(Side::Left, 0), (Side::Right, inputs[0].columns.len())] {

@@ -93,16 +93,24 @@ fn widen_operands(part: &mut Expr, schema: &DFSchema) {
 impl Catalog {
     /// Other engines refuse such a cast, or count in seconds.
     fn warn_of_counted_time(&self, part: &Expr, schema: &DFSchema) {
-        if let Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) = part
-            && expr.get_type(schema).is_ok_and(|of| of.is_numeric())
-            && let DataType::Date32 | DataType::Timestamp(..) = field.data_type()
-        {
-            self.warn(
+        let (Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })) = part
+        else {
+            return;
+        };
+        let warning = match (&expr.get_type(schema).unwrap_or(DataType::Null), field.data_type()) {
+            (number, DataType::Date32 | DataType::Timestamp(..)) if number.is_numeric() => {
                 "a number that is cast to a DATE is taken as days since 1970, and to a TIMESTAMP as units of its precision. \
                  For seconds write TO_TIMESTAMP_LTZ(n, 0), and for 20260304 cast it to STRING first"
-                    .into(),
-            );
-        }
+            }
+            (DataType::Timestamp(unit, _), number)
+                if number.is_numeric() && *unit != TimeUnit::Second =>
+            {
+                "a TIMESTAMP that is cast to a number counts the units of its precision. For seconds write epoch(ts), \
+                 or unix_timestamp(ts) for whole ones"
+            }
+            _ => return,
+        };
+        self.warn(warning.into());
     }
 
     /// DuckDB and PostgreSQL keep the fraction in a cast to a `DECIMAL` with no digits given. Flink does not.

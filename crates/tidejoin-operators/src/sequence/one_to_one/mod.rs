@@ -76,6 +76,16 @@ impl<R: Rows> Pool<R> {
         }
     }
 
+    /// Passes over a key's first free rows, as far as their reach ends before `time`.
+    fn skip_ended(&mut self, key: KeyId, time: EventTime) {
+        let rows = self.free.all[key as usize].rows[self.starts[key as usize]..].iter();
+        let has_ended = |row: &&Match| {
+            !self.rows.log.ids().contains(&row.id) || self.reach(row.time, row.id).1 < time
+        };
+        let count = rows.take_while(has_ended).count();
+        self.starts[key as usize] += count;
+    }
+
     /// Removes a free row. Those before `expired` go too, if they are all that is in front of it.
     #[inline]
     fn take(&mut self, key: KeyId, at: usize, expired: EventTime) -> RowId {
@@ -232,6 +242,10 @@ impl<R: Rows> OneToOne<R> {
             let (log, first, mut has_more) = (&own.rows.log, pairs.len(), false);
             let key = other.free.find(log.entry(chooser.id).hash, log.key_bytes(chooser.id));
             if let Some(key) = key {
+                // An earlier chooser of this round could still take one of them.
+                if self.rivals[key as usize] == 0 {
+                    other.skip_ended(key, chooser.time);
+                }
                 let (reach, rivals) =
                     (own.reach(chooser.time, chooser.id), &mut self.rivals[key as usize]);
                 let rows = other.free.all[key as usize].rows[other.free_from(key, reach)].iter();

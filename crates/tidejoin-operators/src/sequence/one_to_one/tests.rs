@@ -97,6 +97,25 @@ fn augment(
 }
 
 #[test]
+fn spans_choose_by_their_starts_even_if_they_end_before_those() {
+    fn end(row: &Event) -> i64 {
+        row.time + row.value - 4
+    }
+    let overlaps: Test = |a, b| a.time <= end(b) && b.time <= end(a);
+    let limit: Limit = |row| (EventTime::START, EventTime(end(row)));
+    for seed in 0..200 {
+        let (mut rng, kind) = (Rng::with_seed(seed), KINDS[seed as usize % 5]);
+        let inputs = [events(&mut rng, 2), events(&mut rng, 2)];
+        let expected =
+            plain_loop(kind, &inputs, |a, b| is_near(Range::ANY, a, b) && overlaps(a, b));
+        let build = || build(kind, Range::ANY, Some(overlaps));
+        let mut cluster = Cluster::new(&build, 2);
+        cluster.run(&mut rng, &inputs, &[Some(limit); 2], |_, _| {});
+        assert_eq!(cluster.output, expected, "seed {seed}: {kind:?}");
+    }
+}
+
+#[test]
 fn with_no_condition_no_matching_has_more_pairs() {
     for seed in 0..100 {
         let mut rng = Rng::with_seed(seed);
