@@ -156,6 +156,19 @@ def test_the_records_of_a_union_are_told_apart():
     assert found == unordered([('{"Paid":{"id":1}}',), ('{"Refunded":{"id":1}}',), ("x",)])
 
 
+def test_a_union_may_hold_another():
+    schema = record("Event", what=[record("Paid", id=["int", "string"]), "string"])
+    write_avro("t.avro", schema, [{"what": ("Paid", {"id": 1})}])
+    assert query(table("t", "what STRING", path="t.avro") + "SELECT * FROM t") == [('{"Paid":{"id":"1"}}',)]
+
+
+def test_a_key_of_a_map_that_does_not_fit_makes_only_its_row_bad():
+    maps = [{"1": 1}, {"2": 2, "x": 3}, {}, {"4": 4}]
+    write_avro("t.avro", record("Row", m={"type": "map", "values": "int"}), [{"m": own} for own in maps])
+    source = table("t", "m MAP<INT, INT>", path="t.avro", on__error="reject")
+    assert query(f"{source} SELECT m[1], m[4] FROM t") == unordered([(1, None), (None, None), (None, 4)])
+
+
 def test_a_top_n_is_up_to_date_when_its_job_is_suspended():
     job = paced(20, rate=10**6) + "SELECT id FROM t QUALIFY row_number() OVER (ORDER BY id DESC) = 1"
     changes = query(job, "--state", "state", "--at-end", "suspend")

@@ -28,7 +28,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import SerializationContext
-from google.protobuf import descriptor_pb2, struct_pb2
+from google.protobuf import descriptor_pb2, duration_pb2, struct_pb2
 from test_files import logical, record
 
 from benchmark.proxy import Proxy
@@ -242,6 +242,35 @@ def test_a_key_whose_schema_is_not_a_record(topic):
     assert query(f"{source} SELECT * FROM t") == [("x", 1)]
 
 
+def test_a_schema_that_is_not_a_record_fills_the_first_column_whichever_are_used(topic):
+    words = topic()
+    words.send(words.avro({"type": "string"}, "x"))
+    assert query(words.table("t", "a STRING, b STRING", "avro-confluent") + "SELECT b FROM t") == [(None,)]
+
+
+def test_debeziums_own_values_in_avro(topic):
+    events, missing = topic(), "__debezium_unavailable_value"
+    fields = {
+        "price": record("VariableScaleDecimal", scale="int", value="bytes"),
+        "taken": {"type": "long", "connect.name": "io.debezium.time.MicroTime"},
+        "blob": "bytes",
+        "tags": {"type": "array", "items": "string"},
+    }
+    schema = record("Envelope", after=record("Value", **fields), op="string")
+    row = {"price": {"scale": 2, "value": b"\xcf\xc7"}, "taken": 30 * 3_600 * 10**6}
+    row |= {"blob": missing.encode(), "tags": [missing]}
+    events.send(events.avro(schema, {"after": row, "op": "c"}))
+
+    def job(column):
+        return events.table("t", column, "debezium-avro-confluent") + "SELECT * FROM t"
+
+    assert query(job("price DECIMAL(9, 2), taken BIGINT")) == [(-123.45, row["taken"], 1)]
+    assert "not within one day" in run(job("taken TIME"), status=1).stderr
+    for column in ("blob BYTES", "tags ARRAY<STRING>"):
+        assert "REPLICA IDENTITY" in run(job(column), status=1).stderr
+    assert "Did you mean 'price'" in run(job("prise DOUBLE")).stderr
+
+
 SHOP = """syntax = "proto3"; package shop;
 import "kinds/colour.proto"; import "google/protobuf/timestamp.proto";
 import "google/protobuf/wrappers.proto";
@@ -335,6 +364,35 @@ def test_protobuf_from_the_registry(topic):
     )
     source = orders.table("t", "id BIGINT, colour STRING, n INT", "protobuf-confluent", on__error="reject")
     assert query(f"{source} SELECT * FROM t") == [(12, None, None), (7, "BLUE", None), (None, None, -1)]
+
+
+def test_a_message_after_a_map_field_is_told_by_the_columns_or_is_bad(topic):
+    own = topic()
+    schema = """syntax = "proto3"; message Outer { map<string, string> tags = 1;
+      message Paid { int32 id = 1; int32 amount = 2; } message Refunded { int32 id = 1; int32 refund = 2; } }"""
+    number = own.registry.register_schema(f"{own.name}-value", Schema(schema, "PROTOBUF"))
+    own.send(b"\0" + number.to_bytes(4) + b"\x04\0\x02\x10\x05")
+
+    def job(column):
+        return own.table("t", column, "protobuf-confluent") + "SELECT * FROM t"
+
+    assert query(job("amount INT")) == query(job("refund INT")) == [(5,)]
+    assert "Outer.Paid or a Outer.Refunded" in run(job("id INT"), status=1).stderr
+
+
+def test_a_duration_is_copied_and_a_null_in_a_map_is_refused(topic):
+    Path("m.proto").write_text(
+        "syntax = 'proto3'; import 'google/protobuf/duration.proto';"
+        "message M { google.protobuf.Duration wait = 1; map<string, int32> counts = 2; }"
+    )
+    given, copied, proto = topic(), topic(), {"protobuf_file": "m.proto", "protobuf_message": "M"}
+    wait = duration_pb2.Duration(seconds=-1, nanos=-5).SerializeToString()
+    given.send(message := b"\x0a" + bytes([len(wait)]) + wait)
+    source, sink = given.table("t", "", "protobuf", **proto), copied.table("o", "", "protobuf", **proto)
+    run(source + sink + "INSERT INTO o SELECT * FROM t")
+    assert [own.value() for own in copied.messages()] == [message]
+    with_null = "INSERT INTO o (counts) SELECT MAP['a', CAST(NULL AS INT)]"
+    assert "is null" in run(sink + with_null, status=1).stderr
 
 
 def test_raw_and_plain_avro_keep_their_bytes(topic):

@@ -6,9 +6,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, ListArray, MapArray, StructArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, MapArray, StructArray,
+    new_null_array,
 };
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::filter;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type};
 use tidejoin_columnar::{conform, nanos_per, tick_of};
 use tidejoin_operators::{Error, Result};
@@ -247,23 +249,32 @@ impl TimeSpelling {
     }
 
     fn maps(&self, maps: &MapArray, entries: &FieldRef) -> Result<Converted> {
-        let (_, offsets, own, nulls, _) = maps.clone().into_parts();
+        let (_, mut offsets, own, nulls, _) = maps.clone().into_parts();
         let DataType::Struct(fields) = entries.data_type() else {
             return Err(Error::failed("a MAP has no keys and values"));
         };
         // Writers differ in what they call the key and the value.
-        let named = own.fields().iter().zip(fields);
-        let named = named.map(|(own, field)| Field::clone(own).with_name(field.name()));
-        let own = StructArray::try_new(named.collect(), own.columns().to_vec(), None);
-        let (pairs, misfits) = self.structs(&own.map_err(Error::failed)?, fields)?;
-        let misfits = owners(misfits, &offsets, maps);
-        let maps = MapArray::try_new(
-            Arc::clone(entries),
-            offsets,
-            pairs.as_struct().clone(),
-            nulls,
-            false,
-        );
+        let [keys, values] =
+            [0, 1].map(|at| self.convert(&own.fields()[at], own.column(at), &fields[at]));
+        let ((keys, bad_keys), (values, bad_values)) = (keys?, values?);
+        let misfits = owners([bad_keys, bad_values].concat(), &offsets, maps);
+        let mut columns = vec![keys, values];
+        // A key cannot be null, so the entry of one that does not fit is left out.
+        if let Some(fitting) = columns[0].nulls().filter(|own| own.null_count() > 0).cloned() {
+            let kept = |ends: &[i32]| {
+                let (start, end) = (ends[0] as usize, ends[1] as usize);
+                fitting.inner().slice(start, end - start).count_set_bits()
+            };
+            let (first, before) = (offsets[0], offsets[offsets.len() - 1]);
+            let [start, count] = [first, before - first].map(|at| at as usize);
+            let mask = BooleanArray::from(fitting.inner().slice(start, count));
+            for column in &mut columns {
+                *column = filter(&column.slice(start, count), &mask).map_err(Error::failed)?;
+            }
+            offsets = OffsetBuffer::from_lengths(offsets.windows(2).map(kept));
+        }
+        let pairs = StructArray::try_new(fields.clone(), columns, None).map_err(Error::failed)?;
+        let maps = MapArray::try_new(Arc::clone(entries), offsets, pairs, nulls, false);
         Ok((Arc::new(maps.map_err(Error::failed)?), misfits))
     }
 }

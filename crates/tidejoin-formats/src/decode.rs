@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StructArray, new_null_array};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StructArray, new_null_array};
 use arrow::compute::interleave;
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use tidejoin_columnar::batch_of;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use tidejoin_columnar::{batch_of, conform, tick_of};
 use tidejoin_operators::{Error, Result};
 
 use crate::convert::member;
 use crate::names::excerpt;
 use crate::text::blocks::Block;
-use crate::text::debezium::find_unavailable;
-use crate::text::logical_types::LogicalTypes;
+use crate::text::debezium::{find_unavailable, first_text};
+use crate::text::logical_types::{DAY, LogicalTypes};
 use crate::text::split::{Part, Raw, Split};
 use crate::text::splitter::Splitter;
 use crate::text::values::Values;
@@ -144,9 +144,7 @@ impl Decoder {
                                 &mut text,
                                 &mut cells,
                             );
-                            let values = cells.iter().map(|cell| {
-                                cell.of(&text)?.strip_prefix(b"\"")?.strip_suffix(b"\"")
-                            });
+                            let values = cells.iter().map(|cell| first_text(cell.of(&text)?));
                             faults.extend(find_unavailable(&column.full_name(), values));
                         }
                         json::descend(&text, &mut cells, &column.path);
@@ -277,6 +275,18 @@ impl Decoder {
                 None => Ok(new_null_array(column.field.data_type(), array.len())),
             };
         }
+        if let DataType::Time32(_) | DataType::Time64(_) = array.data_type() {
+            let counts = conform(array, &DataType::Int64)?;
+            if column.field.data_type().is_integer() {
+                let field = field.clone().with_data_type(DataType::Int64);
+                return self.convert(column, &field, &counts, path, faults);
+            }
+            faults.extend(outside_the_day(
+                column,
+                counts.as_primitive(),
+                tick_of(array.data_type()),
+            ));
+        }
         let at_column = |error: Error| error.at(format_args!("column {}", column.full_name()));
         let (converted, misfits) =
             column.spelling.convert(field, array, &column.field).map_err(at_column)?;
@@ -287,6 +297,22 @@ impl Decoder {
         }
         Ok(converted)
     }
+}
+
+/// The faults of the times of day that are not, as those of MySQL can be. Each counts `tick` nanoseconds.
+fn outside_the_day(
+    column: &SourceColumn,
+    counts: &Int64Array,
+    tick: i64,
+) -> impl Iterator<Item = Fault> {
+    let day = 0..DAY / tick;
+    counts.iter().enumerate().filter_map(move |(row, count)| {
+        let (count, name) = (count.filter(|count| !day.contains(count))?, column.full_name());
+        let problem = format!(
+            "column {name}: the time is not within one day. Declare it as BIGINT, to get its count, {count}"
+        );
+        Some(Fault { row, problem })
+    })
 }
 
 impl Decoder {

@@ -173,22 +173,27 @@ impl TableReader {
                     .map(named),
             );
             let wanted = decoder.columns.iter().zip(&origins).filter(|(_, own)| **own == origin);
-            let wanted = match origin == Origin::Value
+            let wanted = wanted.map(|(column, _)| named(&column.field));
+            let (wanted, changed) = match origin == Origin::Value
                 && layout.changelog.is_some()
                 && !kafka.is_upsert
                 && !format.is_text()
             {
-                true => Events::FIELDS
-                    .iter()
-                    .map(|name| Field::new(*name, DataType::Null, true))
-                    .collect(),
-                false => wanted.map(|(column, _)| named(&column.field)).collect(),
+                true => (
+                    Events::FIELDS
+                        .map(|name| Field::new(name, DataType::Null, true))
+                        .to_vec()
+                        .into(),
+                    wanted.map(|field| field.name().clone()).collect(),
+                ),
+                false => (wanted.collect(), Vec::new()),
             };
             let dialect = Dialect::new(layout.separator.unwrap_or(b','));
             let key = layout.primary_key.iter().filter(|_| layout.changelog.is_some());
             let key =
                 key.map(|name| if origin == Origin::Key { kafka.key_field(name) } else { name });
-            MessageReader::new(format, &all, wanted, dialect).map(|reader| reader.with_key(key))
+            MessageReader::new(format, &all, wanted, dialect)
+                .map(|reader| reader.with_key(key).with_changed(changed))
         };
         let is_raw_text = |name: &String| {
             kafka
@@ -234,10 +239,10 @@ impl TableReader {
             changelog,
             &layout.primary_key,
         );
-        let in_value =
-            names.iter().zip(&self.origins).filter(|(_, origin)| **origin == Origin::Value);
-        let values =
-            in_value.map(|(name, _)| decoded.column(name, &mut faults)).collect::<Result<_>>()?;
+        let columns = self.decoder.columns.iter().zip(&self.origins);
+        let in_value = columns.filter(|(_, origin)| **origin == Origin::Value);
+        let values = in_value.map(|(column, _)| decoded.column(&column.field, &mut faults));
+        let values = values.collect::<Result<_>>()?;
         let split = self.assemble(messages.spread(&decoded.images), values, faults, partition)?;
         decoded.finish(split, &events, &offsets, layout, &names)
     }

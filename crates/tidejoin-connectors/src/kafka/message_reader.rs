@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema};
 use parking_lot::Mutex;
 use tidejoin_formats::avro::{DatumReader, DatumWriter, WriterSchema};
 use tidejoin_formats::marks::is_bytes;
-use tidejoin_formats::protobuf::ProtoFile;
+use tidejoin_formats::protobuf::{MessageType, ProtoFile};
 use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::text::split::Raw;
 use tidejoin_formats::text::{Cells, Fault, Span, csv, json};
@@ -41,6 +41,8 @@ pub(super) struct MessageReader {
     names: Vec<String>,
     /// The indices of the names that are in the table's `PRIMARY KEY`.
     key: Vec<usize>,
+    /// The columns that are wanted of the rows in change events.
+    changed: Vec<String>,
     dialect: Dialect,
     registry: Option<RegistryClient>,
     /// By id. Avro with no registry has one, under 0.
@@ -84,7 +86,8 @@ impl Kafka {
                     }
                     _ => found
                         .protobuf()?
-                        .message_at(&[0])
+                        .messages_at(&[0])
+                        .first()
                         .map_or(Ok(Fields::empty()), |first| first.fields()),
                 };
                 fields().map_err(|error: Error| error.at(format_args!("the subject {subject}")))?
@@ -138,6 +141,7 @@ impl MessageReader {
             wanted,
             names,
             key: Vec::new(),
+            changed: Vec::new(),
             dialect,
             registry,
             writers: writers.into(),
@@ -170,12 +174,29 @@ impl MessageReader {
         }
     }
 
-    fn warn_of_missing(&self, id: u32, fields: &[String]) {
-        if let Some(name) = self.names.iter().find(|name| find_name(fields, name).is_none()) {
-            tracing::warn!(
-                "the schema {id} has no field '{name}', so that is null in its messages. {}",
-                suggestion(name, fields)
-            );
+    /// Has it check that the rows in change events have these columns.
+    pub fn with_changed(self, changed: Vec<String>) -> Self {
+        Self { changed, ..self }
+    }
+
+    fn warn_of_missing(&self, id: u32, schema: &WriterSchema, reader: &DatumReader) {
+        let warn = |wanted: &[String], fields: &[String]| {
+            if let Some(name) = wanted.iter().find(|name| find_name(fields, name).is_none()) {
+                let why = match schema.is_bare {
+                    true => "It is not a record, so it fills only the first column".into(),
+                    false => suggestion(name, fields),
+                };
+                tracing::warn!(
+                    "the schema {id} has no field '{name}', so that is null in its messages. {why}"
+                );
+            }
+        };
+        let first = &self.all[..self.all.len().min(1)];
+        warn(&self.names, if schema.is_bare { first } else { &schema.names });
+        if let Ok(DataType::Struct(row)) =
+            reader.schema.field_with_name("after").map(Field::data_type)
+        {
+            warn(&self.changed, &Vec::from_iter(row.iter().map(|field| field.name().clone())));
         }
     }
 
@@ -189,15 +210,9 @@ impl MessageReader {
             MessageFormat::ProtobufConfluent(_) => found.protobuf().map(Writer::Protobuf),
             _ => {
                 let schema = found.avro()?;
-                let reader = DatumReader::new(&schema, Some(&self.names))?;
-                self.warn_of_missing(
-                    id,
-                    if schema.is_bare {
-                        &self.names[..self.names.len().min(1)]
-                    } else {
-                        &schema.names
-                    },
-                );
+                let names = if schema.is_bare { &self.all } else { &self.names };
+                let reader = DatumReader::new(&schema, Some(names))?;
+                self.warn_of_missing(id, &schema, &reader);
                 Ok(Writer::Avro(reader))
             }
         };
@@ -235,9 +250,22 @@ impl MessageReader {
                     }
                 }
                 for (indices, bodies) in groups {
-                    match file.message_at(&indices) {
-                        Some(message) => message.read_messages(&bodies, &self.wanted, out)?,
-                        None => out.refuse(
+                    let mut found = file.messages_at(&indices);
+                    let is_of_table = |own: &MessageType| {
+                        self.all.iter().any(|name| find_name(&own.names(), name).is_some())
+                    };
+                    if found.iter().any(is_of_table) {
+                        found.retain(is_of_table);
+                    }
+                    match &found[..] {
+                        [message] => message.read_messages(&bodies, &self.wanted, out)?,
+                        [one, other, ..] => out.refuse(&bodies, &format!(
+                            "the message is a {} or a {}, since producers differ on whether a map field counts as a nested message. \
+                             In the schema {id}, declare the nested messages before the map fields",
+                            one.name(),
+                            other.name()
+                        )),
+                        [] => out.refuse(
                             &bodies,
                             &format!("the message does not name one of those in the schema {id}"),
                         ),

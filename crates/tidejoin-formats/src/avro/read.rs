@@ -39,7 +39,8 @@ fn in_sql_types(field: &Field, array: &ArrayRef) -> Result<Option<(Field, ArrayR
         DataType::Union(members, _) => {
             let union = array.as_union();
             let texts = members.iter().map(|(id, member)| {
-                let texts = as_text(member, union.child(id))?;
+                let (plain, values) = map_parts(member, union.child(id), &in_sql_types)?;
+                let texts = as_text(&plain, &values)?;
                 // Records may have the same fields, so each is put under its name, as in Avro's JSON.
                 let name = serde_json::Value::from(member.name().as_str());
                 Ok(match member.data_type() {
@@ -71,7 +72,8 @@ fn describe(error: AvroError) -> String {
 }
 
 impl DatumReader {
-    /// A reader of all the fields, or of those that have one of the `wanted` names.
+    /// A reader of all the fields, or of those that have one of the `wanted` names. A schema that is not a
+    /// record gets the first of those.
     pub fn new(writer: &WriterSchema, wanted: Option<&[String]>) -> Result<Self> {
         let unreadable = |problem: String| {
             Error::failed(format!(

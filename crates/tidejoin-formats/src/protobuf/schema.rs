@@ -105,15 +105,19 @@ impl ProtoFile {
     }
 
     /// The message at these indices: among those of the file, and then among those nested in each.
-    pub fn message_at(&self, indices: &[usize]) -> Option<MessageType> {
-        let (first, nested) = indices.split_first()?;
-        let outer = self.0.messages().nth(*first)?;
-        nested
-            .iter()
-            .try_fold(outer, |outer, index| {
-                outer.child_messages().filter(|child| !child.is_map_entry()).nth(*index)
+    /// There can be two, since some producers count the hidden message of a map's entries, and some do not.
+    pub fn messages_at(&self, indices: &[usize]) -> Vec<MessageType> {
+        let find = |counts_entries: bool| {
+            let (first, nested) = indices.split_first()?;
+            nested.iter().try_fold(self.0.messages().nth(*first)?, |outer, index| {
+                let mut counted =
+                    outer.child_messages().filter(|child| counts_entries || !child.is_map_entry());
+                counted.nth(*index).filter(|child| !child.is_map_entry())
             })
-            .map(MessageType)
+        };
+        let mut found = Vec::from_iter([true, false].into_iter().filter_map(find));
+        found.dedup();
+        found.into_iter().map(MessageType).collect()
     }
 
     /// Takes the indices of its message from the front of a body in Confluent's format.

@@ -96,7 +96,8 @@ fn occurrences(field: &FieldDescriptor, values: &ArrayRef) -> Result<BinaryArray
     };
     // A slice still has the items of the rows around it.
     let items = items.slice(offsets[0] as usize, (offsets[values.len()] - offsets[0]) as usize);
-    if items.logical_null_count() > 0 {
+    let held = items.as_struct_opt().filter(|_| field.is_map()).map_or(&items, |map| map.column(1));
+    if held.logical_null_count() > 0 {
         return Err(Error::failed(format!(
             "an item of {} is null, which Protobuf cannot hold",
             field.name()
@@ -198,13 +199,20 @@ fn payloads(field: &FieldDescriptor, values: &ArrayRef) -> Result<BinaryArray> {
             if matches!(
                 (well_known(inner), given),
                 (Some(WellKnown::Timestamp), DataType::Timestamp(..))
+                    | (Some(WellKnown::Duration), DataType::Duration(_))
             ) =>
         {
             let (counts, tick) = (conform(values, &DataType::Int64)?, tick_of(given));
             let (counts, per_second) = (counts.as_primitive::<Int64Type>(), 1_000_000_000 / tick);
-            let seconds: Int64Array = counts.unary(|count| count.div_euclid(per_second));
-            let nanos: Int32Array =
-                counts.unary(|count| (count.rem_euclid(per_second) * tick) as i32);
+            // The two parts of a duration have one sign, and the fraction of a time is never negative.
+            let whole = |count: i64| match given {
+                DataType::Duration(_) => count / per_second,
+                _ => count.div_euclid(per_second),
+            };
+            let seconds: Int64Array = counts.unary(whole);
+            let nanos: Int32Array = counts.unary(|count| {
+                (count.wrapping_sub(whole(count).wrapping_mul(per_second)) * tick) as i32
+            });
             of_columns(inner, vec![("seconds", Arc::new(seconds)), ("nanos", Arc::new(nanos))])
         }
         _ if is_bytes(given) => Ok(conform(values, &DataType::Binary)?.as_binary().clone()),

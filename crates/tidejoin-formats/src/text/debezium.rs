@@ -23,14 +23,25 @@ pub(crate) fn find_unavailable<'a>(
     column: &str,
     values: impl Iterator<Item = Option<&'a [u8]>>,
 ) -> impl Iterator<Item = Fault> {
-    let rows =
-        values.enumerate().filter(|(_, value)| *value == Some(b"__debezium_unavailable_value"));
+    // Bytes in JSON are Base64.
+    const PLACEHOLDERS: [&[u8]; 2] =
+        [b"__debezium_unavailable_value", b"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="];
+    let rows = values
+        .enumerate()
+        .filter(|(_, value)| value.is_some_and(|value| PLACEHOLDERS.contains(&value)));
     rows.map(move |(row, _)| Fault {
         row,
         problem: format!(
             "column {column}: Debezium left out this large value, since the update did not change it. In PostgreSQL, set the table's REPLICA IDENTITY to FULL"
         ),
     })
+}
+
+/// The text that a JSON value is, or that an array or an object starts with, up to any quote in it.
+pub(crate) fn first_text(value: &[u8]) -> Option<&[u8]> {
+    let inner = value.strip_prefix(b"[").or(value.strip_prefix(b"{")).unwrap_or(value);
+    let text = inner.trim_ascii_start().strip_prefix(b"\"")?;
+    Some(&text[..memchr::memchr(b'"', text)?])
 }
 
 impl EventFact {

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use super::Span;
 use crate::find_name;
 
-const DAY: i64 = 86_400_000_000_000;
+pub(crate) const DAY: i64 = 86_400_000_000_000;
 
 #[derive(Clone, Copy)]
 enum Encoding {
@@ -66,6 +66,13 @@ fn encodings(schema: &[u8]) -> Option<(Vec<String>, Vec<Option<Encoding>>)> {
         .collect()
 }
 
+/// Writes out a decimal whose digits are in big-endian two's complement.
+pub(crate) fn decimal_text(bytes: &[u8], scale: i8) -> Option<String> {
+    let mut wide = [if *bytes.first()? < 0x80 { 0 } else { 0xff }; 32];
+    wide[32usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);
+    Some(Decimal256Type::format_decimal(i256::from_be_bytes(wide), 76, scale))
+}
+
 impl Encoding {
     fn decode_items(self, list: &[u8]) -> Option<String> {
         let items = serde_json::from_slice::<Vec<&RawValue>>(list).ok()?.into_iter().map(|item| {
@@ -92,10 +99,7 @@ impl Encoding {
                     Some(scale) => (&value, scale),
                     None => (&value["value"], value["scale"].as_i64()?.try_into().ok()?),
                 };
-                let bytes = STANDARD.decode(digits.as_str()?).ok()?;
-                let mut wide = [if *bytes.first()? < 0x80 { 0 } else { 0xff }; 32];
-                wide[32usize.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
-                Some(Decimal256Type::format_decimal(i256::from_be_bytes(wide), 76, scale))
+                decimal_text(&STANDARD.decode(digits.as_str()?).ok()?, scale)
             }
         }
     }

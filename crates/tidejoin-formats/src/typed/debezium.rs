@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, TimeUnit};
 use tidejoin_columnar::conform;
 use tidejoin_operators::{Error, Result};
 
 use super::{Typed, column_of};
 use crate::convert::member;
 use crate::text::debezium::{Images, find_unavailable};
+use crate::text::logical_types::decimal_text;
 use crate::text::split::{Part, Raw, Split};
 use crate::text::{Fault, Span};
 use crate::{Changelog, EventFact, Layout};
@@ -30,6 +31,32 @@ fn descend(batch: &RecordBatch, path: &[&str]) -> Result<Option<(Field, ArrayRef
             .and_then(|(_, array)| array.as_struct_opt())
             .map_or(Ok(None), |structs| member(structs, name))
     })
+}
+
+/// The text or the bytes that a value is, or that an array or a map starts with.
+fn first_bytes(values: &ArrayRef, row: usize) -> Option<&[u8]> {
+    let (offsets, items) = match values.data_type() {
+        _ if values.is_null(row) => return None,
+        DataType::Utf8 => return Some(values.as_string::<i32>().value(row).as_bytes()),
+        DataType::Binary => return Some(values.as_binary::<i32>().value(row)),
+        DataType::List(_) => (values.as_list::<i32>().offsets(), values.as_list::<i32>().values()),
+        DataType::Map(..) => (values.as_map().offsets(), values.as_map().keys()),
+        _ => return None,
+    };
+    first_bytes(items, (offsets[row]..offsets[row + 1]).next()? as usize)
+}
+
+/// The values as text, if they are Debezium's `VariableScaleDecimal`s. One that is too long is not a number.
+fn variable_decimals(values: &ArrayRef) -> Option<StringArray> {
+    let structs = values.as_struct_opt().filter(|own| own.column_names() == ["scale", "value"])?;
+    let scales = structs.column(0).as_primitive_opt::<Int32Type>()?;
+    let digits = structs.column(1).as_binary_opt::<i32>()?;
+    let text = |row: usize| {
+        let scale = scales.value(row).try_into().ok();
+        let text = scale.and_then(|scale| decimal_text(digits.value(row), scale));
+        text.unwrap_or_else(|| "a number with too many digits".into())
+    };
+    Some((0..structs.len()).map(|row| structs.is_valid(row).then(|| text(row))).collect())
 }
 
 impl Events {
@@ -107,13 +134,16 @@ impl Events {
     }
 
     /// A column of the rows.
-    pub fn column(&self, name: &str, faults: &mut Vec<Fault>) -> Result<Raw> {
+    pub fn column(&self, column: &Field, faults: &mut Vec<Fault>) -> Result<Raw> {
+        let (name, data_type) = (column.name().as_str(), column.data_type());
         let mut parts = self.parts(&["before", name], |sign| sign < 0)?;
         parts.extend(self.parts(&["after", name], |sign| sign > 0)?);
-        for Part { values, rows, .. } in &parts {
-            let texts = values.as_string_opt::<i32>().into_iter().flatten();
-            let found = find_unavailable(name, texts.map(|text| text.map(str::as_bytes)));
+        for Part { field, values, rows } in &mut parts {
+            let found = find_unavailable(name, (0..rows.len()).map(|row| first_bytes(values, row)));
             faults.extend(found.map(|fault| Fault { row: rows[fault.row] as usize, ..fault }));
+            if let Some(numbers) = variable_decimals(values).filter(|_| data_type.is_numeric()) {
+                (*field, *values) = (Field::new(name, DataType::Utf8, true), Arc::new(numbers));
+            }
         }
         Ok(Raw::Parts(parts))
     }
