@@ -181,3 +181,24 @@ fn a_summary_points_out_zones_and_units() {
     assert!(!why("a.csv").contains("That looks like"));
     assert!(folder.shell("tidejoin example reconcile").stderr.contains("To see why, add --why"));
 }
+
+#[test]
+fn a_wider_interval_is_proposed_in_terms_that_the_job_can_take() {
+    let folder =
+        Folder::with(&[("a.csv", "id,k,v,s\n1,x,1,100\n"), ("b.csv", "id,k,v,s\n2,x,1,160\n")]);
+    let tables = |columns| table("a", columns, "a.csv", "") + &table("b", columns, "b.csv", "");
+    for (columns, time, bound, wider) in [
+        (COLUMNS, "ts", "b.ts <= a.ts + INTERVAL '5' SECOND", "b.ts <= a.ts + INTERVAL '1' MINUTE"),
+        ("id INT, s BIGINT", "s", "b.s <= a.s + 5", "b.s <= a.s + 60"),
+    ] {
+        let query = format!("SELECT a.id FROM a JOIN b ON b.{time} >= a.{time} AND ");
+        assert_eq!(folder.job(&(tables(columns) + &query + wider)).stdout, "id\n1\n");
+        folder.write("job.sql", tables(columns) + &query + bound);
+        let said = folder.output("tidejoin run job.sql --why 'a: id = 1'");
+        assert!(said.contains(&format!("{wider} would reach it")), "{said}");
+    }
+    let said = folder.output(
+        "tidejoin join a.csv b.csv --time s --time-unit s --after 5s --unpaired u.jsonl --why 'left: id = 1'",
+    );
+    assert!(said.contains("--after 1m would") && !said.contains("--before"), "{said}");
+}

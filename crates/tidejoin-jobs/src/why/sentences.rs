@@ -2,16 +2,19 @@
 
 use std::collections::HashMap;
 
+use arrow::datatypes::DataType;
 use arrow::temporal_conversions::timestamp_ns_to_datetime;
+use datafusion_expr::ExprSchemable;
 use serde_json::value::RawValue;
+use tidejoin_columnar::Zone;
 use tidejoin_columnar::why::Reason;
 use tidejoin_graph::{Stats, format_duration};
 use tidejoin_operators::EventTime;
-use tidejoin_plan::show;
+use tidejoin_plan::{schema_of, show};
 
 use super::Inquiry;
 use super::chosen::{Finding, parsed};
-use super::lineage::{plain_table, sieves};
+use super::lineage::{plain_table, sieves, unfiltered};
 use super::sides::JoinSide;
 
 /// The most characters that are shown of a value.
@@ -67,10 +70,39 @@ impl JoinSide {
         Some([own?, other?])
     }
 
+    /// The type of each side's time, and its unit in nanoseconds.
+    fn time_types(&self) -> Option<[(DataType, i64); 2]> {
+        let names = self.names();
+        let schema = schema_of(&names, 0..names.len());
+        let [own, other] = self.join.strategy.sides.each_ref().map(|side| {
+            let time = side.time.as_ref()?;
+            Some((time.value.get_type(&schema).ok()?, time.scale))
+        });
+        Some([own?, other?])
+    }
+
+    /// If both times are whole numbers of one unit, that unit.
+    fn counted_unit(&self) -> Option<i64> {
+        let [own, other] = self.time_types()?;
+        (own.0.is_integer() && other.0.is_integer() && own.1 == other.1).then_some(own.1)
+    }
+
+    /// Whether the distance of the two times is what a condition on them would find. It is not if only one
+    /// has a zone, since the other is then taken to be local.
+    fn is_distance_exact(&self) -> bool {
+        let is_local = |of: &DataType| !Zone::of(of).is_utc();
+        let is_zoned = |of: &DataType| matches!(of, DataType::Timestamp(_, Some(_)));
+        self.time_types().is_none_or(|[(own, _), (other, _)]| {
+            is_zoned(&own) == is_zoned(&other) || !(is_local(&own) || is_local(&other))
+        })
+    }
+
     fn interval(&self, time: i64) -> Option<String> {
         let (first, last) = self.join.strategy.range.around(EventTime(time));
         let clock = |time: EventTime| {
-            timestamp_ns_to_datetime(time.0).map(|time| time.format("%FT%T%.f").to_string())
+            let shown = |time| Some(timestamp_ns_to_datetime(time)?.format("%FT%T%.f").to_string());
+            self.counted_unit()
+                .map_or_else(|| shown(time.0), |unit| Some((time.0 / unit).to_string()))
         };
         let span = match (first == EventTime::START, last == EventTime::END) {
             (true, true) => return None,
@@ -79,31 +111,34 @@ impl JoinSide {
             (false, false) => format!("from {} to {}", clock(first)?, clock(last)?),
         };
         let is_zoned = |column: &tidejoin_plan::Column| {
-            matches!(column.data_type, arrow::datatypes::DataType::Timestamp(_, Some(_)))
+            matches!(column.data_type, DataType::Timestamp(_, Some(_)))
         };
-        let zone = if self.names().iter().any(is_zoned) { " in UTC" } else { "" };
+        let has_zone = self.counted_unit().is_none() && self.names().iter().any(is_zoned);
+        let zone = if has_zone { " in UTC" } else { "" };
         Some(format!("A match needs {} {span}{zone}.", self.times()?[1]))
     }
 }
 
 impl Inquiry<'_> {
     /// The change to the job that lets a side's interval reach `gap`, which it is too `late` or too early for.
-    pub(super) fn widening(&self, side: &JoinSide, gap: i64, is_late: bool) -> String {
+    pub(super) fn widening(&self, side: &JoinSide, gap: i64, is_late: bool) -> Option<String> {
+        // The flags are of the first input's interval, even in the join that finds the unpaired rows.
+        let is_right = if self.has_flags { !side.own.tables().contains(&0) } else { side.is_right };
         let (gap, is_late) =
-            if side.is_right { (gap.saturating_neg(), !is_late) } else { (gap, is_late) };
+            if is_right { (gap.saturating_neg(), !is_late) } else { (gap, is_late) };
         let mut times = side.times().unwrap_or_default();
         times.rotate_left(side.is_right.into());
         let ([left, right], sign) = (times, if gap < 0 { '-' } else { '+' });
+        let distance = match side.counted_unit() {
+            Some(unit) => gap.unsigned_abs().div_ceil(unit.unsigned_abs()).to_string(),
+            None => interval_literal(gap.unsigned_abs()),
+        };
         match (self.has_flags, is_late) {
-            (true, true) => format!("--after {}", length(gap)),
-            (true, false) => format!("--before {}", length(gap.saturating_neg())),
-            (false, _) => {
-                format!(
-                    "{right} {} {left} {sign} {}",
-                    if is_late { "<=" } else { ">=" },
-                    interval_literal(gap.unsigned_abs())
-                )
-            }
+            (true, true) => Some(format!("--after {}", length(gap))),
+            (true, false) => Some(format!("--before {}", length(gap.saturating_neg()))),
+            (false, _) => side.is_distance_exact().then(|| {
+                format!("{right} {} {left} {sign} {distance}", if is_late { "<=" } else { ">=" })
+            }),
         }
     }
 
@@ -136,8 +171,8 @@ impl Inquiry<'_> {
             Some(row) => format!("{lead}:\n  {}", describe_row(row)),
             None => format!("{lead}."),
         };
-        let mut sentences =
-            Vec::from_iter(side.interval(found.time).filter(|_| found.reason > Reason::NullKey));
+        let has_interval = found.reason > Reason::NullKey && side.is_distance_exact();
+        let mut sentences = Vec::from_iter(side.interval(found.time).filter(|_| has_interval));
         sentences.push(match found.reason {
             Reason::Rejected => format!(
                 "It is a bad record: {}.",
@@ -148,8 +183,11 @@ impl Inquiry<'_> {
                 "It was dropped before the join, by {}.",
                 sieves(&side.own, table).join(" or ")
             ),
-            Reason::Matched if side.is_chosen_from => {
+            Reason::Matched if side.is_chosen_from() => {
                 nearest(format!("It can match this row of {other}, which may take another"))
+            }
+            Reason::Matched if side.chooses => {
+                nearest(format!("Of the rows of {other} that it can match, the nearest is"))
             }
             Reason::Matched => nearest(format!("It matches this row of {other}")),
             Reason::NullKey => {
@@ -178,17 +216,26 @@ impl Inquiry<'_> {
             Reason::OutsideInterval => {
                 let miss = found.miss(side).unwrap_or_default();
                 let way = if miss < 0 { "early" } else { "late" };
-                nearest(format!(
-                    "The nearest row of {other}{its_key} is {} too {way}",
-                    length(miss.saturating_abs())
-                ))
+                let amount = match side.counted_unit() {
+                    Some(unit) => (miss.saturating_abs() / unit).to_string(),
+                    None if side.is_distance_exact() => length(miss.saturating_abs()),
+                    None => format!("at least {}", length(miss.saturating_abs())),
+                };
+                nearest(format!("The nearest row of {other}{its_key} is {amount} too {way}"))
             }
             Reason::NoSuchKey => {
                 let may_lack_times = self.plan.tables.iter().any(|table| table.takes_null_times);
-                let timed = if may_lack_times { " with a time" } else { "" };
+                let (tables, (tested, _)) = (side.other.tables(), unfiltered(&side.other));
+                let which = match may_lack_times {
+                    _ if tables.iter().any(|table| !sieves(&tested, *table).is_empty()) => {
+                        " that reached the join"
+                    }
+                    true => " with a time",
+                    false => "",
+                };
                 match keys.is_empty() {
-                    true => format!("{other} has no rows{timed}."),
-                    false => format!("No row of {other}{timed} has its {keys}."),
+                    true => format!("{other} has no rows{which}."),
+                    false => format!("No row of {other}{which} has its {keys}."),
                 }
             }
         });
@@ -201,8 +248,8 @@ impl Inquiry<'_> {
                 "To match such keys, compare lower(ltrim(trim(key), '0')) of both sides in a job."
                     .into(),
             ),
-            _ => found.miss(side).zip(found.gap).map(|(miss, gap)| {
-                format!("{} would reach it.", self.widening(side, gap, miss > 0))
+            _ => found.miss(side).zip(found.gap).and_then(|(miss, gap)| {
+                Some(format!("{} would reach it.", self.widening(side, gap, miss > 0)?))
             }),
         });
         sentences

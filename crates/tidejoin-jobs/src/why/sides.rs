@@ -21,11 +21,15 @@ pub(super) struct JoinSide {
     pub join: Join,
     /// Whether `own` is the right side in the job.
     pub is_right: bool,
-    /// Whether the join may pass over a row of this side for a better one.
-    pub is_chosen_from: bool,
+    /// Whether the join may pass over a right row for a better one.
+    pub chooses: bool,
 }
 
 impl JoinSide {
+    pub fn is_chosen_from(&self) -> bool {
+        self.chooses && self.is_right
+    }
+
     /// Makes conditions of all keys but the first few. An equality in `--where` is run as a key, but
     /// its user does not think of it as one.
     pub fn keep_keys(&mut self, count: usize) {
@@ -99,6 +103,9 @@ fn in_nanoseconds(strategy: &mut Strategy, columns: &[Column]) {
 fn both_sides(join: &Join, kind: &str, [left, right]: [&Node; 2], chooses: bool) -> [JoinSide; 2] {
     let mut join = moved(join, &|index| index);
     let strategy = &mut join.strategy;
+    for side in &mut strategy.sides {
+        side.time = side.named_time.take().or(side.time.take());
+    }
     in_nanoseconds(strategy, &[&left.columns[..], &right.columns].concat());
     let filters = strategy.sides.iter_mut().flat_map(|side| std::mem::take(&mut side.filters));
     strategy.residual =
@@ -119,7 +126,7 @@ fn both_sides(join: &Join, kind: &str, [left, right]: [&Node; 2], chooses: bool)
             other: other.clone(),
             join,
             is_right: side == Side::Right,
-            is_chosen_from: chooses && side == Side::Right,
+            chooses,
         },
     )
 }

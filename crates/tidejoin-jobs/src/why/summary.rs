@@ -76,11 +76,10 @@ impl Inquiry<'_> {
                 if [5, 9, 10].iter().any(|tenths| {
                     (10 * (reached - rows) + 1..=10 * reached).contains(&(most * tenths))
                 }) {
-                    let (change, share) =
-                        (self.widening(side, edge, is_late), percent(matched + reached, all));
-                    lines.push(format!(
-                        "{change} would reach {reached} more, and match up to {share}."
-                    ));
+                    let share = percent(matched + reached, all);
+                    lines.extend(self.widening(side, edge, is_late).map(|change| {
+                        format!("{change} would reach {reached} more, and match up to {share}.")
+                    }));
                 }
             }
         }
@@ -169,7 +168,7 @@ impl Inquiry<'_> {
     pub(super) fn summary(&self, joins: Vec<[JoinSide; 2]>) -> Result<String> {
         let (mut queries, mut tallies) = (Vec::new(), Vec::new());
         for sides in joins {
-            let own = sides.into_iter().filter(|side| !side.is_chosen_from).map(|side| {
+            let own = sides.into_iter().filter(|side| !side.is_chosen_from()).map(|side| {
                 let [own, other] = [&side.own, &side.other].map(Traced::blank);
                 let node = side
                     .reasons(
