@@ -42,6 +42,8 @@ pub struct Order {
     pub columns: Vec<(Expression, SortOptions)>,
     /// What comes after those.
     pub ties: Ties,
+    /// Whether a later position comes first.
+    pub is_latest_first: bool,
 }
 
 /// Appends the words of a value that is not null, in ascending order.
@@ -155,7 +157,8 @@ impl Order {
                 }
             }
             times.push(EventTime(words.get(1).map_or(0, |word| (word ^ SIGN) as i64)));
-            words.extend_from_slice(position.get(row));
+            let flipped = if self.is_latest_first { u64::MAX } else { 0 };
+            words.extend(position.get(row).iter().map(|word| word ^ flipped));
             match (identities.next(), signs) {
                 (Some(identity), Some(signs)) => {
                     let is_inserted = signs.as_primitive::<Int64Type>().value(row) > 0;
@@ -193,7 +196,11 @@ mod tests {
         {
             let (options, count) = (SortOptions::new(flags & 1 > 0, flags & 2 > 0), column.len());
             let value = Expression::new(|rows| Ok(Arc::clone(rows.column(0))));
-            let order = Order { columns: vec![(value, options)], ties: Ties::ByPosition };
+            let order = Order {
+                columns: vec![(value, options)],
+                ties: Ties::ByPosition,
+                is_latest_first: false,
+            };
             let rows = unnamed(vec![Arc::clone(column)], count)?;
             let (words, times) = order.encode(&rows, &Lists::empty(count))?;
             let compare = make_comparator(column, column, options).map_err(Error::failed)?;

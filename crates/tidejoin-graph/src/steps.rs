@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 const COUNTED: usize = 32;
 const SAMPLES: usize = 16;
 const SHOWN: usize = 5;
+/// The share of the rows from which a key is hot.
+const LEAST_SHARE: f64 = 0.02;
 /// All counts are halved after this many samples, so that recent rows weigh most.
 const HALF_LIFE: usize = 4_096;
 
@@ -46,6 +48,7 @@ impl StepView {
                 None => self.hot_keys.push(HotKey { key: key.clone(), share: share * weight }),
             }
         }
+        self.hot_keys.retain(|hot| hot.share >= LEAST_SHARE);
         self.hot_keys.sort_by(|a, b| b.share.total_cmp(&a.share));
         self.hot_keys.truncate(SHOWN);
         self.name.clone_from(&other.name);
@@ -96,7 +99,7 @@ impl Sketch {
         let known = self.keys.iter().filter_map(|counted| {
             Some(HotKey { key: counted.key.clone()?, share: counted.rows as f64 / all })
         });
-        known.filter(|hot| hot.share >= 0.02).collect()
+        known.filter(|hot| hot.share >= LEAST_SHARE).collect()
     }
 }
 

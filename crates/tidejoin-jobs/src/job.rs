@@ -3,7 +3,7 @@
 use tidejoin_connectors::{Destination, Endpoints};
 use tidejoin_formats::Format;
 use tidejoin_graph::{Graph, Stats};
-use tidejoin_operators::{Error, Result};
+use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_plan::{PLANNER, Plan, analysed, on_deep_stack};
 use tidejoin_runtime::{Checkpoint, Options, Run, execute, saved_fingerprint};
 
@@ -79,7 +79,15 @@ impl Job {
 
     /// Runs until the input ends or the job is stopped. Rows for standard output go to `printed`.
     pub fn run(&self, run: &Run, printed: &(Destination, Format)) -> Result<Stats> {
-        self.with_graph(run, printed, |_, graph| execute(graph, run))
+        let outcome = self.with_graph(run, printed, |_, graph| execute(graph, run));
+        if self.planned.0.sinks.len() > 1
+            && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Closed)
+        {
+            tracing::warn!(
+                "the reader of one output has gone, so the job has stopped, and its other outputs are missing or incomplete"
+            );
+        }
+        outcome
     }
 
     fn with_graph<T>(

@@ -166,7 +166,8 @@ impl Node {
                 let order = order_text(
                     over.order.iter().map(|(index, options)| (ids[*index].clone(), *options)),
                 );
-                let step = format!("over {} by {order}", at(&over.keys));
+                let ties = if over.is_latest_first { ", latest first" } else { "" };
+                let step = format!("over {} by {order}{ties}", at(&over.keys));
                 let results = Vec::from_iter(over.calls.iter().map(|(frame, call)| {
                     let value = match call {
                         FrameCall::Count => ColumnId::named("count".into()),

@@ -86,6 +86,8 @@ pub struct Over {
     /// The indices of the `PARTITION BY`.
     pub keys: Vec<usize>,
     pub order: Vec<(usize, SortOptions)>,
+    /// Whether ties go by position backwards.
+    pub is_latest_first: bool,
     /// The offsets in the frames are nanoseconds, or else whole numbers as the order is.
     pub calls: Vec<(Frame, FrameCall)>,
     /// Whether a filter keeps only the first ranks of each partition.

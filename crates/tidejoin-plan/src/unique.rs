@@ -32,6 +32,7 @@ pub(crate) fn one_of_each_key(node: Node, key: &[usize]) -> Node {
     let over = Over {
         keys: key.into(),
         order: Vec::new(),
+        is_latest_first: false,
         calls: vec![(Frame { start: Edge::First, end: Edge::BeforeRow(1) }, FrameCall::Count)],
         is_top_n: true,
         prefix: Prefix::Rows(1),

@@ -166,3 +166,22 @@ fn a_join_resumes_though_a_new_file_has_its_columns_in_another_order() {
     folder.write("l/10.csv", "v,k,old v,ts\ny,3,z,2026-01-03\n");
     assert!(folder.output(join).ends_with("2026-01-03T00:00:00,z,3,y\n"));
 }
+
+#[test]
+fn an_older_copy_of_the_state_replaces_no_part() {
+    let folder = Folder::with(&[(
+        "job.sql",
+        "CREATE TABLE t (id INT, ts AS TO_TIMESTAMP_LTZ(id, 0), WATERMARK FOR ts AS ts) WITH ('path' = 't');
+         CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS SELECT id FROM t",
+    )]);
+    let read = |id: u8, state: &str| {
+        folder.write(&format!("t/{id}.csv"), format!("id\n{id}\n"));
+        let run = format!("tidejoin run job.sql --state {state} --at-end suspend --workers 1");
+        folder.output(&format!("{run} 2>&1; rm t/*"))
+    };
+    read(1, "state");
+    folder.output("cp -r state copy");
+    assert!(!read(2, "state").contains("older copy"));
+    assert!(read(3, "copy").contains("older copy"));
+    assert_eq!(folder.output("grep -hv id o/part-* | sort"), "1\n2\n3\n");
+}

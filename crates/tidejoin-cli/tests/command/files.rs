@@ -202,3 +202,22 @@ fn a_record_past_the_limit_is_refused() {
     folder.output("{ printf 'k,ts\\n\"'; head -c 70000000 /dev/zero; } | gzip -1 > a.csv.gz");
     folder.assert_fails("tidejoin run job.sql", 1, &["line 2", "64 MiB"]);
 }
+
+#[test]
+fn no_file_is_replaced_or_dropped_in_silence() {
+    let folder = Folder::with(&[("a.csv", "ts\n2026-03-04 10:00\n"), ("log", "earlier\n")]);
+    let join = "tidejoin join a.csv a.csv --time ts";
+    folder.assert_fails(&format!("{join} --stats a.csv"), 2, &["also an input"]);
+    folder.assert_fails(&format!("{join} -o o.csv --stats o.csv"), 2, &["also another output"]);
+    folder.output("tidejoin sql 'SELECT 1 AS n' -o /dev/stdout --format csv >> log");
+    assert_eq!(folder.read("log"), "earlier\nn\n1\n");
+    let twice =
+        "tidejoin sql 'SELECT 1' --format arrow > a.arrows; cat a.arrows a.arrows > b.arrows";
+    folder.assert_fails(
+        &format!("{twice}; tidejoin sql \"FROM 'b.arrows'\""),
+        1,
+        &["after the end"],
+    );
+    let said = folder.shell(&format!("(sleep 0.5; {join} --late late.jsonl) | true")).stderr;
+    assert!(said.contains("other outputs are missing"), "{said}");
+}

@@ -263,3 +263,10 @@ fn a_row_that_a_sink_refuses_is_named_or_skipped() {
     assert!(folder.job(&job(", 'on-error' = 'reject'")).stderr.contains("o: 2 rows refused"));
     assert_eq!(folder.read("o.csv"), "a,b\n1,1\n4,4\n");
 }
+
+#[test]
+fn numbers_that_a_pipe_keeps_as_text_are_warned_of() {
+    let folder = Folder::with(&[("a.csv", "v,ts\n9,2026-03-04 10:00\n")]);
+    let join = "tidejoin join a.csv - --time ts --delay 1s --agg 'max(v) AS most'";
+    assert!(folder.shell(&format!("(cat a.csv; sleep 3) | {join}")).stderr.contains("TRY_CAST"));
+}

@@ -130,3 +130,16 @@ fn a_join_that_resumes_keeps_its_columns() {
     assert_eq!(outcome.stdout, "k,ts,ts_right\ny,10:00:01,\n");
     assert!(outcome.stderr.contains("the column note is new"), "{}", outcome.stderr);
 }
+
+#[test]
+fn the_last_of_rows_with_one_time_is_kept_by_the_clock_and_in_flinks_dialect() {
+    let folder = Folder::with(&[("t.csv", "id,ts\n1,2026-03-04\n2,2026-03-04\n3,2026-03-04\n")]);
+    let (flink, timed) = ("SET 'sql.dialect' = 'flink';", "ts TIMESTAMP, WATERMARK FOR ts AS ts");
+    for (setting, time, kept) in [("", "ts AS PROCTIME()", 3), (flink, timed, 3), ("", timed, 1)] {
+        let job = format!(
+            "{setting} CREATE TABLE t (id INT, {time}) WITH ('path' = 't.csv');
+             SELECT id FROM t QUALIFY row_number() OVER (ORDER BY ts DESC) = 1"
+        );
+        assert_eq!(folder.job(&job).stdout, format!("id,_diff\n{kept},1\n"), "{job}");
+    }
+}

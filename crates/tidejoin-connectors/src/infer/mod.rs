@@ -24,6 +24,7 @@ use tidejoin_formats::time::Unfit;
 use tidejoin_formats::{DataFrame, Form, Format, Layout, TimeSpelling, find_name};
 use tidejoin_operators::{Error, Result};
 
+use self::why_text::Cause;
 use crate::Pipe;
 use crate::paths::{below_root, folder_columns, root_of};
 use crate::source::no_column;
@@ -204,7 +205,12 @@ impl Inference<'_> {
             *unit = TimeUnit::Nanosecond;
             for (at, column) in inferred.columns.iter_mut().enumerate() {
                 if !inferred.required.contains(&at) {
-                    *column = Seen::anything(is_json).column(column.field.name(), is_json);
+                    let (name, own) = (column.field.name(), &column.query_type);
+                    let why_text = own.is_numeric().then(|| Cause::Unseen.warning(name));
+                    *column = InferredColumn {
+                        why_text,
+                        ..Seen::anything(is_json).column(name, is_json)
+                    };
                 }
             }
         }

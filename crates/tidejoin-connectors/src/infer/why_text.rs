@@ -28,16 +28,27 @@ pub(super) fn is_like_date(value: &[u8]) -> bool {
 /// Why a column is text. Values are given as excerpts.
 pub(super) enum Cause<'a> {
     QuotedNumbers,
-    AmongNumbers { stray: &'a str, has_commas: bool },
-    AmongTimes { stray: &'a str, are_zoned: bool },
+    /// It is a pipe's, and has had numbers so far.
+    Unseen,
+    AmongNumbers {
+        stray: &'a str,
+        has_commas: bool,
+    },
+    AmongTimes {
+        stray: &'a str,
+        are_zoned: bool,
+    },
     SomeOffsets,
-    Spelling { example: &'a str },
+    Spelling {
+        example: &'a str,
+    },
 }
 
 impl Cause<'_> {
     pub fn warning(&self, name: &str) -> String {
         let cause = match self {
             Self::QuotedNumbers => "numbers in quotes".into(),
+            Self::Unseen => "values that are yet to come".into(),
             Self::AmongNumbers { stray, .. } => format!("{stray} among its numbers"),
             Self::AmongTimes { stray, .. } => format!("{stray} among its times"),
             Self::SomeOffsets => "times with an offset and times without".into(),
@@ -51,7 +62,9 @@ impl Cause<'_> {
                 "If its commas are decimal, TRY_CAST(REPLACE(\"{name}\", ',', '.') AS DOUBLE) gives the numbers. \
                  If they group digits, replace them with ''"
             ),
-            Self::QuotedNumbers | Self::AmongNumbers { .. } => try_cast("DOUBLE", "numbers"),
+            Self::QuotedNumbers | Self::Unseen | Self::AmongNumbers { .. } => {
+                try_cast("DOUBLE", "numbers")
+            }
             Self::AmongTimes { are_zoned: false, .. } => try_cast("TIMESTAMP", "times"),
             Self::AmongTimes { .. } | Self::SomeOffsets => try_cast("TIMESTAMP_LTZ", "times"),
             Self::Spelling { .. } => {

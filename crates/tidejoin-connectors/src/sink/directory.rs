@@ -10,7 +10,7 @@ use arrow::datatypes::Schema;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use tidejoin_columnar::Columns;
-use tidejoin_graph::{Opening, Receipt, Seal, Sink, SinkWriter};
+use tidejoin_graph::{Opening, Receipt, Seal, Sink, SinkWriter, wall_time};
 use tidejoin_operators::{Batch, Result};
 use tidejoin_s3::is_on_s3;
 
@@ -56,6 +56,8 @@ struct Start {
     generation: u64,
     checkpoint: u64,
     is_durable: bool,
+    /// Keeps a run from an older copy of the state, whose other numbers repeat, from replacing a part.
+    salt: u32,
 }
 
 pub(super) struct Directory {
@@ -90,7 +92,9 @@ impl Sink for Directory {
                 self.path.display()
             );
         }
-        *self.start.lock() = Some(Start { job: job.into(), generation, checkpoint, is_durable });
+        let salt = wall_time().0 as u32;
+        *self.start.lock() =
+            Some(Start { job: job.into(), generation, checkpoint, is_durable, salt });
         self.parts.recover(opening)
     }
 
@@ -150,7 +154,7 @@ impl Part {
 
 impl PartWriter {
     fn new_part(&self, folder: String) -> Result<Part> {
-        let (Directory { parts, written, schema, .. }, Start { job, generation, checkpoint, .. }) =
+        let (Directory { parts, written, schema, .. }, Start { job, generation, salt, .. }) =
             (&*self.directory, &self.start);
         let number = if folder.is_empty() {
             String::new()
@@ -158,8 +162,8 @@ impl PartWriter {
             format!("-{:05}", self.open.len() + self.closed.len())
         };
         let name = format!(
-            "part-{job}-{:08}-{generation}-{}{number}.{}",
-            checkpoint + 1,
+            "part-{job}-{:08}-{generation}-{}{number}-{salt:08x}.{}",
+            self.start.checkpoint + 1,
             self.worker,
             written.format.extension()
         );

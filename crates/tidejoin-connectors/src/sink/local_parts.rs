@@ -40,9 +40,8 @@ impl LocalParts {
     /// Deletes the job's hidden parts from before `generation`.
     fn sweep(&self, job: &str, generation: u64) -> io::Result<()> {
         let is_old = |name: &&String| {
-            let rest = name.strip_prefix(".part-").and_then(|rest| rest.strip_prefix(job));
-            rest.and_then(|rest| rest.split('-').nth(2)?.parse().ok())
-                .is_some_and(|of: u64| of < generation)
+            let numbers = name.strip_prefix('.').and_then(|name| numbers_in(name, job));
+            numbers.is_some_and(|[_, own]| own < generation)
         };
         self.names()?
             .iter()
@@ -69,6 +68,21 @@ impl LocalParts {
     }
 }
 
+/// The checkpoint and the generation in the name of one of this job's parts.
+fn numbers_in(name: &str, job: &str) -> Option<[u64; 2]> {
+    let mut numbers = name.strip_prefix("part-")?.strip_prefix(job)?.split('-').skip(1);
+    Some([numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?])
+}
+
+fn or_lost(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => io::Error::other(
+            "a hidden .part-* file has gone before it was published. Put it back before the job starts again, or its rows are lost",
+        ),
+        _ => error,
+    })
+}
+
 /// Ignores a missing file, since an earlier start or another process may have taken the same step.
 fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
     outcome
@@ -84,6 +98,15 @@ impl Parts for LocalParts {
     }
 
     fn recover(&self, opening: &Opening<'_>) -> Result<()> {
+        let is_later = |name: &&String| {
+            numbers_in(name, opening.job).is_some_and(|[own, _]| own > opening.checkpoint)
+        };
+        if let Some(part) = self.names().map_err(|error| self.error(error))?.iter().find(is_later) {
+            tracing::warn!(
+                "{} is of a later checkpoint than this run starts from, so the state is an older copy, and rows may be written twice",
+                self.path.join(part).display()
+            );
+        }
         self.rename(&opening.receipts()?, unless_gone)?;
         self.sweep(opening.job, opening.generation).map_err(|error| self.error(error))
     }
@@ -102,7 +125,7 @@ impl Parts for LocalParts {
     }
 
     fn publish(&self, receipts: &[Receipt]) -> Result<()> {
-        self.rename(receipts, |outcome| outcome)
+        self.rename(receipts, or_lost)
     }
 
     fn discard(&self, job: &str) {

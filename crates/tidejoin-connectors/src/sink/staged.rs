@@ -67,6 +67,10 @@ impl Target {
             )
             .at(path.display()));
         }
+        // If it has been sent to a file, that file must not be replaced.
+        if ["/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name)) {
+            return Ok(Self::stdout());
+        }
         if is_on_s3(path) {
             let gone = || Error::failed("its upload was aborted by someone else");
             return Self::upload(

@@ -1,7 +1,7 @@
 //! Reads a table that comes as one batch after another: in memory, in Avro or in Arrow IPC. A large batch
 //! is cut into slices, which copy nothing.
 
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -57,8 +57,15 @@ impl Unread {
                 "it is of Feather's first version. Save it again, as version 2".into(),
             ));
         } else if magic != *b"ARROW1" {
-            let batches = StreamReader::try_new(BufReader::new(file), None)?;
-            return Ok(Self::of_batches(batches.schema(), batches));
+            let mut stream = StreamReader::try_new(BufReader::new(file), None)?;
+            let schema = stream.schema();
+            let next = move || match stream.next() {
+                None if stream.get_mut().fill_buf().is_ok_and(|rest| !rest.is_empty()) => Some(
+                    Err(ArrowError::IpcError("there is more after the end of its stream".into())),
+                ),
+                batch => batch,
+            };
+            return Ok(Self::of_batches(schema, std::iter::from_fn(next)));
         }
         let whole = FileReader::try_new(file.for_footer(), None)?.schema();
         let (names, all) = (names_of(&whole), 0..whole.fields().len());

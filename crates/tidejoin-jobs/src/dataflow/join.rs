@@ -188,7 +188,11 @@ impl Builder<'_> {
             }
             let keying = Keying {
                 has_signs: (node.timing.changes && !is_lateral).then_some(pipe.tail == Tail::Sign),
-                order: settles.then(|| Order { columns: Vec::new(), ties: Ties::OfChanges }),
+                order: settles.then(|| Order {
+                    columns: Vec::new(),
+                    ties: Ties::OfChanges,
+                    is_latest_first: false,
+                }),
                 positions: ties,
                 watched: is_watched.then(|| (Arc::clone(&inputs.counters), index)),
                 counters: self.step(format!(

@@ -211,7 +211,7 @@ pub(crate) fn build(
         python::warn_of_broadcasts(plan, &sources);
     }
     let inputs = sources.open(&mut graph, run, plan.keeps_state())?;
-    output::check_paths(&endpoints.sinks, &inputs)?;
+    output::check_paths(&endpoints.sinks, &run.options, &inputs)?;
     for ((sink, target), (streams, counters)) in
         plan.sinks.iter().zip(&endpoints.sinks).zip(streams)
     {

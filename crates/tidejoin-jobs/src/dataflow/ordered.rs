@@ -111,10 +111,14 @@ impl Builder<'_> {
             if wanted.positions && !node.timing.changes { position } else { 0 },
         );
         let carried = stored.iter().filter_map(|index| pipe.indices.binary_search(index).ok());
+        let is_latest_first = matches!(&node.op, Op::Over(over) if over.is_latest_first);
         let keying = Keying {
             positions: width..width + position,
-            order: (!columns.is_empty() || ties != Ties::ByPosition)
-                .then_some(Order { columns, ties }),
+            order: (!columns.is_empty() || ties != Ties::ByPosition).then_some(Order {
+                columns,
+                ties,
+                is_latest_first,
+            }),
             is_packed: true,
             counters: self.step(format!("keys of the {} of {}", by.kind, input.label)),
             ..Keying::new(
@@ -135,7 +139,8 @@ impl Builder<'_> {
         .with("the input", if ties == Ties::OfChanges { "changes" } else { "rows" })
         .with(
             "the order",
-            order_text(by.order.iter().map(|(index, options)| (ids[*index].clone(), *options))),
+            order_text(by.order.iter().map(|(index, options)| (ids[*index].clone(), *options)))
+                + if is_latest_first { ", latest first" } else { "" },
         )
         .with(
             "the time",

@@ -102,14 +102,20 @@ pub(super) fn make(
 }
 
 /// Refuses to write over an input, or to one file twice.
-pub(super) fn check_paths(sinks: &[TableOptions], inputs: &[PathBuf]) -> Result<()> {
+pub(super) fn check_paths(
+    sinks: &[TableOptions],
+    options: &Options,
+    inputs: &[PathBuf],
+) -> Result<()> {
     let mut taken: Vec<_> = inputs.iter().map(|path| identity(path)).collect();
     let (roots, inputs) = (
         Vec::from_iter(inputs.iter().filter(|path| is_directory(path)).map(|path| identity(path))),
         taken.len(),
     );
-    for sink in sinks.iter().filter(|sink| sink.kafka.is_none() && sink.postgres.is_none()) {
-        if let Destination::File(path) | Destination::Directory(path) = &sink.destination {
+    let stats = options.stats.clone().map(Destination::File);
+    let of_files = sinks.iter().filter(|sink| sink.kafka.is_none() && sink.postgres.is_none());
+    for destination in of_files.map(|sink| &sink.destination).chain(&stats) {
+        if let Destination::File(path) | Destination::Directory(path) = destination {
             let target = identity(path);
             if let Some(found) = taken
                 .iter()
@@ -123,7 +129,7 @@ pub(super) fn check_paths(sinks: &[TableOptions], inputs: &[PathBuf]) -> Result<
                 )));
             }
             if let Some(root) = roots.iter().find(|root| {
-                matches!(sink.destination, Destination::Directory(_)) && target.starts_with(root)
+                matches!(destination, Destination::Directory(_)) && target.starts_with(root)
             }) {
                 return Err(Error::invalid(format!(
                     "{} is inside the input {}, so the job would read its own output. Write somewhere else",

@@ -16,7 +16,9 @@ use datafusion_sql::planner::ContextProvider;
 use tidejoin_columnar::sql_name;
 use tidejoin_operators::sequence::Prefix;
 use tidejoin_operators::sequence::{Edge, Frame};
-use tidejoin_plan::{Column, FrameCall, Node, Op, Over, column_at, schema_of, show};
+use tidejoin_plan::{
+    Column, Fate, FrameCall, Node, Op, Over, column_at, column_index, schema_of, show,
+};
 
 use super::catalog::Catalog;
 use super::grouping::as_key;
@@ -218,6 +220,27 @@ impl Calls<'_> {
 }
 
 impl Catalog {
+    /// Whether a row counts as later than those that came before it with the same value in a column. That is
+    /// so for the clock, and in Flink for an event time.
+    fn follows_arrival(&self, node: &Node, index: usize) -> bool {
+        match &node.op {
+            Op::Scan { table, fate: Fate::Accepted } => {
+                let table = &self.tables[*table];
+                table.columns.get(index).is_some_and(|column| column.value.is_volatile())
+                    || (self.settings.is_flink()
+                        && table.watermark.is_some_and(|own| own.0 == index))
+            }
+            Op::Project(values) => column_index(&values[index]).map_or_else(
+                || values[index].is_volatile(),
+                |index| self.follows_arrival(&node.inputs[0], index),
+            ),
+            Op::Filter(_) | Op::Windows(_) | Op::Over(_) => {
+                index < node.inputs[0].columns.len() && self.follows_arrival(&node.inputs[0], index)
+            }
+            _ => false,
+        }
+    }
+
     /// Gives the columns of `input`, and then one for each window function.
     pub(super) fn over(&self, window: &Window, mut input: Node) -> Result<Node> {
         let (mut values, mut rest) =
@@ -259,8 +282,11 @@ impl Catalog {
             for (index, call) in rest.extract_if(.., |(_, call)| is_alike(call)) {
                 values[index] = calls.lower(&call)?;
             }
+            let is_latest_first = matches!(order[..], [(index, options)]
+                if options.descending && self.follows_arrival(&wider, index));
             let over = Over {
                 keys,
+                is_latest_first,
                 order,
                 calls: calls.calls,
                 is_top_n: false,

@@ -452,7 +452,7 @@ impl<'a> Rewrite<'a> {
         let table = &mut self.catalog.tables[index];
         if table.primary_key.is_empty() {
             let problem = format!(
-                "FOR SYSTEM_TIME AS OF needs to know what a version of {name} is a version of. Add PRIMARY KEY (...) NOT ENFORCED to the table"
+                "FOR SYSTEM_TIME AS OF needs to know what a version of {name} is a version of. Add PRIMARY KEY (...) NOT ENFORCED to the table, and a WATERMARK if a key has several versions"
             );
             return Err(Mistake::new(name.span, problem));
         }

@@ -16,6 +16,8 @@ pub(super) struct PartitionWatermark {
     pub watermark: EventTime,
     /// The greatest event time so far, and the offset of its record.
     pub newest: (EventTime, Offset),
+    /// The watermark that the last late row was behind.
+    missed: EventTime,
 }
 
 /// The watermark that a row at `time` sets. The longest delay stands for a disorder that is too large to measure.
@@ -34,7 +36,7 @@ impl PartitionWatermark {
         let bounded = delay.filter(|delay| *delay < i64::MAX);
         let watermark =
             bounded.map_or(EventTime::START, |delay| newest.trailing(delay)).max(saved.watermark);
-        Self { delay, watermark, newest: saved.newest }
+        Self { delay, watermark, newest: saved.newest, missed: watermark }
     }
 
     pub fn raise(&mut self, minimum: EventTime) {
@@ -77,6 +79,7 @@ impl PartitionWatermark {
                     continue;
                 }
                 late.push(row as u32);
+                self.missed = self.watermark;
                 // `raise` may have moved the watermark, which counts as if a later row had.
                 let set_at = newest.max(self.watermark.plus(delay));
                 let behind = set_at.0.abs_diff(time.0);
@@ -130,7 +133,7 @@ impl Losses {
         progress: &PartitionWatermark,
     ) {
         if let Some((rows, row)) = self.late.add(late.len()).zip(late.last()) {
-            let (row, watermark) = (*row as usize, progress.watermark.0);
+            let (row, watermark) = (*row as usize, progress.missed.0);
             let behind =
                 format_duration(i128::from(watermark) - i128::from(records.times()[row].0));
             let location = records.describe(records.offset(row));
