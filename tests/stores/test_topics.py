@@ -369,7 +369,8 @@ def test_protobuf_from_the_registry(topic):
 def test_a_message_after_a_map_field_is_told_by_the_columns_or_is_bad(topic):
     own = topic()
     schema = """syntax = "proto3"; message Outer { map<string, string> tags = 1;
-      message Paid { int32 id = 1; int32 amount = 2; } message Refunded { int32 id = 1; int32 refund = 2; } }"""
+      message Paid { int32 id = 1; int32 amount = 2; }
+      message Refunded { int32 id = 1; int32 refund = 2; } }"""
     number = own.registry.register_schema(f"{own.name}-value", Schema(schema, "PROTOBUF"))
     own.send(b"\0" + number.to_bytes(4) + b"\x04\0\x02\x10\x05")
 

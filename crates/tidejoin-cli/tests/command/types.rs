@@ -145,3 +145,11 @@ open("harmed.parquet", "wb").write(data.replace(b"unharmed", b"unharmeD"))"#,
     folder.write("job.sql", job("harmed.parquet"));
     folder.assert_fails("tidejoin run job.sql", 1, &["harmed.parquet", "damaged", "checksum"]);
 }
+
+#[test]
+fn a_number_that_is_too_large_for_a_float_is_bad() {
+    let folder = Folder::with(&[("t.csv", "x\n1e300\n-inf\n2\n")]);
+    let job =
+        "CREATE TABLE t (x FLOAT) WITH ('path' = 't.csv', 'on-error' = 'reject'); SELECT * FROM t";
+    assert_eq!(folder.job(job).stdout, "x\n-inf\n2.0\n");
+}

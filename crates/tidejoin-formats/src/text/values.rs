@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::MapArray;
 use arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, BinaryArray, FixedSizeBinaryArray, Int64Array, ListArray,
-    NullBufferBuilder, PrimitiveArray, StringArray, StructArray,
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, FixedSizeBinaryArray, Int64Array,
+    ListArray, NullBufferBuilder, PrimitiveArray, StringArray, StructArray,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{
-    DataType, Field, FieldRef, Fields, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
+    DataType, Field, FieldRef, Fields, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type,
 };
 use serde_json::value::RawValue;
 use tidejoin_columnar::{conform, sql_name};
@@ -95,7 +96,7 @@ impl Values<'_> {
         })
     }
 
-    /// Casts, and counts each value that the cast turns into a null as a misfit.
+    /// Casts, and counts each value that the cast turns into a null or an infinity as a misfit.
     pub fn cast(&mut self, array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
         let values = cast(array, data_type).map_err(|_| {
             let [from, to] = [array.data_type(), data_type].map(sql_name);
@@ -106,6 +107,15 @@ impl Values<'_> {
             let was_given = |row: usize| given.as_ref().is_none_or(|given| given.is_valid(row));
             self.misfits
                 .extend((0..array.len()).filter(|row| values.is_null(*row) && was_given(*row)));
+        }
+        if let Some(narrow) = values.as_primitive_opt::<Float32Type>()
+            && narrow.values().iter().any(|value| value.is_infinite())
+        {
+            let wide = cast(array, &DataType::Float64).map_err(Error::failed)?;
+            let pairs = narrow.iter().zip(wide.as_primitive::<Float64Type>()).enumerate();
+            self.misfits.extend(pairs.filter_map(|(row, (narrow, wide))| {
+                (narrow?.is_infinite() && wide?.is_finite()).then_some(row)
+            }));
         }
         Ok(values)
     }
@@ -169,9 +179,8 @@ impl Values<'_> {
         let mut builder = arrow::array::BinaryBuilder::with_capacity(cells.len(), size);
         cells.iter().for_each(|cell| builder.append_option(cell.of(self.text).and_then(&prepare)));
         let bytes: BinaryArray = builder.finish();
-        StringArray::try_from_binary(bytes.clone()).or_else(|_| {
-            Ok(arrow::array::AsArray::as_string(&self.cast(&bytes, &DataType::Utf8)?).clone())
-        })
+        StringArray::try_from_binary(bytes.clone())
+            .or_else(|_| Ok(self.cast(&bytes, &DataType::Utf8)?.as_string().clone()))
     }
 
     fn structs(&mut self, cells: &[Span], fields: &Fields) -> Result<ArrayRef> {
