@@ -25,7 +25,7 @@ mod windows;
 mod wrappers;
 mod zone;
 
-pub use aggregate::{Combiner, Evaluate, Function, Grouping, Measure};
+pub use aggregate::{Combiner, Evaluate, Function, Grouping, Measure, with_one_nan};
 pub use assembly::{Assembly, Computed, Gather, Test};
 pub use calendar::{Step, Steps, add_intervals, steps_between};
 pub use changes::latest_of_each_key;
@@ -37,7 +37,7 @@ pub use nested::{map_leaves, map_parts};
 pub use order::{Order, Ties, is_sortable};
 pub use packed::Packed;
 pub use time::{TimeExpression, event_times, for_each_second};
-pub use types::{in_sql_terms, map_type, nanos_per, scale_of, sql_name, tick_of};
+pub use types::{computing_type, in_sql_terms, map_type, nanos_per, scale_of, sql_name, tick_of};
 pub use unnest::unnest;
 pub use windows::WindowColumns;
 pub use wrappers::{add_columns, add_packed, partitioned};

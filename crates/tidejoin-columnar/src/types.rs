@@ -45,6 +45,21 @@ pub fn scale_of(data_type: &DataType) -> i8 {
     }
 }
 
+/// The type with which SQL computes. Beside a whole number, DataFusion would cut off the fraction of a narrow
+/// decimal, and round to a float of 16 bits.
+pub fn computing_type(data_type: &DataType) -> DataType {
+    let wider = crate::map_leaves(&Field::new("", data_type.clone(), true), &mut |leaf| {
+        leaf.clone().with_data_type(match *leaf.data_type() {
+            DataType::Decimal32(digits, scale) | DataType::Decimal64(digits, scale) => {
+                DataType::Decimal128(digits, scale)
+            }
+            DataType::Float16 => DataType::Float32,
+            ref other => other.clone(),
+        })
+    });
+    wider.data_type().clone()
+}
+
 /// The name of a type in SQL.
 pub fn sql_name(data_type: &DataType) -> String {
     use DataType as Of;

@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{DataType, Field};
 use datafusion_expr::{Case, Expr};
+use tidejoin_columnar::computing_type;
 use tidejoin_formats::marks::fitting_type;
 use tidejoin_formats::write::cells::without_json;
 use tidejoin_formats::{Clock, OnMisfit, Remedies, TimeSpelling};
@@ -23,6 +24,20 @@ pub(crate) fn typed(value: Expr, field: &Field) -> (Expr, Field) {
     let convert = Kernel::giving(AS_TYPED, data_type, move |call| {
         let values = without_json(&given, &call.array(0)?);
         Ok(TimeSpelling::default().convert(&text, &values, &typed)?.0)
+    });
+    (convert.call(vec![value]), result)
+}
+
+/// As [`typed`], in a type that SQL can compute with.
+pub(crate) fn computable(value: Expr, field: &Field) -> (Expr, Field) {
+    let (value, given) = typed(value, field);
+    let wider = given.clone().with_data_type(computing_type(given.data_type()));
+    if wider == given {
+        return (value, given);
+    }
+    let result = wider.clone();
+    let convert = Kernel::giving(AS_TYPED, wider.data_type().clone(), move |call| {
+        Ok(TimeSpelling::default().convert(&given, &call.array(0)?, &wider)?.0)
     });
     (convert.call(vec![value]), result)
 }
@@ -67,7 +82,7 @@ pub(crate) fn condition(
     clock: Option<&Clock>,
 ) -> Result<Expr> {
     let (values, fields): (Vec<_>, Vec<_>) =
-        columns.iter().map(|(value, field)| typed(value.clone(), field)).unzip();
+        columns.iter().map(|(value, field)| computable(value.clone(), field)).unzip();
     let SinkInput { node, schema, .. } = plan(flag, &[text.into()], &fields, clock)?;
     match inlined(&node, &values).as_deref() {
         Some([condition]) if *schema.field(0).data_type() == DataType::Boolean => {

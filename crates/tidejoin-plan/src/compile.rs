@@ -19,7 +19,7 @@ use tidejoin_columnar::{Expression, batch_of, in_sql_terms};
 use tidejoin_operators::{Error, Result};
 
 use crate::column_at;
-use crate::functions::checked_cast;
+use crate::functions::{checked_cast, comparable};
 use crate::kernel::Kernel;
 use crate::{Column, schema_of, show};
 
@@ -39,6 +39,10 @@ pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Exp
         Expr::ScalarFunction(call) if let Some(quicker) = text_of_seconds(&call, &schema) => {
             Ok(Transformed::yes(quicker))
         }
+        other if compares(&other) => other.map_children(|operand| {
+            let data_type = operand.get_type(&schema)?;
+            Ok(Transformed::yes(comparable(operand, &data_type)))
+        }),
         other => Ok(Transformed::no(other)),
     };
     let check = |part: Arc<dyn PhysicalExpr>| match part.downcast_ref::<BinaryExpr>() {
@@ -59,6 +63,21 @@ pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Exp
                 .at(format_args!("cannot compute {text}"))
         })
     }))
+}
+
+/// Whether a step compares its operands.
+fn compares(step: &Expr) -> bool {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    match step {
+        Expr::BinaryExpr(binary) => matches!(
+            binary.op,
+            Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
+        ),
+        Expr::ScalarFunction(call) => {
+            matches!(call.name().trim_start_matches("strict_"), "greatest" | "least" | "nullif")
+        }
+        other => matches!(other, Expr::Between(_) | Expr::InList(_)),
+    }
 }
 
 /// `to_char` with a pattern that shows no fraction of a second, as a call that writes each second once.

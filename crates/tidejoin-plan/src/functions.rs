@@ -7,7 +7,7 @@ use datafusion_common::{Result, ScalarValue};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::function::AccumulatorArgs;
 use datafusion_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature};
-use tidejoin_columnar::{Step, Zone, conform, nanos_per};
+use tidejoin_columnar::{Step, Zone, conform, nanos_per, with_one_nan};
 use tidejoin_formats::{Clock, OnMisfit, Remedies, TimeSpelling};
 
 use crate::kernel::Kernel;
@@ -83,6 +83,15 @@ pub fn as_cast(expr: &Expr) -> Option<(&Expr, Option<&Zone>)> {
 /// A cast of text or a number, whose error is in our words.
 pub fn checked_cast(value: Expr, to: &DataType) -> Expr {
     Kernel::giving(CAST, to.clone(), |call| conform(&call.array(0)?, call.result)).call(vec![value])
+}
+
+/// A value of this type, made ready to be compared.
+pub fn comparable(value: Expr, data_type: &DataType) -> Expr {
+    if !data_type.is_floating() || value.as_literal().is_some_and(|own| own.to_string() != "NaN") {
+        return value;
+    }
+    Kernel::giving("comparable", data_type.clone(), |call| with_one_nan(&call.array(0)?))
+        .call(vec![value])
 }
 
 /// Whether the function rounds its second argument, a time.

@@ -185,3 +185,35 @@ fn an_older_copy_of_the_state_replaces_no_part() {
     assert!(read(3, "copy").contains("older copy"));
     assert_eq!(folder.output("grep -hv id o/part-* | sort"), "1\n2\n3\n");
 }
+
+#[test]
+fn no_number_is_rounded_for_an_empty_file_a_nested_one_or_one_with_no_statistics() {
+    let folder = with_parquet(
+        "save('empty/1.parquet', n=[2**53 + 1])\n\
+         pq.write_table(pa.table({'ts': pa.array([], 'double'), 'n': pa.array([], 'double')}), 'empty/0.parquet')\n\
+         pq.write_table(pa.table({}), 'empty/2.parquet')\n\
+         save('nested/0.parquet', n=[[2**53 + 1]]); save('nested/1.parquet', n=[[0.5]])\n\
+         save('bare/1.parquet', n=[0.5])\n\
+         pq.write_table(pq.read_table('empty/1.parquet'), 'bare/0.parquet', write_statistics=False)",
+    );
+    for name in ["empty", "nested", "bare"] {
+        let rows = folder.output(&format!("tidejoin join {name} none.csv --time ts --mode anti"));
+        assert!(rows.contains("9007199254740993"), "{name}: {rows}");
+    }
+}
+
+#[test]
+fn columns_as_other_writers_store_them_are_computed_with_and_joined_on() {
+    let folder = with_parquet(
+        "from decimal import Decimal\n\
+         narrow = pa.array([Decimal('1.5')], pa.decimal64(9, 1))\n\
+         save('./a.parquet', d=narrow, r=pa.StructArray.from_arrays([narrow], ['d']), t=[time(9)], b=[b'x'])\n\
+         save('./b.parquet', t=pa.array([time(9)], pa.time64('ns')), b=pa.array([b'x'], pa.large_binary()))\n\
+         pq.write_table(pa.table([[1], [2]], ['v', 'v']), 'twice.parquet')",
+    );
+    let join = "tidejoin join b.parquet a.parquet --time ts --on t --on b --where 'd > 1'";
+    assert!(folder.output(&format!("{join} --agg 'sum(d * 3) AS n'")).ends_with(",4.5\n"));
+    let query = "SELECT a.r.d * 3 AS n FROM 'a.parquet' JOIN 'b.parquet' ON a.t = b.t";
+    assert_eq!(folder.output(&format!("tidejoin sql \"{query}\"")), "n\n4.5\n");
+    folder.assert_fails("tidejoin sql \"FROM 'twice.parquet'\"", 2, &["two columns named 'v'"]);
+}

@@ -486,3 +486,11 @@ fn spans_choose_and_tie_alike_in_any_order_of_the_conditions() {
         }
     }
 }
+
+#[test]
+fn the_nan_of_a_division_is_above_all_numbers() {
+    let folder = Folder::with(&[("t.csv", "a,b\n0.0,0.0\n1.5,1.0\n")]);
+    let from = "FROM (SELECT a / b AS x FROM 't.csv')";
+    let totals = "min(x), max(x), count(*) FILTER (WHERE x < 9), min(least(x, 9)), count(nullif(x, 0e0 / 0e0))";
+    assert!(folder.sql(&format!("SELECT {totals} {from}"), "").ends_with("\n1.5,NaN,1,1.5,1\n"));
+}

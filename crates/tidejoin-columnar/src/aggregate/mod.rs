@@ -33,6 +33,7 @@ use tidejoin_operators::{
     Batch, Deferred, Error, EventTime, Keyed, Operator, Output, Part, Progress, Result, Saved,
     Share, Size,
 };
+pub use values::with_one_nan;
 pub(crate) use values::{Codec, with_one_zero};
 
 use crate::columns::unnamed;

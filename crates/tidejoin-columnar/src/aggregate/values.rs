@@ -64,6 +64,19 @@ pub(crate) fn with_one_zero(column: &ArrayRef) -> Result<ArrayRef> {
     Ok(map_parts(&Field::new("", column.data_type().clone(), true), column, &equate)?.1)
 }
 
+/// A column of floats with one NaN, which Arrow orders above all numbers. That of 0 / 0 has a sign, and would be
+/// below them.
+pub fn with_one_nan(column: &ArrayRef) -> Result<ArrayRef> {
+    let doubles = conform(column, &DataType::Float64)?;
+    let doubles = doubles.as_primitive::<Float64Type>();
+    if !doubles.values().iter().fold(false, |has, value| has | value.is_nan()) {
+        return Ok(Arc::clone(column));
+    }
+    let doubles: Float64Array =
+        doubles.unary(|value| if value.is_nan() { f64::NAN } else { value });
+    conform(&(Arc::new(doubles) as _), column.data_type())
+}
+
 struct Values {
     function: Function,
     result: DataType,

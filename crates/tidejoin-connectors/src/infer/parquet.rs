@@ -15,22 +15,32 @@ use crate::open::open_parquet;
 
 /// Each row group's minimum and maximum of a 64-bit column, as signed numbers, if all have them.
 fn extremes(file: &ParquetMetaData, leaf: usize) -> Option<Vec<i64>> {
-    let groups = file.row_groups().iter().map(|group| match group.column(leaf).statistics()? {
-        Statistics::Int64(values) => Some([*values.min_opt()?, *values.max_opt()?]),
-        _ => None,
-    });
+    let chunks = file.row_groups().iter().map(|group| group.column(leaf));
+    let groups =
+        chunks.filter(|chunk| chunk.num_values() > 0).map(|chunk| match chunk.statistics()? {
+            all if all.null_count_opt() == Some(chunk.num_values() as u64) => Some([0; 2]),
+            Statistics::Int64(values) => Some([*values.min_opt()?, *values.max_opt()?]),
+            _ => None,
+        });
     Some(groups.collect::<Option<Vec<_>>>()?.into_flattened())
 }
 
-/// The columns stored in a file, not counting those from its folders.
-pub(super) fn columns_of(path: &Path, is_as_first_released: bool) -> Result<Vec<InferredColumn>> {
+/// The columns stored in a file, not counting those from its folders, and whether it has no rows.
+pub(super) fn columns_of(
+    path: &Path,
+    is_as_first_released: bool,
+) -> Result<(Vec<InferredColumn>, bool)> {
     let footer = open_parquet(path)?;
     let (file, leaves) = (footer.metadata(), footer.parquet_schema().columns());
     let mut pairs = file.file_metadata().key_value_metadata().into_iter().flatten();
     let (has_arrow_schema, mut next) = (pairs.any(|pair| pair.key == "ARROW:schema"), 0);
     let columns = footer.schema().fields().iter().map(|field| {
         let (first, is_nested) = (next, field.data_type().is_nested());
+        let mut has_wide_integers = false;
         let as_released = map_leaves(field, &mut |leaf| {
+            has_wide_integers |= matches!(leaf.data_type(), DataType::Int64 | DataType::UInt64)
+                && extremes(file, next)
+                    .is_none_or(|all| all.iter().any(|value| value.unsigned_abs() > 1 << 53));
             let (mut leaf, is_int96) = (
                 leaf.clone(),
                 leaves.get(next).is_some_and(|own| own.physical_type() == Type::INT96),
@@ -52,9 +62,8 @@ pub(super) fn columns_of(path: &Path, is_as_first_released: bool) -> Result<Vec<
             column.value_type.is_integer().then(|| extremes(file, first)).flatten()
         {
             column.has_huge_integers &= extremes.iter().any(|bits| *bits < 0);
-            column.has_wide_integers = extremes.iter().any(|value| value.unsigned_abs() > 1 << 53);
         }
-        column.has_wide_integers |= column.has_huge_integers;
+        column.has_wide_integers = has_wide_integers || column.has_huge_integers;
         if let DataType::Timestamp(unit, _) = column.value_type
             && let Some(extremes) = extremes(file, first)
         {
@@ -65,5 +74,5 @@ pub(super) fn columns_of(path: &Path, is_as_first_released: bool) -> Result<Vec<
         }
         column
     });
-    Ok(columns.collect())
+    Ok((columns.collect(), file.file_metadata().num_rows() == 0))
 }

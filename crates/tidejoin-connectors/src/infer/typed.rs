@@ -1,12 +1,13 @@
 //! Infers a table whose files say what their types are.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
-use tidejoin_columnar::sql_name;
+use tidejoin_columnar::{computing_type, sql_name};
 use tidejoin_formats::convert::member;
 use tidejoin_formats::marks::is_interval;
 use tidejoin_formats::text::{Span, json};
@@ -20,16 +21,6 @@ use super::{batches, parquet};
 use crate::paths::for_each_file;
 use crate::source::Contents;
 use crate::source::columns::note_difference;
-
-/// Beside a whole number, DataFusion would cut off the fraction of a narrow decimal.
-fn query_type(own: &DataType) -> DataType {
-    match *own {
-        DataType::Decimal32(digits, scale) | DataType::Decimal64(digits, scale) => {
-            DataType::Decimal128(digits, scale)
-        }
-        _ => own.clone(),
-    }
-}
 
 /// The inferred column for a field, from its type alone.
 pub(super) fn column_of(field: &Field) -> InferredColumn {
@@ -52,7 +43,7 @@ pub(super) fn column_of(field: &Field) -> InferredColumn {
         has_wide_integers: false,
         has_huge_integers: value_type == DataType::UInt64,
         has_event_times: matches!(value_type, DataType::Timestamp(TimeUnit::Nanosecond, _)),
-        query_type: query_type(&value_type),
+        query_type: computing_type(&value_type),
         why_text: None,
         needs_pattern: false,
         value_type,
@@ -110,6 +101,14 @@ fn typed_part(whole: &Field, part: &Part) -> Result<Option<Field>> {
     Ok(Some(Field::clone(&field).with_name(whole.name())))
 }
 
+/// Columns are read by name, so the second of two with one name could not be.
+fn check_names(columns: &[InferredColumn]) -> Result<()> {
+    let (mut seen, mut names) = (HashSet::new(), columns.iter().map(|column| column.field.name()));
+    names.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| {
+        Err(Error::invalid(format!("it has two columns named '{name}'. Rename one")))
+    })
+}
+
 impl Inference<'_> {
     /// The columns of all the files, and then those of their folders.
     fn united(&self, files: &[PathBuf]) -> Result<Vec<InferredColumn>> {
@@ -122,11 +121,18 @@ impl Inference<'_> {
         let stored = for_each_file(files, |path| {
             let columns = match self.layout.format {
                 Format::Parquet => parquet::columns_of(path, self.is_as_first_released),
-                _ => batches::columns_of(path, self.layout),
+                _ => batches::columns_of(path, self.layout).map(|columns| (columns, false)),
             };
-            columns.map_err(|error| error.at(path.display()))
+            let checked = columns.and_then(|found| check_names(&found.0).map(|()| found));
+            checked.map_err(|error| error.at(path.display()))
         })?;
-        for (path, stored) in files.iter().zip(stored) {
+        // The types of a file with no rows are often just its writer's defaults.
+        let has_rows = stored.iter().any(|(_, is_empty)| !is_empty);
+        for (path, (mut stored, is_empty)) in files.iter().zip(stored) {
+            for column in stored.iter_mut().filter(|_| is_empty && has_rows) {
+                let untyped = column_of(&Field::new(column.field.name(), DataType::Null, true));
+                *column = InferredColumn { has_event_times: true, ..untyped };
+            }
             let known = names(&columns);
             for new in stored {
                 let Some(own) = find_name(&known, new.field.name()).map(|at| &mut columns[at])
@@ -139,7 +145,7 @@ impl Inference<'_> {
                 let wider = widen(&own.field, &new.field, own.has_wide_integers);
                 let [before, other, both] =
                     [&own.field, &new.field, &wider].map(|of| sql_name(of.data_type()));
-                if before != other {
+                if before != other && !is_empty {
                     let (name, path) = (wider.name(), path.display());
                     note_difference(self.layout, || {
                         format!(
@@ -151,7 +157,7 @@ impl Inference<'_> {
                 own.has_other_numbers |= wider.data_type().is_string()
                     && (is_fraction(&own.value_type) || is_fraction(&new.value_type));
                 own.has_event_times &= new.has_event_times && wider.data_type().is_temporal();
-                own.query_type = query_type(wider.data_type());
+                own.query_type = computing_type(wider.data_type());
                 (own.value_type, own.field) = (wider.data_type().clone(), wider);
             }
             for (name, value) in self.folders(path) {
@@ -179,9 +185,12 @@ impl Inference<'_> {
         let (parts, required) = self.parts(&names).map_err(at_table)?;
         let layout = self.layout_for(&parts, &required);
         for part in &parts[names.len()..] {
-            let whole = &columns[find_name(&names, &part.0).unwrap_or_default()].field;
-            let column = match typed_part(whole, part).map_err(at_table)? {
-                Some(field) => column_of(&field),
+            let whole = &columns[find_name(&names, &part.0).unwrap_or_default()];
+            let column = match typed_part(&whole.field, part).map_err(at_table)? {
+                Some(field) => InferredColumn {
+                    has_wide_integers: whole.has_wide_integers && field.data_type().is_integer(),
+                    ..column_of(&field)
+                },
                 None => {
                     let mut seen = Seen::default();
                     each_value(files, &layout, part, |value| {

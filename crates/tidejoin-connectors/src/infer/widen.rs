@@ -44,22 +44,22 @@ fn numbers(a: &DataType, b: &DataType, has_wide_integers: bool) -> Option<DataTy
 }
 
 /// The members of two structs, united by name.
-fn members(a: &Fields, b: &Fields) -> Fields {
+fn members(a: &Fields, b: &Fields, has_wide_integers: bool) -> Fields {
     let mut all = Vec::from_iter(a.iter().map(|field| Field::clone(field).with_nullable(true)));
     for field in b {
         match find_name(&Vec::from_iter(all.iter().map(Field::name)), field.name()) {
-            Some(at) => all[at] = widen(&all[at], field, false),
+            Some(at) => all[at] = widen(&all[at], field, has_wide_integers),
             None => all.push(Field::clone(field).with_nullable(true)),
         }
     }
     all.into()
 }
 
-fn entries(a: &FieldRef, b: &FieldRef) -> Option<FieldRef> {
+fn entries(a: &FieldRef, b: &FieldRef, has_wide_integers: bool) -> Option<FieldRef> {
     let (DataType::Struct(own), DataType::Struct(other)) = (a.data_type(), b.data_type()) else {
         return None;
     };
-    let [key, value] = [0, 1].map(|at| widen(&own[at], &other[at], false));
+    let [key, value] = [0, 1].map(|at| widen(&own[at], &other[at], has_wide_integers));
     let pair = DataType::Struct(vec![key.with_nullable(false), value].into());
     Some(Arc::new(Field::clone(a).with_data_type(pair)))
 }
@@ -92,8 +92,10 @@ pub(super) fn widen(a: &Field, b: &Field, has_wide_integers: bool) -> Field {
             Some(Time64(*own.max(other).max(&TimeUnit::Microsecond)))
         }
         (Duration(own), Duration(other)) => Some(Duration(*own.max(other))),
-        (Struct(own), Struct(other)) => Some(Struct(members(own, other))),
-        (Map(own, _), Map(other, _)) => entries(own, other).map(|entries| Map(entries, false)),
+        (Struct(own), Struct(other)) => Some(Struct(members(own, other, has_wide_integers))),
+        (Map(own, _), Map(other, _)) => {
+            entries(own, other, has_wide_integers).map(|entries| Map(entries, false))
+        }
         (own, other)
             if (is_bytes(own) || is_bytes(other))
                 && [own, other].iter().all(|of| is_bytes(of) || of.is_string()) =>
@@ -102,7 +104,7 @@ pub(super) fn widen(a: &Field, b: &Field, has_wide_integers: bool) -> Field {
         }
         (own, other) => item_of(own)
             .zip(item_of(other))
-            .map(|(own, other)| DataType::List(widen(own, other, false).into())),
+            .map(|(own, other)| DataType::List(widen(own, other, has_wide_integers).into())),
     };
     Field::new(a.name(), data_type.unwrap_or(DataType::Utf8), true)
 }

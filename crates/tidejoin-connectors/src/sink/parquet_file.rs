@@ -67,6 +67,12 @@ fn store(given: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
             }
             DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
             DataType::Date64 => DataType::Date32,
+            DataType::Union(..) => {
+                return Err(Error::invalid(format!(
+                    "{} holds a union, which Parquet lacks. Leave it out, or write Arrow",
+                    given.name()
+                )));
+            }
             DataType::Interval(IntervalUnit::MonthDayNano) => {
                 let intervals = array.as_primitive::<IntervalMonthDayNanoType>().iter();
                 let bytes = intervals.map(|interval| interval.map(interval_bytes).transpose());

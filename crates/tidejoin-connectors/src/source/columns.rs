@@ -60,7 +60,8 @@ pub(crate) fn locate(
         own.or_else(|| folder_value(file, name).map(Origin::Constant))
     };
     let required = for_header(layout, file).required;
-    let has_some = required.iter().any(|name| find(name).is_some());
+    // pandas saves an empty frame with no columns.
+    let has_some = columns.is_empty() || required.iter().any(|name| find(name).is_some());
     let missing = required.iter().find(|name| find(name).is_none());
     if let Some(name) = missing.filter(|_| layout.differences.is_none() || !has_some) {
         return Err(no_column(name, columns));

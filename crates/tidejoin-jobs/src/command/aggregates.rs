@@ -11,7 +11,7 @@ use tidejoin_plan::{
 use super::inputs::Input;
 use super::matching::Interval;
 use super::{JoinCommand, Outputs, sink_input};
-use crate::values::{inlined, typed};
+use crate::values::{computable, inlined};
 
 impl JoinCommand {
     /// Adds to `outer`, which starts with the left input's columns, the aggregates of the right rows in
@@ -31,7 +31,7 @@ impl JoinCommand {
             ))
         };
         let (matches, fields): (Vec<_>, Vec<_>) =
-            inputs[1].shown().map(|(at, field)| typed(column_at(width + at), field)).unzip();
+            inputs[1].shown().map(|(at, field)| computable(column_at(width + at), field)).unzip();
         let SinkInput { node: query, schema, .. } = (self.plan_values)(
             terms.aggregates,
             &self.aggregates,

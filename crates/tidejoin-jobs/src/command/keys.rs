@@ -5,6 +5,7 @@ use std::path::Path;
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_columnar::{scale_of, sql_name};
 use tidejoin_connectors::InferredColumn;
+use tidejoin_formats::convert::item_of;
 use tidejoin_formats::is_uuid;
 use tidejoin_operators::{Error, Result};
 
@@ -29,6 +30,17 @@ fn describe((path, column): &(&Path, &InferredColumn)) -> String {
         other => format!("values of the type {}", sql_name(other)),
     };
     format!("{} in {} has {kind}", column.field.name(), path.display())
+}
+
+/// One form of a type that writers store in several.
+fn plain(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Time32(_) | DataType::Time64(_) => DataType::Time64(TimeUnit::Nanosecond),
+        DataType::LargeBinary | DataType::BinaryView => DataType::Binary,
+        text if text.is_string() => DataType::Utf8,
+        other => item_of(other)
+            .map_or(other.clone(), |item| DataType::new_list(plain(item.data_type()), true)),
+    }
 }
 
 pub(super) fn common_reading(
@@ -67,7 +79,10 @@ pub(super) fn common_reading(
         DataType::Int64
     } else if all(&|column| column.value_type.is_numeric() && !column.value_type.is_floating()) {
         let scales = filled.iter().map(|(_, column)| scale_of(&column.value_type));
-        DataType::Decimal128(38, scales.fold(0, Ord::max))
+        match all(&|column| !matches!(column.value_type, DataType::Decimal256(39.., _))) {
+            true => DataType::Decimal128(38, scales.fold(0, Ord::max)),
+            false => DataType::Decimal256(76, scales.fold(0, Ord::max)),
+        }
     } else if all(&|column| column.value_type.is_numeric() && !column.has_wide_integers) {
         DataType::Float64
     } else if all(&|column| matches!(column.value_type, DataType::Timestamp(..) | DataType::Date32))
@@ -91,6 +106,8 @@ pub(super) fn common_reading(
         DataType::Timestamp(unit, None)
     } else if all(&|column| matches!(column.value_type, DataType::Duration(_))) {
         DataType::Duration(TimeUnit::Nanosecond)
+    } else if all(&|column| plain(&column.value_type) == plain(&first.value_type)) {
+        plain(&first.value_type)
     } else if all(&|column| matches!(column.value_type, DataType::Date32 | DataType::Utf8)) {
         DataType::Date32
     } else if all(&|column| column.value_type.is_integer() || is_plain_text(column)) {

@@ -4,6 +4,7 @@ use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::{Expr, ExprSchemable};
 use tidejoin_columnar::{Aggregated, Answer, Computed, Function, Measure};
 use tidejoin_operators::{Error, Result};
+use tidejoin_plan::functions::comparable;
 use tidejoin_plan::{
     Column, ColumnId, aggregate_function, columns_in, listed, schema_of, type_text,
 };
@@ -25,7 +26,13 @@ pub(super) fn measure(
         values.extend(index.is_none().then_some(value));
         Ok((index.unwrap_or(values.len() - 1), data_type))
     };
-    let arguments = arguments.into_iter().map(&mut add).collect::<Result<_>>()?;
+    let is_ordering =
+        !matches!(function, Function::Count | Function::Sum | Function::Average { .. });
+    let ready = |value: Expr| match value.get_type(&types) {
+        Ok(data_type) if is_ordering => comparable(value, &data_type),
+        _ => value,
+    };
+    let arguments = arguments.into_iter().map(ready).map(&mut add).collect::<Result<_>>()?;
     let filter = call.params.filter.clone().map(|filter| add(*filter)).transpose()?;
     Ok(Measure { name, function, arguments, filter: filter.map(|(index, _)| index), data_type })
 }

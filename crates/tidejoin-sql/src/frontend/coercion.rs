@@ -1,5 +1,6 @@
 //! Casts times and decimals where they meet other types, which DataFusion's coercions would get wrong in silence.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
@@ -11,7 +12,7 @@ use datafusion_expr::{
     Operator, Projection, Union, Values, cast, lit,
 };
 use datafusion_sql::sqlparser::ast;
-use tidejoin_columnar::Zone;
+use tidejoin_columnar::{Zone, tick_of};
 use tidejoin_formats::convert::item_of;
 use tidejoin_plan::functions::TIMESTAMP_DIFF;
 
@@ -87,6 +88,13 @@ impl Catalog {
                 }
                 let is_plain = self.settings.clock.zone.is_utc() && !peers.iter().any(is_foreign);
                 (!is_plain).then_some(DataType::Timestamp(*unit, Some(local)))
+            }
+            // DataFusion finds no type for two precisions of one width.
+            DataType::Time32(_) | DataType::Time64(_) => {
+                let is_finer = |of: &&DataType| {
+                    discriminant(*of) == discriminant(own) && tick_of(of) < tick_of(own)
+                };
+                peers.iter().find(is_finer).cloned()
             }
             // Both would become nanoseconds, which end in 2262.
             DataType::Utf8 | DataType::Date32
