@@ -114,12 +114,16 @@ impl Bounds {
         self
     }
 
-    /// The same answers, with the start of a span on the right as its time, if that is as good as its end.
+    /// The pairs of columns that would serve as well as the [`times`](Self::times) do.
+    pub fn rival_times(&self) -> impl Iterator<Item = [Column; 2]> {
+        let least = self.times.map(|times| self.cost(times));
+        self.related().filter(move |times| Some(self.cost(*times)) == least)
+    }
+
+    /// The answers for a join that goes by these two columns, which must have a value in every match.
     #[must_use]
-    pub fn with_right_start(mut self) -> Self {
-        let is_end = |[left, right]: [Column; 2]| self.range(left, right).max.is_none();
-        self.times = self.related().min_by_key(|times| (self.cost(*times), is_end(*times)));
-        self
+    pub fn with_times(self, times: [Column; 2]) -> Self {
+        Self { times: Some(times), ..self }
     }
 
     /// Each left column with each right one, of those that have a value in every match.

@@ -138,7 +138,7 @@ fn the_last_of_rows_with_one_time_is_kept_by_the_clock_and_in_flinks_dialect() {
     for (setting, time, kept) in [("", "ts AS PROCTIME()", 3), (flink, timed, 3), ("", timed, 1)] {
         let job = format!(
             "{setting} CREATE TABLE t (id INT, {time}) WITH ('path' = 't.csv');
-             SELECT id FROM t QUALIFY row_number() OVER (ORDER BY ts DESC) = 1"
+             SELECT id FROM t CROSS JOIN UNNEST(ARRAY[id]) AS u (n) QUALIFY row_number() OVER (ORDER BY ts DESC) = 1"
         );
         assert_eq!(folder.job(&job).stdout, format!("id,_diff\n{kept},1\n"), "{job}");
     }

@@ -475,7 +475,8 @@ fn spans_choose_and_tie_alike_in_any_order_of_the_conditions() {
         ("a.csv", &spans(&[[15, 12], [10, 18], [11, 13]])),
         ("b.csv", &spans(&[[12, 17], [12, 14]])),
     ]);
-    for [one, other] in [["b.s >= a.s", "b.s <= a.e"], ["a.s < b.e", "b.s < a.e"]] {
+    let overlap = ["a.s < b.e", "b.s < a.e"];
+    for [one, other] in [["b.s >= a.s", "b.s <= a.e"], overlap, ["b.e >= a.s", "b.s >= a.s"]] {
         for on in [format!("{one} AND {other}"), format!("{other} AND {one}")] {
             let pairs = format!("SELECT a.id, b.id FROM 'a.csv' ONE TO ONE JOIN 'b.csv' ON {on}");
             assert_eq!(sorted(&folder.sql(&pairs, ""))[1..], ["2,1", "3,2"], "{on}");
@@ -484,6 +485,22 @@ fn spans_choose_and_tie_alike_in_any_order_of_the_conditions() {
             );
             assert_eq!(folder.sql(&first, ""), "id\n1\n", "{on}");
         }
+    }
+}
+
+#[test]
+fn a_one_to_one_join_goes_by_the_first_time_that_its_condition_names() {
+    let folder = Folder::with(&[
+        ("a.csv", "id,s,e\n1,2026-01-10,2026-01-20\n"),
+        (
+            "b.csv",
+            "id,other,s,e\n1,2026-01-02,2026-01-11,2026-01-19\n2,2026-01-01,2026-01-12,2026-01-13\n",
+        ),
+    ]);
+    let right = "(FROM 'b.csv' WHERE other BETWEEN s - INTERVAL 20 DAY AND s) b";
+    for on in ["b.e <= a.e AND a.s <= b.s", "b.s BETWEEN a.s AND a.s + INTERVAL 5 DAY"] {
+        let query = format!("SELECT b.id FROM 'a.csv' ONE TO ONE JOIN {right} ON {on}");
+        assert_eq!(folder.sql(&query, ""), "id\n1\n", "{on}");
     }
 }
 

@@ -68,10 +68,9 @@ fn store(given: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
             DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
             DataType::Date64 => DataType::Date32,
             DataType::Union(..) => {
-                return Err(Error::invalid(format!(
-                    "{} holds a union, which Parquet lacks. Leave it out, or write Arrow",
-                    given.name()
-                )));
+                return Err(Error::invalid(
+                    "it holds a union, which Parquet lacks. Leave it out, or write Arrow",
+                ));
             }
             DataType::Interval(IntervalUnit::MonthDayNano) => {
                 let intervals = array.as_primitive::<IntervalMonthDayNanoType>().iter();

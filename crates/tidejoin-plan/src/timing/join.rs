@@ -5,8 +5,8 @@ use tidejoin_bounds::{Bounds, Column, Retention, Unbounded};
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Range, Side};
 
-use super::asof;
 use super::scope::Scope;
+use super::{asof, one_to_one};
 use crate::expr::{Key, side_of};
 use crate::times::{Keep, Mark, Strategy, Timing};
 use crate::{Checked, Join, Node, TimeValue, columns_in, show};
@@ -225,7 +225,9 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
     }
     let mut scope = Scope::naming(inputs, &columns_in(&join.conditions));
     let mut bounds = scope.solve(&join.conditions, &join.demands);
-    if !scope.is_as_first_released {
+    if join.is_one_to_one {
+        bounds = one_to_one::in_order(bounds, &scope, &join.conditions);
+    } else if !scope.is_as_first_released {
         bounds = bounds.with_spans();
     }
     let solved = Solved { scope, bounds, conditions: join.conditions.clone(), inputs };

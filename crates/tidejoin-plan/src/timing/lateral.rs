@@ -19,7 +19,18 @@ use crate::{Gives, Node, Subquery, aggregate_function, columns_in};
 pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'a> {
     let conditions = subquery.join.conditions.clone();
     let mut scope = Scope::naming(inputs, &columns_in(&conditions));
-    let bounds = scope.solve(&conditions, &[]).with_right_start();
+    let mut bounds = scope.solve(&conditions, &[]);
+    // Ties go by the right time, so its choice must not depend on the order of the conditions.
+    let first = match &subquery.gives {
+        Gives::Rows { order, .. } => order.first().map(|(key, _)| key),
+        Gives::Aggregates(_) => None,
+    };
+    let rank = |[left, right]: &[Column; 2]| {
+        (Some(&scope.value(*right).value) != first, scope.index_of(*right), scope.index_of(*left))
+    };
+    if let Some(times) = bounds.rival_times().min_by_key(rank) {
+        bounds = bounds.with_times(times);
+    }
     let solved = Solved { scope, bounds, conditions, inputs };
     // A range on another column would not prove the conditions, so they would be tested on every pair.
     let times = solved.bounds.times().map(|times| times.map(|time| solved.as_named(time)));

@@ -1,13 +1,42 @@
 //! How a one-to-one join runs. It is a plain join in which each row first waits for its own watermark.
 
-use tidejoin_bounds::Unbounded;
+use datafusion_expr::{Expr, ExprSchemable};
+use tidejoin_bounds::{Bounds, Column, Unbounded};
 use tidejoin_operators::{Range, Side};
 
 use super::join::{self, Solved};
 use super::scope::Scope;
-use crate::expr::span_of;
+use crate::expr::{Key, side_of, span_of};
 use crate::times::{Mark, Timing};
 use crate::{Checked, Join, Mistake, Node, TimeValue, column_at, column_index};
+
+/// The bounds by the times in whose order the rows choose. That order decides the pairs, so it depends neither on
+/// how the conditions are spelled nor on what is known of other columns.
+pub(super) fn in_order(bounds: Bounds, scope: &Scope, conditions: &[Expr]) -> Bounds {
+    let across = conditions.iter().filter(|own| side_of(own, scope.split).is_none());
+    let named = across.flat_map(|condition| {
+        let is_key = Key::of(condition, scope.split).is_some();
+        scope.named_in(condition).map(move |column| (column, is_key))
+    });
+    let named = Vec::from_iter(named.filter(|(column, _)| bounds.is_never_null(*column)));
+    let of = |side| named.iter().filter(move |(own, _)| scope.side(scope.index_of(*own)) == side);
+    let rank = |&&(column, is_key): &&(Column, bool)| {
+        let value = &scope.value(column).value;
+        let is_number = value.get_type(&scope.schema).is_ok_and(|of| of.is_integer());
+        let has_no_watermark = scope.time(column).is_none_or(|time| time.mark.lag().is_none());
+        (has_no_watermark, is_number, is_key, scope.index_of(column), column_index(value).is_some())
+    };
+    let [left, right] = Side::BOTH.map(|side| {
+        let is_compared = |(own, _): &&(Column, bool)| {
+            of(side.other()).any(|(other, _)| bounds.range(*own, *other) != Range::ANY)
+        };
+        of(side).filter(is_compared).min_by_key(rank)
+    });
+    match left.zip(right) {
+        Some(((left, _), (right, _))) => bounds.with_times([*left, *right]),
+        None => bounds,
+    }
+}
 
 pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Checked<()> {
     if let Some(input) = inputs.iter().find(|input| input.timing.changes) {
@@ -19,7 +48,7 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
     }
     join::infer(join, inputs, timing)?;
     let mut scope = Scope::naming(inputs, &crate::columns_in(&join.conditions));
-    let bounds = scope.solve(&join.conditions, &[]).with_spans();
+    let bounds = in_order(scope.solve(&join.conditions, &[]), &scope, &join.conditions);
     let solved = Solved { scope, bounds, conditions: join.conditions.clone(), inputs };
     let (compared, strategy) = (solved.bounds.times(), &mut join.strategy);
     for (side, first) in [(Side::Left, 0), (Side::Right, inputs[0].columns.len())] {

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use datafusion_common::DFSchema;
+use datafusion_common::tree_node::TreeNode;
 use datafusion_expr::Expr;
 use tidejoin_bounds::{Bounds, Column, Predicate, Range, Side, Solver, Term};
 
 use crate::expr::side_of;
 use crate::times::{Fact, Time, Timing};
-use crate::{Node, TimeValue, column_at, column_index, expr, schema_of, show};
+use crate::{Node, TimeValue, column_at, column_index, columns_in, expr, schema_of, show};
 
 /// Near the number of columns that the solver takes.
 const MANY_COLUMNS: usize = 100;
@@ -137,6 +138,18 @@ impl Scope {
         let mut known: Vec<_> = known.collect();
         known.sort_unstable();
         known
+    }
+
+    /// The solver's columns that occur in an expression.
+    pub fn named_in(&self, expr: &Expr) -> impl Iterator<Item = Column> {
+        let occurs = |value: &Expr| expr.exists(|part| Ok(part == value)).unwrap_or_default();
+        let named = self.declared.iter().filter(move |(_, time, _)| occurs(&time.value));
+        named.map(|(column, ..)| *column)
+    }
+
+    /// The index of the first input column that one of the solver's is made of.
+    pub fn index_of(&self, column: Column) -> usize {
+        columns_in([&self.value(column).value]).pop_first().unwrap_or_default()
     }
 
     pub fn solve<'a>(

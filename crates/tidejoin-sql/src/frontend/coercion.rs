@@ -251,7 +251,7 @@ impl Catalog {
         if let Expr::WindowFunction(call) = &mut part
             && let ("lag" | "lead", [value, _, default]) =
                 (call.fun.name(), &mut call.params.args[..])
-            && value.get_type(schema).is_ok_and(|of| zone_of(&of).is_some())
+            && value.get_type(schema).is_ok_and(|of| of.is_temporal())
         {
             self.meet_in_column([(value, schema), (default, schema)].into_iter());
         }

@@ -234,8 +234,15 @@ impl Catalog {
                 || values[index].is_volatile(),
                 |index| self.follows_arrival(&node.inputs[0], index),
             ),
-            Op::Filter(_) | Op::Windows(_) | Op::Over(_) => {
-                index < node.inputs[0].columns.len() && self.follows_arrival(&node.inputs[0], index)
+            Op::Union => node.inputs.iter().all(|input| self.follows_arrival(input, index)),
+            Op::Filter(_) | Op::Windows(_) | Op::Over(_) | Op::Unnest { .. } | Op::Join(_) => {
+                let first = &node.inputs[0];
+                match index.checked_sub(first.columns.len()) {
+                    None => self.follows_arrival(first, index),
+                    Some(index) => {
+                        node.inputs.get(1).is_some_and(|right| self.follows_arrival(right, index))
+                    }
+                }
             }
             _ => false,
         }

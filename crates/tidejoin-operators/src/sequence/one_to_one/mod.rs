@@ -76,14 +76,28 @@ impl<R: Rows> Pool<R> {
         }
     }
 
-    /// Passes over a key's first free rows, as far as their reach ends before `time`.
-    fn skip_ended(&mut self, key: KeyId, time: EventTime) {
-        let rows = self.free.all[key as usize].rows[self.starts[key as usize]..].iter();
-        let has_ended = |row: &&Match| {
-            !self.rows.log.ids().contains(&row.id) || self.reach(row.time, row.id).1 < time
+    /// Drops the rows whose reach ends before `time` from the first `count` free rows of a key. It goes on
+    /// for as long as that is most of them.
+    fn drop_ended(&mut self, key: KeyId, time: EventTime, count: usize) {
+        let (log, range) = (&self.rows.log, self.range);
+        let is_live = |row: Match| {
+            let own = log.ids().contains(&row.id).then(|| log.body(row.id));
+            own.is_some_and(|(body, at)| body.reach(at, row.time, range).1 >= time)
         };
-        let count = rows.take_while(has_ended).count();
-        self.starts[key as usize] += count;
+        let (rows, start) = (&mut self.free.all[key as usize].rows, &mut self.starts[key as usize]);
+        loop {
+            let looked_at = *start..rows.len().min(start.saturating_add(count));
+            *start = looked_at.end;
+            for at in looked_at.clone().rev() {
+                if is_live(rows[at]) {
+                    *start -= 1;
+                    rows[*start] = rows[at];
+                }
+            }
+            if 2 * (*start - looked_at.start) <= looked_at.len() {
+                return;
+            }
+        }
     }
 
     /// Removes a free row. Those before `expired` go too, if they are all that is in front of it.
@@ -244,7 +258,7 @@ impl<R: Rows> OneToOne<R> {
             if let Some(key) = key {
                 // An earlier chooser of this round could still take one of them.
                 if self.rivals[key as usize] == 0 {
-                    other.skip_ended(key, chooser.time);
+                    other.drop_ended(key, chooser.time, chooser.depth.saturating_add(RIVALS));
                 }
                 let (reach, rivals) =
                     (own.reach(chooser.time, chooser.id), &mut self.rivals[key as usize]);
