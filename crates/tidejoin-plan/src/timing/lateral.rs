@@ -5,7 +5,7 @@
 //! at a pair.
 
 use datafusion_expr::{Expr, lit};
-use tidejoin_bounds::{Column, Unbounded};
+use tidejoin_bounds::{Bounds, Column, Unbounded};
 use tidejoin_operators::Side;
 use tidejoin_operators::sequence::Lookback;
 
@@ -15,22 +15,27 @@ use crate::expr::{Key, side_of};
 use crate::times::{Keep, Mark, Strategy, Timing};
 use crate::{Gives, Node, Subquery, aggregate_function, columns_in};
 
-/// Works out the strategy of a subquery.
-pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'a> {
-    let conditions = subquery.join.conditions.clone();
-    let mut scope = Scope::naming(inputs, &columns_in(&conditions));
-    let mut bounds = scope.solve(&conditions, &[]);
-    // Ties go by the right time, so its choice must not depend on the order of the conditions.
-    let first = match &subquery.gives {
+/// Ties go by the right time. So where they matter, its choice must not depend on the order of the conditions.
+fn settling_ties(bounds: Bounds, scope: &Scope, gives: &Gives) -> Bounds {
+    let has_ties =
+        |call| aggregate_function(call, &scope.columns).is_ok_and(|(own, _)| own.needs_positions());
+    let first = match gives {
         Gives::Rows { order, .. } => order.first().map(|(key, _)| key),
-        Gives::Aggregates(_) => None,
+        Gives::Aggregates(calls) if calls.iter().any(has_ties) => None,
+        Gives::Aggregates(_) => return bounds,
     };
     let rank = |[left, right]: &[Column; 2]| {
         (Some(&scope.value(*right).value) != first, scope.index_of(*right), scope.index_of(*left))
     };
-    if let Some(times) = bounds.rival_times().min_by_key(rank) {
-        bounds = bounds.with_times(times);
-    }
+    let best = bounds.rival_times().min_by_key(rank);
+    best.into_iter().fold(bounds, Bounds::with_times)
+}
+
+/// Works out the strategy of a subquery.
+pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'a> {
+    let conditions = subquery.join.conditions.clone();
+    let mut scope = Scope::naming(inputs, &columns_in(&conditions));
+    let bounds = settling_ties(scope.solve(&conditions, &[]), &scope, &subquery.gives);
     let solved = Solved { scope, bounds, conditions, inputs };
     // A range on another column would not prove the conditions, so they would be tested on every pair.
     let times = solved.bounds.times().map(|times| times.map(|time| solved.as_named(time)));
