@@ -25,7 +25,7 @@ mod windows;
 mod wrappers;
 mod zone;
 
-pub use aggregate::{Combiner, Evaluate, Function, Grouping, Measure, with_one_nan};
+pub use aggregate::{Combiner, Evaluate, Function, Grouping, Measure, with_one_nan, with_one_zero};
 pub use assembly::{Assembly, Computed, Gather, Test};
 pub use calendar::{Step, Steps, add_intervals, steps_between};
 pub use changes::latest_of_each_key;

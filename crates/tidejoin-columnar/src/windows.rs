@@ -132,7 +132,9 @@ impl Operator for Regular {
         self.rest = Some(rows.split_off(count).0).filter(|rest| rest.num_rows() > 0);
         let times = self.time.value.evaluate(&rows.0)?;
         if times.logical_null_count() > 0 {
-            return Err(Error::failed("a window's time is null. Leave such rows out with WHERE"));
+            return Err(Error::failed(
+                "a window's time is null. Leave such rows out with a WHERE in a view, before the window",
+            ));
         }
         let (mut indices, mut runs, mut windows) = (Vec::new(), Vec::new(), Vec::<Window>::new());
         let times = event_times(&times, self.time.scale)?;

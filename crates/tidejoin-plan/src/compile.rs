@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Int64Type, Schema};
 use datafusion_common::DFSchema;
 use datafusion_common::cast::as_boolean_array;
 use datafusion_common::tree_node::{Transformed, TreeNode};
@@ -15,11 +15,11 @@ use datafusion_expr::{Cast, Expr, ExprSchemable, Operator, cast, lit};
 use datafusion_physical_expr::expressions::BinaryExpr;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use tidejoin_columnar::for_each_second;
-use tidejoin_columnar::{Expression, batch_of, in_sql_terms};
+use tidejoin_columnar::{Expression, batch_of, conform, in_sql_terms, nanos_per, with_one_zero};
 use tidejoin_operators::{Error, Result};
 
 use crate::column_at;
-use crate::functions::{checked_cast, comparable};
+use crate::functions::checked_cast;
 use crate::kernel::Kernel;
 use crate::{Column, schema_of, show};
 
@@ -39,10 +39,16 @@ pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Exp
         Expr::ScalarFunction(call) if let Some(quicker) = text_of_seconds(&call, &schema) => {
             Ok(Transformed::yes(quicker))
         }
-        other if compares(&other) => other.map_children(|operand| {
-            let data_type = operand.get_type(&schema)?;
-            Ok(Transformed::yes(comparable(operand, &data_type)))
-        }),
+        Expr::Case(mut case) if case.expr.is_some() => {
+            let tested = case.when_then_expr.iter_mut().map(|(value, _)| value);
+            for operand in tested.chain(&mut case.expr) {
+                **operand = comparable(std::mem::take(operand), &schema)?;
+            }
+            Ok(Transformed::yes(Expr::Case(case)))
+        }
+        other if compares(&other) => {
+            other.map_children(|operand| comparable(operand, &schema).map(Transformed::yes))
+        }
         other => Ok(Transformed::no(other)),
     };
     let check = |part: Arc<dyn PhysicalExpr>| match part.downcast_ref::<BinaryExpr>() {
@@ -63,6 +69,34 @@ pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Exp
                 .at(format_args!("cannot compute {text}"))
         })
     }))
+}
+
+/// An operand of a comparison. Arrow would tell the two zeros apart, put the NaN of 0 / 0 below all numbers,
+/// and fail on a length of time that no interval holds, such as that until the year 9999.
+fn comparable(operand: Expr, schema: &DFSchema) -> datafusion_common::Result<Expr> {
+    let data_type = operand.get_type(schema)?;
+    Ok(match operand {
+        Expr::Cast(Cast { expr, .. })
+            if let (DataType::Duration(unit), DataType::Interval(_)) =
+                (expr.get_type(schema)?, &data_type) =>
+        {
+            let most = i64::MAX / nanos_per(unit);
+            let clamped = Kernel::giving("clamped", data_type, move |call| {
+                let counts = conform(&call.array(0)?, &DataType::Int64)?;
+                let counts: Int64Array =
+                    counts.as_primitive::<Int64Type>().unary(|count| count.clamp(-most, most));
+                conform(&conform(&(Arc::new(counts) as _), &DataType::Duration(unit))?, call.result)
+            });
+            clamped.call(vec![*expr])
+        }
+        Expr::Literal(ScalarValue::Float64(Some(value)), _) if value.is_normal() => operand,
+        other if !data_type.is_floating() => other,
+        other => {
+            let equated =
+                Kernel::giving("equated", data_type, |call| with_one_zero(&call.array(0)?));
+            equated.call(vec![other])
+        }
+    })
 }
 
 /// Whether a step compares its operands.

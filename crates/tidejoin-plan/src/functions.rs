@@ -85,12 +85,12 @@ pub fn checked_cast(value: Expr, to: &DataType) -> Expr {
     Kernel::giving(CAST, to.clone(), |call| conform(&call.array(0)?, call.result)).call(vec![value])
 }
 
-/// A value of this type, made ready to be compared.
-pub fn comparable(value: Expr, data_type: &DataType) -> Expr {
-    if !data_type.is_floating() || value.as_literal().is_some_and(|own| own.to_string() != "NaN") {
+/// A value of this type, made ready to be sorted.
+pub fn sortable(value: Expr, data_type: &DataType) -> Expr {
+    if !data_type.is_floating() || value.as_literal().is_some() {
         return value;
     }
-    Kernel::giving("comparable", data_type.clone(), |call| with_one_nan(&call.array(0)?))
+    Kernel::giving("sortable", data_type.clone(), |call| with_one_nan(&call.array(0)?))
         .call(vec![value])
 }
 

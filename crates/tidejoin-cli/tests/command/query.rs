@@ -511,3 +511,35 @@ fn the_nan_of_a_division_is_above_all_numbers() {
     let totals = "min(x), max(x), count(*) FILTER (WHERE x < 9), min(least(x, 9)), count(nullif(x, 0e0 / 0e0))";
     assert!(folder.sql(&format!("SELECT {totals} {from}"), "").ends_with("\n1.5,NaN,1,1.5,1\n"));
 }
+
+#[test]
+fn a_span_may_last_for_a_computed_interval() {
+    let test =
+        "(DATE '2026-01-01', n * INTERVAL 1 DAY) OVERLAPS (DATE '2026-01-03', INTERVAL 1 DAY)";
+    let query = format!("SELECT n FROM (VALUES (2), (3)) AS t (n) WHERE {test}");
+    assert_eq!(Folder::with(&[]).sql(&query, ""), "n\n3\n");
+}
+
+#[test]
+fn doubles_and_far_dates_keep_their_meaning_beside_constants() {
+    let text = "x,since,until\n1e-20,2026-01-01,9999-12-31\n1e-20,2026-01-01,2026-01-02\n";
+    let folder = Folder::with(&[("t.csv", text)]);
+    for (value, expected) in [
+        ("max(before)", "1e-20"),
+        ("max(coalesce([x], [0.0])[1])", "1e-20"),
+        ("count(nullif(-x * 0, 0))", "0"),
+        ("count(CASE -x * 0 WHEN 0 THEN 1 END)", "2"),
+        ("median(x / 0)", "inf"),
+        (
+            "count(*) FILTER (WHERE CAST(until AS TIMESTAMP) - CAST(since AS TIMESTAMP) > INTERVAL 9 DAY)",
+            "1",
+        ),
+    ] {
+        let rows = "SELECT *, lag(x, 1, 0.0) OVER (ORDER BY until) AS before FROM 't.csv'";
+        let query = format!("SELECT {value} AS v FROM ({rows})");
+        assert_eq!(folder.sql(&query, ""), format!("v\n{expected}\n"), "{value}");
+    }
+    let words = "(SELECT unnest(split('f,e,d,c,b,a,f', ',')) AS word)";
+    let listed = folder.sql(&format!("SELECT listagg(DISTINCT word, '') AS v FROM {words}"), "");
+    assert_eq!(listed, "v\nabcdef\n");
+}

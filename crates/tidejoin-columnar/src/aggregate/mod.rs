@@ -33,8 +33,8 @@ use tidejoin_operators::{
     Batch, Deferred, Error, EventTime, Keyed, Operator, Output, Part, Progress, Result, Saved,
     Share, Size,
 };
-pub use values::with_one_nan;
-pub(crate) use values::{Codec, with_one_zero};
+pub(crate) use values::Codec;
+pub use values::{with_one_nan, with_one_zero};
 
 use crate::columns::unnamed;
 use crate::keys::keys;

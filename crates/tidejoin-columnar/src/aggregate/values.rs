@@ -52,7 +52,7 @@ impl Codec {
 }
 
 /// The column with one zero and one NaN at every depth, since their other forms are equal to those.
-pub(crate) fn with_one_zero(column: &ArrayRef) -> Result<ArrayRef> {
+pub fn with_one_zero(column: &ArrayRef) -> Result<ArrayRef> {
     let equate = |field: &Field, part: &ArrayRef| {
         if !part.data_type().is_floating() {
             return Ok(None);
@@ -125,7 +125,11 @@ impl Values {
         let nearest =
             self.codec.decode(ranks.filter_map(|rank| finger.seek(&self.groups[id], rank)))?;
         if let Some(between) = between {
-            return between(&nearest);
+            // Halfway between two equal infinities, DataFusion finds NaN.
+            let (both, is_same) =
+                (&nearest[0], |both: &ArrayRef| *both.slice(0, 1) == *both.slice(1, 1));
+            let count = if both.len() == 2 && is_same(both) { 1 } else { both.len() };
+            return between(&[both.slice(0, count)]);
         }
         let doubles = conform(&nearest[0], &DataType::Float64)?;
         let doubles = doubles.as_primitive::<Float64Type>().values();

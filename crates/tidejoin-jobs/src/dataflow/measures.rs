@@ -4,7 +4,7 @@ use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::{Expr, ExprSchemable};
 use tidejoin_columnar::{Aggregated, Answer, Computed, Function, Measure};
 use tidejoin_operators::{Error, Result};
-use tidejoin_plan::functions::comparable;
+use tidejoin_plan::functions::sortable;
 use tidejoin_plan::{
     Column, ColumnId, aggregate_function, columns_in, listed, schema_of, type_text,
 };
@@ -29,7 +29,7 @@ pub(super) fn measure(
     let is_ordering =
         !matches!(function, Function::Count | Function::Sum | Function::Average { .. });
     let ready = |value: Expr| match value.get_type(&types) {
-        Ok(data_type) if is_ordering => comparable(value, &data_type),
+        Ok(data_type) if is_ordering => sortable(value, &data_type),
         _ => value,
     };
     let arguments = arguments.into_iter().map(ready).map(&mut add).collect::<Result<_>>()?;

@@ -73,6 +73,15 @@ impl Catalog {
             _ if own.is_decimal() && (is_division || peers.iter().any(DataType::is_floating)) => {
                 Some(DataType::Float64)
             }
+            DataType::List(item)
+                if item.data_type().is_decimal()
+                    && peers
+                        .iter()
+                        .filter_map(item_of)
+                        .any(|own| own.data_type().is_floating()) =>
+            {
+                Some(DataType::new_list(DataType::Float64, true))
+            }
             // A time without a zone is a local one, whatever the other's zone.
             DataType::Timestamp(unit, None) if zone.is_some() => {
                 let other = peers
@@ -117,7 +126,8 @@ impl Catalog {
             values.filter_map(|(value, schema)| Some((value.get_type(schema).ok()?, value)));
         let (peers, values): (Vec<_>, Vec<_>) = typed
             .filter(|(of, _)| {
-                (of.is_temporal() || of.is_numeric()) && !self.settings.job.is_as_first_released
+                (of.is_temporal() || of.is_numeric() || item_of(of).is_some())
+                    && !self.settings.job.is_as_first_released
             })
             .unzip();
         let mut has_cast = false;
@@ -251,7 +261,6 @@ impl Catalog {
         if let Expr::WindowFunction(call) = &mut part
             && let ("lag" | "lead", [value, _, default]) =
                 (call.fun.name(), &mut call.params.args[..])
-            && value.get_type(schema).is_ok_and(|of| of.is_temporal())
         {
             self.meet_in_column([(value, schema), (default, schema)].into_iter());
         }

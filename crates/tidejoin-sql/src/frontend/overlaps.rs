@@ -11,6 +11,16 @@ fn is_overlaps(expr: &Expr) -> bool {
     matches!(expr, Expr::BinaryOp { op: BinaryOperator::Overlaps, .. })
 }
 
+fn is_length(expr: &Expr) -> bool {
+    match expr {
+        Expr::Nested(inner) => is_length(inner),
+        Expr::BinaryOp { left, op: BinaryOperator::Multiply, right } => {
+            is_length(left) || is_length(right)
+        }
+        other => matches!(other, Expr::Interval(_)),
+    }
+}
+
 /// The earlier and the later end of a span.
 fn ends(span: &Expr) -> Checked<[Expr; 2]> {
     // Each end is copied several times, so nesting would grow without limit.
@@ -19,7 +29,7 @@ fn ends(span: &Expr) -> Checked<[Expr; 2]> {
     });
     let (Expr::Tuple(pair), false) = (span, nested.is_break()) else { return Err(wrong(span)) };
     let (start, end) = match &pair[..] {
-        [start, length @ Expr::Interval(_)] => (start, template("$1 + $2", &[start, length])?),
+        [start, length] if is_length(length) => (start, template("$1 + $2", &[start, length])?),
         [start, end] => (start, end.clone()),
         _ => return Err(wrong(span)),
     };
