@@ -122,8 +122,11 @@ pub(crate) fn find_files(path: &Path) -> Result<Vec<PathBuf>> {
     }
     let roots: Vec<_> = match pattern_of(path) {
         Some(pattern) => {
-            let matches = glob::glob(pattern).map_err(|error| Error::invalid(error).at(pattern))?;
-            matches.collect::<Result<_, _>>().map_err(Error::failed)?
+            // At the end, `**` matches only the folders below, and not the files beside them.
+            let patterns = [pattern].into_iter().chain(pattern.strip_suffix("/**"));
+            let matches = patterns.map(glob::glob).collect::<Result<Vec<_>, _>>();
+            let matches = matches.map_err(|error| Error::invalid(error).at(pattern))?;
+            matches.into_iter().flatten().collect::<Result<_, _>>().map_err(Error::failed)?
         }
         None => Vec::from_iter(path.exists().then(|| path.to_owned())),
     };

@@ -217,3 +217,11 @@ fn columns_as_other_writers_store_them_are_computed_with_and_joined_on() {
     assert_eq!(folder.output(&format!("tidejoin sql \"{query}\"")), "n\n4.5\n");
     folder.assert_fails("tidejoin sql \"FROM 'twice.parquet'\"", 2, &["two columns named 'v'"]);
 }
+
+#[test]
+fn two_stars_take_every_file_below_and_no_output_is_among_them() {
+    let folder = Folder::with(&[("t/new.csv", "id\n1\n"), ("t/old/a.csv", "id\n2\n")]);
+    let query = "tidejoin sql \"FROM 't/**'\"";
+    assert_eq!(sorted(&folder.output(query)), ["id", "1", "2"]);
+    folder.assert_fails(&format!("{query} > t/all.csv"), 2, &["all.csv, which is also an input"]);
+}

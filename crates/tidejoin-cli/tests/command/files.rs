@@ -221,3 +221,13 @@ fn no_file_is_replaced_or_dropped_in_silence() {
     let said = folder.shell(&format!("(sleep 0.5; {join} --late late.jsonl) | true")).stderr;
     assert!(said.contains("other outputs are missing"), "{said}");
 }
+
+#[test]
+fn true_and_false_are_keys_in_any_letter_case() {
+    let folder = Folder::with(&[
+        ("a.csv", "k,ts\nTRUE,10:00\n"),
+        ("b.csv", "k,ts\nTrue,10:00\nFalse,10:00\n"),
+    ]);
+    let joined = folder.output("tidejoin join a.csv b.csv --on k --time ts");
+    assert_eq!(joined, "k,ts,ts_right\nTRUE,10:00,10:00\n");
+}

@@ -149,3 +149,17 @@ fn bytes_name_no_folder() {
                INSERT INTO o SELECT CAST('a' AS BYTES), 1";
     Folder::with(&[("job.sql", job)]).assert_fails("tidejoin run job.sql", 2, &["by a STRING"]);
 }
+
+#[test]
+fn amounts_and_times_of_day_that_are_text_are_warned_of_with_a_cast_that_reads_them() {
+    let folder = Folder::with(&[("t.csv", "paid,ts\n$9.00,9:30 AM\n\"$1,000.50\",1:00 PM\n")]);
+    for (column, most) in [("paid", "1000.5"), ("ts", "13:00:00")] {
+        let line = |value: &str| {
+            folder.write("agg", format!("max({value}) AS most"));
+            folder.shell("tidejoin join t.csv t.csv --time ts --after 9h --agg \"$(cat agg)\"")
+        };
+        let said = line(column).stderr;
+        let cast = &said[said.find("TRY_CAST").unwrap()..said.find(" gives").unwrap()];
+        assert!(line(cast).stdout.contains(&format!("9:30 AM,{most}\n")), "{said}");
+    }
+}

@@ -9,11 +9,11 @@ use tidejoin_formats::time::{Anchor, Time};
 use tidejoin_formats::{TimeSpelling, excerpt};
 
 use super::InferredColumn;
-use super::why_text::{Cause, is_like_date};
+use super::why_text::{Cause, Likeness};
 
 /// Once this many more strings were not ISO times than were, the column is not one of times.
 const MOST_STRAYS: i64 = 100;
-/// A column has times in another spelling if one of this many strings is such a time. The first may be a note.
+/// A column has times or numbers in another spelling if one of this many strings is one. The first may be a note.
 const SAMPLES: i64 = 3;
 
 static PLAIN: LazyLock<TimeSpelling> = LazyLock::new(TimeSpelling::default);
@@ -53,7 +53,7 @@ pub(super) struct Seen {
     /// The same for ISO times among the strings.
     time_lead: i64,
     first_non_time: Option<String>,
-    other_spelling: Option<String>,
+    other_spelling: Option<(Likeness, String)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -154,7 +154,7 @@ impl Seen {
         (self.text, self.time_lead) = (true, self.time_lead - 2);
         self.first_non_time.get_or_insert_with(|| excerpt(value));
         if (-SAMPLES..0).contains(&self.time_lead) && self.other_spelling.is_none() {
-            self.other_spelling = is_like_date(value).then(|| excerpt(value));
+            self.other_spelling = Likeness::of(value).map(|like| (like, excerpt(value)));
         }
     }
 
@@ -217,7 +217,10 @@ impl Seen {
             }
             _ if self.nested || self.has_type() => return None,
             (_, Some(stray)) if self.time_lead >= 0 => Cause::AmongTimes { stray, are_zoned },
-            (_, Some(_)) => Cause::Spelling { example: self.other_spelling.as_ref()? },
+            (_, Some(_)) => {
+                let (like, example) = self.other_spelling.as_ref()?;
+                Cause::Spelling { example, like: *like }
+            }
             _ if self.time_lead == 0 => return None,
             _ if has_numbers || self.odd_numbers => {
                 Cause::AmongTimes { stray: "a number", are_zoned }
@@ -263,7 +266,7 @@ impl Seen {
             field,
             path: Vec::new(),
             query_type: self.query_type(),
-            needs_pattern: matches!(cause, Some(Cause::Spelling { .. })),
+            needs_pattern: matches!(cause, Some(Cause::Spelling { like: Likeness::Date, .. })),
             why_text: cause.map(|cause| cause.warning(name)),
             has_event_times: matches!(value_type, DataType::Timestamp(..)),
             value_type,

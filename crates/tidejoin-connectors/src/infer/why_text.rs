@@ -4,6 +4,7 @@
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
+use tidejoin_formats::{Form, TimeSpelling};
 
 /// The start of a date such as `31/01/2026`, `2026.1.31`, `31 Jan 2026` or `January 31, 2026`.
 static DATE: LazyLock<Regex> = LazyLock::new(|| {
@@ -20,9 +21,44 @@ static DATE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Whether a value starts with a date in any common spelling.
-pub(super) fn is_like_date(value: &[u8]) -> bool {
+fn is_like_date(value: &[u8]) -> bool {
     // Most text is ruled out before the pattern has to be compiled.
     value.iter().filter(|byte| byte.is_ascii_digit()).count() >= 3 && DATE.is_match(value)
+}
+
+/// Whether a value is a number with the sign of a currency or of percent.
+fn is_like_amount(value: &[u8]) -> bool {
+    let is_sign = |c: char| "$€£¥₹%".contains(c);
+    let is_part = |c: char| c.is_ascii_digit() || is_sign(c) || "+-.,'() \u{a0}".contains(c);
+    value.iter().any(u8::is_ascii_digit)
+        && str::from_utf8(value)
+            .is_ok_and(|text| text.chars().all(is_part) && text.contains(is_sign))
+}
+
+/// Whether a value is a time of day that does not sort as its text does, such as `9:30` or `01:00 PM`.
+fn is_like_clock(value: &[u8]) -> bool {
+    let is_odd = value.get(1) == Some(&b':') || matches!(value.last(), Some(b'M' | b'm'));
+    is_odd
+        && value.contains(&b':')
+        && TimeSpelling::default().with_form(Form::Elapsed).parse(value).is_ok()
+}
+
+/// What a value is that has a type to people, and is text to a query.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Likeness {
+    Date,
+    Amount,
+    TimeOfDay,
+}
+
+impl Likeness {
+    pub fn of(value: &[u8]) -> Option<Self> {
+        match value {
+            _ if is_like_date(value) => Some(Self::Date),
+            _ if is_like_amount(value) => Some(Self::Amount),
+            _ => is_like_clock(value).then_some(Self::TimeOfDay),
+        }
+    }
 }
 
 /// Why a column is text. Values are given as excerpts.
@@ -41,6 +77,7 @@ pub(super) enum Cause<'a> {
     SomeOffsets,
     Spelling {
         example: &'a str,
+        like: Likeness,
     },
 }
 
@@ -52,7 +89,10 @@ impl Cause<'_> {
             Self::AmongNumbers { stray, .. } => format!("{stray} among its numbers"),
             Self::AmongTimes { stray, .. } => format!("{stray} among its times"),
             Self::SomeOffsets => "times with an offset and times without".into(),
-            Self::Spelling { example } => format!("times such as {example}, which is not ISO 8601"),
+            Self::Spelling { example, like: Likeness::Date } => {
+                format!("times such as {example}, which is not ISO 8601")
+            }
+            Self::Spelling { example, .. } => format!("values such as {example}"),
         };
         let try_cast = |to: &str, values: &str| {
             format!("TRY_CAST(\"{name}\" AS {to}) gives the {values}, with null for the rest")
@@ -67,6 +107,11 @@ impl Cause<'_> {
             }
             Self::AmongTimes { are_zoned: false, .. } => try_cast("TIMESTAMP", "times"),
             Self::AmongTimes { .. } | Self::SomeOffsets => try_cast("TIMESTAMP_LTZ", "times"),
+            Self::Spelling { like: Likeness::Amount, .. } => format!(
+                "If its fractions follow a point, TRY_CAST(regexp_replace(\"{name}\", '[^0-9.()-]', '', 'g') AS DOUBLE) \
+                 gives the numbers"
+            ),
+            Self::Spelling { like: Likeness::TimeOfDay, .. } => try_cast("TIME", "times"),
             Self::Spelling { .. } => {
                 format!("Read it by its pattern, as in strptime(\"{name}\", '%d/%m/%Y %H:%M')")
             }

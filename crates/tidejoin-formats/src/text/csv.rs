@@ -250,9 +250,10 @@ pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usiz
         } else {
             let (count, separator) = (fields.len(), char::from(dialect.separator));
             let text = crate::names::excerpt(&block.text[record.span.0..record.span.1]);
+            let remedy =
+                if count < width { "Give every row all its fields" } else { "Name every column" };
             let problem = format!(
-                "{text} has {count} fields, but the header has {width}. Give every row all its \
-                 fields, and quote a value that holds {separator:?}"
+                "{text} has {count} fields, but the header has {width}. {remedy}, and quote a value that holds {separator:?}"
             );
             cells.push_fault(span, line, problem);
         }

@@ -55,8 +55,9 @@ impl Input {
     pub fn warn_of_text(&self, first: usize, used: impl IntoIterator<Item = usize>) {
         let own = used.into_iter().filter_map(|at| {
             let index = at.checked_sub(first)?;
-            // The event time is read by its own spelling.
-            self.why_text.get(index).filter(|_| index != self.shown_time)
+            // The event time is read by its own spelling, and stays text only if it has no date.
+            let is_text = self.table.columns.get(index)?.field.data_type().is_string();
+            self.why_text.get(index).filter(|_| is_text)
         });
         for why in own.flatten() {
             tracing::warn!("{}: {why}", self.options.path.clone().unwrap_or_default().display());

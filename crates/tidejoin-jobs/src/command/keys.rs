@@ -66,6 +66,16 @@ pub(super) fn common_reading(
     {
         return Ok(KeyReading { shown: uuids.field.clone(), compared: uuids.field.clone() });
     }
+    // Spreadsheets write TRUE, and Python True.
+    if first.query_type == DataType::Boolean
+        && all(&|column| column.query_type == DataType::Boolean)
+        && !all(&|column| column.value_type == DataType::Boolean)
+        && !is_as_first_released
+    {
+        let [shown, compared] =
+            [DataType::Utf8, DataType::Boolean].map(|of| Field::new("", of, true));
+        return Ok(KeyReading { shown, compared });
+    }
     let compared = if filled.is_empty() {
         DataType::Utf8
     } else if all(&|column| column.value_type == first.value_type) {

@@ -112,6 +112,19 @@ pub(super) fn check_paths(
         Vec::from_iter(inputs.iter().filter(|path| is_directory(path)).map(|path| identity(path))),
         taken.len(),
     );
+    let prints = |sink: &TableOptions| {
+        matches!(sink.destination, Destination::Stdout) && sink.receiver.is_none()
+    };
+    if let Ok(redirected) = Path::new("/dev/stdout").canonicalize()
+        && sinks.iter().any(prints)
+        && redirected.is_file()
+        && taken.contains(&redirected)
+    {
+        return Err(Error::invalid(format!(
+            "standard output goes to {}, which is also an input of this job. Write somewhere else",
+            redirected.display()
+        )));
+    }
     let stats = options.stats.clone().map(Destination::File);
     let of_files = sinks.iter().filter(|sink| sink.kafka.is_none() && sink.postgres.is_none());
     for destination in of_files.map(|sink| &sink.destination).chain(&stats) {
