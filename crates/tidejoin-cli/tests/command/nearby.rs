@@ -143,3 +143,23 @@ fn the_last_of_rows_with_one_time_is_kept_by_the_clock_and_in_flinks_dialect() {
         assert_eq!(folder.job(&job).stdout, format!("id,_diff\n{kept},1\n"), "{job}");
     }
 }
+
+#[test]
+fn asof_looks_past_the_nearest_row_if_a_condition_can_fail_there_and_hold_before() {
+    let folder = Folder::with(&[
+        ("a.csv", "id,ts\n1,2026-02-28 12:00\n"),
+        ("b.csv", "id,ts\n1,2026-01-30 23:00\n2,2026-01-31 01:00\n"),
+    ]);
+    let table = |name: &str| {
+        format!(
+            "CREATE TABLE {name} (id INT, ts TIMESTAMP, WATERMARK FOR ts AS ts) WITH ('path' = '{name}.csv');"
+        )
+    };
+    let from = "FROM a ASOF LEFT JOIN b MATCH_CONDITION (a.ts >= b.ts) ON b.ts >= a.ts - INTERVAL '40' DAY";
+    let rows = |query: String| folder.job(&(table("a") + &table("b") + &query)).stdout;
+    for test in ["CAST(b.ts AS TIME) >= CAST(a.ts AS TIME)", "b.ts + INTERVAL '1' MONTH >= a.ts"] {
+        assert_eq!(rows(format!("SELECT b.id {from} AND {test}")), "id\n1\n", "{test}");
+    }
+    let by_day = "WHERE b.ts IS NOT NULL GROUP BY date_trunc('day', b.ts)";
+    assert_eq!(rows(format!("SELECT count(*) AS n {from} {by_day}")), "n\n1\n");
+}

@@ -4,7 +4,10 @@
 //! a constant bound), or is one that no farther row could pass if the nearest fails it. With any other
 //! condition the join searches outward, and so must keep every row in the range.
 
-use datafusion_expr::{BinaryExpr, Expr, Operator, lit};
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use datafusion_common::tree_node::TreeNode;
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit};
 use tidejoin_bounds::{Column, lag_after_waiting};
 use tidejoin_operators::{Range, Side};
 
@@ -159,6 +162,29 @@ fn sort_conditions(
     }
 }
 
+/// Whether a later right time can give a part of the condition an earlier value. The time of day starts over, text
+/// has an order of its own, and a month from 31 January ends on the same day as one from 30 January.
+fn breaks_order(condition: &Expr, scope: &Scope) -> bool {
+    let type_of = |part: &Expr| part.get_type(&scope.schema).unwrap_or(DataType::Null);
+    let has_months = |part: &Expr| {
+        Ok(
+            matches!(part.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(own))) if own.months != 0),
+        )
+    };
+    let breaks = |part: &Expr| {
+        let is_unordered = as_cast(part).is_some_and(|(value, _)| {
+            matches!(type_of(value), DataType::Timestamp(..))
+                && matches!(
+                    type_of(part),
+                    DataType::Time32(_) | DataType::Time64(_) | DataType::Utf8 | DataType::Utf8View
+                )
+        });
+        Ok(side_of(part, scope.split) == Some(Side::Right)
+            && (is_unordered || part.exists(has_months)?))
+    };
+    !scope.is_as_first_released && condition.exists(breaks).unwrap_or_default()
+}
+
 /// Whether the condition only limits how far the right time may be, in the join's direction.
 fn is_tolerance(
     condition: &Expr,
@@ -185,7 +211,8 @@ fn is_tolerance(
     } else {
         range.max.is_none() && range.min.is_some()
     };
-    is_against_left_value || (names_only_time && is_one_sided)
+    (is_against_left_value || (names_only_time && is_one_sided))
+        && !breaks_order(condition, &solved.scope)
 }
 
 fn sort_version_conditions(

@@ -17,6 +17,7 @@ mod terms;
 mod whole_numbers;
 
 use datafusion_expr::Expr;
+use datafusion_expr::utils::split_conjunction;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use scope::Scope;
 use tidejoin_formats::Changelog;
@@ -109,6 +110,15 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
             let bounds = scope.solve([&*predicate], &[]);
             timing.times = scope.times(&bounds);
             timing.facts = scope.facts(&bounds, |_| true);
+            for test in
+                split_conjunction(predicate).into_iter().filter(|_| !scope.is_as_first_released)
+            {
+                if let Expr::IsNotNull(value) = test
+                    && let Some(time) = column_index(value).and_then(|at| timing.times[at].as_mut())
+                {
+                    time.never_null = true;
+                }
+            }
         }
         Op::Union => unite(&node.inputs, &mut timing),
         Op::Unnest { column, .. } => {
