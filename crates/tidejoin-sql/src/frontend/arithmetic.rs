@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result};
-use datafusion_expr::expr::{AggregateFunction, WindowFunctionParams};
+use datafusion_expr::expr::WindowFunctionParams;
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{
@@ -90,17 +90,6 @@ fn widen_operands(part: &mut Expr, schema: &DFSchema) {
     }
 }
 
-/// DataFusion would list the different values in the order of their hashes.
-fn sort_distinct(part: &mut Expr, schema: &DFSchema) {
-    if let Expr::AggregateFunction(AggregateFunction { func, params }) = part
-        && let (true, [], [value, ..]) = (params.distinct, &params.order_by[..], &params.args[..])
-        && let Ok(data_type) = value.get_type(schema)
-        && (func.name() == "array_agg" || (func.name() == "string_agg" && data_type.is_string()))
-    {
-        params.order_by = vec![value.clone().sort(true, false)];
-    }
-}
-
 impl Catalog {
     /// Other engines refuse such a cast, or count in seconds.
     fn warn_of_counted_time(&self, part: &Expr, schema: &DFSchema) {
@@ -150,7 +139,6 @@ impl Catalog {
                 .unwrap_or(part);
             if !self.settings.job.is_as_first_released {
                 widen_operands(&mut part, schema);
-                sort_distinct(&mut part, schema);
             }
             if let Expr::ScalarFunction(call) = &part {
                 part = self
