@@ -136,9 +136,6 @@ fn by_datafusion(
             SortOptions::new(!sort.asc, sort.nulls_first),
         ))
     });
-    // With no ORDER BY, the values come sorted and each once. DataFusion's DISTINCT would shuffle them.
-    let is_distinct =
-        params.distinct && call.func.name().ends_with("_agg") && !params.order_by.is_empty();
     let aggregate = AggregateExprBuilder::new(
         Arc::clone(Retyped::original(&call.func).unwrap_or(&call.func)),
         params.args.iter().map(physical).collect::<datafusion_common::Result<_>>()?,
@@ -146,7 +143,8 @@ fn by_datafusion(
     .schema(Arc::clone(schema.inner()))
     .alias(call.func.name())
     .order_by(order.collect::<datafusion_common::Result<_>>()?)
-    .with_distinct(is_distinct)
+    // This lists values by their hashes. A resumed job takes rows back as they were written, so the order must stay.
+    .with_distinct(params.distinct && call.func.name().ends_with("_agg"))
     .with_ignore_nulls(params.null_treatment == Some(NullTreatment::IgnoreNulls))
     .build()?;
     aggregate.create_accumulator()?;

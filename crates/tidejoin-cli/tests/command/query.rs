@@ -539,7 +539,4 @@ fn doubles_and_far_dates_keep_their_meaning_beside_constants() {
         let query = format!("SELECT {value} AS v FROM ({rows})");
         assert_eq!(folder.sql(&query, ""), format!("v\n{expected}\n"), "{value}");
     }
-    let words = "(SELECT unnest(split('f,e,d,c,b,a,f', ',')) AS word)";
-    let listed = folder.sql(&format!("SELECT listagg(DISTINCT word, '') AS v FROM {words}"), "");
-    assert_eq!(listed, "v\nabcdef\n");
 }
