@@ -58,6 +58,14 @@ QUERIES = [
     "SELECT k, 1 AS one, -2 AS other, sum(n) FROM {a} GROUP BY k, one, other",
     "SELECT 'all' AS k, count(*) FROM {a} WHERE n > 99 GROUP BY ALL",
     "SELECT k, sum(DISTINCT n), count(a.*) FROM {a} a GROUP BY k",
+    "SELECT CAST(ts AS DATE), CAST(ts AS TIMESTAMP), count(*) FROM {a} GROUP BY 1, 2",
+    "SELECT CAST(m AS DATE), m, count(*) FROM (SELECT ts AS m FROM {a}) GROUP BY ALL",
+    "SELECT (n + id) * 2, n + id * 2, count(*) FROM {a} GROUP BY n + id * 2, ((n + id) * 2)",
+    f"SELECT a.k, sum(a.n - (b.n - 1)), sum(CAST(a.n - b.n - 1 AS DOUBLE)) FROM {{a}} a "
+    f"JOIN {{b}} b ON {NEAR} GROUP BY a.k HAVING sum(a.n - b.n - 1) <> 0",
+    "SELECT id, sum((n + 1) * id) OVER w, sum(n + 1 * id) OVER w FROM {a} "
+    "WINDOW w AS (PARTITION BY k ORDER BY id)",
+    "SELECT bool_or(NOT (n > 0 AND id < 0)), bool_or(NOT n > 0 AND id < 0) FROM {a}",
     "FROM (SELECT k, count(*) FROM {a} GROUP BY k UNION ALL SELECT 'all', count(*) FROM {a}) WHERE k = 'p'",
     "SELECT id, c FROM {a} LEFT JOIN (SELECT count(*) AS c, 5 AS five FROM {b}) ON five = 6",
     "SELECT id, (SELECT max(n) FROM {b} b JOIN {b} c USING (n)) FROM {a}",

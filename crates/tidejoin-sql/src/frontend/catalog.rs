@@ -12,7 +12,6 @@ use datafusion_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion_expr::{
     AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
 };
-use datafusion_sql::planner::SqlToRel;
 use datafusion_sql::sqlparser::ast::{self, Ident, Query};
 use tidejoin_connectors::TableOptions;
 use tidejoin_formats::suggestion;
@@ -21,7 +20,7 @@ use tidejoin_plan::{Checked, Fate, Mistake, Table};
 
 use super::inferred::{EventTimes, Surveys};
 use super::views::Views;
-use super::{Settings, ambiguity, asof, functions, rewrite, subqueries, window_node};
+use super::{Settings, ambiguity, asof, functions, labels, rewrite, subqueries, window_node};
 use crate::parse::Spellings;
 use crate::parse::types::scalar_type;
 
@@ -239,8 +238,7 @@ impl Catalog {
     pub fn logical_plan(&mut self, mut query: Query, is_view: bool) -> Checked<LogicalPlan> {
         rewrite::query(&mut query, self, is_view)?;
         let qualified = ambiguity::qualified_names(&query);
-        let plan =
-            SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
+        let plan = labels::plan(query, self)?;
         self.views.count_steps(&plan)?;
         ambiguity::check(&plan, &qualified)?;
         let plan = subqueries::decorrelate(

@@ -10,10 +10,7 @@ use datafusion_common::DFSchema;
 use datafusion_common::Result;
 use datafusion_expr::planner::ExprPlanner;
 use datafusion_expr::planner::{PlannerResult, RawFieldAccessExpr};
-use datafusion_expr::{
-    AggregateUDF, ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
-};
+use datafusion_expr::{AggregateUDF, ScalarUDF};
 use datafusion_expr::{ExprSchemable, GetFieldAccess, lit};
 use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
@@ -26,32 +23,7 @@ use tidejoin_graph::wall_time;
 use tidejoin_plan::kernel::Kernel;
 
 use super::time_functions::TimeArithmetic;
-use super::{Settings, asof, calendar, coalesce, window_functions, window_node};
-
-/// `(value, label)`: the value. DataFusion leaves casts out of the names by which it tells aggregates
-/// apart, so a cast inside one carries its type as a label until the plan is lowered.
-pub(super) const LABELLED: &str = "__labelled";
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Labelled(Signature);
-
-impl ScalarUDFImpl for Labelled {
-    fn name(&self) -> &str {
-        LABELLED
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.0
-    }
-
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
-    }
-
-    fn invoke_with_args(&self, mut arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        Ok(arguments.args.swap_remove(0))
-    }
-}
+use super::{Settings, asof, calendar, coalesce, labels, window_functions, window_node};
 
 /// The names of the function that gives the time at which a row passes.
 pub(super) const CLOCK_NAMES: [&str; 4] =
@@ -71,10 +43,7 @@ pub(super) fn all(settings: &Settings) -> HashMap<String, Arc<ScalarUDF>> {
         .chain(calendar::functions(settings))
         .chain(super::strings::functions())
         .chain(super::unnest::functions());
-    let markers =
-        asof::markers()
-            .into_iter()
-            .chain([Labelled(Signature::any(2, Volatility::Immutable)).into()]);
+    let markers = asof::markers().into_iter().chain([labels::function()]);
     let own =
         kernels.map(ScalarUDF::from).chain(markers).chain(coalesce::functions()).map(Arc::new);
     let functions = [

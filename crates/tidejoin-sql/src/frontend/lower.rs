@@ -31,7 +31,7 @@ use super::catalog::{Catalog, Relation};
 use super::growth::PushDownSmallFilters;
 use super::lateral_node::LateralNode;
 use super::window_node::WindowNode;
-use super::{grouping, order, subqueries};
+use super::{grouping, labels, order, subqueries};
 
 /// The expression with each column named by its index in `schema`.
 pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
@@ -44,12 +44,11 @@ pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
         Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::OuterReferenceColumn(..) => {
             plan_err!("[NOT] EXISTS and IN must be joined to the rest of a WHERE by AND, and have their conditions in their own WHERE")
         }
-        Expr::ScalarFunction(call) if call.name() == super::functions::LABELLED => Ok(Transformed::yes(call.args[0].clone())),
         Expr::Placeholder(placeholder) => plan_err!("{} has no value. Variables are written ${{NAME}}", placeholder.id),
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.supports_propagation() && !op.is_numerical_operators() && (has_months(left) || has_months(right)) => {
             plan_err!("months have no fixed length to compare with. Add the interval to one of the times instead")
         }
-        _ => Ok(Transformed::no(part)),
+        _ => Ok(labels::without_label(part)),
     });
     Ok(placed?.data)
 }

@@ -24,6 +24,7 @@ mod inferred;
 mod insert;
 mod interval;
 mod java_pattern;
+mod labels;
 mod lateral_node;
 mod lower;
 mod marks;

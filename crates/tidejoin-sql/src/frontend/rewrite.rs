@@ -16,9 +16,8 @@ use tidejoin_plan::{Checked, Mistake};
 use super::catalog::Catalog;
 use super::coercion::repeat_casts_in_values;
 use super::flink::{template, translate};
-use super::functions::LABELLED;
 use super::respell::{require_replaced_columns, respell_call};
-use super::{constant_keys, interval, refuse, windows};
+use super::{constant_keys, interval, labels, refuse, windows};
 use crate::parse::ASOF_MARKER;
 
 /// Expressions are planned and evaluated by recursion.
@@ -220,10 +219,9 @@ impl VisitorMut for Rewrite<'_> {
             Expr::Value(number) if matches!(&number.value, Value::Number(digits, _) if digits.contains(['e', 'E'])) => {
                 template(&format!("CAST('{number}' AS DOUBLE)"), &[]).map(Some)
             }
-            Expr::Cast { kind, data_type, .. } if self.aggregates > 0 => {
-                let label = Expr::value(Value::SingleQuotedString(format!("{kind:?} {data_type}")));
+            cast if self.aggregates > 0 && let Some(label) = labels::of_cast(cast) => {
                 let own = translate(expr, self.catalog)?;
-                template(&format!("{LABELLED}($1, $2)"), &[own.as_ref().unwrap_or(expr), &label]).map(Some)
+                labels::labelled(own.as_ref().unwrap_or(expr), label).map(Some)
             }
             // DataFusion does not look for the items of a list in the outer query.
             Expr::Array(list) if self.subqueries + self.laterals > 0 => {

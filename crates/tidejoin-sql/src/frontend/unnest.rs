@@ -8,7 +8,7 @@ use datafusion_expr::Unnest;
 use datafusion_sql::sqlparser::ast::Expr;
 use datafusion_sql::sqlparser::ast::{
     Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, TableAlias,
-    TableFactor, TypedString, Value, visit_expressions, visit_expressions_mut,
+    TableFactor, TypedString, visit_expressions, visit_expressions_mut,
 };
 use datafusion_sql::sqlparser::parser::Parser;
 use std::ops::ControlFlow;
@@ -19,8 +19,7 @@ use tidejoin_operators::Error;
 use tidejoin_plan::kernel::Kernel;
 use tidejoin_plan::{Checked, Column, Node, Op};
 
-use super::flink::template;
-use super::functions::LABELLED;
+use super::labels::labelled;
 use crate::parse::JobDialect;
 
 /// `(row, index, count)`: a member of a row that must have that many.
@@ -127,8 +126,7 @@ pub(super) fn label_list(call: &mut Function) -> Checked<()> {
             ControlFlow::<()>::Continue(())
         });
         if shape.contains(|own| own != '.') {
-            let label = Expr::value(Value::SingleQuotedString(shape));
-            *list = template(&format!("{LABELLED}($1, $2)"), &[list, &label])?;
+            *list = labelled(list, shape)?;
         }
     }
     Ok(())
