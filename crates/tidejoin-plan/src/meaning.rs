@@ -1,10 +1,11 @@
 //! Gives each node of a plan its identity, and the plan its meaning: a fingerprint that another
 //! spelling of the job leaves unchanged.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion_common::ScalarValue;
 use datafusion_expr::Expr;
+use tidejoin_formats::numbered_name;
 use tidejoin_graph::Fingerprint;
 use tidejoin_operators::window::Windowing;
 
@@ -60,8 +61,16 @@ impl Node {
             Op::Scan { table, fate } => {
                 let (name, fields) =
                     (tables[*table].name.to_lowercase(), tables[*table].fields(*fate));
-                let labels =
-                    fields.iter().map(|field| format!("{name}.{}", field.name().to_lowercase()));
+                // A join's input may have names that differ only in case.
+                let (mut spellings, is_released) =
+                    (BTreeMap::new(), tables[*table].is_as_first_released);
+                let labels = fields.iter().map(|field| {
+                    let label = format!("{name}.{}", field.name().to_lowercase());
+                    numbered_name(&label, |label| {
+                        let first = spellings.entry(label.to_owned()).or_insert(field.name());
+                        *first == field.name() || is_released
+                    })
+                });
                 return (format!("{fate:?} {name}"), labels.map(ColumnId::named).collect());
             }
             Op::Values(rows) => {

@@ -40,6 +40,10 @@ pub(super) struct Seen {
     infinities: bool,
     /// Digits with a comma among them, such as `9,50` or `1,000.5`.
     commas: bool,
+    /// Such digits with a point before the comma, as in `1.000,5`.
+    grouping_points: bool,
+    /// Numbers below zero, which no code is.
+    negatives: bool,
     booleans: bool,
     /// `True` and `FALSE`.
     odd_booleans: bool,
@@ -81,6 +85,11 @@ impl Times {
         self.outside_nanos |= time.count(TimeUnit::Nanosecond).is_none();
     }
 
+    /// Whether some need nanoseconds, and some are too far off for those.
+    fn is_beyond_one_type(self) -> bool {
+        self.fineness == 2 && self.outside_nanos
+    }
+
     pub fn data_type(self) -> DataType {
         let unit =
             [TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond][self.fineness];
@@ -99,9 +108,16 @@ pub(super) fn is_any(value: &[u8], words: &[&str]) -> bool {
     words.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
 }
 
+/// How much a word speaks for a column being text. One that stands for a missing value does not.
+fn weight(word: &[u8]) -> i64 {
+    let missing = ["na", "n/a", "#n/a", "null", "none", "nil", "nat", "\\n", "-", ".", "?"];
+    i64::from(word.len() > 4 || !is_any(word, &missing))
+}
+
 impl Seen {
     pub fn see_bare(&mut self, value: &[u8]) {
         self.lead += 1;
+        self.negatives |= matches!(value, [b'-', b'0'..=b'9', ..]);
         if let Some(integer) = plain_integer(value) {
             self.integers = true;
             self.wide_integers |= integer.unsigned_abs() > 1 << 53;
@@ -134,7 +150,9 @@ impl Seen {
                 && value.contains(&b',')
                 && value.last().is_some_and(u8::is_ascii_digit);
             self.commas |= has_comma;
-            self.lead -= if has_comma { 0 } else { 2 };
+            self.grouping_points |= has_comma
+                && value.iter().find(|byte| b".,".contains(byte)).is_some_and(|mark| *mark == b'.');
+            self.lead -= if has_comma { 0 } else { 1 + weight(value) };
             self.first_text.get_or_insert_with(|| excerpt(value));
         }
     }
@@ -151,7 +169,7 @@ impl Seen {
     }
 
     fn see_non_time(&mut self, value: &[u8]) {
-        (self.text, self.time_lead) = (true, self.time_lead - 2);
+        (self.text, self.time_lead) = (true, self.time_lead - 1 - weight(value));
         self.first_non_time.get_or_insert_with(|| excerpt(value));
         if (-SAMPLES..0).contains(&self.time_lead) && self.other_spelling.is_none() {
             self.other_spelling = Likeness::of(value).map(|like| (like, excerpt(value)));
@@ -169,7 +187,7 @@ impl Seen {
                         Some(bare.query_type().is_numeric() && !bare.wide_integers);
                 }
                 self.see_string(string);
-                self.lead -= 1;
+                self.lead -= weight(string);
                 self.first_text.get_or_insert_with(|| excerpt(string));
             }
             [b'{' | b'[', ..] => self.nested = true,
@@ -198,7 +216,9 @@ impl Seen {
             (true, false, false) if numbers && !self.wide_integers => DataType::Float64,
             (false, true, false) => DataType::Boolean,
             (false, false, true) if self.times.count == 0 => DataType::Date32,
-            (false, false, true) if is_zoned_alike => self.times.data_type(),
+            (false, false, true) if is_zoned_alike && !self.times.is_beyond_one_type() => {
+                self.times.data_type()
+            }
             _ => DataType::Utf8,
         }
     }
@@ -210,18 +230,23 @@ impl Seen {
 
     fn why_text(&self, has_numbers: bool) -> Option<Cause<'_>> {
         let (are_zoned, has_commas) = (self.times.zoned > 0, self.commas);
+        let has_times = self.times.count > 0 || self.dates;
         Some(match (&self.first_text, &self.first_non_time) {
             _ if self.quoted_numbers == Some(true) && !self.nested => Cause::QuotedNumbers,
             (Some(stray), _) if (has_numbers || has_commas) && self.lead >= 0 => {
-                Cause::AmongNumbers { stray, has_commas }
+                Cause::AmongNumbers { stray, has_commas, has_grouping_points: self.grouping_points }
             }
             _ if self.nested || self.has_type() => return None,
-            (_, Some(stray)) if self.time_lead >= 0 => Cause::AmongTimes { stray, are_zoned },
+            (None, _) if self.codes && self.negatives => Cause::Signs,
+            (_, Some(stray)) if has_times && self.time_lead >= 0 => {
+                Cause::AmongTimes { stray, are_zoned }
+            }
             (_, Some(_)) => {
                 let (like, example) = self.other_spelling.as_ref()?;
                 Cause::Spelling { example, like: *like }
             }
             _ if self.time_lead == 0 => return None,
+            _ if self.times.is_beyond_one_type() => Cause::BeyondNanos { are_zoned },
             _ if has_numbers || self.odd_numbers => {
                 Cause::AmongTimes { stray: "a number", are_zoned }
             }

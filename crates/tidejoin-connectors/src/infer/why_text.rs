@@ -13,7 +13,8 @@ static DATE: LazyLock<Regex> = LazyLock::new(|| {
         r"\d\d?[-/.]\d\d?[-/.]\d{4}",
         r"\d\d?/\d\d?/\d\d",
         r"\d{4}[-/.]\d\d?[-/.]\d\d?",
-        &format!(r"\d\d?[-/ ]{month}[-/ ]\d\d(\d\d)?"),
+        &format!(r"\d\d?[-/ ]?{month}[-/ ]?\d\d(\d\d)?"),
+        &format!(r"{month} +\d\d? \d\d:\d\d"),
         &format!(r"{month}\.? \d\d?,? \d{{4}}"),
     ];
     let pattern = format!("(?i-u)^([a-z]{{3}},? )?({})([ T,:]|$)", spellings.join("|"));
@@ -29,7 +30,8 @@ fn is_like_date(value: &[u8]) -> bool {
 /// Whether a value is a number with the sign of a currency or of percent.
 fn is_like_amount(value: &[u8]) -> bool {
     let is_sign = |c: char| "$€£¥₹%".contains(c);
-    let is_part = |c: char| c.is_ascii_digit() || is_sign(c) || "+-.,'() \u{a0}".contains(c);
+    let is_part =
+        |c: char| c.is_ascii_digit() || is_sign(c) || "+-.,'() \u{a0}\u{2212}".contains(c);
     value.iter().any(u8::is_ascii_digit)
         && str::from_utf8(value)
             .is_ok_and(|text| text.chars().all(is_part) && text.contains(is_sign))
@@ -69,12 +71,18 @@ pub(super) enum Cause<'a> {
     AmongNumbers {
         stray: &'a str,
         has_commas: bool,
+        has_grouping_points: bool,
     },
+    /// It has negative numbers beside ones such as `+5` or `05`.
+    Signs,
     AmongTimes {
         stray: &'a str,
         are_zoned: bool,
     },
     SomeOffsets,
+    BeyondNanos {
+        are_zoned: bool,
+    },
     Spelling {
         example: &'a str,
         like: Likeness,
@@ -88,6 +96,10 @@ impl Cause<'_> {
             Self::Unseen => "values that are yet to come".into(),
             Self::AmongNumbers { stray, .. } => format!("{stray} among its numbers"),
             Self::AmongTimes { stray, .. } => format!("{stray} among its times"),
+            Self::Signs => "numbers that start with + or 0, or are very long".into(),
+            Self::BeyondNanos { .. } => {
+                "times finer than microseconds, and times outside the years 1677 to 2262".into()
+            }
             Self::SomeOffsets => "times with an offset and times without".into(),
             Self::Spelling { example, like: Likeness::Date } => {
                 format!("times such as {example}, which is not ISO 8601")
@@ -98,17 +110,24 @@ impl Cause<'_> {
             format!("TRY_CAST(\"{name}\" AS {to}) gives the {values}, with null for the rest")
         };
         let remedy = match self {
+            Self::AmongNumbers { has_grouping_points: true, .. } => format!(
+                "If all its points group digits, TRY_CAST(translate(\"{name}\", ',.', '.') AS DOUBLE) gives the numbers"
+            ),
             Self::AmongNumbers { has_commas: true, .. } => format!(
                 "If its commas are decimal, TRY_CAST(REPLACE(\"{name}\", ',', '.') AS DOUBLE) gives the numbers. \
                  If they group digits, replace them with ''"
             ),
-            Self::QuotedNumbers | Self::Unseen | Self::AmongNumbers { .. } => {
+            Self::QuotedNumbers | Self::Unseen | Self::Signs | Self::AmongNumbers { .. } => {
                 try_cast("DOUBLE", "numbers")
             }
-            Self::AmongTimes { are_zoned: false, .. } => try_cast("TIMESTAMP", "times"),
-            Self::AmongTimes { .. } | Self::SomeOffsets => try_cast("TIMESTAMP_LTZ", "times"),
+            Self::AmongTimes { are_zoned: false, .. } | Self::BeyondNanos { are_zoned: false } => {
+                try_cast("TIMESTAMP", "times")
+            }
+            Self::AmongTimes { .. } | Self::BeyondNanos { .. } | Self::SomeOffsets => {
+                try_cast("TIMESTAMP_LTZ", "times")
+            }
             Self::Spelling { like: Likeness::Amount, .. } => format!(
-                "If its fractions follow a point, TRY_CAST(regexp_replace(\"{name}\", '[^0-9.()-]', '', 'g') AS DOUBLE) \
+                "If its fractions follow a point, TRY_CAST(regexp_replace(translate(\"{name}\", '(\u{2212}', '--'), '[^0-9.-]', '', 'g') AS DOUBLE) \
                  gives the numbers"
             ),
             Self::Spelling { like: Likeness::TimeOfDay, .. } => try_cast("TIME", "times"),
@@ -124,7 +143,13 @@ impl Cause<'_> {
 fn dates_are_told_from_versions_and_addresses() {
     let dates =
         ["31/01/2026 10:00", "1/2/26", "31.01.2026", "2026/1/31", "31-JAN-26", "March 2, 2026"];
-    for date in dates.into_iter().chain(["Mon, 02 Mar 2026 10:00:00 GMT", "02/Mar/2026:10:00:00"]) {
+    let logged = [
+        "Mon, 02 Mar 2026 10:00:00 GMT",
+        "02/Mar/2026:10:00:00",
+        "02MAR2026:10:00:00",
+        "Mon Mar  2 10:00:00 UTC 2026",
+    ];
+    for date in dates.into_iter().chain(logged) {
         assert!(is_like_date(date.as_bytes()), "{date}");
     }
     for other in ["10.1.2.3", "1.2.30", "555-12-1234", "12-34-56", "2026.1.2.7", "May 2026", "n/a"]

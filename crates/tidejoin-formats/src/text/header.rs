@@ -1,6 +1,7 @@
 //! Finds a CSV file's header and separator: they are the ones that have the columns asked for.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use tidejoin_operators::{Error, Result};
 
@@ -31,7 +32,8 @@ pub fn read_header(blocks: &mut Blocks, layout: &Layout) -> Result<Vec<String>> 
 /// `is_live`, more text may be slow to arrive, so a row with only some of the names is accepted
 /// once another row follows.
 ///
-/// A blank name becomes `columnN`, and a duplicate gets a number.
+/// A blank name becomes `columnN`. A duplicate gets a number, as does one in another letter case
+/// unless it is asked for by that spelling.
 pub fn find_header(
     blocks: &mut Blocks,
     layout: &Layout,
@@ -71,7 +73,7 @@ pub fn find_header(
     }
     blocks.dialect = Some(dialect);
     blocks.cut(end);
-    let mut taken = std::collections::HashSet::new();
+    let (mut taken, mut spelled) = (HashSet::new(), HashSet::new());
     let names = fields.into_iter().zip(1..).map(|(field, number)| {
         if field.contains(&0) {
             return Err(Error::failed(
@@ -88,7 +90,9 @@ pub fn find_header(
             ))
         })?;
         let name = if name.is_empty() { format!("column{number}") } else { name.to_owned() };
-        Ok(if taken.insert(name.to_lowercase()) { name } else { format!("{name}_{number}") })
+        let is_asked_for = spelled.insert(name.clone()) && wanted.contains(&name);
+        let is_kept = taken.insert(name.to_lowercase()) || is_asked_for;
+        Ok(if is_kept { name } else { format!("{name}_{number}") })
     });
     names.collect::<Result<_>>().map(Some)
 }
@@ -179,15 +183,16 @@ fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dia
                 || widths.get(row + 1) == Some(&0)
         };
         let above = (first..widths.len())
-            .find(|row| widths[*row] >= usual || !is_note(*row))
+            .find(|row| widths[*row] >= usual || !(is_note(first) || is_note(*row)))
             .filter(is_names)
             .unwrap_or(first);
         let rows = (above..widths.len()).filter(|row| widths[*row] > 0);
         let misfits = rows.clone().filter(|row| lengths[*row] != lengths[above]).count();
         // A few bad rows do not speak against a dialect, and the last may be cut short.
         let is_ragged = 3 * misfits > rows.count();
-        // Where two fit equally well, the commas are likelier to be part of the values.
-        Some(((is_ragged, above, misfits, Reverse(usual), dialect.separator == b','), dialect))
+        // Where two fit equally well, tabs are the least likely to be part of the values, and commas the most.
+        let doubt = (dialect.separator != b'\t', Reverse(usual), dialect.separator == b',');
+        Some(((is_ragged, above, misfits, doubt), dialect))
     });
     shapes.min_by_key(|(rank, _)| *rank).map(|((_, above, ..), dialect)| (dialect, above))
 }

@@ -255,7 +255,11 @@ fn decoder(
             || table.watermark.is_some_and(|(time, _)| time == index)
     };
     let needed = (0..table.columns.len()).filter(|index| is_needed(*index));
-    let stored = Vec::from_iter(columns_in(needed.map(|index| &table.columns[index].value)));
+    let used = columns_in(needed.map(|index| &table.columns[index].value));
+    // A column would take the JSON members of its namesake in another letter case, if that were not read.
+    let folded = |index: &usize| table.stored[*index].field.name().trim().to_lowercase();
+    let names = BTreeSet::from_iter(used.iter().map(folded));
+    let stored = Vec::from_iter((0..table.stored.len()).filter(|at| names.contains(&folded(at))));
     let stored_columns: Vec<_> =
         table.stored.iter().map(|stored| Column::from(&stored.field)).collect();
     let (mut fields, mut values) = (Vec::new(), Vec::new());

@@ -112,8 +112,29 @@ impl Catalog {
                 _ => Field::new(field.name(), own, true),
             }
         });
-        table.columns.splice(..0, undeclared(fields));
+        let columns = undeclared(fields);
+        self.warn_of_namesakes(&columns, options.path.as_deref());
+        table.columns.splice(..0, columns);
         Ok(found)
+    }
+
+    /// Warns if the job spells a name as a later column did before it got a number, since it gets the first.
+    fn warn_of_namesakes(&self, columns: &[(Ident, ColumnKind)], path: Option<&Path>) {
+        let names = HashMap::<_, _>::from_iter(
+            columns.iter().map(|(name, _)| (name.value.to_lowercase(), &name.value)),
+        );
+        for (Ident { value: numbered, .. }, _) in columns {
+            if let Some((name, number)) = numbered.rsplit_once('_')
+                && number.parse::<usize>().is_ok()
+                && let Some(first) = names.get(&name.to_lowercase()).filter(|first| **first != name)
+                && self.spellings.has_exactly(name)
+            {
+                let place = path.map(|path| format!("{}: ", path.display())).unwrap_or_default();
+                self.warn(format!(
+                    "{place}names match in any letter case, so {name} is the column {first}. The other one is {numbered}"
+                ));
+            }
+        }
     }
 
     /// The path that a relation names, where that is, and its format if the relation gives it.

@@ -89,7 +89,7 @@ impl VisitorMut for Rewrite<'_> {
         flow(super::using::spell_out(select, self.catalog, is_correlated))?;
         flow(windows::group_by(select))?;
         self.catalog.settings.place_nulls_in_windows(select);
-        let mut named = Vec::new();
+        let mut named = HashSet::new();
         let mut taken =
             HashSet::<_>::from_iter(select.projection.iter().filter_map(|item| match item {
                 SelectItem::UnnamedExpr(expr) if !is_column(expr) => None,
@@ -98,9 +98,8 @@ impl VisitorMut for Rewrite<'_> {
         for (item, number) in select.projection.iter_mut().zip(1..) {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => self.catalog.note_spelling(alias),
-                SelectItem::UnnamedExpr(column) if is_column(column) && !named.contains(column) => {
-                    named.push(column.clone())
-                }
+                SelectItem::UnnamedExpr(column)
+                    if is_column(column) && named.insert(unquoted(column)) => {}
                 SelectItem::UnnamedExpr(expr) => {
                     let expr = std::mem::replace(expr, Expr::Tuple(Vec::new()));
                     let name = match &expr {
@@ -255,6 +254,10 @@ fn is_subquery(expr: &Expr) -> bool {
 fn is_column(expr: &Expr) -> bool {
     matches!(expr, Expr::Identifier(_))
         || matches!(expr, Expr::CompoundIdentifier(parts) if parts.len() < 3)
+}
+
+fn unquoted(column: &Expr) -> String {
+    column.to_string().replace(['"', '`'], "")
 }
 
 /// The names by which a query knows its inputs.

@@ -32,6 +32,10 @@ impl Spellings {
         self.0.values().any(|own| own.to_lowercase() == name)
     }
 
+    pub fn has_exactly(&self, name: &str) -> bool {
+        self.0.values().any(|own| own == name)
+    }
+
     pub fn of(&self, name: &Ident) -> String {
         self.0.get(&name.span.start).unwrap_or(&name.value).clone()
     }
