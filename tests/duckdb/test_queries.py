@@ -65,6 +65,9 @@ QUERIES = [
     f"JOIN {{b}} b ON {NEAR} GROUP BY a.k HAVING sum(a.n - b.n - 1) <> 0",
     "SELECT id, sum((n + 1) * id) OVER w, sum(n + 1 * id) OVER w FROM {a} "
     "WINDOW w AS (PARTITION BY k ORDER BY id)",
+    "SELECT id, string_agg(k, '') OVER w, (array_agg(x) OVER w)[1] FROM {a} "
+    "WINDOW w AS (PARTITION BY n > 0 ORDER BY day DESC, id ROWS BETWEEN 3 PRECEDING AND 1 FOLLOWING)",
+    "SELECT s[1][1] * 1e20 FROM (SELECT [[x / 1e20]] AS s FROM {a} UNION ALL SELECT [[0.0]])",
     "SELECT bool_or(NOT (n > 0 AND id < 0)), bool_or(NOT n > 0 AND id < 0) FROM {a}",
     "FROM (SELECT k, count(*) FROM {a} GROUP BY k UNION ALL SELECT 'all', count(*) FROM {a}) WHERE k = 'p'",
     "SELECT id, c FROM {a} LEFT JOIN (SELECT count(*) AS c, 5 AS five FROM {b}) ON five = 6",

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::compute::SortOptions;
+use arrow::compute::{SortColumn, SortOptions, lexsort_to_indices, take_arrays};
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_expr::execution_props::ExecutionProps;
@@ -123,6 +123,17 @@ fn fraction_in(value: &Expr) -> Option<f64> {
     }
 }
 
+/// Arguments in the order of the keys that they end with, and then of their values.
+fn sorted(
+    arguments: &[ArrayRef],
+    order: &[PhysicalSortExpr],
+) -> datafusion_common::Result<Vec<ArrayRef>> {
+    let keys = arguments[arguments.len() - order.len()..].iter();
+    let keys = keys.zip(order.iter().map(|sort| Some(sort.options))).chain([(&arguments[0], None)]);
+    let keys = keys.map(|(values, options)| SortColumn { values: Arc::clone(values), options });
+    Ok(take_arrays(arguments, &lexsort_to_indices(&Vec::from_iter(keys), None)?, None)?)
+}
+
 fn by_datafusion(
     call: &AggregateFunction,
     columns: &[Column],
@@ -149,9 +160,15 @@ fn by_datafusion(
     .build()?;
     aggregate.create_accumulator()?;
     let width = params.args.len() + aggregate.order_bys().len();
+    // The others sort their input themselves.
+    let needs_sorting = call.func.name() == "nth_value";
     Ok(Arc::new(move |arguments: &[ArrayRef]| {
         let result = aggregate.create_accumulator().and_then(|mut accumulator| {
-            accumulator.update_batch(&arguments[..width])?;
+            let arguments = &arguments[..width];
+            match needs_sorting {
+                true => accumulator.update_batch(&sorted(arguments, aggregate.order_bys())?)?,
+                false => accumulator.update_batch(arguments)?,
+            }
             accumulator.evaluate()?.to_array()
         });
         result.map_err(|error| Error::failed(in_sql_terms(error.message())))

@@ -28,6 +28,8 @@ fn a_header_is_found_with_no_names_to_go_by() {
     let folder = Folder::with(&[("one.csv", "x\n1\n2\n"), ("commas.csv", "a;b\n1,5;2,5\n")]);
     assert_eq!(folder.sql("SELECT sum(x) AS x FROM 'one.csv'", ""), "x\n3\n");
     assert_eq!(folder.sql("SELECT b FROM 'commas.csv'", ""), "b\n\"2,5\"\n");
+    folder.write("tabs.csv", "a, b\tc, d\n1, 2\t3, 4\n");
+    assert_eq!(folder.sql("SELECT \"c, d\" AS x FROM 'tabs.csv'", ""), "x\n\"3, 4\"\n");
 }
 
 #[test]
@@ -66,6 +68,55 @@ fn a_word_among_numbers_is_named() {
     assert_eq!(outcome.stdout, "x\n10.0\n");
     assert!(outcome.stderr.contains("t.csv: the column x has 'n/a'"), "{}", outcome.stderr);
     assert_eq!(folder.shell("tidejoin sql \"SELECT id FROM 't.csv'\"").stderr, "");
+}
+
+#[test]
+fn the_cast_in_a_warning_reads_every_value() {
+    for (values, least, most) in [
+        ("NA|100|20|NA|NA", "20.0", "100.0"),
+        ("+100|-9|+20", "-9.0", "100.0"),
+        ("1.200,50|9,50", "9.5", "1200.5"),
+        ("$1,200.00|($5.00)", "-5.0", "1200.0"),
+        ("\u{2212}$7.00|$3", "-7.0", "3.0"),
+        ("NA|NA|2026-03-02 10:00:00", "2026-03-02T10:00:00", "2026-03-02T10:00:00"),
+        (
+            "2026-03-02 10:00:00.1234567|9999-12-31 23:59:59.9999999",
+            "2026-03-02T10:00:00.123456",
+            "9999-12-31T23:59:59.999999",
+        ),
+    ] {
+        let rows = format!("id;x\n1;{}\n", values.replace('|', "\n1;"));
+        let folder = Folder::with(&[("t.csv", &rows)]);
+        let said = folder.shell("tidejoin sql \"SELECT max(x) FROM 't.csv'\"").stderr;
+        let cast = &said[said.find("TRY_CAST").expect(values)..said.find(" gives").unwrap()];
+        let query = format!("SELECT min({cast}) AS a, max({cast}) AS b FROM 't.csv'");
+        assert_eq!(folder.sql(&query, ""), format!("a,b\n{least},{most}\n"), "{said}");
+    }
+    let folder = Folder::with(&[("t.csv", "zip,note\n01234,NA\n99501,none\n")]);
+    assert_eq!(folder.shell("tidejoin sql \"SELECT zip, note FROM 't.csv'\"").stderr, "");
+}
+
+#[test]
+fn names_that_differ_only_in_case_are_kept_apart() {
+    let folder = Folder::with(&[
+        ("l.csv", "ts\n11:00\n"),
+        ("r.csv", "t,T,b\n10:00,11:00,5\n"),
+        ("r.json", "{\"t\":\"11:00\",\"b\":10,\"B\":500}\n{\"t\":\"11:00\",\"B\":600}\n"),
+    ]);
+    assert_eq!(
+        folder.output("tidejoin join l.csv r.csv --time ts=T"),
+        "ts,t,T_right,b\n11:00,10:00,11:00,5\n"
+    );
+    let declared = "CREATE TABLE r (T STRING) WITH ('path' = 'r.csv'); FROM r";
+    assert_eq!(folder.sql(declared, ""), "T\n11:00\n");
+    let totals = "tidejoin join l.csv r.json --time ts=t --agg 'sum(b) AS x, sum(B) AS y'";
+    assert_eq!(folder.output(totals), "ts,x,y\n11:00,10,1100\n");
+    assert_eq!(folder.sql("SELECT sum(b) AS b FROM 'r.json'", ""), "b\n10\n");
+
+    let log = |query: &str| folder.shell(&format!("tidejoin sql \"SELECT {query}\"")).stderr;
+    assert!(log("T FROM 'r.csv'").contains("T is the column t. The other one is T_2"));
+    assert!(log("b, \\\"B\\\" FROM 'r.json'").contains("B is the column b. The other one is B_1"));
+    assert_eq!(log("t, T_2 FROM 'r.csv'"), "");
 }
 
 #[test]
@@ -192,6 +243,7 @@ fn lines_around_a_table_are_passed_over_or_named() {
         ("t.csv", rows),
         ("bank.csv", &format!("Account,12345\nPeriod,March\n\n{rows}")),
         ("padded.csv", &format!("Account,12345,\n,,\n{rows}").replace(',', ";")),
+        ("notes.csv", &format!("Account,12345,\nPeriod,March,\n{rows}")),
         ("footer.csv", &format!("{rows}\n(3 rows)\n")),
         ("again.csv", &rows.repeat(2)),
         ("two.csv", &format!("Order,,Money\n{rows}")),
@@ -200,7 +252,7 @@ fn lines_around_a_table_are_passed_over_or_named() {
         ("row_names.csv", "ts,v\nx,y,-1\nx,y,2\nx,y,3\n"),
     ]);
     folder.write("wide.csv", Vec::from_iter(rows.bytes().flat_map(|byte| [byte, 0])));
-    for path in ["bank.csv", "padded.csv"] {
+    for path in ["bank.csv", "padded.csv", "notes.csv"] {
         assert_eq!(folder.sql(&format!("SELECT sum(v) AS v FROM '{path}'"), ""), "v\n13\n");
     }
     for (path, option) in [
@@ -527,9 +579,15 @@ fn doubles_and_far_dates_keep_their_meaning_beside_constants() {
     for (value, expected) in [
         ("max(before)", "1e-20"),
         ("max(coalesce([x], [0.0])[1])", "1e-20"),
+        ("max(([x] || [0.5])[1])", "1e-20"),
+        ("max(coalesce([[x]], [[0.5]])[1][1])", "1e-20"),
+        ("max(coalesce(named_struct('a', x), named_struct('a', 0.5))['a'])", "1e-20"),
+        ("max((CASE WHEN x > 0 THEN MAP['a', x] ELSE MAP['a', 0.5] END)['a'])", "1e-20"),
+        ("count(MAP[10, 'a'][10.4 + x]) * 10 + count(MAP[10, 'a'][10.0 + x])", "2"),
         ("count(nullif(-x * 0, 0))", "0"),
         ("count(CASE -x * 0 WHEN 0 THEN 1 END)", "2"),
         ("median(x / 0)", "inf"),
+        ("max(date_trunc('quarter', CAST(until AS TIMESTAMP)))", "9999-10-01T00:00:00"),
         (
             "count(*) FILTER (WHERE CAST(until AS TIMESTAMP) - CAST(since AS TIMESTAMP) > INTERVAL 9 DAY)",
             "1",
@@ -538,5 +596,20 @@ fn doubles_and_far_dates_keep_their_meaning_beside_constants() {
         let rows = "SELECT *, lag(x, 1, 0.0) OVER (ORDER BY until) AS before FROM 't.csv'";
         let query = format!("SELECT {value} AS v FROM ({rows})");
         assert_eq!(folder.sql(&query, ""), format!("v\n{expected}\n"), "{value}");
+    }
+}
+
+#[test]
+fn the_nth_value_of_a_group_follows_its_order() {
+    let folder = Folder::with(&[("t.csv", "at,v\n3,a\n1,d\n,b\n2,e\n2,c\n")]);
+    for (arguments, expected) in [
+        ("1 ORDER BY at", "d"),
+        ("2 ORDER BY at", "c"),
+        ("2 ORDER BY at, v DESC", "e"),
+        ("1 ORDER BY at DESC NULLS LAST", "a"),
+        ("-1 ORDER BY at", "b"),
+    ] {
+        let query = format!("SELECT nth_value(v, {arguments}) AS v FROM 't.csv'");
+        assert_eq!(folder.sql(&query, ""), format!("v\n{expected}\n"), "{arguments}");
     }
 }

@@ -88,14 +88,24 @@ fn binned(step: Step, arguments: &[Expr], result: DataType) -> Expr {
     kernel.call(arguments.to_vec())
 }
 
-/// Our own form of a rounding or of a move by months, if its time is in a zone other than UTC.
+/// Our own form of a rounding or of a move by months, if its time is in a zone other than UTC or may be far off.
 pub(super) fn in_zone(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
     let local_type = || expr.get_type(schema).ok().filter(|result| !Zone::of(result).is_utc());
+    // DataFusion finds the month of a time in nanoseconds, which end in 2262.
+    let by_months = |unit: &Expr| match (
+        step_of(unit.as_literal()?.try_as_str()??)?,
+        expr.get_type(schema).ok()?,
+    ) {
+        (Step::Months(_), result @ DataType::Timestamp(..)) => Some(result),
+        _ => None,
+    };
     Ok(match expr {
-        Expr::ScalarFunction(call) if call.name() == "date_trunc" => local_type().map(|result| {
-            Kernel::giving("date_trunc", result, |call| rounding(call, 4, false))
-                .call(call.args.clone())
-        }),
+        Expr::ScalarFunction(call) if call.name() == "date_trunc" => {
+            local_type().or_else(|| by_months(&call.args[0])).map(|result| {
+                Kernel::giving("date_trunc", result, |call| rounding(call, 4, false))
+                    .call(call.args.clone())
+            })
+        }
         Expr::ScalarFunction(call)
             if call.name() == "date_bin"
                 && let Some(result) = local_type() =>

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result, ScalarValue};
 use datafusion_expr::expr::InSubquery;
@@ -19,6 +19,17 @@ use tidejoin_plan::functions::TIMESTAMP_DIFF;
 use super::catalog::Catalog;
 use crate::parse::types::scalar_type;
 
+/// The functions whose arguments end up in one list, or are compared item by item.
+const LIST_MAKERS: [&str; 7] = [
+    "make_array",
+    "array_concat",
+    "array_union",
+    "array_intersect",
+    "array_except",
+    "array_has_any",
+    "array_has_all",
+];
+
 fn zone_of(data_type: &DataType) -> Option<&Arc<str>> {
     if let DataType::Timestamp(_, zone) = data_type { zone.as_ref() } else { None }
 }
@@ -29,6 +40,30 @@ fn is_wall(data_type: &DataType) -> bool {
 
 fn is_fine(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
+}
+
+/// A type with a double for each decimal in it where `peer` has a float.
+fn with_floats(own: DataType, peer: &DataType) -> DataType {
+    let met = |own: &FieldRef, peer: &FieldRef| {
+        let data_type = with_floats(own.data_type().clone(), peer.data_type());
+        Arc::new(Field::clone(own).with_data_type(data_type))
+    };
+    match (&own, peer) {
+        _ if own.is_decimal() && peer.is_floating() => DataType::Float64,
+        (DataType::List(item), _) if let Some(other) = item_of(peer) => {
+            DataType::List(met(item, other))
+        }
+        (DataType::Map(entry, is_sorted), DataType::Map(other, _)) => {
+            DataType::Map(met(entry, other), *is_sorted)
+        }
+        (DataType::Struct(members), DataType::Struct(others)) if members.len() == others.len() => {
+            let members = members.iter().zip(others).map(|(member, in_its_place)| {
+                met(member, others.find(member.name()).map_or(in_its_place, |(_, other)| other))
+            });
+            DataType::Struct(members.collect())
+        }
+        _ => own,
+    }
 }
 
 /// Writes each cast to a decimal or to a time with no zone in `VALUES` twice. [`Catalog::mend_values`] may take one off, as DataFusion's.
@@ -73,14 +108,8 @@ impl Catalog {
             _ if own.is_decimal() && (is_division || peers.iter().any(DataType::is_floating)) => {
                 Some(DataType::Float64)
             }
-            DataType::List(item)
-                if item.data_type().is_decimal()
-                    && peers
-                        .iter()
-                        .filter_map(item_of)
-                        .any(|own| own.data_type().is_floating()) =>
-            {
-                Some(DataType::new_list(DataType::Float64, true))
+            _ if own.is_nested() && !self.settings.job.is_as_first_released => {
+                Some(peers.iter().fold(own.clone(), with_floats)).filter(|wanted| wanted != own)
             }
             // A time without a zone is a local one, whatever the other's zone.
             DataType::Timestamp(unit, None) if zone.is_some() => {
@@ -126,7 +155,7 @@ impl Catalog {
             values.filter_map(|(value, schema)| Some((value.get_type(schema).ok()?, value)));
         let (peers, values): (Vec<_>, Vec<_>) = typed
             .filter(|(of, _)| {
-                (of.is_temporal() || of.is_numeric() || item_of(of).is_some())
+                (of.is_temporal() || of.is_numeric() || of.is_nested())
                     && !self.settings.job.is_as_first_released
             })
             .unzip();
@@ -265,7 +294,7 @@ impl Catalog {
             self.meet_in_column([(value, schema), (default, schema)].into_iter());
         }
         let has_peers = match &part {
-            Expr::ScalarFunction(call) if call.name() == "make_array" => {
+            Expr::ScalarFunction(call) if LIST_MAKERS.contains(&call.name()) => {
                 !self.settings.job.is_as_first_released
             }
             Expr::ScalarFunction(call) => matches!(

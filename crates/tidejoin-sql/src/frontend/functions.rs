@@ -11,7 +11,7 @@ use datafusion_common::Result;
 use datafusion_expr::planner::ExprPlanner;
 use datafusion_expr::planner::{PlannerResult, RawFieldAccessExpr};
 use datafusion_expr::{AggregateUDF, ScalarUDF};
-use datafusion_expr::{ExprSchemable, GetFieldAccess, lit};
+use datafusion_expr::{ExprSchemable, GetFieldAccess, lit, try_cast, when};
 use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
@@ -92,9 +92,18 @@ impl ExprPlanner for MapAccess {
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
         Ok(match access.field_access {
             GetFieldAccess::ListIndex { key }
-                if matches!(access.expr.get_type(schema)?, DataType::Map(..)) =>
+                if let DataType::Map(entry, _) = access.expr.get_type(schema)? =>
             {
-                PlannerResult::Planned(array_element(map_extract(access.expr, *key), lit(1_i64)))
+                let mut key = *key;
+                // The key is cast to the map's type, which would drop its fraction.
+                if let (DataType::Struct(parts), own) = (entry.data_type(), key.get_type(schema)?)
+                    && parts[0].data_type().is_integer()
+                    && (own.is_floating() || own.is_decimal())
+                {
+                    let whole = try_cast(key.clone(), parts[0].data_type().clone());
+                    key = when(key.eq(whole.clone()), whole).end()?;
+                }
+                PlannerResult::Planned(array_element(map_extract(access.expr, key), lit(1_i64)))
             }
             _ => PlannerResult::Original(access),
         })

@@ -40,7 +40,7 @@ pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
             let placed = datafusion_common::Column::new_unqualified(schema.index_of_column(column)?.to_string());
             Ok(Transformed::yes(placed.with_spans(column.spans.clone()).into()))
         }
-        Expr::ScalarSubquery(_) => plan_err!("a subquery cannot be a value here. Compute it in a view, or move it into the WHERE"),
+        Expr::ScalarSubquery(_) => plan_err!("a subquery cannot be a value here. Give it a name in the SELECT or in a view, or move it into the WHERE"),
         Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::OuterReferenceColumn(..) => {
             plan_err!("[NOT] EXISTS and IN must be joined to the rest of a WHERE by AND, and have their conditions in their own WHERE")
         }

@@ -40,7 +40,7 @@ fn offset_of(offset: &ScalarValue) -> Result<i64> {
         }
         ScalarValue::IntervalMonthDayNano(_) => {
             return plan_err!(
-                "months have no fixed length, so a frame cannot count them. Use days, or a subquery with the interval in its WHERE"
+                "a RANGE of times needs a fixed length, such as INTERVAL '3' DAY. For months, use a subquery with the interval in its WHERE"
             );
         }
         whole if whole.data_type().is_integer() => {
@@ -204,13 +204,14 @@ impl Calls<'_> {
                 self.add(frame_of(&params.window_frame)?, call, name)
             }
             _ => {
+                let is_list = matches!(kind, "array_agg" | "string_agg") && !params.distinct;
                 let (function, arguments) = (Arc::clone(function), params.args.clone());
                 let call = AggregateFunction::new_udf(
                     function,
                     arguments,
                     params.distinct,
                     params.filter.clone(),
-                    Vec::new(),
+                    if is_list { params.order_by.clone() } else { Vec::new() },
                     params.null_treatment,
                 );
                 self.add(frame_of(&params.window_frame)?, FrameCall::Aggregate(call), name)
