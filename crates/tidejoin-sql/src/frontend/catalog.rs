@@ -170,9 +170,14 @@ impl Catalog {
     }
 
     pub fn add_table(&mut self, name: &Ident, table: Table, options: TableOptions) -> Checked<()> {
+        // The table comes before its names, since later statements are checked even if one is taken.
+        let place = self.tables.len();
+        self.tables.push(table);
+        self.options.push(options);
         for (fate, function) in
             [(Fate::Accepted, ""), (Fate::Late, "late"), (Fate::Rejected, "rejected")]
         {
+            let table = &self.tables[place];
             let mut fields = table.fields(fate);
             if let Some(index) = table.sign(fate) {
                 fields.remove(index);
@@ -196,11 +201,9 @@ impl Catalog {
             };
             self.add(
                 &Ident { value, ..name.clone() },
-                Relation::Rows { table: self.tables.len(), fate, schema },
+                Relation::Rows { table: place, fate, schema },
             )?;
         }
-        self.tables.push(table);
-        self.options.push(options);
         Ok(())
     }
 
