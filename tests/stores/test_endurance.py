@@ -5,6 +5,7 @@ import json
 import os
 import random
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def size(path):
 
 def sample(parent):
     """Of both processes together."""
-    children = "".join(path.read_text() for path in Path(f"/proc/{parent}/task").glob("*/children"))
+    children = subprocess.check_output(["pgrep", "--parent", str(parent)], text=True)
     processes = [Path(f"/proc/{pid}") for pid in [parent, *children.split()]]
     pages = sum(int((process / "statm").read_text().split()[1]) for process in processes)
     return {

@@ -179,6 +179,9 @@ def test_soak(kafka, registry, postgres, s3, prefix):  # noqa: F811
                 if step < count and ("cannot reach Kafka" in log or "Kafka does not answer" in log):
                     # A job that is starting or stopping waits only briefly for a restarted broker.
                     statuses |= {1}
+                if step < count and fault == "stop" and "Generic S3 error" in log:
+                    # Nor does a stop wait long for S3, whose requests fail here by design.
+                    statuses |= {1}
                 assert process.poll() in statuses and "panicked" not in log, f"{story}: {log}"
             finally:
                 with contextlib.suppress(ProcessLookupError):
