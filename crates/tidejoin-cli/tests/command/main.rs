@@ -5,6 +5,7 @@ mod changing;
 mod directories;
 mod docs;
 mod files;
+mod inferred;
 mod join;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -124,5 +125,10 @@ impl Folder {
             "{line}: {}",
             outcome.stderr
         );
+    }
+
+    fn sql(&self, query: &str, flags: &str) -> String {
+        self.write("query", query);
+        self.output(&format!("tidejoin sql \"$(cat query)\" {flags}"))
     }
 }
