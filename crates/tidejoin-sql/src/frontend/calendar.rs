@@ -89,7 +89,7 @@ fn binned(step: Step, arguments: &[Expr], result: DataType) -> Expr {
 }
 
 /// Our own form of a rounding or of a move by months, if its time is in a zone other than UTC or may be far off.
-pub(super) fn in_zone(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
+pub(super) fn by_calendar(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
     let local_type = || expr.get_type(schema).ok().filter(|result| !Zone::of(result).is_utc());
     // DataFusion finds the month of a time in nanoseconds, which end in 2262.
     let by_months = |unit: &Expr| match (

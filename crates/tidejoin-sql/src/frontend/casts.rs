@@ -10,7 +10,7 @@ use tidejoin_formats::{Clock, OnMisfit, Remedies};
 use tidejoin_plan::functions::{is_time, time_cast};
 
 use super::Settings;
-use super::calendar::in_zone;
+use super::calendar::by_calendar;
 
 /// What to do about a value that a cast or a function cannot read.
 pub(super) static REMEDIES: Remedies = Remedies {
@@ -130,9 +130,8 @@ impl Settings {
                     }
                     _ if self.job.is_as_first_released => return Ok(Transformed::no(part)),
                     _ => {
-                        return Ok(
-                            in_zone(&part, schema)?.map_or(Transformed::no(part), Transformed::yes)
-                        );
+                        return Ok(by_calendar(&part, schema)?
+                            .map_or(Transformed::no(part), Transformed::yes));
                     }
                 };
                 match self.own_cast(value, [&value.get_type(schema)?, to], on_misfit) {
