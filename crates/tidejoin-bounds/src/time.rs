@@ -88,6 +88,19 @@ impl Range {
         )
     }
 
+    /// As [`around`](Self::around), but with no time between the two if the whole range is past an end of time.
+    #[doc(hidden)]
+    #[inline]
+    pub fn exactly_around(self, time: EventTime) -> (EventTime, EventTime) {
+        let is_past = |offset: i64| time.0.checked_add(offset).is_none();
+        if self.min.is_some_and(|min| min > 0 && is_past(min))
+            || self.max.is_some_and(|max| max < 0 && is_past(max))
+        {
+            return (EventTime::END, EventTime::START);
+        }
+        self.around(time)
+    }
+
     /// The distance between the ends, if there are two.
     pub fn width(self) -> Option<u64> {
         let (min, max) = self.min.zip(self.max)?;

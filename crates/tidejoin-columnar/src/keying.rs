@@ -138,7 +138,7 @@ impl Keying {
             for (reach, limit) in
                 reaches.iter_mut().zip(event_times(&evaluate(&limit.value, false)?, limit.scale)?)
             {
-                let (earliest, latest) = range.around(limit);
+                let (earliest, latest) = range.exactly_around(limit);
                 *reach = (reach.0.max(earliest), reach.1.min(latest));
             }
         }

@@ -13,6 +13,8 @@ use crate::keys::{canonical, identities};
 use crate::{Expression, conform, sql_name};
 
 const SIGN: u64 = 1 << 63;
+/// The word before a value. A null has the least or the greatest word there.
+const NOT_NULL: u64 = 1;
 
 /// What settles the ties that an `ORDER BY` leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +123,11 @@ fn unsortable(column: &ArrayRef) -> Error {
 }
 
 impl Order {
+    /// Whether the first value of the order is null, in the row with this position.
+    pub fn starts_with_null(position: &[u64]) -> bool {
+        position.first() != Some(&NOT_NULL)
+    }
+
     /// The position of each row, given its `position` in the input. Also returns a time for each that
     /// is in the order of the first column. For whole numbers and times it is as far from the others
     /// as the value is, and a null is one of the ends of time.
@@ -149,7 +156,7 @@ impl Order {
                     words.extend([if options.nulls_first { 0 } else { u64::MAX }; 2]);
                     continue;
                 }
-                words.push(1);
+                words.push(NOT_NULL);
                 let start = words.len();
                 encode(row, &mut words);
                 if options.descending {

@@ -21,7 +21,7 @@ impl<R> Body<R> {
     /// The reach of the row at `row`, whose time is `time`, in a join over `range`.
     #[inline]
     pub fn reach(&self, row: usize, time: EventTime, range: Range) -> Reach {
-        let (low, high) = range.around(time);
+        let (low, high) = range.exactly_around(time);
         if self.limits.is_blank() {
             return (low, high);
         }

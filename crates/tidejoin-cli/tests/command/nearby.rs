@@ -163,3 +163,32 @@ fn asof_looks_past_the_nearest_row_if_a_condition_can_fail_there_and_hold_before
     let by_day = "WHERE b.ts IS NOT NULL GROUP BY date_trunc('day', b.ts)";
     assert_eq!(rows(format!("SELECT count(*) AS n {from} {by_day}")), "n\n1\n");
 }
+
+#[test]
+fn the_least_and_the_greatest_bigint_are_near_only_their_neighbours() {
+    let values = [i64::MIN, i64::MIN + 1, 0, i64::MAX - 1, i64::MAX].map(|value| value.to_string());
+    let folder = Folder::with(&[("t.csv", &format!("k,v\n1,{}\n1,\n", values.join("\n1,")))]);
+    let column = |query: &str| {
+        let rows = folder.sql(&format!("{query} ORDER BY a.v"), "");
+        Vec::from_iter(rows.lines().skip(1)).join(" ")
+    };
+    for (frame, counts) in [
+        ("RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING", "2 2 1 2 2 1"),
+        ("NULLS FIRST RANGE BETWEEN 5 PRECEDING AND 5 FOLLOWING", "2 2 1 2 2 1"),
+        ("RANGE BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING", "0 1 2 3 4 6"),
+        ("DESC RANGE BETWEEN 1 FOLLOWING AND 2 FOLLOWING", "0 1 0 0 1 1"),
+    ] {
+        let query = format!("SELECT count(*) OVER (ORDER BY v {frame}) FROM 't.csv' a");
+        assert_eq!(column(&query), counts, "{frame}");
+    }
+    for (order, counts, found) in
+        [("<", "0 1 2 3 4 0", "0 1 1 1 1 0"), (">", "4 3 2 1 0 0", "1 1 1 1 0 0")]
+    {
+        let on = format!("a.k = b.k AND b.v {order} a.v");
+        let count = format!("SELECT (SELECT count(*) FROM 't.csv' b WHERE {on}) FROM 't.csv' a");
+        assert_eq!(column(&count), counts, "{order}");
+        let asof =
+            format!("SELECT coalesce(b.k, 0) FROM 't.csv' a ASOF LEFT JOIN 't.csv' b ON {on}");
+        assert_eq!(column(&asof), found, "{order}");
+    }
+}

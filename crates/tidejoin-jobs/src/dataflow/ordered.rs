@@ -261,6 +261,7 @@ impl Builder<'_> {
         let partitions = Partitions {
             span: sequencing.span,
             tie_words: input.tie_words,
+            is_null: Order::starts_with_null,
             have_signs: given.timing.changes,
             are_folded: is_folded,
         };

@@ -238,7 +238,7 @@ impl<R: Rows, L: Logic<R>> Interval<R, L> {
             if entry.settled.get() {
                 continue;
             }
-            let reach = matchable.then(|| self.range.around(entry.time));
+            let reach = matchable.then(|| self.range.exactly_around(entry.time));
             let is_closing = reach.is_none_or(|(_, end)| self.sealed.is_past(end));
             let mut visit = Visit::new(inputs, id, reach, seen_until, is_closing, limit);
             let mut state = match paused {

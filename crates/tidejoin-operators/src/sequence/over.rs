@@ -19,6 +19,8 @@ pub struct Partitions {
     pub span: Option<i64>,
     /// How many words at the end of a position only settle ties. The others are the `ORDER BY`.
     pub tie_words: usize,
+    /// Whether the row with this position, whose time is an end of time, is there for having a null.
+    pub is_null: fn(&[u64]) -> bool,
     /// Whether they are changes.
     pub have_signs: bool,
     /// Whether a carry can stand for the first of them.
@@ -127,9 +129,16 @@ impl<R: Rows> Over<R> {
     #[inline]
     fn locate(&self, edge: Edge, history: &[Match], own: usize) -> usize {
         let time = history[own].time;
-        // The two ends of time stand for nulls, which no offset moves.
-        let is_null = time == EventTime::START || time == EventTime::END;
-        let moved = |offset: i64| if is_null { time } else { time.plus(offset) };
+        let is_null = |row: &Match| {
+            matches!(row.time, EventTime::START | EventTime::END)
+                && (self.partitions.is_null)(self.timeline.log().position(row.id))
+        };
+        // Nulls lie so far past the two ends of time that no offset reaches them, and none moves them.
+        let value = |row: &Match| i128::from(row.time.0) * if is_null(row) { 4 } else { 1 };
+        let moved = |offset: i64| {
+            value(&history[own]) + if is_null(&history[own]) { 0 } else { i128::from(offset) }
+        };
+        let count_below = |limit: i128| history.partition_point(|row| value(row) < limit);
         let order = |row: &Match| {
             let position = self.timeline.log().position(row.id);
             &position[..position.len() - self.partitions.tie_words]
@@ -146,8 +155,8 @@ impl<R: Rows> Over<R> {
             {
                 own + 1
             }
-            Edge::BeforeTime(offset) => history.partition_point(|row| row.time < moved(offset)),
-            Edge::AfterTime(offset) => history.partition_point(|row| row.time <= moved(offset)),
+            Edge::BeforeTime(offset) => count_below(moved(offset)),
+            Edge::AfterTime(offset) => count_below(moved(offset) + 1),
             Edge::BeforePeers if !history[..own].last().is_some_and(is_peer) => own,
             Edge::BeforePeers => history[..own].partition_point(|row| !is_peer(row)),
             Edge::AfterPeers => own + history[own..].partition_point(is_peer),

@@ -187,7 +187,8 @@ fn random_frame(rng: &mut Rng) -> Frame {
 }
 
 fn over(frames: &[Frame], span: Option<i64>, are_folded: bool) -> Box<dyn Operator> {
-    let partitions = Partitions { span, tie_words: 1, have_signs: false, are_folded };
+    let partitions =
+        Partitions { span, tie_words: 1, is_null: |_| true, have_signs: false, are_folded };
     Box::new(Over::new(frames.to_vec(), partitions, Box::new(Digests::default())))
 }
 
