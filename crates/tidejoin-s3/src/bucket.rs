@@ -29,7 +29,7 @@ fn status_of(error: &object_store::Error) -> Option<u16> {
     error.to_string().split_once("status code: ")?.1.get(..3)?.parse().ok()
 }
 
-fn judge(error: &object_store::Error) -> Failure {
+pub(crate) fn judge(error: &object_store::Error) -> Failure {
     match status_of(error) {
         _ if !matches!(error, object_store::Error::Generic { .. }) => Failure::Permanent,
         Some(408 | 409 | 412 | 429) => Failure::Temporary,

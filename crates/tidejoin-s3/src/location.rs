@@ -6,9 +6,11 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use object_store::path::Path as Key;
 use object_store::{ObjectMeta, ObjectStoreExt};
+use tidejoin_graph::{Failure, is_stopping};
 use tidejoin_operators::{Error, Result};
 
 use crate::Bucket;
+use crate::bucket::judge;
 use crate::cache::{VERSIONS, Version};
 
 /// The bucket and the key.
@@ -66,6 +68,9 @@ impl Location {
             _ if is_denied => format!(
                 "access to the bucket '{bucket}' is denied. Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what they are allowed"
             ),
+            _ if is_stopping() || judge(error) == Failure::Temporary => {
+                format!("{text}. Run the job again when S3 is back")
+            }
             _ => format!(
                 "{text}. Check AWS_REGION, and for a server of your own AWS_ENDPOINT and AWS_ALLOW_HTTP"
             ),
