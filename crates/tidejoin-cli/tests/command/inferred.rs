@@ -21,6 +21,10 @@ fn a_header_is_found_with_no_names_to_go_by() {
     let folder = Folder::with(&[("one.csv", "x\n1\n2\n"), ("commas.csv", "a;b\n1,5;2,5\n")]);
     assert_eq!(folder.sql("SELECT sum(x) AS x FROM 'one.csv'", ""), "x\n3\n");
     assert_eq!(folder.sql("SELECT b FROM 'commas.csv'", ""), "b\n\"2,5\"\n");
+    folder.write("units.csv", "Price, EUR;Weight, kg\n1,5;2,5\n");
+    assert_eq!(folder.sql("SELECT \"Weight, kg\" AS x FROM 'units.csv'", ""), "x\n\"2,5\"\n");
+    folder.write("legs.csv", "id,km,from;to\n1,5,A;B\n");
+    assert_eq!(folder.sql("SELECT km FROM 'legs.csv'", ""), "km\n5\n");
     folder.write("tabs.csv", "a, b\tc, d\n1, 2\t3, 4\n");
     assert_eq!(folder.sql("SELECT \"c, d\" AS x FROM 'tabs.csv'", ""), "x\n\"3, 4\"\n");
 }
@@ -71,6 +75,16 @@ fn the_cast_in_a_warning_reads_every_value() {
         ("1.200,50|9,50", "9.5", "1200.5"),
         ("$1,200.00|($5.00)", "-5.0", "1200.0"),
         ("\u{2212}$7.00|$3", "-7.0", "3.0"),
+        ("1 234,50|9,00", "9.0", "1234.5"),
+        ("9,50|1.234", "9.5", "1234.0"),
+        ("1,234.00|(12.50)|5.00", "-12.5", "1234.0"),
+        ("9.00|12.50-|100.00", "-12.5", "100.0"),
+        ("$12.50-|$3", "-12.5", "3.0"),
+        ("1'234.50|2'000.00", "1234.5", "2000.0"),
+        ("9,50 €|1.200,00 €", "9.5", "1200.0"),
+        ("9 days 01:00:00|10 days 00:00:00|-1 days +23:00:00", "-3600.0", "864000.0"),
+        ("9.00 USD|10.50 USD", "9.0", "10.5"),
+        ("CHF 1'200.00|CHF -3", "-3.0", "1200.0"),
         ("NA|NA|2026-03-02 10:00:00", "2026-03-02T10:00:00", "2026-03-02T10:00:00"),
         (
             "2026-03-02 10:00:00.1234567|9999-12-31 23:59:59.9999999",
@@ -198,6 +212,20 @@ fn a_header_that_may_be_a_row_gets_a_warning() {
 }
 
 #[test]
+fn one_column_whose_name_may_be_a_title_gets_a_warning_whose_remedy_reads_it() {
+    for rows in ["Doe, Jo\nRoe, Al\nPoe, Ed\n", "a|b\nc|d\ne|f\n", "1,5\n2,5\n3,5\n"] {
+        let folder = Folder::with(&[("t.csv", &format!("v\n{rows}"))]);
+        let log = folder.shell("tidejoin sql \"FROM 't.csv'\"").stderr;
+        let remedy = log[log.find("CREATE TABLE").expect(rows)..].replace("...", "'t.csv'");
+        assert_eq!(folder.sql(&format!("{remedy}; SELECT count(v) AS n FROM t"), ""), "n\n3\n");
+    }
+    for clear in ["Report\n\nname,city\nJo,Rome\n", "Report\nname,age\nJo,7\n"] {
+        let folder = Folder::with(&[("t.csv", clear)]);
+        assert_eq!(folder.shell("tidejoin sql \"FROM 't.csv'\"").stderr, "", "{clear}");
+    }
+}
+
+#[test]
 fn lines_around_a_table_are_passed_over_or_named() {
     let rows =
         "id,ts,v\n1,2026-03-02 10:00:00,5\n2,2026-03-02 10:05:00,7\n3,2026-03-02 10:05:30,1\n";
@@ -258,7 +286,7 @@ fn a_time_that_is_text_or_a_number_cannot_be_compared_and_says_why() {
 #[test]
 fn a_decimal_comma_is_named_and_is_no_separator() {
     let folder = Folder::with(&[("t.csv", "name;price, EUR\ntea;9,50\ncake;100,25\n")]);
-    let cast = r#"TRY_CAST(REPLACE("price, EUR", ',', '.') AS DOUBLE)"#;
+    let cast = r#"TRY_CAST(translate("price, EUR", ',.', '.') AS DOUBLE)"#;
     folder.write("query.sql", format!("SELECT max({cast}) AS x FROM 't.csv'"));
     let outcome = folder.shell("tidejoin sql \"$(cat query.sql)\"");
     assert_eq!(outcome.stdout, "x\n100.25\n");
@@ -267,7 +295,7 @@ fn a_decimal_comma_is_named_and_is_no_separator() {
 
 #[test]
 fn a_join_that_computes_with_numbers_kept_as_text_says_so() {
-    for (odd, words) in [("NA", "'NA'"), ("\"1,5\"", "commas"), (".5", "such as .5")] {
+    for (odd, words) in [("NA", "'NA'"), ("\"1,5\"", "commas"), (".5", "as .5")] {
         let right = format!("id,ts,v\n1,2026-03-02,9\n2,2026-03-02,100\n3,2026-03-09,{odd}\n");
         let folder = Folder::with(&[("l.csv", "ts,w\n2026-03-02,10\n"), ("r.csv", &right)]);
         let log = |flags: &str| {

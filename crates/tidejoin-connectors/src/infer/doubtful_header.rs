@@ -1,5 +1,6 @@
-//! Tells whether a CSV file seems to have no header, or one of two lines. Neither is certain, since names can
-//! be numbers and a row's values can all be missing. So the file is read as usual, with a warning.
+//! Tells whether a CSV file seems to have no header, one of two lines, or one that was taken for a title. None is
+//! certain, since names can be numbers and a row's values can all be missing. So the file is read as usual, with a
+//! warning.
 
 use tidejoin_formats::text::Span;
 
@@ -12,6 +13,9 @@ const NO_HEADER: &str = "the line above this is read as the header, but it has n
     If it is a row, put a line of names above it";
 const TWO_LINES: &str = "this is read as a row, but it has words where the next rows have numbers or times. \
     If the header takes two lines, delete the one that does not have the columns' names";
+const ONE_COLUMN: &str = "the line above this is read as the header, and the one above that as a title. \
+    If it is a row, put a line of names above it. If the file has just one column, name a separator that no value has, as in \
+    CREATE TABLE t WITH ('path' = ..., 'csv.field-delimiter' = '~')";
 
 /// For each column to which `rows` give a type, whether its value in `line` is of a type too.
 fn fits<'a>(
@@ -52,11 +56,17 @@ pub(super) fn doubt<'a>(
     names: impl Iterator<Item = &'a str>,
     columns: &'a [Vec<Span>],
     text: &'a [u8],
+    has_title: bool,
 ) -> Option<&'static str> {
     let names = names.map(|name| Some(name.as_bytes()));
     let header = fits(names, columns.iter().map(Vec::as_slice), text);
-    if 2 * header.iter().filter(|(_, fits)| *fits).count() > header.len() {
-        return (!are_numbered(&header)).then_some(NO_HEADER);
+    let is_like_row = 2 * header.iter().filter(|(_, fits)| *fits).count() > header.len();
+    if is_like_row && are_numbered(&header) {
+        return None;
+    } else if has_title && (is_like_row || header.is_empty()) {
+        return Some(ONE_COLUMN);
+    } else if is_like_row {
+        return Some(NO_HEADER);
     }
     let first = fits(
         columns.iter().map(|column| column.first()?.of(text)),

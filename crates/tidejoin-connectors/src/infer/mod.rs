@@ -5,6 +5,7 @@
 //! typed. Any other column stays text, with a note of what its values are for the output formats
 //! that have types.
 
+mod amounts;
 mod batches;
 mod doubtful_header;
 mod parquet;

@@ -9,6 +9,7 @@ use tidejoin_formats::time::{Anchor, Time};
 use tidejoin_formats::{TimeSpelling, excerpt};
 
 use super::InferredColumn;
+use super::amounts::Marks;
 use super::why_text::{Cause, Likeness};
 
 /// Once this many more strings were not ISO times than were, the column is not one of times.
@@ -40,8 +41,7 @@ pub(super) struct Seen {
     infinities: bool,
     /// Digits with a comma among them, such as `9,50` or `1,000.5`.
     commas: bool,
-    /// Such digits with a point before the comma, as in `1.000,5`.
-    grouping_points: bool,
+    marks: Marks,
     /// Numbers below zero, which no code is.
     negatives: bool,
     booleans: bool,
@@ -150,8 +150,7 @@ impl Seen {
                 && value.contains(&b',')
                 && value.last().is_some_and(u8::is_ascii_digit);
             self.commas |= has_comma;
-            self.grouping_points |= has_comma
-                && value.iter().find(|byte| b".,".contains(byte)).is_some_and(|mark| *mark == b'.');
+            self.marks.see(value);
             self.lead -= if has_comma { 0 } else { 1 + weight(value) };
             self.first_text.get_or_insert_with(|| excerpt(value));
         }
@@ -187,6 +186,7 @@ impl Seen {
                         Some(bare.query_type().is_numeric() && !bare.wide_integers);
                 }
                 self.see_string(string);
+                self.marks.see(string);
                 self.lead -= weight(string);
                 self.first_text.get_or_insert_with(|| excerpt(string));
             }
@@ -234,7 +234,7 @@ impl Seen {
         Some(match (&self.first_text, &self.first_non_time) {
             _ if self.quoted_numbers == Some(true) && !self.nested => Cause::QuotedNumbers,
             (Some(stray), _) if (has_numbers || has_commas) && self.lead >= 0 => {
-                Cause::AmongNumbers { stray, has_commas, has_grouping_points: self.grouping_points }
+                Cause::AmongNumbers { stray, marks: self.marks }
             }
             _ if self.nested || self.has_type() => return None,
             (None, _) if self.codes && self.negatives => Cause::Signs,
@@ -243,7 +243,7 @@ impl Seen {
             }
             (_, Some(_)) => {
                 let (like, example) = self.other_spelling.as_ref()?;
-                Cause::Spelling { example, like: *like }
+                Cause::Spelling { example, like: *like, marks: self.marks }
             }
             _ if self.time_lead == 0 => return None,
             _ if self.times.is_beyond_one_type() => Cause::BeyondNanos { are_zoned },

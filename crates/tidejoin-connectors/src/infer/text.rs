@@ -87,6 +87,7 @@ impl Survey {
         let mut contents = Contents::open(path, &self.layout, names, None)
             .map_err(|error| error.at(path.display()))?;
         let (mut disorder, format) = (Disorder::default(), self.layout.format);
+        let has_title = matches!(&contents, Contents::Text(blocks, _) if blocks.has_title);
         let mut is_start = true;
         while let Some(Piece::Text(block, splitter)) =
             contents.next().map_err(|error| error.at(path.display()))?
@@ -105,7 +106,7 @@ impl Survey {
             if std::mem::take(&mut is_start)
                 && self.doubts_headers
                 && let names = self.parts.iter().map(|(name, _)| name.as_str())
-                && let Some(warning) = doubt(names, &columns, &cells.text)
+                && let Some(warning) = doubt(names, &columns, &cells.text, has_title)
             {
                 tracing::warn!("{}: {warning}", location(0));
                 self.doubts_headers = false;

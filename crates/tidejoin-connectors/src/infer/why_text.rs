@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 use tidejoin_formats::{Form, TimeSpelling};
 
+use super::amounts::{Marks, is_like_amount};
+
 /// The start of a date such as `31/01/2026`, `2026.1.31`, `31 Jan 2026` or `January 31, 2026`.
 static DATE: LazyLock<Regex> = LazyLock::new(|| {
     let month = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*";
@@ -27,22 +29,21 @@ fn is_like_date(value: &[u8]) -> bool {
     value.iter().filter(|byte| byte.is_ascii_digit()).count() >= 3 && DATE.is_match(value)
 }
 
-/// Whether a value is a number with the sign of a currency or of percent.
-fn is_like_amount(value: &[u8]) -> bool {
-    let is_sign = |c: char| "$€£¥₹%".contains(c);
-    let is_part =
-        |c: char| c.is_ascii_digit() || is_sign(c) || "+-.,'() \u{a0}\u{2212}".contains(c);
-    value.iter().any(u8::is_ascii_digit)
-        && str::from_utf8(value)
-            .is_ok_and(|text| text.chars().all(is_part) && text.contains(is_sign))
+fn is_elapsed(value: &[u8]) -> bool {
+    TimeSpelling::default().with_form(Form::Elapsed).parse(value).is_ok()
 }
 
 /// Whether a value is a time of day that does not sort as its text does, such as `9:30` or `01:00 PM`.
 fn is_like_clock(value: &[u8]) -> bool {
     let is_odd = value.get(1) == Some(&b':') || matches!(value.last(), Some(b'M' | b'm'));
-    is_odd
+    is_odd && value.contains(&b':') && is_elapsed(value)
+}
+
+/// Whether a value is a length of time such as `9 days 01:00:00`.
+fn is_like_days(value: &[u8]) -> bool {
+    value.split(|byte| *byte == b' ').nth(1) == Some(b"days")
         && value.contains(&b':')
-        && TimeSpelling::default().with_form(Form::Elapsed).parse(value).is_ok()
+        && is_elapsed(value)
 }
 
 /// What a value is that has a type to people, and is text to a query.
@@ -51,6 +52,8 @@ pub(super) enum Likeness {
     Date,
     Amount,
     TimeOfDay,
+    /// A length of time as pandas writes it.
+    Days,
 }
 
 impl Likeness {
@@ -58,6 +61,7 @@ impl Likeness {
         match value {
             _ if is_like_date(value) => Some(Self::Date),
             _ if is_like_amount(value) => Some(Self::Amount),
+            _ if is_like_days(value) => Some(Self::Days),
             _ => is_like_clock(value).then_some(Self::TimeOfDay),
         }
     }
@@ -70,8 +74,7 @@ pub(super) enum Cause<'a> {
     Unseen,
     AmongNumbers {
         stray: &'a str,
-        has_commas: bool,
-        has_grouping_points: bool,
+        marks: Marks,
     },
     /// It has negative numbers beside ones such as `+5` or `05`.
     Signs,
@@ -86,6 +89,7 @@ pub(super) enum Cause<'a> {
     Spelling {
         example: &'a str,
         like: Likeness,
+        marks: Marks,
     },
 }
 
@@ -101,7 +105,7 @@ impl Cause<'_> {
                 "times finer than microseconds, and times outside the years 1677 to 2262".into()
             }
             Self::SomeOffsets => "times with an offset and times without".into(),
-            Self::Spelling { example, like: Likeness::Date } => {
+            Self::Spelling { example, like: Likeness::Date, .. } => {
                 format!("times such as {example}, which is not ISO 8601")
             }
             Self::Spelling { example, .. } => format!("values such as {example}"),
@@ -110,13 +114,12 @@ impl Cause<'_> {
             format!("TRY_CAST(\"{name}\" AS {to}) gives the {values}, with null for the rest")
         };
         let remedy = match self {
-            Self::AmongNumbers { has_grouping_points: true, .. } => format!(
-                "If all its points group digits, TRY_CAST(translate(\"{name}\", ',.', '.') AS DOUBLE) gives the numbers"
-            ),
-            Self::AmongNumbers { has_commas: true, .. } => format!(
-                "If its commas are decimal, TRY_CAST(REPLACE(\"{name}\", ',', '.') AS DOUBLE) gives the numbers. \
-                 If they group digits, replace them with ''"
-            ),
+            Self::AmongNumbers { marks, .. }
+            | Self::Spelling { like: Likeness::Amount, marks, .. }
+                if *marks != Marks::default() =>
+            {
+                marks.remedy(name)
+            }
             Self::QuotedNumbers | Self::Unseen | Self::Signs | Self::AmongNumbers { .. } => {
                 try_cast("DOUBLE", "numbers")
             }
@@ -126,9 +129,9 @@ impl Cause<'_> {
             Self::AmongTimes { .. } | Self::BeyondNanos { .. } | Self::SomeOffsets => {
                 try_cast("TIMESTAMP_LTZ", "times")
             }
-            Self::Spelling { like: Likeness::Amount, .. } => format!(
-                "If its fractions follow a point, TRY_CAST(regexp_replace(translate(\"{name}\", '(\u{2212}', '--'), '[^0-9.-]', '', 'g') AS DOUBLE) \
-                 gives the numbers"
+            Self::Spelling { like: Likeness::Days, .. } => format!(
+                "TRY_CAST(split_part(\"{name}\", ' ', 1) AS INT) * 86400 + epoch(TRY_CAST(ltrim(split_part(\"{name}\", ' ', 3), '+') AS TIME)) \
+                 gives the seconds"
             ),
             Self::Spelling { like: Likeness::TimeOfDay, .. } => try_cast("TIME", "times"),
             Self::Spelling { .. } => {

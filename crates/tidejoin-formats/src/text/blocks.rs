@@ -55,6 +55,8 @@ pub struct Blocks {
     tail: Vec<u8>,
     /// Set for CSV, in which a quoted line break does not end a record.
     pub dialect: Option<Dialect>,
+    /// Whether the line just above a CSV file's header has text, and no separator.
+    pub has_title: bool,
     /// The size of the next block. Blocks grow up to `full_size`.
     size: usize,
     full_size: usize,
@@ -83,6 +85,7 @@ impl Blocks {
             head: Vec::new(),
             tail: Vec::new(),
             dialect: None,
+            has_title: false,
             size: FIRST_BLOCK_BYTES.min(full_size),
             full_size,
             most_lines: layout.block_rows,

@@ -71,6 +71,9 @@ pub fn find_header(
             "the header has more than {MOST_COLUMNS} columns, the limit. Check the file's format"
         )));
     }
+    let above = text[..end].trim_ascii_end().rsplit(|byte| *byte == dialect.newline).nth(1);
+    blocks.has_title = above
+        .is_some_and(|line| !line.trim_ascii().is_empty() && !line.contains(&dialect.separator));
     blocks.dialect = Some(dialect);
     blocks.cut(end);
     let (mut taken, mut spelled) = (HashSet::new(), HashSet::new());
@@ -152,12 +155,20 @@ fn best_candidate(
     best.map(|((found, _), candidate)| (found, candidate))
 }
 
+/// Whether a value is a number with at most one point or comma.
+fn is_decimal(value: &[u8]) -> bool {
+    let digits = value.strip_prefix(b"-").unwrap_or(value);
+    let mut parts = digits.splitn(2, |byte| b".,".contains(byte));
+    parts.all(|part| !part.is_empty() && part.iter().all(u8::is_ascii_digit))
+}
+
 /// With no names to go by: the dialect that gives a table, and how many records are above its header.
 /// Those have at most half as many fields as most records do, or too few for a header if names follow them.
 fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dialect, usize)> {
     let shapes = dialects.filter_map(|dialect| {
         let (mut records, mut record) = (Records::new(text, dialect), Record::default());
         let (mut widths, mut lengths, mut has_numbers) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut fields, mut numbers) = (0, 0);
         while widths.len() < MOST_LINES && records.read(&mut record) {
             let is_filled = |field: &Span| !records.value(*field).trim_ascii().is_empty();
             widths.push(record.fields.iter().rposition(is_filled).map_or(0, |last| last + 1));
@@ -167,6 +178,8 @@ fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dia
                 bytes.find(|byte| !b" +-.".contains(byte)).is_some_and(u8::is_ascii_digit)
             };
             has_numbers.push(record.fields.iter().any(is_number));
+            fields += record.fields.len();
+            numbers += record.fields.iter().filter(|own| is_decimal(records.value(**own))).count();
         }
         let count = |width: usize| widths.iter().filter(|own| **own == width).count();
         let filled = widths.iter().copied().filter(|width| *width > 0);
@@ -191,7 +204,9 @@ fn by_shape(text: &[u8], dialects: impl Iterator<Item = Dialect>) -> Option<(Dia
         // A few bad rows do not speak against a dialect, and the last may be cut short.
         let is_ragged = 3 * misfits > rows.count();
         // Where two fit equally well, tabs are the least likely to be part of the values, and commas the most.
-        let doubt = (dialect.separator != b'\t', Reverse(usual), dialect.separator == b',');
+        // The wrong one also runs numbers into their neighbours.
+        let likelihood = (100 * numbers / fields, usual, dialect.separator != b',');
+        let doubt = (dialect.separator != b'\t', Reverse(likelihood));
         Some(((is_ragged, above, misfits, doubt), dialect))
     });
     shapes.min_by_key(|(rank, _)| *rank).map(|((_, above, ..), dialect)| (dialect, above))

@@ -70,7 +70,8 @@ fn why_text(column: &InferredColumn) -> Option<String> {
     let name = column.field.name();
     column.why_text.clone().or_else(|| {
         is_kept_as_text.then(|| format!(
-            "the column {name} has numbers such as .5 or NaN, so it is kept as text, and is ordered as text. \
+            "the column {name} has numbers that would be written back in another way, as .5, +5, NaN or one of 17 digits would. \
+             So it is kept as text, and is ordered as text. \
              CAST(\"{name}\" AS DOUBLE) gives the numbers"
         ))
     })

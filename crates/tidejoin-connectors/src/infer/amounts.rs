@@ -1,0 +1,106 @@
+//! Numbers as accounts and spreadsheets write them, such as `1.200,50`, `($5.00)` or `12.50-`, and the SQL that
+//! reads them.
+
+/// The most traded currencies. Any three capitals would also take in flights and part numbers.
+const CURRENCIES: [&str; 20] = [
+    "USD", "EUR", "JPY", "GBP", "CNY", "CHF", "AUD", "CAD", "HKD", "SGD", "INR", "KRW", "SEK",
+    "MXN", "NZD", "NOK", "BRL", "ZAR", "PLN", "DKK",
+];
+const UNITS: [char; 6] = ['$', '€', '£', '¥', '₹', '%'];
+/// The other marks that no cast reads: those between groups of digits, and those of a negative number.
+const OTHERS: [char; 8] = [' ', '\u{a0}', '\u{202f}', '\'', '’', '(', ')', '\u{2212}'];
+
+/// A value without the code of its currency, if that leaves only digits and marks.
+fn number_in(value: &[u8]) -> Option<&str> {
+    let is_code = |word: &[u8]| CURRENCIES.iter().any(|code| code.as_bytes() == word);
+    let number = match value {
+        [_, _, _, b' ', number @ ..] if is_code(&value[..3]) => number,
+        [number @ .., b' ', _, _, _] if is_code(&value[value.len() - 3..]) => number,
+        _ => value,
+    };
+    // Most text is ruled out at its first byte.
+    if number.iter().any(u8::is_ascii_alphabetic) || !number.iter().any(u8::is_ascii_digit) {
+        return None;
+    }
+    let is_part = |c: char| {
+        c.is_ascii_digit() || "+-.,".contains(c) || UNITS.contains(&c) || OTHERS.contains(&c)
+    };
+    str::from_utf8(number).ok().filter(|text| text.chars().all(is_part))
+}
+
+/// Whether a value is surely an amount, and no version or telephone number: it has a unit, or cents and another mark.
+pub(super) fn is_like_amount(value: &[u8]) -> bool {
+    number_in(value).is_some_and(|number| {
+        let digits = number.trim_end_matches([')', '-']).as_bytes();
+        let has_cents = matches!(digits, [.., b'.' | b',', b'0'..=b'9', b'0'..=b'9']);
+        number.len() < value.len()
+            || number.contains(UNITS)
+            || (has_cents && (number.contains(OTHERS) || number.ends_with('-')))
+    })
+}
+
+/// What a column's numbers have had that a cast does not read.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Marks {
+    commas: bool,
+    /// A comma after a point, or before one, which tells which of the two is decimal.
+    last_commas: bool,
+    last_points: bool,
+    /// Units and any of [`OTHERS`].
+    others: bool,
+    last_minuses: bool,
+}
+
+impl Marks {
+    pub fn see(&mut self, value: &[u8]) {
+        let Some(number) = number_in(value) else { return };
+        let (comma, point) = (number.rfind(','), number.rfind('.'));
+        self.commas |= comma.is_some();
+        self.last_commas |= point.is_some() && comma > point;
+        self.last_points |= comma.is_some() && point > comma;
+        self.others |=
+            number.len() < value.len() || number.contains(UNITS) || number.contains(OTHERS);
+        self.last_minuses |= number.ends_with('-');
+    }
+
+    /// How to read the column with this name.
+    pub fn remedy(self, name: &str) -> String {
+        let mut text = format!("\"{name}\"");
+        if self.others {
+            text = format!(
+                "regexp_replace(translate({text}, '(\u{2212}', '--'), '[^0-9.,-]', '', 'g')"
+            );
+        }
+        if self.last_minuses {
+            text = format!("regexp_replace({text}, '(.+)-$', '-\\1')");
+        }
+        let cast = |text: String| format!("TRY_CAST({text} AS DOUBLE) gives the numbers");
+        let (decimal, grouping) = (
+            cast(format!("translate({text}, ',.', '.')")),
+            cast(format!("replace({text}, ',', '')")),
+        );
+        match self {
+            Self { commas: false, .. } => format!("If its points are decimal, {}", cast(text)),
+            Self { last_commas: true, last_points: false, .. } => {
+                format!("If all its points group digits, {decimal}")
+            }
+            Self { last_commas: false, last_points: true, .. } => {
+                format!("If all its commas group digits, {grouping}")
+            }
+            _ => format!(
+                "If its commas are decimal and any points group digits, {decimal}. If it is the other way round, {grouping}"
+            ),
+        }
+    }
+}
+
+#[test]
+fn amounts_are_told_from_codes() {
+    for amount in ["$9", "12%", "9.00 USD", "EUR 9", "1 234,50", "1'234.50", "(12.50)", "12.50-"] {
+        assert!(is_like_amount(amount.as_bytes()), "{amount}");
+    }
+    for other in ["(555) 123-4567", "01.23.45.67.89", "1.2.30", "BAW 123", "USD", "06 12 34 56 78"]
+    {
+        assert!(!is_like_amount(other.as_bytes()), "{other}");
+    }
+}
