@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Decimal128Array, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64Type};
+use arrow::datatypes::{
+    DataType, Decimal128Type, DecimalType, Float32Type, Float64Type, Int64Type, i256,
+};
 use arrow::util::display::FormatOptions;
 use num_bigint::BigInt;
 use num_traits::{Signed, ToPrimitive};
@@ -105,6 +107,21 @@ pub fn divide(
     });
     let quotients = quotients.collect::<Result<Decimal128Array>>()?;
     Ok(Arc::new(quotients.with_data_type(DataType::Decimal128(precision, scale))))
+}
+
+/// The products of decimals, rounded half away from zero to fewer places than they have together.
+pub fn multiply(left: &ArrayRef, right: &ArrayRef, scale: i8) -> Result<ArrayRef> {
+    let [left, right] = [left, right].map(|of| of.as_primitive::<Decimal128Type>());
+    let divisor = i256::from(10).wrapping_pow((left.scale() + right.scale() - scale) as u32);
+    let products = left.iter().zip(right).map(|(left, right)| {
+        let Some((left, right)) = left.zip(right) else { return Ok(None) };
+        let doubled = i256::from_i128(left) * i256::from_i128(right) * i256::from(2) / divisor;
+        let rounded = ((doubled + doubled.signum()) / i256::from(2)).to_i128();
+        let fitting = rounded.filter(|own| Decimal128Type::is_valid_decimal_precision(*own, 38));
+        fitting.map(Some).ok_or_else(|| Error::failed("the result overflows its type"))
+    });
+    let products = products.collect::<Result<Decimal128Array>>()?;
+    Ok(Arc::new(products.with_data_type(DataType::Decimal128(38, scale))))
 }
 
 /// Wall times as they are, or as text in whole seconds if `to` is text.

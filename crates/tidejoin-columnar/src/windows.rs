@@ -10,7 +10,7 @@ use tidejoin_operators::{
 };
 
 use crate::columns::{gather_column, unnamed};
-use crate::{Columns, TimeExpression, Zone, conform, event_times};
+use crate::{Columns, Step, TimeExpression, Zone, conform, event_times};
 
 const BATCH_ROWS: usize = 8_192;
 
@@ -66,7 +66,18 @@ impl WindowColumns {
         time: TimeExpression,
         are_ends: bool,
     ) -> Box<dyn Operator> {
-        Box::new(Regular { columns: self, windowing, step, zone, time, are_ends, rest: None })
+        let zone_of_steps =
+            step.map_or_else(Zone::default, |step| zone.for_steps(Step::Fixed(step)));
+        Box::new(Regular {
+            columns: self,
+            windowing,
+            step,
+            zone,
+            zone_of_steps,
+            time,
+            are_ends,
+            rest: None,
+        })
     }
 
     /// The operator for sessions. It takes keyed rows. If `is_inclusive`, rows that are exactly
@@ -109,9 +120,27 @@ struct Regular {
     windowing: Windowing,
     step: Option<i64>,
     zone: Zone,
+    zone_of_steps: Zone,
     time: TimeExpression,
     are_ends: bool,
     rest: Option<RecordBatch>,
+}
+
+impl Regular {
+    /// The end of the step of a cumulative window that has `time`.
+    fn end_of_step(&self, whole: Window, step: i64, time: EventTime) -> EventTime {
+        match self.windowing {
+            // The clocks change within it.
+            Windowing::Regular { size, offset, .. }
+                if whole.start.plus(size) != whole.end
+                    && let steps = Windowing::Regular { size: step, period: step, offset }
+                    && let Some(own) = self.zone_of_steps.windows(steps, time).next() =>
+            {
+                own.end
+            }
+            _ => whole.start.plus((time.0.saturating_sub(whole.start.0) / step + 1) * step),
+        }
+    }
 }
 
 impl Operator for Regular {
@@ -148,9 +177,10 @@ impl Operator for Regular {
             if let Some(step) = self.step.filter(|_| overlap > 1)
                 && let Some(whole) = windows.pop()
             {
-                let first =
-                    whole.start.plus((time.0.saturating_sub(whole.start.0) / step + 1) * step);
-                let ends = std::iter::successors(Some(first), |end| Some(end.plus(step)));
+                let first = self.end_of_step(whole, step, time);
+                let ends = std::iter::successors(Some(first), |end| {
+                    Some(self.end_of_step(whole, step, *end))
+                });
                 windows.extend(
                     ends.take_while(|end| *end < whole.end)
                         .map(|end| Window { end, ..whole })

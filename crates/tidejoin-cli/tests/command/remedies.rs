@@ -163,3 +163,30 @@ fn amounts_and_times_of_day_that_are_text_are_warned_of_with_a_cast_that_reads_t
         assert!(line(cast).stdout.contains(&format!("9:30 AM,{most}\n")), "{said}");
     }
 }
+
+#[test]
+fn what_is_proposed_for_a_function_of_another_engine_gives_its_answer() {
+    let folder =
+        Folder::with(&[("t.csv", "ts,n,s\n2026-01-31 10:00:00.123,2,\"{\"\"name\"\":7}\"\n")]);
+    for (function, answer) in [
+        ("date", "2026-01-31"),
+        ("date_add", "2026-02-02"),
+        ("date_sub", "2026-01-29"),
+        ("add_months", "2026-03-31T10:00:00.123"),
+        ("last_day", "2026-01-31"),
+        ("weekofyear", "5"),
+        ("from_utc_timestamp", "2026-01-31T11:00:00.123"),
+        ("to_utc_timestamp", "2026-01-31T09:00:00.123"),
+        ("unix_millis", "1769853600123"),
+        ("array", "\"[2,3]\""),
+        ("collect_set", "[2]"),
+        ("count_if", "1"),
+        ("percentile_approx", "2.0"),
+        ("get_json_object", "7"),
+    ] {
+        let said = folder.shell(&format!("tidejoin sql 'SELECT {function}(1)'")).stderr;
+        let (_, proposed) = said.lines().next().unwrap().split_once("Write ").expect(function);
+        let rows = folder.sql(&format!("SELECT {proposed} AS v FROM 't.csv'"), "");
+        assert_eq!(rows, format!("v\n{answer}\n"), "{proposed}");
+    }
+}

@@ -142,6 +142,17 @@ fn part_of(item: Item<'_>) -> Option<Part> {
     }
 }
 
+/// Whether a date has minutes in the place of its month, as `dd/mm/yyyy` does.
+fn has_minutes_for_month(parts: &[Part]) -> bool {
+    let has = |wanted: Field| {
+        parts.iter().any(|part| matches!(part, Part::Number(field, ..) | Part::Name(field, _) if *field == wanted))
+    };
+    (has(Field::Year) || has(Field::ShortYear))
+        && has(Field::Day)
+        && has(Field::Minute)
+        && !(has(Field::Month) || has(Field::DayOfYear) || has(Field::Quarter))
+}
+
 impl Pattern {
     /// Parses a pattern. If it has no year, its times are in `least_year`.
     pub fn new(text: &str, least_year: i64) -> Result<Self> {
@@ -163,6 +174,9 @@ impl Pattern {
             parts.iter().filter(|part| !matches!(part, Part::Literal(_) | Part::Spaces)).count()
         };
         match parts {
+            Some(parts) if has_minutes_for_month(&parts) => Err(Error::invalid(format!(
+                "'{text:.80}' has a year, a day and minutes, but no month. The month is %m, or MM in a Java pattern"
+            ))),
             Some(parts) if (1..=MOST_FIELDS).contains(&fields(&parts)) && parts.len() < 100 => {
                 Ok(Self { text: text.into(), parts, least_year })
             }
@@ -183,6 +197,21 @@ impl Pattern {
             }
         }
         self
+    }
+
+    /// How many digits its times have, if they have nothing else, as with `%Y%m%d`.
+    pub fn digits(&self) -> Option<usize> {
+        let widths = self.parts.iter().map(|part| match part {
+            Part::Number(field, digits, _) if *field != Field::Epoch => Some(*digits.end()),
+            Part::Fraction(digits) => Some(*digits),
+            _ => None,
+        });
+        widths.sum()
+    }
+
+    /// Whether its times have an offset or the name of a zone.
+    pub fn has_zone(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Zone))
     }
 
     /// The pattern as it was written.

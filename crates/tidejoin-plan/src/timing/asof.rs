@@ -31,8 +31,14 @@ pub(super) fn infer(
     timing: &mut Timing,
 ) -> Checked<()> {
     if let Some(input) = inputs.iter().find(|input| input.timing.changes) {
+        let kind = if asof.primary_key.is_empty() { "an ASOF join" } else { "a temporal join" };
+        let remedy = if inputs[0].timing.changes {
+            ""
+        } else {
+            ", or read a changelog FOR SYSTEM_TIME AS OF"
+        };
         let problem = format!(
-            "the rows of {} can change, and an ASOF join cannot take back a match. Use an interval join, or read a changelog FOR SYSTEM_TIME AS OF",
+            "the rows of {} can change, and {kind} cannot take back a match. Use an interval join{remedy}",
             input.label
         );
         return Err(Mistake::new(span_of([&asof.order]), problem));
@@ -239,6 +245,6 @@ fn sort_version_conditions(
     }
     missing.first().map_or(Ok(()), |index| {
         let name = &solved.scope.columns[*index].name;
-        Err(Mistake::new(span_of(&join.conditions), format!("a join FOR SYSTEM_TIME AS OF must match the whole primary key. Add an equality on {name}")))
+        Err(Mistake::new(span_of(&join.conditions), format!("a join FOR SYSTEM_TIME AS OF must match the whole primary key. Equate {name} with a column of the other side. For a constant, give that side a view with it as a column")))
     })
 }

@@ -7,10 +7,8 @@ use datafusion_expr::expr::WindowFunctionParams;
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, WindowFrameUnits, cast,
-    lit,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, WindowFrameUnits, cast, lit,
 };
-use datafusion_sql::sqlparser::ast;
 use tidejoin_plan::constant;
 use tidejoin_plan::functions::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF};
 
@@ -91,48 +89,10 @@ fn widen_operands(part: &mut Expr, schema: &DFSchema) {
 }
 
 impl Catalog {
-    /// Other engines refuse such a cast, or count in seconds.
-    fn warn_of_counted_time(&self, part: &Expr, schema: &DFSchema) {
-        let (Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })) = part
-        else {
-            return;
-        };
-        let warning = match (&expr.get_type(schema).unwrap_or(DataType::Null), field.data_type()) {
-            (number, DataType::Date32 | DataType::Timestamp(..)) if number.is_numeric() => {
-                "a number that is cast to a DATE is taken as days since 1970, and to a TIMESTAMP as units of its precision. \
-                 For seconds write TO_TIMESTAMP_LTZ(n, 0), and for 20260304 cast it to STRING first"
-            }
-            (DataType::Timestamp(unit, _), number)
-                if number.is_numeric() && *unit != TimeUnit::Second =>
-            {
-                "a TIMESTAMP that is cast to a number counts the units of its precision. For seconds write epoch(ts), \
-                 or unix_timestamp(ts) for whole ones"
-            }
-            _ => return,
-        };
-        self.warn(warning.into());
-    }
-
-    /// DuckDB and PostgreSQL keep the fraction in a cast to a `DECIMAL` with no digits given. Flink does not.
-    pub(super) fn warn_of_whole_decimal(&self, expr: &ast::Expr) {
-        use ast::DataType::{Dec, Decimal, Numeric};
-        if let ast::Expr::Cast {
-            data_type: Decimal(digits) | Numeric(digits) | Dec(digits), ..
-        } = expr
-            && *digits == ast::ExactNumberInfo::None
-            && !self.settings.is_flink()
-        {
-            self.warn(
-                "a cast to DECIMAL or NUMERIC with no digits rounds to a whole number. Give them, as in DECIMAL(18, 3)"
-                    .into(),
-            );
-        }
-    }
-
     /// Mends an expression whose types are not yet settled.
     pub(super) fn mend(&self, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         expr.transform_up(|part| {
-            self.warn_of_counted_time(&part, schema);
+            self.warn_of_surprise(&part, schema);
             let mut part = self
                 .marked_as_text(&part, schema)
                 .or_else(|| self.in_dialect(&part, schema))

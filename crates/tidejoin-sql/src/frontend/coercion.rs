@@ -13,7 +13,9 @@ use datafusion_expr::{
 };
 use datafusion_sql::sqlparser::ast;
 use tidejoin_columnar::{Zone, tick_of};
+use tidejoin_formats::TimeSpelling;
 use tidejoin_formats::convert::item_of;
+use tidejoin_formats::time::Anchor;
 use tidejoin_plan::functions::TIMESTAMP_DIFF;
 
 use super::catalog::Catalog;
@@ -36,6 +38,13 @@ fn zone_of(data_type: &DataType) -> Option<&Arc<str>> {
 
 fn is_wall(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_, None))
+}
+
+/// Whether a value is a time in quotes that has no offset.
+fn is_wall_text(value: &Expr) -> bool {
+    let text = value.as_literal().and_then(|text| text.try_as_str()?);
+    let time = text.and_then(|text| TimeSpelling::default().parse(text.as_bytes()).ok());
+    time.is_some_and(|time| time.anchor == Anchor::Wall)
 }
 
 fn is_fine(data_type: &DataType) -> bool {
@@ -103,6 +112,10 @@ impl Catalog {
         let (local, zone) = (self.settings.clock.zone.name(), peers.iter().find_map(zone_of));
         let is_foreign = |of: &DataType| zone_of(of).is_some_and(|zone| *zone != local);
         let is_coarse = |of: &&DataType| matches!(of, DataType::Timestamp(..)) && !is_fine(of);
+        let other_zone = || {
+            let mut zones = peers.iter().filter(|of| is_foreign(of)).map(Zone::of);
+            zones.find(|zone| !zone.is_utc() && self.settings.clock.zone.is_utc())
+        };
         match own {
             // A float would be rounded to 15 places, and a quotient cut off after a few.
             _ if own.is_decimal() && (is_division || peers.iter().any(DataType::is_floating)) => {
@@ -113,12 +126,7 @@ impl Catalog {
             }
             // A time without a zone is a local one, whatever the other's zone.
             DataType::Timestamp(unit, None) if zone.is_some() => {
-                let other = peers
-                    .iter()
-                    .filter(|of| is_foreign(of))
-                    .map(Zone::of)
-                    .find(|zone| !zone.is_utc());
-                if let Some(other) = other.filter(|_| self.settings.clock.zone.is_utc()) {
+                if let Some(other) = other_zone() {
                     self.warn(format!(
                         "a time with no zone meets one in {0}, and is taken to be in UTC. If it is not, write it as ts AT TIME ZONE '{0}'",
                         other.name()
@@ -138,6 +146,14 @@ impl Catalog {
             DataType::Utf8 | DataType::Date32
                 if own.is_temporal() || operand.as_literal().is_some() =>
             {
+                if let Some(other) =
+                    other_zone().filter(|_| own.is_temporal() || is_wall_text(operand))
+                {
+                    self.warn(format!(
+                        "a date or a text with no offset meets a time in {0}, and is taken to be in UTC. If it is not, SET 'table.local-time-zone' = '{0}'",
+                        other.name()
+                    ));
+                }
                 let unit = peers.iter().find(is_coarse).map(|_| TimeUnit::Microsecond);
                 let unit = unit.or(zone.filter(|_| own.is_temporal()).map(|_| TimeUnit::Second))?;
                 Some(DataType::Timestamp(unit, zone.map(|_| local)))

@@ -71,7 +71,7 @@ impl ScalarUDFImpl for Strict {
     }
 }
 
-/// The precision and the scale with which an operand takes part in a division of decimals.
+/// The precision and the scale with which an operand takes part in a product or a quotient of decimals.
 fn digits(operand: &Expr, data_type: &DataType) -> Option<(i32, i32)> {
     Some(match (operand.as_literal(), data_type) {
         (Some(ScalarValue::Int64(Some(whole))), _) if i32::try_from(*whole).is_ok() => (10, 0),
@@ -91,12 +91,24 @@ fn quotient(operands: [&Expr; 2], [(p1, s1), (p2, s2)]: [(i32, i32); 2]) -> Expr
     let (whole, scale) = (p1 - s1 + s2, 6.max(s1 + p2 + 1));
     let scale = if whole + scale > 38 { (38 - whole).max(6) } else { scale };
     let (precision, scale) = ((whole + scale).min(38) as u8, scale as i8);
-    let decimal =
-        |at: usize, scale: i32| cast(operands[at].clone(), DataType::Decimal128(38, scale as i8));
     let kernel = Kernel::giving("divide", DataType::Decimal128(precision, scale), move |call| {
         flink::divide(&call.array(0)?, &call.array(1)?, precision, scale)
     });
-    kernel.call(vec![decimal(0, s1), decimal(1, s2)])
+    kernel.call(vec![widest(operands[0], s1), widest(operands[1], s2)])
+}
+
+/// A product, if it would have over 38 digits and so gives up some of its places.
+fn product(operands: [&Expr; 2], [(p1, s1), (p2, s2)]: [(i32, i32); 2]) -> Option<Expr> {
+    let whole = p1 - s1 + p2 - s2 + 1;
+    let scale = Some((38 - whole).max(6)).filter(|scale| *scale < s1 + s2)? as i8;
+    let kernel = Kernel::giving("multiply", DataType::Decimal128(38, scale), move |call| {
+        flink::multiply(&call.array(0)?, &call.array(1)?, scale)
+    });
+    Some(kernel.call(vec![widest(operands[0], s1), widest(operands[1], s2)]))
+}
+
+fn widest(operand: &Expr, scale: i32) -> Expr {
+    cast(operand.clone(), DataType::Decimal128(38, scale as i8))
 }
 
 fn is_at_least(expr: &Expr, least: i64) -> bool {
@@ -117,6 +129,14 @@ impl Catalog {
     pub(super) fn in_dialect(&self, expr: &Expr, schema: &DFSchema) -> Option<Expr> {
         let type_of = |expr: &Expr| expr.get_type(schema).ok();
         let (what, own) = match expr {
+            Expr::ScalarFunction(call)
+                if let ("floor" | "ceil" | "signum", [value]) = (call.name(), &call.args[..])
+                    && let Some(whole) = type_of(value).filter(DataType::is_integer) =>
+            {
+                let own =
+                    if call.name() == "signum" { cast(expr.clone(), whole) } else { value.clone() };
+                ("FLOOR, CEIL or SIGN of a whole number".into(), own)
+            }
             Expr::ScalarFunction(call) => (call.name().to_uppercase(), function(call, schema)?),
             Expr::AggregateFunction(call) => {
                 let own = aggregate(call, &type_of(call.params.args.first()?)?)?;
@@ -147,11 +167,20 @@ impl Catalog {
             {
                 ("a cast to STRING".into(), text(*expr.clone(), &type_of(expr)?)?)
             }
-            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right }) => {
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: op @ (Operator::Divide | Operator::Multiply),
+                right,
+            }) => {
                 let types = [type_of(left)?, type_of(right)?];
                 types.iter().find(|of| of.is_decimal())?;
                 let digits = [digits(left, &types[0])?, digits(right, &types[1])?];
-                ("the division of decimals".into(), quotient([left, right], digits))
+                match op {
+                    Operator::Divide => {
+                        ("the division of decimals".into(), quotient([left, right], digits))
+                    }
+                    _ => ("a product of long decimals".into(), product([left, right], digits)?),
+                }
             }
             _ => return None,
         };

@@ -5,6 +5,7 @@ use tidejoin_plan::{Checked, Mistake};
 
 use super::flink::template;
 use super::interval::{self, text_of};
+use super::java_pattern::to_read_by;
 
 pub(super) const TRANSLATED: [&str; 3] = ["time_bucket", "strptime", "strftime"];
 
@@ -34,7 +35,23 @@ pub(super) fn call(name: &str, arguments: &[&Expr]) -> Checked<Option<Expr>> {
             "give the width of the buckets first, as in time_bucket(INTERVAL '5 minutes', ts)",
         )),
         ("strptime", [text, given]) => {
-            template("to_timestamp($1, $2)", &[text, &pattern(given, ["%f"; 3])?])
+            let pattern = pattern(given, ["%f"; 3])?;
+            let read = to_read_by(&text_of(&pattern).unwrap_or_default())
+                .map_err(|error| Mistake::new(given.span(), error))?;
+            let function = if read.has_zone() { "strptime" } else { "to_timestamp" };
+            template(&format!("{function}($1, $2)"), &[text, &pattern])
+        }
+        ("strftime" | "to_char", [first, second])
+            if let Some(fixed) =
+                text_of(second).or_else(|| text_of(first).filter(|_| name == "strftime"))
+                && !fixed.contains('%') =>
+        {
+            Err(Mistake::new(
+                first.span().union(&second.span()),
+                format!(
+                    "{name} takes a pattern such as '%Y-%m-%d %H:%M:%S', and this has no %. For one such as 'yyyy-MM-dd', write DATE_FORMAT"
+                ),
+            ))
         }
         ("strftime", [first, second]) => {
             let [time, given] =

@@ -249,7 +249,7 @@ impl Catalog {
             JoinType::LeftAnti => Kind::Anti,
             _ => {
                 return plan_err!(
-                    "EXISTS or IN under OR, or as a value, is not supported. Join it to the rest of the WHERE by AND"
+                    "EXISTS or IN under OR, or as a value, is not supported. Write it as (SELECT count(*) FROM ... WHERE ...) > 0"
                 );
             }
         };

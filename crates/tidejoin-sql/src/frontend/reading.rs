@@ -1,10 +1,13 @@
 //! The functions that make a time of text or of a number. They read as the readers of files do.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use std::sync::Arc;
+
+use arrow::array::{AsArray, StringArray};
+use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use datafusion_common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Expr, ExprSchemable, cast};
-use tidejoin_columnar::{Zone, sql_name};
+use tidejoin_columnar::{Zone, conform, sql_name};
 use tidejoin_formats::{Clock, Form, OnMisfit, Remedies, TimeSpelling, find_zone};
 use tidejoin_plan::functions::{TO_TIMESTAMP, TO_TIMESTAMP_LTZ, is_time, unit_of};
 use tidejoin_plan::kernel::{Call, Computed, Kernel};
@@ -109,6 +112,16 @@ impl Settings {
         })
     }
 
+    /// `strptime` by a pattern that has a zone, which gives instants.
+    fn strptime(&self) -> Kernel {
+        let instant = DataType::Timestamp(TimeUnit::Nanosecond, Some(self.clock.zone.name()));
+        let returns = move |types: &[DataType], _: &[Option<&ScalarValue>]| match types {
+            [text, _] if text.is_string() || text.is_null() => Ok(instant.clone()),
+            _ => plan_err!("write it as strptime(text, '%d/%m/%Y %H:%M')"),
+        };
+        Kernel::new("strptime", returns, self.reader(TimeUnit::Second))
+    }
+
     /// `(time, from, to)`: what the clocks of one zone show when those of another show the time.
     fn convert_tz(&self) -> Kernel {
         let settings = self.clone();
@@ -146,7 +159,7 @@ impl Settings {
     pub(super) fn reading_functions(&self) -> impl Iterator<Item = Kernel> {
         let plain =
             TO_TIMESTAMP.map(|(name, given, result)| self.to_timestamp(name, given, result));
-        plain.into_iter().chain([self.to_timestamp_ltz(), self.convert_tz()])
+        plain.into_iter().chain([self.to_timestamp_ltz(), self.strptime(), self.convert_tz()])
     }
 
     /// An instant as the wall time in a zone, or a wall time there as an instant.
@@ -158,6 +171,18 @@ impl Settings {
         };
         cast_on(Clock { zone, ..self.clock }, time, [given, &to], OnMisfit::Fail)
     }
+}
+
+/// A whole number as text, with the zeros in front that it needs to have `width` digits.
+fn as_digits(number: Expr, width: usize) -> Expr {
+    let digits = Kernel::giving("digits", DataType::Utf8, move |call| {
+        let numbers = conform(&call.array(0)?, &DataType::Int64)?;
+        let numbers = numbers.as_primitive::<Int64Type>().iter();
+        Ok(Arc::new(StringArray::from_iter(
+            numbers.map(|number| Some(format!("{:0width$}", number?))),
+        )))
+    });
+    digits.varying(width).call(vec![number])
 }
 
 impl Catalog {
@@ -189,6 +214,32 @@ impl Catalog {
                 call.func.call(vec![read("to_timestamp", instant)])
             }
             _ if settings.job.is_as_first_released => return Ok(None),
+            // Such a pattern says that the number is no count of seconds or of days.
+            (name, [number, pattern])
+                if first.is_numeric()
+                    && (matches!(name, "to_date" | "to_time" | "to_unixtime")
+                        || TO_TIMESTAMP.iter().any(|(own, ..)| *own == name))
+                    && let Some(text) =
+                        pattern.as_literal().and_then(|text| text.try_as_str()?)
+                    && let Some(width) =
+                        java_pattern::to_read_by(text).ok().and_then(|own| own.digits()) =>
+            {
+                let args = vec![as_digits(number.clone(), width), pattern.clone()];
+                let of_text = ScalarFunction { args, ..call.clone() };
+                self.own_reading(&of_text, schema)?.unwrap_or(Expr::ScalarFunction(of_text))
+            }
+            // Only an instant has an offset to write.
+            ("to_char", [time, pattern])
+                if is_wall
+                    && let Some(text) =
+                        pattern.as_literal().and_then(|text| text.try_as_str()?)
+                    && java_pattern::to_read_by(text).is_ok_and(|own| own.has_zone()) =>
+            {
+                let unit =
+                    if let DataType::Timestamp(unit, _) = first { unit } else { TimeUnit::Second };
+                let local = DataType::Timestamp(unit, Some(settings.clock.zone.name()));
+                call.func.call(vec![cast(time.clone(), local), pattern.clone()])
+            }
             ("to_unixtime", [time]) if is_wall && !settings.clock.zone.is_utc() => {
                 call.func.call(vec![cast(time.clone(), instant)])
             }

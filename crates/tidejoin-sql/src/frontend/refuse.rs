@@ -20,21 +20,6 @@ use super::flink::TRANSLATED;
 use super::using::name_of;
 use super::window_functions::NEED_OVER;
 
-/// Functions that people bring from other engines, for which the nearest name would be bad advice.
-const FOREIGN: [(&str, &str); 7] = [
-    ("date_diff", DATE_DIFF),
-    ("datediff", DATE_DIFF),
-    ("explode", "Write CROSS JOIN UNNEST(list) AS t (item)"),
-    ("window", "Write TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' MINUTE)), or HOP"),
-    ("from_json", "Declare the column as a ROW, and it is read from JSON. Or use JSON_VALUE"),
-    (
-        "json_query",
-        "Declare the column as a ROW or an ARRAY, and it is read from JSON. Or use JSON_VALUE",
-    ),
-    ("current_watermark", "The rows behind the watermark are in late(t)"),
-];
-const DATE_DIFF: &str = "Write TIMESTAMPDIFF(DAY, from, to), which counts whole units. To count the midnights \
-                         between them, give it FLOOR(from TO DAY) and FLOOR(to TO DAY)";
 const CLOCKS: [&str; 3] = ["localtime", "localtimestamp", "rand"];
 const MAX_QUANTIFIERS: usize = 4;
 
@@ -261,6 +246,9 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
                 "Compute the inner ones in a view",
             )
         }
+        Expr::RLike { expr, .. } => {
+            refuse(expr.span(), "RLIKE or REGEXP here", "Write REGEXP(s, pattern)")
+        }
         Expr::BinaryOp { op: BinaryOperator::BitwiseXor, left, .. } => {
             refuse(left.span(), "^", "Write power(a, b)")
         }
@@ -288,7 +276,7 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
                 ))
             } else if function.filter.is_some() && NEED_OVER.contains(&name.as_str()) {
                 refuse(span, &format!("FILTER on {name}"), "Filter the rows in a subquery")
-            } else if let Some((_, advice)) = FOREIGN.iter().find(|(foreign, _)| *foreign == name) {
+            } else if let Some(advice) = super::foreign::advice(&name) {
                 refuse(span, &name.to_uppercase(), advice)
             } else if is_changing
                 || CLOCKS.contains(&name.as_str())

@@ -449,7 +449,13 @@ impl<'a> Rewrite<'a> {
             .and_then(|part| part.as_ident())
             .cloned()
             .unwrap_or_else(|| Ident::new(name.to_string()));
-        let index = self.catalog.table_named(&name)?;
+        let index = self.catalog.table_named(&name).map_err(|mut mistake| {
+            if self.catalog.has(&name.value) {
+                mistake.message += ". To get each row's latest version from a view, write ASOF JOIN ... ON a.k = b.k AND a.ts >= b.ts. \
+                    A table with a PRIMARY KEY needs no view that keeps the last row of each key";
+            }
+            mistake
+        })?;
         let table = &mut self.catalog.tables[index];
         if table.primary_key.is_empty() {
             let problem = format!(
