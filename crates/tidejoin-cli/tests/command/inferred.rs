@@ -83,6 +83,7 @@ fn the_cast_in_a_warning_reads_every_value() {
         ("1'234.50|2'000.00", "1234.5", "2000.0"),
         ("9,50 €|1.200,00 €", "9.5", "1200.0"),
         ("9 days 01:00:00|10 days 00:00:00|-1 days +23:00:00", "-3600.0", "864000.0"),
+        ("$20|$30|$40|\u{2013}$3.00|see note 300|$50M", "-3.0", "40.0"),
         ("9.00 USD|10.50 USD", "9.0", "10.5"),
         ("CHF 1'200.00|CHF -3", "-3.0", "1200.0"),
         ("NA|NA|2026-03-02 10:00:00", "2026-03-02T10:00:00", "2026-03-02T10:00:00"),
@@ -279,6 +280,8 @@ fn a_time_that_is_text_or_a_number_cannot_be_compared_and_says_why() {
     folder.assert_fails(asof, 2, &["a.day is text"]);
     let compared = "tidejoin sql \"FROM 't.csv' WHERE ts >= epoch\"";
     folder.assert_fails(compared, 2, &["TO_TIMESTAMP_LTZ(number, 0)"]);
+    let between = "tidejoin sql \"FROM 't.csv' WHERE ts BETWEEN 1 AND epoch\"";
+    folder.assert_fails(between, 2, &["TO_TIMESTAMP_LTZ(number, 0)"]);
     let query = "SELECT count(*) AS n FROM 't.csv' WHERE ts = TO_TIMESTAMP_LTZ(epoch, 0)";
     assert_eq!(folder.sql(query, ""), "n\n1\n");
 }

@@ -143,3 +143,25 @@ fn doubtful_flags_get_a_warning_and_a_folder_gets_parts() {
     folder.write("job.sql", format!("CREATE TABLE a (id INT) WITH ({topic}); SELECT * FROM a"));
     assert!(warnings("tidejoin explain job.sql").contains("'scan.startup.mode' = 'timestamp'"));
 }
+
+#[test]
+fn keys_and_amounts_that_may_match_the_wrong_rows_get_a_warning() {
+    let join = |left: &str, right: &str, flags: &str| {
+        let rows = |keys: &str| format!("ts,id\n1,{}\n", keys.replace(' ', "\n1,"));
+        let folder = Folder::with(&[("l.csv", &rows(left)), ("r.csv", &rows(right))]);
+        folder.shell(&format!(
+            "tidejoin join l.csv r.csv --on id --time ts --time-unit s --mode semi {flags}"
+        ))
+    };
+    for (left, right, words) in [
+        ("1 NULL", "1 NULL", "\"id\" <> 'NULL'"),
+        ("a \\N", "b \\N", "'\\N' among the keys"),
+        ("1.0 Total", "1 Total", "compared as text"),
+        ("4.11111E+15", "4111111111111111", "Export the column again"),
+    ] {
+        assert!(join(left, right, "").stderr.contains(words), "{left}");
+    }
+    assert_eq!(join("a NA", "a b", "").stderr, "");
+    assert_eq!(join("1 NULL", "1 NULL", "--where \"id <> 'NULL'\"").stdout, "ts,id\n1,1\n");
+    assert!(join("0.3", "0.3", "--where 'id - 0.1 = 0.2'").stderr.contains("round(a - b, 2)"));
+}

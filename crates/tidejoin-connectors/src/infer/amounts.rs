@@ -8,7 +8,7 @@ const CURRENCIES: [&str; 20] = [
 ];
 const UNITS: [char; 6] = ['$', '€', '£', '¥', '₹', '%'];
 /// The other marks that no cast reads: those between groups of digits, and those of a negative number.
-const OTHERS: [char; 8] = [' ', '\u{a0}', '\u{202f}', '\'', '’', '(', ')', '\u{2212}'];
+const OTHERS: [char; 9] = [' ', '\u{a0}', '\u{202f}', '\'', '’', '(', ')', '\u{2212}', '\u{2013}'];
 
 /// A value without the code of its currency, if that leaves only digits and marks.
 fn number_in(value: &[u8]) -> Option<&str> {
@@ -68,13 +68,15 @@ impl Marks {
         let mut text = format!("\"{name}\"");
         if self.others {
             text = format!(
-                "regexp_replace(translate({text}, '(\u{2212}', '--'), '[^0-9.,-]', '', 'g')"
+                "regexp_replace(translate({text}, '(\u{2212}\u{2013}', '---'), '^[A-Z]{{3}} | [A-Z]{{3}}$|[\\s\\p{{Sc}}%)''’]', '', 'g')"
             );
         }
         if self.last_minuses {
             text = format!("regexp_replace({text}, '(.+)-$', '-\\1')");
         }
-        let cast = |text: String| format!("TRY_CAST({text} AS DOUBLE) gives the numbers");
+        let cast = |text: String| {
+            format!("TRY_CAST({text} AS DOUBLE) gives the numbers, with null for the rest")
+        };
         let (decimal, grouping) = (
             cast(format!("translate({text}, ',.', '.')")),
             cast(format!("replace({text}, ',', '')")),

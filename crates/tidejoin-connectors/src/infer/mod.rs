@@ -55,6 +55,10 @@ pub struct InferredColumn {
     pub has_wide_integers: bool,
     /// Whether any value may be a whole number that a `BIGINT` cannot hold.
     pub has_huge_integers: bool,
+    /// Whether any value is a number such as `4.11111E+15`, which a spreadsheet makes of a long one.
+    pub has_rounded_numbers: bool,
+    /// The first of its values that some tools write for null, such as `NULL` or `\N`.
+    pub null_word: Option<String>,
 }
 
 /// What inference found in a table.

@@ -37,6 +37,8 @@ pub(super) struct Seen {
     codes: bool,
     /// Numbers with a point or an exponent.
     fractions: bool,
+    /// Numbers such as `4.11111E+15`.
+    rounded_numbers: bool,
     /// `NaN` and `inf`, in any case.
     infinities: bool,
     /// Digits with a comma among them, such as `9,50` or `1,000.5`.
@@ -54,6 +56,7 @@ pub(super) struct Seen {
     /// How many more values were numbers than were text, and the first that was text.
     lead: i64,
     first_text: Option<String>,
+    null_word: Option<String>,
     /// The same for ISO times among the strings.
     time_lead: i64,
     first_non_time: Option<String>,
@@ -138,12 +141,16 @@ impl Seen {
             let digits = bare.strip_prefix(b"-").unwrap_or(bare);
             let is_whole = digits.iter().all(|byte| byte.is_ascii_digit() || *byte == b'+');
             self.fractions |= !is_whole;
+            self.rounded_numbers |= matches!(value, [.., b'E', b'+', _, _]);
             self.codes |= matches!(digits, [b'0', b'0'..=b'9', ..])
                 || (is_whole && digits != b"0" && plain_integer(bare).is_none());
         } else if is_any(value, &["true", "false"]) {
             self.odd_booleans = true;
         } else if is_any(value, &["nan", "inf", "-inf", "infinity", "-infinity"]) {
             self.infinities = true;
+            if is_any(value, &["nan"]) {
+                self.see_null_word(value);
+            }
         } else {
             self.see_string(value);
             let has_comma = value.iter().all(|byte| b"0123456789,.-".contains(byte))
@@ -154,6 +161,10 @@ impl Seen {
             self.lead -= if has_comma { 0 } else { 1 + weight(value) };
             self.first_text.get_or_insert_with(|| excerpt(value));
         }
+    }
+
+    fn see_null_word(&mut self, word: &[u8]) {
+        self.null_word.get_or_insert_with(|| String::from_utf8_lossy(word).into());
     }
 
     fn see_string(&mut self, value: &[u8]) {
@@ -170,6 +181,9 @@ impl Seen {
     fn see_non_time(&mut self, value: &[u8]) {
         (self.text, self.time_lead) = (true, self.time_lead - 1 - weight(value));
         self.first_non_time.get_or_insert_with(|| excerpt(value));
+        if weight(value) == 0 {
+            self.see_null_word(value);
+        }
         if (-SAMPLES..0).contains(&self.time_lead) && self.other_spelling.is_none() {
             self.other_spelling = Likeness::of(value).map(|like| (like, excerpt(value)));
         }
@@ -299,6 +313,8 @@ impl Seen {
             has_other_numbers: self.doubles || self.odd_numbers,
             has_wide_integers: self.wide_integers,
             has_huge_integers: false,
+            has_rounded_numbers: self.rounded_numbers,
+            null_word: self.null_word.clone(),
         }
     }
 }

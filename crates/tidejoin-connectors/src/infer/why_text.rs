@@ -135,7 +135,9 @@ impl Cause<'_> {
             ),
             Self::Spelling { like: Likeness::TimeOfDay, .. } => try_cast("TIME", "times"),
             Self::Spelling { .. } => {
-                format!("Read it by its pattern, as in strptime(\"{name}\", '%d/%m/%Y %H:%M')")
+                format!(
+                    "Read it by its own pattern, as strptime(\"{name}\", '%d/%m/%Y %H:%M') reads 31/01/2026 10:00"
+                )
             }
         };
         format!("the column {name} has {cause}, so it is text, and is ordered as text. {remedy}")

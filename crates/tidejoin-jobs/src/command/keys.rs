@@ -43,11 +43,34 @@ fn plain(data_type: &DataType) -> DataType {
     }
 }
 
+/// Warns of keys that are equal, though what they stand for is not.
+fn warn_of_false_matches(columns: &[(&Path, &InferredColumn)], argument: &str) {
+    let [(_, left), rights @ ..] = columns else { return };
+    if let Some(word) = &left.null_word
+        && rights.iter().any(|(_, right)| right.null_word == left.null_word)
+    {
+        tracing::warn!(
+            "both sides have '{word}' among the keys of {argument}. It is text and not null, so those rows can match each other. \
+             If it means no key, add the condition \"{}\" <> '{word}'",
+            left.field.name()
+        );
+    }
+    if let Some((path, column)) = columns.iter().find(|(_, column)| column.has_rounded_numbers) {
+        tracing::warn!(
+            "{}: the key {} has numbers such as 4.11111E+15. If a spreadsheet has rounded them, they match the wrong rows. \
+             Export the column again, as text",
+            path.display(),
+            column.field.name()
+        );
+    }
+}
+
 pub(super) fn common_reading(
     columns: &[(&Path, &InferredColumn)],
     is_as_first_released: bool,
     &Terms { keys: argument, casting, .. }: &Terms,
 ) -> Result<KeyReading> {
+    warn_of_false_matches(columns, argument);
     let filled: Vec<_> =
         columns.iter().filter(|(_, column)| column.value_type != DataType::Null).collect();
     let first = filled.first().map_or(columns[0].1, |(_, column)| column);
@@ -80,7 +103,8 @@ pub(super) fn common_reading(
         DataType::Utf8
     } else if all(&|column| column.value_type == first.value_type) {
         if first.value_type == DataType::Utf8
-            && filled.iter().any(|(_, column)| column.has_integers && column.has_other_numbers)
+            && filled.iter().any(|(_, column)| column.has_integers)
+            && filled.iter().any(|(_, column)| column.has_other_numbers)
         {
             tracing::warn!("the keys of {argument} are compared as text, because {}", described());
         }
