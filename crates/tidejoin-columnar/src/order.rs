@@ -108,6 +108,7 @@ fn encoder(column: &ArrayRef) -> Result<Encoder> {
                 }
             })
         }
+        text if text.is_string() => encoder(&conform(column, &DataType::Utf8)?)?,
         DataType::Dictionary(_, values) => encoder(&conform(column, values)?)?,
         DataType::Interval(_) => return Err(unsortable(column)),
         whole if whole.is_integer() || whole.is_temporal() || *whole == DataType::Boolean => {

@@ -13,7 +13,22 @@ fn a_comparison_or_a_cast_that_other_engines_read_otherwise_gets_a_warning() {
         ("to_date(1)", "1970-01-02", "days since 1970"),
         ("ARRAY[x][0]", "", "write [1]"),
         ("concat_ws('-', ARRAY[7])", "[7]", "array_to_string"),
-        ("coalesce('007', 0)", "7", "'007' becomes 7"),
+        ("coalesce(CAST(x AS STRING), x)", "12.75", "'007' becomes 7"),
+        ("coalesce(x, '0')", "12.75", ""),
+        ("ifnull(x, '0')", "12.75", "Leave out the quotes"),
+        ("IF(x > 0, x, 'n/a')", "12.75", ""),
+        ("x - 0.05 = 12.7", "true", "round(a - b, 2)"),
+        ("to_date(1, 'yyyy-MM-dd')", "1970-01-02", "CAST it to STRING"),
+        (
+            "to_timestamp(0) AT TIME ZONE 'Asia/Tokyo'",
+            "1970-01-01T00:00:00+09:00",
+            "TO_TIMESTAMP_LTZ(n, 0)",
+        ),
+        ("date_format(day, 'yyyy-mm')", "2026-00", "The month is MM"),
+        ("concat(day, ' 10:00:00') > day", "false", "CAST it to TIMESTAMP"),
+        ("strptime(93000123, '%H%M%S%g')", "1900-01-01T09:30:00.123", ""),
+        ("strptime(20260302101500123, '%Y%m%d%H%M%S%g')", "2026-03-02T10:15:00.123", ""),
+        ("strptime(TO_TIMESTAMP_LTZ(0, 0), '%Y-%m-%dT%H:%M:%S%z')", "1970-01-01T00:00:00Z", ""),
         (
             "TIMESTAMP '2026-03-01 21:00:00' AT TIME ZONE 'America/Lima' < day",
             "false",
@@ -292,4 +307,11 @@ fn the_nth_value_of_a_group_follows_its_order() {
         let query = format!("SELECT nth_value(v, {arguments}) AS v FROM 't.csv'");
         assert_eq!(folder.sql(&query, ""), format!("v\n{expected}\n"), "{arguments}");
     }
+}
+
+#[test]
+fn text_that_is_made_of_a_date_can_be_sorted() {
+    let folder = Folder::with(&[("t.csv", "day\n2026-03-08\n2026-01-01\n2026-03-09\n")]);
+    let query = "SELECT left(day, 7) AS m, count(*) AS n FROM 't.csv' GROUP BY 1 ORDER BY 1 DESC";
+    assert_eq!(folder.sql(query, ""), "m,n\n2026-03,2\n2026-01,1\n");
 }

@@ -170,8 +170,8 @@ fn what_is_proposed_for_a_function_of_another_engine_gives_its_answer() {
         Folder::with(&[("t.csv", "ts,n,s\n2026-01-31 10:00:00.123,2,\"{\"\"name\"\":7}\"\n")]);
     for (function, answer) in [
         ("date", "2026-01-31"),
-        ("date_add", "2026-02-02"),
-        ("date_sub", "2026-01-29"),
+        ("date_add", "2026-02-02T10:00:00.123"),
+        ("date_sub", "2026-01-29T10:00:00.123"),
         ("add_months", "2026-03-31T10:00:00.123"),
         ("last_day", "2026-01-31"),
         ("weekofyear", "5"),

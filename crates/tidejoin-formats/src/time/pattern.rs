@@ -142,15 +142,20 @@ fn part_of(item: Item<'_>) -> Option<Part> {
     }
 }
 
-/// Whether a date has minutes in the place of its month, as `dd/mm/yyyy` does.
-fn has_minutes_for_month(parts: &[Part]) -> bool {
-    let has = |wanted: Field| {
-        parts.iter().any(|part| matches!(part, Part::Number(field, ..) | Part::Name(field, _) if *field == wanted))
+/// What is wrong with a pattern that has a letter in the wrong case.
+fn slip_in(parts: &[Part]) -> Option<&'static str> {
+    use Field::{Day, DayOfYear, Epoch, Hour, Hour12, Minute, Month, Quarter, ShortYear, Year};
+    let has = |any: &[Field]| {
+        parts.iter().any(|part| matches!(part, Part::Number(field, ..) | Part::Name(field, _) if any.contains(field)))
     };
-    (has(Field::Year) || has(Field::ShortYear))
-        && has(Field::Day)
-        && has(Field::Minute)
-        && !(has(Field::Month) || has(Field::DayOfYear) || has(Field::Quarter))
+    let has_no_month = has(&[Year, ShortYear]) && !has(&[Month, DayOfYear, Quarter]);
+    if has_no_month && has(&[Minute]) && (has(&[Day]) || !has(&[Hour, Hour12])) {
+        Some("has a year and minutes, but no month. The month is %m, or MM in a Java pattern")
+    } else {
+        (has(&[Epoch]) && has(&[Minute])).then_some(
+            "has minutes and %s, which counts the seconds since 1970. Those of a minute are %S",
+        )
+    }
 }
 
 impl Pattern {
@@ -174,9 +179,9 @@ impl Pattern {
             parts.iter().filter(|part| !matches!(part, Part::Literal(_) | Part::Spaces)).count()
         };
         match parts {
-            Some(parts) if has_minutes_for_month(&parts) => Err(Error::invalid(format!(
-                "'{text:.80}' has a year, a day and minutes, but no month. The month is %m, or MM in a Java pattern"
-            ))),
+            Some(parts) if let Some(slip) = slip_in(&parts) => {
+                Err(Error::invalid(format!("'{text:.80}' {slip}")))
+            }
             Some(parts) if (1..=MOST_FIELDS).contains(&fields(&parts)) && parts.len() < 100 => {
                 Ok(Self { text: text.into(), parts, least_year })
             }
@@ -199,14 +204,16 @@ impl Pattern {
         self
     }
 
-    /// How many digits its times have, if they have nothing else, as with `%Y%m%d`.
+    /// If its times are nothing but digits, as with `%d%m%Y`, the width to which zeros must bring a number.
     pub fn digits(&self) -> Option<usize> {
         let widths = self.parts.iter().map(|part| match part {
             Part::Number(field, digits, _) if *field != Field::Epoch => Some(*digits.end()),
             Part::Fraction(digits) => Some(*digits),
             _ => None,
         });
-        widths.sum()
+        // A number has lost no zero of a year.
+        let has_zeros = !matches!(self.parts[0], Part::Number(Field::Year, ..));
+        widths.sum::<Option<usize>>().map(|width| if has_zeros { width } else { 0 })
     }
 
     /// Whether its times have an offset or the name of a zone.

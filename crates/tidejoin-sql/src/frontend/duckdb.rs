@@ -35,7 +35,7 @@ pub(super) fn call(name: &str, arguments: &[&Expr]) -> Checked<Option<Expr>> {
             "give the width of the buckets first, as in time_bucket(INTERVAL '5 minutes', ts)",
         )),
         ("strptime", [text, given]) => {
-            let pattern = pattern(given, ["%f"; 3])?;
+            let pattern = pattern(given, ["%f", "%3f", "%9f"])?;
             let read = to_read_by(&text_of(&pattern).unwrap_or_default())
                 .map_err(|error| Mistake::new(given.span(), error))?;
             let function = if read.has_zone() { "strptime" } else { "to_timestamp" };
@@ -49,7 +49,7 @@ pub(super) fn call(name: &str, arguments: &[&Expr]) -> Checked<Option<Expr>> {
             Err(Mistake::new(
                 first.span().union(&second.span()),
                 format!(
-                    "{name} takes a pattern such as '%Y-%m-%d %H:%M:%S', and this has no %. For one such as 'yyyy-MM-dd', write DATE_FORMAT"
+                    "{name} takes a pattern such as '%Y-%m-%d %H:%M:%S', and this has no %. To write a time by one such as 'yyyy-MM-dd HH:mm', use DATE_FORMAT"
                 ),
             ))
         }

@@ -232,7 +232,16 @@ fn call(name: &str, arguments: &[&Expr], catalog: &Catalog) -> Checked<Option<Ex
         ("from_unixtime", [_]) => "to_char(to_timestamp_seconds($1), '%Y-%m-%d %H:%M:%S')".into(),
         ("from_unixtime", [_, _]) => return with_pattern("to_char(to_timestamp_seconds($1), $2)"),
         ("unix_timestamp", [_, _]) => return with_pattern("to_unixtime($1, $2)"),
-        ("date_format", [_, _]) => return with_pattern("to_char($1, $2)"),
+        ("date_format", [_, given]) => {
+            if text_of(given).is_some_and(|text| {
+                text.contains("yy") && text.contains("mm") && !text.contains('M')
+            }) {
+                catalog.warn(
+                    "in the pattern of DATE_FORMAT, mm is the minutes. The month is MM".into(),
+                );
+            }
+            return with_pattern("to_char($1, $2)");
+        }
         ("to_timestamp", [_, _]) => return with_pattern("to_timestamp($1, $2)"),
         ("to_date", [_, _]) => return with_pattern("to_date($1, $2)"),
         _ => return super::duckdb::call(name, arguments),

@@ -8,14 +8,17 @@ pub(super) fn advice(name: &str) -> Option<&'static str> {
              between them, give it FLOOR(from TO DAY) and FLOOR(to TO DAY)"
         }
         "date" => "Write CAST(ts AS DATE)",
-        "date_add" | "dateadd" => "Write CAST(ts AS DATE) + n",
-        "date_sub" => "Write CAST(ts AS DATE) - n",
+        "date_add" | "dateadd" => "Write TIMESTAMPADD(DAY, n, ts)",
+        "date_sub" => "Write TIMESTAMPADD(DAY, -n, ts)",
         "add_months" => "Write TIMESTAMPADD(MONTH, n, ts)",
         "last_day" => "Write CAST(FLOOR(ts TO MONTH) + INTERVAL 1 MONTH AS DATE) - 1",
         "weekofyear" => "Write WEEK(ts)",
         "from_utc_timestamp" => "Write CONVERT_TZ(ts, 'UTC', 'Europe/Paris')",
         "to_utc_timestamp" => "Write CONVERT_TZ(ts, 'Europe/Paris', 'UTC')",
-        "unix_millis" | "epoch_ms" => "Write CAST(round(epoch(ts) * 1000) AS BIGINT)",
+        "unix_millis" => "Write CAST(round(epoch(ts) * 1000) AS BIGINT)",
+        "epoch_ms" => {
+            "For a time, write TO_TIMESTAMP_LTZ(n, 3). For a number, write CAST(round(epoch(ts) * 1000) AS BIGINT)"
+        }
         "ceiling" => "Write CEIL(n)",
         "sha2" => "Write SHA256(s)",
         "size" => "Write CARDINALITY(list)",

@@ -182,7 +182,11 @@ pub(crate) fn plan_on(
     let zone = Zone::first_of(fields.iter().map(Field::data_type));
     let clock =
         clock.cloned().unwrap_or(Clock { zone: zone.unwrap_or_default(), ..Clock::default() });
-    let settings = Settings { clock, ..Settings::new(&[], false)? };
+    let settings = Settings {
+        clock,
+        dialect: Some(settings::Dialect::Standard),
+        ..Settings::new(&[], false)?
+    };
     let mut catalog = Catalog::new(spellings, settings, BTreeSet::new());
     let mut lower = Vec::<Field>::new();
     for (at, field) in fields.iter().enumerate() {
@@ -213,8 +217,11 @@ pub(crate) fn plan_on(
     let schema = Arc::new(Schema::new(lower).try_into()?);
     let rows = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
     catalog.add(&Ident::new("matches"), catalog::Relation::View(rows))?;
-    Planner { catalog, operators: Vec::new(), sinks: Vec::new(), outputs: Vec::new() }
-        .printed(query, Span::empty())
+    let mut planner =
+        Planner { catalog, operators: Vec::new(), sinks: Vec::new(), outputs: Vec::new() };
+    let values = planner.printed(query, Span::empty())?;
+    planner.catalog.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(values)
 }
 
 struct Planner {

@@ -116,7 +116,7 @@ impl Settings {
     fn strptime(&self) -> Kernel {
         let instant = DataType::Timestamp(TimeUnit::Nanosecond, Some(self.clock.zone.name()));
         let returns = move |types: &[DataType], _: &[Option<&ScalarValue>]| match types {
-            [text, _] if text.is_string() || text.is_null() => Ok(instant.clone()),
+            [text, _] if text.is_string() || text.is_null() || is_time(text) => Ok(instant.clone()),
             _ => plan_err!("write it as strptime(text, '%d/%m/%Y %H:%M')"),
         };
         Kernel::new("strptime", returns, self.reader(TimeUnit::Second))
@@ -173,6 +173,12 @@ impl Settings {
     }
 }
 
+/// Whether a function reads a time, and takes patterns after it.
+pub(super) fn is_reader(name: &str) -> bool {
+    matches!(name, "to_date" | "to_time" | "to_unixtime")
+        || TO_TIMESTAMP.iter().any(|(own, ..)| *own == name)
+}
+
 /// A whole number as text, with the zeros in front that it needs to have `width` digits.
 fn as_digits(number: Expr, width: usize) -> Expr {
     let digits = Kernel::giving("digits", DataType::Utf8, move |call| {
@@ -217,8 +223,7 @@ impl Catalog {
             // Such a pattern says that the number is no count of seconds or of days.
             (name, [number, pattern])
                 if first.is_numeric()
-                    && (matches!(name, "to_date" | "to_time" | "to_unixtime")
-                        || TO_TIMESTAMP.iter().any(|(own, ..)| *own == name))
+                    && is_reader(name)
                     && let Some(text) =
                         pattern.as_literal().and_then(|text| text.try_as_str()?)
                     && let Some(width) =
