@@ -53,6 +53,19 @@ fn noun(field: &Field) -> String {
     }
 }
 
+/// What a number may be, if taking it for seconds since 1970 would be wrong in silence.
+fn likeness(value: &[u8]) -> &'static str {
+    match lexical_core::parse::<f64>(value.trim_ascii()) {
+        Ok(30_000.0..60_000.0) => {
+            ". If it is a spreadsheet's count of days, save it as a date, and give no unit"
+        }
+        Ok(19_000_101.0..21_000_101.0) => {
+            ". If it is a date, its pattern is %Y%m%d, and it has no unit"
+        }
+        _ => "",
+    }
+}
+
 impl Remedies {
     /// For a word among the times of a file.
     pub const STRAY_ROW: &str =
@@ -113,7 +126,10 @@ impl Remedies {
             }
             (Some(_), _) if matches!(data_type, DataType::Timestamp(..)) => {
                 let is_word = !value.iter().any(u8::is_ascii_digit);
-                (is_not("a time"), self.word.filter(|_| is_word).unwrap_or(self.time))
+                (
+                    is_not("a time") + likeness(value),
+                    self.word.filter(|_| is_word).unwrap_or(self.time),
+                )
             }
             _ => (is_not(&noun(field)), self.value),
         };

@@ -131,3 +131,11 @@ pq.write_table(pa.table({"user": [{"id": 2}, None], "meta": [meta, meta]}), "b.p
     assert_eq!(folder.output(line).trim(), row(2));
     folder.assert_fails(&line.replace("user.id", "user.name"), 2, &["user", "'name'"]);
 }
+
+#[test]
+fn a_number_that_may_be_a_date_is_not_only_asked_for_its_unit() {
+    assert!(pairs(&["46083.5"], &["46120"], "").1.contains("count of days"));
+    assert!(pairs(&["20260302"], &["20260330"], "").1.contains("%Y%m%d"));
+    assert!(!pairs(&["1772445600"], &["1772445600"], "").1.contains("If it is"));
+    assert_eq!(pairs(&["20260302"], &["20260330", "20260302"], "--time-format %Y%m%d").0, "0,1");
+}

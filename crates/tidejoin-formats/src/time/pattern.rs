@@ -148,8 +148,10 @@ fn slip_in(parts: &[Part]) -> Option<&'static str> {
     let has = |any: &[Field]| {
         parts.iter().any(|part| matches!(part, Part::Number(field, ..) | Part::Name(field, _) if any.contains(field)))
     };
-    let has_no_month = has(&[Year, ShortYear]) && !has(&[Month, DayOfYear, Quarter]);
-    if has_no_month && has(&[Minute]) && (has(&[Day]) || !has(&[Hour, Hour12])) {
+    let weeks = [Field::WeekFromSunday, Field::WeekFromMonday, Field::IsoWeek];
+    let has_no_month =
+        has(&[Year, ShortYear]) && !has(&[Month, DayOfYear, Quarter]) && !has(&weeks);
+    if has_no_month && has(&[Minute]) && (has(&[Day]) || !has(&[Hour, Hour12, Field::Second])) {
         Some("has a year and minutes, but no month. The month is %m, or MM in a Java pattern")
     } else {
         (has(&[Epoch]) && has(&[Minute])).then_some(
