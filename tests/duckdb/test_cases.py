@@ -23,14 +23,17 @@ NOT_COMPARED = {
         "dialects: bad text, as in Flink",
         "dialects: means and spreads, as in Flink",
         "dialects: rows exactly the gap apart, as in Flink",
+        "dialects: whole numbers and long decimals, as in Flink",
     ],
     "DuckDB lacks Flink's functions between times, text and numbers": [
         "functions: text and epochs",
         "times: no field of a pattern is dropped",
         "times: casts and functions take the spellings of files",
         "times: a fraction is kept, and no digit is made up",
+        "times: a pattern of nothing but digits reads a number as its digits",
         "zones: fields, casts and months follow the local clocks",
         "zones: other zones",
+        "zones: strptime with an offset gives instants, and a wall time is written with the local offset",
     ],
     "the table has bad rows, which tidejoin rejects by rules of its own": [
         "tables: accepted rows",
@@ -81,6 +84,8 @@ NOT_COMPARED = {
         "everyday: JSON",
         "everyday: JSON_OBJECT",
         "everyday: the time of reading",
+        "zones: the steps of a cumulative window end by the clocks, on the days that they change",
+        "zones: the hour that comes twice is two steps of a cumulative window",
     ],
     "it is about a file that a job writes": [
         "tables: several inserts into one file",
