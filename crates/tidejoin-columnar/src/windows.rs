@@ -127,19 +127,28 @@ struct Regular {
 }
 
 impl Regular {
-    /// The end of the step of a cumulative window that has `time`.
-    fn end_of_step(&self, whole: Window, step: i64, time: EventTime) -> EventTime {
-        match self.windowing {
+    /// Where the steps of a cumulative window end, from the step that has `time` on, and past the window's own end.
+    fn ends_of_steps(
+        &self,
+        whole: Window,
+        step: i64,
+        time: EventTime,
+    ) -> impl Iterator<Item = EventTime> {
+        let uneven_steps = match self.windowing {
             // The clocks change within it.
-            Windowing::Regular { size, offset, .. }
-                if whole.start.plus(size) != whole.end
-                    && let steps = Windowing::Regular { size: step, period: step, offset }
-                    && let Some(own) = self.zone_of_steps.windows(steps, time).next() =>
-            {
-                own.end
+            Windowing::Regular { size, offset, .. } if whole.start.plus(size) != whole.end => {
+                Some(Windowing::Regular { size: step, period: step, offset })
             }
-            _ => whole.start.plus((time.0.saturating_sub(whole.start.0) / step + 1) * step),
-        }
+            _ => None,
+        };
+        let uneven_end =
+            move |time| Some(self.zone_of_steps.windows(uneven_steps?, time).next()?.end);
+        let first = uneven_end(time).unwrap_or_else(|| {
+            whole.start.plus((time.0.saturating_sub(whole.start.0) / step + 1) * step)
+        });
+        std::iter::successors(Some(first), move |end| {
+            Some(uneven_end(*end).unwrap_or(end.plus(step)))
+        })
     }
 }
 
@@ -177,12 +186,9 @@ impl Operator for Regular {
             if let Some(step) = self.step.filter(|_| overlap > 1)
                 && let Some(whole) = windows.pop()
             {
-                let first = self.end_of_step(whole, step, time);
-                let ends = std::iter::successors(Some(first), |end| {
-                    Some(self.end_of_step(whole, step, *end))
-                });
                 windows.extend(
-                    ends.take_while(|end| *end < whole.end)
+                    self.ends_of_steps(whole, step, time)
+                        .take_while(|end| *end < whole.end)
                         .map(|end| Window { end, ..whole })
                         .chain([whole]),
                 );

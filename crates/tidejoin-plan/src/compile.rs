@@ -18,10 +18,9 @@ use tidejoin_columnar::for_each_second;
 use tidejoin_columnar::{Expression, batch_of, conform, in_sql_terms, nanos_per, with_one_zero};
 use tidejoin_operators::{Error, Result};
 
-use crate::column_at;
 use crate::functions::checked_cast;
 use crate::kernel::Kernel;
-use crate::{Column, schema_of, show};
+use crate::{Column, column_at, literal_text, schema_of, show};
 
 /// For batches that start with the `columns` at `indices`.
 pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Expression> {
@@ -117,7 +116,7 @@ fn compares(step: &Expr) -> bool {
 /// `to_char` with a pattern that shows no fraction of a second, as a call that writes each second once.
 fn text_of_seconds(call: &ScalarFunction, schema: &DFSchema) -> Option<Expr> {
     let ("to_char", [time, pattern]) = (call.name(), &call.args[..]) else { return None };
-    let mut directives = pattern.as_literal()?.try_as_str()??.split('%').skip(1);
+    let mut directives = literal_text(pattern)?.split('%').skip(1);
     let has_fraction = directives.any(|rest| {
         rest.trim_start_matches(|c: char| c == '.' || c.is_ascii_digit()).starts_with(['f', '+'])
     });

@@ -32,6 +32,11 @@ pub fn column_index(expr: &Expr) -> Option<usize> {
     expr.try_as_col()?.name.parse().ok()
 }
 
+/// The text in quotes that the expression is, if it is one.
+pub fn literal_text(expr: &Expr) -> Option<&str> {
+    expr.as_literal()?.try_as_str()?
+}
+
 pub fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<usize> {
     let columns = exprs.into_iter().flat_map(Expr::column_refs);
     columns.filter_map(|column| column.name.parse().ok()).collect()

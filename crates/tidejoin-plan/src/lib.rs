@@ -29,7 +29,7 @@ mod unique;
 pub use aggregate::aggregate_function;
 pub use check::{PLANNER, analysed};
 pub use compile::{compile, constant};
-pub use expr::{Column, column_at, column_index, columns_in, schema_of, substituted};
+pub use expr::{Column, column_at, column_index, columns_in, literal_text, schema_of, substituted};
 pub use identity::{ColumnId, Digest, listed, type_text};
 pub use meaning::{frame_text, order_text};
 pub use mistake::{Checked, Mistake, is_secret};

@@ -157,7 +157,6 @@ impl Seen {
                 && value.contains(&b',')
                 && value.last().is_some_and(u8::is_ascii_digit);
             self.commas |= has_comma;
-            self.marks.see(value);
             self.lead -= if has_comma { 0 } else { 1 + weight(value) };
             self.first_text.get_or_insert_with(|| excerpt(value));
         }
@@ -179,9 +178,11 @@ impl Seen {
     }
 
     fn see_non_time(&mut self, value: &[u8]) {
-        (self.text, self.time_lead) = (true, self.time_lead - 1 - weight(value));
+        let weight = weight(value);
+        (self.text, self.time_lead) = (true, self.time_lead - 1 - weight);
         self.first_non_time.get_or_insert_with(|| excerpt(value));
-        if weight(value) == 0 {
+        self.marks.see(value);
+        if weight == 0 {
             self.see_null_word(value);
         }
         if (-SAMPLES..0).contains(&self.time_lead) && self.other_spelling.is_none() {
@@ -200,7 +201,6 @@ impl Seen {
                         Some(bare.query_type().is_numeric() && !bare.wide_integers);
                 }
                 self.see_string(string);
-                self.marks.see(string);
                 self.lead -= weight(string);
                 self.first_text.get_or_insert_with(|| excerpt(string));
             }

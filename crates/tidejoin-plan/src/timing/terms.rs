@@ -12,13 +12,12 @@ use tidejoin_columnar::{Step, Zone, nanos_per, tick_of};
 
 use super::projection::{base_of, mark_of};
 use super::scope::Scope;
-use crate::column_index;
 use crate::functions::{
     DATE_CEIL, DATE_FLOOR, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, as_cast, epoch_scale, step_in,
     step_of, zone_for,
 };
-use crate::times::Mark;
-use crate::times::Time;
+use crate::times::{Mark, Time};
+use crate::{column_index, literal_text};
 
 const SECOND: i64 = 1_000_000_000;
 pub(super) const DAY: i64 = 86_400 * SECOND;
@@ -50,7 +49,7 @@ fn interval(expr: &Expr) -> Option<(i32, i64)> {
 }
 
 fn text(expr: &Expr) -> Option<String> {
-    Some(expr.as_literal()?.try_as_str()??.to_lowercase())
+    literal_text(expr).map(str::to_lowercase)
 }
 
 fn literal(value: &ScalarValue) -> Option<Term> {

@@ -9,8 +9,8 @@ use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, WindowFrameUnits, cast, lit,
 };
-use tidejoin_plan::constant;
 use tidejoin_plan::functions::{DATE_CEIL, DATE_FLOOR, TIMESTAMP_DIFF};
+use tidejoin_plan::{constant, literal_text};
 
 use super::catalog::Catalog;
 use super::dialect::at_least_zero;
@@ -25,7 +25,7 @@ fn field_of_length(part: &Expr, schema: &DFSchema) -> Option<Expr> {
     };
     let is_length =
         matches!(length.get_type(schema).ok()?, DataType::Duration(_) | DataType::Interval(_));
-    let limit = match field.as_literal()?.try_as_str()??.to_lowercase().trim_end_matches('s') {
+    let limit = match literal_text(field)?.to_lowercase().trim_end_matches('s') {
         "hour" => 24,
         "minute" | "second" => 60,
         _ => return None,

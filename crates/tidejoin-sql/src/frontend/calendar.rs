@@ -12,6 +12,7 @@ use tidejoin_plan::functions::{
     DATE_CEIL, DATE_FLOOR, DAY, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, step_in, step_of, zone_for,
 };
 use tidejoin_plan::kernel::{Call, Computed, Kernel};
+use tidejoin_plan::literal_text;
 
 use super::Settings;
 
@@ -92,10 +93,8 @@ fn binned(step: Step, arguments: &[Expr], result: DataType) -> Expr {
 pub(super) fn by_calendar(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
     let local_type = || expr.get_type(schema).ok().filter(|result| !Zone::of(result).is_utc());
     // DataFusion finds the month of a time in nanoseconds, which end in 2262.
-    let by_months = |unit: &Expr| match (
-        step_of(unit.as_literal()?.try_as_str()??)?,
-        expr.get_type(schema).ok()?,
-    ) {
+    let by_months = |unit: &Expr| match (step_of(literal_text(unit)?)?, expr.get_type(schema).ok()?)
+    {
         (Step::Months(_), result @ DataType::Timestamp(..)) => Some(result),
         _ => None,
     };

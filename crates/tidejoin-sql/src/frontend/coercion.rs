@@ -17,6 +17,7 @@ use tidejoin_formats::TimeSpelling;
 use tidejoin_formats::convert::item_of;
 use tidejoin_formats::time::Anchor;
 use tidejoin_plan::functions::TIMESTAMP_DIFF;
+use tidejoin_plan::literal_text;
 
 use super::catalog::Catalog;
 use crate::parse::types::scalar_type;
@@ -42,7 +43,7 @@ fn is_wall(data_type: &DataType) -> bool {
 
 /// Whether a value is a time in quotes that has no offset.
 fn is_wall_text(value: &Expr) -> bool {
-    let text = value.as_literal().and_then(|text| text.try_as_str()?);
+    let text = literal_text(value);
     let time = text.and_then(|text| TimeSpelling::default().parse(text.as_bytes()).ok());
     time.is_some_and(|time| time.anchor == Anchor::Wall)
 }

@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result, ScalarValue, plan_err};
-use datafusion_expr::type_coercion::binary::comparison_coercion;
+use datafusion_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion_expr::{Between, BinaryExpr, Case, Expr, ExprSchemable, Operator, binary_expr, lit};
 
 use super::catalog::Catalog;
@@ -100,14 +100,13 @@ impl Catalog {
                     .into(),
             );
         }
-        if let (Expr::Between(test), [own, bounds @ ..]) = (&part, &types[..])
-            && let Some(at) = bounds.iter().position(|of| {
-                of.is_numeric() && !own.is_numeric() && comparison_coercion(own, of).is_none()
-            })
-        {
-            // This fails too, and its error names the types. That of BETWEEN asks for a bug report.
-            Ok(test.expr.clone().gt_eq(operands[1 + at].clone()))
-        } else if self.settings.job.is_as_first_released {
+        if let (Expr::Between(_), [own, bounds @ ..]) = (&part, &types[..]) {
+            // The error of >= names the types. That of BETWEEN asks for a bug report.
+            for bound in bounds.iter().filter(|of| of.is_numeric() && !own.is_numeric()) {
+                BinaryTypeCoercer::new(own, &GtEq, bound).get_input_types()?;
+            }
+        }
+        if self.settings.job.is_as_first_released {
             Ok(part)
         } else if types.iter().any(|of| matches!(of, DataType::Interval(_))) {
             // To Arrow, one month is longer than any number of days.

@@ -7,7 +7,7 @@ use super::flink::template;
 use super::interval::{self, text_of};
 use super::java_pattern::to_read_by;
 
-pub(super) const TRANSLATED: [&str; 3] = ["time_bucket", "strptime", "strftime"];
+pub(super) const TRANSLATED: [&str; 2] = ["time_bucket", "strftime"];
 
 /// The pattern with its microseconds, milliseconds and nanoseconds spelled as `fractions` has them.
 fn pattern(expr: &Expr, fractions: [&str; 3]) -> Checked<Expr> {

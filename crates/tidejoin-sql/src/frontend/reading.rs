@@ -11,6 +11,7 @@ use tidejoin_columnar::{Zone, conform, sql_name};
 use tidejoin_formats::{Clock, Form, OnMisfit, Remedies, TimeSpelling, find_zone};
 use tidejoin_plan::functions::{TO_TIMESTAMP, TO_TIMESTAMP_LTZ, is_time, unit_of};
 use tidejoin_plan::kernel::{Call, Computed, Kernel};
+use tidejoin_plan::literal_text;
 
 use super::casts::cast_on;
 use super::catalog::Catalog;
@@ -203,7 +204,7 @@ impl Catalog {
         };
         let settings = &self.settings;
         let zone = |name: &Expr| {
-            let name = name.as_literal()?.try_as_str()??;
+            let name = literal_text(name)?;
             Some(find_zone(name).map_err(|error| plan_datafusion_err!("{error}")))
         };
         let read = |name, to| {
@@ -224,8 +225,7 @@ impl Catalog {
             (name, [number, pattern])
                 if first.is_numeric()
                     && is_reader(name)
-                    && let Some(text) =
-                        pattern.as_literal().and_then(|text| text.try_as_str()?)
+                    && let Some(text) = literal_text(pattern)
                     && let Some(width) =
                         java_pattern::to_read_by(text).ok().and_then(|own| own.digits()) =>
             {
@@ -236,8 +236,7 @@ impl Catalog {
             // Only an instant has an offset to write.
             ("to_char", [time, pattern])
                 if is_wall
-                    && let Some(text) =
-                        pattern.as_literal().and_then(|text| text.try_as_str()?)
+                    && let Some(text) = literal_text(pattern)
                     && java_pattern::to_read_by(text).is_ok_and(|own| own.has_zone()) =>
             {
                 let unit =

@@ -5,6 +5,7 @@ use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast};
 use datafusion_sql::sqlparser::ast;
 use tidejoin_formats::convert::item_of;
+use tidejoin_plan::literal_text;
 
 use super::catalog::Catalog;
 use super::java_pattern::to_read_by;
@@ -34,10 +35,6 @@ fn is_a(value: &Expr, is_wanted: fn(&DataType) -> bool, schema: &DFSchema) -> bo
     value.get_type(schema).is_ok_and(|of| is_wanted(&of))
 }
 
-fn text_in(value: &Expr) -> Option<&str> {
-    value.as_literal()?.try_as_str()?
-}
-
 fn is_computed_text(value: &Expr, schema: &DFSchema) -> bool {
     value.as_literal().is_none() && is_a(value, DataType::is_string, schema)
 }
@@ -51,7 +48,7 @@ fn of_choices<'a>(
     if has(DataType::is_numeric)
         && choices
             .clone()
-            .filter_map(text_in)
+            .filter_map(literal_text)
             .any(|text| text.parse::<f64>().is_ok_and(f64::is_finite))
     {
         Some(
@@ -105,7 +102,7 @@ fn of_call(name: &str, arguments: &[Expr], schema: &DFSchema) -> Option<&'static
         (_, [number, patterns @ ..])
             if is_reader(name)
                 && is_a(number, DataType::is_numeric, schema)
-                && let Some(text) = patterns.first().and_then(text_in)
+                && let Some(text) = patterns.first().and_then(literal_text)
                 && !text.contains("%s")
                 && (patterns.len() > 1
                     || to_read_by(text).is_ok_and(|own| own.digits().is_none())) =>
