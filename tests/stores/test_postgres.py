@@ -242,6 +242,18 @@ def test_json_that_is_not_an_object_keeps_its_type(database):
     assert database.rows(as_text("o")) == database.rows(as_text("t"))
 
 
+def test_an_upgrade_refuses_another_key_for_the_same_table(database):
+    database.execute("CREATE TABLE o (k int, n int8, UNIQUE (k), UNIQUE (k, n))")
+    Path("t.csv").write_text("k,ts\n1,2026-01-01\n")
+    job = table("t", "k INT, ts TIMESTAMP(0), WATERMARK FOR ts AS ts", path="t.csv")
+    job += database.table("o", "k INT, n BIGINT, PRIMARY KEY (k) NOT ENFORCED")
+    job += "INSERT INTO o SELECT k, count(*) FROM t GROUP BY k"
+    flags = ["--state", "state", "--at-end", "suspend"]
+    run(job, *flags)
+    refused = run(job.replace("KEY (k)", "KEY (k, n)"), *flags, "--upgrade", status=2)
+    assert "another key" in refused.stderr
+
+
 def test_upserts_can_pass_on_a_value_of_another_unique_column(database):
     database.execute("CREATE TABLE o (k int PRIMARY KEY, v int UNIQUE); INSERT INTO o VALUES (1, 1), (2, 2)")
     sink = database.table("o", "k INT, v INT, PRIMARY KEY (k) NOT ENFORCED")

@@ -103,6 +103,12 @@ pub struct SinkOutline {
     pub appends_to: Option<String>,
     /// A hash of what its queries compute.
     pub queries: String,
+    /// A hash of what its rows wait for, unless the checkpoint does not say.
+    #[serde(default)]
+    pub waits: Option<String>,
+    /// The columns that its upserts go by and how they are written, unless the checkpoint does not say.
+    #[serde(default)]
+    pub key: Option<String>,
     /// Whether rows that it has written can be taken back.
     pub changes: bool,
 }

@@ -45,6 +45,8 @@ pub struct Source {
     /// sources feed, and the operators that read those nodes, are left out of checkpoints. They
     /// must hold no other state once the source has ended.
     pub is_reloaded: bool,
+    /// Whether rows that can be taken back are looked up in it. They must find what they found when they came.
+    pub meets_changes: bool,
     /// Whether the other sources wait for its end, instead of all being read in step.
     pub is_read_first: bool,
     /// The source's counts since the dataflow last started.
@@ -69,6 +71,7 @@ impl Source {
             is_measured: false,
             is_central: false,
             is_reloaded: false,
+            meets_changes: false,
             is_read_first: false,
             counters: Arc::default(),
         }

@@ -25,6 +25,7 @@ mod table;
 mod times;
 mod timing;
 mod unique;
+mod waits;
 
 pub use aggregate::aggregate_function;
 pub use check::{PLANNER, analysed};

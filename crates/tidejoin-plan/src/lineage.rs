@@ -10,7 +10,9 @@ use tidejoin_operators::window::Windowing;
 
 use crate::identity::conditions;
 use crate::meaning::{describe_columns, describe_query, describe_table};
-use crate::{Digest, Join, Node, Op, OperatorPlan, Plan, SinkPlan, Table, columns_in, listed};
+use crate::{
+    Diff, Digest, Join, Node, Op, OperatorPlan, Plan, SinkPlan, Table, columns_in, listed,
+};
 
 /// The options that say where a table is.
 const PLACE: [&str; 5] = ["connector", "topic", "topic-pattern", "path", "table-name"];
@@ -30,7 +32,7 @@ impl Node {
         join.strategy.residual.iter().cloned().partition(is_on_times)
     }
 
-    fn interval(&self) -> Option<Interval> {
+    pub(crate) fn interval(&self) -> Option<Interval> {
         let joins = self.joins();
         let (join, _) = joins.first()?;
         let is_fixed = |join: &Join| join.strategy.sides.iter().all(|side| side.limits.is_empty());
@@ -95,11 +97,19 @@ impl Plan {
         let queries = sink.inputs.iter().map(|input| {
             format!("{} {}", describe_query(input), self.describe_producers(&input.node))
         });
+        let key = match (&sink.diff, sink.inputs.first()) {
+            (Diff::Upserts(key), Some(input)) => {
+                listed(key.iter().map(|index| input.schema.field(*index).name()))
+            }
+            _ => String::new(),
+        };
         SinkOutline {
             name: sink.name.clone(),
             place: self.options(&sink.name, |key| PLACE[1..].contains(&key)),
             appends_to: None,
             queries: Digest::of(listed(std::collections::BTreeSet::from_iter(queries))).to_string(),
+            waits: Some(Digest::of(listed(self.describe_waits(sink))).to_string()),
+            key: Some(self.options(&sink.name, |key| key.starts_with("key.")) + &key),
             changes: sink.inputs.iter().any(|input| input.node.timing.changes),
         }
     }

@@ -291,3 +291,63 @@ fn state_is_not_rebuilt_from_a_file_that_was_replaced_as_the_job_ran() {
         );
     }
 }
+
+#[test]
+fn an_edit_that_changes_what_rows_wait_for_is_warned_of() {
+    const OVER: &str = "SELECT k, sum(v) OVER (ORDER BY ts RANGE BETWEEN CURRENT ROW AND INTERVAL '10' MINUTE FOLLOWING) AS n FROM a";
+    const LEAD: &str = "SELECT k, lead(v) OVER (PARTITION BY k ORDER BY ts) AS n FROM a";
+    const GROUPS: &str = "SELECT k, sum(v) AS n FROM a GROUP BY k, TUMBLE(ts, INTERVAL '5' MINUTE)";
+    const JOIN: &str = "SELECT a.k, b.v FROM a LEFT JOIN a b ON a.k = b.k AND b.ts > a.ts AND b.ts < a.ts + INTERVAL '1' HOUR";
+    let sessions = &*GROUPS.replace("TUMBLE", "SESSION");
+    let in_paris = "SET 'table.local-time-zone' = 'Europe/Paris'; CREATE TABLE a";
+    for (query, old, new, is_warned_of) in [
+        (OVER, "'10' MINUTE", "'30' SECOND", true),
+        (OVER, "sum(v)", "max(v)", false),
+        (LEAD, "lead(", "lag(", true),
+        (LEAD, "n FROM a", "n FROM a WHERE v > 0", true),
+        (GROUPS, "'5' MINUTE", "'1' MINUTE", true),
+        (GROUPS, "sum(v) AS n FROM a", "max(v) AS n FROM a WHERE v > 0", false),
+        (GROUPS, "CREATE TABLE a", in_paris, true),
+        (sessions, "'5' MINUTE", "'30' SECOND", true),
+        (sessions, "sum(v)", "max(v)", false),
+        (JOIN, "a.k = b.k", "a.v = b.v", true),
+        (JOIN, "(t, 0)", "(t - 3600, 0)", true),
+        (JOIN, JOIN, "SELECT k, v FROM a", true),
+        (JOIN, "'1' HOUR", "'2' HOUR", false),
+        (JOIN, "a.k, b.v", "a.k, b.t", false),
+        (JOIN, "'1' HOUR", "'1' HOUR WHERE a.v > 0", false),
+        ("SELECT k FROM a", "(t, 0)", "(t - 3600, 0)", false),
+    ] {
+        let folder = suspended_beside_static(query);
+        edit(&folder, old, new);
+        let log = folder.output(&format!("{SUSPEND} --upgrade 2>&1"));
+        assert_eq!(log.contains("twice or not at all"), is_warned_of, "{query}: {new}: {log}");
+    }
+}
+
+#[test]
+fn a_table_that_is_renamed_is_said_to_be_read_again() {
+    let folder = suspended_beside_static("");
+    edit(&folder, "TABLE a", "TABLE b");
+    edit(&folder, "FROM a", "FROM b");
+    let log = folder.output(&format!("{SUSPEND} --upgrade 2>&1"));
+    assert!(log.contains("b is a new table, so it reads again what a has read"), "{log}");
+}
+
+#[test]
+fn a_lookup_that_has_changed_under_rows_that_change_is_warned_of() {
+    let folder = suspended_beside_static(
+        "CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS
+         SELECT rate, n FROM (SELECT k, sum(v) AS n FROM a GROUP BY k) JOIN s USING (k)",
+    );
+    let is_warned_of =
+        |flags| folder.output(&format!("{SUSPEND} {flags} 2>&1")).contains("s may have changed");
+    assert!(!is_warned_of(""));
+    folder.write("s/0.csv", "k,rate,ts\n1,2,2026-01-01\n");
+    folder.write("a/1.csv", "k,v,t\n1,5,101\n");
+    assert!(is_warned_of("--processes 2"));
+    edit(&folder, "'path' = 'o'", "'path' = 'p'");
+    assert!(!is_warned_of("--upgrade"));
+    let net = "SELECT rate, n, sum(_diff) AS d FROM 'p' GROUP BY ALL HAVING sum(_diff) <> 0";
+    assert_eq!(folder.sql(net, ""), "rate,n,d\n2,15,1\n");
+}

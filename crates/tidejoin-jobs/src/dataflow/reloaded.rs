@@ -29,6 +29,20 @@ fn collect(node: &Node, is_looked_up: bool, parts: &mut Vec<(BTreeSet<usize>, bo
     }
 }
 
+/// The static tables that are joined to rows that can be taken back.
+pub(super) fn beside_changes(plan: &Plan) -> BTreeSet<usize> {
+    let mut tables = BTreeSet::new();
+    for query in plan.queries() {
+        query.node.walk(&mut |node| {
+            if !node.joins().is_empty() && node.inputs.iter().any(|input| input.timing.changes) {
+                let lookups = node.inputs.iter().filter(|input| input.timing.is_static);
+                tables.extend(lookups.flat_map(Node::tables));
+            }
+        });
+    }
+    tables
+}
+
 pub(super) fn tables(plan: &Plan) -> BTreeSet<usize> {
     let mut parts = Vec::new();
     for operator in &plan.operators {

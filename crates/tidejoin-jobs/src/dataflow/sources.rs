@@ -62,11 +62,13 @@ impl<'a> Sources<'a> {
             (inputs.flat_map(|input| input.node.tables()).collect(), reloaded::tables(plan));
         let scans = Scans::of(plan);
         let read_first = build_side::tables(plan, options, &scans);
+        let beside_changes = reloaded::beside_changes(plan);
         let reading = |(index, table): (usize, &Table)| {
             let can_be_suspended = options[index].kafka.is_some() && !plan.keeps_state();
             let streams = (scanned.contains(&index) && table.producer.is_none()).then(|| {
                 graph.source(Source {
                     can_be_suspended,
+                    meets_changes: beside_changes.contains(&index),
                     is_read_first: read_first.contains(&index),
                     ..source(table, &options[index], reloaded.contains(&index))
                 })

@@ -14,7 +14,7 @@ use tidejoin_operators::{EventTime, Result};
 use tracing::{debug, info, warn};
 
 use super::Job;
-use super::search::{Known, search};
+use super::search::{Known, search, warn_of_changed_lookup};
 use crate::checkpoint::{Manifest, Snapshot, SourceState, Upgrade};
 use crate::cluster::Links;
 use crate::message::{Event, Message};
@@ -231,6 +231,7 @@ impl<'a> Leader<'a> {
                 state.partitions.clear();
                 continue;
             } else if source.is_reloaded {
+                warn_of_changed_lookup(state, source)?;
                 *state = SourceState::default();
                 started.counts.sources.get_mut(index).map(std::mem::take);
             }

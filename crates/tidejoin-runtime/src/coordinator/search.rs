@@ -57,12 +57,9 @@ impl Known {
                 "{name} has no WATERMARK and ended in an earlier run, so it cannot be followed now. {remedy}"
             )));
         }
-        let ends = HashMap::<_, _>::from_iter(closed.iter().map(|old| (&old.id, &old.cursor)));
-        let is_new = |id: &String| match ends.get(id) {
-            Some(Some(end)) => source.connector.has_changed(id, end),
-            _ => true,
-        };
-        if !name.is_empty() && (source.is_endless || source.connector.list()?.iter().any(is_new)) {
+        if !name.is_empty()
+            && (source.is_endless || has_news(source, &source.connector.list()?, &closed))
+        {
             warn!(
                 "{name} has no WATERMARK and ended in an earlier run, so any rows that it has gained since are left out. {remedy}"
             );
@@ -93,6 +90,35 @@ impl Known {
             .map(|(id, end)| PartitionState { cursor: Some(end), has_ended: true, ..self.rank(id) })
             .collect()
     }
+}
+
+/// Whether any of the `listed` partitions is not among those that were `read`, or has changed since.
+fn has_news(source: &Source, listed: &[String], read: &[PartitionState]) -> bool {
+    let ends = HashMap::<_, _>::from_iter(read.iter().map(|old| (&old.id, &old.cursor)));
+    listed.iter().any(|id| match ends.get(id) {
+        Some(Some(end)) => source.connector.has_changed(id, end),
+        _ => true,
+    })
+}
+
+/// Warns if a row that is taken back may find other rows in a reloaded source than it did. Only files show whether
+/// they have changed.
+pub(super) fn warn_of_changed_lookup(state: &SourceState, source: &Source) -> Result<()> {
+    if !source.meets_changes || state.watermark != EventTime::END {
+        return Ok(());
+    }
+    let listed = source.connector.list()?;
+    if source.connector.root().is_none()
+        || listed.len() != state.partitions.len()
+        || has_news(source, &listed, &state.partitions)
+    {
+        warn!(
+            "{} may have changed since the last run. If so, an update or a delete that is joined to it will take back a row that was never written, and leave the one that was. \
+             To start anew, give the result a new 'path', 'topic' or 'table-name', and run the job with --upgrade",
+            source.name
+        );
+    }
+    Ok(())
 }
 
 /// Lists a source's partitions repeatedly until the returned sender is dropped. It uses a thread,

@@ -165,6 +165,8 @@ struct Comparison<'a> {
     sinks: Vec<Option<usize>>,
     /// The old operators that hold rows and that no new one has claimed.
     unclaimed: Vec<(OperatorState, &'a Lineage)>,
+    /// The nodes whose new waits are allowed for or warned of.
+    retimed: Vec<usize>,
     upgrade: Upgrade,
 }
 
@@ -224,10 +226,13 @@ impl Upgrade {
             cutoffs: vec![None; graph.sources.len()],
             rejected: Vec::new(),
         };
-        let mut comparison = Comparison { graph, was, is, sources, sinks, unclaimed, upgrade };
+        let retimed = Vec::new();
+        let mut comparison =
+            Comparison { graph, was, is, sources, sinks, unclaimed, retimed, upgrade };
         comparison.check_sources()?;
         comparison.check_sinks()?;
         comparison.judge_states()?;
+        comparison.check_waits();
         comparison.check_settled()?;
         Ok(comparison.upgrade)
     }
@@ -394,6 +399,7 @@ impl<'a> Comparison<'a> {
                     self.upgrade.new.snapshot.operators[step.number] = state;
                     self.rebuild(step, slots, "its interval has grown");
                 }
+                self.retimed.push(step.node);
                 return Ok(());
             }
             let is_plain = new.inputs.iter().any(|input| input.columns.is_some());
@@ -420,9 +426,8 @@ impl<'a> Comparison<'a> {
                 .map(|input| input.lag)
                 .eq(new.inputs.iter().map(|input| input.lag))
         {
-            self.upgrade.forecast.warnings.push(format!(
-                "the {name} gives its results at other times than it did, so those near the watermark may be written twice or not at all. To avoid that: {SIDE_BY_SIDE}"
-            ));
+            self.retimed.push(step.node);
+            self.warn_of_other_times(&format!("the {name}"));
         }
         self.rebuild(
             step,
@@ -430,6 +435,12 @@ impl<'a> Comparison<'a> {
             other_change.as_deref().unwrap_or("its interval has changed"),
         );
         Ok(())
+    }
+
+    fn warn_of_other_times(&mut self, what: &str) {
+        self.upgrade.forecast.warnings.push(format!(
+            "{what} gives its results at other times than it did, so those near the watermark may be written twice or not at all. To avoid that: {SIDE_BY_SIDE}"
+        ));
     }
 
     /// A replay would pass over the output that the old job still owed for rows that it had read.

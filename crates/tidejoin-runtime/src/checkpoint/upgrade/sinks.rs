@@ -42,6 +42,12 @@ impl<'a> Comparison<'a> {
                         sink.name
                     ));
                 }
+                Some(old) if sink.changes && old.key.is_some() && old.key != sink.key => {
+                    return Err(format!(
+                        "{} has another key, so the rows that it has written would never be replaced. Give the table a new 'topic' or 'table-name', and the whole result is written there",
+                        sink.name
+                    ));
+                }
                 None if let Some(old) = self.was.sinks.iter().find(would_double) => {
                     return Err(format!(
                         "{} would add its whole result to what {} has written to the same place. Spell the table's name and \
@@ -59,7 +65,7 @@ impl<'a> Comparison<'a> {
                 None if sink.changes => {
                     self.need(node, None, format!("the result so far for {}", sink.name));
                     self.upgrade.forecast.warnings.push(format!(
-                        "{} gets its whole result so far, for which all of the input is read again",
+                        "{} gets its whole result so far, for which all of the input is read again. Any other rows that are there will stay",
                         sink.name
                     ));
                 }
@@ -67,6 +73,20 @@ impl<'a> Comparison<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Warns of each sink whose rows wait for something else than they did, unless a step has accounted for that.
+    pub(super) fn check_waits(&mut self) {
+        for (node, number) in self.sink_nodes() {
+            let (sink, origin) = (&self.is.sinks[number], self.sinks[number]);
+            let old = origin.and_then(|origin| self.was.sinks[origin].waits.as_ref());
+            let steps = self.graph.upstream(node).0;
+            if old.is_some_and(|old| Some(old) != sink.waits.as_ref())
+                && !self.retimed.iter().any(|step| steps.contains(step))
+            {
+                self.warn_of_other_times(&format!("the query for {}", sink.name));
+            }
+        }
     }
 
     /// Whether a step must be rebuilt for a new sink. That gets its result so far from a replay, with lookup

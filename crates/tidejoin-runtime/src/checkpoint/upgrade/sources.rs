@@ -14,6 +14,17 @@ fn is_nested(a: &SourceOutline, b: &SourceOutline) -> bool {
     a.zip(b).is_some_and(|(a, b)| a != b && (a.starts_with(b) || b.starts_with(a)))
 }
 
+/// Whether two tables have files or topics in common.
+fn overlap(a: &SourceOutline, b: &SourceOutline) -> bool {
+    fn topics(source: &SourceOutline) -> impl Iterator<Item = &str> {
+        let list = source.origin.strip_prefix("topic=").unwrap_or_default();
+        list.split([';', '"']).map(str::trim).filter(|topic| !topic.is_empty())
+    }
+    (a.root.is_some() && a.root == b.root)
+        || is_nested(a, b)
+        || topics(a).any(|topic| topics(b).any(|other| other == topic))
+}
+
 fn gains_watermark(old: &SourceOutline, new: &SourceOutline) -> bool {
     let [old, new] = [old, new].map(|own| own.definition.text_of("the event time") == Some(""));
     old && !new
@@ -22,7 +33,18 @@ fn gains_watermark(old: &SourceOutline, new: &SourceOutline) -> bool {
 impl<'a> Comparison<'a> {
     pub(super) fn check_sources(&mut self) -> Result<(), String> {
         for (at, old) in self.was.sources.iter().enumerate() {
-            if !self.sources.contains(&Some(at)) && self.is.declared.contains(&old.name) {
+            if self.sources.contains(&Some(at)) {
+                continue;
+            }
+            let mut tables = self.is.sources.iter().zip(&self.graph.sources).zip(&self.sources);
+            if let Some(((new, _), _)) = tables.find(|((new, own), origin)| {
+                origin.is_none() && !own.is_reloaded && overlap(old, new)
+            }) {
+                self.upgrade.forecast.warnings.push(format!(
+                    "{} is a new table, so it reads again what {} has read, and those rows may be written twice. To avoid that, keep the old table, and let the new one read only what is new",
+                    new.name, old.name
+                ));
+            } else if self.is.declared.contains(&old.name) {
                 self.upgrade.forecast.warnings.push(format!(
                     "no query reads {} any more, so the job forgets how far it has read. A later one would read it from its start",
                     old.name
@@ -35,7 +57,7 @@ impl<'a> Comparison<'a> {
             match origin {
                 Some(at) if self.was.sources[*at].origin != source.origin => {
                     return Err(format!(
-                        "{} reads other topics than it did. Give it a new name, and it is read as a new table",
+                        "{} reads other topics than it did. Keep its topics, and read any others as a new table. Or give it a new name, and all are read from their start",
                         source.name
                     ));
                 }
