@@ -107,12 +107,29 @@ impl Choice {
     }
 }
 
-impl Summarize<Packed> for Choice {
+/// Makes a choice for each probe.
+pub(super) struct Search {
+    pub choice: Choice,
+    /// How many rows each of the last probes looked at, on average. A condition that seldom holds makes that many.
+    pub depth: usize,
+}
+
+impl Summarize<Packed> for Search {
     fn cost(&self, rows: usize) -> usize {
-        if self.direction.is_some() { rows.min(self.wanted.end.max(16)) } else { rows }
+        let most = self.choice.wanted.end.max(self.depth).max(16);
+        if self.choice.direction.is_some() { rows.min(most) } else { rows }
     }
 
     fn evaluate(&mut self, probes: &Probes<'_, Packed>, out: &mut Output) -> Result<()> {
+        self.depth = self.choice.make(probes, out)? / probes.keys.len().max(1);
+        Ok(())
+    }
+}
+
+impl Choice {
+    /// Emits the chosen rows, and returns how many it looked at.
+    fn make(&self, probes: &Probes<'_, Packed>, out: &mut Output) -> Result<usize> {
+        let mut tried = 0;
         let mut best = vec![BinaryHeap::new(); probes.keys.len()];
         let rests = probes.spans[0].iter().map(|span| span.start..span.end).enumerate();
         let (mut searching, mut step) = (Vec::from_iter(rests), self.wanted.end.max(1));
@@ -120,6 +137,7 @@ impl Summarize<Packed> for Choice {
             let ranges = searching
                 .iter_mut()
                 .map(|(probe, rest)| (*probe, self.next_rows(probes.history(*probe), rest, step)));
+            let ranges = ranges.inspect(|(_, rows)| tried += rows.len());
             for_each_batch(probes, ranges, self.condition.as_ref(), |pairs| {
                 self.rank(probes, pairs, &mut best)
             })?;
@@ -148,6 +166,6 @@ impl Summarize<Packed> for Choice {
                 self.assembly.apply(&[own, probes.pick(rows.iter().map(|(_, row)| *row))])?,
             );
         }
-        Ok(())
+        Ok(tried)
     }
 }

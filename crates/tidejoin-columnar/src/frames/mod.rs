@@ -83,7 +83,8 @@ impl Summaries {
 impl Choice {
     /// The operator for this interval.
     pub fn lateral(self, range: Range, lookback: Lookback, have_signs: bool) -> Box<dyn Operator> {
-        Box::new(Lateral::new(vec![range], lookback, have_signs, Box::new(self)))
+        let search = choice::Search { choice: self, depth: 0 };
+        Box::new(Lateral::new(vec![range], lookback, have_signs, Box::new(search)))
     }
 }
 
