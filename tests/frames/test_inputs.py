@@ -82,3 +82,19 @@ def test_keys_that_are_times_or_lengths():
     plain, zoned = (pa.array([0], pa.timestamp("s", zone)) for zone in (None, "Asia/Tokyo"))
     with pytest.warns(UserWarning, match="taken to be in UTC"):
         tj.asof(frame(plain), frame(zoned), on="time", by="key")
+
+
+def test_whole_numbers_within_lists_and_structs_stay_exact_beside_nulls():
+    wide = 2**60 + 1
+    right = pl.DataFrame({"t": [4], "s": [{"id": wide}], "all": [[wide, None]]})
+    joined = tj.asof(pd.DataFrame({"t": [1, 5]}), right, on="t")
+    assert joined["s"].tolist() == [None, {"id": wide}]
+    assert joined["all"][1].tolist() == [wide, None]
+
+
+def test_dates_in_a_condition_follow_the_zone_that_is_given():
+    zone = "America/New_York"
+    left = pd.DataFrame({"t": pd.to_datetime(["2024-06-03 23:30"]).tz_localize(zone)})
+    right = pd.DataFrame({"t": pd.to_datetime(["2024-06-04 02:00"], utc=True), "v": [1]})
+    same_day = "cast(t as date) = cast(t_right as date)"
+    assert tj.asof(left, right, on="t", where=same_day, tz=zone)["v"].tolist() == [1]

@@ -103,7 +103,9 @@ pub struct Decoded {
 impl Decoder {
     pub fn decode(&self, piece: Piece) -> Result<Decoded> {
         let (mut faults, mut snapshots, mut written, mut updates) = Default::default();
-        let (columns, offsets, raw): (Result<_>, _, Box<dyn Fn(usize) -> String>) = match piece {
+        let in_files = self.columns.iter().map(SourceColumn::as_in_files);
+        let (columns, offsets, raw): (Result<Vec<_>>, _, Box<dyn Fn(usize) -> String>) = match piece
+        {
             Piece::Text(block, splitter) => {
                 return self.decode(Piece::Split(splitter.split(block)));
             }
@@ -122,7 +124,7 @@ impl Decoder {
             }) => {
                 (snapshots, faults, written, updates) = (found, broken, times, amended);
                 let logical_types = LogicalTypes::of(&text, &schemas);
-                let columns = self.columns.iter().zip(columns).map(|(column, raw)| match raw {
+                let columns = in_files.zip(columns).map(|(ref column, raw)| match raw {
                     Raw::Array(array) => {
                         let field = Field::new("", array.data_type().clone(), true);
                         self.convert(column, &field, &array, &column.path, &mut faults)
@@ -166,7 +168,7 @@ impl Decoder {
             }
             Piece::Arrow(batch, first) => {
                 let given = batch.schema_ref().fields().iter().zip(batch.columns());
-                let columns = self.columns.iter().zip(given).map(|(column, (field, array))| {
+                let columns = in_files.zip(given).map(|(ref column, (field, array))| {
                     self.convert(column, field, array, &column.path, &mut faults)
                 });
                 let columns = columns.collect();
@@ -181,6 +183,9 @@ impl Decoder {
         };
         let schema =
             Schema::new(self.columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>());
+        let columns = columns?.into_iter().zip(schema.fields());
+        let columns: Result<_> =
+            columns.map(|(array, field)| conform(&array, field.data_type())).collect();
         Ok(Decoded {
             batch: batch_of(&schema.into(), columns?, offsets.len())?,
             offsets,

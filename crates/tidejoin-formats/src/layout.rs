@@ -1,8 +1,9 @@
 //! How a table's records are written, and which columns are read from them.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Once};
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use encoding_rs::Encoding;
 use tidejoin_graph::Cancel;
 
@@ -74,13 +75,22 @@ pub struct SourceColumn {
     pub spelling: TimeSpelling,
     /// The path of nested members, if only a part of each value is read.
     pub path: Vec<String>,
+    /// The type with its members named as in the files, if `field` names them otherwise.
+    pub type_in_files: Option<DataType>,
 }
 
 impl SourceColumn {
     /// A whole column, with its times spelled plainly.
     pub fn new(field: Field, clock: &crate::Clock) -> Self {
         let spelling = TimeSpelling { clock: clock.clone(), ..TimeSpelling::default() };
-        Self { field, spelling, path: Vec::new() }
+        Self { field, spelling, path: Vec::new(), type_in_files: None }
+    }
+
+    /// The column, with its members named as in the files.
+    pub fn as_in_files(&self) -> Cow<'_, Self> {
+        self.type_in_files.clone().map_or(Cow::Borrowed(self), |own| {
+            Cow::Owned(Self { field: self.field.clone().with_data_type(own), ..self.clone() })
+        })
     }
 
     /// The column's name followed by its `path`, joined with dots.

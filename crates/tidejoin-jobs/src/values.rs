@@ -1,7 +1,7 @@
 //! The SQL of a flag, such as `--where`, as expressions of a plan.
 
 use arrow::datatypes::{DataType, Field};
-use datafusion_expr::{Case, Expr};
+use datafusion_expr::{Case, Expr, cast};
 use tidejoin_columnar::computing_type;
 use tidejoin_formats::marks::fitting_type;
 use tidejoin_formats::write::cells::without_json;
@@ -54,6 +54,19 @@ pub(crate) fn localized(
     let zoned = DataType::Timestamp(unit, Some(clock.zone.name()));
     let value = time_cast(clock, value, [field.data_type(), &zoned], OnMisfit::Fail, remedies);
     (value, field.with_data_type(zoned))
+}
+
+/// A column whose instants are on the clocks of a zone that was given, so that their dates and hours follow those.
+pub(crate) fn on_clock(value: Expr, field: &Field, clock: Option<&Clock>) -> (Expr, Field) {
+    let data_type = fitting_type(field).unwrap_or_else(|| field.data_type().clone());
+    match (data_type, clock.map(|clock| clock.zone.name())) {
+        (DataType::Timestamp(unit, Some(own)), Some(zone)) if own != zone => {
+            let ((value, field), zoned) =
+                (typed(value, field), DataType::Timestamp(unit, Some(zone)));
+            (cast(value, zoned.clone()), field.with_data_type(zoned))
+        }
+        _ => (value, field.clone()),
+    }
 }
 
 /// The columns of a node that only computes values from `columns`.

@@ -206,6 +206,10 @@ impl From<DataFusionError> for Mistake {
                          values. Convert it, with TRY_CAST or as in TO_TIMESTAMP(ts, 'dd/MM/yyyy HH:mm:ss')",
                         in_sql_terms(message).replace('\n', " ")
                     ),
+                    None if message.starts_with("Cannot access field") && message.contains("Utf8") => {
+                        "a column of text has no members, and nested JSON is text unless its table declares it as a ROW. \
+                         Write JSON_VALUE(column, '$.member')".into()
+                    }
                     None if ["comparison", "Timestamp", "Int64"]
                         .iter()
                         .all(|word| message.contains(word)) =>

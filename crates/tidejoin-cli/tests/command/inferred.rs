@@ -365,3 +365,49 @@ fn a_job_with_inferred_columns_resumes() {
     folder.output("tidejoin run job.sql --state state");
     assert_eq!(folder.committed("out"), ["1,2"]);
 }
+
+#[test]
+fn members_that_differ_only_in_case_keep_their_values_and_names() {
+    const ROW: &str = r#"{"k":{"t":1,"T":2},"a":{"id":3},"b":[{"ID":4}],"Id":5}"#;
+    const TABLE: &str = "(k ROW<t INT, \"T\" INT>, a ROW<id INT>, b ARRAY<ROW<ID INT>>, Id INT)";
+    let folder = Folder::with(&[("t.json", ROW)]);
+    for format in ["parquet", "avro", "arrow"] {
+        let job = format!(
+            "CREATE TABLE t {TABLE} WITH ('path' = 't.json'); CREATE TABLE o {TABLE} WITH ('path' = 'o.{format}');
+             INSERT INTO o SELECT * FROM t"
+        );
+        folder.write("job.sql", job);
+        folder.output("tidejoin run job.sql");
+        assert_eq!(folder.sql(&format!("FROM 'o.{format}'"), "--format json").trim(), ROW);
+    }
+    let both = "SELECT k.t AS x, k.t_1 AS y FROM 'o.parquet'";
+    assert_eq!(folder.sql(both, ""), "x,y\n1,2\n");
+    let warned = folder.shell("tidejoin sql \"SELECT k.T FROM 'o.parquet'\"").stderr;
+    assert!(warned.contains("The other one is T_1"), "{warned}");
+    for path in ["t.json", "o.parquet"] {
+        let one = format!(
+            "CREATE TABLE t (k ROW<T INT>) WITH ('path' = '{path}'); SELECT k.t AS x FROM t"
+        );
+        assert_eq!(folder.sql(&one, ""), "x\n2\n");
+    }
+}
+
+#[test]
+fn a_json_value_of_another_kind_among_numbers_is_named() {
+    for (stray, cause) in [
+        ("false", "'false' among"),
+        ("[]", "'[]' among"),
+        (r#"{"$numberLong":"3"}"#, "numberLong"),
+        ("9007199254740993", "too long for a DOUBLE"),
+    ] {
+        let rows = ["9", "1.5", stray].map(|value| format!("{{\"v\":{value}}}\n")).concat();
+        let folder = Folder::with(&[("t.json", &rows)]);
+        let warned = folder.shell("tidejoin sql \"SELECT max(v) FROM 't.json'\"").stderr;
+        assert!(warned.contains(cause), "{warned}");
+    }
+    let folder =
+        Folder::with(&[("t.json", r#"{"u":{"id":1},"ok":true}"#), ("rows.json", "[[1,2]]")]);
+    assert_eq!(folder.shell("tidejoin sql \"SELECT u, ok FROM 't.json'\"").stderr, "");
+    folder.assert_fails("tidejoin sql \"SELECT u.id FROM 't.json'\"", 2, &["JSON_VALUE"]);
+    folder.assert_fails("tidejoin sql \"FROM 'rows.json'\"", 2, &["orient='records'"]);
+}

@@ -139,3 +139,14 @@ fn a_number_that_may_be_a_date_is_not_only_asked_for_its_unit() {
     assert!(!pairs(&["1772445600"], &["1772445600"], "").1.contains("If it is"));
     assert_eq!(pairs(&["20260302"], &["20260330", "20260302"], "--time-format %Y%m%d").0, "0,1");
 }
+
+#[test]
+fn the_dates_and_hours_in_flags_follow_the_zone_that_is_given() {
+    let folder = Folder::with(&[
+        ("l.csv", "ts\n2026-06-03T23:30:00-04:00\n"),
+        ("r.csv", "ts\n2026-06-03T23:00:00Z\n"),
+    ]);
+    let join = "tidejoin join l.csv r.csv --time ts --before 5h --time-zone America/New_York";
+    let same_day = "--where 'CAST(ts AS DATE) = CAST(ts_right AS DATE)' --agg 'max(hour(ts)) AS h'";
+    assert_eq!(folder.output(&format!("{join} {same_day}")), "ts,h\n2026-06-04T03:30:00Z,19\n");
+}

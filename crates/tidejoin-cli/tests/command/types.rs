@@ -153,3 +153,10 @@ fn a_number_that_is_too_large_for_a_float_is_bad() {
         "CREATE TABLE t (x FLOAT) WITH ('path' = 't.csv', 'on-error' = 'reject'); SELECT * FROM t";
     assert_eq!(folder.job(job).stdout, "x\n-inf\n2.0\n");
 }
+
+#[test]
+fn bytes_in_json_keep_their_spaces_and_may_be_empty() {
+    let folder = Folder::with(&[("t.json", r#"{"b":["", " a", null]}"#)]);
+    let query = "CREATE TABLE t (b ARRAY<BYTES>) WITH ('path' = 't.json'); FROM t";
+    assert_eq!(folder.sql(query, "--format json"), "{\"b\":[\"\",\"2061\",null]}\n");
+}

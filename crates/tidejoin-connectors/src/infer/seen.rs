@@ -126,6 +126,7 @@ impl Seen {
             self.wide_integers |= integer.unsigned_abs() > 1 << 53;
         } else if matches!(value, b"true" | b"false") {
             self.booleans = true;
+            self.see_stray(value);
         } else if let Ok(double) = lexical_core::parse::<f64>(value.trim_ascii())
             && value.iter().any(u8::is_ascii_digit)
         {
@@ -146,6 +147,7 @@ impl Seen {
                 || (is_whole && digits != b"0" && plain_integer(bare).is_none());
         } else if is_any(value, &["true", "false"]) {
             self.odd_booleans = true;
+            self.see_stray(value);
         } else if is_any(value, &["nan", "inf", "-inf", "infinity", "-infinity"]) {
             self.infinities = true;
             if is_any(value, &["nan"]) {
@@ -160,6 +162,12 @@ impl Seen {
             self.lead -= if has_comma { 0 } else { 1 + weight(value) };
             self.first_text.get_or_insert_with(|| excerpt(value));
         }
+    }
+
+    /// Notes that a value which has been counted as a number is none.
+    fn see_stray(&mut self, value: &[u8]) {
+        self.lead -= 2;
+        self.first_text.get_or_insert_with(|| excerpt(value));
     }
 
     fn see_null_word(&mut self, word: &[u8]) {
@@ -204,7 +212,10 @@ impl Seen {
                 self.lead -= weight(string);
                 self.first_text.get_or_insert_with(|| excerpt(string));
             }
-            [b'{' | b'[', ..] => self.nested = true,
+            [b'{' | b'[', ..] => {
+                (self.nested, self.lead) = (true, self.lead + 1);
+                self.see_stray(value);
+            }
             b"NaN" | b"Infinity" | b"-Infinity" => (self.doubles, self.fractions) = (true, true),
             _ => self.see_bare(value),
         }
@@ -252,6 +263,7 @@ impl Seen {
             }
             _ if self.nested || self.has_type() => return None,
             (None, _) if self.codes && self.negatives => Cause::Signs,
+            (None, _) if self.fractions && self.wide_integers => Cause::WideIntegers,
             (_, Some(stray)) if has_times && self.time_lead >= 0 => {
                 Cause::AmongTimes { stray, are_zoned }
             }

@@ -78,6 +78,8 @@ pub(super) enum Cause<'a> {
     },
     /// It has negative numbers beside ones such as `+5` or `05`.
     Signs,
+    /// It has fractions beside whole numbers that a double would round.
+    WideIntegers,
     AmongTimes {
         stray: &'a str,
         are_zoned: bool,
@@ -101,6 +103,9 @@ impl Cause<'_> {
             Self::AmongNumbers { stray, .. } => format!("{stray} among its numbers"),
             Self::AmongTimes { stray, .. } => format!("{stray} among its times"),
             Self::Signs => "numbers that start with + or 0, or are very long".into(),
+            Self::WideIntegers => {
+                "fractions, and whole numbers that are too long for a DOUBLE".into()
+            }
             Self::BeyondNanos { .. } => {
                 "times finer than microseconds, and times outside the years 1677 to 2262".into()
             }
@@ -123,6 +128,7 @@ impl Cause<'_> {
             Self::QuotedNumbers | Self::Unseen | Self::Signs | Self::AmongNumbers { .. } => {
                 try_cast("DOUBLE", "numbers")
             }
+            Self::WideIntegers => try_cast("DECIMAL(38, 9)", "numbers"),
             Self::AmongTimes { are_zoned: false, .. } | Self::BeyondNanos { are_zoned: false } => {
                 try_cast("TIMESTAMP", "times")
             }

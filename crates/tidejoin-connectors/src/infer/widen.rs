@@ -47,7 +47,11 @@ fn numbers(a: &DataType, b: &DataType, has_wide_integers: bool) -> Option<DataTy
 fn members(a: &Fields, b: &Fields, has_wide_integers: bool) -> Fields {
     let mut all = Vec::from_iter(a.iter().map(|field| Field::clone(field).with_nullable(true)));
     for field in b {
-        match find_name(&Vec::from_iter(all.iter().map(Field::name)), field.name()) {
+        let at = find_name(&Vec::from_iter(all.iter().map(Field::name)), field.name());
+        // A member goes to its exact namesake, and leaves none for one in another case.
+        let is_own =
+            |at: &usize| all[*at].name() == field.name() || b.find(all[*at].name()).is_none();
+        match at.filter(is_own) {
             Some(at) => all[at] = widen(&all[at], field, has_wide_integers),
             None => all.push(Field::clone(field).with_nullable(true)),
         }

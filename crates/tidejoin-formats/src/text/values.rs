@@ -53,6 +53,10 @@ impl Values<'_> {
         Ok(match data_type {
             _ if is_uuid(field) => self.uuids(cells)?,
             DataType::Utf8 => Arc::new(self.strings(cells, |bytes| Some(bytes))?),
+            DataType::Binary => {
+                let strings = self.strings(cells, |bytes| Some(bytes))?;
+                self.cast(&strings, data_type)?
+            }
             DataType::Int8 => Arc::new(self.integers::<Int8Type>(cells)),
             DataType::Int16 => Arc::new(self.integers::<Int16Type>(cells)),
             DataType::Int32 => Arc::new(self.integers::<Int32Type>(cells)),

@@ -11,7 +11,7 @@ use tidejoin_plan::{
 use super::inputs::Input;
 use super::matching::Interval;
 use super::{JoinCommand, Outputs, sink_input};
-use crate::values::{computable, inlined};
+use crate::values::{computable, inlined, on_clock};
 
 impl JoinCommand {
     /// Adds to `outer`, which starts with the left input's columns, the aggregates of the right rows in
@@ -30,14 +30,14 @@ impl JoinCommand {
                 terms.aggregates, terms.aggregate_example
             ))
         };
-        let (matches, fields): (Vec<_>, Vec<_>) =
-            inputs[1].shown().map(|(at, field)| computable(column_at(width + at), field)).unzip();
-        let SinkInput { node: query, schema, .. } = (self.plan_values)(
-            terms.aggregates,
-            &self.aggregates,
-            &fields,
-            self.clock(1)?.as_ref(),
-        )?;
+        let clock = self.clock(1)?;
+        let shown = inputs[1].shown().map(|(at, field)| {
+            let (value, field) = computable(column_at(width + at), field);
+            on_clock(value, &field, clock.as_ref())
+        });
+        let (matches, fields): (Vec<_>, Vec<_>) = shown.unzip();
+        let SinkInput { node: query, schema, .. } =
+            (self.plan_values)(terms.aggregates, &self.aggregates, &fields, clock.as_ref())?;
         let conditions = self.matching(inputs, tables, 1, [0, width])?.conditions(interval);
         let (
             Op::Project(values),

@@ -300,7 +300,7 @@ impl JoinCommand {
             stored.push(SourceColumn {
                 field,
                 spelling: spelling.clone(),
-                path: stored[index].path.clone(),
+                ..stored[index].clone()
             });
             stored.len() - 1
         };

@@ -68,7 +68,7 @@ fn warn_of_false_matches(columns: &[(&Path, &InferredColumn)], argument: &str) {
 pub(super) fn common_reading(
     columns: &[(&Path, &InferredColumn)],
     is_as_first_released: bool,
-    &Terms { keys: argument, casting, .. }: &Terms,
+    &Terms { keys: argument, casting, zone, .. }: &Terms,
 ) -> Result<KeyReading> {
     warn_of_false_matches(columns, argument);
     let filled: Vec<_> =
@@ -125,7 +125,7 @@ pub(super) fn common_reading(
             |column: &InferredColumn| matches!(column.value_type, DataType::Timestamp(_, Some(_)));
         if !all(&is_zoned) && !all(&|column| !is_zoned(column)) {
             tracing::warn!(
-                "some keys of {argument} are times with a zone, and others have none and are taken to be in UTC"
+                "some keys of {argument} are times with a zone, and others have none. Those are taken to be in the zone that {zone} gives, or else in UTC"
             );
         }
         let is_coarse = all(&|column| {

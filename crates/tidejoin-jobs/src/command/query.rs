@@ -11,7 +11,7 @@ use tidejoin_plan::{Fate, Modes, Node, Op, SinkInput, Table, column_at, columns_
 use super::inputs::Input;
 use super::matching::{Bound, Interval, Matching};
 use super::{JoinCommand, JoinMode, Outputs, sink_input};
-use crate::values::{condition, first_of, localized};
+use crate::values::{condition, first_of, localized, on_clock};
 
 fn scans(tables: &[Table]) -> Vec<Node> {
     (0..tables.len()).map(|table| Node::scan(tables, table, Fate::Accepted)).collect()
@@ -56,6 +56,10 @@ impl JoinCommand {
         let Some(text) = &self.condition else { return Ok(conditions) };
         let (terms, mut columns) = (self.terms(), self.all_outputs(inputs, tables));
         let (clock, right_clock) = (self.clock(0)?, self.clock(1)?);
+        for (index, (value, field)) in columns.iter_mut().enumerate() {
+            let own = if index < inputs[0].width { &clock } else { &right_clock };
+            (*value, *field) = on_clock(value.clone(), field, own.as_ref());
+        }
         if let Some(clock) = right_clock.filter(|right| Some(right) != clock.as_ref()) {
             for (value, field) in &mut columns[inputs[0].width..] {
                 (*value, *field) = localized(value.clone(), field, clock.clone(), terms.remedies);

@@ -141,6 +141,11 @@ impl Catalog {
         self.column_spellings.insert(spelling.to_lowercase(), spelling);
     }
 
+    /// Remembers the spelling of a member, unless a column has its name.
+    pub fn remember_member(&mut self, spelling: String) {
+        self.column_spellings.entry(spelling.to_lowercase()).or_insert(spelling);
+    }
+
     pub fn spelling(&self, column: &str) -> String {
         self.column_spellings.get(column).map_or(column, String::as_str).to_owned()
     }

@@ -24,7 +24,6 @@ use tidejoin_plan::{Checked, Mistake, Table, TableColumn, column_at, column_inde
 use super::catalog::Catalog;
 use super::{inferred, interval, lower, rewrite};
 use crate::options;
-use crate::parse::types::rename_fields;
 use crate::parse::{ColumnKind, CreateTable};
 
 /// What to do about a bad value in a declared table.
@@ -161,12 +160,10 @@ impl Catalog {
                     add_metadata(&mut options, self.spellings.of(column), &metadata.key)
                         .map_err(|mistake| mistake.or_at(column.span))?;
                 }
-                let data_type = self.lower_case(&self.settings.localized(data_type));
-                let field = Field::new(self.spellings.of(column), data_type, true);
-                stored.push(SourceColumn::new(field, &self.settings.clock));
+                let data_type = self.settings.localized(data_type);
+                stored.push(self.stored(Field::new(self.spellings.of(column), data_type, true)));
             } else if let ColumnKind::Inferred(field) = kind {
-                let field = field.clone().with_data_type(self.lower_case(field.data_type()));
-                stored.push(SourceColumn::new(field, &self.settings.clock));
+                stored.push(self.stored(field.clone()));
             }
         }
         let (mut columns, mut indices) = (Vec::new(), 0..stored.len());
@@ -293,17 +290,6 @@ impl Catalog {
             upstream: Default::default(),
         };
         self.add_table(&name, table, options)
-    }
-
-    /// The type with its fields' names as queries have them.
-    fn lower_case(&mut self, data_type: &DataType) -> DataType {
-        let spelled = std::cell::RefCell::new(Vec::new());
-        let lower = rename_fields(data_type, &|name| {
-            spelled.borrow_mut().push(name.to_owned());
-            name.to_lowercase()
-        });
-        spelled.into_inner().into_iter().for_each(|name| self.remember(name));
-        lower
     }
 
     fn computed(

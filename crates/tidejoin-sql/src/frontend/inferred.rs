@@ -64,6 +64,9 @@ fn survey(options: &TableOptions) -> Result<Vec<InferredColumn>> {
         is_as_first_released: false,
     };
     match inference.of_files(&files)?.columns {
+        none if none.is_empty() && options.format == Some(Format::Json) => Err(Error::invalid(
+            "it is empty, or its rows are not objects, so its columns are not known. From pandas, write to_json(orient='records')"
+        ).at(path.display())),
         none if none.is_empty() => {
             Err(Error::invalid("it is empty, so its columns are not known").at(path.display()))
         }
@@ -113,13 +116,14 @@ impl Catalog {
             }
         });
         let columns = undeclared(fields);
-        self.warn_of_namesakes(&columns, options.path.as_deref());
+        let place = options.path.as_deref().map(Path::to_string_lossy);
+        self.warn_of_namesakes(&columns, place.as_deref().unwrap_or(&table.name.value));
         table.columns.splice(..0, columns);
         Ok(found)
     }
 
     /// Warns if the job spells a name as a later column did before it got a number, since it gets the first.
-    fn warn_of_namesakes(&self, columns: &[(Ident, ColumnKind)], path: Option<&Path>) {
+    pub(super) fn warn_of_namesakes(&self, columns: &[(Ident, ColumnKind)], place: &str) {
         let names = HashMap::<_, _>::from_iter(
             columns.iter().map(|(name, _)| (name.value.to_lowercase(), &name.value)),
         );
@@ -129,9 +133,8 @@ impl Catalog {
                 && let Some(first) = names.get(&name.to_lowercase()).filter(|first| **first != name)
                 && self.spellings.has_exactly(name)
             {
-                let place = path.map(|path| format!("{}: ", path.display())).unwrap_or_default();
                 self.warn(format!(
-                    "{place}names match in any letter case, so {name} is the column {first}. The other one is {numbered}"
+                    "{place}: names match in any letter case, so {name} is the column {first}. The other one is {numbered}"
                 ));
             }
         }

@@ -12,13 +12,12 @@ use tidejoin_columnar::sql_name;
 use tidejoin_connectors::{Destination, Kafka, MessageFormat};
 use tidejoin_formats::{DIFF, OnMisfit, find_name, suggestion};
 use tidejoin_plan::{
-    Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, schema_of,
+    Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, column_index, schema_of,
 };
 
 use super::Planner;
 use super::casts::leaves;
 use super::catalog::Catalog;
-use crate::parse::types::rename_fields;
 
 /// Protobuf's timestamps are instants, so a time with no zone would come back as another.
 fn check_instants(kafka: &Kafka, fields: &[Field]) -> Result<(), String> {
@@ -105,9 +104,9 @@ impl Planner {
             return Err(Mistake::new(name.span, problem));
         }
         let declared = |column: &tidejoin_plan::TableColumn| {
-            let data_type =
-                rename_fields(column.field.data_type(), &|name| self.catalog.spelling(name));
-            column.field.clone().with_data_type(data_type).with_nullable(!column.not_null)
+            let stored = column_index(&column.value).map(|index| table.stored[index].as_in_files());
+            let data_type = stored.as_ref().map_or(&column.field, |own| &own.field).data_type();
+            column.field.clone().with_data_type(data_type.clone()).with_nullable(!column.not_null)
         };
         let mut fields: Vec<_> = stored.map(declared).collect();
         if let Some(kafka) =

@@ -29,6 +29,7 @@ mod labels;
 mod lateral_node;
 mod lower;
 mod marks;
+mod members;
 mod operator;
 mod order;
 mod over;
@@ -71,7 +72,6 @@ use tidejoin_formats::{Clock, OnError, numbered_name};
 use tidejoin_graph::Cancel;
 use tidejoin_plan::{Checked, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan};
 
-use crate::parse::types::rename_fields;
 use crate::parse::{CreateTable, Parsed, Spellings, Statement};
 
 /// The name in the counts of the sink that a bare `SELECT` prints to.
@@ -303,7 +303,7 @@ impl Planner {
         let mut fields = Vec::<Field>::new();
         for (name, column) in names.into_iter().zip(&node.columns) {
             let free = numbered_name(&name, |name| fields.iter().all(|field| field.name() != name));
-            let data_type = rename_fields(&column.data_type, &|name| self.catalog.spelling(name));
+            let data_type = self.catalog.spelled_type(&name, &column.data_type);
             fields.push(self.catalog.with_marks(Field::new(free, data_type, true)));
         }
         Ok(SinkInput { node, schema: Arc::new(Schema::new(fields)), span })

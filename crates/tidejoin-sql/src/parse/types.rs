@@ -158,15 +158,19 @@ pub(crate) fn scalar_type(sql: &ast::DataType) -> Option<DataType> {
     })
 }
 
-/// The type with the fields of its `ROW`s renamed.
-pub(crate) fn rename_fields(data_type: &DataType, rename: &dyn Fn(&str) -> String) -> DataType {
+/// The type with the fields of its `ROW`s renamed. `rename` gets the fields of one at a time.
+pub(crate) fn rename_fields(
+    data_type: &DataType,
+    rename: &dyn Fn(&Fields) -> Vec<String>,
+) -> DataType {
     let inner =
         |field: &Field| field.clone().with_data_type(rename_fields(field.data_type(), rename));
     match data_type {
         DataType::Struct(fields) => DataType::Struct(
             fields
                 .iter()
-                .map(|field| inner(field).with_name(rename(field.name())))
+                .zip(rename(fields))
+                .map(|(field, name)| inner(field).with_name(name))
                 .collect::<Fields>(),
         ),
         DataType::List(item) => DataType::List(Arc::new(inner(item))),

@@ -207,7 +207,11 @@ class Pandas(InMemory):
             kind = column.type
             values = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
             column = column.cast(pa.dictionary(pa.int64(), values, kind.ordered))
-        series = column.to_pandas(types_mapper=nullable.get if is_too_wide else None)
+        series = column.to_pandas(
+            types_mapper=nullable.get if is_too_wide else None,
+            # Within a list or a struct, one null would make floats of all the whole numbers.
+            integer_object_nulls=pa.types.is_nested(column.type),
+        )
         return (
             series.array
             if isinstance(series.dtype, self.pandas.api.extensions.ExtensionDtype)
