@@ -184,6 +184,9 @@ impl From<DataFusionError> for Mistake {
                 }
                 other => other.to_string(),
             },
+            DataFusionError::NotImplemented(what) if what.starts_with("Nested identifiers") => {
+                "a member of a column of the outer query needs brackets here. Write t.column['member']".into()
+            }
             DataFusionError::NotImplemented(what) => {
                 // It may go on with a syntax tree.
                 let what = what.split(" { ").next().unwrap_or_default();

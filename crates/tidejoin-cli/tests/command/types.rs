@@ -160,3 +160,83 @@ fn bytes_in_json_keep_their_spaces_and_may_be_empty() {
     let query = "CREATE TABLE t (b ARRAY<BYTES>) WITH ('path' = 't.json'); FROM t";
     assert_eq!(folder.sql(query, "--format json"), "{\"b\":[\"\",\"2061\",null]}\n");
 }
+
+/// A folder with a row of `userId` and `qty` in `u.parquet`, and one of `t` and `T` in either order in two more.
+fn with_rows() -> Folder {
+    let folder = Folder::with(&[]);
+    for (name, row) in [
+        ("u", "named_struct('userId', 1, 'qty', 2)"),
+        ("a", "named_struct('t', 1, 'T', 2)"),
+        ("b", "named_struct('T', 2, 't', 1)"),
+        (
+            "deep",
+            "named_struct('items', [named_struct('skuId', 3)], 'both', named_struct('t', 1, 'T', 2))",
+        ),
+    ] {
+        let query = format!("SELECT TIMESTAMP '2026-01-01 00:00:00' AS ts, {row} AS r");
+        folder.sql(&query, &format!("-o {name}.parquet"));
+    }
+    folder
+}
+
+#[test]
+fn rows_meet_by_the_names_of_their_members_in_any_case_and_order() {
+    let (folder, row) = (with_rows(), r#"{"userId":1,"qty":2}"#);
+    for (query, expected) in [
+        ("SELECT coalesce(r, named_struct('userId', 0, 'qty', 0)) AS x FROM 'u.parquet'", row),
+        ("SELECT r AS x FROM 'u.parquet' UNION SELECT named_struct('userId', 1, 'qty', 2)", row),
+        ("SELECT r = named_struct('QTY', 2, 'userID', 1) AS x FROM 'u.parquet'", "true"),
+        ("SELECT a.r = b.r AS x FROM 'a.parquet' JOIN 'b.parquet' USING (ts)", "true"),
+        ("SELECT r['userId'] + r.userId AS x FROM 'u.parquet'", "2"),
+        ("SELECT s.userId + s['userId'] AS x FROM (SELECT named_struct('userId', 1) AS s)", "2"),
+        ("SELECT r.items[1].skuId AS x FROM 'deep.parquet'", "3"),
+        ("SELECT r.both AS x FROM 'deep.parquet'", r#"{"t":1,"T":2}"#),
+        (
+            "SELECT JSON_VALUE(JSON_OBJECT('r' VALUE r), '$.r.userId') AS x FROM 'u.parquet'",
+            "\"1\"",
+        ),
+    ] {
+        assert_eq!(
+            folder.sql(query, "--format json"),
+            format!("{{\"x\":{expected}}}\n"),
+            "{query}"
+        );
+    }
+    for other in [
+        "UNION ALL SELECT named_struct('qty', 2, 'z', 3)",
+        "WHERE r = named_struct('qty', 2, 'z', 3)",
+    ] {
+        let query = format!("tidejoin sql \"SELECT r FROM 'u.parquet' {other}\"");
+        folder.assert_fails(&query, 2, &["has other members"]);
+    }
+}
+
+#[test]
+fn an_insert_fills_a_row_by_name_if_it_has_the_same_names() {
+    let folder = with_rows();
+    for (from, members, expected) in [
+        ("u", "Qty INT, userId INT", r#"{"Qty":2,"userId":1}"#),
+        ("u", "x INT, y INT", r#"{"x":1,"y":2}"#),
+        ("a", "T INT, t INT", r#"{"T":2,"t":1}"#),
+    ] {
+        let job = format!(
+            "CREATE TABLE i WITH ('path' = '{from}.parquet'); CREATE TABLE o (r ROW<{members}>) WITH ('path' = 'o.json');
+             INSERT INTO o SELECT r FROM i"
+        );
+        folder.write("job.sql", job);
+        assert_eq!(
+            folder.output("tidejoin run job.sql && cat o.json"),
+            format!("{{\"r\":{expected}}}\n")
+        );
+    }
+}
+
+#[test]
+fn the_flags_of_join_reach_members_in_any_case() {
+    let folder = with_rows();
+    let flags = "--time ts --where 'r_right.userId = 1' --agg 'sum(r.userId) AS n' | rev | cut -c1";
+    assert_eq!(folder.output(&format!("tidejoin join u.parquet u.parquet {flags}")), "n\n1\n");
+    let warned =
+        folder.shell("tidejoin join a.parquet a.parquet --time ts --agg 'sum(r.T)'").stderr;
+    assert!(warned.contains("write ['T']"), "{warned}");
+}

@@ -134,7 +134,9 @@ impl Settings {
                             .map_or(Transformed::no(part), Transformed::yes));
                     }
                 };
-                match self.own_cast(value, [&value.get_type(schema)?, to], on_misfit) {
+                let from = value.get_type(schema)?;
+                super::members::check_cast(&from, to)?;
+                match self.own_cast(value, [&from, to], on_misfit) {
                     Some(own) if to.is_nested() => {
                         part.map_children(|_| Ok(Transformed::yes(own.clone())))
                     }

@@ -71,6 +71,8 @@ pub(super) struct Catalog {
     relations: HashMap<String, Arc<Relation>>,
     /// For the name of a column in lower case, how it was last declared.
     column_spellings: HashMap<String, String>,
+    /// The same for the members of a `ROW`, all together.
+    pub row_spellings: HashMap<Vec<String>, Vec<String>>,
     functions: HashMap<String, Arc<ScalarUDF>>,
     aggregates: HashMap<String, Arc<AggregateUDF>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
@@ -90,6 +92,7 @@ impl Catalog {
             config: Arc::new(config),
             relations: HashMap::new(),
             column_spellings: HashMap::new(),
+            row_spellings: HashMap::new(),
             functions: functions::all(&settings),
             planners: functions::planners(&settings),
             settings,

@@ -114,6 +114,7 @@ pub(super) fn planners(settings: &Settings) -> Vec<Arc<dyn ExprPlanner>> {
     vec![
         Arc::new(TimeArithmetic { local_zone: settings.clock.zone.name() }),
         Arc::new(AggregateFunctionPlanner),
+        Arc::new(super::members::MemberAccess),
         Arc::new(CoreFunctionPlanner::default()),
         Arc::new(NestedFunctionPlanner),
         Arc::new(MapAccess),

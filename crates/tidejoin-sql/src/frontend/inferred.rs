@@ -117,17 +117,17 @@ impl Catalog {
         });
         let columns = undeclared(fields);
         let place = options.path.as_deref().map(Path::to_string_lossy);
-        self.warn_of_namesakes(&columns, place.as_deref().unwrap_or(&table.name.value));
+        let names = Vec::from_iter(columns.iter().map(|(name, _)| name.value.clone()));
+        self.warn_of_namesakes(&names, place.as_deref().unwrap_or(&table.name.value));
         table.columns.splice(..0, columns);
         Ok(found)
     }
 
     /// Warns if the job spells a name as a later column did before it got a number, since it gets the first.
-    pub(super) fn warn_of_namesakes(&self, columns: &[(Ident, ColumnKind)], place: &str) {
-        let names = HashMap::<_, _>::from_iter(
-            columns.iter().map(|(name, _)| (name.value.to_lowercase(), &name.value)),
-        );
-        for (Ident { value: numbered, .. }, _) in columns {
+    pub(super) fn warn_of_namesakes(&self, columns: &[String], place: &str) {
+        let names =
+            HashMap::<_, _>::from_iter(columns.iter().map(|name| (name.to_lowercase(), name)));
+        for numbered in columns {
             if let Some((name, number)) = numbered.rsplit_once('_')
                 && number.parse::<usize>().is_ok()
                 && let Some(first) = names.get(&name.to_lowercase()).filter(|first| **first != name)

@@ -191,6 +191,7 @@ pub(crate) fn plan_on(
     let mut lower = Vec::<Field>::new();
     for (at, field) in fields.iter().enumerate() {
         catalog.remember(field.name().clone());
+        catalog.warn_of_member_namesakes(field);
         let name = field.name().to_lowercase();
         let name = if lower.iter().any(|other| *other.name() == name) {
             format!("{name}_{at}")
