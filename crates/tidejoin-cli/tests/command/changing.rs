@@ -102,3 +102,17 @@ fn a_change_to_a_forgotten_row_is_warned_of() {
     assert!(events(r#"{"op": "d", "before": {"id": 1}}"#));
     assert!(!events(r#"{"op": "u", "after": {"id": 2, "ts": "2026-01-01 01:00:01"}}"#));
 }
+
+#[test]
+fn a_null_key_is_warned_of_and_a_time_of_writing_may_be_in_quotes() {
+    let folder = Folder::with(&[
+        ("in/a.json", r#"{"op":"u","ts_ms":"2000","after":{"id":1,"v":2}}"#),
+        ("in/b.json", r#"{"op":"c","ts_ms":1000,"after":{"id":1,"v":1}}"#),
+        ("in/c.json", r#"{"op":"d","ts_ms":3000,"before":{"v":2}}"#),
+    ]);
+    let table =
+        crate::table("t", "id INT PRIMARY KEY, v INT", "in", ", 'format' = 'debezium-json'");
+    let outcome = folder.job(&(table + "SELECT sum(v) AS v FROM t"));
+    assert!(outcome.stdout.ends_with("2,1\n"), "{}", outcome.stdout);
+    assert!(outcome.stderr.contains("null in their PRIMARY KEY"), "{}", outcome.stderr);
+}

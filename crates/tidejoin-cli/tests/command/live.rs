@@ -270,3 +270,46 @@ fn numbers_that_a_pipe_keeps_as_text_are_warned_of() {
     let join = "tidejoin join a.csv - --time ts --delay 1s --agg 'max(v) AS most'";
     assert!(folder.shell(&format!("(cat a.csv; sleep 3) | {join}")).stderr.contains("TRY_CAST"));
 }
+
+#[test]
+fn the_events_of_a_rotated_file_come_after_those_before_it() {
+    let event = |value: i32| format!("{{\"op\":\"u\",\"after\":{{\"id\":1,\"v\":{value}}}}}\n");
+    let folder = Folder::with(&[("in/a.json", &(event(1) + &event(1) + &event(1)))]);
+    let options = ", 'format' = 'debezium-json', 'source.follow' = 'true'";
+    let table = crate::table("t", "id INT PRIMARY KEY, v INT", "in/*.json", options);
+    folder.write("job.sql", table + "SELECT v FROM t");
+    let mut running = folder.start("run job.sql --state state");
+    running.expect(&["v,_diff", "1,1"]);
+    folder.output("mv in/a.json in/a.old");
+    folder.write("in/a.json", event(2));
+    running.expect(&["1,-1", "2,1"]);
+    running.signal("TERM");
+    running.assert_exits(0, "");
+    let running = folder.start("run job.sql --state state");
+    folder.output(&format!("printf '{}' >> in/a.json", event(3)));
+    running.expect(&["v,_diff", "2,-1", "3,1"]);
+}
+
+#[test]
+fn a_followed_file_that_is_deleted_ends_and_its_name_can_be_used_again() {
+    let folder = Folder::with(&[("in/a.csv", "n\n1\n2")]);
+    let options =
+        ", 'format' = 'csv', 'source.follow' = 'true', 'source.monitor-interval' = '20ms'";
+    folder.write("job.sql", crate::table("t", "n INT", "in", options) + "SELECT n FROM t");
+    let mut running = folder.start("run job.sql --state state");
+    running.expect(&["n", "1"]);
+    folder.output("rm in/a.csv");
+    running.expect(&["2"]);
+    running.wait_for_log("in the middle of a line");
+    folder.output(r"printf 'n\n3\n4' > new; mv new in/a.csv");
+    running.expect(&["3"]);
+    folder.output("rm in/a.csv");
+    running.expect(&["4"]);
+    folder.output(r"printf 'n\n5\n' > new; mv new in/b.csv");
+    running.expect(&["5"]);
+    running.signal("TERM");
+    running.assert_exits(0, "");
+    let running = folder.start("run job.sql --state state");
+    folder.output("echo 6 >> in/b.csv");
+    running.expect(&["n", "6"]);
+}

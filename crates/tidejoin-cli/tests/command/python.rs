@@ -286,3 +286,18 @@ fn interval_logic_cannot_change_how_long_it_waits() {
         .output("tidejoin run job.sql --state state --at-end suspend && sed -i s/40s/1s/ job.sql");
     folder.assert_fails("tidejoin run job.sql --state state --upgrade", 2, &["twice or never"]);
 }
+
+#[test]
+fn an_interval_that_is_misspelled_or_empty_is_warned_of() {
+    for (options, warning) in [
+        ("'gap_after' = '40s'", "Did you mean 'gap-after'?"),
+        ("'gap-before' = '-30s', 'gap-after' = '20s'", "nothing matches"),
+    ] {
+        let folder = folder(&format!(
+            "CREATE OPERATOR pair PYTHON 'op.py:Pair' INPUT (a PARTITION BY k, a PARTITION BY k) OUTPUT (o (a INT, b INT)) WITH ({options});
+             SELECT * FROM o"
+        ));
+        let log = folder.shell("tidejoin explain job.sql 2>&1").stdout;
+        assert!(log.contains(warning), "{log}");
+    }
+}

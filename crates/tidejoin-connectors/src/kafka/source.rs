@@ -306,6 +306,7 @@ impl Connector for Topics {
                     name: name.into(),
                     unit: "offset",
                     rank,
+                    rotations: 0,
                 });
                 let (topics, fetcher) = (Arc::clone(&self), Arc::clone(&fetcher));
                 let partition = Partition::new(name, move || {

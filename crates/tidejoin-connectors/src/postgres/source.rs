@@ -99,7 +99,13 @@ impl Connector for Table {
         let (name, decoder) =
             (format!("the table {}", self.postgres.table), Arc::clone(&self.decoder));
         let (info, from) = (
-            Arc::new(PartitionInfo { decoder, name: name.clone(), unit: "row", rank }),
+            Arc::new(PartitionInfo {
+                decoder,
+                name: name.clone(),
+                unit: "row",
+                rank,
+                rotations: 0,
+            }),
             start.position()?.unwrap_or_default(),
         );
         let mut connection = Connection::new(&self.postgres);

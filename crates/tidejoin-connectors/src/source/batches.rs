@@ -184,7 +184,7 @@ impl Batches {
 
     pub fn position(&self) -> FilePosition {
         let [bytes, checksum] = self.identity;
-        FilePosition { record: self.slicer.row, bytes, checksum, stamp: 0 }
+        FilePosition { record: self.slicer.row, bytes, checksum, ..Default::default() }
     }
 
     pub fn next(&mut self) -> Result<Option<Piece>> {

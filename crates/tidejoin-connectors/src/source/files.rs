@@ -77,7 +77,13 @@ impl Files {
         };
         let is_text_pipe = is_endless(&path) && !format.is_typed();
         let unit = if is_text_pipe { "line" } else { unit_of(format, &path) };
-        Arc::new(PartitionInfo { decoder: Arc::clone(&self.decoder), name, unit, rank })
+        Arc::new(PartitionInfo {
+            decoder: Arc::clone(&self.decoder),
+            name,
+            unit,
+            rank,
+            rotations: 0,
+        })
     }
 
     fn is_measured(&self) -> bool {
@@ -313,14 +319,16 @@ impl Connector for Files {
             let problem = "it was partly read, and has gone since the checkpoint. Put it back, or start over with a new --state";
             return Err(Error::failed(problem).at(name));
         }
+        let cursor = is_replaced.then(|| Cursor::new(FilePosition::default()));
         if self.follow {
-            let reader = LiveReader::following(info, path, from.map(Position::in_file))?;
+            let from = from.map(Position::in_file);
+            let reader = LiveReader::following(info, path, from, self.is_monitored)?;
             return Ok(Partition {
+                cursor,
                 waiting: Waiting::Blocks,
                 ..Partition::new(name, || Ok(reader))
             });
         }
-        let cursor = is_replaced.then(|| Cursor::new(FilePosition::default()));
         Ok(Partition { cursor, ..self.finite(id, info, from)? })
     }
 }

@@ -1,7 +1,8 @@
 //! Reads text while it is being written: a pipe, or a file that grows.
 //!
 //! A record is returned once its line has ended. A followed file that is truncated is read again
-//! from its start, and one that is replaced under its name is read to its end before the new one.
+//! from its start, and one that is replaced under its name is read to its end before the new one. One that is
+//! deleted ends, if its directory is searched for new files.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -45,16 +46,26 @@ struct Followed {
     echo: Vec<u8>,
     /// The files that have had its name since, in order.
     successors: VecDeque<File>,
+    /// Whether another file of its name would be found, so that it need not wait for one.
+    is_monitored: bool,
     /// Since when it has been both replaced and still.
     replaced_at: Option<Instant>,
 }
 
 impl Followed {
-    fn open(path: PathBuf, position: u64) -> io::Result<Self> {
+    fn open(path: PathBuf, position: u64, is_monitored: bool) -> io::Result<Self> {
         let (file, mut echo) = (File::open(&path)?, vec![0; ECHO_BYTES.min(position as usize)]);
         let before = position - echo.len() as u64;
         file.read_exact_at(&mut echo, before)?;
-        Ok(Self { path, file, position, echo, successors: VecDeque::new(), replaced_at: None })
+        let successors = VecDeque::new();
+        Ok(Self { path, file, position, echo, successors, is_monitored, replaced_at: None })
+    }
+
+    /// Whether it has been deleted, and nothing is to be read after it.
+    fn is_gone(&self) -> bool {
+        self.is_monitored
+            && self.successors.is_empty()
+            && self.file.metadata().is_ok_and(|own| own.nlink() == 0)
     }
 
     /// Opens the file that has the name now, if that is a new one, before it can be replaced in turn.
@@ -81,11 +92,12 @@ impl Followed {
             position: 0,
             echo: Vec::new(),
             successors,
+            is_monitored: self.is_monitored,
             replaced_at: None,
         })
     }
 
-    /// Like [`Pipe::read`]. It reports the end when the file has been truncated or replaced.
+    /// Like [`Pipe::read`]. It reports the end when the file has been truncated, replaced or deleted.
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> io::Result<Option<usize>> {
         let (deadline, known) = (Instant::now() + timeout, self.echo.len());
         loop {
@@ -103,7 +115,7 @@ impl Followed {
                 (self.position, self.replaced_at) = (self.position + (count - known) as u64, None);
                 return Ok(Some(count - known));
             }
-            if !self.successors.is_empty()
+            if (!self.successors.is_empty() || self.is_gone())
                 && self.replaced_at.get_or_insert_with(Instant::now).elapsed() >= GRACE
             {
                 return Ok(Some(0));
@@ -152,10 +164,14 @@ impl LiveReader {
         info: Arc<PartitionInfo>,
         path: PathBuf,
         cursor: Option<FilePosition>,
+        is_monitored: bool,
     ) -> Result<Self> {
-        let name = info.name.clone();
+        let (name, rotations) = (info.name.clone(), cursor.map_or(0, |cursor| cursor.rotations));
+        let info = Arc::new(PartitionInfo { rotations, ..PartitionInfo::clone(&info) });
         let open = |position| {
-            Followed::open(path.clone(), position).map(Input::Followed).map_err(Error::failed)
+            Followed::open(path.clone(), position, is_monitored)
+                .map(Input::Followed)
+                .map_err(Error::failed)
         };
         let resume = || {
             let mut reader = Self::new(info, open(0)?);
@@ -183,6 +199,15 @@ impl LiveReader {
         let Some(count) = read.map_err(Error::failed)? else {
             return Ok(false);
         };
+        if count == 0
+            && matches!(self.input, Input::Followed(_))
+            && self.blocks.pending.last().is_some_and(|last| *last != b'\n')
+        {
+            tracing::warn!(
+                "{}: the file ended in the middle of a line, so its last row may be wrong. Have its writer finish the line before it is rotated",
+                self.info.name
+            );
+        }
         self.blocks.pending.extend_from_slice(&self.buffer[..count]);
         self.blocks.has_ended = count == 0;
         // A pipe hands over a page or more when its writer is ahead of us.
@@ -245,11 +270,15 @@ impl LiveReader {
             {
                 return Ok(Ok(Piece::Text(block, splitter)));
             } else if self.blocks.has_ended {
-                let Input::Followed(old) = &mut self.input else {
-                    return Ok(Err(Next::Finished));
+                let next = match &mut self.input {
+                    Input::Followed(old) if !old.is_gone() => {
+                        old.start_over().map_err(Error::failed)?
+                    }
+                    _ => return Ok(Err(Next::Finished)),
                 };
-                let next = old.start_over().map_err(Error::failed)?;
-                *self = Self::new(Arc::clone(&self.info), Input::Followed(next));
+                let rotations = self.info.rotations + 1;
+                let info = PartitionInfo { rotations, ..PartitionInfo::clone(&self.info) };
+                *self = Self::new(Arc::new(info), Input::Followed(next));
                 // The job must see the cursor go back.
                 return Ok(Err(Next::Unknown));
             }
@@ -273,11 +302,8 @@ impl LiveReader {
 
 impl PartitionReader for LiveReader {
     fn cursor(&self) -> Cursor {
-        Cursor::new(if self.splitter.is_some() {
-            self.blocks.position()
-        } else {
-            FilePosition::default()
-        })
+        let position = self.splitter.as_ref().map(|_| self.blocks.position()).unwrap_or_default();
+        Cursor::new(FilePosition { rotations: self.info.rotations, ..position })
     }
 
     fn next_with_timeout(&mut self, start: Instant, timeout: Duration) -> Result<Next> {

@@ -16,13 +16,19 @@ use tidejoin_graph::{Offset, Records, Sorted, TimeSpread, wall_time};
 use tidejoin_operators::{Batch, Error, EventTime, Result, Rows};
 
 /// What is needed to decode a partition's records and to say where they came from.
+#[derive(Clone)]
 pub(crate) struct PartitionInfo {
     pub decoder: Arc<Decoder>,
     pub name: String,
     /// The unit of the partition's offsets, such as "line".
     pub unit: &'static str,
     pub rank: u32,
+    /// How often its offsets have started again, as those of a followed file do when that is replaced.
+    pub rotations: u64,
 }
+
+/// A row's place in its partition has its offset in this many low bits, and the rotations above them.
+const OFFSET_BITS: u32 = 40;
 
 impl PartitionInfo {
     pub fn records(self: &Arc<Self>, piece: Piece) -> Result<Rowset> {
@@ -62,7 +68,11 @@ impl PartitionInfo {
         }
         if let Some(files) = files {
             more[2].1 = Arc::new(files.slice(0, offsets.len()));
-            more[3].1 = Arc::new(UInt64Array::new(offsets, None));
+            let places = match self.rotations << OFFSET_BITS {
+                0 => offsets,
+                start => offsets.iter().map(|offset| start + offset).collect(),
+            };
+            more[3].1 = Arc::new(UInt64Array::new(places, None));
         }
         let (schema, mut columns, count) = rows.into_parts();
         let fields = more

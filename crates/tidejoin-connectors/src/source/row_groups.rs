@@ -171,7 +171,7 @@ impl RowGroups {
 
     pub fn position(&self) -> FilePosition {
         let [bytes, checksum] = self.file.identity;
-        FilePosition { record: self.row, bytes, checksum, stamp: 0 }
+        FilePosition { record: self.row, bytes, checksum, ..Default::default() }
     }
 
     pub fn next(&mut self) -> Result<Option<Piece>> {

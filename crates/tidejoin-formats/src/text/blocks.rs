@@ -30,6 +30,13 @@ pub struct FilePosition {
     pub checksum: u64,
     /// Once the file is read to its end, a hash of its metadata.
     pub stamp: u64,
+    /// How often a followed file has been replaced or truncated.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub rotations: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 pub struct Block {
@@ -196,7 +203,7 @@ impl Blocks {
         let checksum = xxh3_64_with_seed(&self.tail, xxh3_64(&self.head));
         // A replay stops before this record, so it must be past every row that was read.
         let record = self.line + self.open_lines();
-        FilePosition { record, bytes: self.consumed, checksum, stamp: 0 }
+        FilePosition { record, bytes: self.consumed, checksum, ..Default::default() }
     }
 
     /// Reads and drops text up to the byte `end`, or as much as there is.

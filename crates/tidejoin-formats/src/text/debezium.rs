@@ -52,7 +52,10 @@ impl EventFact {
     }
 
     fn millis(self, text: &[u8], payloads: &[Span]) -> impl Iterator<Item = Option<i64>> {
-        self.cells(text, payloads).into_iter().map(|cell| lexical_core::parse(cell.of(text)?).ok())
+        self.cells(text, payloads).into_iter().map(|cell| {
+            let value = cell.of(text)?;
+            lexical_core::parse(first_text(value).unwrap_or(value)).ok()
+        })
     }
 
     fn read(self, text: &[u8], payloads: &[Span]) -> Raw {

@@ -1,6 +1,6 @@
 //! The scan of a table with a primary key, whose events are turned into changes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::compute::kernels::cmp::gt;
@@ -43,8 +43,14 @@ impl Builder<'_> {
             is_packed: true,
             ..Keying::new(keys, time_value, stored.clone())
         };
+        let (key, name, warning) = (table.primary_key.clone(), table.name.clone(), Once::new());
         let keyed = self.graph.stateless("rows", &[events], move |batch, out| {
             let rows = tidejoin_columnar::Columns::of(batch)?;
+            if key.iter().any(|column| rows.column(*column).null_count() > 0) {
+                warning.call_once(|| {
+                    tracing::warn!("some events of {name} have null in their PRIMARY KEY. They all count as one key, and such a deletion deletes no other row")
+                });
+            }
             let is_row: ArrayRef =
                 Arc::new(gt(rows.column(sign), &Int64Array::new_scalar(0)).map_err(Error::failed)?);
             let mut columns = rows.columns()[..width].to_vec();

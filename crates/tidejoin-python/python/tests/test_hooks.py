@@ -252,3 +252,16 @@ def test_state_that_a_restart_would_lose(spawn: Spawn, more: str, warning: str |
     child.ask("snapshot")
     assert child.printed().count("warning: ") == bool(warning)
     assert (warning or "") in child.printed()
+
+
+@pytest.mark.parametrize(
+    ("start", "step"),
+    [("__import__('decimal').Decimal(0)", "+= 1"), ("{'a': 0}", "['a'] += 1"), ("[]", ".append(1)")],
+)
+def test_totals_that_a_restart_would_lose(spawn: Spawn, start: str, step: str) -> None:
+    child = spawn().run(
+        f"class Op(streams.Operator):\n total = {start}\n def processTuple(self, row, port): self.total{step}"
+    )
+    child.ask("rows", ids(1), port=0)
+    child.ask("snapshot")
+    assert "a restart loses self.total" in child.printed()

@@ -106,6 +106,9 @@ MISFITS = [
     (MONEY, 1000, "c"),
     (MONEY, Decimal("1.234"), "c"),
     (MONEY, Decimal("1E+50"), "c"),
+    (MONEY, Decimal("5E-41"), "c"),
+    (pa.decimal128(38, 18), Decimal(4 * 10**20), "c"),
+    (pa.decimal128(38, 30), 340282367, "c"),
     (pa.string(), b"a", "c"),
     (pa.binary(), "a", "c"),
     (pa.date32(), datetime(2026, 1, 1, 1), "c"),
@@ -148,6 +151,14 @@ def test_a_row_that_does_not_fit(to: pa.DataType, value: object, path: str) -> N
 def test_a_batch_that_does_not_fit(to: pa.DataType, value: object, path: str) -> None:
     with pytest.raises(Error, match=f"{PLACE}'{path}'"):
         submitted(lambda operator: operator.submitBatch(pa.record_batch({"c": [value]})), ("c", to))
+
+
+def test_nan_in_a_batch_is_null_in_a_column_of_whole_numbers() -> None:
+    batch = pa.record_batch({"c": [1.0, float("nan")]})
+    assert submitted(lambda operator: operator.submitBatch(batch), ("c", pa.int32())) == [
+        {"c": 1},
+        {"c": None},
+    ]
 
 
 def test_an_exact_name_wins_and_spellings_may_vary_by_row() -> None:

@@ -53,6 +53,9 @@ def _fields(
 def cast_column(array: pa.Array, to: pa.DataType, path: str) -> pa.Array:
     if array.type == to:
         return array
+    if pa.types.is_floating(array.type) and not pa.types.is_floating(to):
+        array = array.cast(pa.float64())
+        array = pc.if_else(pc.is_nan(array), None, array)
     # pandas holds a column with no values as floats, whatever it was meant to be.
     if array.null_count == len(array):
         return pa.nulls(len(array), to)
@@ -89,6 +92,8 @@ def _flat(array: pa.Array, to: pa.DataType, native: type, path: str) -> pa.Array
     if native is Decimal and pa.types.is_integer(array.type):
         # A direct cast goes by the width of the integer type, not by the values.
         array = array.cast(pa.decimal128(20, 0))
+    if native is Decimal:
+        return _rescaled(array, to, path)
     if native is date and pa.types.is_timestamp(array.type):
         return _dates(array, to, path)
     if native is datetime:
@@ -99,6 +104,14 @@ def _flat(array: pa.Array, to: pa.DataType, native: type, path: str) -> pa.Array
     if native in (datetime, time) and list(_UNITS).index(to.unit) < list(_UNITS).index(array.type.unit):
         array = pc.floor_temporal(array, unit=_UNITS[to.unit])
     return array.cast(to)
+
+
+def _rescaled(decimals: pa.Array, to: pa.DataType, path: str) -> pa.Array:
+    """pyarrow does not notice if a change of scale overflows."""
+    rescaled = decimals.cast(to)
+    if to.scale != decimals.type.scale and not rescaled.cast(decimals.type).equals(decimals):
+        raise Misfit(path, f"{decimals.type} does not fit {to}")
+    return rescaled
 
 
 def _dates(timestamps: pa.Array, to: pa.DataType, path: str) -> pa.Array:

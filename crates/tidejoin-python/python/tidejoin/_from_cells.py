@@ -137,4 +137,9 @@ def _convert(values: list[Any], to: pa.DataType, path: str) -> pa.Array:
             # pyarrow will not round an int beyond 2**53.
             doubles = pa.array([None if value is None else float(value) for value in values], pa.float64())
         return narrow_floats(doubles, to, path)
+    # pyarrow would take some that are far too small for zero.
+    if pa.types.is_decimal(to) and any(
+        isinstance(value, Decimal) and value and value.adjusted() < -to.scale for value in values
+    ):
+        raise ValueError("it has too many places")
     return pa.array(values, to)

@@ -5,7 +5,9 @@ Its ports are open from `allPortsReady` until just before `__del__`, which runs 
 
 import pickle
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from itertools import islice
+from numbers import Number
 
 import pyarrow as pa
 
@@ -20,12 +22,20 @@ from .streams import Context, Operator, Punctuation
 _SENDING = (*SUBMITS, "submitPunctuation")
 
 
-def _sizes(operator: Operator) -> dict[str, float]:
-    """Of each attribute that counts or collects something, its value or its length."""
+def _size(value: Number | Collection[object]) -> list[object]:
+    """A number, or the length of a collection and the numbers among its first items."""
+    if isinstance(value, Number):
+        return [value]
+    items = islice(value.values() if isinstance(value, dict) else value, 100)
+    return [len(value), *(item for item in items if isinstance(item, Number))]
+
+
+def _sizes(operator: Operator) -> dict[str, list[object]]:
+    """The size of each attribute that counts or collects something."""
     return {
-        name: value if isinstance(value, int | float) else len(value)
-        for name, value in vars(operator).items()
-        if isinstance(value, int | float | dict | list | set | deque)
+        name: _size(value)
+        for name, value in {**vars(type(operator)), **vars(operator)}.items()
+        if isinstance(value, Number | dict | list | set | deque) and not name.startswith("__")
     }
 
 
@@ -36,7 +46,7 @@ class Instance:
         self.operator = cls(ctx, params)
         self._name = cls.__name__
         self._ports = ports
-        self._first_sizes: dict[str, float] = {}
+        self._first_sizes: dict[str, list[object]] = {}
         self._results = Results(cls, ports, OPERATOR_HOOKS.emitting, submits=code.submits())
 
     def wants_punctuation(self) -> bool:

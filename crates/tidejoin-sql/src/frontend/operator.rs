@@ -9,13 +9,13 @@ use datafusion_sql::sqlparser::ast::{Ident, ObjectName, SetExpr, TableFactor};
 use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_connectors::TableOptions;
-use tidejoin_formats::{find_name, suggestion};
+use tidejoin_formats::{find_name, nearest, suggestion};
 use tidejoin_graph::parse_duration;
 use tidejoin_operators::Range;
 use tidejoin_plan::{Checked, Mistake, OperatorInput, OperatorPlan, SinkInput, column_at};
 
 use super::Planner;
-use crate::parse::{CreateOperator, JobDialect, Routing};
+use crate::parse::{CreateOperator, JobDialect, Routing, Setting};
 
 impl Planner {
     fn whole(&mut self, name: &Ident) -> Checked<SinkInput> {
@@ -67,6 +67,13 @@ impl Planner {
             planned.push((OperatorInput { name, rows, keys: Vec::new(), is_broadcast }, keys));
         }
         let gap = |key: &str| {
+            let is_near = |own: &&Setting| own.key != key && nearest(&own.key, &[key]).is_some();
+            if let Some(own) = options.iter().find(is_near) {
+                self.catalog.warn(format!(
+                    "the option '{}' of {name} sets no interval. Did you mean '{key}'?",
+                    own.spelling
+                ));
+            }
             let setting = options.iter().find(|setting| setting.key == key);
             setting.map_or(Ok(0), |setting| {
                 parse_duration(&setting.value).map_err(|error| setting.wrong(error))
@@ -74,6 +81,11 @@ impl Planner {
         };
         let (range, first_output) =
             (Range::new(-gap("gap-before")?, gap("gap-after")?), self.catalog.tables.len());
+        if range.min > range.max {
+            self.catalog.warn(format!(
+                "the interval of {name} ends before it starts, so nothing matches. A positive 'gap-before' reaches back in time"
+            ));
+        }
         for (port, output) in outputs.into_iter().enumerate() {
             let options = TableOptions {
                 path: None,
