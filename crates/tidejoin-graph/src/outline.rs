@@ -1,5 +1,7 @@
 //! What an upgrade and `inspect` must know of a job. Checkpoints store it, so its fields must stay.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use tidejoin_operators::{Range, Side};
 
@@ -103,9 +105,9 @@ pub struct SinkOutline {
     pub appends_to: Option<String>,
     /// A hash of what its queries compute.
     pub queries: String,
-    /// A hash of what its rows wait for, unless the checkpoint does not say.
+    /// A hash of each wait that its rows have, unless the checkpoint does not say.
     #[serde(default)]
-    pub waits: Option<String>,
+    pub waits: Option<BTreeSet<String>>,
     /// The columns that its upserts go by and how they are written, unless the checkpoint does not say.
     #[serde(default)]
     pub key: Option<String>,

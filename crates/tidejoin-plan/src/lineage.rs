@@ -108,7 +108,9 @@ impl Plan {
             place: self.options(&sink.name, |key| PLACE[1..].contains(&key)),
             appends_to: None,
             queries: Digest::of(listed(std::collections::BTreeSet::from_iter(queries))).to_string(),
-            waits: Some(Digest::of(listed(self.describe_waits(sink))).to_string()),
+            waits: Some(
+                self.describe_waits(sink).iter().map(|wait| Digest::of(wait).to_string()).collect(),
+            ),
             key: Some(self.options(&sink.name, |key| key.starts_with("key.")) + &key),
             changes: sink.inputs.iter().any(|input| input.node.timing.changes),
         }

@@ -197,6 +197,10 @@ impl From<DataFusionError> for Mistake {
                 let message = message.split("\n\tCandidate functions").next().unwrap_or_default();
                 // What comes before this is about DataFusion's own rules of coercion.
                 match message.split_once("No function matches the given name and argument types") {
+                    Some((_, call)) if call.contains("coalesce(Struct") => {
+                        "the rows in COALESCE must have the same members, in one letter case. Those of a table are in \
+                         lower case here. Or write CASE WHEN a IS NULL THEN b ELSE a END".into()
+                    }
                     Some((_, call)) => {
                         let call = call.split(". You might").next().unwrap_or_default();
                         format!(

@@ -15,6 +15,12 @@ pub fn show(expr: &Expr, columns: &[Column]) -> String {
     let spelled = expr.clone().transform_up(|part| {
         let text = match &part {
             Expr::Column(_) => column_index(&part).map(|index| columns[index].name.clone()),
+            Expr::ScalarFunction(call)
+                if let Some((value, Some(_))) = as_cast(&part)
+                    && call.func.return_type(&[]).is_ok_and(|of| of == DataType::Date32) =>
+            {
+                Some(format!("CAST({value} AS DATE)"))
+            }
             Expr::ScalarFunction(_) if let Some((value, zone)) = as_cast(&part) => {
                 let shown = |zone: &Zone| ident(format!("{value} AT TIME ZONE '{}'", zone.name()));
                 return Ok(Transformed::yes(zone.map_or(value.clone(), shown)));

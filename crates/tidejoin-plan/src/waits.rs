@@ -10,7 +10,7 @@ use tidejoin_operators::window::Windowing;
 
 use crate::identity::conditions;
 use crate::meaning::describe_columns;
-use crate::{Node, Op, Plan, SinkPlan, column_index, listed};
+use crate::{ColumnId, Node, Op, Plan, Sequencing, SinkPlan, column_index, listed};
 
 impl Node {
     /// What its rows wait for, if anything. Where that is other rows, it says which.
@@ -19,6 +19,10 @@ impl Node {
             return None;
         }
         let rows = self.identity.rows;
+        let releasing = |sequencing: &Sequencing| {
+            let time = sequencing.time.iter();
+            listed(time.map(|time| ColumnId::of(&time.value, &self.input_ids()).digest))
+        };
         Some(match &self.op {
             Op::Join(join) if join.is_one_to_one => rows.to_string(),
             Op::Join(join) if join.asof.is_none() => {
@@ -44,9 +48,9 @@ impl Node {
                     Edge::Last => Some("last".into()),
                     _ => None,
                 });
-                format!("order {}", listed(BTreeSet::from_iter(ends)))
+                format!("{} {}", releasing(&over.sequencing), listed(BTreeSet::from_iter(ends)))
             }
-            Op::Sort(_) => "order ".into(),
+            Op::Sort(sort) => releasing(&sort.sequencing),
             _ => return None,
         })
     }

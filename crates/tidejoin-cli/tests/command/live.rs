@@ -301,8 +301,8 @@ fn a_followed_file_that_is_deleted_ends_and_its_name_can_be_used_again() {
     folder.output("rm in/a.csv");
     running.expect(&["2"]);
     running.wait_for_log("in the middle of a line");
-    folder.output(r"printf 'n\n3\n4' > new; mv new in/a.csv");
-    running.expect(&["3"]);
+    folder.output(r"printf 'n\n1\n23\n4' > new; mv new in/a.csv");
+    running.expect(&["1", "23"]);
     folder.output("rm in/a.csv");
     running.expect(&["4"]);
     folder.output(r"printf 'n\n5\n' > new; mv new in/b.csv");

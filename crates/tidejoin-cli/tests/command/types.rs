@@ -183,7 +183,15 @@ fn with_rows() -> Folder {
 fn rows_meet_by_the_names_of_their_members_in_any_case_and_order() {
     let (folder, row) = (with_rows(), r#"{"userId":1,"qty":2}"#);
     for (query, expected) in [
-        ("SELECT coalesce(r, named_struct('userId', 0, 'qty', 0)) AS x FROM 'u.parquet'", row),
+        (
+            "SELECT CASE WHEN r.qty > 0 THEN r ELSE named_struct('userId', 0, 'qty', 0) END AS x FROM 'u.parquet'",
+            row,
+        ),
+        ("SELECT coalesce(r, named_struct('userid', 0, 'qty', 0)) AS x FROM 'u.parquet'", row),
+        (
+            "SELECT named_struct('USERID', r.userId, 'QTY', 2) AS x FROM 'u.parquet'",
+            r#"{"USERID":1,"QTY":2}"#,
+        ),
         ("SELECT r AS x FROM 'u.parquet' UNION SELECT named_struct('userId', 1, 'qty', 2)", row),
         ("SELECT r = named_struct('QTY', 2, 'userID', 1) AS x FROM 'u.parquet'", "true"),
         ("SELECT a.r = b.r AS x FROM 'a.parquet' JOIN 'b.parquet' USING (ts)", "true"),
@@ -209,6 +217,8 @@ fn rows_meet_by_the_names_of_their_members_in_any_case_and_order() {
         let query = format!("tidejoin sql \"SELECT r FROM 'u.parquet' {other}\"");
         folder.assert_fails(&query, 2, &["has other members"]);
     }
+    let query = "SELECT coalesce(r, named_struct('userId', 0, 'qty', 0)) FROM 'u.parquet'";
+    folder.assert_fails(&format!("tidejoin sql \"{query}\""), 2, &["lower case"]);
 }
 
 #[test]

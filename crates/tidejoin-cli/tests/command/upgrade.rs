@@ -298,6 +298,9 @@ fn an_edit_that_changes_what_rows_wait_for_is_warned_of() {
     const LEAD: &str = "SELECT k, lead(v) OVER (PARTITION BY k ORDER BY ts) AS n FROM a";
     const GROUPS: &str = "SELECT k, sum(v) AS n FROM a GROUP BY k, TUMBLE(ts, INTERVAL '5' MINUTE)";
     const JOIN: &str = "SELECT a.k, b.v FROM a LEFT JOIN a b ON a.k = b.k AND b.ts > a.ts AND b.ts < a.ts + INTERVAL '1' HOUR";
+    const IN_WINDOWS: &str = "SELECT k, sum(v) OVER (PARTITION BY window_start, window_end) AS n
+        FROM TABLE(TUMBLE(TABLE a, DESCRIPTOR(ts), INTERVAL '60' MINUTE))";
+    let both = &*format!("{JOIN} UNION ALL {GROUPS}");
     let sessions = &*GROUPS.replace("TUMBLE", "SESSION");
     let in_paris = "SET 'table.local-time-zone' = 'Europe/Paris'; CREATE TABLE a";
     for (query, old, new, is_warned_of) in [
@@ -308,6 +311,11 @@ fn an_edit_that_changes_what_rows_wait_for_is_warned_of() {
         (GROUPS, "'5' MINUTE", "'1' MINUTE", true),
         (GROUPS, "sum(v) AS n FROM a", "max(v) AS n FROM a WHERE v > 0", false),
         (GROUPS, "CREATE TABLE a", in_paris, true),
+        (IN_WINDOWS, "'60' MINUTE", "'1' MINUTE", true),
+        (IN_WINDOWS, "sum(v)", "max(v)", false),
+        (both, "'1' HOUR", "'2' HOUR", false),
+        (both, "'5' MINUTE", "'1' MINUTE", true),
+        (both, both, &both.replace("'1' HOUR", "'2' HOUR").replace("'5'", "'1'"), true),
         (sessions, "'5' MINUTE", "'30' SECOND", true),
         (sessions, "sum(v)", "max(v)", false),
         (JOIN, "a.k = b.k", "a.v = b.v", true),

@@ -138,6 +138,8 @@ pub(super) struct LiveReader {
     is_drained: bool,
     /// Whether it has said that the header is missing.
     has_warned: bool,
+    /// Whether the file was deleted. The cursor is then at the start, for the next file of its name.
+    is_gone: bool,
 }
 
 impl LiveReader {
@@ -151,6 +153,7 @@ impl LiveReader {
             buffer: vec![0; BLOCK_BYTES],
             is_drained: false,
             has_warned: false,
+            is_gone: false,
         }
     }
 
@@ -261,6 +264,9 @@ impl LiveReader {
     }
 
     fn next_piece(&mut self, deadline: Instant) -> Result<Result<Piece, Next>> {
+        if self.is_gone {
+            return Ok(Err(Next::Finished));
+        }
         // A long record is searched for its end only once a line break has come.
         let mut may_be_whole = true;
         loop {
@@ -270,15 +276,14 @@ impl LiveReader {
             {
                 return Ok(Ok(Piece::Text(block, splitter)));
             } else if self.blocks.has_ended {
-                let next = match &mut self.input {
-                    Input::Followed(old) if !old.is_gone() => {
-                        old.start_over().map_err(Error::failed)?
-                    }
-                    _ => return Ok(Err(Next::Finished)),
+                let Input::Followed(old) = &mut self.input else {
+                    return Ok(Err(Next::Finished));
                 };
+                let (is_gone, next) = (old.is_gone(), old.start_over().map_err(Error::failed)?);
                 let rotations = self.info.rotations + 1;
                 let info = PartitionInfo { rotations, ..PartitionInfo::clone(&self.info) };
                 *self = Self::new(Arc::new(info), Input::Followed(next));
+                self.is_gone = is_gone;
                 // The job must see the cursor go back.
                 return Ok(Err(Next::Unknown));
             }

@@ -228,7 +228,7 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
     if join.is_one_to_one {
         bounds = one_to_one::in_order(bounds, &scope, &join.conditions);
     } else if !scope.is_as_first_released {
-        bounds = bounds.with_spans();
+        bounds = scope.finest(bounds.with_spans());
     }
     let solved = Solved { scope, bounds, conditions: join.conditions.clone(), inputs };
     let (scope, bounds) = (&solved.scope, &solved.bounds);

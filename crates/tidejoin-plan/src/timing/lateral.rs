@@ -36,6 +36,7 @@ pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'
     let conditions = subquery.join.conditions.clone();
     let mut scope = Scope::naming(inputs, &columns_in(&conditions));
     let bounds = settling_ties(scope.solve(&conditions, &[]), &scope, &subquery.gives);
+    let bounds = scope.finest(bounds);
     let solved = Solved { scope, bounds, conditions, inputs };
     // A range on another column would not prove the conditions, so they would be tested on every pair.
     let times = solved.bounds.times().map(|times| times.map(|time| solved.as_named(time)));

@@ -8,6 +8,7 @@ use datafusion_expr::Expr;
 use tidejoin_bounds::{Bounds, Column, Predicate, Range, Side, Solver, Term};
 
 use crate::expr::side_of;
+use crate::functions::DAY;
 use crate::times::{Fact, Time, Timing};
 use crate::{Node, TimeValue, column_at, column_index, columns_in, expr, schema_of, show};
 
@@ -167,6 +168,30 @@ impl Scope {
             }
         }
         self.solver.solve(&Predicate::all(parts))
+    }
+
+    /// Goes by finer times than dates, if the conditions bring any closer. Equal dates are as wide as a day.
+    pub fn finest(&self, bounds: Bounds) -> Bounds {
+        let width = |[left, right]: [Column; 2]| {
+            let tick = self.value(left).scale.min(self.value(right).scale);
+            bounds.range(left, right).width()?.checked_add(tick.unsigned_abs())
+        };
+        let are_dates =
+            |times: &[Column; 2]| times.iter().all(|time| self.value(*time).scale >= DAY);
+        let Some(chosen) = bounds.times().filter(are_dates).and_then(width) else { return bounds };
+        let marked = |side: Side| {
+            let is_marked =
+                |column: Column| self.time(column).is_some_and(|time| time.mark.lag().is_some());
+            let own = self.known().into_iter().filter(|(index, column)| {
+                self.side(*index) == side && is_marked(*column) && bounds.is_never_null(*column)
+            });
+            Vec::from_iter(own.map(|(_, column)| column))
+        };
+        let [lefts, rights] = Side::BOTH.map(marked);
+        let pairs = lefts.iter().flat_map(|left| rights.iter().map(|right| [*left, *right]));
+        let finer = pairs.filter(|times| width(*times).is_some_and(|own| own < chosen));
+        let best = finer.min_by_key(|times| width(*times)).filter(|_| !self.is_as_first_released);
+        best.into_iter().fold(bounds, Bounds::with_times)
     }
 
     /// The inputs' times, in the rows within `bounds`.

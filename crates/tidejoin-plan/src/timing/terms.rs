@@ -20,7 +20,7 @@ use crate::times::{Mark, Time};
 use crate::{column_index, literal_text};
 
 const SECOND: i64 = 1_000_000_000;
-pub(super) const DAY: i64 = 86_400 * SECOND;
+const DAY: i64 = 86_400 * SECOND;
 /// Epoch seconds are doubles, which are up to 2 µs apart. This covers some arithmetic on them.
 const FLOAT_ERROR: i64 = 16_000;
 

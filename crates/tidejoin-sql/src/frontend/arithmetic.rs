@@ -97,8 +97,8 @@ impl Catalog {
                 .marked_as_text(&part, schema)
                 .or_else(|| self.in_dialect(&part, schema))
                 .unwrap_or(part);
-            self.spell_members(&mut part, schema);
             if !self.settings.job.is_as_first_released {
+                self.spell_members(&mut part, schema);
                 widen_operands(&mut part, schema);
             }
             if let Expr::ScalarFunction(call) = &part {

@@ -135,7 +135,9 @@ impl Settings {
                     }
                 };
                 let from = value.get_type(schema)?;
-                super::members::check_cast(&from, to)?;
+                if !self.job.is_as_first_released {
+                    super::members::check_cast(&from, to)?;
+                }
                 match self.own_cast(value, [&from, to], on_misfit) {
                     Some(own) if to.is_nested() => {
                         part.map_children(|_| Ok(Transformed::yes(own.clone())))

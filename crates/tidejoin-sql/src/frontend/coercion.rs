@@ -4,7 +4,7 @@ use std::mem::discriminant;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
-use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, Result, ScalarValue};
 use datafusion_expr::expr::InSubquery;
 use datafusion_expr::{
@@ -20,6 +20,7 @@ use tidejoin_plan::functions::TIMESTAMP_DIFF;
 use tidejoin_plan::literal_text;
 
 use super::catalog::Catalog;
+use super::members::arrange;
 use crate::parse::types::scalar_type;
 
 /// The functions whose arguments end up in one list, or are compared item by item.
@@ -170,13 +171,18 @@ impl Catalog {
     ) -> bool {
         let typed =
             values.filter_map(|(value, schema)| Some((value.get_type(schema).ok()?, value)));
-        let (peers, values): (Vec<_>, Vec<_>) = typed
+        let (mut peers, mut values): (Vec<_>, Vec<_>) = typed
             .filter(|(of, _)| {
                 (of.is_temporal() || of.is_numeric() || of.is_nested())
                     && !self.settings.job.is_as_first_released
             })
             .unzip();
         let mut has_cast = false;
+        for (at, value) in values.iter_mut().enumerate() {
+            if let Some(own) = arrange(value, &peers[at], &peers) {
+                (peers[at], has_cast) = (own, true);
+            }
+        }
         for (value, own) in values.into_iter().zip(&peers) {
             if let Some(wanted) = self.meeting_type(value, own, &peers, false) {
                 (*value, has_cast) = (cast(value.clone(), wanted), true);
@@ -326,11 +332,15 @@ impl Catalog {
         if !has_peers {
             return Ok(Transformed::no(part));
         }
-        let mut peers = Vec::new();
-        part.apply_children(|child| {
-            peers.push(child.get_type(schema).unwrap_or(DataType::Null));
-            Ok(TreeNodeRecursion::Continue)
-        })?;
+        let (mut peers, is_case) = (Vec::new(), matches!(part, Expr::Case(_)));
+        let arranges = !is_case && !self.settings.job.is_as_first_released;
+        let typed = part.map_children(|mut child| {
+            let own = child.get_type(schema).unwrap_or(DataType::Null);
+            let arranged = arranges.then(|| arrange(&mut child, &own, &peers)).flatten();
+            peers.push(arranged.unwrap_or(own));
+            Ok(Transformed::yes(child))
+        });
+        let mut part = typed?.data;
         match part {
             // The times that it compares meet, and so do those that it returns.
             Expr::Case(ref mut case) => {

@@ -10,15 +10,15 @@ use datafusion_sql::sqlparser::ast::Ident;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::{Destination, Kafka, MessageFormat};
-use tidejoin_formats::{Clock, DIFF, OnMisfit, find_name, suggestion};
+use tidejoin_formats::{DIFF, OnMisfit, find_name, suggestion};
 use tidejoin_plan::{
     Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, column_index, schema_of,
 };
 
 use super::Planner;
-use super::casts::{cast_on, leaves};
+use super::casts::leaves;
 use super::catalog::Catalog;
-use super::members::reordered;
+use super::members::arrange;
 
 /// Protobuf's timestamps are instants, so a time with no zone would come back as another.
 fn check_instants(kafka: &Kafka, fields: &[Field]) -> Result<(), String> {
@@ -109,7 +109,8 @@ impl Planner {
             let data_type = stored.as_ref().map_or(&column.field, |own| &own.field).data_type();
             column.field.clone().with_data_type(data_type.clone()).with_nullable(!column.not_null)
         };
-        let in_query = Vec::from_iter(stored.clone().map(|column| column.field.data_type()));
+        let in_query =
+            Vec::from_iter(stored.clone().map(|column| column.field.data_type().clone()));
         let mut fields: Vec<_> = stored.map(declared).collect();
         if let Some(kafka) =
             options.kafka.as_ref().filter(|_| !self.catalog.settings.clock.zone.is_utc())
@@ -183,11 +184,10 @@ impl Planner {
             let (mut value, mut column) = given.map_or((lit(ScalarValue::Null), nothing), |at| {
                 (column_at(at), node.columns[at].clone())
             });
-            let in_order = reordered(&column.data_type, in_query[index]);
-            if in_order != column.data_type {
-                let types = [&column.data_type, &in_order];
-                value = cast_on(Clock::default(), value, types, OnMisfit::Fail);
-                column.data_type = in_order;
+            if !self.catalog.settings.job.is_as_first_released
+                && let Some(own) = arrange(&mut value, &column.data_type, &in_query[index..=index])
+            {
+                column.data_type = own;
             }
             let (from, to) = (&column.data_type, field.data_type());
             if !can_cast_types(from, to)

@@ -1,26 +1,23 @@
-//! The names of the members of `ROW`s. A query has them in lower case, so that rows meet by name however they were
-//! spelled. Files and results have them as they were spelled.
+//! The names of the members of `ROW`s. A query has those of tables in lower case, and files and results have them as
+//! they were spelled. Rows meet by their members' names, in any case.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion_common::{Column, DFSchema, Result, ScalarValue, TableReference, plan_err};
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};
 use datafusion_expr::{Expr, ExprSchemable, GetFieldAccess};
 use datafusion_functions::core::expr_fn::get_field;
-use datafusion_sql::sqlparser::ast::{
-    self, AccessExpr, FunctionArg, FunctionArgExpr, FunctionArguments, Value,
-};
+use datafusion_sql::sqlparser::ast::{self, AccessExpr, Value};
 use tidejoin_columnar::{conform, sql_name};
 use tidejoin_formats::convert::item_of;
-use tidejoin_formats::{SourceColumn, find_name, numbered_name};
+use tidejoin_formats::{Clock, OnMisfit, SourceColumn, find_name, numbered_name};
 use tidejoin_plan::kernel::Kernel;
 
+use super::casts::cast_on;
 use super::catalog::Catalog;
-use super::interval::text_of;
 use crate::parse::types::rename_fields;
 
 fn names_of(members: &Fields) -> Vec<String> {
@@ -44,25 +41,42 @@ fn lower_case(names: &[String]) -> Vec<String> {
     names.iter().map(|name| name.to_lowercase()).collect()
 }
 
-/// The type with the members of each `ROW` in the order that `wanted` has them, if that has the same names.
-pub(super) fn reordered(own: &DataType, wanted: &DataType) -> DataType {
-    let inner = |own: &FieldRef, wanted: &FieldRef| {
-        Arc::new(Field::clone(own).with_data_type(reordered(own.data_type(), wanted.data_type())))
+/// The type with the members of each `ROW` in the order and the letter case that `wanted` has, if that has the same names.
+pub(super) fn arranged(own: &DataType, wanted: &DataType) -> DataType {
+    let inner = |own: &Field, wanted: &Field| {
+        own.clone().with_data_type(arranged(own.data_type(), wanted.data_type()))
     };
     match (own, wanted) {
         (DataType::Struct(members), DataType::Struct(others)) if members.len() == others.len() => {
-            let by_name =
-                others.iter().map(|other| Some(inner(members.find(other.name())?.1, other)));
-            let by_place =
-                || members.iter().zip(others).map(|(own, other)| inner(own, other)).collect();
-            DataType::Struct(by_name.collect::<Option<_>>().unwrap_or_else(by_place))
+            let names = names_of(members);
+            let places =
+                Vec::from_iter(others.iter().filter_map(|other| find_name(&names, other.name())));
+            let pairs = match HashSet::<&usize>::from_iter(&places).len() == names.len() {
+                true => Vec::from_iter(
+                    places
+                        .iter()
+                        .zip(others)
+                        .map(|(at, other)| inner(&members[*at], other).with_name(other.name())),
+                ),
+                false => members.iter().zip(others).map(|(own, other)| inner(own, other)).collect(),
+            };
+            DataType::Struct(pairs.into())
         }
-        (DataType::List(item), DataType::List(other)) => DataType::List(inner(item, other)),
+        (DataType::List(item), DataType::List(other)) => DataType::List(inner(item, other).into()),
         (DataType::Map(entry, is_sorted), DataType::Map(other, _)) => {
-            DataType::Map(inner(entry, other), *is_sorted)
+            DataType::Map(inner(entry, other).into(), *is_sorted)
         }
         _ => own.clone(),
     }
+}
+
+/// Gives a value of the type `own` the names of the first of its `peers` that is nested, and returns its new type.
+pub(super) fn arrange(value: &mut Expr, own: &DataType, peers: &[DataType]) -> Option<DataType> {
+    let wanted = arranged(own, peers.iter().find(|of| of.is_nested())?);
+    (wanted != *own).then(|| {
+        *value = cast_on(Clock::default(), value.clone(), [own, &wanted], OnMisfit::Fail);
+        wanted
+    })
 }
 
 /// Refuses a cast between rows that have only some names in common. DataFusion would drop the other members.
@@ -142,7 +156,8 @@ impl Catalog {
         for spelled in rows.into_inner() {
             let own = numbered(&spelled);
             self.warn_of_namesakes(&own, field.name());
-            self.remember_members(&own, spelled);
+            self.row_spellings.insert(lower_case(&own), spelled);
+            own.into_iter().for_each(|name| self.remember_member(name));
         }
         let type_in_files = Some(field.data_type().clone()).filter(|own| *own != lower);
         let column = SourceColumn::new(field.with_data_type(lower), &self.settings.clock);
@@ -169,47 +184,15 @@ impl Catalog {
         });
     }
 
-    /// Puts the names in `named_struct` in lower case, and lets a member follow an index, as in `items[1].id`.
-    pub(super) fn rewrite_members(&mut self, expr: &mut ast::Expr) {
-        let text = |name: String| ast::Expr::value(Value::SingleQuotedString(name));
-        match expr {
-            ast::Expr::CompoundFieldAccess { access_chain, .. } => {
-                for step in
-                    access_chain.iter_mut().skip_while(|step| matches!(step, AccessExpr::Dot(_)))
-                {
-                    if let AccessExpr::Dot(ast::Expr::Identifier(name)) = step {
-                        *step = AccessExpr::Dot(text(self.spellings.of(name)));
-                    }
-                }
+    /// Lets a member follow an index, as in `items[1].id`.
+    pub(super) fn quote_members(&self, expr: &mut ast::Expr) {
+        let ast::Expr::CompoundFieldAccess { access_chain, .. } = expr else { return };
+        for step in access_chain.iter_mut().skip_while(|step| matches!(step, AccessExpr::Dot(_))) {
+            if let AccessExpr::Dot(ast::Expr::Identifier(name)) = step {
+                let name = Value::SingleQuotedString(self.spellings.of(name));
+                *step = AccessExpr::Dot(ast::Expr::value(name));
             }
-            ast::Expr::Function(ast::Function {
-                name,
-                args: FunctionArguments::List(list),
-                ..
-            }) if name.to_string() == "named_struct" && !self.settings.job.is_as_first_released => {
-                let names = list.args.iter_mut().step_by(2).filter_map(|name| match name {
-                    FunctionArg::Unnamed(FunctionArgExpr::Expr(name)) => {
-                        Some((text_of(name)?, name))
-                    }
-                    _ => None,
-                });
-                let (spelled, names): (Vec<_>, Vec<_>) = names.unzip();
-                // Names that differ only in case stay as they are, so that each can still be asked for.
-                if numbered(&spelled) == spelled {
-                    names
-                        .into_iter()
-                        .zip(lower_case(&spelled))
-                        .for_each(|(name, lower)| *name = text(lower));
-                    self.remember_members(&spelled, spelled.clone());
-                }
-            }
-            _ => {}
         }
-    }
-
-    fn remember_members(&mut self, numbered: &[String], spelled: Vec<String>) {
-        numbered.iter().for_each(|name| self.remember_member(name.clone()));
-        self.row_spellings.insert(lower_case(numbered), spelled);
     }
 
     /// The type of a column of a result, with its members spelled as in the row that it is likely from.

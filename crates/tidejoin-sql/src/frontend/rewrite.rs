@@ -195,7 +195,7 @@ impl VisitorMut for Rewrite<'_> {
         self.depth -= 1;
         self.subqueries -= usize::from(is_subquery(expr));
         self.aggregates -= usize::from(self.catalog.is_aggregate(expr));
-        self.catalog.rewrite_members(expr);
+        self.catalog.quote_members(expr);
         let replacement = refuse::expression(expr, self.catalog).and_then(|()| match &*expr {
             Expr::Interval(Interval {
                 value, leading_field: Some(unit), last_field: None, ..

@@ -75,15 +75,15 @@ impl<'a> Comparison<'a> {
         Ok(())
     }
 
-    /// Warns of each sink whose rows wait for something else than they did, unless a step has accounted for that.
+    /// Warns of each sink whose rows wait for something else than they did, unless steps have accounted for that.
     pub(super) fn check_waits(&mut self) {
         for (node, number) in self.sink_nodes() {
             let (sink, origin) = (&self.is.sinks[number], self.sinks[number]);
             let old = origin.and_then(|origin| self.was.sinks[origin].waits.as_ref());
             let steps = self.graph.upstream(node).0;
-            if old.is_some_and(|old| Some(old) != sink.waits.as_ref())
-                && !self.retimed.iter().any(|step| steps.contains(step))
-            {
+            let Some((old, new)) = old.zip(sink.waits.as_ref()) else { continue };
+            let changed = old.difference(new).count().max(new.difference(old).count());
+            if changed > self.retimed.iter().filter(|step| steps.contains(step)).count() {
                 self.warn_of_other_times(&format!("the query for {}", sink.name));
             }
         }
