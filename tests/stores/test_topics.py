@@ -366,6 +366,35 @@ def test_protobuf_from_the_registry(topic):
     assert query(f"{source} SELECT * FROM t") == [(12, None, None), (7, "BLUE", None), (None, None, -1)]
 
 
+def test_a_compiled_schema_is_read_and_a_column_that_it_lacks_is_named(topic):
+    own, file = topic(), descriptor_pb2.FileDescriptorProto(name="m.proto", syntax="proto3")
+    states = file.enum_type.add(name="State", options={"allow_alias": True})
+    for name, number in [("NONE", 0), ("STARTED", 1), ("RUNNING", 1)]:
+        states.value.add(name=name, number=number)
+    file.message_type.add(name="M").field.add(
+        name="state", number=1, label="LABEL_OPTIONAL", type="TYPE_ENUM", type_name=".State"
+    )
+    schema = Schema(base64.b64encode(file.SerializeToString()).decode(), "PROTOBUF")
+    number = own.registry.register_schema(f"{own.name}-value", schema)
+    own.send(b"\0" + number.to_bytes(4) + b"\0\x08\x01")
+    assert query(own.table("t", "", "protobuf-confluent") + "SELECT * FROM t") == [("STARTED",)]
+    misspelled = run(own.table("t", "stat STRING", "protobuf-confluent") + "SELECT * FROM t")
+    assert "has no field 'stat'" in misspelled.stderr
+
+
+def test_a_record_within_avro_may_gain_a_field_and_a_union_is_warned_of(topic):
+    def schema(inner):
+        return {"type": "record", "name": "M", "fields": [{"name": "c", "type": inner}]}
+
+    old = {"type": "record", "name": "C", "fields": [{"name": "a", "type": "int"}]}
+    new = old | {"fields": [*old["fields"], {"name": "b", "type": "int", "default": 0}]}
+    own, mixed = topic(), topic()
+    own.send(own.avro(schema(old), {"c": {"a": 1}}), own.avro(schema(new), {"c": {"a": 2, "b": 3}}))
+    assert query(own.table("t", "", "avro-confluent") + "SELECT c.b FROM t") == unordered([(None,), (3,)])
+    mixed.send(mixed.avro(schema([old, "int"]), {"c": {"a": 1}}))
+    assert "a union" in run(mixed.table("t", "c ROW<a INT>", "avro-confluent") + "SELECT c FROM t").stderr
+
+
 def test_a_message_after_a_map_field_is_told_by_the_columns_or_is_bad(topic):
     own = topic()
     schema = """syntax = "proto3"; message Outer { map<string, string> tags = 1;

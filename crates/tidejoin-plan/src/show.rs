@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_common::tree_node::{Transformed, TreeNode};
-use datafusion_expr::{Cast, Expr, TryCast, ident};
+use datafusion_expr::{Cast, Expr, ReturnFieldArgs, TryCast, ident};
 use tidejoin_columnar::{Zone, sql_name};
 use tidejoin_graph::format_duration;
 
@@ -17,7 +17,11 @@ pub fn show(expr: &Expr, columns: &[Column]) -> String {
             Expr::Column(_) => column_index(&part).map(|index| columns[index].name.clone()),
             Expr::ScalarFunction(call)
                 if let Some((value, Some(_))) = as_cast(&part)
-                    && call.func.return_type(&[]).is_ok_and(|of| of == DataType::Date32) =>
+                    && let none = (ReturnFieldArgs { arg_fields: &[], scalar_arguments: &[] })
+                    && call
+                        .func
+                        .return_field_from_args(none)
+                        .is_ok_and(|of| *of.data_type() == DataType::Date32) =>
             {
                 Some(format!("CAST({value} AS DATE)"))
             }

@@ -3,12 +3,12 @@
 //! In Confluent's format, a message starts with a zero and the 4-byte id of its writer's schema. A message
 //! that cannot be read by that schema is a bad row. A registry that cannot be asked is not.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::BinaryArray;
-use arrow::datatypes::{DataType, Field, Fields, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use parking_lot::Mutex;
 use tidejoin_formats::avro::{DatumReader, DatumWriter, WriterSchema};
 use tidejoin_formats::marks::is_bytes;
@@ -47,6 +47,8 @@ pub(super) struct MessageReader {
     registry: Option<RegistryClient>,
     /// By id. Avro with no registry has one, under 0.
     writers: Mutex<HashMap<u32, Arc<Writer>>>,
+    /// The Protobuf messages that have been said to lack a column, each with its schema's id.
+    lacking: Mutex<HashSet<(u32, String)>>,
 }
 
 impl Registered {
@@ -145,6 +147,7 @@ impl MessageReader {
             dialect,
             registry,
             writers: writers.into(),
+            lacking: Mutex::default(),
         })
     }
 
@@ -180,6 +183,7 @@ impl MessageReader {
     }
 
     fn warn_of_missing(&self, id: u32, schema: &WriterSchema, reader: &DatumReader) {
+        let names = Vec::from_iter(reader.schema.fields().iter().map(|field| field.name()));
         let warn = |wanted: &[String], fields: &[String]| {
             if let Some(name) = wanted.iter().find(|name| find_name(fields, name).is_none()) {
                 let why = match schema.is_bare {
@@ -191,12 +195,36 @@ impl MessageReader {
                 );
             }
         };
+        let is_union = |column: &&FieldRef| {
+            let field = find_name(&names, column.name()).map(|at| reader.schema.field(at));
+            matches!(column.data_type(), DataType::Struct(_))
+                && field.is_some_and(|own| own.data_type().is_string())
+        };
+        if let Some(column) = self.wanted.iter().find(is_union) {
+            tracing::warn!(
+                "in the schema {id}, '{}' is text or a union of several types, and its column is a ROW. A record in a union is under its name, so it is null unless the ROW has that as a member",
+                column.name()
+            );
+        }
         let first = &self.all[..self.all.len().min(1)];
         warn(&self.names, if schema.is_bare { first } else { &schema.names });
         if let Ok(DataType::Struct(row)) =
             reader.schema.field_with_name("after").map(Field::data_type)
         {
             warn(&self.changed, &Vec::from_iter(row.iter().map(|field| field.name().clone())));
+        }
+    }
+
+    fn warn_of_missing_in(&self, id: u32, message: &MessageType) {
+        let fields = message.names();
+        if let Some(name) = self.names.iter().find(|name| find_name(&fields, name).is_none())
+            && self.lacking.lock().insert((id, message.name().into()))
+        {
+            tracing::warn!(
+                "{} of the schema {id} has no field '{name}', so that is null in its messages. {}",
+                message.name(),
+                suggestion(name, &fields)
+            );
         }
     }
 
@@ -258,7 +286,10 @@ impl MessageReader {
                         found.retain(is_of_table);
                     }
                     match &found[..] {
-                        [message] => message.read_messages(&bodies, &self.wanted, out)?,
+                        [message] => {
+                            self.warn_of_missing_in(id, message);
+                            message.read_messages(&bodies, &self.wanted, out)?
+                        }
                         [one, other, ..] => out.refuse(&bodies, &format!(
                             "the message is a {} or a {}, since producers differ on whether a map field counts as a nested message. \
                              In the schema {id}, declare the nested messages before the map fields",

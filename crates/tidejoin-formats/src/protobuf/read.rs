@@ -184,15 +184,16 @@ impl Reader {
                 Arc::new(BooleanArray::new(last_of(found, rows, |own| own.bits != 0).into(), nulls))
             }
             Kind::Enum(own) if !declared.is_some_and(DataType::is_integer) => {
-                let mut names = Vec::from_iter(
-                    own.values().map(|value| (value.number(), value.name().to_owned())),
-                );
+                // Of the names for one number, the first that is declared counts.
+                let declared = own.enum_descriptor_proto().value.iter();
+                let mut names =
+                    Vec::from_iter(declared.map(|value| (value.number(), value.name())));
                 names.sort_by_key(|(number, _)| *number);
                 names.dedup_by_key(|(number, _)| *number);
                 let name = |number: i32| match names
                     .binary_search_by_key(&number, |(number, _)| *number)
                 {
-                    Ok(index) => std::borrow::Cow::from(&names[index].1),
+                    Ok(index) => std::borrow::Cow::from(names[index].1),
                     Err(_) => number.to_string().into(),
                 };
                 let values = last_of(found, rows, |own| own.bits as i32).into_iter().map(name);

@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use prost::Message;
+use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{FileDescriptor, MessageDescriptor};
 use protox::Compiler;
 use protox::file::{
@@ -51,7 +54,13 @@ struct Sources(Vec<(String, String)>);
 impl FileResolver for Sources {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         let found = self.0.iter().find(|(own, _)| own == name);
-        File::from_source(name, &found.ok_or_else(|| protox::Error::file_not_found(name))?.1)
+        let (_, text) = found.ok_or_else(|| protox::Error::file_not_found(name))?;
+        // Confluent's Python client registers a compiled file in Base64, and Apicurio gives that back as it is.
+        let compiled = BASE64_STANDARD.decode(text).ok().filter(|bytes| !bytes.is_empty());
+        match compiled.and_then(|bytes| FileDescriptorProto::decode(&bytes[..]).ok()) {
+            Some(file) => Ok(FileDescriptorProto { name: Some(name.into()), ..file }.into()),
+            None => File::from_source(name, text),
+        }
     }
 }
 

@@ -159,7 +159,8 @@ impl Catalog {
             self.row_spellings.insert(lower_case(&own), spelled);
             own.into_iter().for_each(|name| self.remember_member(name));
         }
-        let type_in_files = Some(field.data_type().clone()).filter(|own| *own != lower);
+        let type_in_files =
+            Some(rename_fields(field.data_type(), &names_of)).filter(|own| *own != lower);
         let column = SourceColumn::new(field.with_data_type(lower), &self.settings.clock);
         SourceColumn { type_in_files, ..column }
     }

@@ -158,7 +158,8 @@ pub(crate) fn scalar_type(sql: &ast::DataType) -> Option<DataType> {
     })
 }
 
-/// The type with the fields of its `ROW`s renamed. `rename` gets the fields of one at a time.
+/// The type with the fields of its `ROW`s renamed. `rename` gets the fields of one at a time. Each may be
+/// null, since a later file or message may lack it.
 pub(crate) fn rename_fields(
     data_type: &DataType,
     rename: &dyn Fn(&Fields) -> Vec<String>,
@@ -170,7 +171,7 @@ pub(crate) fn rename_fields(
             fields
                 .iter()
                 .zip(rename(fields))
-                .map(|(field, name)| inner(field).with_name(name))
+                .map(|(field, name)| inner(field).with_name(name).with_nullable(true))
                 .collect::<Fields>(),
         ),
         DataType::List(item) => DataType::List(Arc::new(inner(item))),
