@@ -192,6 +192,8 @@ fn a_number_that_is_cast_to_a_time_is_warned_of() {
     let folder = Folder::with(&[]);
     let said = |value: &str| folder.output(&format!("tidejoin sql 'SELECT {value} AS day' 2>&1"));
     assert!(said("CAST(20260304 AS DATE)").contains("days since 1970"));
+    let united = "make_date(2026, 3, 4) UNION ALL SELECT CAST(20260304 AS INT)";
+    assert!(said(united).contains("days since 1970"));
     assert!(said("CAST(to_timestamp(1) AS BIGINT)").contains("For seconds write epoch"));
     assert_eq!(said("CAST(CAST(20260304 AS STRING) AS DATE)"), "day\n2026-03-04\n");
 }

@@ -177,6 +177,9 @@ impl Catalog {
                     && !self.settings.job.is_as_first_released
             })
             .unzip();
+        if peers.contains(&DataType::Date32) && peers.iter().any(DataType::is_integer) {
+            self.warn(super::surprises::COUNTED_TIME.into());
+        }
         let mut has_cast = false;
         for (at, value) in values.iter_mut().enumerate() {
             if let Some(own) = arrange(value, &peers[at], &peers) {

@@ -11,7 +11,7 @@ use super::catalog::Catalog;
 use super::java_pattern::to_read_by;
 use super::reading::is_reader;
 
-const COUNTED_TIME: &str = "a number that is cast to a DATE is taken as days since 1970, and to a TIMESTAMP as units of its precision. \
+pub(super) const COUNTED_TIME: &str = "a number that is cast to a DATE is taken as days since 1970, and to a TIMESTAMP as units of its precision. \
     For seconds write TO_TIMESTAMP_LTZ(n, 0), and for 20260304 cast it to STRING first";
 
 fn of_cast(from: &DataType, to: &DataType) -> Option<&'static str> {
