@@ -80,7 +80,7 @@ def test_keys_that_are_times_or_lengths():
     seconds, millis = pa.array([2], pa.duration("s")), pa.array([2_000], pa.duration("ms"))
     assert tj.asof(frame(seconds), frame(millis), on="time", by="key")["v_right"].to_pylist() == [7]
     plain, zoned = (pa.array([0], pa.timestamp("s", zone)) for zone in (None, "Asia/Tokyo"))
-    with pytest.warns(UserWarning, match="taken to be in UTC"):
+    with pytest.warns(UserWarning, match="the zone that tz gives, or else in UTC"):
         tj.asof(frame(plain), frame(zoned), on="time", by="key")
 
 
