@@ -13,14 +13,13 @@ use tidejoin_columnar::{Step, Zone, nanos_per, tick_of};
 use super::projection::{base_of, mark_of};
 use super::scope::Scope;
 use crate::functions::{
-    DATE_CEIL, DATE_FLOOR, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, as_cast, epoch_scale, step_in,
-    step_of, zone_for,
+    DATE_CEIL, DATE_FLOOR, DAY, LOCAL_MINUS, LOCAL_PLUS, TIMESTAMP_DIFF, as_cast, epoch_scale,
+    step_in, step_of, zone_for,
 };
 use crate::times::{Mark, Time};
 use crate::{column_index, literal_text};
 
 const SECOND: i64 = 1_000_000_000;
-const DAY: i64 = 86_400 * SECOND;
 /// Epoch seconds are doubles, which are up to 2 µs apart. This covers some arithmetic on them.
 const FLOAT_ERROR: i64 = 16_000;
 

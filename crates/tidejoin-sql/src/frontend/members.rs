@@ -42,7 +42,7 @@ fn lower_case(names: &[String]) -> Vec<String> {
 }
 
 /// The type with the members of each `ROW` in the order and the letter case that `wanted` has, if that has the same names.
-pub(super) fn arranged(own: &DataType, wanted: &DataType) -> DataType {
+fn arranged(own: &DataType, wanted: &DataType) -> DataType {
     let inner = |own: &Field, wanted: &Field| {
         own.clone().with_data_type(arranged(own.data_type(), wanted.data_type()))
     };
@@ -151,10 +151,13 @@ impl Catalog {
     pub(super) fn stored(&mut self, field: Field) -> SourceColumn {
         let rows = RefCell::new(Vec::new());
         let lower = rename_fields(field.data_type(), &|members| {
-            lower_case(&numbered(rows.borrow_mut().push_mut(names_of(members))))
-        });
-        for spelled in rows.into_inner() {
+            let spelled = names_of(members);
             let own = numbered(&spelled);
+            let lower = lower_case(&own);
+            rows.borrow_mut().push((spelled, own));
+            lower
+        });
+        for (spelled, own) in rows.into_inner() {
             self.warn_of_namesakes(&own, field.name());
             self.row_spellings.insert(lower_case(&own), spelled);
             own.into_iter().for_each(|name| self.remember_member(name));
