@@ -180,7 +180,9 @@ fn describe(columns: &[ArrayRef], row: usize) -> String {
         true => "null".into(),
         false => arrow::util::display::array_value_to_string(column, row).unwrap_or_default(),
     };
-    format!("{:.80}", Vec::from_iter(columns.iter().map(value)).join(", "))
+    let whole = Vec::from_iter(columns.iter().map(value)).join(", ");
+    let start = format!("{whole:.80}");
+    if start == whole { start } else { start + "..." }
 }
 
 /// A null, for a side of a join that had no match, comes first.

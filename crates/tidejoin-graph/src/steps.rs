@@ -24,6 +24,14 @@ pub struct HotKey {
     pub share: f64,
 }
 
+/// Keys that are shown alike count as one, since a metric may not have the same labels twice.
+fn add_share(keys: &mut Vec<HotKey>, key: &str, share: f64) {
+    match keys.iter_mut().find(|hot| hot.key == key) {
+        Some(hot) => hot.share += share,
+        None => keys.push(HotKey { key: key.into(), share }),
+    }
+}
+
 /// A step's counts and hot keys since its process started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StepView {
@@ -43,10 +51,7 @@ impl StepView {
         let weight = other.rows_out as f64 / (self.rows_out + other.rows_out).max(1) as f64;
         self.hot_keys.iter_mut().for_each(|hot| hot.share *= 1.0 - weight);
         for HotKey { key, share } in &other.hot_keys {
-            match self.hot_keys.iter_mut().find(|hot| hot.key == *key) {
-                Some(hot) => hot.share += share * weight,
-                None => self.hot_keys.push(HotKey { key: key.clone(), share: share * weight }),
-            }
+            add_share(&mut self.hot_keys, key, share * weight);
         }
         self.hot_keys.retain(|hot| hot.share >= LEAST_SHARE);
         self.hot_keys.sort_by(|a, b| b.share.total_cmp(&a.share));
@@ -96,10 +101,13 @@ impl Sketch {
 
     fn hottest(&self) -> Vec<HotKey> {
         let all = self.keys.iter().map(|key| key.rows + key.inherited).sum::<u64>().max(1) as f64;
-        let known = self.keys.iter().filter_map(|counted| {
-            Some(HotKey { key: counted.key.clone()?, share: counted.rows as f64 / all })
-        });
-        known.filter(|hot| hot.share >= LEAST_SHARE).collect()
+        let mut hottest = Vec::new();
+        for counted in &self.keys {
+            if let (Some(key), share @ LEAST_SHARE..) = (&counted.key, counted.rows as f64 / all) {
+                add_share(&mut hottest, key, share);
+            }
+        }
+        hottest
     }
 }
 
@@ -169,5 +177,12 @@ mod tests {
         let [hot] = &feed(0.3)[..] else { panic!("not just one key is hot") };
         assert!(hot.key == "7" && (0.25..0.35).contains(&hot.share), "{hot:?}");
         assert!(feed(0.0).is_empty());
+    }
+
+    #[test]
+    fn keys_that_are_shown_alike_are_listed_once() {
+        let step = StepCounters::default();
+        (0..100).for_each(|_| step.see_keys(100, |row| row as u64 % 2, |_| "long...".into()));
+        assert!(matches!(&step.view().hot_keys[..], [hot] if hot.share > 0.99));
     }
 }

@@ -202,3 +202,57 @@ fn a_wider_interval_is_proposed_in_terms_that_the_job_can_take() {
     );
     assert!(said.contains("--after 1m would") && !said.contains("--before"), "{said}");
 }
+
+#[test]
+fn a_row_and_the_summary_name_the_condition_that_fails() {
+    let folder =
+        Folder::with(&[("a.csv", "id,k,v,s\n1,x,1,100\n"), ("b.csv", "id,k,v,s\n2,x,0,900\n")]);
+    let tables = table("a", COLUMNS, "a.csv", "") + &table("b", COLUMNS, "b.csv", "");
+    let near = "a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' HOUR";
+    for query in [
+        format!("SELECT a.id FROM a LEFT JOIN b ON {near} AND b.v > 0"),
+        format!("SELECT a.id FROM a LEFT JOIN b ON {near} AND b.v > 0 AND 10 / b.v > a.v"),
+        "SELECT (SELECT count(*) FROM b WHERE a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + a.v * INTERVAL '1' MINUTE) FROM a".into(),
+    ] {
+        folder.write("job.sql", format!("{tables}{query}"));
+        assert_eq!(folder.reasons("a: true"), ["condition"], "{query}");
+        let summary = folder.output("tidejoin run job.sql --why --format json");
+        let summary = serde_json::from_str::<Value>(&summary).unwrap();
+        assert_eq!(summary["joins"][0]["sides"][0]["reasons"], json!({"condition": 1}), "{query}");
+    }
+    let empty = "tidejoin join a.csv b.csv --time s --time-unit s --before -5m --after 2m --why";
+    folder.assert_fails(empty, 2, &["ends before it starts"]);
+}
+
+#[test]
+fn a_deleted_row_matches_nothing() {
+    let row = r#"{"id":2,"k":"x","v":1,"s":90}"#;
+    let changes = format!("{{\"op\":\"c\",\"after\":{row}}}\n{{\"op\":\"d\",\"before\":{row}}}\n");
+    let folder = Folder::with(&[("a.csv", "id,k,v,s\n1,x,1,100\n"), ("b.json", &changes)]);
+    let job = |columns: &str, when: &str| {
+        let changed = table("b", columns, "b.json", ", 'format' = 'debezium-json'");
+        let query = format!("SELECT a.id FROM a LEFT JOIN b {when} ON a.k = b.k");
+        folder.write("job.sql", table("a", COLUMNS, "a.csv", "") + &changed + &query);
+    };
+    job("id INT, k STRING", "");
+    assert_eq!(folder.reasons("a: true"), ["no such key"]);
+    assert_eq!(folder.reasons("b: true"), ["filtered"]);
+    job(&format!("{COLUMNS}, PRIMARY KEY (k) NOT ENFORCED"), "FOR SYSTEM_TIME AS OF a.ts");
+    assert!(folder.output("tidejoin run job.sql --why 'a: true'").contains("had been deleted"));
+    folder.assert_fails("tidejoin run job.sql --why 'b: true'", 2, &["the rows that look it up"]);
+}
+
+#[test]
+fn the_remedy_for_similar_keys_matches_them() {
+    let folder = Folder::with(&[
+        ("a.csv", "k,s\nA\t,1\n00b\u{a0},1\n\u{9b}c,1\n"),
+        ("b.csv", "k,s\na,1\nb,1\n"),
+    ]);
+    let said =
+        folder.output("tidejoin join a.csv b.csv --on k --time s --time-unit s --why left:true");
+    assert!(!said.contains('\u{9b}'), "{said}");
+    let remedy = said.split("compare ").nth(1).unwrap().split(" of both").next().unwrap();
+    let [a, b] = ["a.k", "b.k"].map(|key| remedy.replace("key", key));
+    let query = format!("SELECT count(*) n FROM 'a.csv' a JOIN 'b.csv' b ON {a} = {b}");
+    assert_eq!(folder.sql(&query, ""), "n\n2\n");
+}

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tidejoin_columnar::batch_of;
 use tidejoin_columnar::why::Reason;
 use tidejoin_formats::write::each_record;
-use tidejoin_formats::{Format, find_name, suggestion};
+use tidejoin_formats::{Changelog, Format, find_name, suggestion};
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::kernel::Kernel;
 use tidejoin_plan::{Fate, Node, column_at};
@@ -55,8 +55,8 @@ impl Finding {
 }
 
 type Shared<T> = Arc<Mutex<T>>;
-/// Rows as JSON text, each with what became of it.
-type Findings = BTreeMap<String, Finding>;
+/// Rows as JSON text, each with what became of it, and how many more times it came than it was taken back.
+type Findings = BTreeMap<String, (Finding, i64)>;
 
 pub(super) fn parsed(row: &str) -> Value {
     serde_json::from_str(row).unwrap_or_default()
@@ -68,8 +68,7 @@ fn keep_findings(rows: &RecordBatch, conditions: &[String], findings: &mut Findi
         column.is_valid(row).then(|| column.value(row))
     };
     let [own, nearest] = [4, 5].map(|at| rows.column(at).as_string::<i32>());
-    for (row, nearest) in nearest.iter().enumerate().filter(|(row, _)| number(6, *row) != Some(-1))
-    {
+    for (row, nearest) in nearest.iter().enumerate() {
         let finding = Finding {
             reason: Reason::ALL[number(0, row).unwrap_or_default() as usize].0,
             time: number(1, row).unwrap_or_default(),
@@ -78,7 +77,8 @@ fn keep_findings(rows: &RecordBatch, conditions: &[String], findings: &mut Findi
             nearest: nearest.map(String::from),
         };
         // After an earlier join a row can come several times, and the one that got furthest counts.
-        let known = findings.entry(own.value(row).into()).or_insert(finding.clone());
+        let (known, count) = findings.entry(own.value(row).into()).or_insert((finding.clone(), 0));
+        *count += number(6, row).unwrap_or(1);
         let rank =
             |own: &Finding| (own.reason, own.gap.map(i64::unsigned_abs), own.nearest.clone());
         if rank(&finding) < rank(known) {
@@ -139,8 +139,12 @@ impl Inquiry<'_> {
         let (table, mut names) = (&self.plan.tables[table], BTreeSet::new());
         // `join` reads some columns twice, and a changelog has a hidden column for the sign.
         let fields = table.fields(fate).into_iter().enumerate();
+        // With no key, a deletion must equal its row, though it comes from elsewhere.
+        let is_placed = fate != Fate::Accepted || table.changelog != Some(Changelog::Changes);
         let shown = fields.filter(|(at, field)| {
-            Some(*at) != table.sign(fate) && names.insert(field.name().clone())
+            Some(*at) != table.sign(fate)
+                && (is_placed || *at < table.columns.len())
+                && names.insert(field.name().clone())
         });
         let (indices, fields): (Vec<_>, Vec<_>) = shown.unzip();
         let schema = Arc::new(Schema::new(fields));
@@ -240,6 +244,11 @@ impl Inquiry<'_> {
         })?;
         let (name, text) = (name.trim(), text.trim());
         let table = self.table_named(name, &sides)?;
+        if self.plan.tables[table].changelog == Some(Changelog::Versions) {
+            return Err(Error::invalid(format!(
+                "--why cannot follow the changes of {name}, which is read FOR SYSTEM_TIME AS OF. Ask about the rows that look it up"
+            )));
+        }
         let fields = self.plan.tables[table].fields(Fate::Accepted).into_iter().enumerate();
         let columns = Vec::from_iter(fields.map(|(at, field)| (column_at(at), field)));
         let chosen = condition(self.why.plan_values, "--why", text, &columns, None)?;
@@ -298,9 +307,10 @@ impl Inquiry<'_> {
         }
         let mut answer = String::new();
         for (row, text, otherwise) in rows {
-            let found = findings
-                .iter()
-                .map(|all| all.lock().remove(&text).unwrap_or(Finding::bare(otherwise)));
+            let found = findings.iter().map(|all| match all.lock().remove(&text) {
+                Some((finding, 1..)) => finding,
+                _ => Finding::bare(otherwise),
+            });
             let found = Vec::from_iter(sides.iter().map(|(side, _)| side).zip(found));
             match self.why.is_json {
                 true => answer.extend(

@@ -111,13 +111,14 @@ pub(super) fn traced(node: &Node, mark: &dyn Fn(usize, &Node) -> Option<Expr>) -
 /// The node without the filters that come last in it, but with a column for whether a row passes each.
 /// Also returns those filters as text.
 pub(super) fn unfiltered(node: &Node) -> (Node, Vec<String>) {
+    let cannot_fail = |value: &Expr| column_index(value).is_some() || value.as_literal().is_some();
     match &node.op {
         Op::Filter(predicate) => {
             let (input, mut texts) = unfiltered(&node.inputs[0]);
             texts.push(show(predicate, &node.inputs[0].columns));
             (input.extended(vec![(predicate.clone(), column(DataType::Boolean))]), texts)
         }
-        Op::Project(values) if values.iter().all(|value| column_index(value).is_some()) => {
+        Op::Project(values) if values.iter().all(cannot_fail) => {
             let (input, texts) = unfiltered(&node.inputs[0]);
             (passing(node, values, input), texts)
         }

@@ -91,6 +91,16 @@ impl Why<'_> {
             if let Some(count @ 1..) = declared_keys {
                 sides.iter_mut().flatten().for_each(|side| side.keep_keys(count));
             }
+            let is_empty = |side: &&sides::JoinSide| {
+                let range = side.join.strategy.range;
+                range.min.zip(range.max).is_some_and(|(min, max)| min > max)
+            };
+            if let Some(side) = sides.iter().flatten().find(is_empty) {
+                return Err(Error::invalid(format!(
+                    "no row can match in the {}, since its interval ends before it starts. Mend the bounds first",
+                    side.name
+                )));
+            }
             match self.rows.trim() {
                 _ if sides.is_empty() => {
                     Err(Error::invalid("--why explains joins, and this job has none"))

@@ -8,6 +8,7 @@ use datafusion_expr::ExprSchemable;
 use serde_json::value::RawValue;
 use tidejoin_columnar::Zone;
 use tidejoin_columnar::why::Reason;
+use tidejoin_formats::{DIFF, printable};
 use tidejoin_graph::{Stats, format_duration};
 use tidejoin_operators::EventTime;
 use tidejoin_plan::{schema_of, show};
@@ -176,13 +177,14 @@ impl Inquiry<'_> {
         sentences.push(match found.reason {
             Reason::Rejected => format!(
                 "It is a bad record: {}.",
-                parsed(row)["_error"].as_str().unwrap_or_default().escape_debug()
+                printable(parsed(row)["_error"].as_str().unwrap_or_default())
             ),
             Reason::Late => "It came behind its partition's watermark.".into(),
-            Reason::Filtered => format!(
-                "It was dropped before the join, by {}.",
-                sieves(&side.own, table).join(" or ")
-            ),
+            Reason::Filtered => {
+                let mut causes = sieves(&side.own, table);
+                causes.extend(self.plan.tables[table].changelog.map(|_| "a later change".into()));
+                format!("It was dropped before the join, by {}.", causes.join(" or "))
+            }
             Reason::Matched if side.is_chosen_from() => {
                 nearest(format!("It can match this row of {other}, which may take another"))
             }
@@ -205,6 +207,9 @@ impl Inquiry<'_> {
             }
             Reason::MatchWasLate => {
                 nearest(format!("This row of {other} would match, but it came late"))
+            }
+            Reason::Condition if found.failed == Some(format!("{other}.{DIFF} > 0")) => {
+                nearest(format!("Its key had been deleted from {other} by then"))
             }
             Reason::Condition => nearest(format!(
                 "The nearest row of {other}{its_key} is in the interval, but fails {}",
@@ -235,7 +240,7 @@ impl Inquiry<'_> {
                 };
                 match keys.is_empty() {
                     true => format!("{other} has no rows{which}."),
-                    false => format!("No row of {other}{which} has its {keys}."),
+                    false => format!("No row of {other}{which} has the same key ({keys})."),
                 }
             }
         });
@@ -245,7 +250,7 @@ impl Inquiry<'_> {
                 plain_table(&side.other).and_then(|table| self.delay_remedy(table, stats))
             }
             Reason::SimilarKey => Some(
-                "To match such keys, compare lower(ltrim(trim(key), '0')) of both sides in a job."
+                r"To match such keys, compare lower(regexp_replace(key, '^\s*0*|\s+$', '', 'g')) of both sides in a job."
                     .into(),
             ),
             _ => found.miss(side).zip(found.gap).and_then(|(miss, gap)| {

@@ -101,6 +101,7 @@ fn in_nanoseconds(strategy: &mut Strategy, columns: &[Column]) {
 }
 
 fn both_sides(join: &Join, kind: &str, [left, right]: [&Node; 2], chooses: bool) -> [JoinSide; 2] {
+    let has_limits = join.strategy.sides.iter().any(|side| !side.limits.is_empty());
     let mut join = moved(join, &|index| index);
     let strategy = &mut join.strategy;
     for side in &mut strategy.sides {
@@ -110,6 +111,12 @@ fn both_sides(join: &Join, kind: &str, [left, right]: [&Node; 2], chooses: bool)
     let filters = strategy.sides.iter_mut().flat_map(|side| std::mem::take(&mut side.filters));
     strategy.residual =
         Vec::from_iter(filters).into_iter().chain(std::mem::take(&mut strategy.residual)).collect();
+    // A subquery leaves to its limits the bounds that come from the row, and those are gone now.
+    for condition in join.conditions.iter().filter(|_| chooses && has_limits) {
+        if !strategy.residual.contains(condition) {
+            strategy.residual.push(condition.clone());
+        }
+    }
     strategy.sides.iter_mut().for_each(|side| side.lag = None);
     join.asof.take_if(|asof| asof.primary_key.is_empty());
 
