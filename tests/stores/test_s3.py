@@ -132,3 +132,16 @@ def test_mistakes_are_named(prefix, monkeypatch):
     assert len(prefix.names()) == 2
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert "is denied" in problem(f"{prefix.url}/delta")
+
+
+def test_a_job_does_not_write_over_its_input(prefix):
+    def copy(source, target, status):
+        output = f"{prefix.url}/{target}"
+        return tidejoin("sql", f"FROM read_csv('{source}')", "--output", output, status=status).stderr
+
+    prefix.put("t/a.csv", b"id\n1\n")
+    copy(f"{prefix.url}/t/*.csv", "t/all.csv", 0)
+    for source in (f"{prefix.url}/t/*.csv", f"{prefix.url}/t", f"s3a://{prefix.path}/t/all.csv"):
+        assert "also an input" in copy(source, "t/all.csv", 2)
+    prefix.put("t/deep/b.csv", b"id\n2\n")
+    assert sql(f"FROM read_csv('{prefix.url}/t/*/')") == sql(f"FROM '{prefix.url}/t/deep/b.csv'")

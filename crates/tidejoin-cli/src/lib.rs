@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use arguments::{Arguments, Command, JobFile, LogFormat, Running};
 use clap::{CommandFactory, Parser};
+use tidejoin_formats::printable;
 use tidejoin_jobs::{Destination, Format, Job, JoinCommand, STDOUT_ASIDE, Why, inspect};
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_runtime::{Phase, Run, StatusView, is_child};
@@ -61,8 +62,8 @@ fn execute(command: Command, log_format: LogFormat) -> Result<()> {
         )),
         Command::Sql { query, output, running } => {
             let plan =
-                move |_| tidejoin_sql::plan_query(&query, output.as_deref(), Default::default());
-            run("sql", || Job::new(plan), &running, shown)
+                move || tidejoin_sql::plan_query(&query, output.as_deref(), Default::default());
+            run("sql", || Job::new(move |_| plan()), &running, shown)
         }
         Command::Run { job, upgrade, mut running } => {
             running.may_upgrade = upgrade;
@@ -72,11 +73,11 @@ fn execute(command: Command, log_format: LogFormat) -> Result<()> {
         Command::Inspect { state, rows: Some(name), json, .. } => {
             print(&inspect::rows(&state, &name, json)?)
         }
-        Command::Inspect { state, json, .. } => print(&inspect::summary(&state, json)?),
+        Command::Inspect { state, json, .. } => say(&inspect::summary(&state, json)?, json),
         Command::Explain { job, json, state: Some(state) } => {
-            print(&plan(&job)?.explain_upgrade(&state, json)?)
+            say(&plan(&job)?.explain_upgrade(&state, json)?, json)
         }
-        Command::Explain { job, json: false, .. } => print(&plan(&job)?.explain()),
+        Command::Explain { job, json: false, .. } => say(&plan(&job)?.explain(), false),
         Command::Explain { job, json: true, .. } => print(&plan(&job)?.explain_json()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -107,7 +108,7 @@ fn plan(job: &JobFile) -> Result<Job> {
         given.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
     };
     let script = tidejoin_sql::Script::new(&job.path, &text, variable);
-    Job::new(move |is_as_first_released| script.plan(is_as_first_released))
+    Job::new(move |saved| script.plan(saved))
 }
 
 /// What a run shows on standard error, beside its warnings.
@@ -161,7 +162,7 @@ fn run(
         let why = Why { rows, plan_values: tidejoin_sql::plan_values, is_json };
         let answer = job.why(&why, &run)?;
         drop(bar);
-        return print(&answer);
+        return say(&answer, is_json);
     }
     let stats = job.run(&run, &(Destination::Stdout, running.format()))?;
     drop(bar);
@@ -174,6 +175,14 @@ fn run(
     }
     summary::warn(&stats, &shown);
     Ok(())
+}
+
+/// Prints an answer. One for people may have users' names and values, which a terminal must not obey.
+fn say(answer: &str, is_json: bool) -> Result<()> {
+    match is_json {
+        true => print(answer),
+        false => print(&String::from_iter(answer.lines().map(|line| printable(line) + "\n"))),
+    }
 }
 
 fn print(text: &str) -> Result<()> {

@@ -17,7 +17,7 @@ mod source;
 pub use infer::{Inference, Inferred, InferredColumn};
 pub use kafka::{Kafka, MessageFormat, Metadata, Position, Properties, Registry};
 pub use options::{Endpoints, Source, TableOptions};
-pub use paths::{is_directory, is_endless, list_files};
+pub use paths::{identity, is_directory, is_endless, list_files, would_read};
 pub use postgres::Postgres;
 pub use secret::Secret;
 pub use sink::{Destination, Receiver, STDOUT_ASIDE, Written, make_sink, sift};

@@ -13,7 +13,7 @@ use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
 use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
 
-use crate::paths::{is_file, list_files, stat};
+use crate::paths::{is_file, list_files, names_folder, stat};
 use crate::{Destination, Kafka, Pipe, Position, Postgres, Receiver, is_endless};
 
 /// The options of a plan's tables and of its sinks, each in the plan's order.
@@ -76,8 +76,8 @@ impl TableOptions {
     pub fn files(path: PathBuf, format: Format) -> Self {
         let destination = match Format::of(&path) {
             _ if path == Path::new("-") => Destination::Stdout,
-            Some(_) => Destination::File(path.clone()),
-            None => Destination::Directory(path.clone()),
+            Some(_) if !names_folder(&path) => Destination::File(path.clone()),
+            _ => Destination::Directory(path.clone()),
         };
         Self {
             destination,
@@ -133,7 +133,7 @@ impl TableOptions {
     /// The options for the sink that `--output` names, or else for standard output.
     pub fn output(path: Option<&Path>) -> Result<Self> {
         match path.filter(|path| *path != Path::new("-")) {
-            Some(path) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+            Some(path) if names_folder(path) => {
                 Ok(Self::written(Destination::Directory(path.into()), None))
             }
             Some(path) if path.extension().is_some() && Format::of(path).is_none() => {

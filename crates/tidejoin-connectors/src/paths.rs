@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use glob::Pattern;
 use percent_encoding::percent_decode_str;
 use tidejoin_formats::Format;
 use tidejoin_operators::{Error, Result};
@@ -58,6 +59,11 @@ pub fn is_directory(path: &Path) -> bool {
     if is_on_s3(path) { !is_file(path) } else { path.is_dir() }
 }
 
+/// Whether a path ends in a slash.
+pub(crate) fn names_folder(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b"/")
+}
+
 /// Calls `work` for each file: one after another if they are local, and many at once on S3.
 pub(crate) fn for_each_file<R: Send>(
     files: &[PathBuf],
@@ -78,6 +84,50 @@ fn pattern_of(path: &Path) -> Option<&str> {
     path.to_str().filter(|text| {
         text.contains(WILDCARDS) && !path.exists() && (text.contains('*') || !is_file(path))
     })
+}
+
+/// The parts of a glob below its [root](root_of). Any other path has none.
+fn patterns_of(path: &Path) -> Result<Vec<Pattern>> {
+    let parts = path.components().skip(root_of(path).components().count());
+    let patterns = parts.map(|part| Pattern::new(&part.as_os_str().to_string_lossy()));
+    patterns.collect::<Result<_, _>>().map_err(Error::invalid)
+}
+
+/// Whether a writer has not finished what is under this name, and no part of the glob asks for it.
+fn is_unfinished(name: &str, patterns: &[Pattern]) -> bool {
+    (name.starts_with('.') || name == "_temporary")
+        && !patterns.iter().any(|own| own.as_str().starts_with(&name[..1]) && own.matches(name))
+}
+
+/// Whether a table's path takes the file that has these names below its root.
+fn takes(path: &Path, patterns: &[Pattern], names: &[&str]) -> bool {
+    matches(patterns, names)
+        && (!names_folder(path) || matches(patterns, &names[..names.len().saturating_sub(1)]))
+        && !names.iter().any(|name| is_unfinished(name, patterns))
+}
+
+/// Whether a table with this path would read `file`, if that came to be.
+pub fn would_read(path: &Path, file: &Path) -> bool {
+    // With the dot, the empty root of `*.csv` is the current directory.
+    let (root, file) = (identity(&root_of(path).join(".")), identity(file));
+    let (Ok(below), Ok(patterns)) = (file.strip_prefix(root), patterns_of(path)) else {
+        return false;
+    };
+    takes(path, &patterns, &Vec::from_iter(below.to_string_lossy().split('/')))
+}
+
+/// One spelling for all the paths that lead to a file, which need not exist yet.
+pub fn identity(path: &Path) -> PathBuf {
+    if is_on_s3(path) {
+        return path
+            .strip_prefix("s3a://")
+            .map_or(path.into(), |rest| Path::new("s3://").join(rest));
+    }
+    let whole = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let resolved = whole.ancestors().find_map(|folder| {
+        Some(folder.canonicalize().ok()?.join(whole.strip_prefix(folder).ok()?))
+    });
+    resolved.unwrap_or(whole).components().collect()
 }
 
 /// The path itself or, for a glob, the directories before its first wildcard.
@@ -126,7 +176,14 @@ pub(crate) fn find_files(path: &Path) -> Result<Vec<PathBuf>> {
             let patterns = [pattern].into_iter().chain(pattern.strip_suffix("/**"));
             let matches = patterns.map(glob::glob).collect::<Result<Vec<_>, _>>();
             let matches = matches.map_err(|error| Error::invalid(error).at(pattern))?;
-            matches.into_iter().flatten().collect::<Result<_, _>>().map_err(Error::failed)?
+            let (root, patterns) = (root_of(path), patterns_of(path)?);
+            let is_wanted = |found: &PathBuf| {
+                let mut names = below_root(&root, found).iter();
+                !names.any(|name| is_unfinished(&name.to_string_lossy(), &patterns))
+            };
+            let found =
+                matches.into_iter().flatten().filter(|own| own.as_ref().map_or(true, is_wanted));
+            found.collect::<Result<_, _>>().map_err(Error::failed)?
         }
         None => Vec::from_iter(path.exists().then(|| path.to_owned())),
     };
@@ -146,21 +203,16 @@ fn find_objects(path: &Path) -> Result<Vec<PathBuf>> {
     let root = root_of(path);
     let (location, root) =
         (Location::of(&root)?, root.to_string_lossy().trim_end_matches('/').to_owned());
-    let below = path.to_string_lossy()[root.len()..].trim_matches('/').to_owned();
+    let patterns = patterns_of(path)?;
     // Both are asked at once. A user who may not list the bucket can still read an object of it.
     let (own, listed) = std::thread::scope(|scope| {
         let own = scope.spawn(|| location.latest_version());
         let listed = location.list(usize::MAX);
         (own.join().ok().and_then(Result::ok).flatten(), listed)
     });
-    if own.is_some_and(|own| own.length > 0 || Format::of(path).is_some()) && below.is_empty() {
+    if own.is_some_and(|own| own.length > 0 || Format::of(path).is_some()) && patterns.is_empty() {
         return Ok(vec![path.into()]);
     }
-    let patterns = below
-        .split_terminator('/')
-        .map(glob::Pattern::new)
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(Error::invalid)?;
     let mut files = Vec::new();
     for (rest, version) in listed? {
         let names = Vec::from_iter(rest.split('/'));
@@ -171,7 +223,7 @@ fn find_objects(path: &Path) -> Result<Vec<PathBuf>> {
         };
         kind.map_or(Ok(()), |kind| Err(table_format_error(&root, kind)))?;
         // A console marks a folder with an empty object.
-        if matches(&patterns, &names)
+        if takes(path, &patterns, &names)
             && (version.length > 0 || Format::of(Path::new(&rest)).is_some())
         {
             files.push(PathBuf::from(format!("{root}/{rest}")));
@@ -182,7 +234,7 @@ fn find_objects(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Whether the parts of a key match those of a glob, or are below a folder that does.
-fn matches(patterns: &[glob::Pattern], names: &[&str]) -> bool {
+fn matches(patterns: &[Pattern], names: &[&str]) -> bool {
     match (patterns, names) {
         ([], _) => !names.iter().any(|name| name.starts_with(['.', '_'])),
         ([any, rest @ ..], _) if any.as_str() == "**" => {

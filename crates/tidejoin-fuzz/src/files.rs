@@ -24,7 +24,7 @@ static DECODER: LazyLock<Decoder> = LazyLock::new(|| {
     let script = Script::new(Path::new("table.sql"), &format!("{text} SELECT * FROM t"), |_| {
         Some("t.csv".into())
     });
-    let (plan, endpoints) = script.plan(false).expect("the table is valid");
+    let (plan, endpoints) = script.plan(None).expect("the table is valid");
     Decoder {
         layout: endpoints.tables[0].layout(vec!["id".into()], plan.tables[0].remedies),
         columns: plan.tables[0].stored.clone(),

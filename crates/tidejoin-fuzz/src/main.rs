@@ -18,7 +18,7 @@ static PARSER: LazyLock<String> =
 
 fn sql(input: &[u8]) -> Result<()> {
     let text = String::from_utf8_lossy(input);
-    Script::new(Path::new("job.sql"), &text, |_| Some("5".into())).plan(false).map(drop)
+    Script::new(Path::new("job.sql"), &text, |_| Some("5".into())).plan(None).map(drop)
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

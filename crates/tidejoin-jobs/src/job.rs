@@ -2,53 +2,58 @@
 
 use tidejoin_connectors::{Destination, Endpoints};
 use tidejoin_formats::Format;
-use tidejoin_graph::{Graph, Stats};
+use tidejoin_graph::{Fingerprint, Graph, Stats};
 use tidejoin_operators::{Error, ErrorKind, Result};
-use tidejoin_plan::{PLANNER, Plan, analysed, on_deep_stack};
+use tidejoin_plan::{INFERRED_ORDER, Plan, analysed, is_of_first_release, on_deep_stack};
 use tidejoin_runtime::{Checkpoint, Options, Run, execute, saved_fingerprint};
 
 use crate::{JoinCommand, Why, dataflow, inspect};
 
 type Planned = (Plan, Endpoints);
+/// Plans a job, given the fingerprint of the checkpoint that it resumes from.
+type Planner = dyn Fn(Option<&Fingerprint>) -> Result<Planned> + Send + Sync;
 
 /// A job, planned.
 pub struct Job {
     planned: Planned,
     /// For `tidejoin join`, how many keys `--on` has.
     declared_keys: Option<usize>,
-    /// Plans it anew, as the first release did if it is told to.
-    planner: Box<dyn Fn(bool) -> Result<Planned> + Send + Sync>,
+    planner: Box<Planner>,
 }
 
-fn resumes_first_release(options: &Options) -> Result<bool> {
-    Ok(saved_fingerprint(options)?.is_some_and(|saved| saved.text_of(PLANNER).is_none()))
+/// Whether a plan must be made again to resume from a checkpoint.
+fn is_stale(plan: &Plan, saved: Option<&Fingerprint>) -> bool {
+    let mut orders = plan.fingerprint.parts().filter(|(part, _)| part.ends_with(INFERRED_ORDER));
+    is_of_first_release(saved) != plan.settings.is_as_first_released
+        || orders.any(|(part, own)| {
+            saved.and_then(|saved| saved.text_of(part)).is_some_and(|old| old != own)
+        })
 }
 
 impl Job {
-    /// Plans a job. `planner` is told whether to plan as the first release did, and is called again
-    /// if a run finds a checkpoint of that release.
-    pub fn new(planner: impl Fn(bool) -> Result<Planned> + Send + Sync + 'static) -> Result<Self> {
-        Self::planned_as(false, planner)
+    /// Plans a job. `planner` is called again, with a checkpoint's fingerprint, if a run finds one that
+    /// bears on the plan.
+    pub fn new(
+        planner: impl Fn(Option<&Fingerprint>) -> Result<Planned> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::planned_for(None, Box::new(planner))
     }
 
-    fn planned_as(
-        is_as_first_released: bool,
-        planner: impl Fn(bool) -> Result<Planned> + Send + Sync + 'static,
-    ) -> Result<Self> {
-        let planned = planner(is_as_first_released)?;
+    fn planned_for(saved: Option<&Fingerprint>, planner: Box<Planner>) -> Result<Self> {
+        let planned = planner(saved)?;
         planned.0.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(Self { planned, declared_keys: None, planner: Box::new(planner) })
+        Ok(Self { planned, declared_keys: None, planner })
     }
 
     /// Plans `tidejoin join`, to be run with `options`. This reads the inputs, to infer their columns
     /// and their disorder.
     pub fn from_command(command: JoinCommand, options: &Options) -> Result<Self> {
         let (saved, declared_keys) = (saved_fingerprint(options)?, Some(command.on.len()));
-        let job = Self::planned_as(resumes_first_release(options)?, move |is_as_first_released| {
-            let (plan, endpoints) = command.plan(is_as_first_released, saved.as_ref())?;
+        let planner = move |saved: Option<&Fingerprint>| {
+            let (plan, endpoints) = command.plan(is_of_first_release(saved), saved)?;
             Ok((analysed(plan).map_err(|mistake| Error::invalid(mistake.message))?, endpoints))
-        });
-        Ok(Self { declared_keys, ..job? })
+        };
+        Ok(Self { declared_keys, ..Self::planned_for(saved.as_ref(), Box::new(planner))? })
     }
 
     /// The plan, with how long each side of each join keeps its rows.
@@ -96,9 +101,9 @@ impl Job {
         printed: &(Destination, Format),
         then: impl FnOnce(&Plan, Graph) -> Result<T>,
     ) -> Result<T> {
-        let is_as_first_released = resumes_first_release(&run.options)?;
-        let is_other = is_as_first_released != self.planned.0.settings.is_as_first_released;
-        let other = is_other.then(|| (self.planner)(is_as_first_released)).transpose()?;
+        let saved = saved_fingerprint(&run.options)?;
+        let is_other = is_stale(&self.planned.0, saved.as_ref());
+        let other = is_other.then(|| (self.planner)(saved.as_ref())).transpose()?;
         let (plan, endpoints) = other.as_ref().unwrap_or(&self.planned);
         let graph = on_deep_stack(|| {
             plan.check()?;

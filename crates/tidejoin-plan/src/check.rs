@@ -1,6 +1,7 @@
 //! Completes a plan with its times, and refuses what cannot run.
 
 use tidejoin_formats::DIFF;
+use tidejoin_graph::Fingerprint;
 use tidejoin_operators::Side;
 
 use crate::expr::span_of;
@@ -10,7 +11,15 @@ use crate::{Checked, Diff, Join, Mistake, Node, Op, Plan, SinkInput, SinkPlan, t
 
 /// The part of a fingerprint that the checkpoints of the first release lack. A job that resumes from
 /// one of those is planned as it was then, wherever that decides the types and times of stored rows.
-pub const PLANNER: &str = "the planner";
+const PLANNER: &str = "the planner";
+
+/// Whether a checkpoint with this fingerprint is of the first release.
+pub fn is_of_first_release(saved: Option<&Fingerprint>) -> bool {
+    saved.is_some_and(|saved| saved.text_of(PLANNER).is_none())
+}
+
+/// How the subject ends of the part of a fingerprint that has the order of a table's inferred columns.
+pub const INFERRED_ORDER: &str = ", as first inferred";
 
 /// Works out the times of every node, and how each join runs.
 pub fn analysed(mut plan: Plan) -> Checked<Plan> {

@@ -114,7 +114,8 @@ impl Job {
     pub fn identity(&self) -> u64 {
         let delays: Vec<_> = self.graph.sources.iter().map(|source| source.delay).collect();
         let common = (
-            &self.graph.fingerprint,
+            [&self.graph.fingerprint, &self.graph.meaning],
+            &self.graph.readings,
             self.graph.nodes.len(),
             delays,
             self.store.is_some(),

@@ -65,6 +65,9 @@ impl Location {
             _ if text.contains("NoSuchBucket") => {
                 format!("there is no bucket '{bucket}'. Create it, or check its name")
             }
+            object_store::Error::InvalidPath { .. } => {
+                format!("{text}. Rename or delete that object")
+            }
             _ if is_denied => format!(
                 "access to the bucket '{bucket}' is denied. Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what they are allowed"
             ),

@@ -19,7 +19,7 @@ pub fn plan_query(text: &str, output: Option<&Path>, given: Given) -> Result<(Pl
     // It has no variables, so each stands for itself.
     let mut script = Script::new(Path::new("the query"), text, |name| Some(format!("${{{name}}}")));
     script.given = given;
-    let whole = script.plan_with(false, Some(EventTimes::new()))?;
+    let whole = script.plan_with(None, Some(EventTimes::new()))?;
     if let Some(table) =
         whole.0.tables.iter().find(|table| table.pace.is_endless || table.changelog.is_some())
     {
@@ -29,7 +29,7 @@ pub fn plan_query(text: &str, output: Option<&Path>, given: Given) -> Result<(Pl
         )));
     }
     let compared = Some(whole.0.compared_columns()).filter(|columns| !columns.is_empty());
-    let streamed = compared.and_then(|columns| script.plan_with(false, Some(columns)).ok());
+    let streamed = compared.and_then(|columns| script.plan_with(None, Some(columns)).ok());
     let is_bounded = |(plan, _): &(Plan, _)| plan.retention().0 == 0 && plan.is_runnable();
     let (mut plan, mut endpoints) = streamed.filter(is_bounded).unwrap_or(whole);
     match plan.sinks.iter().position(|own| own.name == PRINTED) {

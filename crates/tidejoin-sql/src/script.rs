@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tidejoin_connectors::Endpoints;
+use tidejoin_graph::Fingerprint;
 use tidejoin_operators::Result;
-use tidejoin_plan::{Checked, Plan, analysed, on_deep_stack};
+use tidejoin_plan::{Checked, Plan, analysed, is_of_first_release, on_deep_stack};
 
 use crate::Given;
 use crate::frontend::{self, EventTimes, Planning, Surveys};
@@ -39,26 +40,21 @@ impl Script {
         }
     }
 
-    /// Plans the job, as the first release did if it is told to. The only data that is read is that of
-    /// tables whose columns are not declared.
-    pub fn plan(&self, is_as_first_released: bool) -> Result<(Plan, Endpoints)> {
-        self.plan_with(is_as_first_released, None)
+    /// Plans the job, to resume from a checkpoint with the `saved` fingerprint if there is one. The only data
+    /// that is read is that of tables whose columns are not declared.
+    pub fn plan(&self, saved: Option<&Fingerprint>) -> Result<(Plan, Endpoints)> {
+        self.plan_with(saved, None)
     }
 
     pub(crate) fn plan_with(
         &self,
-        is_as_first_released: bool,
+        saved: Option<&Fingerprint>,
         event_times: Option<EventTimes>,
     ) -> Result<(Plan, Endpoints)> {
         let (name, base) =
             (self.path.display().to_string(), self.path.parent().unwrap_or(Path::new("")));
-        let planning = Planning {
-            base,
-            is_as_first_released,
-            surveys: &self.surveys,
-            given: &self.given,
-            event_times,
-        };
+        let planning =
+            Planning { base, saved, surveys: &self.surveys, given: &self.given, event_times };
         let plan = |shared_views: &mut BTreeSet<String>| -> Checked<_> {
             let parsed = parse::parse(&self.text, &self.variables)?;
             let (plan, endpoints) = frontend::plan(parsed, &planning, shared_views)?;
@@ -69,7 +65,7 @@ impl Script {
             let first = plan(&mut views).map_err(|mistake| mistake.render(&name, &self.text))?;
             // A reader's filter may be what bounds a view's state. The view then runs for each reader.
             let shared =
-                (!views.is_empty() && !is_as_first_released).then(|| plan(&mut views).ok());
+                (!views.is_empty() && !is_of_first_release(saved)).then(|| plan(&mut views).ok());
             let is_as_good = |(plan, _): &(Plan, _)| {
                 plan.retention() <= first.0.retention() && plan.is_runnable()
             };

@@ -28,8 +28,7 @@ impl Job {
         let values = std::collections::HashMap::<_, _>::from_iter(values);
         let script =
             tidejoin_sql::Script::new(path.as_ref(), text, move |name| values.get(name).cloned());
-        tidejoin_jobs::Job::new(move |is_as_first_released| script.plan(is_as_first_released))
-            .map(Self)
+        tidejoin_jobs::Job::new(move |saved| script.plan(saved)).map(Self)
     }
 
     /// The plan, for people, with how long each side of each join keeps its rows.

@@ -225,3 +225,48 @@ fn two_stars_take_every_file_below_and_no_output_is_among_them() {
     assert_eq!(sorted(&folder.output(query)), ["id", "1", "2"]);
     folder.assert_fails(&format!("{query} > t/all.csv"), 2, &["all.csv, which is also an input"]);
 }
+
+#[test]
+fn a_wildcard_passes_over_what_a_writer_has_not_finished() {
+    let folder = Folder::with(&[
+        ("t/_a.csv", "id\n1\n"),
+        ("t/.part-1.csv", "id\n2\n"),
+        ("t/_temporary/b.csv", "id\n3\n"),
+        ("t/.staging/c.csv", "id\n4\n"),
+    ]);
+    for (glob, id) in [
+        ("t/*.csv", 1),
+        ("./t/*", 1),
+        ("t/**/*.csv", 1),
+        ("t/.p*.csv", 2),
+        ("*/_temporary/*.csv", 3),
+        ("t/.staging/*.csv", 4),
+    ] {
+        assert_eq!(
+            folder.sql(&format!("FROM read_csv('{glob}')"), ""),
+            format!("id\n{id}\n"),
+            "{glob}"
+        );
+    }
+}
+
+#[test]
+fn a_job_does_not_read_its_own_parts_through_a_glob() {
+    let folder = Folder::with(&[("t/in/a.csv", "id\n1\n")]);
+    let job = |options| {
+        let copy = "CREATE TABLE o WITH ('path' = 't/out.csv/') AS SELECT * FROM t";
+        folder.write("job.sql", crate::table("t", "id INT", "t/*/*.csv", options) + copy);
+    };
+    job(", 'source.monitor-interval' = '1s'");
+    folder.assert_fails("tidejoin run job.sql", 2, &["read its own output"]);
+    job("");
+    folder.output("tidejoin run job.sql");
+    assert_eq!(folder.committed("t/out.csv"), ["1"]);
+    folder.assert_fails("tidejoin run job.sql", 2, &["read its own output"]);
+    let job = "CREATE TABLE t (id INT) WITH ('path' = 't/in', 'format' = 'csv'); SELECT * FROM t";
+    folder.write("job.sql", job);
+    for (state, is_read) in [("t/in/.state", false), ("t/in/state", true)] {
+        let said = folder.shell(&format!("tidejoin run job.sql --state {state}")).stderr;
+        assert_eq!(said.contains("--state is inside the input"), is_read, "{said}");
+    }
+}

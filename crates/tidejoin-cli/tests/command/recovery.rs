@@ -1,5 +1,6 @@
 //! Processes that are killed, frozen and stopped, alone and in clusters.
 
+use std::io::Write;
 use std::net::TcpListener;
 
 use crate::Folder;
@@ -134,6 +135,66 @@ fn a_cluster_waits_for_a_dead_or_frozen_process_and_turns_strangers_away() {
     members[2].signal("CONT");
     members.iter_mut().for_each(|member| member.assert_exits(0, ""));
     assert_eq!(folder.committed("pairs"), rows);
+}
+
+#[test]
+fn processes_that_would_read_a_file_differently_do_not_form_a_cluster() {
+    let job = "CREATE TABLE t WITH ('path' = 't', 'format' = 'csv', 'encoding' = '${E}'); SELECT * FROM t";
+    let rows = "id,n\n1,2\n";
+    let folder = Folder::with(&[
+        ("one/job.sql", job),
+        ("one/t/b.csv", rows),
+        ("other/job.sql", job),
+        ("other/t/a.csv", "n,id\n3,4\n"),
+        ("other/t/b.csv", rows),
+    ]);
+    for other in [
+        "E=utf-8 run other/job.sql",
+        "E=latin1 run one/job.sql",
+        "E=utf-8 run one/job.sql --spreadsheet",
+    ] {
+        folder.write_cluster(2);
+        let (first, _second) =
+            (folder.member("E=utf-8 run one/job.sql", 0), folder.member(other, 1));
+        first.wait_for_log("has inferred other columns");
+    }
+}
+
+#[test]
+fn a_pipe_is_read_on_from_where_it_was_when_another_process_died() {
+    let job = "CREATE TABLE t (id INT, n INT) WITH ('path' = '-', 'format' = 'csv');
+               CREATE TABLE pairs WITH ('path' = 'pairs', 'format' = 'csv') AS SELECT * FROM t";
+    let folder = Folder::with(&[("job.sql", job)]);
+    folder.write_cluster(2);
+    let (mut first, second) = (folder.member(RUN, 0), folder.member(RUN, 1));
+    let mut pipe = first.child.stdin.take().unwrap();
+    pipe.write_all(b"id,n\n1,10\n2").unwrap();
+    wait_until("a row", || folder.committed("pairs").len() == 1);
+    drop(second);
+    first.wait_for_log("will resume");
+    let _second = folder.member(RUN, 1);
+    first.wait_for_log("resuming from");
+    pipe.write_all(b"2,20\n").unwrap();
+    drop(pipe);
+    first.assert_exits(0, "");
+    assert_eq!(folder.committed("pairs"), ["1,10", "22,20"]);
+}
+
+#[test]
+fn inferred_columns_keep_their_order_when_another_file_comes_first() {
+    let job = "CREATE TABLE t (WATERMARK FOR ts AS ts) WITH ('path' = 't', 'format' = 'csv');
+               CREATE TABLE pairs (price INT, n INT, ts TIMESTAMP) WITH ('path' = 'pairs', 'format' = 'csv');
+               INSERT INTO pairs SELECT * FROM t";
+    let folder =
+        Folder::with(&[("job.sql", job), ("t/m.csv", "price,n,ts\n100,7,2026-01-01 00:00\n")]);
+    let run = "tidejoin run job.sql --state state --at-end suspend";
+    folder.output(run);
+    folder.write("t/b.csv", "n,price,ts\n8,200,2026-01-02 00:00\n");
+    folder.output(run);
+    assert_eq!(
+        folder.committed("pairs"),
+        ["100,7,2026-01-01T00:00:00", "200,8,2026-01-02T00:00:00"]
+    );
 }
 
 #[test]

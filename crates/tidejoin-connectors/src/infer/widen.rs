@@ -139,4 +139,16 @@ mod tests {
         }
         assert_eq!(widen(&field("Int64"), &field("Float64"), true), field("Utf8"));
     }
+
+    #[test]
+    fn a_member_meets_its_namesake_before_one_in_another_case() {
+        let row = |members: &[(&str, DataType)]| {
+            Fields::from_iter(members.iter().map(|(name, of)| Field::new(*name, of.clone(), true)))
+        };
+        let one = row(&[("t", DataType::Int32)]);
+        let both = row(&[("T", DataType::Utf8), ("t", DataType::Int64)]);
+        let united = row(&[("t", DataType::Int64), ("T", DataType::Utf8)]);
+        assert_eq!(members(&one, &both, false), united);
+        assert_eq!(members(&one, &row(&[("T", DataType::Int32)]), false), one);
+    }
 }

@@ -51,6 +51,13 @@ pub(super) struct MessageReader {
     lacking: Mutex<HashSet<(u32, String)>>,
 }
 
+/// Says which of the `wanted` columns is the first that a schema lacks, with `why` or else a suggestion.
+fn first_missing(wanted: &[String], fields: &[String], why: Option<&str>) -> Option<String> {
+    let name = wanted.iter().find(|name| find_name(fields, name).is_none())?;
+    let why = why.map_or_else(|| suggestion(name, fields), String::from);
+    Some(format!("has no field '{name}', so that is null in its messages. {why}"))
+}
+
 impl Registered {
     fn check_type(&self, wanted: &str) -> Result<()> {
         match self.schema_type.as_deref().unwrap_or("AVRO") {
@@ -185,14 +192,10 @@ impl MessageReader {
     fn warn_of_missing(&self, id: u32, schema: &WriterSchema, reader: &DatumReader) {
         let names = Vec::from_iter(reader.schema.fields().iter().map(|field| field.name()));
         let warn = |wanted: &[String], fields: &[String]| {
-            if let Some(name) = wanted.iter().find(|name| find_name(fields, name).is_none()) {
-                let why = match schema.is_bare {
-                    true => "It is not a record, so it fills only the first column".into(),
-                    false => suggestion(name, fields),
-                };
-                tracing::warn!(
-                    "the schema {id} has no field '{name}', so that is null in its messages. {why}"
-                );
+            let why =
+                schema.is_bare.then_some("It is not a record, so it fills only the first column");
+            if let Some(lack) = first_missing(wanted, fields, why) {
+                tracing::warn!("the schema {id} {lack}");
             }
         };
         let is_union = |column: &&FieldRef| {
@@ -216,15 +219,10 @@ impl MessageReader {
     }
 
     fn warn_of_missing_in(&self, id: u32, message: &MessageType) {
-        let fields = message.names();
-        if let Some(name) = self.names.iter().find(|name| find_name(&fields, name).is_none())
+        if let Some(lack) = first_missing(&self.names, &message.names(), None)
             && self.lacking.lock().insert((id, message.name().into()))
         {
-            tracing::warn!(
-                "{} of the schema {id} has no field '{name}', so that is null in its messages. {}",
-                message.name(),
-                suggestion(name, &fields)
-            );
+            tracing::warn!("{} of the schema {id} {lack}", message.name());
         }
     }
 

@@ -2,8 +2,8 @@
 //! opened only when it is needed.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 use tidejoin_formats::text::blocks::FilePosition;
@@ -19,6 +19,7 @@ use super::FolderFilter;
 use super::Pipe;
 use super::arrow_pipe::ArrowPipe;
 use super::columns::check_required;
+use super::kept::KeptReader;
 use super::live::LiveReader;
 use super::prefetch::Prefetcher;
 use super::reader::FileReader;
@@ -49,6 +50,8 @@ pub struct Files {
     pub disorder: Option<i64>,
     /// The pipe, if it had to be opened to infer its columns.
     pub opened: Option<Arc<Pipe>>,
+    /// The pipe's reader, once it has one.
+    pub pipe_reader: OnceLock<KeptReader>,
     /// Whether some file is known to have each of the required columns.
     pub has_required: AtomicBool,
     /// Says which folders need not be read.
@@ -299,10 +302,12 @@ impl Connector for Files {
         }
         if is_pipe {
             let pipe = self.opened.clone().map_or_else(|| Pipe::open(&path).map(Arc::new), Ok)?;
-            let partition = match is_arrow_pipe {
-                true => Partition::new(name, move || Ok(ArrowPipe::new(info, pipe))),
-                false => Partition::new(name, move || Ok(LiveReader::of_pipe(info, pipe))),
-            };
+            let partition = Partition::new(name, move || {
+                Ok(match is_arrow_pipe {
+                    true => KeptReader::of(&self.pipe_reader, || ArrowPipe::new(info, pipe)),
+                    false => KeptReader::of(&self.pipe_reader, || LiveReader::of_pipe(info, pipe)),
+                })
+            });
             return Ok(Partition { waiting: Waiting::Blocks, ..partition });
         }
         let mut from: Option<Position> = start.position()?;

@@ -6,6 +6,7 @@ pub(crate) mod columns;
 mod file;
 mod files;
 mod folder_filter;
+mod kept;
 mod live;
 mod pipe;
 mod prefetch;

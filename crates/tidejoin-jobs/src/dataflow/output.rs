@@ -1,14 +1,12 @@
 //! The end of a pipe: rows get the sink's names and types, and the sink is made.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use tidejoin_columnar::{batch_of, conform};
-use tidejoin_connectors::is_on_s3;
-use tidejoin_connectors::{Destination, TableOptions, Written, is_directory, make_sink, sift};
+use tidejoin_connectors::{Destination, TableOptions, Written, identity, make_sink, sift};
 use tidejoin_formats::Format;
 use tidejoin_graph::{Sink, SinkCounters};
 use tidejoin_operators::{Error, Result};
@@ -99,73 +97,6 @@ pub(super) fn make(
     }
     let keys = target.partitioned_by.iter().filter_map(|name| schema.index_of(name).ok()).collect();
     Ok(make_sink(&destination, written, schema, keys))
-}
-
-/// Refuses to write over an input, or to one file twice.
-pub(super) fn check_paths(
-    sinks: &[TableOptions],
-    options: &Options,
-    inputs: &[PathBuf],
-) -> Result<()> {
-    let mut taken: Vec<_> = inputs.iter().map(|path| identity(path)).collect();
-    let (roots, inputs) = (
-        Vec::from_iter(inputs.iter().filter(|path| is_directory(path)).map(|path| identity(path))),
-        taken.len(),
-    );
-    let prints = |sink: &TableOptions| {
-        matches!(sink.destination, Destination::Stdout) && sink.receiver.is_none()
-    };
-    if let Ok(redirected) = Path::new("/dev/stdout").canonicalize()
-        && sinks.iter().any(prints)
-        && redirected.is_file()
-        && taken.contains(&redirected)
-    {
-        return Err(Error::invalid(format!(
-            "standard output goes to {}, which is also an input of this job. Write somewhere else",
-            redirected.display()
-        )));
-    }
-    let stats = options.stats.clone().map(Destination::File);
-    let of_files = sinks.iter().filter(|sink| sink.kafka.is_none() && sink.postgres.is_none());
-    for destination in of_files.map(|sink| &sink.destination).chain(&stats) {
-        if let Destination::File(path) | Destination::Directory(path) = destination {
-            let target = identity(path);
-            if let Some(found) = taken
-                .iter()
-                .position(|other| *other == target)
-                .filter(|_| !target.starts_with("/dev"))
-            {
-                let what = if found < inputs { "an input" } else { "another output" };
-                return Err(Error::invalid(format!(
-                    "{} is also {what} of this job. Write somewhere else",
-                    path.display()
-                )));
-            }
-            if let Some(root) = roots.iter().find(|root| {
-                matches!(destination, Destination::Directory(_)) && target.starts_with(root)
-            }) {
-                return Err(Error::invalid(format!(
-                    "{} is inside the input {}, so the job would read its own output. Write somewhere else",
-                    path.display(),
-                    root.display()
-                )));
-            }
-            taken.push(target);
-        }
-    }
-    Ok(())
-}
-
-/// One spelling for all the paths that lead to a file, which need not exist yet.
-fn identity(path: &Path) -> PathBuf {
-    if is_on_s3(path) {
-        return path.into();
-    }
-    let whole = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let resolved = whole.ancestors().find_map(|folder| {
-        Some(folder.canonicalize().ok()?.join(whole.strip_prefix(folder).ok()?))
-    });
-    resolved.unwrap_or(whole).components().collect()
 }
 
 /// The directory or the topic that a sink adds rows to.

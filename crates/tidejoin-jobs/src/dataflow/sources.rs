@@ -9,9 +9,7 @@ use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt64Array};
 use arrow::datatypes::Int64Type;
 use arrow::datatypes::{DataType, Field, Schema};
 use tidejoin_columnar::{Columns, batch_of, conform, with_position_by};
-use tidejoin_connectors::{
-    Files, FolderFilter, Kafka, TableOptions, is_endless, is_on_s3, list_files,
-};
+use tidejoin_connectors::{Files, FolderFilter, Kafka, TableOptions, is_endless, is_on_s3};
 use tidejoin_formats::Changelog;
 use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
 use tidejoin_graph::{Graph, Source, SourceStreams, Stream};
@@ -175,10 +173,7 @@ impl<'a> Sources<'a> {
                         return Err(Error::invalid("two tables cannot share a pipe. Read it as one table, under two aliases").at(path.display()));
                     }
                     let is_remote = is_on_s3(&path);
-                    if !is_remote {
-                        inputs.extend(list_files(&path).unwrap_or_default());
-                    }
-                    inputs.push(path.clone());
+                    inputs.extend(options.path.clone());
                     // An edited filter could need the files that the old one skipped, as history.
                     let skips = is_remote
                         && (run.options.state.is_none()
@@ -205,6 +200,7 @@ impl<'a> Sources<'a> {
                         follow,
                         is_monitored,
                         opened: options.opened.clone(),
+                        pipe_reader: Default::default(),
                         has_required: false.into(),
                         folder_filter,
                     };

@@ -142,7 +142,7 @@ fn check(seed: u64, count: usize, is_endless: bool, runs: &[Run]) {
     );
     let script = tidejoin_sql::Script::new(&folder.path().join("job.sql"), &sql, |_| None);
     let job = Job::new(move |_| {
-        let (mut plan, endpoints) = script.plan(false)?;
+        let (mut plan, endpoints) = script.plan(None)?;
         plan.tables.iter_mut().for_each(|table| table.pace.is_endless = is_endless);
         Ok((tidejoin_plan::analysed(plan).ok().unwrap(), endpoints))
     });

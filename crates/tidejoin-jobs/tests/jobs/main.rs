@@ -21,7 +21,7 @@ fn plan(folder: &Path, sql: &str) -> Result<Job> {
         [("LIMIT", "5"), ("NAME", "O'Hara")].iter().find(|v| v.0 == name).map(|v| v.1.into())
     };
     let script = tidejoin_sql::Script::new(&folder.join("job.sql"), sql, variables);
-    Job::new(move |is_as_first_released| script.plan(is_as_first_released))
+    Job::new(move |saved| script.plan(saved))
 }
 
 /// The header of some printed tables, and then their rows, sorted. Rows with a `_diff` are summed.

@@ -74,7 +74,8 @@ impl Greeting {
                 theirs.processes, theirs.threads, self.processes, self.threads
             ))
         } else if theirs.job != self.job {
-            Err("it runs another job, or differs in --state or --at-end".into())
+            Err("it runs another job, has other flags or variables, or has inferred other columns from its files. \
+                 Start all processes alike, and declare the columns of a table whose files differ".into())
         } else {
             Ok(())
         }

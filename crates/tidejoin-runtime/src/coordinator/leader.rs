@@ -230,16 +230,19 @@ impl<'a> Leader<'a> {
             if is_finished {
                 state.partitions.clear();
                 continue;
-            } else if source.is_reloaded {
-                warn_of_changed_lookup(state, source)?;
-                *state = SourceState::default();
-                started.counts.sources.get_mut(index).map(std::mem::take);
             }
             let has_ended = source.delay.is_none() && state.watermark == EventTime::END;
-            self.known.push(match has_ended && job.graph.feeds_state(index) {
-                true => Known::closed(state, source)?,
-                false => Known::resume(state, source.connector.list()?),
-            });
+            if has_ended && !source.is_reloaded && job.graph.feeds_state(index) {
+                self.known.push(Known::closed(state, source)?);
+            } else {
+                let listed = source.connector.list()?;
+                if source.is_reloaded {
+                    warn_of_changed_lookup(state, source, &listed);
+                    *state = SourceState::default();
+                    started.counts.sources.get_mut(index).map(std::mem::take);
+                }
+                self.known.push(Known::resume(state, listed));
+            }
             self.turn += state.partitions.len();
         }
         self.claim(manifest)?;

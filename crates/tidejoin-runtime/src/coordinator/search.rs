@@ -103,14 +103,13 @@ fn has_news(source: &Source, listed: &[String], read: &[PartitionState]) -> bool
 
 /// Warns if a row that is taken back may find other rows in a reloaded source than it did. Only files show whether
 /// they have changed.
-pub(super) fn warn_of_changed_lookup(state: &SourceState, source: &Source) -> Result<()> {
+pub(super) fn warn_of_changed_lookup(state: &SourceState, source: &Source, listed: &[String]) {
     if !source.meets_changes || state.watermark != EventTime::END {
-        return Ok(());
+        return;
     }
-    let listed = source.connector.list()?;
     if source.connector.root().is_none()
         || listed.len() != state.partitions.len()
-        || has_news(source, &listed, &state.partitions)
+        || has_news(source, listed, &state.partitions)
     {
         warn!(
             "{} may have changed since the last run. If so, an update or a delete that is joined to it will take back a row that was never written, and leave the one that was. \
@@ -118,7 +117,6 @@ pub(super) fn warn_of_changed_lookup(state: &SourceState, source: &Source) -> Re
             source.name
         );
     }
-    Ok(())
 }
 
 /// Lists a source's partitions repeatedly until the returned sender is dropped. It uses a thread,

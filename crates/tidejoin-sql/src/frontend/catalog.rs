@@ -63,6 +63,8 @@ pub(super) struct Catalog {
     pub has_used_broken: Cell<bool>,
     pub views: Views,
     pub surveys: Surveys,
+    /// The fingerprint of the checkpoint that the job resumes from, or an empty one.
+    pub saved: tidejoin_graph::Fingerprint,
     pub cancel: Cancel,
     /// Set if only the final result is wanted, and quoted paths are tables.
     pub event_times: Option<EventTimes>,
@@ -103,6 +105,7 @@ impl Catalog {
             subqueries: Cell::default(),
             views: Views::new(shared_views),
             surveys: Surveys::default(),
+            saved: Default::default(),
             cancel: Cancel::default(),
             event_times: None,
             aggregates: functions::aggregates(),

@@ -12,10 +12,11 @@ use datafusion_sql::sqlparser::ast::{
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_connectors::Source;
 use tidejoin_connectors::{Inference, InferredColumn, TableOptions, is_endless, list_files};
-use tidejoin_formats::numbered_name;
 use tidejoin_formats::{Format, OnError, TimeSpelling};
+use tidejoin_formats::{numbered_name, printable};
+use tidejoin_graph::Fingerprint;
 use tidejoin_operators::{Error, Result};
-use tidejoin_plan::{Checked, Mistake};
+use tidejoin_plan::{Checked, INFERRED_ORDER, Mistake};
 
 use super::catalog::Catalog;
 use super::declare::REMEDIES;
@@ -23,7 +24,7 @@ use super::interval::text_of;
 use crate::parse::{ColumnKind, CreateTable};
 
 /// The columns that each table's files were found to have. A job may be planned several times.
-pub(crate) type Surveys = Arc<Mutex<HashMap<String, Vec<InferredColumn>>>>;
+pub(crate) type Surveys = Arc<Mutex<BTreeMap<String, Vec<InferredColumn>>>>;
 
 /// For the tables that are to have an event time, the index of its column.
 pub(crate) type EventTimes = BTreeMap<usize, usize>;
@@ -84,7 +85,25 @@ pub(super) fn undeclared(fields: impl IntoIterator<Item = Field>) -> Vec<(Ident,
     columns.collect()
 }
 
+fn order_subject(table: &str) -> String {
+    format!("table {}{INFERRED_ORDER}", table.to_lowercase())
+}
+
+/// A column's name, with no tab in it.
+fn listed_name(column: &InferredColumn) -> String {
+    printable(column.field.name())
+}
+
 impl Catalog {
+    /// Records the order of inferred columns. Later runs keep it, whichever file then comes first.
+    pub fn describe_inferred(&self, fingerprint: &mut Fingerprint) {
+        for (table, columns) in &*self.surveys.lock().unwrap_or_else(PoisonError::into_inner) {
+            let (subject, names) = (order_subject(table), columns.iter().map(listed_name));
+            let old = self.saved.text_of(&subject).map(String::from);
+            fingerprint.add(subject, old.unwrap_or_else(|| Vec::from_iter(names).join("\t")));
+        }
+    }
+
     /// Puts the columns of the table's files before any that it computes, and returns them.
     pub fn infer_columns(
         &self,
@@ -92,12 +111,18 @@ impl Catalog {
         options: &TableOptions,
     ) -> Checked<Vec<InferredColumn>> {
         let mut surveys = self.surveys.lock().unwrap_or_else(PoisonError::into_inner);
-        let found = match surveys.get(&table.name.value) {
+        let mut found = match surveys.get(&table.name.value) {
             Some(known) => known.clone(),
             None => survey(&TableOptions { cancel: self.cancel.clone(), ..options.clone() })
                 .map_err(|error| Mistake::new(table.name.span, error))?,
         };
         surveys.insert(table.name.value.clone(), found.clone());
+        if let Some(order) = self.saved.text_of(&order_subject(&table.name.value)) {
+            let places = HashMap::<_, _>::from_iter(order.split('\t').zip(0..));
+            found.sort_by_cached_key(|column| {
+                places.get(&*listed_name(column)).unwrap_or(&usize::MAX)
+            });
+        }
         let has_pattern = PATTERN_READERS.iter().any(|name| self.spellings.has(name));
         for InferredColumn { field, why_text, needs_pattern, .. } in &found {
             let is_due = || self.spellings.has(field.name()) && !(*needs_pattern && has_pattern);

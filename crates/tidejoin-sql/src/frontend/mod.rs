@@ -69,8 +69,10 @@ use tidejoin_columnar::Zone;
 use tidejoin_connectors::Source;
 use tidejoin_connectors::{Destination, Endpoints, TableOptions};
 use tidejoin_formats::{Clock, OnError, numbered_name};
-use tidejoin_graph::Cancel;
-use tidejoin_plan::{Checked, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan};
+use tidejoin_graph::{Cancel, Fingerprint};
+use tidejoin_plan::{
+    Checked, Diff, Mistake, OperatorPlan, Plan, SinkInput, SinkPlan, is_of_first_release,
+};
 
 use crate::parse::{CreateTable, Parsed, Spellings, Statement};
 
@@ -90,7 +92,8 @@ pub struct Given {
 pub(crate) struct Planning<'a> {
     /// Where its relative paths start.
     pub base: &'a Path,
-    pub is_as_first_released: bool,
+    /// The fingerprint of the checkpoint that it resumes from.
+    pub saved: Option<&'a Fingerprint>,
     pub surveys: &'a Surveys,
     pub given: &'a Given,
     /// Set for a query of `tidejoin sql`.
@@ -110,7 +113,7 @@ pub(crate) fn plan(
         Statement::Set(setting) => Some(setting),
         _ => None,
     });
-    let mut settings = Settings::new(&Vec::from_iter(given), planning.is_as_first_released)?;
+    let mut settings = Settings::new(&Vec::from_iter(given), is_of_first_release(planning.saved))?;
     if planning.event_times.is_some() {
         settings.dialect.get_or_insert(settings::Dialect::Standard);
     }
@@ -119,6 +122,7 @@ pub(crate) fn plan(
     (catalog.surveys, catalog.event_times) =
         (Arc::clone(planning.surveys), planning.event_times.clone());
     catalog.cancel = planning.given.cancel.clone();
+    catalog.saved = planning.saved.cloned().unwrap_or_default();
     planning
         .given
         .tables
@@ -158,6 +162,7 @@ pub(crate) fn plan(
     }
     let Planner { mut catalog, operators, sinks, outputs } = planner;
     catalog.keep_upserts_whole();
+    catalog.describe_inferred(&mut fingerprint);
     *shared_views = catalog.views.worth_sharing();
     let warnings = catalog.warnings();
     let plan = Plan {
