@@ -1,6 +1,6 @@
 //! Rows made ready for a keyed operator: each with its key, its time and its index in the input.
 
-use crate::rows::{BATCH_BYTES, BATCH_ROWS};
+use crate::rows::rows_in_batch;
 use crate::words::{put_words, take_words};
 use crate::{EventTime, Keys, Lists, Range, Result, Rows, Share};
 
@@ -167,8 +167,7 @@ impl<R: Rows> Keyed<R> {
 
     /// How many rows of these batches may be gathered into one.
     pub(crate) fn batch_rows(parts: &[Self]) -> usize {
-        let weight = parts.iter().map(|part| part.rows().weight()).fold(1, Ord::max);
-        (BATCH_BYTES / weight).clamp(1, BATCH_ROWS)
+        rows_in_batch(parts.iter().map(|part| part.rows().weight()).fold(1, Ord::max))
     }
 
     /// Copies rows that can match, each given by its part and its index in that part.

@@ -7,8 +7,13 @@ use crate::{Error, Result};
 
 /// The most rows in a batch of output.
 pub(crate) const BATCH_ROWS: usize = if cfg!(test) { 8 } else { 8_192 };
-/// The size past which rows are not put in one batch.
-pub(crate) const BATCH_BYTES: usize = 32 << 20;
+/// The size past which rows are not put in one batch. Every edge of a job holds several batches.
+pub(crate) const BATCH_BYTES: usize = 4 << 20;
+
+/// How many rows of this [weight](Rows::weight) may go into one batch.
+pub fn rows_in_batch(weight: usize) -> usize {
+    (BATCH_BYTES / weight.max(1)).clamp(1, BATCH_ROWS)
+}
 
 /// A batch of rows: Arrow columns for a job, a `Vec` for a typed flow.
 pub trait Rows: Clone + Send + 'static {

@@ -67,12 +67,13 @@ impl Aggregate {
             .collect())
     }
 
-    /// Every group. The copying for the last snapshot may still be going on, and is not disturbed.
-    pub(super) fn all_pages(&self) -> Result<Vec<Saved>> {
+    /// Gives up every group, a page at a time. The last snapshot still gets those that it has yet to copy.
+    pub(super) fn all_pages(&mut self) -> Result<Vec<Saved>> {
         let ids = Vec::from_iter(self.due.iter().copied().chain(self.groups.ids()));
         let mut pieces = Vec::new();
-        for (number, ids) in (0..).zip(ids.chunks(PAGE_GROUPS)) {
+        for (number, ids) in (0..).zip(ids.chunks(self.batch_groups())) {
             pieces.extend(self.page(number, ids)?);
+            self.close(ids)?;
         }
         Ok(pieces)
     }

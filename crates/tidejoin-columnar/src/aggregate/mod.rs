@@ -31,7 +31,7 @@ pub(crate) use summary::Summary;
 pub use summary::{Evaluate, Function, Measure};
 use tidejoin_operators::{
     Batch, Deferred, Error, EventTime, Keyed, Operator, Output, Part, Progress, Result, Saved,
-    Share, Size,
+    Share, Size, rows_in_batch,
 };
 pub(crate) use values::Codec;
 pub use values::{with_one_nan, with_one_zero};
@@ -39,8 +39,6 @@ pub use values::{with_one_nan, with_one_zero};
 use crate::columns::unnamed;
 use crate::keys::keys;
 use crate::{Columns, batch_of};
-
-const BATCH_GROUPS: usize = 8_192;
 
 /// What to compute. Input rows have the keys first and, if they `can_be_deleted`, their sign last.
 pub struct Grouping {
@@ -104,6 +102,17 @@ impl Aggregate {
     /// Whether the group has a row in the result.
     fn is_present(&self, id: GroupId) -> bool {
         self.groups.rows[id] > 0 || self.grouping.keys.is_empty()
+    }
+
+    fn size(&self) -> Size {
+        self.groups.size() + self.summaries.iter().map(|summary| summary.size()).sum()
+    }
+
+    /// How many groups may go into one batch.
+    fn batch_groups(&self) -> usize {
+        // The summaries keep their room for the ids of closed groups.
+        let (keys, ids) = (self.groups.size(), self.groups.rows.len());
+        rows_in_batch(keys.bytes / keys.rows.max(1) + (self.size().bytes - keys.bytes) / ids.max(1))
     }
 
     /// The group of each row, which is about to change.
@@ -220,10 +229,11 @@ impl Aggregate {
                 out.emit(0, Batch::new(Columns(self.results(&ids, 1)?)));
             }
         }
+        let most = self.batch_groups();
         if self.due.is_empty() {
-            self.due = self.groups.take_due(self.watermark, BATCH_GROUPS).into();
+            self.due = self.groups.take_due(self.watermark, most).into();
         }
-        let due = Vec::from_iter(self.due.drain(..self.due.len().min(BATCH_GROUPS)));
+        let due = Vec::from_iter(self.due.drain(..self.due.len().min(most)));
         let present: Vec<_> = due
             .iter()
             .copied()
@@ -283,8 +293,7 @@ impl Operator for Locked {
     }
 
     fn size(&self, _port: usize) -> Size {
-        let own = self.0.lock();
-        own.groups.size() + own.summaries.iter().map(|summary| summary.size()).sum()
+        self.0.lock().size()
     }
 
     fn is_waiting(&self) -> bool {

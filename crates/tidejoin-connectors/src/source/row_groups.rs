@@ -13,7 +13,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use tidejoin_columnar::batch_of;
 use tidejoin_formats::parquet_schema::parquet_metadata;
 use tidejoin_formats::text::blocks::FilePosition;
@@ -26,9 +26,16 @@ use super::columns::locate;
 use crate::handle::Handle;
 
 pub(super) const BATCH_ROWS: usize = 8_192;
-pub(super) const BATCH_BYTES: usize = 16 << 20;
+pub(super) const BATCH_BYTES: usize = 4 << 20;
 /// A run of row groups that is split off has at least this many batches, if the file does.
 const RUN_BATCHES: u64 = 8;
+
+fn wanted_chunks<'a>(
+    group: &'a RowGroupMetaData,
+    mask: &'a ProjectionMask,
+) -> impl Iterator<Item = &'a ColumnChunkMetaData> {
+    (0..).zip(group.columns()).filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk)
+}
 
 /// The wanted columns of a batch that was read from a file.
 pub(super) fn arrange(
@@ -57,9 +64,7 @@ pub(super) fn arrange(
 fn ranges_to_read(file: &ParquetMetaData, mask: &ProjectionMask) -> Vec<(usize, Range<u64>)> {
     let (mut ranges, mut round) = (Vec::new(), 0);
     for group in file.row_groups() {
-        let wanted =
-            group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
-        let chunks = Vec::from_iter(wanted.filter_map(|(_, chunk)| {
+        let chunks = Vec::from_iter(wanted_chunks(group, mask).filter_map(|chunk| {
             let start =
                 u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()))
                     .ok()?;
@@ -119,18 +124,19 @@ impl RowGroups {
                 *index = roots.partition_point(|root| root < index);
             }
         }
+        let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
         let (mut starts, mut row_bytes) = (vec![1_u64], 1);
         for group in metadata.metadata().row_groups() {
             starts.push(starts[starts.len() - 1].saturating_add(group.num_rows().max(0) as u64));
-            row_bytes =
-                row_bytes.max((group.total_byte_size() / group.num_rows().max(1)).max(0) as usize);
+            let bytes = wanted_chunks(group, &mask).map(ColumnChunkMetaData::uncompressed_size);
+            let bytes = bytes.fold(0, i64::saturating_add) / group.num_rows().max(1);
+            row_bytes = row_bytes.max(bytes.max(0) as usize);
         }
         let batch_rows = (BATCH_BYTES / row_bytes)
             .clamp(1, layout.fanout.scale(BATCH_ROWS))
             .min(layout.block_rows.unwrap_or(usize::MAX));
         let groups =
             starts.partition_point(|start| *start <= row).saturating_sub(1)..starts.len() - 1;
-        let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
         let handle = handle.expecting(|| ranges_to_read(metadata.metadata(), &mask));
         let file = ParquetFile {
             handle,

@@ -18,7 +18,7 @@ pub use changes::{ChangeJoin, change_of};
 use held::Held;
 
 use crate::key::same_bytes;
-use crate::rows::BATCH_BYTES;
+use crate::rows::rows_in_batch;
 use crate::store::RowId;
 use crate::{
     Batch, Combine, EventTime, Keyed, Operator, Output, Part, Picks, Progress, Range, Reach,
@@ -236,7 +236,7 @@ impl<R: Rows> Join<R> {
             self.sides[arrival.side.other()].order_if_wasteful();
         }
         let other = &self.sides[arrival.side.other()];
-        let limit = other.log.batch_rows().min(BATCH_BYTES / arrival.weight.max(1)).max(1);
+        let limit = other.log.batch_rows().min(rows_in_batch(arrival.weight));
         let mut round = Round {
             kind: self.kind,
             side: arrival.side,

@@ -3,8 +3,12 @@
 use fastrand::Rng;
 
 use super::{Join, Kind, Pausable};
-use crate::testing::{Cluster, Event, Ids, events, ids, keyed};
-use crate::{Combine, EventTime, Operator, Output, Progress, Range, Reach, Side};
+use crate::spill::Spilling;
+use crate::testing::{Cluster, Event, Ids, events, ids, keyed, memory};
+use crate::{
+    Batch, Combine, Contents, EventTime, Operator, Output, Part, Progress, Range, Reach, Saved,
+    Share, Side,
+};
 
 const KINDS: [Kind; 6] = [Kind::Inner, Kind::Left, Kind::Right, Kind::Full, Kind::Semi, Kind::Anti];
 
@@ -166,4 +170,40 @@ fn a_semi_join_does_not_walk_past_the_later_rows_of_a_hot_key() {
         // A call walks about 16 links, and there are two million pairs.
         assert!(calls < 5_000, "{kind:?}: {calls}");
     }
+}
+
+#[test]
+fn a_checkpoint_has_each_row_once_while_a_restored_state_is_being_divided() {
+    let case = Case { kind: Kind::Inner, range: Range::new(0, 9), by_row: false, residual: false };
+    let (mut whole, share, out) = (case.build(), Share::new(0, 1), &mut Output::default());
+    let event = |id: u8| Event { id: id.into(), key: Some(id), time: 0, value: 0 };
+    let [rows, _] = keyed(&Vec::from_iter((0..200).map(event)), None);
+    whole.push(0, rows, out).unwrap();
+    while whole.work(out).unwrap() == Progress::Busy {}
+    let count = |saved: &[Saved]| -> usize {
+        let rows = saved.iter().map(|own| match &own.contents {
+            Contents::Once(rows) | Contents::Page(_, rows) => rows.count(),
+            Contents::Known(_) => 0,
+        });
+        rows.sum()
+    };
+    let saved = whole.snapshot().unwrap();
+    let (before, mut parts) = (count(&saved), Vec::new());
+    for Saved { slot, contents, marks, .. } in saved {
+        if let Contents::Once(rows) | Contents::Page(_, rows) = contents {
+            parts.push(Part {
+                slot,
+                rows: Batch::encoded(rows.count(), rows.encode().unwrap()),
+                marks,
+            });
+        }
+    }
+    let mut small =
+        Spilling::<Vec<Event>, _>::new(|| Ok(case.build()), 2, share, memory(2_000)).unwrap();
+    small.restore(&[EventTime::START; 2], parts, share).unwrap();
+    small.flush(true);
+    small.work(out).unwrap();
+    small.set_paused(true);
+    while small.work(out).unwrap() == Progress::Busy {}
+    assert_eq!(count(&small.snapshot().unwrap()), before);
 }

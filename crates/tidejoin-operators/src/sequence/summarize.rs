@@ -78,7 +78,7 @@ impl<'a, R: Rows> Probes<'a, R> {
     /// How many rows of the histories may go into one batch.
     pub fn batch_rows(&self) -> usize {
         let widest = self.rows.parts.iter().map(|part| part.weight()).fold(1, Ord::max);
-        self.timeline.log().batch_rows().min((crate::rows::BATCH_BYTES / widest).max(1))
+        self.timeline.log().batch_rows().min(crate::rows_in_batch(widest))
     }
 }
 

@@ -84,6 +84,8 @@ pub(super) struct Partition {
     pub journal: VecDeque<Input>,
     /// Whether the state is from a checkpoint, and has not been loaded since.
     pub is_restored: bool,
+    /// Whether its pages are those of a larger partition, which its other parts have too.
+    pub shares_pages: bool,
     /// Dividing it is not tried up to this size, since one key had nearly all of it the last time.
     pub indivisible_bytes: usize,
 }
@@ -97,6 +99,7 @@ impl Partition {
             state: Vec::new(),
             journal: VecDeque::new(),
             is_restored: false,
+            shares_pages: false,
             indivisible_bytes: 0,
         }
     }

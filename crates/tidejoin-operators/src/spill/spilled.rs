@@ -101,8 +101,9 @@ impl<R: Rows> Spilled<R> {
         self.deferred_bytes >= self.journal_limit() / 100 * percent
     }
 
-    pub fn is_loaded(&self) -> bool {
-        self.loaded.is_some()
+    /// Whether a sweep can stop for a checkpoint. That would write shared pages once for each part.
+    pub fn can_pause(&self) -> bool {
+        self.loaded.is_none() && !self.partitions.iter().any(|own| own.shares_pages)
     }
 
     pub fn push(&mut self, port: usize, rows: Keyed<R>, context: &Context<'_>) -> Result<()> {
@@ -168,6 +169,7 @@ impl<R: Rows> Spilled<R> {
             state: whole.state.clone(),
             sizes: whole.sizes.iter().map(part).collect(),
             is_restored: true,
+            shares_pages: true,
             ..Partition::new(keys, Arc::clone(&whole.watermarks))
         });
         self.replace(parts.collect(), context)
@@ -238,7 +240,7 @@ impl<R: Rows> Spilled<R> {
     ) -> Result<()> {
         let partition = &mut self.partitions[self.next];
         partition.sizes = sizes_of(&*operator, partition.sizes.len()).collect();
-        partition.is_restored = false;
+        (partition.is_restored, partition.shares_pages) = (false, false);
         if partition.watermarks.iter().all(|watermark| *watermark == EventTime::END) {
             return Ok(());
         }

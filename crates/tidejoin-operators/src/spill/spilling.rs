@@ -131,7 +131,7 @@ impl<R: Rows, B: Fn() -> Result<Box<dyn Operator>>> Operator for Spilling<R, B> 
         if *status == Status::Deferring && (has_ended || spilled.is_filled_to(100)) {
             *status = Status::Sweeping;
         }
-        if *status != Status::Sweeping || (self.is_paused && !spilled.is_loaded()) {
+        if *status != Status::Sweeping || (self.is_paused && spilled.can_pause()) {
             return Ok(Progress::Idle);
         }
         if spilled.sweep(&Context { build, account, watermarks }, out)? == Progress::Idle {

@@ -11,7 +11,7 @@ use std::ops;
 use crate::key::same_bytes;
 use crate::keyed::Body;
 use crate::prefetch_start;
-use crate::rows::{BATCH_BYTES, BATCH_ROWS};
+use crate::rows::{BATCH_BYTES, BATCH_ROWS, rows_in_batch};
 use crate::{Batch, Contents, EventTime, Keyed, Picks, Redistribution, Result, Rows, Saved, Size};
 
 pub(crate) const PAGE_ROWS: u64 = if cfg!(test) { 4 } else { 4_096 };
@@ -102,7 +102,7 @@ impl<R: Rows> Log<R> {
 
     /// How many of these rows may go into one batch.
     pub fn batch_rows(&self) -> usize {
-        (BATCH_BYTES / self.weight).clamp(1, BATCH_ROWS)
+        rows_in_batch(self.weight)
     }
 
     #[inline]
