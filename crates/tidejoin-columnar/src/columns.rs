@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
+};
 use arrow::compute::{
     CastOptions, can_cast_types, cast_with_options, concat_batches, interleave, take,
 };
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use arrow::util::display::array_value_to_string;
@@ -30,16 +32,23 @@ pub fn unnamed(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     batch_of(&Schema::new(fields.collect::<Vec<_>>()).into(), columns, rows)
 }
 
+fn cast_strictly(array: &ArrayRef, data_type: &DataType) -> Option<ArrayRef> {
+    let overflows = |value: f64| value.is_finite() && (value as f32).is_infinite();
+    let doubles =
+        array.as_primitive_opt::<Float64Type>().filter(|_| *data_type == DataType::Float32);
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let fits = doubles.is_none_or(|doubles| !doubles.iter().flatten().any(overflows));
+    cast_with_options(array, data_type, &strict).ok().filter(|_| fits)
+}
+
 /// The array as exactly `data_type`. A value that does not fit is an error.
 pub fn conform(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     if array.data_type() == data_type {
         return Ok(Arc::clone(array));
     }
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    cast_with_options(array, data_type, &strict).map_err(|_| {
+    cast_strictly(array, data_type).ok_or_else(|| {
         let unfit = |row: &usize| {
-            array.is_valid(*row)
-                && cast_with_options(&array.slice(*row, 1), data_type, &strict).is_err()
+            array.is_valid(*row) && cast_strictly(&array.slice(*row, 1), data_type).is_none()
         };
         let (from, to) = (sql_name(array.data_type()), sql_name(data_type));
         let row = (0..array.len()).find(unfit);

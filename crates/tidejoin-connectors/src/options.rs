@@ -13,7 +13,7 @@ use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
 use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
 
-use crate::paths::{is_file, list_files, names_folder, stat};
+use crate::paths::{is_file, list_files, stat};
 use crate::{Destination, Kafka, Pipe, Position, Postgres, Receiver, is_endless};
 
 /// The options of a plan's tables and of its sinks, each in the plan's order.
@@ -74,11 +74,10 @@ pub struct TableOptions {
 impl TableOptions {
     /// The default options for a table of files.
     pub fn files(path: PathBuf, format: Format) -> Self {
-        let destination = match Format::of(&path) {
-            _ if path == Path::new("-") => Destination::Stdout,
-            Some(_) if !names_folder(&path) => Destination::File(path.clone()),
-            _ => Destination::Directory(path.clone()),
-        };
+        let destination = Destination::named(&path).unwrap_or_else(|| match Format::of(&path) {
+            Some(_) => Destination::File(path.clone()),
+            None => Destination::Directory(path.clone()),
+        });
         Self {
             destination,
             format: Some(format),
@@ -132,9 +131,9 @@ impl TableOptions {
 
     /// The options for the sink that `--output` names, or else for standard output.
     pub fn output(path: Option<&Path>) -> Result<Self> {
-        match path.filter(|path| *path != Path::new("-")) {
-            Some(path) if names_folder(path) => {
-                Ok(Self::written(Destination::Directory(path.into()), None))
+        match path {
+            Some(path) if let Some(named) = Destination::named(path) => {
+                Ok(Self::written(named, None))
             }
             Some(path) if path.extension().is_some() && Format::of(path).is_none() => {
                 Err(Error::invalid(format!(

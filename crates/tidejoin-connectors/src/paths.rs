@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::DirEntry;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use glob::Pattern;
 use percent_encoding::percent_decode_str;
@@ -124,10 +124,15 @@ pub fn identity(path: &Path) -> PathBuf {
             .map_or(path.into(), |rest| Path::new("s3://").join(rest));
     }
     let whole = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let resolved = whole.ancestors().find_map(|folder| {
-        Some(folder.canonicalize().ok()?.join(whole.strip_prefix(folder).ok()?))
-    });
-    resolved.unwrap_or(whole).components().collect()
+    // A folder that is not there yet will be made, so a `..` after it leads back.
+    let step = |mut so_far: PathBuf, part: Component<'_>| {
+        match part {
+            Component::ParentDir => drop(so_far.pop()),
+            _ => so_far.push(part),
+        }
+        so_far.canonicalize().unwrap_or(so_far)
+    };
+    whole.canonicalize().unwrap_or_else(|_| whole.components().fold(PathBuf::new(), step))
 }
 
 /// The path itself or, for a glob, the directories before its first wildcard.
@@ -138,7 +143,7 @@ pub(crate) fn root_of(path: &Path) -> PathBuf {
     } else if is_on_s3(path) {
         return path.into();
     }
-    let is_plain = |part: &std::path::Component<'_>| {
+    let is_plain = |part: &Component<'_>| {
         pattern_of(path).is_none() || !part.as_os_str().to_string_lossy().contains(WILDCARDS)
     };
     path.components().take_while(is_plain).collect()

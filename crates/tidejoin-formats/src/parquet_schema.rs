@@ -43,6 +43,14 @@ fn annotated(
     }))
 }
 
+/// A dictionary type with keys of 32 bits, if this one has narrower keys. A file can have more values than
+/// each batch that went into it, as when pandas wrote it from frames with other categories.
+pub fn with_wide_keys(data_type: &DataType) -> Option<DataType> {
+    let DataType::Dictionary(keys, values) = data_type else { return None };
+    (keys.primitive_width() < Some(4))
+        .then(|| DataType::Dictionary(DataType::Int32.into(), values.clone()))
+}
+
 /// Reads the footer of a Parquet file, working around two faults of the Arrow reader. It drops the months of an
 /// `INTERVAL`, so we declare those columns as plain bytes. And by default it reads `INT96` as
 /// nanoseconds, which wrap around outside the years 1677 to 2262.
@@ -81,6 +89,9 @@ pub fn parquet_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> 
                         .map(|name| if is_taken(name) { name.clone() } else { known(name) });
                     let unit = if is_int96 { TimeUnit::Microsecond } else { *unit };
                     field.clone().with_data_type(DataType::Timestamp(unit, zone))
+                }
+                (_, own) if let Some(wider) = with_wide_keys(own) => {
+                    field.clone().with_data_type(wider)
                 }
                 _ => field.clone(),
             })

@@ -231,3 +231,62 @@ fn true_and_false_are_keys_in_any_letter_case() {
     let joined = folder.output("tidejoin join a.csv b.csv --on k --time ts");
     assert_eq!(joined, "k,ts,ts_right\nTRUE,10:00,10:00\n");
 }
+
+#[test]
+fn a_replaced_file_keeps_its_permissions_and_no_detour_leads_to_an_input() {
+    let folder = Folder::with(&[("a.csv", "id\n1\n"), ("out.csv", "old")]);
+    let copy = "tidejoin sql \"FROM 'a.csv'\"";
+    let mode = folder.output(&format!("chmod 600 out.csv; {copy} -o out.csv; stat -c %a out.csv"));
+    assert_eq!((&*mode, &*folder.read("out.csv")), ("600\n", "id\n1\n"));
+    folder.assert_fails(&format!("{copy} -o new/../a.csv"), 2, &["also an input"]);
+}
+
+#[test]
+fn the_side_outputs_take_standard_output_and_new_folders() {
+    let folder = Folder::with(&[("a.csv", "id,s\n1,1\n"), ("b.csv", "id,s\n2,1\n")]);
+    let join = "tidejoin join a.csv b.csv --on id --time s --time-unit s";
+    assert!(folder.output(&format!("{join} -o o.csv --unpaired -")).starts_with("{\"id\":2,"));
+    folder.output(&format!("{join} --unpaired rest/ --stats new/stats.json"));
+    assert!(folder.output("cat rest/* new/stats.json").contains("\"_source\":\"right\""));
+    let log = folder.output(&format!("echo old > log; {join} --stats /dev/stdout >> log; cat log"));
+    assert!(log.starts_with("old\nid,") && log.contains("\"written\""), "{log}");
+}
+
+#[test]
+fn an_insert_does_not_change_a_value_in_silence() {
+    let folder = Folder::with(&[]);
+    let insert = |columns: &str, rest: &str| {
+        let sink = format!("CREATE TABLE o ({columns}) WITH ('connector' = 'print');");
+        folder.write("job.sql", format!("{sink} INSERT INTO o {rest}"));
+    };
+    insert("x FLOAT", "SELECT 1e300");
+    folder.assert_fails("tidejoin run job.sql", 1, &["does not fit in FLOAT"]);
+    insert("a INT, b INT", "(a, A) VALUES (3, 1)");
+    folder.assert_fails("tidejoin run job.sql", 2, &["listed twice"]);
+    insert("x ARRAY<INT>", "SELECT ARRAY[1.9]");
+    folder.assert_fails("tidejoin run job.sql", 0, &["loses fractions"]);
+}
+
+#[test]
+fn a_parquet_file_may_have_more_categories_than_its_keys_can_number() {
+    let folder = Folder::with(&[("b.csv", "s\n1\n")]);
+    folder.python(
+        "import pyarrow as pa, pyarrow.parquet as pq
+kind = pa.dictionary(pa.int8(), pa.string())
+schema = pa.schema({'s': pa.int64(), 'c': kind, 'l': pa.list_(kind)})
+with pq.ParquetWriter('a.parquet', schema) as file, pa.ipc.new_stream('a.arrows', schema) as stream:
+    for part in 'xy':
+        names = [f'{part}{n}' for n in range(100)]
+        rows = pa.table({'s': [1] * 100, 'c': names, 'l': [[name] for name in names]}, schema)
+        file.write_table(rows)
+        stream.write_table(rows)",
+    );
+    for input in ["a.parquet", "a.arrows"] {
+        folder.output(&format!("tidejoin join {input} b.csv --time s --time-unit s -o o.parquet"));
+        folder.sql("FROM 'o.parquet'", "-o o.arrows");
+        let count = "import pyarrow as pa, pyarrow.parquet as pq
+for rows in pq.read_table('o.parquet'), pa.ipc.open_stream('o.arrows').read_all():
+    print(len({(row['c'], *row['l']) for row in rows.to_pylist()}))";
+        assert_eq!(folder.python(count), "200\n200\n", "{input}");
+    }
+}

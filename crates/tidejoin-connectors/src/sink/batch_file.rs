@@ -59,7 +59,7 @@ impl BatchFile {
 
     pub fn arrow(target: Target, schema: SchemaRef) -> Result<Self> {
         let stored = for_arrow(&schema, &RecordBatch::new_empty(Arc::clone(&schema)))?.schema();
-        let writer = match target.is_stream() {
+        let writer = match target.is_stream() || target.has_extension("arrows") {
             true => StreamWriter::try_new(target, &stored).map(Writer::ArrowStream),
             false => FileWriter::try_new(target, &stored).map(Writer::ArrowFile),
         };

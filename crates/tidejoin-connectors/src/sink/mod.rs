@@ -15,7 +15,7 @@ mod staged;
 mod table;
 mod text;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
@@ -55,6 +55,16 @@ pub enum Destination {
     Directory(PathBuf),
     /// Nowhere.
     Blackhole,
+}
+
+impl Destination {
+    /// Standard output for `-`, and a directory for a path that ends in a slash.
+    pub fn named(path: &Path) -> Option<Self> {
+        match path == Path::new("-") {
+            true => Some(Self::Stdout),
+            false => crate::paths::names_folder(path).then(|| Self::Directory(path.into())),
+        }
+    }
 }
 
 /// How rows are written.

@@ -19,7 +19,7 @@ use parquet::file::writer::SerializedFileWriter;
 use tidejoin_columnar::{Columns, conform, in_sql_terms, map_parts};
 use tidejoin_formats::convert::with_fitting_type;
 use tidejoin_formats::marks::as_interval;
-use tidejoin_formats::parquet_schema::schema_to_write;
+use tidejoin_formats::parquet_schema::{schema_to_write, with_wide_keys};
 use tidejoin_formats::write::cells::map_columns;
 use tidejoin_graph::{Seal, Sink, SinkWriter};
 use tidejoin_operators::{Batch, Error, Result};
@@ -67,6 +67,7 @@ fn store(given: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
             }
             DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
             DataType::Date64 => DataType::Date32,
+            other if let Some(wider) = with_wide_keys(other) => wider,
             DataType::Union(..) => {
                 return Err(Error::invalid(
                     "it holds a union, which Parquet lacks. Leave it out, or write Arrow",

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -10,6 +11,8 @@ use tempfile::{NamedTempFile, TempPath};
 use tidejoin_formats::Format;
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_s3::{Location, PendingUpload, Upload, is_on_s3};
+
+use crate::identity;
 
 /// A function that performs a write while the terminal is cleared of anything else drawn there.
 pub type Aside = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
@@ -99,20 +102,30 @@ impl Target {
                 place: Place::Stream(Box::new(File::create(path)?)),
             });
         }
-        let name = path.canonicalize().unwrap_or_else(|_| path.into());
-        let directory =
-            name.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+        let name = identity(path);
+        let directory = name.parent().unwrap_or(&name);
         std::fs::create_dir_all(directory)?;
         let staged: NamedTempFile = tempfile::Builder::new()
             .prefix(".tidejoin-")
             .make_in(directory, |path| File::create_new(path))?;
         let (file, staged) = staged.into_parts();
+        if let Ok(old) = name.metadata() {
+            // Only root can give a file away, and some file systems have no permissions.
+            fchown(&file, None, Some(old.gid())).ok();
+            file.set_permissions(old.permissions()).ok();
+            fchown(&file, Some(old.uid()), None).ok();
+        }
         Ok(Self { name, place: Place::File(file, Some(staged)) })
     }
 
     /// Whether somebody may be reading what is written as it comes.
     pub fn is_stream(&self) -> bool {
         matches!(self.place, Place::Stream(_))
+    }
+
+    /// Whether it is a file whose name has this extension.
+    pub fn has_extension(&self, extension: &str) -> bool {
+        self.name.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
     }
 
     fn writer(&mut self) -> &mut dyn Write {

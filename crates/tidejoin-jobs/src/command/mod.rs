@@ -361,7 +361,8 @@ fn set_aside<'a>(
             "--{name} takes the rows of several inputs, so it writes JSON lines. Name its file {name}.jsonl"
         )));
     }
-    targets.push(TableOptions::written(Destination::File(path.into()), Some(format)));
+    let destination = Destination::named(path).unwrap_or_else(|| Destination::File(path.into()));
+    targets.push(TableOptions::written(destination, Some(format)));
     Ok(SinkPlan {
         on_error: tidejoin_formats::OnError::Fail,
         diff: Diff::Added,

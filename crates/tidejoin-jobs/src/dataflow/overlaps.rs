@@ -56,7 +56,7 @@ pub(super) fn check(endpoints: &Endpoints, options: &Options, inputs: &[PathBuf]
         // A link can lead anywhere, but on S3 the names decide, which saves a listing.
         let mut likely = inputs.iter().filter(|input| match is_on_s3(input) {
             true => would_read(input, file),
-            false => file.exists(),
+            false => target.exists(),
         });
         likely.any(|input| has_file(input, |own| own == target))
     };

@@ -10,6 +10,8 @@ mod member;
 mod search;
 mod watcher;
 
+use std::io::{self, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -46,12 +48,21 @@ pub fn execute(graph: Graph, run: &Run) -> Result<Stats> {
         job.store.as_ref().filter(|_| shape.process == 0).map(|store| store.lock()).transpose()?;
     let stats = supervise(&job, membership, &turn)?;
     if let Some(path) = run.options.stats.as_ref().filter(|_| shape.process == 0) {
-        let written = std::fs::write(path, format!("{:#}\n", serde_json::json!(stats)));
-        written.map_err(|error| {
+        write_stats(path, &stats).map_err(|error| {
             Error::failed(error).at(format_args!("cannot write {}", path.display()))
         })?;
     }
     Ok(stats)
+}
+
+fn write_stats(path: &Path, stats: &Stats) -> io::Result<()> {
+    let text = format!("{:#}\n", serde_json::json!(stats));
+    // Opening standard output by its name would empty a file that it has been sent to.
+    if ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name)) {
+        return io::stdout().write_all(text.as_bytes());
+    }
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    std::fs::write(path, text)
 }
 
 /// The fingerprint of the checkpoint that a run with these options resumes from, if there is one.

@@ -40,6 +40,12 @@ fn check_instants(kafka: &Kafka, fields: &[Field]) -> Result<(), String> {
     })
 }
 
+/// Whether a cast cuts off fractions, or is between a number and a time.
+fn changes_meaning(from: &DataType, to: &DataType) -> bool {
+    (from.is_numeric() && !from.is_integer() && to.is_integer())
+        || (from.is_temporal() != to.is_temporal() && (from.is_numeric() || to.is_numeric()))
+}
+
 impl Planner {
     pub(super) fn insert(
         &mut self,
@@ -66,6 +72,12 @@ impl Planner {
             return Err(Mistake::new(
                 name.span,
                 "output is always UTF-8. Leave out the table's 'encoding'",
+            ));
+        }
+        if options.null_literal.is_some() {
+            self.catalog.warn(format!(
+                "the null literal of {} is only for reading. A null is written as an empty field",
+                table.name
             ));
         }
         if table.producer.is_some() {
@@ -168,6 +180,10 @@ impl Planner {
         } else {
             columns.iter().map(index).collect::<Checked<_>>()?
         };
+        if let Some(at) = (0..columns.len()).find(|at| targets[..*at].contains(&targets[*at])) {
+            let problem = format!("{} is listed twice. Name each column once", columns[at].value);
+            return Err(Mistake::new(columns[at].span, problem));
+        }
         if node.columns.len() != targets.len() {
             let problem = format!(
                 "{} takes {} columns, but the query gives {}",
@@ -190,20 +206,23 @@ impl Planner {
                 column.data_type = own;
             }
             let (from, to) = (&column.data_type, field.data_type());
-            if !can_cast_types(from, to)
-                || (from.is_numeric() && !from.is_integer() && to.is_integer())
-                || (from.is_temporal() != to.is_temporal()
-                    && (from.is_numeric() || to.is_numeric()))
-            {
+            let (own, wanted) = (sql_name(from), sql_name(to));
+            let place = format!("{}.{} ({wanted})", table.name, field.name());
+            if !can_cast_types(from, to) || changes_meaning(from, to) {
                 let problem = format!(
-                    "{} is a {}, which does not go into {}.{} ({}). Reorder the columns, or add a CAST",
-                    column.name,
-                    sql_name(from),
-                    table.name,
-                    field.name(),
-                    sql_name(to)
+                    "{} is a {own}, which does not go into {place}. Reorder the columns, or add a CAST",
+                    column.name
                 );
                 return Err(Mistake::new(name.span, problem));
+            } else if leaves(from)
+                .iter()
+                .zip(&leaves(to))
+                .any(|(from, to)| changes_meaning(from, to))
+            {
+                self.catalog.warn(format!(
+                    "{} is a {own}, so in {place} it loses fractions, or has numbers taken for times. If that is meant, add a CAST",
+                    column.name
+                ));
             }
             let value =
                 self.catalog.settings.own_cast(&value, [from, to], OnMisfit::Fail).unwrap_or(value);
