@@ -275,3 +275,57 @@ def test_an_older_copy_of_the_state_is_refused(database):
 )
 def test_a_mistake_does_not_show_a_password(option):
     assert "hunter2" not in run(f"CREATE TABLE t (id INT) WITH ({option}); SELECT * FROM t", status=2).stderr
+
+
+@pytest.mark.parametrize(("zone", "hour"), [("America/New_York", 5), ("-02:00", 2)])
+def test_the_session_is_in_the_zone_of_the_job(database, zone, hour):
+    database.execute("CREATE TABLE o (at timestamptz)")
+    local = f"SET 'table.local-time-zone' = '{zone}';"
+    run(f"{local} {database.table('o', 'at STRING')} INSERT INTO o VALUES ('2024-01-01 00:00')")
+    assert database.execute("SELECT extract(hour FROM at AT TIME ZONE 'UTC') FROM o") == f"{hour}\n"
+    database.execute("INSERT INTO o VALUES ('1800-01-01 00:00Z'), ('0001-01-01 00:00Z')")
+    read = query(f"{local} {database.table('o', '')} SELECT epoch(at) FROM o")
+    assert sorted(read) == [(-62_135_596_800,), (-5_364_662_400,), (1_704_067_200 + 3_600 * hour,)]
+
+
+def test_only_the_row_with_no_parent_is_refused(database):
+    database.execute("CREATE TABLE o (id int PRIMARY KEY, boss int REFERENCES o)")
+    for columns in ("id INT, boss INT", "id INT, boss INT, PRIMARY KEY (id) NOT ENFORCED"):
+        sink = database.table("o", columns, on__error="reject")
+        run(f"{sink} INSERT INTO o VALUES (5, 2), (2, 1), (3, 99), (4, 5), (1, NULL)")
+        assert database.rows("o") == unordered([(1, None), (2, 1), (4, 5), (5, 2)])
+        database.execute("TRUNCATE o")
+
+
+def test_rows_can_trade_unique_values_as_the_error_advises(database):
+    database.execute('CREATE TABLE o ("Id" int PRIMARY KEY, id int, k int UNIQUE)')
+    database.execute("INSERT INTO o VALUES (1, 0, 1), (2, 0, 2)")
+    sink = database.table("o", "Id INT, k INT, PRIMARY KEY (Id) NOT ENFORCED")
+    job = f"{sink} INSERT INTO o VALUES (1, 2), (2, 1)"
+    assert "DEFERRABLE" in run(job, status=1).stderr
+    database.execute("ALTER TABLE o DROP CONSTRAINT o_k_key, ADD UNIQUE (k) DEFERRABLE")
+    run(job)
+    assert database.rows("o") == unordered([(1, 0, 2), (2, 0, 1)])
+
+
+def test_row_level_security_is_named(database):
+    database.execute("""
+        DROP ROLE IF EXISTS limited; CREATE ROLE limited LOGIN PASSWORD 'test-only';
+        CREATE TABLE o (id int PRIMARY KEY);
+        GRANT ALL ON SCHEMA public TO limited; GRANT ALL ON o TO limited;
+        ALTER TABLE o ENABLE ROW LEVEL SECURITY; CREATE POLICY small ON o USING (id < 9)""")
+
+    def write(columns, status):
+        sink = database.table("o", columns, username="limited", password="test-only", on__error="reject")
+        return run(f"{sink} INSERT INTO o VALUES (1), (10)", status=status).stderr
+
+    assert "BYPASSRLS" in write("id INT", 2)
+    assert "lets this role delete" in write("id INT, PRIMARY KEY (id) NOT ENFORCED", 0)
+    assert database.rows("o") == unordered([(1,)])
+
+
+def test_numbers_and_arrays_are_not_taken_for_text_in_silence(database):
+    database.execute("CREATE TABLE t (n numeric, tags text[]); INSERT INTO t VALUES (9, '{{a},{b}}')")
+    source = database.table("t", "")
+    assert "ordered as text" in run(f"{source} SELECT max(n) FROM t").stderr
+    assert "{{a},{b}}" in run(f"{source} SELECT tags FROM t", status=1).stderr

@@ -11,7 +11,8 @@ use super::connection::{Connection, Trouble};
 
 /// A name matches as it is, as SQL would quote it, or in lower case.
 const TABLE: &str = "
-    SELECT c.oid, format('%I.%I', n.nspname, c.relname), quote_ident(n.nspname), c.relkind IN ('v', 'm')
+    SELECT c.oid, format('%I.%I', n.nspname, c.relname), quote_ident(n.nspname), c.relkind IN ('v', 'm'),
+        row_security_active(c.oid), EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
         LATERAL (SELECT ARRAY[n.nspname || '.' || c.relname, format('%I.%I', n.nspname, c.relname)]
             || CASE WHEN pg_table_is_visible(c.oid) THEN ARRAY[c.relname::text, quote_ident(c.relname)] END AS names) own
@@ -63,6 +64,10 @@ pub(super) struct Relation {
     pub quoted: String,
     pub schema: String,
     is_view: bool,
+    /// Whether row-level security applies to the user.
+    has_policies: bool,
+    /// Whether it has a foreign key to itself.
+    pub is_recursive: bool,
     pub columns: Vec<Column>,
 }
 
@@ -192,6 +197,8 @@ impl Relation {
             quoted: table.get(1),
             schema: table.get(2),
             is_view: table.get(3),
+            has_policies: table.get(4),
+            is_recursive: table.get(5),
             columns: columns.collect(),
         })
     }
@@ -218,11 +225,19 @@ impl Relation {
         let refuse = |problem: String| Err(Error::invalid(problem).into());
         if self.is_view {
             return refuse(format!("{table} is a view, which COPY cannot load. Write to a table"));
+        } else if self.has_policies && postgres.key.is_empty() {
+            return refuse(format!(
+                "{table} has row-level security, with which COPY cannot load it. Declare a PRIMARY KEY, or write as a role with BYPASSRLS"
+            ));
+        } else if self.has_policies {
+            tracing::warn!(
+                "{table} has row-level security. A row that no policy lets this role delete will stay there, with no error"
+            );
         }
         for field in fields {
             let column = self.column(field.name())?;
             let Column { quoted, shown, .. } = column;
-            if let Err(remedy) = column.check_takes(field.data_type(), postgres.is_utc) {
+            if let Err(remedy) = column.check_takes(field.data_type(), postgres.zone.is_utc()) {
                 return refuse(format!(
                     "{} is a {}, and {table}.{quoted} is {shown}. {remedy}",
                     field.name(),
@@ -281,10 +296,13 @@ impl Postgres {
     /// The table's columns, for a job that declares none.
     pub fn columns(&self) -> Result<Vec<Field>> {
         let relation = Connection::new(self).run(|client| Relation::find(client, self))?;
-        Ok(relation
-            .columns
-            .iter()
-            .map(|column| Field::new(&column.name, column.data_type(), true))
-            .collect())
+        let field = |column: &Column| {
+            let mut field = Field::new(&column.name, column.data_type(), true);
+            if column.type_name == "numeric" && field.data_type().is_string() {
+                field.metadata_mut().insert(Self::HAS_NUMBERS, "");
+            }
+            field
+        };
+        Ok(relation.columns.iter().map(field).collect())
     }
 }

@@ -127,11 +127,19 @@ impl Postgres {
             config.password(password);
         }
         let mut client = config.connect(self.tls()?)?;
+        // The server would take a bare offset for one west of Greenwich.
+        let zone = self.zone.name();
+        let zone = if zone.starts_with(['+', '-']) {
+            format!("INTERVAL '{zone}'")
+        } else {
+            zone.to_string()
+        };
         client.execute(
-            "SELECT set_config('TimeZone', 'UTC', false), set_config('extra_float_digits', '3', false),
+            "SELECT set_config('TimeZone', $3, false), set_config('extra_float_digits', '3', false),
+                set_config('array_nulls', 'on', false),
                 set_config('search_path', coalesce($1, current_setting('search_path')), false),
                 set_config('idle_in_transaction_session_timeout', $2, false)",
-            &[&self.search_path, &SILENCE.as_millis().to_string()],
+            &[&self.search_path, &SILENCE.as_millis().to_string(), &zone],
         )?;
         Ok(client)
     }

@@ -28,15 +28,18 @@ pub(super) struct Load<'a, 'b> {
     pub counters: &'a SinkCounters,
     /// The rows that have been skipped. They are counted once the transaction has committed.
     pub refused: Vec<Error>,
-    /// While it is set, the lines that break a unique index go here, since a later line may make room for them.
+    /// While it is set, the lines go here that a later line may make room for, or give a row to refer to.
     pub postponed: Option<Vec<Vec<u8>>>,
 }
 
-/// Whether an error is caused by some row: by a value, a constraint, a trigger or a limit of an index, or
+/// Whether an error is caused by some row: by a value, a constraint, a policy, a trigger or a limit of an index, or
 /// by two keys that the server takes for the same.
 fn is_about_rows(error: &postgres::Error) -> bool {
-    error.code().is_some_and(|state| {
-        ["21", "22", "23", "44", "54", "P0001"].iter().any(|start| state.code().starts_with(start))
+    let codes = ["21", "22", "23", "44", "54", "P0001"];
+    error.as_db_error().is_some_and(|own| {
+        // A policy gives the same code as a missing grant.
+        own.routine() == Some("ExecWithCheckOptions")
+            || codes.iter().any(|start| own.code().code().starts_with(start))
     })
 }
 
@@ -67,8 +70,10 @@ impl Load<'_, '_> {
                 .apply(step, &lines[..=end])
                 .and_then(|()| self.apply(step, &lines[end + 1..]));
         }
+        let is_taken = error.code() == Some(&SqlState::UNIQUE_VIOLATION) && step.merge.is_some();
+        let is_dangling = error.code() == Some(&SqlState::FOREIGN_KEY_VIOLATION);
         if let Some(postponed) = &mut self.postponed
-            && error.code() == Some(&SqlState::UNIQUE_VIOLATION)
+            && (is_taken || (is_dangling && self.relation.is_recursive))
         {
             postponed.push(lines.into());
             return Ok(());
@@ -79,9 +84,12 @@ impl Load<'_, '_> {
         let cause = if error.as_db_error().and_then(DbError::constraint) == Some(NULL_KEY) {
             "its PRIMARY KEY has a null. Give that a value with COALESCE, or leave the row out"
                 .into()
-        } else if error.code() == Some(&SqlState::FOREIGN_KEY_VIOLATION) {
+        } else if is_taken {
+            let remedy = "If rows trade their values, make that a DEFERRABLE constraint";
+            format!("{}. {remedy}", Trouble::from(error))
+        } else if is_dangling {
             let remedy =
-                "A job loads its tables in no set order, so drop a foreign key between two of them";
+                "If the job writes both tables, drop that key, since it loads them in no set order";
             format!("{}. {remedy}", Trouble::from(error))
         } else {
             Trouble::from(error).to_string()
@@ -90,6 +98,20 @@ impl Load<'_, '_> {
         let problem = Error::failed(format!("the table {table} refuses the row {row}: {cause}"));
         self.counters.check_skips(&problem)?;
         self.refused.push(problem);
+        Ok(())
+    }
+
+    /// Applies lines, and tries the postponed ones again for as long as some go in.
+    fn apply_in_any_order(&mut self, step: &Step, parts: &[&[u8]]) -> Result<(), Trouble> {
+        self.postponed = Some(Vec::new());
+        parts.iter().try_for_each(|lines| self.apply(step, lines))?;
+        let mut before = usize::MAX;
+        while let Some(mut lines) = self.postponed.take() {
+            self.postponed = (lines.len() < before).then(Vec::new);
+            before = lines.len();
+            lines.reverse();
+            self.apply(step, &lines.concat())?;
+        }
         Ok(())
     }
 
@@ -103,8 +125,7 @@ impl Load<'_, '_> {
             self.relation.quoted,
             self.quoted(columns)?.join(", ")
         );
-        let step = Step { copy, merge: None };
-        parts.iter().try_for_each(|lines| self.apply(&step, lines))
+        self.apply_in_any_order(&Step { copy, merge: None }, parts)
     }
 
     /// The first `keys` columns are the key. Each line starts with a sign, and the last of each key counts.
@@ -162,9 +183,6 @@ impl Load<'_, '_> {
             "ALTER TABLE tidejoin_staged ADD CONSTRAINT {NULL_KEY} CHECK (num_nulls({key}) = 0)"
         ))?;
         self.apply(&delete, &deleted)?;
-        self.postponed = Some(Vec::new());
-        self.apply(&insert, &upserted)?;
-        let postponed = self.postponed.take().unwrap_or_default();
-        postponed.iter().rev().try_for_each(|line| self.apply(&insert, line))
+        self.apply_in_any_order(&insert, &[&upserted])
     }
 }

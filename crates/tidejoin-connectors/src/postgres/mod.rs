@@ -20,6 +20,7 @@ mod source;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
+use tidejoin_columnar::Zone;
 use tidejoin_formats::suggestion;
 use tidejoin_operators::{Error, Result};
 use url::Url;
@@ -77,11 +78,14 @@ pub struct Postgres {
     pub table: String,
     /// The columns of the primary key, if rows are upserted.
     pub key: Vec<String>,
-    /// Whether the job's times that have no zone are in UTC.
-    pub is_utc: bool,
+    /// The job's zone, which is that of the session too.
+    pub zone: Zone,
 }
 
 impl Postgres {
+    /// The key in the metadata of a column that is read as text, though it holds numbers.
+    pub const HAS_NUMBERS: &str = "numeric";
+
     /// A table in the database at a JDBC URL. No error shows the URL, which may hold a password.
     pub fn at(url: &str, table: &str) -> Result<Self> {
         let url = Url::parse(url.strip_prefix("jdbc:").unwrap_or(url)).ok();
@@ -104,7 +108,7 @@ impl Postgres {
             search_path: None,
             table: table.into(),
             key: Vec::new(),
-            is_utc: true,
+            zone: Zone::default(),
         };
         let mut mode = None;
         for (name, value) in url.query_pairs() {

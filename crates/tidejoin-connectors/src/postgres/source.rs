@@ -68,15 +68,26 @@ impl Table {
         let selected = columns.iter().zip(declared).map(|(column, declared)| {
             let Column { quoted, type_name, is_array, .. } = column;
             let is_text = item_of(declared).map_or(declared, |item| item.data_type()).is_string();
-            match (&**type_name, is_array) {
+            let value = match (&**type_name, is_array) {
                 // As text, the string "1" stays apart from the number, and JSON's null from SQL's.
                 ("json" | "jsonb", false) if declared.is_string() => format!("{quoted}::text"),
                 ("json" | "jsonb", true) if is_text => format!("{quoted}::text[]"),
-                ("bytea", false) => format!("encode({quoted}, 'hex') AS {quoted}"),
+                // West of Greenwich, the first instant of the year 1 would be written as BC.
+                ("timestamptz", false) if declared.is_temporal() => {
+                    format!("(to_json({quoted} AT TIME ZONE 'UTC') #>> '{{}}') || '+00:00'")
+                }
+                ("bytea", false) => format!("encode({quoted}, 'hex')"),
                 // The cast drops the padding, which the server ignores in comparisons too.
                 ("bpchar", false) => format!("{quoted}::text"),
                 ("bpchar", true) => format!("{quoted}::text[]"),
                 _ => quoted.clone(),
+            };
+            // As its literal, an array of arrays is a bad row. Its inner arrays would be taken for texts.
+            match *is_array && is_text && !declared.is_string() {
+                true => format!(
+                    "CASE WHEN array_ndims({quoted}) > 1 THEN to_json({quoted}::text) ELSE to_json({value}) END AS {quoted}"
+                ),
+                false => format!("{value} AS {quoted}"),
             }
         });
         let (selected, order) =

@@ -202,6 +202,12 @@ fn with_month_name(text: &[u8]) -> Option<(Time, &[u8])> {
     })
 }
 
+/// Whether a word after an offset can be passed over. An era or a half of the day would change the time.
+fn may_name_zone(word: &[u8]) -> bool {
+    word[0].is_ascii_alphabetic()
+        && !["bc", "bce", "am", "pm"].iter().any(|own| word.eq_ignore_ascii_case(own.as_bytes()))
+}
+
 #[inline]
 pub(super) fn parse(text: &[u8], clock: &Clock) -> Result<Time, Unfit> {
     let (time, rest) = year_first(text).or_else(|| with_month_name(text)).ok_or(Unfit::Spelling)?;
@@ -212,7 +218,7 @@ pub(super) fn parse(text: &[u8], clock: &Clock) -> Result<Time, Unfit> {
         (None, _) => Err(Unfit::Spelling),
         (Some(zone), None) => zones::apply(time, zone, clock),
         // An offset may be followed by the name of its zone, as in `-0500 EST`.
-        (Some(offset), Some(name)) if has_offset(offset) && name[0].is_ascii_alphabetic() => {
+        (Some(offset), Some(name)) if has_offset(offset) && may_name_zone(name) => {
             zones::apply(time, offset, clock)
         }
         (Some(utc), Some(offset))

@@ -64,6 +64,7 @@ fn doubtful_and_impossible_times_are_refused() {
         ("2026-03-04 13:05 PM", Unfit::Spelling),
         ("", Unfit::Spelling),
         ("2026-03-04 13:05 CST", Unfit::Zone),
+        ("0044-03-15T10:00:00+00:00 BC", Unfit::Spelling),
         ("2026-03-08 02:30 America/New_York", Unfit::Skipped),
         ("2026-11-01 01:30 America/New_York", Unfit::Repeated),
     ];

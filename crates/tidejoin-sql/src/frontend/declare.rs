@@ -13,7 +13,7 @@ use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_columnar::sql_name;
-use tidejoin_connectors::TableOptions;
+use tidejoin_connectors::{Postgres, TableOptions};
 use tidejoin_formats::Changelog;
 use tidejoin_formats::EventFact;
 use tidejoin_formats::numbered_name;
@@ -84,7 +84,16 @@ impl Catalog {
         if !table.columns.iter().any(|column| is_in_record(&column))
             && let Some(fields) = options::known_columns(&table.options, table.name.span, base)?
         {
-            let localized = |field: Field| {
+            let localized = |mut field: Field| {
+                let has_numbers = field.metadata_mut().remove(Postgres::HAS_NUMBERS).is_some();
+                if has_numbers && self.spellings.has(field.name()) {
+                    self.warn(format!(
+                        "{}.{} is a numeric that no DECIMAL is sure to hold, so it is a STRING, and is ordered as text. \
+                         Declare the table's columns, or CAST it",
+                        table.name.value,
+                        field.name()
+                    ));
+                }
                 field.clone().with_data_type(self.settings.localized(field.data_type()))
             };
             table.columns.splice(..0, inferred::undeclared(fields.into_iter().map(localized)));
@@ -108,7 +117,10 @@ impl Catalog {
         }
         options::idle_positions(&table.options).for_each(|warning| self.warn(warning));
         if let Some(postgres) = &mut options.postgres {
-            postgres.is_utc = self.settings.clock.zone.is_utc();
+            postgres.zone = self.settings.clock.zone.clone();
+            for name in &mut postgres.key {
+                find_name(&in_record, name).inspect(|at| name.clone_from(&in_record[*at]));
+            }
         }
         options.kafka.iter_mut().for_each(|kafka| kafka.clock = self.settings.clock.clone());
         for key in &table.partitioned_by {
