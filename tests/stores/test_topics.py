@@ -540,3 +540,55 @@ def test_json_with_no_field_for_the_primary_key_is_bad(topic):
         "no field 'k'"
         in run(events.table("t", columns, "debezium-json") + "SELECT * FROM t", status=1).stderr
     )
+
+
+def ids(*arguments, **expected):
+    return sorted(row[0] for row in query(*arguments, **expected))
+
+
+def test_a_new_topic_does_not_keep_a_run_from_the_new_rows_of_the_old(kafka, registry):
+    start = f"t{uuid.uuid4().hex}"
+    old = Topic(kafka, registry, f"{start}a")
+    job = old.table("t", "id INT", "csv", topic="", topic__pattern=f"{start}.*") + "SELECT * FROM t"
+    old.send("1")
+    assert ids(job, "--state", "state", "--at-end", "suspend") == [1]
+    old.send("2")
+    Topic(kafka, registry, f"{start}b").send("3")
+    assert ids(job, "--state", "state") == [2, 3]
+
+
+def test_a_job_can_go_on_without_a_deleted_topic_of_its_pattern(kafka, registry):
+    start = f"t{uuid.uuid4().hex}"
+    kept, deleted = (Topic(kafka, registry, start + end) for end in "ab")
+    deleted.send("1")
+
+    def job(**options):
+        source = kept.table("t", "id INT", "csv", topic="", topic__pattern=f"{start}.*", **options)
+        return f"{source} {table('o', 'id INT', path='o', format='csv')} INSERT INTO o SELECT * FROM t"
+
+    with started(job(scan_bounded_mode=""), "--state", "state"):
+        wait_until(lambda: list(Path("o").glob("part-*")))
+    admin = AdminClient(kept.broker)
+    admin.delete_topics([deleted.name])[deleted.name].result()
+    wait_until(lambda: deleted.name not in admin.list_topics().topics)
+    kept.send("2")
+    assert "'skip'" in run(job(), "--state", "state", status=1).stderr
+    assert "is gone" in run(job(scan_on__missing__offset="skip"), "--state", "state").stderr
+    assert sorted(part.read_text() for part in Path("o").glob("part-*")) == ["id\n1\n", "id\n2\n"]
+
+
+def test_a_timestamp_is_found_behind_an_open_transaction(kafka, registry):
+    topic = Topic(kafka, registry)
+    now = int(time.time() * 1_000)
+    producer = Producer(topic.broker | {"transactional.id": topic.name})
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    producer.produce(topic.name, "1", timestamp=now - 3)
+    producer.flush(30)
+    topic.send("2", timestamp=now - 2)
+    topic.send("3", timestamp=now)
+    commit = threading.Timer(2, producer.commit_transaction)
+    commit.start()
+    end = {"scan_bounded_mode": "timestamp", "scan_bounded_timestamp__millis": str(now - 1)}
+    assert ids(topic.table("t", "id INT", "csv", **end) + "SELECT * FROM t") == [1, 2]
+    commit.join()

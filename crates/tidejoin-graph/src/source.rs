@@ -117,6 +117,11 @@ pub trait Connector: Send + Sync {
         false
     }
 
+    /// Whether a job may resume without a partition that is no longer listed, though it had not ended.
+    fn can_lose_partitions(&self) -> bool {
+        false
+    }
+
     /// The offset of the first record after a cursor, if the records come in the order of their offsets.
     fn offset_of(&self, _cursor: &Cursor) -> Option<Offset> {
         None

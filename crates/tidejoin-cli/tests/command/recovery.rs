@@ -287,3 +287,17 @@ fn a_damaged_checkpoint_is_an_error_on_any_number_of_workers() {
         folder.start(&format!("{RUN} {flags}")).assert_exits(1, "is damaged");
     }
 }
+
+#[test]
+fn a_new_file_does_not_keep_a_run_from_the_new_rows_of_an_old_one() {
+    let job =
+        "CREATE TABLE t (id INT, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts)
+               WITH ('path' = 't', 'format' = 'csv'); SELECT id FROM t";
+    let folder = Folder::with(&[("job.sql", job), ("t/a.csv", "id,s\n1,1\n")]);
+    folder.output("tidejoin run job.sql --state state --at-end suspend");
+    folder.output("echo 2,2 >> t/a.csv; printf 'id,s\\n3,3\\n' > t/b.csv");
+    assert_eq!(
+        crate::sorted(&folder.output("tidejoin run job.sql --state state")),
+        ["id", "2", "3"]
+    );
+}

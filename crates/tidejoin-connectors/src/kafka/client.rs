@@ -22,6 +22,10 @@ pub(super) const OUTAGE: Duration = Duration::from_secs(330);
 /// The longest wait between two checks of whether the job is stopping.
 pub(super) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// What to do when a topic that matched a pattern is gone.
+pub(super) const WITHOUT_TOPIC: &str =
+    "To go on without it, restart the job with 'scan.on-missing-offset' = 'skip'";
+
 /// Records the errors that a client reports through callbacks.
 #[derive(Default)]
 pub(super) struct Context {
@@ -235,6 +239,9 @@ impl Kafka {
             TopicAuthorizationFailed => Error::failed(format!(
                 "access to the topic '{topic}' is denied. Grant it, or change the user"
             )),
+            _ if self.pattern.is_some() => {
+                Error::failed(format!("the topic '{topic}' has been deleted. {WITHOUT_TOPIC}"))
+            }
             _ => {
                 Error::failed(format!("there is no topic '{topic}'. Create it, or check its name"))
             }

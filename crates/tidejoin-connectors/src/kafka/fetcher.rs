@@ -18,11 +18,13 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
-use rdkafka::error::KafkaResult;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use tidejoin_operators::{Error, Result};
 
 use super::Kafka;
-use super::client::{ATTEMPT_TIMEOUT, OUTAGE, Offsets, PartitionId, Reader, denied, offsets_at};
+use super::client::{
+    ATTEMPT_TIMEOUT, OUTAGE, Offsets, PartitionId, Reader, WITHOUT_TOPIC, denied, offsets_at,
+};
 use super::native::{Queue, TopicId, topic_id};
 
 /// The most bytes prefetched for a whole table. `PARTITION_BYTES` bounds each partition's share.
@@ -189,6 +191,17 @@ fn keep_watch(fetcher: &Weak<Fetcher>, kafka: &Kafka, control: &Reader) {
             (Ok(_), _) => {
                 (heard, pause) =
                     (Instant::now(), interval.max((2 * ATTEMPT_TIMEOUT).min(10 * start.elapsed())))
+            }
+            (Err(error), false)
+                if kafka.pattern.is_some()
+                    && error.rdkafka_error_code()
+                        == Some(RDKafkaErrorCode::UnknownTopicOrPartition) =>
+            {
+                tracing::warn!(
+                    "a topic of {} has been deleted. The job waits {} minutes for it. {WITHOUT_TOPIC}",
+                    kafka.topic_names(),
+                    OUTAGE.as_secs() / 60
+                )
             }
             (Err(error), false) if fetcher.strong_count() > 0 => tracing::warn!(
                 "the broker of {} does not answer ({error}). The job waits {} minutes for it",

@@ -96,6 +96,18 @@ impl Topics {
         self.kafka.ask(&self.control, |timeout| offsets_at(&self.control, partitions, at, timeout))
     }
 
+    /// The first offset of each partition from a time on, or else its end. A client that reads only committed
+    /// messages would not look past an open transaction.
+    fn offsets_from_time(&self, partitions: &[PartitionId], millis: i64) -> Result<Offsets> {
+        let mut kafka = self.kafka.clone();
+        kafka.properties.0.insert("isolation.level".into(), "read_uncommitted".into());
+        let client = kafka.consumer(None, &[])?;
+        let ask = |at| kafka.ask(&client, |timeout| offsets_at(&client, partitions, at, timeout));
+        let mut offsets = ask(Offset::End)?;
+        offsets.extend(ask(Offset::Offset(millis))?);
+        Ok(offsets)
+    }
+
     pub fn ranges(&self, partitions: &[PartitionId]) -> Result<Vec<Range>> {
         let mut topics = HashMap::new();
         for topic in BTreeSet::from_iter(partitions.iter().map(|(topic, _)| topic)) {
@@ -162,7 +174,7 @@ impl Topics {
     ) -> Result<Vec<u64>> {
         let Self { kafka, control, .. } = self;
         let found = match position {
-            Position::Timestamp(millis) => self.offsets_at(partitions, Offset::Offset(*millis))?,
+            Position::Timestamp(millis) => self.offsets_from_time(partitions, *millis)?,
             Position::Group if kafka.property("group.id").is_some() => {
                 kafka.ask(control, |timeout| {
                     let asked = list_of(partitions.iter().map(|id| (id, Offset::Invalid)))?;
@@ -300,6 +312,9 @@ impl Connector for Topics {
                 if is_unchecked && *start == Start::First && at.has_finished() {
                     warn!("{name} ends at offset {}, and is to be read from {next}, so it gives no rows", range.high);
                 }
+                if *start == Start::Found && range.low > 0 {
+                    warn!("{name} is new to this job, and has already lost its offsets below {}", range.low);
+                }
                 let skipped = if is_unchecked { 0 } else { self.fit(name, &mut at, range)? };
                 let info = Arc::new(PartitionInfo {
                     decoder: Arc::clone(&self.decoder),
@@ -316,6 +331,10 @@ impl Connector for Topics {
             },
         );
         partitions.collect()
+    }
+
+    fn can_lose_partitions(&self) -> bool {
+        self.kafka.pattern.is_some() && self.kafka.skips_missing
     }
 
     fn offset_of(&self, cursor: &Cursor) -> Option<tidejoin_graph::Offset> {

@@ -241,7 +241,7 @@ impl<'a> Leader<'a> {
                     *state = SourceState::default();
                     started.counts.sources.get_mut(index).map(std::mem::take);
                 }
-                self.known.push(Known::resume(state, listed));
+                self.known.push(Known::resume(state, source, listed));
             }
             self.turn += state.partitions.len();
         }

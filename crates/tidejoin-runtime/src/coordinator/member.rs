@@ -94,8 +94,9 @@ impl<'a> Member<'a> {
         cleared: EventTime,
     ) -> Result<()> {
         let (job, stored) = (&self.shared.job, &self.shared.manifest.snapshot.sources[source]);
-        let was_suspended =
-            stored.watermark < EventTime::END && partitions.iter().all(|(_, own)| own.has_ended);
+        let is_new = |own: &PartitionState| own.cursor.is_none() && own.rank >= stored.next_rank;
+        let was_suspended = stored.watermark < EventTime::END
+            && partitions.iter().all(|(_, own)| own.has_ended || is_new(own));
         let wants_more = was_suspended || job.graph.sources[source].search_interval.is_some();
         partitions.retain(|(worker, _)| job.shape.has(*worker));
         let wanted = partitions.iter().map(|(_, saved)| {

@@ -32,13 +32,22 @@ pub(super) struct Known {
 
 impl Known {
     /// Drops a checkpoint's partitions that no longer exist, and adds the new ones.
-    pub fn resume(state: &mut SourceState, listed: Vec<String>) -> Self {
+    pub fn resume(state: &mut SourceState, source: &Source, listed: Vec<String>) -> Self {
         let next_rank =
             state.partitions.iter().map(|old| old.rank + 1).fold(state.next_rank, Ord::max);
         let present: HashSet<_> = listed.iter().collect();
         // Keep a missing partition that was partly read, so that its connector can report it.
         let gone = state.partitions.extract_if(.., |old| {
-            !present.contains(&old.id) && (old.cursor.is_none() || old.has_ended)
+            let (is_missing, is_open) =
+                (!present.contains(&old.id), old.cursor.is_some() && !old.has_ended);
+            let is_lost = is_missing && is_open && source.connector.can_lose_partitions();
+            if is_lost {
+                warn!(
+                    "{} is gone from {}, with any rows that had not been read",
+                    old.id, source.name
+                );
+            }
+            is_lost || (is_missing && !is_open)
         });
         let gone = gone.map(|old| (old.history().latest, old.id)).chain(state.gone.take()).max();
         let ids = state.partitions.iter().map(|old| old.id.clone()).collect();
