@@ -286,6 +286,8 @@ def test_the_session_is_in_the_zone_of_the_job(database, zone, hour):
     database.execute("INSERT INTO o VALUES ('1800-01-01 00:00Z'), ('0001-01-01 00:00Z')")
     read = query(f"{local} {database.table('o', '')} SELECT epoch(at) FROM o")
     assert sorted(read) == [(-62_135_596_800,), (-5_364_662_400,), (1_704_067_200 + 3_600 * hour,)]
+    database.execute("CREATE VIEW v AS SELECT extract(hour FROM at)::int FROM o WHERE at > '2000-01-01'")
+    assert query(f"{local} {database.table('v', '')} SELECT * FROM v") == [(0,)]
 
 
 def test_only_the_row_with_no_parent_is_refused(database):

@@ -96,7 +96,7 @@ fn patterns_of(path: &Path) -> Result<Vec<Pattern>> {
 /// Whether a writer has not finished what is under this name, and no part of the glob asks for it.
 fn is_unfinished(name: &str, patterns: &[Pattern]) -> bool {
     (name.starts_with('.') || name == "_temporary")
-        && !patterns.iter().any(|own| own.as_str().starts_with(&name[..1]) && own.matches(name))
+        && !patterns.iter().any(|own| !own.as_str().starts_with(['*', '?']) && own.matches(name))
 }
 
 /// Whether a table's path takes the file that has these names below its root.

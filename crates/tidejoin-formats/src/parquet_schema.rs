@@ -90,7 +90,11 @@ pub fn parquet_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> 
                     let unit = if is_int96 { TimeUnit::Microsecond } else { *unit };
                     field.clone().with_data_type(DataType::Timestamp(unit, zone))
                 }
-                (_, own) if let Some(wider) = with_wide_keys(own) => {
+                // Within a nested value, a checkpoint may hold the keys as they are in the file.
+                (_, own)
+                    if own == root.data_type()
+                        && let Some(wider) = with_wide_keys(own) =>
+                {
                     field.clone().with_data_type(wider)
                 }
                 _ => field.clone(),

@@ -7,7 +7,26 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint(Vec<(String, String)>);
 
+/// How the subject of a note starts.
+const NOTE: &str = "a note on ";
+
 impl Fingerprint {
+    /// Adds something that a later run must know, but in which it may differ.
+    pub fn add_note(&mut self, subject: &str, text: String) {
+        self.add(format!("{NOTE}{subject}"), text);
+    }
+
+    /// The text of the note with this subject.
+    pub fn note(&self, subject: &str) -> Option<&str> {
+        self.text_of(&format!("{NOTE}{subject}"))
+    }
+
+    /// Whether a note has another text than it had `before`.
+    pub fn has_other_notes(&self, before: &Self) -> bool {
+        let mut notes = self.0.iter().filter(|(subject, _)| subject.starts_with(NOTE));
+        notes.any(|(subject, text)| before.text_of(subject).is_some_and(|old| old != text))
+    }
+
     /// Adds a part. Subjects must be unique.
     pub fn add(&mut self, subject: impl Into<String>, text: impl Into<String>) {
         self.0.push((subject.into(), text.into()));
@@ -18,9 +37,10 @@ impl Fingerprint {
         self.0.iter().find(|(other, _)| other == subject).map(|(_, text)| text.as_str())
     }
 
-    /// Each subject with its text.
+    /// Each subject with its text, except the notes.
     pub fn parts(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(subject, text)| (subject.as_str(), text.as_str()))
+        let all = self.0.iter().map(|(subject, text)| (subject.as_str(), text.as_str()));
+        all.filter(|(subject, _)| !subject.starts_with(NOTE))
     }
 
     /// The first subject that was added, removed or changed since `before`.

@@ -161,8 +161,8 @@ pub struct Graph {
     pub fingerprint: Fingerprint,
     /// The fingerprint of what the job computes, however it is written. Empty if that is unknown.
     pub meaning: Fingerprint,
-    /// What else the processes of one run must agree on.
-    pub readings: String,
+    /// Which columns of each table are read, and how. The processes of one run must agree on that.
+    pub readings: Vec<String>,
     /// What an upgrade must know of the job. Only a planned job with checkpoints has one.
     pub outline: Option<Outline>,
     /// The total size of state above which the inputs that are ahead in event time are paused.

@@ -4,7 +4,7 @@ use tidejoin_connectors::{Destination, Endpoints};
 use tidejoin_formats::Format;
 use tidejoin_graph::{Fingerprint, Graph, Stats};
 use tidejoin_operators::{Error, ErrorKind, Result};
-use tidejoin_plan::{INFERRED_ORDER, Plan, analysed, is_of_first_release, on_deep_stack};
+use tidejoin_plan::{Plan, analysed, is_of_first_release, on_deep_stack};
 use tidejoin_runtime::{Checkpoint, Options, Run, execute, saved_fingerprint};
 
 use crate::{JoinCommand, Why, dataflow, inspect};
@@ -23,11 +23,8 @@ pub struct Job {
 
 /// Whether a plan must be made again to resume from a checkpoint.
 fn is_stale(plan: &Plan, saved: Option<&Fingerprint>) -> bool {
-    let mut orders = plan.fingerprint.parts().filter(|(part, _)| part.ends_with(INFERRED_ORDER));
     is_of_first_release(saved) != plan.settings.is_as_first_released
-        || orders.any(|(part, own)| {
-            saved.and_then(|saved| saved.text_of(part)).is_some_and(|old| old != own)
-        })
+        || saved.is_some_and(|saved| plan.fingerprint.has_other_notes(saved))
 }
 
 impl Job {

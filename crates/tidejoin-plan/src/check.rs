@@ -18,9 +18,6 @@ pub fn is_of_first_release(saved: Option<&Fingerprint>) -> bool {
     saved.is_some_and(|saved| saved.text_of(PLANNER).is_none())
 }
 
-/// How the subject ends of the part of a fingerprint that has the order of a table's inferred columns.
-pub const INFERRED_ORDER: &str = ", as first inferred";
-
 /// Works out the times of every node, and how each join runs.
 pub fn analysed(mut plan: Plan) -> Checked<Plan> {
     if !plan.settings.is_as_first_released {

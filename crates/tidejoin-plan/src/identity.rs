@@ -7,13 +7,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use arrow::util::display::array_value_to_string;
 use datafusion_common::ScalarValue;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
-use tidejoin_columnar::{Zone, sql_name};
+use tidejoin_columnar::{Zone, map_leaves, sql_name, tick_of};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::expr::{column_index, columns_in};
@@ -93,7 +93,19 @@ pub struct Identity {
 
 pub fn type_text(data_type: &DataType) -> String {
     let bytes = data_type.primitive_width().unwrap_or_default();
-    format!("{}/{bytes}/{}", sql_name(data_type), Zone::of(data_type).name())
+    let mut text = format!("{}/{bytes}/{}", sql_name(data_type), Zone::of(data_type).name());
+    // Their names in SQL leave these out.
+    map_leaves(&Field::new("", data_type.clone(), true), &mut |leaf| {
+        match leaf.data_type() {
+            own @ (DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_)) => {
+                text += &format!("/{}ns", tick_of(own))
+            }
+            DataType::FixedSizeBinary(length) => text += &format!("/{length}"),
+            _ => {}
+        }
+        leaf.clone()
+    });
+    text
 }
 
 fn literal_text(value: &ScalarValue) -> String {

@@ -28,7 +28,7 @@ mod unique;
 mod waits;
 
 pub use aggregate::aggregate_function;
-pub use check::{INFERRED_ORDER, analysed, is_of_first_release};
+pub use check::{analysed, is_of_first_release};
 pub use compile::{compile, constant};
 pub use expr::{Column, column_at, column_index, columns_in, literal_text, schema_of, substituted};
 pub use identity::{ColumnId, Digest, listed, type_text};

@@ -77,7 +77,11 @@ impl Job {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.run.options.stop.is_set() || self.is_complete() || self.is_signalled()
+        self.is_asked_to_stop() || self.is_complete()
+    }
+
+    pub fn is_asked_to_stop(&self) -> bool {
+        self.run.options.stop.is_set() || self.is_signalled()
     }
 
     pub fn is_signalled(&self) -> bool {
@@ -114,12 +118,13 @@ impl Job {
     pub fn identity(&self) -> u64 {
         let delays: Vec<_> = self.graph.sources.iter().map(|source| source.delay).collect();
         let common = (
-            [&self.graph.fingerprint, &self.graph.meaning],
+            Vec::from_iter(self.graph.fingerprint.parts()),
             &self.graph.readings,
             self.graph.nodes.len(),
             delays,
             self.store.is_some(),
             self.run.options.at_end,
+            self.run.options.spreadsheet,
         );
         xxhash_rust::xxh3::xxh3_64(format!("{common:?}").as_bytes())
     }
@@ -149,7 +154,9 @@ impl Job {
             }
             Some((problem, upgrade)) => {
                 let other_way = match upgrade {
-                    _ if self.run.is_join => String::new(),
+                    _ if self.run.is_join => {
+                        "\nFor files whose inferred columns change from run to run, write a job that declares them.".into()
+                    }
                     Ok(upgrade) => format!(
                         "\nOr go on from the checkpoint, with tidejoin run --upgrade.{}",
                         String::from_iter(

@@ -246,6 +246,7 @@ fn the_side_outputs_take_standard_output_and_new_folders() {
     let folder = Folder::with(&[("a.csv", "id,s\n1,1\n"), ("b.csv", "id,s\n2,1\n")]);
     let join = "tidejoin join a.csv b.csv --on id --time s --time-unit s";
     assert!(folder.output(&format!("{join} -o o.csv --unpaired -")).starts_with("{\"id\":2,"));
+    folder.assert_fails(&format!("{join} --unpaired -"), 2, &["share standard output"]);
     folder.output(&format!("{join} --unpaired rest/ --stats new/stats.json"));
     assert!(folder.output("cat rest/* new/stats.json").contains("\"_source\":\"right\""));
     let log = folder.output(&format!("echo old > log; {join} --stats /dev/stdout >> log; cat log"));
@@ -274,11 +275,12 @@ fn a_parquet_file_may_have_more_categories_than_its_keys_can_number() {
         "import pyarrow as pa, pyarrow.parquet as pq
 kind = pa.dictionary(pa.int8(), pa.string())
 schema = pa.schema({'s': pa.int64(), 'c': kind, 'l': pa.list_(kind)})
-with pq.ParquetWriter('a.parquet', schema) as file, pa.ipc.new_stream('a.arrows', schema) as stream:
+flat = schema.set(2, pa.field('l', pa.list_(pa.string())))
+with pq.ParquetWriter('a.parquet', flat) as file, pa.ipc.new_stream('a.arrows', schema) as stream:
     for part in 'xy':
         names = [f'{part}{n}' for n in range(100)]
         rows = pa.table({'s': [1] * 100, 'c': names, 'l': [[name] for name in names]}, schema)
-        file.write_table(rows)
+        file.write_table(rows.cast(flat))
         stream.write_table(rows)",
     );
     for input in ["a.parquet", "a.arrows"] {

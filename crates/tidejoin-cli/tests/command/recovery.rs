@@ -148,6 +148,16 @@ fn processes_that_would_read_a_file_differently_do_not_form_a_cluster() {
         ("other/t/a.csv", "n,id\n3,4\n"),
         ("other/t/b.csv", rows),
     ]);
+    folder.write("wider/job.sql", job.replace('*', "id"));
+    folder.write("narrow/job.sql", job.replace('*', "id"));
+    folder.output("cp -r other/t wider; cp -r one/t narrow");
+    folder.write_cluster(2);
+    let alike = [("narrow", 0), ("wider", 1)];
+    for mut member in
+        alike.map(|(name, at)| folder.member(&format!("E=utf-8 run {name}/job.sql"), at))
+    {
+        member.assert_exits(0, "");
+    }
     for other in [
         "E=utf-8 run other/job.sql",
         "E=latin1 run one/job.sql",
@@ -191,6 +201,13 @@ fn inferred_columns_keep_their_order_when_another_file_comes_first() {
     folder.output(run);
     folder.write("t/b.csv", "n,price,ts\n8,200,2026-01-02 00:00\n");
     folder.output(run);
+    folder.write("all.sql", job.lines().next().unwrap().to_owned() + "SELECT * FROM t");
+    let all = "tidejoin run all.sql --state all --at-end suspend";
+    folder.output(all);
+    for (name, added) in [("t/a2.csv", "x,y"), ("t/a1.csv", "y,x")] {
+        folder.write(name, format!("{added},ts\n1,2,2026-01-03 00:00\n"));
+        assert!(folder.output(all).starts_with("n,price,ts,x,y\n"), "{name}");
+    }
     assert_eq!(
         folder.committed("pairs"),
         ["100,7,2026-01-01T00:00:00", "200,8,2026-01-02T00:00:00"]
@@ -300,4 +317,22 @@ fn a_new_file_does_not_keep_a_run_from_the_new_rows_of_an_old_one() {
         crate::sorted(&folder.output("tidejoin run job.sql --state state")),
         ["id", "2", "3"]
     );
+}
+
+#[test]
+fn held_durations_are_not_read_in_another_unit() {
+    let folder = Folder::with(&[("b.csv", "s\n1\n")]);
+    let write = |unit: &str| {
+        folder.python(&format!(
+            "import os, pyarrow as pa, pyarrow.parquet as pq
+os.makedirs('a', exist_ok=True)
+pq.write_table(pa.table({{'s': [1], 'd': pa.array([5], pa.duration('{unit}'))}}), 'a/{unit}.parquet')"
+        ))
+    };
+    let join =
+        "tidejoin join a b.csv --time s --time-unit s --after 1m --state state --at-end suspend";
+    write("us");
+    folder.output(join);
+    write("ns");
+    folder.assert_fails(join, 2, &["write a job that declares them"]);
 }

@@ -63,7 +63,7 @@ pub(super) struct Relation {
     /// Its name with its schema, and then the schema alone.
     pub quoted: String,
     pub schema: String,
-    is_view: bool,
+    pub is_view: bool,
     /// Whether row-level security applies to the user.
     has_policies: bool,
     /// Whether it has a foreign key to itself.

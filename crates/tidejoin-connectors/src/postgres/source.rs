@@ -72,10 +72,6 @@ impl Table {
                 // As text, the string "1" stays apart from the number, and JSON's null from SQL's.
                 ("json" | "jsonb", false) if declared.is_string() => format!("{quoted}::text"),
                 ("json" | "jsonb", true) if is_text => format!("{quoted}::text[]"),
-                // West of Greenwich, the first instant of the year 1 would be written as BC.
-                ("timestamptz", false) if declared.is_temporal() => {
-                    format!("(to_json({quoted} AT TIME ZONE 'UTC') #>> '{{}}') || '+00:00'")
-                }
                 ("bytea", false) => format!("encode({quoted}, 'hex')"),
                 // The cast drops the padding, which the server ignores in comparisons too.
                 ("bpchar", false) => format!("{quoted}::text"),
@@ -92,8 +88,10 @@ impl Table {
         });
         let (selected, order) =
             (Vec::from_iter(selected).join(", "), if self.is_resumed { "ORDER BY 1" } else { "" });
+        // Only a view computes anything in the session's zone. West of Greenwich, the year 1 starts in 1 BC.
+        let zone = if relation.is_view { "" } else { "SET LOCAL TIME ZONE 'UTC';" };
         client.batch_execute(&format!(
-            "BEGIN READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0; DECLARE tidejoin_rows CURSOR FOR
+            "BEGIN READ ONLY; {zone} SET LOCAL idle_in_transaction_session_timeout = 0; DECLARE tidejoin_rows CURSOR FOR
              SELECT row_to_json(tidejoin_row.*)::text COLLATE \"C\" FROM (SELECT {selected} FROM {}) tidejoin_row {order}",
             relation.quoted
         ))?;

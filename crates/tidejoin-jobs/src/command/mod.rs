@@ -362,6 +362,13 @@ fn set_aside<'a>(
         )));
     }
     let destination = Destination::named(path).unwrap_or_else(|| Destination::File(path.into()));
+    if destination == Destination::Stdout
+        && targets.iter().any(|own| own.destination == destination)
+    {
+        return Err(Error::invalid(format!(
+            "--{name} would share standard output with other rows. Give one of them a file"
+        )));
+    }
     targets.push(TableOptions::written(destination, Some(format)));
     Ok(SinkPlan {
         on_error: tidejoin_formats::OnError::Fail,

@@ -208,12 +208,11 @@ pub(crate) fn build(
     let (Builder { mut graph, sources, lineages, .. }, streams) =
         build_queries(plan, endpoints, run, &mut sharing)?;
     (graph.fingerprint, graph.meaning) = (plan.fingerprint.clone(), plan.meaning());
-    graph.readings = readings(plan, endpoints, run);
     if run.options.state.is_some() {
         python::warn_of_broadcasts(plan, &sources);
     }
     let inputs = sources.open(&mut graph, run, plan.keeps_state())?;
-    overlaps::check(endpoints, &run.options, &inputs)?;
+    overlaps::check(endpoints, printed.1, &run.options, &inputs)?;
     for ((sink, target), (streams, counters)) in
         plan.sinks.iter().zip(&endpoints.sinks).zip(streams)
     {
@@ -223,15 +222,6 @@ pub(crate) fn build(
     graph.outline =
         run.options.state.as_ref().map(|_| outline::of(plan, &endpoints.sinks, &graph, lineages));
     Ok(graph)
-}
-
-/// The settings that may change from run to run, but that decide what a process makes of a file.
-fn readings(plan: &Plan, endpoints: &Endpoints, run: &Run) -> String {
-    let tables = plan.tables.iter().zip(&endpoints.tables).map(|(table, options)| {
-        let ambiguous = table.stored.iter().map(|column| column.spelling.clock.ambiguous);
-        (options.encoding, options.measure, options.on_error, Vec::from_iter(ambiguous))
-    });
-    format!("{:?}", (Vec::from_iter(tables), run.options.spreadsheet))
 }
 
 /// The streams that go to a sink, and its counters.

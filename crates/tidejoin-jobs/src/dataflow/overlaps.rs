@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use tidejoin_connectors::{
-    Destination, Endpoints, TableOptions, identity, is_directory, is_on_s3, list_files, would_read,
+    Destination, Endpoints, TableOptions, identity, is_directory, is_endless, is_on_s3, list_files,
+    would_read,
 };
 use tidejoin_formats::Format;
 use tidejoin_operators::{Error, Result};
@@ -19,26 +20,27 @@ fn has_file(input: &Path, test: impl Fn(PathBuf) -> bool) -> bool {
 }
 
 /// A path like those of the files that a sink adds to a directory.
-fn some_part(directory: &Path, sink: &TableOptions) -> PathBuf {
+fn some_part(directory: &Path, sink: &TableOptions, printed: Format) -> PathBuf {
     let mut part = directory.to_owned();
     part.extend(sink.partitioned_by.iter().map(|key| format!("{key}=0")));
-    part.join(format!("part-0.{}", sink.format.unwrap_or(Format::CSV).extension()))
+    part.join(format!("part-0.{}", sink.format.unwrap_or(printed).extension()))
 }
 
 /// Refuses a directory sink whose files an input would take: now, or once it looks for new ones.
 fn check_directory(
-    (directory, sink): (&Path, &TableOptions),
+    directory: &Path,
+    part: &Path,
     inputs: &[PathBuf],
     tables: &[TableOptions],
 ) -> Result<()> {
-    let (target, part) = (identity(directory), some_part(directory, sink));
+    let target = identity(directory);
     let is_monitored = |input: &PathBuf| {
         tables.iter().any(|own| own.path.as_ref() == Some(input) && own.search_interval.is_some())
     };
     let has_part = |input: &PathBuf| has_file(input, |own| own.starts_with(&target));
     let takes_parts = |input: &&PathBuf| {
         (target.starts_with(identity(input)) && is_directory(input))
-            || (would_read(input, &part) && (is_monitored(input) || has_part(input)))
+            || (would_read(input, part) && (is_monitored(input) || has_part(input)))
     };
     inputs.iter().find(takes_parts).map_or(Ok(()), |input| {
         refused(format_args!(
@@ -49,8 +51,13 @@ fn check_directory(
     })
 }
 
-/// `inputs` are the paths of the tables that the job reads.
-pub(super) fn check(endpoints: &Endpoints, options: &Options, inputs: &[PathBuf]) -> Result<()> {
+/// `inputs` are the paths of the tables that the job reads. A sink with no format has the `printed` one.
+pub(super) fn check(
+    endpoints: &Endpoints,
+    printed: Format,
+    options: &Options,
+    inputs: &[PathBuf],
+) -> Result<()> {
     let is_read = |file: &Path| {
         let target = identity(file);
         // A link can lead anywhere, but on S3 the names decide, which saves a listing.
@@ -85,8 +92,8 @@ pub(super) fn check(endpoints: &Endpoints, options: &Options, inputs: &[PathBuf]
             input.display()
         );
     }
-    let stats =
-        options.stats.clone().map(|path| TableOptions::written(Destination::File(path), None));
+    let stats = options.stats.clone().filter(|path| path != Path::new("-"));
+    let stats = stats.map(|path| TableOptions::written(Destination::File(path), None));
     let of_files =
         endpoints.sinks.iter().filter(|sink| sink.kafka.is_none() && sink.postgres.is_none());
     let mut written = Vec::new();
@@ -95,7 +102,7 @@ pub(super) fn check(endpoints: &Endpoints, options: &Options, inputs: &[PathBuf]
             continue;
         };
         let (target, is_file) = (identity(path), matches!(sink.destination, Destination::File(_)));
-        if target.starts_with("/dev") {
+        if is_endless(path) && target.starts_with("/dev") {
             continue;
         } else if written.contains(&target) {
             return refused(format_args!("{} is also another output of this job", path.display()));
@@ -103,7 +110,7 @@ pub(super) fn check(endpoints: &Endpoints, options: &Options, inputs: &[PathBuf]
         {
             return refused(format_args!("{} is also an input of this job", path.display()));
         } else if !is_file {
-            check_directory((path, sink), inputs, &endpoints.tables)?;
+            check_directory(path, &some_part(path, sink, printed), inputs, &endpoints.tables)?;
         }
         written.push(target);
     }

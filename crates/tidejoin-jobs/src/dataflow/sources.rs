@@ -14,7 +14,7 @@ use tidejoin_formats::Changelog;
 use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
 use tidejoin_graph::{Graph, Source, SourceStreams, Stream};
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_plan::{Column, Fate, Node, Plan, Table, columns_in};
+use tidejoin_plan::{Column, Fate, Node, Plan, Table, columns_in, type_text};
 use tidejoin_runtime::{AtEnd, Run};
 
 use super::build_side::Scans;
@@ -156,6 +156,7 @@ impl<'a> Sources<'a> {
             let Some(reading) = reading.filter(|_| table.producer.is_none()) else { continue };
             let options = &self.options[number as usize];
             let mut decoder = decoder(table, options, number, &reading)?;
+            graph.readings.push(describe_reading(&decoder, options));
             decoder.layout.block_bytes = run.batch_size;
             decoder.layout.fanout = graph.fanout.clone();
             let connector = match (&options.kafka, options.path.clone()) {
@@ -214,6 +215,14 @@ impl<'a> Sources<'a> {
         files.into_values().for_each(|(streams, own)| graph.connect(streams, Arc::new(own)));
         Ok(inputs)
     }
+}
+
+/// What decides the rows that a process makes of a file, and is not in the job's fingerprint.
+fn describe_reading(decoder: &Decoder, options: &TableOptions) -> String {
+    let columns = decoder.columns.iter().map(|column| {
+        (column.field.name(), type_text(column.field.data_type()), column.spelling.clock.ambiguous)
+    });
+    format!("{:?}", (Vec::from_iter(columns), options.encoding, options.measure, options.on_error))
 }
 
 pub(super) fn check_brokers(table: &str, kafka: &Kafka) -> Result<()> {

@@ -75,7 +75,7 @@ impl Greeting {
             ))
         } else if theirs.job != self.job {
             Err("it runs another job, has other flags or variables, or has inferred other columns from its files. \
-                 Start all processes alike, and declare the columns of a table whose files differ".into())
+                 Start all processes anew and alike, and declare the columns of a table whose files differ".into())
         } else {
             Ok(())
         }

@@ -16,7 +16,7 @@ use tidejoin_formats::{Format, OnError, TimeSpelling};
 use tidejoin_formats::{numbered_name, printable};
 use tidejoin_graph::Fingerprint;
 use tidejoin_operators::{Error, Result};
-use tidejoin_plan::{Checked, INFERRED_ORDER, Mistake};
+use tidejoin_plan::{Checked, Mistake};
 
 use super::catalog::Catalog;
 use super::declare::REMEDIES;
@@ -86,7 +86,7 @@ pub(super) fn undeclared(fields: impl IntoIterator<Item = Field>) -> Vec<(Ident,
 }
 
 fn order_subject(table: &str) -> String {
-    format!("table {}{INFERRED_ORDER}", table.to_lowercase())
+    format!("the order of the columns of {}", table.to_lowercase())
 }
 
 /// A column's name, with no tab in it.
@@ -98,9 +98,11 @@ impl Catalog {
     /// Records the order of inferred columns. Later runs keep it, whichever file then comes first.
     pub fn describe_inferred(&self, fingerprint: &mut Fingerprint) {
         for (table, columns) in &*self.surveys.lock().unwrap_or_else(PoisonError::into_inner) {
-            let (subject, names) = (order_subject(table), columns.iter().map(listed_name));
-            let old = self.saved.text_of(&subject).map(String::from);
-            fingerprint.add(subject, old.unwrap_or_else(|| Vec::from_iter(names).join("\t")));
+            let (subject, mut seen) = (order_subject(table), HashSet::new());
+            let old = self.saved.note(&subject).into_iter().flat_map(|order| order.split('\t'));
+            let names = old.map(String::from).chain(columns.iter().map(listed_name));
+            let names = Vec::from_iter(names.filter(|name| seen.insert(name.clone())));
+            fingerprint.add_note(&subject, names.join("\t"));
         }
     }
 
@@ -117,7 +119,7 @@ impl Catalog {
                 .map_err(|error| Mistake::new(table.name.span, error))?,
         };
         surveys.insert(table.name.value.clone(), found.clone());
-        if let Some(order) = self.saved.text_of(&order_subject(&table.name.value)) {
+        if let Some(order) = self.saved.note(&order_subject(&table.name.value)) {
             let places = HashMap::<_, _>::from_iter(order.split('\t').zip(0..));
             found.sort_by_cached_key(|column| {
                 places.get(&*listed_name(column)).unwrap_or(&usize::MAX)

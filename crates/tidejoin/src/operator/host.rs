@@ -17,6 +17,8 @@ pub(super) struct Host<O: Operator> {
     /// Each port's watermark, and the last that the operator was told.
     watermarks: Vec<(EventTime, EventTime)>,
     has_shut_down: bool,
+    /// How many tuples it has submitted at one watermark, with none as their cause.
+    uncaused: (EventTime, u64),
 }
 
 impl<O: Operator> Host<O> {
@@ -28,7 +30,8 @@ impl<O: Operator> Host<O> {
         let inner = Rc::clone(&context.0);
         let operator = O::new(context, parameters).map_err(|error| error.at(&inner.name))?;
         let watermarks = vec![(EventTime::START, EventTime::START); routes.len()];
-        Ok(Self { operator, context: inner, routes, watermarks, has_shut_down: false })
+        let uncaused = (EventTime::START, 0);
+        Ok(Self { operator, context: inner, routes, watermarks, has_shut_down: false, uncaused })
     }
 
     /// Calls a handler because of the tuple with this stamp, or of none.
@@ -39,8 +42,13 @@ impl<O: Operator> Host<O> {
     ) -> Result<()> {
         let own = Stamp(self.context.watermark.get(), [self.context.share.worker as u64, 0]);
         self.context.cause.set(cause.unwrap_or(own));
-        self.context.effects.set(0);
-        handler(&mut self.operator).map_err(|error| error.at(&self.context.name))
+        let goes_on = cause.is_none() && self.uncaused.0 == own.0;
+        self.context.effects.set(if goes_on { self.uncaused.1 } else { 0 });
+        handler(&mut self.operator).map_err(|error| error.at(&self.context.name))?;
+        if cause.is_none() {
+            self.uncaused = (own.0, self.context.effects.get());
+        }
+        Ok(())
     }
 
     fn emit_all(&self, out: &mut Output) {

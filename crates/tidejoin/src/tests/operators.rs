@@ -193,3 +193,45 @@ fn window_markers_go_on_only_if_submitted_and_stay_in_order() {
         );
     }
 }
+
+/// Submits two tuples at the final marker, and one more as it shuts down.
+struct Closing(Context<(u8, u8)>);
+
+impl Operator for Closing {
+    type Input = Event;
+    type Output = (u8, u8);
+    type Parameters = ();
+    type Snapshot = ();
+
+    fn new(context: Context<(u8, u8)>, _: &()) -> Result<Self> {
+        Ok(Self(context))
+    }
+
+    fn process_tuple(&mut self, _: Event, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn process_punctuation(&mut self, punctuation: Punctuation, _: usize) -> Result<()> {
+        let is_due = punctuation == Punctuation::Final && self.0.worker_index() == 0;
+        [1, 2].into_iter().filter(|_| is_due).try_for_each(|n| self.0.submit_tuple((0, n), 0))
+    }
+
+    fn shutdown(&mut self) -> Result<()> {
+        if self.0.worker_index() == 0 { self.0.submit_tuple((0, 3), 0) } else { Ok(()) }
+    }
+
+    fn snapshot(&self) {}
+
+    fn restore(&mut self, (): ()) {}
+}
+
+#[test]
+fn tuples_with_no_cause_keep_their_order_from_one_handler_to_the_next() {
+    check(2, |rng, flow| {
+        let ports = vec![Input::random(rng, 0).stream(flow).port()];
+        let closing = flow.operator::<Closing>("closing", (), ports, 1);
+        let all = closing[0]
+            .fold_windows(Windows::global(), Vec::new, |all: &mut Vec<u8>, n| all.push(n));
+        (all.map(|(_, (_, all))| all), vec![vec![1, 2, 3]])
+    });
+}

@@ -48,3 +48,18 @@ fn the_signal_handlers_go_when_the_run_ends() {
     let output = program.args(["--ignored", "a_flow_that_signals_itself"]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 }
+
+#[test]
+fn a_channel_that_closes_after_a_stop_does_not_finish_the_job() {
+    let (state, handle) = (tempfile::tempdir().unwrap(), StopHandle::default());
+    let options = Options::default().with_state(state.path().to_str().unwrap());
+    let (flow, (sender, receiver)) = (Flow::new(), channel());
+    sender.send(1i64).unwrap();
+    let (sender, own) = (std::sync::Mutex::new(Some(sender)), handle.clone());
+    let clock = Clock::event(|n: &i64| EventTime(*n), Duration::ZERO);
+    flow.channel("numbers", receiver, clock).for_each("out", move |_| {
+        own.stop();
+        sender.lock().unwrap().take();
+    });
+    assert!(!flow.run(&options.with_stop(handle)).unwrap().has_finished);
+}

@@ -186,6 +186,15 @@ impl OpenPartition {
             Reader::Woken(reader) => reader.poll()?,
             Reader::Waiting(_) | Reader::Closed => None,
         };
+        // Whatever stops a job often ends the writer of its pipe too. The job is then to wait for the rest.
+        if matches!(report, Some(Report { next: Next::Finished, .. }))
+            && !source.can_replay
+            && shared.job.store.is_some()
+            && shared.job.is_asked_to_stop()
+        {
+            self.reader = Reader::Closed;
+            return Ok(News::None);
+        }
         let is_cut_short =
             matches!(report, Some(Report { next: Next::Finished | Next::Skipped(_), .. }));
         let news = report.map_or(News::None, |report| self.note(report, source));
