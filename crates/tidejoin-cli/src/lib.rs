@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use arguments::{Arguments, Command, JobFile, LogFormat, Running};
 use clap::{CommandFactory, Parser};
-use tidejoin_formats::printable;
+use tidejoin_formats::names::printable;
 use tidejoin_jobs::{Destination, Format, Job, JoinCommand, STDOUT_ASIDE, Why, inspect};
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_runtime::{Phase, Run, StatusView, is_child};

@@ -33,9 +33,7 @@ pub use format::{Format, find_encoding};
 pub use layout::{Changelog, EventFact, Layout, OnError, SourceColumn};
 pub use marks::is_uuid;
 pub use misfit::Remedies;
-pub use names::{
-    column_suggestion, excerpt, find_name, nearest, numbered_name, printable, suggestion,
-};
+pub use names::{column_suggestion, excerpt, find_name, nearest, numbered_name, suggestion};
 pub use text::debezium::DIFF;
 pub use time::{Ambiguous, Clock, Form, Pattern, TimeSpelling, find_zone};
 pub use write::describe_row;

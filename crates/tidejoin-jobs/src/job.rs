@@ -47,7 +47,7 @@ impl Job {
     pub fn from_command(command: JoinCommand, options: &Options) -> Result<Self> {
         let (saved, declared_keys) = (saved_fingerprint(options)?, Some(command.on.len()));
         let planner = move |saved: Option<&Fingerprint>| {
-            let (plan, endpoints) = command.plan(is_of_first_release(saved), saved)?;
+            let (plan, endpoints) = command.plan(saved)?;
             Ok((analysed(plan).map_err(|mistake| Error::invalid(mistake.message))?, endpoints))
         };
         Ok(Self { declared_keys, ..Self::planned_for(saved.as_ref(), Box::new(planner))? })

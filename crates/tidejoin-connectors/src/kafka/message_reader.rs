@@ -47,8 +47,8 @@ pub(super) struct MessageReader {
     registry: Option<RegistryClient>,
     /// By id. Avro with no registry has one, under 0.
     writers: Mutex<HashMap<u32, Arc<Writer>>>,
-    /// The Protobuf messages that have been said to lack a column, each with its schema's id.
-    lacking: Mutex<HashSet<(u32, String)>>,
+    /// The Protobuf messages that have been checked for missing columns, each with its schema's id.
+    checked: Mutex<HashSet<(u32, String)>>,
 }
 
 /// Says which of the `wanted` columns is the first that a schema lacks, with `why` or else a suggestion.
@@ -154,7 +154,7 @@ impl MessageReader {
             dialect,
             registry,
             writers: writers.into(),
-            lacking: Mutex::default(),
+            checked: Mutex::default(),
         })
     }
 
@@ -219,8 +219,8 @@ impl MessageReader {
     }
 
     fn warn_of_missing_in(&self, id: u32, message: &MessageType) {
-        if let Some(lack) = first_missing(&self.names, &message.names(), None)
-            && self.lacking.lock().insert((id, message.name().into()))
+        if self.checked.lock().insert((id, message.name().into()))
+            && let Some(lack) = first_missing(&self.names, &message.names(), None)
         {
             tracing::warn!("{} of the schema {id} {lack}", message.name());
         }

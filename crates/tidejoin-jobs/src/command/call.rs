@@ -158,7 +158,7 @@ impl JoinCall {
         if self.caller.suffix.is_empty() {
             return Err(Error::invalid("suffix cannot be empty. Give one such as '_right'"));
         }
-        let inputs = self.command().read_inputs(false, None)?;
+        let inputs = self.command().read_inputs(None)?;
         let kinds = inputs
             .iter()
             .flat_map(|input| input.time_kinds.iter().map(|kind| (&input.table.name, *kind)));

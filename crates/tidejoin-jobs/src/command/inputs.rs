@@ -14,7 +14,7 @@ use tidejoin_formats::{
 };
 use tidejoin_graph::Fingerprint;
 use tidejoin_operators::{Error, Result};
-use tidejoin_plan::{Pace, Table, TableColumn, column_at};
+use tidejoin_plan::{Pace, Table, TableColumn, column_at, is_of_first_release};
 
 use super::JoinCommand;
 use super::keys::{KeyReading, common_reading};
@@ -156,13 +156,8 @@ impl JoinCommand {
         Err(Error::invalid(problem).at(path.display()))
     }
 
-    fn survey(
-        &self,
-        index: usize,
-        path: &Path,
-        is_as_first_released: bool,
-        saved: Option<&Fingerprint>,
-    ) -> Result<Surveyed> {
+    fn survey(&self, index: usize, path: &Path, saved: Option<&Fingerprint>) -> Result<Surveyed> {
+        let is_as_first_released = is_of_first_release(saved);
         let spelling = &self.spelling(index.min(1))?;
         let data_frame = self.caller.as_ref().and_then(|caller| match &caller.sources[index] {
             Source::InMemory(rows) => Some(Arc::clone(rows)),
@@ -245,15 +240,13 @@ impl JoinCommand {
         Ok(Surveyed { table, options, inferred })
     }
 
-    pub(super) fn read_inputs(
-        &self,
-        is_as_first_released: bool,
-        saved: Option<&Fingerprint>,
-    ) -> Result<Vec<Input>> {
+    pub(super) fn read_inputs(&self, saved: Option<&Fingerprint>) -> Result<Vec<Input>> {
         let surveyed = std::thread::scope(|scope| {
-            let threads = self.inputs.iter().enumerate().map(|(index, path)| {
-                scope.spawn(move || self.survey(index, path, is_as_first_released, saved))
-            });
+            let threads = self
+                .inputs
+                .iter()
+                .enumerate()
+                .map(|(index, path)| scope.spawn(move || self.survey(index, path, saved)));
             let threads: Vec<_> = threads.collect();
             threads
                 .into_iter()
@@ -267,7 +260,7 @@ impl JoinCommand {
                 surveyed.iter().zip(&self.inputs).map(|(Surveyed { inferred, .. }, path)| {
                     (path.as_path(), &inferred.columns[inferred.required[1 + key]])
                 });
-            common_reading(&columns.collect::<Vec<_>>(), is_as_first_released, self.terms())
+            common_reading(&columns.collect::<Vec<_>>(), is_of_first_release(saved), self.terms())
         });
         let readings = readings.collect::<Result<Vec<_>>>()?;
         Ok(surveyed.into_iter().map(|input| self.input(input, &readings)).collect())

@@ -27,6 +27,7 @@ use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Range, Result};
 use tidejoin_plan::{
     Column, Diff, Fate, Node, Plan, Settings, SinkInput, SinkPlan, Table, column_at,
+    is_of_first_release,
 };
 
 use crate::values::PlanValues;
@@ -181,14 +182,10 @@ impl JoinCommand {
     }
 
     /// `saved` is the fingerprint of the checkpoint that it resumes from.
-    pub(crate) fn plan(
-        &self,
-        is_as_first_released: bool,
-        saved: Option<&Fingerprint>,
-    ) -> Result<(Plan, Endpoints)> {
+    pub(crate) fn plan(&self, saved: Option<&Fingerprint>) -> Result<(Plan, Endpoints)> {
         self.check()?;
         let mut outputs = vec![TableOptions::output(self.output.as_deref())?];
-        let inputs = self.read_inputs(is_as_first_released, saved)?;
+        let inputs = self.read_inputs(saved)?;
         let tables: Vec<_> = inputs.iter().map(|input| input.table.clone()).collect();
         let mut sinks = vec![SinkPlan {
             name: "output".into(),
@@ -219,7 +216,7 @@ impl JoinCommand {
             tables,
             operators: Vec::new(),
             sinks,
-            settings: Settings::new(is_as_first_released),
+            settings: Settings::new(is_of_first_release(saved)),
             warnings: self.warnings(&inputs),
             origin: ("join".into(), String::new()),
         };

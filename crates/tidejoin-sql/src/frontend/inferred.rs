@@ -12,8 +12,8 @@ use datafusion_sql::sqlparser::ast::{
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_connectors::Source;
 use tidejoin_connectors::{Inference, InferredColumn, TableOptions, is_endless, list_files};
-use tidejoin_formats::{Format, OnError, TimeSpelling};
-use tidejoin_formats::{numbered_name, printable};
+use tidejoin_formats::names::printable;
+use tidejoin_formats::{Format, OnError, TimeSpelling, numbered_name};
 use tidejoin_graph::Fingerprint;
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{Checked, Mistake};
