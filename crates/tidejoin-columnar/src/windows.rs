@@ -6,13 +6,12 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::DataType;
 use tidejoin_operators::window::{Sessions, Window, Windowing};
 use tidejoin_operators::{
-    Batch, Error, EventTime, Operator, Output, Part, Progress, Result, Rows, Saved, Share,
+    BATCH_ROWS, Batch, Error, EventTime, Operator, Output, Part, Progress, Result, Rows, Saved,
+    Share, rows_in_batch,
 };
 
 use crate::columns::{gather_column, unnamed};
 use crate::{Columns, Step, TimeExpression, Zone, conform, event_times};
-
-const BATCH_ROWS: usize = 8_192;
 
 /// Where the three columns go, and their type.
 #[derive(Clone)]
@@ -166,7 +165,8 @@ impl Operator for Regular {
         } else {
             1
         };
-        let count = rows.count().min((BATCH_ROWS / overlap as usize).max(1));
+        let most = if overlap == 1 { BATCH_ROWS } else { rows_in_batch(rows.weight()) };
+        let count = rows.count().min((most / overlap as usize).max(1));
         self.rest = Some(rows.split_off(count).0).filter(|rest| rest.num_rows() > 0);
         let times = self.time.value.evaluate(&rows.0)?;
         if times.logical_null_count() > 0 {

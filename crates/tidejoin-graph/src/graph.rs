@@ -294,10 +294,20 @@ impl Graph {
         build: impl Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
     ) -> Stream {
         if inputs.iter().any(|input| self.is_reloaded(input)) {
-            self.add(name.into(), inputs, Role::Operator(None, Box::new(build)))
+            self.unstored_operator(name, inputs, build)
         } else {
             self.stored_operator(name, inputs, build)
         }
+    }
+
+    /// Adds an operator that is left out of checkpoints.
+    pub fn unstored_operator(
+        &mut self,
+        name: impl Into<String>,
+        inputs: Vec<Input>,
+        build: impl Fn(Share) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
+    ) -> Stream {
+        self.add(name.into(), inputs, Role::Operator(None, Box::new(build)))
     }
 
     /// Adds an operator whose state goes to disk when it outgrows memory. All its inputs must be keyed
@@ -392,11 +402,10 @@ impl Graph {
     ) -> Stream {
         let (inputs, apply) =
             (streams.iter().map(|stream| stream.local()).collect(), Arc::new(apply));
-        let build: Factory = Box::new(move |_| {
+        self.unstored_operator(name, inputs, move |_| {
             let apply = Arc::clone(&apply);
             Ok(Box::new(Stateless(move |batch, out: &mut Output| apply(batch, out))))
-        });
-        self.add(name.into(), inputs, Role::Operator(None, build))
+        })
     }
 
     /// Spreads the work of the stateless operator that emits `stream` over the workers, where it reads

@@ -31,7 +31,9 @@ pub use keyed::{Keyed, Reach};
 pub use lists::Lists;
 pub use operator::{Operator, Output, Progress, Stateless};
 pub use prefetch::{prefetch, prefetch_end, prefetch_start};
-pub use rows::{Combine, Data, Picks, Rows, decode, encode, rows_in_batch};
+pub use rows::{
+    BATCH_BYTES, BATCH_ROWS, Combine, Data, Picks, Rows, decode, encode, rows_in_batch,
+};
 pub use state::{Contents, Deferred, Flags, Part, Redistribution, Saved, Size};
 pub use store::sort_by_time;
 pub use tidejoin_bounds::{EventTime, Range, Side, lag_after_waiting};

@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 use crate::{Error, Result};
 
 /// The most rows in a batch of output.
-pub(crate) const BATCH_ROWS: usize = if cfg!(test) { 8 } else { 8_192 };
+pub const BATCH_ROWS: usize = if cfg!(test) { 8 } else { 8_192 };
 /// The size past which rows are not put in one batch. Every edge of a job holds several batches.
-pub(crate) const BATCH_BYTES: usize = 4 << 20;
+pub const BATCH_BYTES: usize = 4 << 20;
 
 /// How many rows of this [weight](Rows::weight) may go into one batch.
 pub fn rows_in_batch(weight: usize) -> usize {

@@ -14,10 +14,10 @@ use tidejoin_formats::avro::Container;
 use tidejoin_formats::text::blocks::FilePosition;
 use tidejoin_formats::text::splitter::Origin;
 use tidejoin_formats::{Deferred, Format, Layout, Piece, find_name, unless_damaged};
-use tidejoin_operators::{Error, Result, Rows};
+use tidejoin_operators::{BATCH_BYTES, BATCH_ROWS, Error, Result, Rows};
 
 use super::columns::locate;
-use super::row_groups::{BATCH_BYTES, BATCH_ROWS, arrange};
+use super::row_groups::arrange;
 use crate::handle::Handle;
 
 /// Each item is a number of rows, and what decodes them.

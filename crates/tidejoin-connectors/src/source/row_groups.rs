@@ -19,14 +19,12 @@ use tidejoin_formats::parquet_schema::parquet_metadata;
 use tidejoin_formats::text::blocks::FilePosition;
 use tidejoin_formats::text::splitter::{Origin, own_columns};
 use tidejoin_formats::{Format, Layout, Piece, unless_damaged};
-use tidejoin_operators::{Error, Result};
+use tidejoin_operators::{BATCH_BYTES, BATCH_ROWS, Error, Result};
 use tidejoin_s3::PIECE_BYTES;
 
 use super::columns::locate;
 use crate::handle::Handle;
 
-pub(super) const BATCH_ROWS: usize = 8_192;
-pub(super) const BATCH_BYTES: usize = 4 << 20;
 /// A run of row groups that is split off has at least this many batches, if the file does.
 const RUN_BATCHES: u64 = 8;
 

@@ -364,8 +364,9 @@ impl Builder<'_> {
                 let pipe = self.pipe(&node.inputs[0], &Wanted { indices, ..*wanted })?;
                 let (indices, tail) = (pipe.indices.clone(), pipe.tail);
                 let index = indices.iter().position(|own| *own == column).unwrap_or_default();
-                let stream = pipe
-                    .finish(&mut self.graph, move |rows, out| unnest(&rows, index, is_outer, out));
+                let inputs = vec![pipe.into_stream(&mut self.graph).local()];
+                let build = move |_| Ok(unnest(index, is_outer));
+                let stream = self.graph.unstored_operator("unnest", inputs, build);
                 Ok(Pipe { stream, steps: Vec::new(), indices, tail })
             }
             Op::Join(join) => self.join(node, join, wanted),
