@@ -45,6 +45,9 @@ pub enum Command {
     },
     /// Run one query on files, with nothing declared
     #[command(
+        mut_arg("state", |flag| flag.hide(true)),
+        mut_arg("checkpoint_interval", |flag| flag.hide(true)),
+        mut_arg("at_end", |flag| flag.hide(true)),
         after_help = "Example:\n  tidejoin sql \"SELECT t.*, q.bid FROM 'trades.parquet' t ASOF JOIN 'quotes/*.csv' q USING (sym, ts)\""
     )]
     Sql {
@@ -219,7 +222,7 @@ pub struct JoinFlags {
     /// Write the late rows of every input to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     late: Option<PathBuf>,
-    /// Write the right rows that fell in no interval to this file, as JSON lines
+    /// Write the right rows that matched no left row to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     unpaired: Option<PathBuf>,
 }

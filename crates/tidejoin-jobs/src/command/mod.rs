@@ -87,7 +87,7 @@ pub struct JoinCommand {
     pub output: Option<PathBuf>,
     /// Where the late rows go.
     pub late: Option<PathBuf>,
-    /// Where the right rows go that fell in no interval.
+    /// Where the right rows go that matched no left row.
     pub unpaired: Option<PathBuf>,
     /// Whether several processes are to run it.
     pub is_clustered: bool,

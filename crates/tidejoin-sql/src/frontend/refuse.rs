@@ -285,7 +285,7 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
                 refuse(
                     span,
                     &format!("{name}()"),
-                    "Its result would differ from run to run. Pass a value with --var, or for the time use CURRENT_TIMESTAMP",
+                    "Its result would differ from run to run. Write a value in its place, which a job can take from --var. For the time, use CURRENT_TIMESTAMP",
                 )
             } else if let FunctionArguments::List(list) = &function.args {
                 arguments(&name, span, list)
