@@ -165,7 +165,11 @@ fn column_of(
     to: &DataType,
 ) -> Result<ArrayRef> {
     let unfit = || Error::failed(format!("a result is out of the range of {}", sql_name(to)));
-    let count = |value: Option<i128>| i64::try_from(value?.div_euclid(tick_of(to).into())).ok();
+    let goes_round = matches!(to, DataType::Time32(_) | DataType::Time64(_));
+    let count = |value: Option<i128>| {
+        let value = if goes_round { value?.rem_euclid(DAY) } else { value? };
+        i64::try_from(value.div_euclid(tick_of(to).into())).ok()
+    };
     let counts = values.map(|value| value.map(|value| count(value).ok_or_else(unfit)).transpose());
     conform(&(Arc::new(counts.collect::<Result<Int64Array>>()?) as _), to)
 }

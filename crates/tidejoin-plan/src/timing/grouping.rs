@@ -12,21 +12,25 @@ use tidejoin_operators::window::Windowing;
 use crate::times::{Fact, Mark, Time, Timing};
 use crate::{Aggregate, Checked, Emits, Mistake, Node, Windows};
 
-/// The lag of a time that a window is to be on.
-fn needed_lag(name: &str, time: Option<&Time>) -> Checked<i64> {
+/// The lag of a time that a window is to be on. An error ends with `otherwise`.
+fn needed_lag(name: &str, time: Option<&Time>, otherwise: &str) -> Checked<i64> {
     let problem = match time.map(|time| (&time.mark, time.never_null)) {
         Some((Mark::Lag(lag), true)) => return Ok(*lag),
         Some((Mark::Lag(_), false)) => "can be null. Use a time that every row has, such as the coalesce of both sides', or leave such rows out".into(),
         Some((Mark::Lost(step), _)) => format!("has no watermark, having lost it in {step}. Use a time that still has one"),
         _ => "has no watermark. Use the column of a table's WATERMARK".into(),
     };
-    Err(Mistake::new(Span::empty(), format!("a window cannot be on {name}, which {problem}")))
+    Err(Mistake::new(
+        Span::empty(),
+        format!("a window cannot be on {name}, which {problem}{otherwise}"),
+    ))
 }
 
 pub(super) fn windows(windows: &mut Windows, input: &Node, timing: &mut Timing) -> Checked<()> {
     let (given, width, tick) = (&input.timing, input.columns.len(), windows.tick);
-    let lag = (!given.is_awaited_whole())
-        .then(|| needed_lag(&input.columns[windows.time].name, given.times[windows.time].as_ref()));
+    let lag = (!given.is_awaited_whole()).then(|| {
+        needed_lag(&input.columns[windows.time].name, given.times[windows.time].as_ref(), "")
+    });
     windows.lag = lag.transpose()?;
     timing.times[..width].clone_from_slice(&given.times);
     timing.facts.clone_from(&given.facts);
@@ -110,7 +114,8 @@ pub(super) fn aggregate(
     let window =
         times().find(|(_, time)| time.is_window && !(aggregate.is_distinct && never_closes));
     if let Some((key, time)) = window.filter(|_| never_closes) {
-        needed_lag(&input.columns[keys[key]].name, Some(time))?;
+        let otherwise = ". For groups that never close, CAST the rounded time to STRING";
+        needed_lag(&input.columns[keys[key]].name, Some(time), otherwise)?;
     }
     timing.facts = given
         .facts
