@@ -150,3 +150,85 @@ fn the_dates_and_hours_in_flags_follow_the_zone_that_is_given() {
     let same_day = "--where 'CAST(ts AS DATE) = CAST(ts_right AS DATE)' --agg 'max(hour(ts)) AS h'";
     assert_eq!(folder.output(&format!("{join} {same_day}")), "ts,h\n2026-06-04T03:30:00Z,19\n");
 }
+
+/// The rows of a join of two files with these columns, without the header, and what it says.
+fn joined(columns: &str, [left, right]: [&str; 2], flags: &str) -> (String, String) {
+    let [left, right] = [left, right].map(|rows| format!("{columns}\n{rows}\n"));
+    let folder = Folder::with(&[("l.csv", &left), ("r.csv", &right)]);
+    let outcome = folder.shell(&format!("tidejoin join l.csv r.csv {flags} | tail -n +2 | sort"));
+    (outcome.stdout.trim().into(), outcome.stderr)
+}
+
+#[test]
+fn dates_among_times_are_ordered_and_matched_as_times() {
+    let left = "1,5,2026-03-01 13:00\n2,5,2026-03-02\n3,5,2026-03-01";
+    let right =
+        "1,5,2026-03-01T12:30:00\n2,5,2026-03-01 9:00\n3,5,2026-03-01 00:00:00\n4,5,2026-03-01";
+    for (flags, expected) in [
+        ("--on id --where 'd_right < d' --mode semi", "1,5,2026-03-01 13:00\n2,5,2026-03-02"),
+        ("--on d --mode semi", "3,5,2026-03-01"),
+        (
+            "--where 'id = 3' --agg 'max(d)'",
+            "1,5,2026-03-01 13:00,\n2,5,2026-03-02,\n3,5,2026-03-01,2026-03-01T12:30:00",
+        ),
+    ] {
+        let flags = format!("--time ts --time-unit s {flags}");
+        assert_eq!(joined("id,ts,d", [left, right], &flags), (expected.into(), String::new()));
+    }
+}
+
+#[test]
+fn a_date_in_a_condition_is_a_date_in_the_left_zone() {
+    let rows = ["2026-03-01 12:00,2026-03-02", "2026-03-02T02:00Z,2026-03-02"];
+    for condition in [
+        "ts_right < d",
+        "d = d_right",
+        "ts_right > d - INTERVAL 1 DAY",
+        "d LIKE '2026-03%' AND d > '2026-03-01'",
+    ] {
+        let flags = "--time ts --after 2d --time-zone America/New_York=UTC --mode anti";
+        let found = joined("ts,d", rows, &format!("{flags} --where \"{condition}\""));
+        assert_eq!(found, Default::default(), "{condition}");
+    }
+}
+
+#[test]
+fn a_key_that_is_the_time_is_read_and_written_as_that() {
+    for (rows, flags, expected) in [
+        (
+            ["2026-03-02 10:00,l", "2026-03-02 15:00,r\n2026-03-02 16:00,r"],
+            "--time-zone America/New_York=UTC",
+            "2026-03-02T10:00:00-05:00,l,r\n2026-03-02T11:00:00-05:00,,r",
+        ),
+        (["02/03/2026,l", "2026-03-02,r"], "--time-format %d/%m/%Y", "2026-03-02T00:00:00,l,r"),
+        (
+            ["1,l", "1000,r\n2500,r"],
+            "--time-unit s=ms",
+            "1970-01-01T00:00:01,l,r\n1970-01-01T00:00:02.500,,r",
+        ),
+        (["1,l", "1,r\n2,r"], "--time-unit s", "1,l,r\n2,,r"),
+    ] {
+        let flags = format!("--on ts --time ts --mode full {flags}");
+        assert_eq!(joined("ts,side", rows, &flags), (expected.into(), String::new()));
+    }
+}
+
+#[test]
+fn a_right_key_is_shown_on_the_left_clocks() {
+    let flags = "--on k --time ts --time-unit s --time-zone America/New_York --mode right";
+    let (rows, _) = joined("k,ts", ["2026-03-02 10:00,1", "2026-03-02T16:00Z,1"], flags);
+    assert_eq!(rows, "2026-03-02T11:00:00,,1");
+}
+
+#[test]
+fn text_that_cannot_be_compared_or_added_is_named() {
+    for (flags, words) in [
+        ("--on day", "dates that are not ISO 8601"),
+        ("--agg 'sum(a)'", "'NA' among its numbers"),
+        ("--where 'abs(a - a_right) < 1'", "'NA' among its numbers"),
+    ] {
+        let rows = ["2 Mar 2026,9:30,1", "2026-03-02,9:30,1\n2026-03-02,9:30,NA"];
+        let (_, said) = joined("day,ts,a", rows, &format!("--time ts {flags}"));
+        assert!(said.contains(words), "{flags}: {said}");
+    }
+}

@@ -2,40 +2,59 @@
 //! reads them.
 
 /// The most traded currencies. Any three capitals would also take in flights and part numbers.
-const CURRENCIES: [&str; 20] = [
+const CURRENCIES: [&str; 25] = [
     "USD", "EUR", "JPY", "GBP", "CNY", "CHF", "AUD", "CAD", "HKD", "SGD", "INR", "KRW", "SEK",
-    "MXN", "NZD", "NOK", "BRL", "ZAR", "PLN", "DKK",
+    "MXN", "NZD", "NOK", "BRL", "ZAR", "PLN", "DKK", "kr", "kr.", "zł", "Kč", "R",
 ];
-const UNITS: [char; 6] = ['$', '€', '£', '¥', '₹', '%'];
+const UNITS: [char; 11] = ['$', '€', '£', '¥', '₹', '₽', '₩', '₺', '₪', '₴', '%'];
 /// The other marks that no cast reads: those between groups of digits, and those of a negative number.
 const OTHERS: [char; 9] = [' ', '\u{a0}', '\u{202f}', '\'', '’', '(', ')', '\u{2212}', '\u{2013}'];
 
-/// A value without the code of its currency, if that leaves only digits and marks.
-fn number_in(value: &[u8]) -> Option<&str> {
-    let is_code = |word: &[u8]| CURRENCIES.iter().any(|code| code.as_bytes() == word);
-    let number = match value {
-        [_, _, _, b' ', number @ ..] if is_code(&value[..3]) => number,
-        [number @ .., b' ', _, _, _] if is_code(&value[value.len() - 3..]) => number,
-        _ => value,
+/// What may stand between a number and the name of its unit.
+const GAPS: [char; 4] = [' ', '\u{a0}', '\u{202f}', '$'];
+const MOST_BYTES: usize = 40;
+
+fn has_cents(number: &str) -> bool {
+    matches!(
+        number.trim_end_matches([')', '-']).as_bytes(),
+        [.., b'.' | b',', b'0'..=b'9', b'0'..=b'9']
+    )
+}
+
+/// A value without the name of its unit. Beside a number with cents, any word of up to three letters is one.
+fn without_name(value: &str) -> &str {
+    let is_name = |(word, number): &(&str, &str)| {
+        let letters = word.strip_suffix('.').unwrap_or(word).chars();
+        let is_short = (1..=3).contains(&letters.clone().count());
+        CURRENCIES.contains(word)
+            || (has_cents(number) && is_short && { letters }.all(char::is_alphabetic))
     };
-    // Most text is ruled out at its first byte.
-    if number.iter().any(u8::is_ascii_alphabetic) || !number.iter().any(u8::is_ascii_digit) {
+    let last = || value.rsplit_once(GAPS).map(|(number, word)| (word, number)).filter(is_name);
+    value.split_once(GAPS).filter(is_name).or_else(last).map_or(value, |(_, number)| number)
+}
+
+/// A value without the name of its unit, if that leaves only digits and marks.
+fn number_in(value: &[u8]) -> Option<&str> {
+    // Most text is long, or is one word.
+    let may_be_gap = |byte: &u8| matches!(byte, b' ' | b'$' | 0x80..);
+    if value.len() > MOST_BYTES
+        || (value.iter().any(u8::is_ascii_alphabetic) && !value.iter().any(may_be_gap))
+        || !value.iter().any(u8::is_ascii_digit)
+    {
         return None;
     }
     let is_part = |c: char| {
         c.is_ascii_digit() || "+-.,".contains(c) || UNITS.contains(&c) || OTHERS.contains(&c)
     };
-    str::from_utf8(number).ok().filter(|text| text.chars().all(is_part))
+    str::from_utf8(value).ok().map(without_name).filter(|text| text.chars().all(is_part))
 }
 
 /// Whether a value is surely an amount, and no version or telephone number: it has a unit, or cents and another mark.
 pub(super) fn is_like_amount(value: &[u8]) -> bool {
     number_in(value).is_some_and(|number| {
-        let digits = number.trim_end_matches([')', '-']).as_bytes();
-        let has_cents = matches!(digits, [.., b'.' | b',', b'0'..=b'9', b'0'..=b'9']);
         number.len() < value.len()
             || number.contains(UNITS)
-            || (has_cents && (number.contains(OTHERS) || number.ends_with('-')))
+            || (has_cents(number) && (number.contains(OTHERS) || number.ends_with('-')))
     })
 }
 
@@ -68,7 +87,7 @@ impl Marks {
         let mut text = format!("\"{name}\"");
         if self.others {
             text = format!(
-                "regexp_replace(translate({text}, '(\u{2212}\u{2013}', '---'), '^[A-Z]{{3}} | [A-Z]{{3}}$|[\\s\\p{{Sc}}%)''’]', '', 'g')"
+                "regexp_replace(translate({text}, '(\u{2212}\u{2013}', '---'), '^\\pL{{1,3}}\\.?[\\s$]|\\s\\pL{{1,3}}\\.?$|[\\s\\p{{Sc}}%)''’]', '', 'g')"
             );
         }
         if self.last_minuses {
@@ -99,6 +118,10 @@ impl Marks {
 #[test]
 fn amounts_are_told_from_codes() {
     for amount in ["$9", "12%", "9.00 USD", "EUR 9", "1 234,50", "1'234.50", "(12.50)", "12.50-"] {
+        assert!(is_like_amount(amount.as_bytes()), "{amount}");
+    }
+    for amount in ["100 kr", "9,50\u{a0}zł", "R$ 9,50", "US$9.50", "Fr. 9.50", "9,50 лв", "9 ₽"]
+    {
         assert!(is_like_amount(amount.as_bytes()), "{amount}");
     }
     for other in ["(555) 123-4567", "01.23.45.67.89", "1.2.30", "BAW 123", "USD", "06 12 34 56 78"]

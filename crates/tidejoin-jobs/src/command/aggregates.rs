@@ -31,13 +31,14 @@ impl JoinCommand {
             ))
         };
         let clock = self.clock(1)?;
-        let shown = inputs[1].shown().map(|(at, field)| {
-            let (value, field) = computable(column_at(width + at), field);
+        let shown = inputs[1].shown().map(|(at, _)| {
+            let (value, field) = computable(column_at(width + at), &inputs[1].computed(at));
             on_clock(value, &field, clock.as_ref())
         });
         let (matches, fields): (Vec<_>, Vec<_>) = shown.unzip();
         let SinkInput { node: query, schema, .. } =
-            (self.plan_values)(terms.aggregates, &self.aggregates, &fields, clock.as_ref())?;
+            (self.plan_values)(terms.aggregates, &self.aggregates, &fields, clock.as_ref())
+                .inspect_err(|_| inputs[1].warn_of_text_in(&self.aggregates.join(",")))?;
         let conditions = self.matching(inputs, tables, 1, [0, width])?.conditions(interval);
         let (
             Op::Project(values),

@@ -9,6 +9,7 @@ use tidejoin_connectors::Source;
 use tidejoin_connectors::{
     Inference, Inferred, InferredColumn, Pipe, TableOptions, is_endless, list_files,
 };
+use tidejoin_formats::marks::FITS;
 use tidejoin_formats::{
     Clock, Form, Format, Pattern, SourceColumn, TimeSpelling, find_encoding, find_zone,
 };
@@ -17,7 +18,7 @@ use tidejoin_operators::{Error, Result};
 use tidejoin_plan::{Pace, Table, TableColumn, column_at, is_of_first_release};
 
 use super::JoinCommand;
-use super::keys::{KeyReading, common_reading};
+use super::keys::{KeyReading, as_event_time, common_reading};
 use super::times::{TimeKind, end_field, in_nanoseconds, times_or_counts};
 
 /// The indices of a column: as it is shown, and as it is compared.
@@ -44,11 +45,30 @@ pub(super) struct Input {
     pub has_local_times: bool,
     /// For each of the file's own columns that is text but looks like numbers or times, a warning.
     why_text: Vec<Option<String>>,
+    /// The type that a query would give each of those columns.
+    query_types: Vec<DataType>,
 }
 
 impl Input {
     pub fn shown(&self) -> impl Iterator<Item = (usize, &Field)> {
         self.table.columns[..self.width].iter().map(|column| &column.field).enumerate()
+    }
+
+    /// A shown column for SQL to compute with. Dates are written as text, alone or among times, but are not ordered so.
+    pub fn computed(&self, index: usize) -> Field {
+        let (mut field, found) =
+            (self.table.columns[index].field.clone(), &self.query_types[index]);
+        if field.data_type().is_string() && found.is_temporal() {
+            field.metadata_mut().insert(FITS, found.to_string());
+        }
+        field
+    }
+
+    /// Warns of each such text whose name is in `sql`, since that may be why it cannot be planned.
+    pub fn warn_of_text_in(&self, sql: &str) {
+        let sql = sql.to_lowercase();
+        let named = self.shown().filter(|(_, field)| sql.contains(&field.name().to_lowercase()));
+        self.warn_of_text(0, named.map(|(index, _)| index));
     }
 
     /// Warns of each such text that is computed with. This input's columns start at `first`.
@@ -256,6 +276,12 @@ impl JoinCommand {
                 .collect::<Result<Vec<_>>>()
         })?;
         let readings = (0..self.on.len()).map(|key| {
+            let inferred = surveyed.iter().map(|input| &input.inferred);
+            if let Some(reading) =
+                as_event_time(inferred, key).filter(|_| !is_of_first_release(saved))
+            {
+                return Ok(reading);
+            }
             let columns =
                 surveyed.iter().zip(&self.inputs).map(|(Surveyed { inferred, .. }, path)| {
                     (path.as_path(), &inferred.columns[inferred.required[1 + key]])
@@ -303,7 +329,10 @@ impl JoinCommand {
         // A number, a time of day or a duration stays as it was; any other time is written as ISO 8601.
         let timestamps = Field::new(stored[time].field.name(), inferred.time_type.clone(), true);
         let is_kept = match spelling.form {
-            Form::Epoch(_) => inferred.columns[time].value_type.is_numeric(),
+            Form::Epoch(_) => {
+                inferred.columns[time].value_type.is_numeric()
+                    && !stored[time].field.data_type().is_temporal()
+            }
             ref other => matches!(other, Form::Elapsed),
         };
         if self.caller.is_some() && inferred.columns[time].query_type == DataType::Date32 {
@@ -359,6 +388,7 @@ impl JoinCommand {
             has_wall_times,
             has_local_times,
             why_text: inferred.columns[..width].iter().map(why_text).collect(),
+            query_types: inferred.columns.iter().map(|own| own.query_type.clone()).collect(),
         }
     }
 }

@@ -155,7 +155,7 @@ impl<'a> Declared<'a> {
 
     fn statement(&self) -> Result<String> {
         let Input { table, options, end, shown_time, .. } = self.input;
-        let columns = self.input.shown().map(|(index, field)| {
+        let columns = self.input.shown().map(|(index, _)| {
             // Ends are declared as they were read, in the zone of the starts.
             let read = end.as_ref().filter(|end| {
                 end.shown == index && !self.input.time_kinds.contains(&TimeKind::Count)
@@ -164,7 +164,7 @@ impl<'a> Declared<'a> {
                 tidejoin_plan::columns_in([&table.columns[end.compared].value]).pop_first()
             });
             let field = read.map_or_else(
-                || typed(column_at(index), field).1,
+                || typed(column_at(index), &self.input.computed(index)).1,
                 |at| table.stored[at].field.clone(),
             );
             let line = format!("{} {}", quoted(field.name()), declared(field.data_type())?);

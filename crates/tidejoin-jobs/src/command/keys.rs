@@ -4,9 +4,9 @@ use std::path::Path;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_columnar::{scale_of, sql_name};
-use tidejoin_connectors::InferredColumn;
+use tidejoin_connectors::{Inferred, InferredColumn};
 use tidejoin_formats::convert::item_of;
-use tidejoin_formats::is_uuid;
+use tidejoin_formats::{Form, is_uuid};
 use tidejoin_operators::{Error, Result};
 
 use super::caller::Terms;
@@ -24,6 +24,8 @@ fn describe((path, column): &(&Path, &InferredColumn)) -> String {
         DataType::Utf8 if column.has_other_numbers => {
             "text with numbers such as 007 or 7.0, or with spaces around them".into()
         }
+        DataType::Utf8 if column.needs_pattern => "dates that are not ISO 8601".into(),
+        DataType::Utf8 if column.query_type.is_temporal() => "ISO 8601 dates".into(),
         DataType::Utf8 => "text".into(),
         DataType::Timestamp(..) => "times".into(),
         _ if is_uuid(&column.field) => "UUIDs".into(),
@@ -65,6 +67,24 @@ fn warn_of_false_matches(columns: &[(&Path, &InferredColumn)], argument: &str) {
     }
 }
 
+/// The reading of a key that is every input's event time, if equal times may be spelled in different ways.
+pub(super) fn as_event_time<'a>(
+    inputs: impl Iterator<Item = &'a Inferred> + Clone,
+    key: usize,
+) -> Option<KeyReading> {
+    let first = &inputs.clone().next()?.spelling.form;
+    let is_time = |input: &Inferred| input.required[1 + key] == input.required[0];
+    let is_spelled_apart = |input: &Inferred| match (first, &input.spelling.form) {
+        (Form::Epoch(first), Form::Epoch(own)) => first != own,
+        (_, Form::Elapsed) => false,
+        _ => input.columns[input.required[0]].value_type == DataType::Utf8,
+    };
+    (inputs.clone().all(is_time) && inputs.clone().any(is_spelled_apart)).then(|| {
+        let field = Field::new("", DataType::Timestamp(TimeUnit::Nanosecond, None), true);
+        KeyReading { shown: field.clone(), compared: field }
+    })
+}
+
 pub(super) fn common_reading(
     columns: &[(&Path, &InferredColumn)],
     is_as_first_released: bool,
@@ -99,12 +119,18 @@ pub(super) fn common_reading(
             [DataType::Utf8, DataType::Boolean].map(|of| Field::new("", of, true));
         return Ok(KeyReading { shown, compared });
     }
+    let any = |test: &dyn Fn(&InferredColumn) -> bool| !all(&|column| !test(column));
+    let is_time = |of: &DataType| matches!(of, DataType::Timestamp(..) | DataType::Date32);
+    let has_times_as_text = all(&|column| is_time(&column.query_type))
+        && any(&|column| column.value_type == DataType::Utf8)
+        && any(&|column| column.query_type != DataType::Date32)
+        && !is_as_first_released;
     let compared = if filled.is_empty() {
         DataType::Utf8
-    } else if all(&|column| column.value_type == first.value_type) {
+    } else if all(&|column| column.value_type == first.value_type) && !has_times_as_text {
         if first.value_type == DataType::Utf8
-            && filled.iter().any(|(_, column)| column.has_integers)
-            && filled.iter().any(|(_, column)| column.has_other_numbers)
+            && ((any(&|column| column.has_integers) && any(&|column| column.has_other_numbers))
+                || (any(&|column| column.needs_pattern) && any(&|own| is_time(&own.query_type))))
         {
             tracing::warn!("the keys of {argument} are compared as text, because {}", described());
         }
@@ -119,17 +145,16 @@ pub(super) fn common_reading(
         }
     } else if all(&|column| column.value_type.is_numeric() && !column.has_wide_integers) {
         DataType::Float64
-    } else if all(&|column| matches!(column.value_type, DataType::Timestamp(..) | DataType::Date32))
-    {
+    } else if has_times_as_text || all(&|column| is_time(&column.value_type)) {
         let is_zoned =
-            |column: &InferredColumn| matches!(column.value_type, DataType::Timestamp(_, Some(_)));
+            |column: &InferredColumn| matches!(column.query_type, DataType::Timestamp(_, Some(_)));
         if !all(&is_zoned) && !all(&|column| !is_zoned(column)) {
             tracing::warn!(
                 "some keys of {argument} are times with a zone, and others have none. Those are taken to be in the zone that {zone} gives, or else in UTC"
             );
         }
         let is_coarse = all(&|column| {
-            !matches!(column.value_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
+            !matches!(column.query_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
         });
         // Nanoseconds end in 2262.
         let unit = if is_coarse && !is_as_first_released {
@@ -161,6 +186,9 @@ pub(super) fn common_reading(
     let is_one_reading = all(&|column| column.field.metadata() == first.field.metadata());
     let shown = match as_typed.filter(|_| is_one_reading || compared == DataType::Float64) {
         Some(column) => column.field.clone(),
+        None if has_times_as_text && all(&|column| column.field.data_type().is_string()) => {
+            Field::new("", DataType::Utf8, true)
+        }
         None if *first.field.data_type() == compared && !compared.is_string() => {
             first.field.clone()
         }

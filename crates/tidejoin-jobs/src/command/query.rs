@@ -1,14 +1,16 @@
 //! The query that the flags of `tidejoin join` stand for.
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{Expr, cast};
+use tidejoin_formats::OnMisfit;
 use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::{Error, Result};
+use tidejoin_plan::functions::time_cast;
 use tidejoin_plan::{Fate, Modes, Node, Op, SinkInput, Table, column_at, columns_in, show};
 
-use super::inputs::Input;
+use super::inputs::{Input, Readings};
 use super::matching::{Bound, Interval, Matching};
 use super::{JoinCommand, JoinMode, Outputs, sink_input};
 use crate::values::{condition, first_of, localized, on_clock};
@@ -56,7 +58,14 @@ impl JoinCommand {
         let Some(text) = &self.condition else { return Ok(conditions) };
         let (terms, mut columns) = (self.terms(), self.all_outputs(inputs, tables));
         let (clock, right_clock) = (self.clock(0)?, self.clock(1)?);
+        let input_of =
+            |index: &usize| (0..inputs.len()).rfind(|input| first(tables, *input) <= *index);
         for (index, (value, field)) in columns.iter_mut().enumerate() {
+            if let Some(at) = columns_in([&*value]).pop_first()
+                && let Some(input) = input_of(&at)
+            {
+                *field = inputs[input].computed(at - first(tables, input)).with_name(field.name());
+            }
             let own = if index < inputs[0].width { &clock } else { &right_clock };
             (*value, *field) = on_clock(value.clone(), field, own.as_ref());
         }
@@ -65,13 +74,12 @@ impl JoinCommand {
                 (*value, *field) = localized(value.clone(), field, clock.clone(), terms.remedies);
             }
         }
-        let all = condition(self.plan_values, terms.condition, text, &columns, clock.as_ref())?;
+        let all = condition(self.plan_values, terms.condition, text, &columns, clock.as_ref())
+            .inspect_err(|_| inputs.iter().for_each(|input| input.warn_of_text_in(text)))?;
         for (index, input) in inputs.iter().enumerate() {
             input.warn_of_text(first(tables, index), columns_in([&all]));
         }
         for part in split_conjunction_owned(all) {
-            let input_of =
-                |index: &usize| (0..inputs.len()).rfind(|input| first(tables, *input) <= *index);
             let mut named = Vec::from_iter(columns_in([&part]).iter().filter_map(input_of));
             named.retain(|input| *input > 0);
             if named.first() != named.last() {
@@ -142,6 +150,26 @@ impl JoinCommand {
         Ok(Node::new(Op::Modes(modes), scans(tables), columns))
     }
 
+    /// A right key that is to fill the left's `field`. A time is given as the left's clocks show it.
+    fn right_key(
+        &self,
+        right: &Input,
+        key: &Readings,
+        first: usize,
+        field: &Field,
+    ) -> Result<Expr> {
+        let compared = right.table.columns[key.compared].field.data_type();
+        let (Some(clock), DataType::Timestamp(..), &DataType::Timestamp(unit, Some(_))) =
+            (self.clock(0)?, field.data_type(), compared)
+        else {
+            return Ok(column_at(first + key.shown));
+        };
+        let local = DataType::Timestamp(unit, Some(clock.zone.name()));
+        let value = cast(column_at(first + key.compared), local.clone());
+        let types = [&local, field.data_type()];
+        Ok(time_cast(clock, value, types, OnMisfit::Fail, self.terms().remedies))
+    }
+
     pub(super) fn result(&self, inputs: &[Input], tables: &[Table]) -> Result<SinkInput> {
         let (node, kind) = match self.mode {
             JoinMode::Sql(kind) => {
@@ -159,7 +187,8 @@ impl JoinCommand {
         let shown = keys.filter(|(left, _)| left.shown < inputs[0].width);
         for (left, right) in shown.filter(|_| matches!(kind, Kind::Right | Kind::Full)) {
             let (own, field) = outputs[left.shown].clone();
-            outputs[left.shown].0 = either(own, column_at(first(tables, 1) + right.shown), &field);
+            let other = self.right_key(&inputs[1], right, first(tables, 1), &field)?;
+            outputs[left.shown].0 = either(own, other, &field);
         }
         Ok(sink_input(node, outputs))
     }
