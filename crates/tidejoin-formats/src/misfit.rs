@@ -116,10 +116,12 @@ impl Remedies {
                     if is_number { "Check its unit" } else { self.value },
                 )
             }
-            (Some(_), Form::PatternOrPlain(pattern)) => {
+            (Some(_), Form::PatternsOrPlain(patterns)) if let [pattern] = &patterns[..] => {
                 (format!("does not fit the pattern '{}'", pattern.text()), self.pattern)
             }
-            (Some(_), Form::Patterns(_)) => ("does not fit its pattern".into(), self.pattern),
+            (Some(_), Form::Patterns(_) | Form::PatternsOrPlain(_)) => {
+                ("does not fit its pattern".into(), self.pattern)
+            }
             (Some(_), Form::Epoch(_)) => (is_not("a number"), self.pattern),
             (Some(_), Form::Elapsed) => {
                 (is_not("a time of day or a duration, as the first time is"), "Correct the value")

@@ -16,7 +16,7 @@ pub fn read(input: &[u8]) -> Result<()> {
     }
     let zone = find_zone(option).or_else(|_| find_zone("America/New_York"))?;
     let spelling = TimeSpelling { clock: Clock { zone, ..Clock::default() }, form: Form::Plain };
-    let pattern = Pattern::new(option, 1970).ok().map(Form::PatternOrPlain);
+    let pattern = Pattern::new(option, 1970).ok().map(|own| Form::PatternsOrPlain(vec![own]));
     for form in [Form::Epoch(TimeUnit::Millisecond), Form::Elapsed].into_iter().chain(pattern) {
         let time = spelling.with_form(form).parse(value.as_bytes());
         let _ = time.and_then(|time| spelling.clock.instant(time));

@@ -48,8 +48,8 @@ pub enum Form {
     Plain,
     /// By the first of these patterns that fits.
     Patterns(Vec<Pattern>),
-    /// By a pattern, or else plainly.
-    PatternOrPlain(Pattern),
+    /// As that, or else plainly.
+    PatternsOrPlain(Vec<Pattern>),
     /// As a number of these units since 1970, perhaps with a fraction, or else plainly.
     Epoch(TimeUnit),
     /// As a time of day or a duration, which counts from the start of 1970.
@@ -182,21 +182,24 @@ impl TimeSpelling {
 
     #[inline]
     pub fn parse(&self, text: &[u8]) -> Result<Time, Unfit> {
+        let by_first = |patterns: &[Pattern]| {
+            let mut tries = patterns.iter().map(|pattern| pattern.parse(text, &self.clock));
+            tries.find(|own| *own != Err(Unfit::Spelling)).unwrap_or(Err(Unfit::Spelling))
+        };
         let or_plain = |own: Result<Time, Unfit>| match own {
             Err(Unfit::Spelling) => plain::parse(text, &self.clock),
             _ => own,
         };
         match &self.form {
             Form::Plain => plain::parse(text, &self.clock),
-            Form::Patterns(patterns) => {
-                let mut tries = patterns.iter().map(|pattern| pattern.parse(text, &self.clock));
-                tries.find(|own| *own != Err(Unfit::Spelling)).unwrap_or(Err(Unfit::Spelling))
-            }
+            Form::Patterns(patterns) => by_first(patterns),
             // No fallback: the plain parser would read some dates with day and month swapped.
-            Form::PatternOrPlain(pattern) if pattern.has_day_between_year_and_month() => {
-                pattern.parse(text, &self.clock)
+            Form::PatternsOrPlain(patterns)
+                if patterns.iter().any(Pattern::has_day_between_year_and_month) =>
+            {
+                by_first(patterns)
             }
-            Form::PatternOrPlain(pattern) => or_plain(pattern.parse(text, &self.clock)),
+            Form::PatternsOrPlain(patterns) => or_plain(by_first(patterns)),
             Form::Epoch(unit) => or_plain(epoch(text, *unit)),
             Form::Elapsed => elapsed::parse(text)
                 .and_then(|nanos| Time::of_nanos(nanos, Anchor::Epoch))

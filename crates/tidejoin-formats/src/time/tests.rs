@@ -10,7 +10,7 @@ fn spelled(form: Form) -> TimeSpelling {
 }
 
 fn by_pattern(pattern: &str) -> TimeSpelling {
-    spelled(Form::PatternOrPlain(Pattern::new(pattern, 1900).unwrap()))
+    spelled(Form::PatternsOrPlain(vec![Pattern::new(pattern, 1900).unwrap()]))
 }
 
 fn millis(spelling: &TimeSpelling, text: &str) -> Result<i64, Unfit> {

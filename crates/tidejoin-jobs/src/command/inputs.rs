@@ -145,9 +145,9 @@ impl JoinCommand {
             (Some("ms"), _) => Form::Epoch(TimeUnit::Millisecond),
             (Some("us"), _) => Form::Epoch(TimeUnit::Microsecond),
             (Some(_), _) => Form::Epoch(TimeUnit::Nanosecond),
-            (None, Some(pattern)) => Form::PatternOrPlain(
+            (None, Some(pattern)) => Form::PatternsOrPlain(vec![
                 Pattern::new(pattern, 1900).map_err(|error| error.at("--time-format"))?,
-            ),
+            ]),
             (None, None) => Form::Plain,
         };
         let utc = Clock { ambiguous: self.ambiguous, ..Clock::default() };

@@ -16,7 +16,9 @@ use datafusion_expr::{
 };
 use datafusion_functions::core::greatest;
 use datafusion_functions::expr_fn::{ln, to_char, upper};
+use datafusion_functions_nested::expr_fn::array_length;
 use tidejoin_columnar::{flink, nanos_per};
+use tidejoin_formats::convert::item_of;
 use tidejoin_plan::functions::Retyped;
 use tidejoin_plan::kernel::Kernel;
 
@@ -194,6 +196,11 @@ fn function(call: &ScalarFunction, schema: &DFSchema) -> Option<Expr> {
     let is_text = |expr: &Expr| expr.get_type(schema).is_ok_and(|of| of.is_string());
     Some(match (call.name(), &call.args[..]) {
         ("log", [value]) => ln(cast(value.clone(), DataType::Float64)),
+        ("cardinality", [list])
+            if item_of(item_of(&list.get_type(schema).ok()?)?.data_type()).is_some() =>
+        {
+            array_length(list.clone())
+        }
         ("greatest" | "least" | "concat", _) => {
             call.args.iter().find(|argument| argument.nullable(schema).unwrap_or(true))?;
             strict(&call.func).call(arguments)

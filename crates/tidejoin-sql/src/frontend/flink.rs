@@ -218,6 +218,12 @@ fn call(name: &str, arguments: &[&Expr], catalog: &Catalog) -> Checked<Option<Ex
         ("sign", [_]) => "signum($1)".into(),
         ("mod", [_, _]) => "$1 % $2".into(),
         ("if", [_, _, _]) => "CASE WHEN $1 THEN $2 ELSE $3 END".into(),
+        ("array_contains", [_, value])
+            if !matches!(value, Expr::Value(own) if own.value != Value::Null)
+                && catalog.is_as_in_flink("ARRAY_CONTAINS of a null") =>
+        {
+            "CASE WHEN $1 IS NOT NULL THEN array_position($1, $2) IS NOT NULL END".into()
+        }
         ("timestampadd", [name, _, _]) => {
             format!("$3 + $2 * {}", one(unit(&name.to_string(), name)?))
         }
@@ -239,6 +245,13 @@ fn call(name: &str, arguments: &[&Expr], catalog: &Catalog) -> Checked<Option<Ex
                 catalog.warn(
                     "in the pattern of DATE_FORMAT, mm is the minutes. The month is MM".into(),
                 );
+            }
+            if let Some(text) = text_of(given)
+                && let [_, whole, ..] = &java_pattern::readings(&text)[..]
+                && catalog.is_as_in_flink("brackets in the pattern of DATE_FORMAT")
+            {
+                let whole = pattern(&string(whole), false)?;
+                return template("to_char($1, $2)", &[arguments[0], &whole]).map(Some);
             }
             return with_pattern("to_char($1, $2)");
         }

@@ -3,6 +3,9 @@
 use tidejoin_formats::Pattern;
 use tidejoin_operators::{Error, Result};
 
+/// Enough for eight optional sections.
+const MOST_READINGS: usize = 256;
+
 fn directive(letters: &str, is_read: bool) -> Option<&'static str> {
     Some(match letters {
         "yyyy" | "uuuu" | "y" | "yyy" => "%Y",
@@ -43,9 +46,15 @@ pub(super) fn to_strftime(java: &str, is_read: bool) -> Result<String> {
         return Ok(java.into());
     }
     let mut strftime = String::new();
-    for (index, part) in java.split('\'').enumerate() {
+    let parts = Vec::from_iter(java.split('\''));
+    for (index, part) in parts.iter().enumerate() {
+        // Two quotes in a row stand for one, inside quotes or not.
+        let is_between = (1..parts.len() - 1).contains(&index);
+        if part.is_empty() && is_between && !strftime.ends_with('\'') {
+            strftime.push('\'');
+        }
         if index % 2 == 1 {
-            strftime.push_str(if part.is_empty() { "'" } else { part });
+            strftime.push_str(part);
             continue;
         }
         for run in part.chars().collect::<Vec<_>>().chunk_by(|a, b| a == b) {
@@ -64,6 +73,29 @@ pub(super) fn to_strftime(java: &str, is_read: bool) -> Result<String> {
         }
     }
     Ok(strftime)
+}
+
+/// What a pattern may stand for: first itself, with brackets as text. Then, since Java has optional sections
+/// in brackets, each choice of those, from all of them to none.
+pub(super) fn readings(java: &str) -> Vec<String> {
+    // For each section that is open, the readings of what came before it.
+    let (mut outer, mut own, mut is_quoted) = (Vec::new(), vec![String::new()], false);
+    for letter in java.chars() {
+        is_quoted ^= letter == '\'';
+        match letter {
+            '[' if !is_quoted => outer.push(std::mem::replace(&mut own, vec![String::new()])),
+            ']' if !is_quoted && let Some(before) = outer.pop() => {
+                own.push(String::new());
+                let both = before.iter().flat_map(|a| own.iter().map(move |b| format!("{a}{b}")));
+                own = both.take(MOST_READINGS).collect();
+            }
+            _ => own.iter_mut().for_each(|reading| reading.push(letter)),
+        }
+    }
+    let has_sections = outer.is_empty() && !java.contains('%');
+    own.retain(|reading| has_sections && !reading.is_empty() && reading != java);
+    own.insert(0, java.into());
+    own
 }
 
 /// A pattern of either kind, to read times by. With no year, Java's are in 1970 and strftime's in 1900.

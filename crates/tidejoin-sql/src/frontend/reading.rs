@@ -27,15 +27,19 @@ static REMEDIES: Remedies = Remedies {
 impl Settings {
     /// Reads the first argument: a number of `unit`, a time, or text by the first pattern that fits.
     fn read(&self, call: &Call<'_>, unit: TimeUnit, patterns: &[String], clock: Clock) -> Computed {
-        let (values, patterns) =
-            (call.array(0)?, patterns.iter().map(|text| java_pattern::to_read_by(text)));
-        let mut patterns = patterns.collect::<tidejoin_operators::Result<Vec<_>>>()?;
+        let (values, mut readings) = (call.array(0)?, Vec::new());
+        for text in patterns {
+            readings.push(java_pattern::to_read_by(text)?);
+            let others = java_pattern::readings(text).into_iter().skip(1);
+            // Without one of its sections, a pattern may say too little to read a time by.
+            readings.extend(others.flat_map(|text| java_pattern::to_read_by(&text)));
+        }
         let is_text = values.data_type().is_string();
         let form = match patterns.len() {
             _ if values.data_type().is_numeric() => Form::Epoch(unit),
             0 => Form::Plain,
-            1 if self.is_flink() => Form::PatternOrPlain(patterns.remove(0)),
-            _ => Form::Patterns(patterns),
+            1 if self.is_flink() => Form::PatternsOrPlain(readings),
+            _ => Form::Patterns(readings),
         };
         let on_misfit =
             if is_text && self.is_flink() { OnMisfit::NullIfBad } else { OnMisfit::Fail };

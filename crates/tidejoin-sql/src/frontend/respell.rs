@@ -5,6 +5,7 @@ use datafusion_sql::sqlparser::ast::{
     NullTreatment, ReplaceSelectItem, SelectItem, SelectItemQualifiedWildcardKind, Spanned, Value,
 };
 
+use super::catalog::Catalog;
 use super::refuse;
 use super::window_functions::NTH_VALUE;
 
@@ -31,14 +32,22 @@ pub(super) fn require_replaced_columns(item: &mut SelectItem) {
 }
 
 /// Writes a call as DataFusion plans it right.
-pub(super) fn respell_call(call: &mut Function) {
+pub(super) fn respell_call(call: &mut Function, catalog: &Catalog) {
     let FunctionArguments::List(list) = &mut call.args else { return };
     list.clauses.retain(|clause| {
         let FunctionArgumentClause::IgnoreOrRespectNulls(treatment) = clause else { return true };
         call.null_treatment = Some(*treatment);
         false
     });
-    let own = match (&*call.name.to_string(), &list.args[..]) {
+    let name = call.name.to_string();
+    if matches!(&*name, "first_value" | "last_value")
+        && call.null_treatment.is_none()
+        && !catalog.settings.job.is_as_first_released
+        && catalog.is_as_in_flink(&format!("{} of a null", name.to_uppercase()))
+    {
+        call.null_treatment = Some(NullTreatment::IgnoreNulls);
+    }
+    let own = match (&*name, &list.args[..]) {
         ("any_value", _) if call.over.is_none() && list.clauses.iter().any(refuse::is_order) => {
             call.null_treatment = Some(NullTreatment::IgnoreNulls);
             "first"

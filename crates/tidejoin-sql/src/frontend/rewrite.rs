@@ -182,7 +182,7 @@ impl VisitorMut for Rewrite<'_> {
             ))));
         }
         if let Expr::Function(call) = expr {
-            respell_call(call);
+            respell_call(call, self.catalog);
             self.catalog.settings.place_nulls_in_call(call);
             flow(super::unnest::label_list(call))?;
         }
