@@ -6,6 +6,7 @@ mod extremes;
 mod numbers;
 mod pairs;
 mod panes;
+mod repeats;
 mod summaries;
 
 use std::sync::Arc;

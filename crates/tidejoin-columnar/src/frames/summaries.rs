@@ -13,6 +13,7 @@ use super::extremes::{Extreme, First};
 use super::numbers::{Count, DecimalSum, FloatSum, Runs, Spread, WholeSum};
 use super::pairs::{LONG, Moving, for_each_batch, pick};
 use super::panes::{Lane, Panes};
+use super::repeats::Repeats;
 use super::{Aggregated, Answer};
 use crate::packed::Packed;
 use crate::{Columns, Function, Gather, Test, batch_of, conform, unnamed};
@@ -67,6 +68,10 @@ pub(super) struct Summarizer {
     lanes: Vec<Option<Box<dyn Lane>>>,
     /// For each answer, its last long frames, if its aggregate can move.
     moving: Vec<Option<Moving>>,
+    /// For each answer, its last long frames' results, if its aggregate is computed anew for each frame.
+    repeats: Vec<Repeats>,
+    /// For each answer, about how many rows it has lately read for a probe.
+    depths: Vec<usize>,
     /// The number of the next row to be appended.
     number: u64,
 }
@@ -82,9 +87,13 @@ impl Summarizer {
             aggregate.filter(|aggregate| aggregate.can_move()).map(Moving::new).transpose()
         });
         let (lanes, moving) = (lanes.collect::<Result<_>>()?, moving.collect::<Result<_>>()?);
-        Ok(Self { plan, lanes, moving, number: 1 })
+        let repeats = plan.answers.iter().map(|_| Repeats::default()).collect();
+        let depths = vec![usize::MAX; plan.answers.len()];
+        Ok(Self { plan, lanes, moving, repeats, depths, number: 1 })
     }
+}
 
+impl Summaries {
     /// The results of some aggregates for these spans, from all their pairs, and how many probes
     /// have a match.
     fn by_pairs(
@@ -98,7 +107,7 @@ impl Summarizer {
         summaries.iter_mut().for_each(|summary| summary.grow(spans.len()));
         let (ranges, mut has_match) =
             (spans.iter().map(|span| span.start..span.end), vec![false; spans.len()]);
-        for_each_batch(probes, ranges.enumerate(), self.plan.condition.as_ref(), |pairs| {
+        for_each_batch(probes, ranges.enumerate(), self.condition.as_ref(), |pairs| {
             let (picks, groups) =
                 (pick(probes, pairs), Vec::from_iter(pairs.iter().map(|pair| pair.0)));
             groups.iter().for_each(|probe| has_match[*probe] = true);
@@ -113,7 +122,9 @@ impl Summarizer {
         });
         Ok((results.collect::<Result<_>>()?, has_match.into_iter().filter(|has| *has).count()))
     }
+}
 
+impl Summarizer {
     /// The results of an answer whose aggregate has no lane.
     fn without_lane(
         &mut self,
@@ -123,10 +134,22 @@ impl Summarizer {
     ) -> Result<ArrayRef> {
         let (aggregate, spans) =
             (&self.plan.aggregates[at], &probes.spans[self.plan.answers[answer].0]);
-        let is_long = |span: &Span| aggregate.can_move() && span.end - span.start > LONG;
+        let by_pairs =
+            |spans: &[Span]| Ok(self.plan.by_pairs(probes, spans, &[aggregate])?.0.remove(0));
+        let Some(moving) = &mut self.moving[answer] else {
+            if aggregate.is_on_pairs {
+                return by_pairs(spans);
+            }
+            let depth = &mut self.depths[answer];
+            return self.repeats[answer].evaluate(probes.keys, spans, |spans| {
+                let read: usize = spans.iter().map(|span| span.end - span.start).sum();
+                *depth = (read / spans.len().max(1)).max(*depth / 2).max(LONG);
+                by_pairs(spans)
+            });
+        };
+        let is_long = |span: &Span| span.end - span.start > LONG;
         let short = spans.iter().map(|span| if is_long(span) { Span::default() } else { *span });
-        let (mut parts, _) = self.by_pairs(probes, &Vec::from_iter(short), &[aggregate])?;
-        let Some(moving) = &mut self.moving[answer] else { return Ok(parts.remove(0)) };
+        let mut parts = vec![by_pairs(&Vec::from_iter(short))?];
         let mut indices = Vec::new();
         for (probe, span) in spans.iter().enumerate() {
             indices.push(if is_long(span) { (parts.len(), 0) } else { (0, probe) });
@@ -173,14 +196,16 @@ impl Summarize<Packed> for Summarizer {
 
     fn bytes(&self) -> usize {
         let lanes = self.lanes.iter().flatten().map(|lane| lane.bytes());
-        lanes.chain(self.moving.iter().flatten().map(Moving::bytes)).sum()
+        let repeats = self.repeats.iter().map(|repeats| repeats.bytes);
+        lanes.chain(self.moving.iter().flatten().map(Moving::bytes)).chain(repeats).sum()
     }
 
     fn cost(&self, rows: usize) -> usize {
-        let slow = self.plan.aggregates.iter().zip(&self.lanes).filter(|(_, lane)| lane.is_none());
-        let cost =
-            |aggregate: &Aggregated| if aggregate.can_move() { rows.min(LONG) } else { rows };
-        slow.map(|(aggregate, _)| cost(aggregate)).max().unwrap_or_default()
+        let cost = |((_, answer), depth): (&(usize, Answer), &usize)| {
+            let at = answer.aggregate().filter(|at| self.lanes[*at].is_none())?;
+            Some(rows.min(if self.plan.aggregates[at].can_move() { LONG } else { *depth }))
+        };
+        self.plan.answers.iter().zip(&self.depths).filter_map(cost).max().unwrap_or_default()
     }
 
     fn evaluate(&mut self, probes: &Probes<'_, Packed>, out: &mut Output) -> Result<()> {
@@ -188,7 +213,7 @@ impl Summarize<Packed> for Summarizer {
         let (results, matched) = if self.plan.condition.is_some() {
             let aggregates = self.plan.answers.iter().filter_map(|(_, answer)| answer.aggregate());
             let aggregates = Vec::from_iter(aggregates.map(|at| &self.plan.aggregates[at]));
-            self.by_pairs(probes, &probes.spans[0], &aggregates)?
+            self.plan.by_pairs(probes, &probes.spans[0], &aggregates)?
         } else {
             let results = (0..self.plan.answers.len()).map(|answer| self.answer(probes, answer));
             let has_match =
@@ -227,11 +252,13 @@ impl Follower<Packed> for Summarizer {
     fn drop_first(&mut self, key: KeyId, count: usize) {
         self.lanes.iter_mut().flatten().for_each(|lane| lane.drop_first(key, count));
         self.moving.iter_mut().flatten().for_each(|moving| moving.drop_first(key, count));
+        self.repeats.iter_mut().for_each(|repeats| repeats.forget(key));
     }
 
     fn clear(&mut self, key: KeyId) {
         self.lanes.iter_mut().flatten().for_each(|lane| lane.clear(key));
         self.moving.iter_mut().flatten().for_each(|moving| moving.clear(key));
+        self.repeats.iter_mut().for_each(|repeats| repeats.forget(key));
     }
 
     /// A frame that moves takes back the rows that have left it.
