@@ -15,7 +15,7 @@ use tidejoin_columnar::{Evaluate, Function, in_sql_terms};
 use tidejoin_operators::{Error, Result};
 
 use crate::functions::Retyped;
-use crate::{Column, schema_of};
+use crate::{Column, columns_in, schema_of};
 
 /// How an aggregate is computed, and from which values.
 pub fn aggregate_function(
@@ -23,7 +23,7 @@ pub fn aggregate_function(
     columns: &[Column],
 ) -> Result<(Function, Vec<Expr>)> {
     let (params, name) = (&call.params, call.func.name());
-    let schema = schema_of(columns, 0..columns.len());
+    let schema = schema_of(columns, columns_in([&Expr::AggregateFunction(call.clone())]));
     let data_type = params.args[0].get_type(&schema).map_err(Error::invalid)?;
     let is_summed = !params.distinct
         && matches!(data_type, DataType::Int64 | DataType::Float64 | DataType::Decimal128(..));

@@ -12,7 +12,7 @@ use datafusion_common::{DataFusionError, ScalarValue, plan_datafusion_err};
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Cast, Expr, ExprSchemable, Operator, cast, lit};
-use datafusion_physical_expr::expressions::BinaryExpr;
+use datafusion_physical_expr::expressions::{BinaryExpr, Column as PhysicalColumn};
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use tidejoin_columnar::for_each_second;
 use tidejoin_columnar::{Expression, batch_of, conform, in_sql_terms, nanos_per, with_one_zero};
@@ -20,11 +20,15 @@ use tidejoin_operators::{Error, Result};
 
 use crate::functions::checked_cast;
 use crate::kernel::Kernel;
-use crate::{Column, column_at, literal_text, schema_of, show};
+use crate::{Column, column_at, columns_in, literal_text, schema_of, show};
 
 /// For batches that start with the `columns` at `indices`.
 pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Expression> {
-    let (schema, text) = (schema_of(columns, indices.iter().copied()), show(expr, columns));
+    // With all columns in each schema, a wide table would take a time that grows with their square.
+    let named = columns_in([expr]);
+    let places = Vec::from_iter((0..indices.len()).filter(|at| named.contains(&indices[*at])));
+    let (schema, text) =
+        (schema_of(columns, places.iter().map(|at| indices[*at])), show(expr, columns));
     let is_plain = |of: &DataType| of.is_numeric() || of.is_string() || *of == DataType::Boolean;
     let mend = |part| match part {
         Expr::Negative(value) if value.get_type(&schema)?.is_integer() => {
@@ -54,6 +58,9 @@ pub fn compile(expr: &Expr, columns: &[Column], indices: &[usize]) -> Result<Exp
         Some(binary) => {
             Ok(Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true)) as _))
         }
+        None if let Some(own) = part.downcast_ref::<PhysicalColumn>() => Ok(Transformed::yes(
+            Arc::new(PhysicalColumn::new(own.name(), places[own.index()])) as _,
+        )),
         None => Ok(Transformed::no(part)),
     };
     let physical = expr.clone().transform_up(mend).and_then(|expr| {

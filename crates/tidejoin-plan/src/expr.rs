@@ -4,7 +4,7 @@
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::DFSchema;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_expr::{BinaryExpr, Expr, Operator, ident};
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, ident};
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
 use std::collections::BTreeSet;
 use tidejoin_operators::Side;
@@ -77,6 +77,11 @@ pub fn schema_of(columns: &[Column], indices: impl IntoIterator<Item = usize>) -
         |index: usize| Field::new(index.to_string(), columns[index].data_type.clone(), true);
     let schema = Schema::new(indices.into_iter().map(field).collect::<Vec<_>>());
     DFSchema::try_from(schema).expect("a plain schema is always taken")
+}
+
+/// The type of an expression, found in a time that does not grow with the number of columns.
+pub fn type_of(expr: &Expr, columns: &[Column]) -> datafusion_common::Result<DataType> {
+    expr.get_type(&schema_of(columns, columns_in([expr])))
 }
 
 /// The one side whose columns the expression names, where the right side's start at `split`.

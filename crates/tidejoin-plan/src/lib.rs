@@ -30,7 +30,9 @@ mod waits;
 pub use aggregate::aggregate_function;
 pub use check::{analysed, is_of_first_release};
 pub use compile::{compile, constant};
-pub use expr::{Column, column_at, column_index, columns_in, literal_text, schema_of, substituted};
+pub use expr::{
+    Column, column_at, column_index, columns_in, literal_text, schema_of, substituted, type_of,
+};
 pub use identity::{ColumnId, Digest, listed, type_text};
 pub use meaning::{frame_text, order_text};
 pub use mistake::{Checked, Mistake, is_secret};

@@ -14,6 +14,7 @@ use tidejoin_operators::Range;
 use crate::Node;
 use crate::table::Table;
 
+#[derive(Clone)]
 pub struct Plan {
     pub tables: Vec<Table>,
     pub operators: Vec<OperatorPlan>,
@@ -90,6 +91,7 @@ pub struct OperatorInput {
     pub is_broadcast: bool,
 }
 
+#[derive(Clone)]
 pub struct SinkPlan {
     pub name: String,
     pub diff: Diff,
@@ -99,6 +101,7 @@ pub struct SinkPlan {
 }
 
 /// How a sink takes the signs of a result that changes.
+#[derive(Clone)]
 pub enum Diff {
     /// In a column after its own.
     Added,

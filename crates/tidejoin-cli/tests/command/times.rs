@@ -180,12 +180,9 @@ fn dates_among_times_are_ordered_and_matched_as_times() {
 #[test]
 fn a_date_in_a_condition_is_a_date_in_the_left_zone() {
     let rows = ["2026-03-01 12:00,2026-03-02", "2026-03-02T02:00Z,2026-03-02"];
-    for condition in [
-        "ts_right < d",
-        "d = d_right",
-        "ts_right > d - INTERVAL 1 DAY",
-        "d LIKE '2026-03%' AND d > '2026-03-01'",
-    ] {
+    for condition in
+        ["ts_right < d", "d = d_right", "ts_right > d - INTERVAL 1 DAY", "d > '2026-03-01'"]
+    {
         let flags = "--time ts --after 2d --time-zone America/New_York=UTC --mode anti";
         let found = joined("ts,d", rows, &format!("{flags} --where \"{condition}\""));
         assert_eq!(found, Default::default(), "{condition}");

@@ -256,3 +256,16 @@ fn the_remedy_for_similar_keys_matches_them() {
     let query = format!("SELECT count(*) n FROM 'a.csv' a JOIN 'b.csv' b ON {a} = {b}");
     assert_eq!(folder.sql(&query, ""), "n\n2\n");
 }
+
+#[test]
+fn a_range_of_fractions_is_explained_as_it_was_written() {
+    let job = "CREATE TABLE a WITH ('path' = 'a.csv'); CREATE TABLE b WITH ('path' = 'b.csv');
+        SELECT a.x FROM a JOIN b ON a.x BETWEEN b.x AND b.x + 0.5;";
+    let folder =
+        Folder::with(&[("a.csv", "x\n1.25\n2.5\n"), ("b.csv", "x\n1.0\n"), ("job.sql", job)]);
+    assert_eq!(folder.shell("tidejoin run job.sql").stdout, "x\n1.25\n");
+    let said =
+        folder.shell("tidejoin run job.sql --why 'a: x = 2.5'; tidejoin explain job.sql").stdout;
+    assert!(said.contains("fails a.x <= b.x + 0.5"), "{said}");
+    assert!(!said.contains("A match needs") && !said.contains("rank"), "{said}");
+}

@@ -1,13 +1,11 @@
 //! The aggregates of a plan, made ready to run.
 
+use datafusion_expr::Expr;
 use datafusion_expr::expr::AggregateFunction;
-use datafusion_expr::{Expr, ExprSchemable};
 use tidejoin_columnar::{Aggregated, Answer, Computed, Function, Measure};
 use tidejoin_operators::{Error, Result};
 use tidejoin_plan::functions::sortable;
-use tidejoin_plan::{
-    Column, ColumnId, aggregate_function, columns_in, listed, schema_of, type_text,
-};
+use tidejoin_plan::{Column, ColumnId, aggregate_function, columns_in, listed, type_of, type_text};
 
 /// The measure that gives `result`. It adds what it reads to `values`, which are on `columns`.
 pub(super) fn measure(
@@ -16,19 +14,18 @@ pub(super) fn measure(
     columns: &[Column],
     values: &mut Vec<Expr>,
 ) -> Result<Measure> {
-    let (Column { name, data_type }, types) =
-        (result.clone(), schema_of(columns, 0..columns.len()));
+    let Column { name, data_type } = result.clone();
     let (function, arguments) =
         aggregate_function(call, columns).map_err(|error| error.at(&name))?;
     let mut add = |value: Expr| -> Result<_> {
         let index = values.iter().position(|known| *known == value);
-        let data_type = value.get_type(&types).map_err(Error::invalid)?;
+        let data_type = type_of(&value, columns).map_err(Error::invalid)?;
         values.extend(index.is_none().then_some(value));
         Ok((index.unwrap_or(values.len() - 1), data_type))
     };
     let is_ordering =
         !matches!(function, Function::Count | Function::Sum | Function::Average { .. });
-    let ready = |value: Expr| match value.get_type(&types) {
+    let ready = |value: Expr| match type_of(&value, columns) {
         Ok(data_type) if is_ordering => sortable(value, &data_type),
         _ => value,
     };

@@ -200,6 +200,8 @@ pub(crate) fn build(
     printed: &(Destination, Format),
     run: &Run,
 ) -> Result<Graph> {
+    let ranked = plan.with_ranks().map_err(|mistake| Error::invalid(mistake.message))?;
+    let plan = ranked.as_ref().unwrap_or(plan);
     let mut sharing = Sharing::new(plan);
     if sharing.is_needed() {
         build_queries(plan, endpoints, run, &mut sharing)?;

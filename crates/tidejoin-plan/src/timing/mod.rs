@@ -7,6 +7,7 @@ mod asof;
 mod grouping;
 mod join;
 mod lateral;
+mod number_ranges;
 mod one_to_one;
 mod over;
 mod projection;

@@ -18,25 +18,40 @@ fn is_order(condition: &Expr) -> bool {
     )
 }
 
+pub(super) fn is_static(input: &Node) -> bool {
+    input.timing.is_static && !input.timing.is_as_first_released
+}
+
+/// Whether its values are whole numbers that all fit in a time.
+pub(super) fn is_whole(data_type: &DataType) -> bool {
+    data_type.is_integer() && *data_type != DataType::UInt64
+}
+
+/// Whether a condition on both inputs of a node names a time.
+pub(super) fn compares_times<'a>(
+    node: &Node,
+    conditions: impl IntoIterator<Item = &'a Expr>,
+) -> bool {
+    let (columns, split) =
+        (node.input_columns(), node.inputs.first().map_or(0, |left| left.columns.len()));
+    let across = conditions.into_iter().filter(|condition| side_of(condition, split).is_none());
+    columns_in(across).iter().any(|index| Time::of(&columns[*index].data_type).is_some())
+}
+
 /// The input columns that are to count as times.
 pub(super) fn compared(node: &Node) -> BTreeSet<usize> {
-    let is_static = |input: &Node| input.timing.is_static && !input.timing.is_as_first_released;
     let conditions: Vec<&Expr> = match &node.op {
         _ if !node.inputs.iter().all(is_static) => return BTreeSet::new(),
         Op::Join(join) if let Some(asof) = &join.asof => vec![&asof.order],
         _ => node.joins().into_iter().flat_map(|(join, _)| &join.conditions).collect(),
     };
-    let (columns, split) =
-        (node.input_columns(), node.inputs.first().map_or(0, |left| left.columns.len()));
-    let across =
-        || conditions.iter().copied().filter(|condition| side_of(condition, split).is_none());
-    if columns_in(across()).iter().any(|index| Time::of(&columns[*index].data_type).is_some()) {
+    if conditions.is_empty() || compares_times(node, conditions.iter().copied()) {
         return BTreeSet::new();
     }
-    let mut ordered = columns_in(across().filter(|condition| is_order(condition)));
-    ordered.retain(|index| {
-        columns[*index].data_type.is_integer() && columns[*index].data_type != DataType::UInt64
-    });
+    let (columns, split) = (node.input_columns(), node.inputs[0].columns.len());
+    let across = conditions.into_iter().filter(|condition| side_of(condition, split).is_none());
+    let mut ordered = columns_in(across.filter(|condition| is_order(condition)));
+    ordered.retain(|index| is_whole(&columns[*index].data_type));
     ordered
 }
 

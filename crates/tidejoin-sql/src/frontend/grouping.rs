@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use datafusion_common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion_expr::expr::AggregateFunction;
-use datafusion_expr::{Expr, ExprSchemable, logical_plan};
+use datafusion_expr::{Expr, logical_plan};
 use tidejoin_columnar::{Step, Zone, tick_of};
 use tidejoin_operators::window::Windowing;
 use tidejoin_plan::functions::is_rounding;
 use tidejoin_plan::{
-    Aggregate, Column, Emits, Node, Op, Windows, column_at, column_index, schema_of, show,
+    Aggregate, Column, Emits, Node, Op, Windows, column_at, column_index, show, type_of,
 };
 
 use super::catalog::Catalog;
@@ -22,7 +22,7 @@ pub(super) fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {
         return Ok((input, index));
     }
     let (width, name) = (input.columns.len(), show(value, &input.columns));
-    let column = Column { name, data_type: value.get_type(&schema_of(&input.columns, 0..width))? };
+    let column = Column { name, data_type: type_of(value, &input.columns)? };
     let kept = (0..width).map(column_at).zip(input.columns.clone());
     let columns = kept.chain([(value.clone(), column)]).collect();
     Ok((input.project(columns), width))

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::ScalarValue;
-use datafusion_expr::{ExprSchemable, lit};
+use datafusion_expr::lit;
 use datafusion_sql::sqlparser::ast::Ident;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::{Destination, Kafka, MessageFormat};
 use tidejoin_formats::{DIFF, OnMisfit, find_name, suggestion};
 use tidejoin_plan::{
-    Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, column_index, schema_of,
+    Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, column_index, type_of,
 };
 
 use super::Planner;
@@ -226,7 +226,7 @@ impl Planner {
             }
             let value =
                 self.catalog.settings.own_cast(&value, [from, to], OnMisfit::Fail).unwrap_or(value);
-            let data_type = value.get_type(&schema_of(&node.columns, 0..node.columns.len()))?;
+            let data_type = type_of(&value, &node.columns)?;
             values.push((value, Column { data_type, ..column }));
         }
         let input =

@@ -12,7 +12,7 @@ use datafusion_common::{
 };
 use datafusion_expr::Distinct;
 use datafusion_expr::Limit;
-use datafusion_expr::utils::split_conjunction_owned;
+use datafusion_expr::utils::{split_binary, split_conjunction, split_conjunction_owned};
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
 use datafusion_optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
 use datafusion_optimizer::eliminate_outer_join::EliminateOuterJoin;
@@ -51,6 +51,24 @@ pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
         _ => Ok(labels::without_label(part)),
     });
     Ok(placed?.data)
+}
+
+/// `a = b OR (a IS NULL AND b IS NULL)` as `a IS NOT DISTINCT FROM b`, which a join takes as a key.
+fn as_null_safe(condition: &Expr) -> Option<Expr> {
+    let uncast = |value: &Expr| match value {
+        Expr::Cast(cast) => cast.expr.clone(),
+        other => other.clone().into(),
+    };
+    let [first, second] = split_binary(condition, Operator::Or)[..] else { return None };
+    [(first, second), (second, first)].into_iter().find_map(|(equality, nulls)| {
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = equality else {
+            return None;
+        };
+        let [Expr::IsNull(a), Expr::IsNull(b)] = split_conjunction(nulls)[..] else { return None };
+        let (tested, [own, other]) = ([uncast(a), uncast(b)], [uncast(left), uncast(right)]);
+        (tested == [own.clone(), other.clone()] || tested == [other, own])
+            .then(|| binary_expr(*left.clone(), Operator::IsNotDistinctFrom, *right.clone()))
+    })
 }
 
 fn has_months(expr: &Expr) -> bool {
@@ -259,7 +277,12 @@ impl Catalog {
             placed.extend(
                 split_conjunction_owned(by_index(condition, &schema)?)
                     .into_iter()
-                    .filter(|part| *part != lit(true)),
+                    .filter(|part| *part != lit(true))
+                    .map(|part| {
+                        let key =
+                            as_null_safe(&part).filter(|_| !self.settings.job.is_as_first_released);
+                        key.unwrap_or(part)
+                    }),
             );
         }
         let asof = asof.map(|(order, key)| {
