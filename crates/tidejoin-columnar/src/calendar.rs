@@ -80,6 +80,14 @@ impl Zone {
         }
     }
 
+    /// Whether the clocks ever change by whole steps in the middle of one. The steps start at `origin`.
+    pub fn changes_within_a_step(&self, length: i64, origin: i64) -> bool {
+        let is_whole = |seconds: i64, from: i64| {
+            (i128::from(seconds) * SECOND - i128::from(from)) % i128::from(length) == 0
+        };
+        self.changes().any(|(wall, by)| is_whole(by, 0) && !is_whole(wall, origin))
+    }
+
     /// The most that a stretch of its clocks' time, `length` long, can be longer or shorter.
     pub fn slack(&self, length: i64) -> i64 {
         let (least, most) = self.offsets();

@@ -213,6 +213,12 @@ impl Zone {
         Some(changes[before] + offsets[before]).filter(|wall| instant + offsets[period] < *wall)
     }
 
+    /// Each change, as the second that the clocks showed just then, and the seconds by which they moved.
+    pub(crate) fn changes(&self) -> impl Iterator<Item = (i64, i64)> {
+        let changes = self.0.changes.iter().zip(self.0.offsets.windows(2));
+        changes.map(|(change, pair)| (change + pair[0], pair[1] - pair[0]))
+    }
+
     /// The same zone, without the changes whose size in seconds passes `is_ignored`.
     pub(crate) fn without(&self, is_ignored: impl Fn(i64) -> bool) -> Self {
         let (mut changes, mut offsets) = (Vec::new(), vec![self.0.offsets[0]]);

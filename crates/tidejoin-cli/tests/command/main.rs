@@ -14,6 +14,7 @@ mod kafka_faults;
 mod live;
 mod memory;
 mod nearby;
+mod panes;
 mod python;
 mod query;
 mod recovery;

@@ -1,4 +1,4 @@
-//! Sliding windows by panes. A row is in many windows but in one pane, so the rows are first grouped by
+//! Sliding and cumulative windows by panes. A row is in many windows but in one pane, so the rows are first grouped by
 //! that, and only each pane's results go into its windows.
 
 use std::collections::BTreeSet;
@@ -8,7 +8,9 @@ use datafusion_common::Result;
 use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::{Expr, ExprSchemable, cast};
 use datafusion_functions_aggregate::sum::sum_udaf;
+use tidejoin_columnar::Step;
 use tidejoin_operators::window::Windowing;
+use tidejoin_plan::functions::DAY;
 use tidejoin_plan::{
     Aggregate, Node, Op, Windows, column_at, column_index, columns_in, schema_of, substituted,
 };
@@ -45,14 +47,12 @@ fn merging(call: &AggregateFunction, index: usize) -> Option<AggregateFunction> 
     ))
 }
 
-/// The same result as a grouping, by way of panes, if it is one of sliding windows that can be done so.
+/// The same result as a grouping, by way of panes, if it is one of overlapping windows that can be done so.
 pub(super) fn by_panes(node: &Node) -> Option<Result<Node>> {
     let Op::Aggregate(aggregate) = &node.op else { return None };
     let (hop, values) = below_projections(&node.inputs[0]);
     let Op::Windows(
-        windows @ Windows {
-            windowing: Windowing::Regular { size, period, offset }, step: None, ..
-        },
+        windows @ Windows { windowing: Windowing::Regular { size, period, offset }, step, .. },
     ) = &hop.op
     else {
         return None;
@@ -77,18 +77,25 @@ pub(super) fn by_panes(node: &Node) -> Option<Result<Node>> {
         .map(|(call, index)| merging(call, index))
         .collect::<Option<_>>()?;
     let edges = keys.iter().filter_map(|key| edge(key)).count();
-    if size % period != 0
-        || size / period < LEAST_OVERLAP
-        || !windows.zone.is_utc()
+    let length = step.unwrap_or(*period);
+    // A cumulative window whose start is skipped starts at the change, which may be within a pane. And if the
+    // clocks change and change back within one, its steps take no notice.
+    let has_even_steps = step.is_none()
+        || windows.zone.is_utc()
+        || (*size <= DAY && !windows.zone.changes_within_a_step(length, *offset));
+    if size % length != 0
+        || size / length < LEAST_OVERLAP
+        || !has_even_steps
         || edges == 0
         || edges + own_keys.len() < keys.len()
     {
         return None;
     }
     let build = || {
-        let windowing = Windowing::Regular { size: *period, period: *period, offset: *offset };
+        let windowing = Windowing::Regular { size: length, period: length, offset: *offset };
+        let zone = windows.zone.for_steps(Step::Fixed(length));
         let mut rows = Node::new(
-            Op::Windows(Windows { windowing, ..windows.clone() }),
+            Op::Windows(Windows { windowing, step: None, zone, ..windows.clone() }),
             hop.inputs.clone(),
             hop.columns.clone(),
         );
