@@ -204,6 +204,8 @@ pub struct Strategy {
     pub searches: bool,
     /// For an ASOF join or a subquery: which rows of an interval can decide the result.
     pub lookback: Lookback,
+    /// For a diagnosis: whether another one finds the matches, so that the nearest row alone is of interest.
+    pub has_no_matches: bool,
     /// Whether its times and ranges count something longer than nanoseconds.
     pub is_rescaled: bool,
 }
@@ -244,6 +246,7 @@ impl Default for Strategy {
             is_eager: false,
             looks_forward: false,
             searches: false,
+            has_no_matches: false,
             lookback: Lookback::All,
         }
     }

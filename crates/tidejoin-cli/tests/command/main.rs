@@ -12,6 +12,7 @@ mod kafka;
 #[cfg(feature = "kafka")]
 mod kafka_faults;
 mod live;
+mod lookups;
 mod memory;
 mod nearby;
 mod panes;

@@ -30,6 +30,8 @@ pub struct Diagnosis {
     pub is_late: Test,
     /// Whether the latest row in the interval hides all the others.
     pub tests_only_latest: bool,
+    /// Whether no row is to be tested after the first, because none can match.
+    pub tests_only_nearest: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -109,7 +111,10 @@ impl Diagnosis {
             if reason < finding.reason {
                 *finding = Finding { reason, row: Some(row), failed };
             }
-            if reason == Reason::Matched || (self.tests_only_latest && !is_late) {
+            if reason == Reason::Matched
+                || self.tests_only_nearest
+                || (self.tests_only_latest && !is_late)
+            {
                 (untested.earlier, untested.later) = (0..0, 0..0);
             }
         }

@@ -14,6 +14,7 @@ use tidejoin_operators::interval::Mode;
 use tidejoin_operators::join::Kind;
 use tidejoin_operators::sequence::Lookback;
 use tidejoin_operators::{Operator, Range, Result, Side};
+use tidejoin_plan::expr::Key;
 use tidejoin_plan::{
     Column, ColumnId, Join, Modes, Node, Op, SideStrategy, TimeValue, column_at, columns_in, listed,
 };
@@ -328,18 +329,24 @@ impl Builder<'_> {
     pub(super) fn modes(&mut self, node: &Node, modes: &Modes, wanted: &Wanted) -> Result<Pipe> {
         let (columns, width) = (node.input_columns(), node.inputs[0].columns.len());
         let (mut recipes, mut residuals) = (Vec::new(), Vec::new());
+        // Several right inputs share the left's keys, so only a lone one can add to them.
+        let as_key = |own: &Expr| Key::of(own, width).filter(|_| node.inputs.len() == 2);
+        let equalities = Vec::from_iter(modes.conditions.iter().flatten().filter_map(as_key));
         for (input, conditions) in modes.conditions.iter().enumerate() {
+            let conditions = conditions.iter().filter(|own| as_key(own).is_none());
+            let keys = modes.keys[input].iter().map(|key| (column_at(*key), false));
+            let more = equalities.iter().map(|key| (key.values[input].clone(), key.is_null_safe));
             let names_left =
                 |condition: &Expr| columns_in([condition]).first().is_some_and(|at| *at < width);
             let (residual, filters): (Vec<_>, _) =
-                conditions.iter().cloned().partition(|own| input > 0 && names_left(own));
+                conditions.cloned().partition(|own| input > 0 && names_left(own));
             let time = modes.times[input];
             let time = Some(TimeValue {
                 value: column_at(time),
                 scale: tick_of(&columns[time].data_type),
             });
             recipes.push(Recipe {
-                keys: modes.keys[input].iter().map(|key| (column_at(*key), false)).collect(),
+                keys: keys.chain(more).collect(),
                 side: SideStrategy { time, lag: Some(0), filters, ..SideStrategy::default() },
                 is_ordered: input > 0,
                 is_preserved: input == 0,
@@ -390,6 +397,7 @@ impl Builder<'_> {
             conditions: conditions.collect::<Result<_>>()?,
             is_late: inputs.test(column_at(width - 1))?,
             tests_only_latest: join.asof.is_some(),
+            tests_only_nearest: strategy.has_no_matches,
         };
         let (range, have_signs) = (strategy.range, node.inputs[1].timing.changes);
         let build = move || Ok(diagnosis.clone().lateral(range, have_signs));

@@ -63,12 +63,14 @@ pub(super) struct Reasons {
 }
 
 impl JoinSide {
-    /// The join, on inputs that have these widths now.
-    fn join_on(&self, own_width: usize) -> Join {
+    /// A join of its inputs, where the own one has this width now.
+    fn placed(&self, join: &Join, own_width: usize) -> Join {
         let split = self.own.columns.len();
-        moved(&self.join, &|index| {
-            index.checked_sub(split).map_or(index, |other| own_width + other)
-        })
+        moved(join, &|index| index.checked_sub(split).map_or(index, |other| own_width + other))
+    }
+
+    fn join_on(&self, own_width: usize) -> Join {
+        self.placed(&self.join, own_width)
     }
 
     fn keys(join: &Join, side: usize) -> Vec<Expr> {
@@ -119,6 +121,35 @@ impl JoinSide {
         (Node::new(Op::Union, vec![accepted, late], columns), filters)
     }
 
+    /// The own rows with more columns, and then the [results](Diagnosis::RESULTS) of each and its nearest row as text.
+    fn findings(&self, own: Node, other: &Node, join: Join) -> (Node, [Expr; 5]) {
+        let (width, first) = (own.columns.len(), other.columns.len());
+        let results = |start: usize| {
+            [first, first + 1, first + 2, first + 3, self.other.columns.len()]
+                .map(|at| column_at(start + at))
+        };
+        if self.equalities.is_empty() {
+            return (diagnosed(own, other.clone(), join), results(width));
+        }
+        // Matches are found by all the keys, as in the job. Without one, the nearest row shows what fails.
+        let mut by_all = self.join.clone();
+        by_all.strategy.keys.clone_from(&self.equalities);
+        let mut by_all = self.placed(&by_all, width);
+        by_all.strategy.keys.extend(join.strategy.keys.clone());
+        by_all.strategy.residual.clone_from(&join.strategy.residual);
+        let node = diagnosed(own, other.clone(), by_all);
+        let start = node.columns.len();
+        let mut rest =
+            moved(&join, &|index| if index < width { index } else { index + start - width });
+        rest.strategy.has_no_matches = true;
+        let (matches, misses) = (results(width), results(start));
+        let has_match = matches[0].clone().lt_eq(number(Reason::MatchWasLate));
+        let either = |at: usize| {
+            first_of(vec![(has_match.clone(), matches[at].clone())], Some(misses[at].clone()))
+        };
+        (diagnosed(node, other.clone(), rest), std::array::from_fn(either))
+    }
+
     /// The own rows with more columns, the values that [`Reasons`] lists, and the conditions as text.
     fn explained(&self, traced: &Traced, tables: &[Table]) -> (Node, [Expr; 6], Vec<String>) {
         let text = self.own.columns.len();
@@ -140,8 +171,7 @@ impl JoinSide {
         let needed = strict.chain(join.strategy.sides[0].time.as_ref().map(|time| &time.value));
         let has_null =
             needed.map(|value| value.clone().is_null()).reduce(Expr::or).unwrap_or(lit(false));
-        let first = width + other.columns.len();
-        let [found, failed, time, gap] = [0, 1, 2, 3].map(|at| column_at(first + at));
+        let (mut node, [found, failed, time, gap, row]) = self.findings(own, &other, join);
         let (is_paired, partner) = (column_at(text + 1), column_at(text + 2));
         let mut reasons = vec![(has_null, number(Reason::NullKey))];
         let mut nearest = vec![(is_paired.clone(), partner)];
@@ -151,7 +181,6 @@ impl JoinSide {
                 number(Reason::Taken),
             ));
         }
-        let mut node = diagnosed(own, other.clone(), join);
 
         if let Some(loose) = self.loose_join(node.columns.len(), found.clone()) {
             let start = node.columns.len();
@@ -163,7 +192,7 @@ impl JoinSide {
             nearest.push((is_similar, column_at(start + other_text)));
             node = diagnosed(node, other, loose);
         }
-        let nearest = first_of(nearest, Some(column_at(width + other_text)));
+        let nearest = first_of(nearest, Some(row));
         (
             node,
             [first_of(reasons, Some(found)), time, gap, failed, column_at(text), nearest],

@@ -84,7 +84,7 @@ impl JoinSide {
     }
 
     /// If both times are whole numbers of one unit, that unit.
-    fn counted_unit(&self) -> Option<i64> {
+    pub(super) fn counted_unit(&self) -> Option<i64> {
         let [own, other] = self.time_types()?;
         (own.0.is_integer() && other.0.is_integer() && own.1 == other.1).then_some(own.1)
     }

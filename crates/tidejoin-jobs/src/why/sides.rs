@@ -23,6 +23,8 @@ pub(super) struct JoinSide {
     pub is_right: bool,
     /// Whether the join may pass over a right row for a better one.
     pub chooses: bool,
+    /// The keys that have become the last conditions of the residual.
+    pub equalities: Vec<Key>,
 }
 
 impl JoinSide {
@@ -34,16 +36,16 @@ impl JoinSide {
     /// its user does not think of it as one.
     pub fn keep_keys(&mut self, count: usize) {
         let Strategy { keys, residual, .. } = &mut self.join.strategy;
-        let conditions =
-            keys.drain(count.min(keys.len())..).map(|Key { mut values, is_null_safe }| {
-                values.rotate_left(self.is_right.into());
-                let [left, right] = values;
-                binary_expr(
-                    left,
-                    if is_null_safe { Operator::IsNotDistinctFrom } else { Operator::Eq },
-                    right,
-                )
-            });
+        self.equalities = keys.split_off(count.min(keys.len()));
+        let conditions = self.equalities.iter().cloned().map(|Key { mut values, is_null_safe }| {
+            values.rotate_left(self.is_right.into());
+            let [left, right] = values;
+            binary_expr(
+                left,
+                if is_null_safe { Operator::IsNotDistinctFrom } else { Operator::Eq },
+                right,
+            )
+        });
         residual.extend(conditions);
     }
 }
@@ -79,7 +81,12 @@ fn pair_of(modes: &Modes, inputs: &[Node], right: usize) -> Join {
         .map(|(own, other)| Key { values: [*own, *other].map(column_at), is_null_safe: false })
         .collect();
     join.strategy.range = modes.range;
-    join.strategy.residual = [&modes.conditions[0][..], &modes.conditions[right]].concat();
+    for condition in modes.conditions[0].iter().chain(&modes.conditions[right]) {
+        match Key::of(condition, inputs[0].columns.len()) {
+            Some(key) => join.strategy.keys.push(key),
+            None => join.strategy.residual.push(condition.clone()),
+        }
+    }
     for (side, time) in join.strategy.sides.iter_mut().zip([modes.times[0], modes.times[right]]) {
         side.time =
             Some(TimeValue { value: column_at(time), scale: tick_of(&columns[time].data_type) });
@@ -134,6 +141,7 @@ fn both_sides(join: &Join, kind: &str, [left, right]: [&Node; 2], chooses: bool)
             join,
             is_right: side == Side::Right,
             chooses,
+            equalities: Vec::new(),
         },
     )
 }

@@ -126,7 +126,9 @@ impl Inquiry<'_> {
             )
         });
         let (mut paragraphs, bars) = (vec![Vec::from_iter(counts)], histogram(&tally.bars));
-        if let Some([own, other]) = side.times().filter(|_| !bars.is_empty()) {
+        // The bars are lengths of time, which say nothing of other whole numbers.
+        let has_bars = !bars.is_empty() && side.counted_unit() != Some(1);
+        if let Some([own, other]) = side.times().filter(|_| has_bars) {
             let heading = format!(
                 "From {own} to the nearest {other} with the same key (█ in the interval, ░ outside):"
             );

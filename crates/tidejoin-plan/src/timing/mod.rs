@@ -150,10 +150,11 @@ fn infer(node: &mut Node, tables: &[Table]) -> Checked<()> {
     }
     if !counts.is_empty() {
         whole_numbers::mark(&mut node.inputs, &counts, false);
-        let columns = timing.times.iter_mut().zip(&node.columns);
-        columns
-            .filter(|(_, column)| column.data_type.is_integer())
-            .for_each(|(time, _)| *time = None);
+        for (index, (time, column)) in timing.times.iter_mut().zip(&node.columns).enumerate() {
+            time.take_if(|_| {
+                column.data_type.is_integer() && (timing.is_static || counts.contains(&index))
+            });
+        }
     }
     node.timing = timing;
     check_clock(node)

@@ -1,4 +1,4 @@
-//! Lets a join of static tables look up a range of any numbers, such as a band of prices.
+//! Lets a join with a static table look up a range of any numbers, such as a band of prices.
 //!
 //! A join can search by columns of [whole numbers](super::whole_numbers). So each compared value gets a
 //! column of ranks, which never fall as the value rises. The ranks only find candidates: the conditions
@@ -12,7 +12,7 @@ use datafusion_expr::{BinaryExpr, Expr, Operator, cast};
 use tidejoin_columnar::{conform, with_one_zero};
 use tidejoin_operators::Side;
 
-use super::whole_numbers::{compares_times, is_static, is_whole};
+use super::whole_numbers::{compares_times, is_whole, needs_no_times};
 use crate::expr::side_of;
 use crate::kernel::Kernel;
 use crate::{
@@ -50,7 +50,7 @@ fn rank(value: &Expr, columns: &[Column]) -> Expr {
 fn tests_all_pairs(node: &Node, join: &Join) -> bool {
     let is_narrow =
         join.strategy.sides[Side::Left].time.is_some() && join.strategy.range.width().is_some();
-    node.inputs.iter().all(is_static)
+    needs_no_times(node)
         && join.asof.is_none()
         && !join.is_one_to_one
         && join.strategy.keys.is_empty()

@@ -1,4 +1,4 @@
-//! Whole numbers that stand for times, in a join of static tables that compares no times.
+//! Whole numbers that stand for times, in a join that compares no times and needs none to drop its rows.
 
 use std::collections::BTreeSet;
 
@@ -18,8 +18,12 @@ fn is_order(condition: &Expr) -> bool {
     )
 }
 
-pub(super) fn is_static(input: &Node) -> bool {
-    input.timing.is_static && !input.timing.is_as_first_released
+/// Whether a node's inputs are all static, or it is a plain join and one of them is.
+pub(super) fn needs_no_times(node: &Node) -> bool {
+    let timings = || node.inputs.iter().map(|input| &input.timing);
+    let is_plain = matches!(&node.op, Op::Join(join) if join.asof.is_none() && !join.is_one_to_one);
+    let streams = timings().filter(|timing| !timing.is_static).count();
+    streams <= usize::from(is_plain) && !timings().any(|timing| timing.is_as_first_released)
 }
 
 /// Whether its values are whole numbers that all fit in a time.
@@ -35,13 +39,20 @@ pub(super) fn compares_times<'a>(
     let (columns, split) =
         (node.input_columns(), node.inputs.first().map_or(0, |left| left.columns.len()));
     let across = conditions.into_iter().filter(|condition| side_of(condition, split).is_none());
-    columns_in(across).iter().any(|index| Time::of(&columns[*index].data_type).is_some())
+    // A stream may count its event time in whole numbers.
+    let of_streams = node.inputs.iter().flat_map(|input| {
+        input.timing.times.iter().map(|time| time.is_some() && !input.timing.is_static)
+    });
+    let of_streams = Vec::from_iter(of_streams);
+    let is_time =
+        |index: &usize| of_streams[*index] || Time::of(&columns[*index].data_type).is_some();
+    columns_in(across).iter().any(is_time)
 }
 
 /// The input columns that are to count as times.
 pub(super) fn compared(node: &Node) -> BTreeSet<usize> {
     let conditions: Vec<&Expr> = match &node.op {
-        _ if !node.inputs.iter().all(is_static) => return BTreeSet::new(),
+        _ if !needs_no_times(node) => return BTreeSet::new(),
         Op::Join(join) if let Some(asof) = &join.asof => vec![&asof.order],
         _ => node.joins().into_iter().flat_map(|(join, _)| &join.conditions).collect(),
     };
