@@ -33,7 +33,7 @@ pub use graph::{
 pub use outline::{InputOutline, Interval, Lineage, Outline, SinkOutline, SourceOutline};
 pub use panics::{catch_panic, contain_panic};
 pub use retry::{Failure, Retries};
-pub use sink::{Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter};
+pub use sink::{Opening, Receipt, Seal, Sink, SinkCounters, SinkWriter, names_stdout};
 pub use size::parse_size;
 pub use source::{
     Connector, Next, Offset, Partition, PartitionReader, ReadAhead, Records, Sorted, Source, Start,

@@ -4,11 +4,17 @@
 //! receipt, which goes into the checkpoint. Once the checkpoint is committed, the sink publishes
 //! what the receipts name. After a crash it gets the same receipts again.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tidejoin_operators::{Batch, Error, Result};
+
+/// Whether a path stands for standard output. Opening that by its name would empty a file that it has been sent to.
+pub fn names_stdout(path: &Path) -> bool {
+    ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name))
+}
 
 use crate::{PROCESS_LOG, Throttle};
 

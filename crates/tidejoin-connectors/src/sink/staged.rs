@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 
 use tempfile::{NamedTempFile, TempPath};
 use tidejoin_formats::Format;
+use tidejoin_graph::names_stdout;
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tidejoin_s3::{Location, PendingUpload, Upload, is_on_s3};
 
@@ -70,8 +71,7 @@ impl Target {
             )
             .at(path.display()));
         }
-        // If it has been sent to a file, that file must not be replaced.
-        if ["/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name)) {
+        if names_stdout(path) {
             return Ok(Self::stdout());
         }
         if is_on_s3(path) {

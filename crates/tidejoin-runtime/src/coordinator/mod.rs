@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use attempt::{Ending, attempt};
-use tidejoin_graph::{Fingerprint, Graph, Stats};
+use tidejoin_graph::{Fingerprint, Graph, Stats, names_stdout};
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tracing::{info, warn};
 
@@ -57,8 +57,7 @@ pub fn execute(graph: Graph, run: &Run) -> Result<Stats> {
 
 fn write_stats(path: &Path, stats: &Stats) -> io::Result<()> {
     let text = format!("{:#}\n", serde_json::json!(stats));
-    // Opening standard output by its name would empty a file that it has been sent to.
-    if ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name)) {
+    if names_stdout(path) {
         return io::stdout().write_all(text.as_bytes());
     }
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
