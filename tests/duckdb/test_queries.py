@@ -34,9 +34,11 @@ QUERIES = [
     "SELECT * FROM {a} a LEFT JOIN {b} b ON a.n / 4.0 > b.n - b.x / 50 AND b.n + 0.25 >= a.n / 4.0",
     "SELECT a.id, b.id FROM {a} a RIGHT JOIN {b} b ON a.id BETWEEN b.id AND b.id + b.n % 3 AND a.k <> b.k",
     "SELECT id FROM {a} a WHERE NOT EXISTS (FROM {b} b WHERE a.x >= b.x AND a.x < b.x + 1)",
-    "SELECT a.id, b.id, c.id FROM {a} a JOIN {b} b ON CAST(a.n AS DECIMAL(30, 2)) BETWEEN b.n - 0.5 AND b.n + 0.5 "
+    "SELECT a.id, b.id, c.id FROM {a} a JOIN {b} b "
+    "ON CAST(a.n AS DECIMAL(30, 2)) BETWEEN b.n - 0.5 AND b.n + 0.5 "
     "JOIN {a} c ON c.x BETWEEN b.x AND b.x + a.id % 5",
-    "WITH v(x) AS (SELECT CAST(t AS DOUBLE) FROM (VALUES ('NaN'), ('inf'), ('-inf'), ('-0.0'), ('0'), ('-1e-300')) u(t)) "
+    "WITH v(x) AS (SELECT CAST(t AS DOUBLE) "
+    "FROM (VALUES ('NaN'), ('inf'), ('-inf'), ('-0.0'), ('0'), ('-1e-300')) u(t)) "
     "SELECT count(*), count(*) FILTER (WHERE a.x < 0) FROM v a JOIN v b ON a.x >= b.x AND a.x <= -b.x * -1",
     "SELECT a.id, b.id FROM {a} a FULL JOIN {b} b ON a.n = b.n OR (b.n IS NULL AND a.n IS NULL)",
     "SELECT a.id, b.id FROM {a} a JOIN {b} b ON a.n = b.n OR (a.k IS NULL AND b.n IS NULL)",

@@ -37,7 +37,8 @@ fn panes_change_no_total() {
                 "SET 'table.local-time-zone' = '{zone}';
                 CREATE TABLE t (id INT, k INT, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0),
                   WATERMARK FOR ts AS ts - INTERVAL 5 MINUTE) WITH ('path' = 't.csv');
-                SELECT k, window_start, window_end, {count} AS n, sum(id) AS total, min(id) AS least
+                SELECT k, window_start, window_end, {count} AS n, sum(id) AS total, min(id) AS least,
+                  avg(id) FILTER (WHERE id % 3 = 0) AS mean
                 FROM TABLE({kind}(TABLE t, DESCRIPTOR(ts), {step}, {size}, {offset}))
                 GROUP BY k, window_start, window_end;"
             );

@@ -4,15 +4,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion_common::Result;
 use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::{Expr, ExprSchemable, cast};
+use datafusion_functions_aggregate::count::count_udaf;
 use datafusion_functions_aggregate::sum::sum_udaf;
 use tidejoin_columnar::Step;
 use tidejoin_operators::window::Windowing;
 use tidejoin_plan::functions::DAY;
 use tidejoin_plan::{
-    Aggregate, Node, Op, Windows, column_at, column_index, columns_in, schema_of, substituted,
+    Aggregate, Column, Node, Op, Windows, column_at, column_index, columns_in, schema_of,
+    substituted, type_of,
 };
 
 use super::grouping::as_column;
@@ -48,7 +51,28 @@ fn merging(call: &AggregateFunction, index: usize) -> Option<AggregateFunction> 
 }
 
 /// The same result as a grouping, by way of panes, if it is one of overlapping windows that can be done so.
+/// A mean of floats is made of a sum and a count, since those can be merged.
 pub(super) fn by_panes(node: &Node) -> Option<Result<Node>> {
+    let (Op::Aggregate(aggregate), [input]) = (&node.op, &node.inputs[..]) else { return None };
+    let Op::Windows(_) = below_projections(input).0.op else { return None };
+    let (mut parts, mut columns) = (aggregate.clone(), node.columns.clone());
+    let mut shown = Vec::from_iter((0..columns.len()).map(column_at));
+    for (at, call) in aggregate.calls.iter().enumerate() {
+        let is_of_floats =
+            || type_of(&call.params.args[0], &input.columns).ok() == Some(DataType::Float64);
+        if call.func.name() == "avg" && is_of_floats() {
+            let index = aggregate.keys.len() + at;
+            shown[index] = column_at(index) / cast(column_at(columns.len()), DataType::Float64);
+            parts.calls[at].func = sum_udaf();
+            parts.calls.push(AggregateFunction { func: count_udaf(), ..call.clone() });
+            columns.push(Column { data_type: DataType::Int64, ..columns[index].clone() });
+        }
+    }
+    let merged = merged_by_panes(&Node::new(Op::Aggregate(parts), node.inputs.clone(), columns))?;
+    Some(merged.map(|merged| merged.project(shown.into_iter().zip(node.columns.clone()).collect())))
+}
+
+fn merged_by_panes(node: &Node) -> Option<Result<Node>> {
     let Op::Aggregate(aggregate) = &node.op else { return None };
     let (hop, values) = below_projections(&node.inputs[0]);
     let Op::Windows(
