@@ -2,6 +2,8 @@
 
 use crate::{Folder, sorted};
 
+const COLUMNS: &str = "id INT, k INT, n INT, x DOUBLE, ts TIMESTAMP(0)";
+
 /// Two files with ties, nulls and some disorder.
 fn files(seed: u64) -> Folder {
     let mut rng = fastrand::Rng::with_seed(seed);
@@ -18,9 +20,12 @@ fn files(seed: u64) -> Folder {
     Folder::with(&[("l.csv", &left), ("r.csv", &right)])
 }
 
-/// The condition in a form that no index serves.
+/// The condition in a form that no index serves. A first part that rules out a zero stays outside.
 fn hidden(condition: &str) -> String {
-    format!("CASE WHEN {condition} THEN 1 ELSE 0 END + 1 = 2")
+    let parts = condition.split(" AND ").collect::<Vec<_>>();
+    let (guard, rest) = parts.split_at(usize::from(parts[0].ends_with(" 0")));
+    let test = format!("CASE WHEN {} THEN 1 ELSE 0 END + 1 = 2", rest.join(" AND "));
+    [guard, &[&test]].concat().join(" AND ")
 }
 
 #[test]
@@ -29,6 +34,8 @@ fn a_stream_looks_up_ranges_of_numbers() {
         "l.n BETWEEN r.n AND r.id / 5",
         "l.k = r.k AND l.id >= r.n AND l.id < r.id",
         "l.x BETWEEN r.x AND r.x + 1",
+        "l.n <> 0 AND l.id / l.n BETWEEN r.n AND r.id",
+        "r.n > 0 AND abs(l.n) BETWEEN r.k AND r.id / r.n AND l.x < CAST(r.id / r.n AS DOUBLE)",
         "r.x > l.x - 1 AND r.x < l.x + l.n",
     ];
     for (seed, condition) in (0..).zip(conditions) {
@@ -36,8 +43,8 @@ fn a_stream_looks_up_ranges_of_numbers() {
         for join in ["l LEFT JOIN r", "r JOIN l", "l FULL JOIN r"] {
             let [found, expected] = [condition.into(), hidden(condition)].map(|condition| {
                 let job = format!(
-                    "CREATE TABLE l (WATERMARK FOR ts AS ts - INTERVAL 2 MINUTE) WITH ('path' = 'l.csv');
-                    CREATE TABLE r WITH ('path' = 'r.csv');
+                    "CREATE TABLE l ({COLUMNS}, WATERMARK FOR ts AS ts - INTERVAL 2 MINUTE) WITH ('path' = 'l.csv');
+                    CREATE TABLE r ({COLUMNS}) WITH ('path' = 'r.csv');
                     SELECT l.id, r.id FROM {join} ON {condition}"
                 );
                 folder.write("job.sql", job);

@@ -17,6 +17,7 @@ fn a_comparison_or_a_cast_that_other_engines_read_otherwise_gets_a_warning() {
         ("coalesce(x, '0')", "12.75", ""),
         ("ifnull(x, '0')", "12.75", "Leave out the quotes"),
         ("IF(x > 0, x, 'n/a')", "12.75", ""),
+        ("DATE '2026-01-01' <> ''", "", "Write IS NULL"),
         ("x - 0.05 = 12.7", "true", "round(a - b, 2)"),
         ("to_date(1, 'yyyy-MM-dd')", "1970-01-02", "CAST it to STRING"),
         (

@@ -45,8 +45,8 @@ pub(super) struct Input {
     pub has_local_times: bool,
     /// For each of the file's own columns that is text but looks like numbers or times, a warning.
     why_text: Vec<Option<String>>,
-    /// The type that a query would give each of those columns.
-    query_types: Vec<DataType>,
+    /// For each of those columns that is written as text, the type that it is computed with, if that is another.
+    computing_types: Vec<Option<DataType>>,
 }
 
 impl Input {
@@ -54,11 +54,10 @@ impl Input {
         self.table.columns[..self.width].iter().map(|column| &column.field).enumerate()
     }
 
-    /// A shown column for SQL to compute with. Dates are written as text, alone or among times, but are not ordered so.
+    /// A shown column for SQL to compute with.
     pub fn computed(&self, index: usize) -> Field {
-        let (mut field, found) =
-            (self.table.columns[index].field.clone(), &self.query_types[index]);
-        if field.data_type().is_string() && found.is_temporal() {
+        let mut field = self.table.columns[index].field.clone();
+        if let (true, Some(found)) = (field.data_type().is_string(), &self.computing_types[index]) {
             field.metadata_mut().insert(FITS, found.to_string());
         }
         field
@@ -159,6 +158,16 @@ impl JoinCommand {
         let zone = self.time_zone.as_ref().map(|zones| find_zone(&zones[side])).transpose();
         let zone = zone.map_err(|error| error.at(self.terms().zone))?;
         Ok(zone.map(|zone| Clock { zone, ambiguous: self.ambiguous }))
+    }
+
+    /// Dates among times are not ordered as their text is. Dates alone are, but as text they would be read in
+    /// the zone of whichever time they meet.
+    fn computing_type(&self, column: &InferredColumn) -> Option<DataType> {
+        let has_two_zones = self.time_zone.as_ref().is_some_and(|[left, right]| left != right);
+        Some(column.query_type.clone()).filter(|of| match of {
+            DataType::Date32 => has_two_zones,
+            other => other.is_temporal(),
+        })
     }
 
     fn sample(&self, path: &Path) -> Result<Arc<Pipe>> {
@@ -388,7 +397,7 @@ impl JoinCommand {
             has_wall_times,
             has_local_times,
             why_text: inferred.columns[..width].iter().map(why_text).collect(),
-            query_types: inferred.columns.iter().map(|own| own.query_type.clone()).collect(),
+            computing_types: inferred.columns.iter().map(|own| self.computing_type(own)).collect(),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, Int64Array};
 use arrow::datatypes::{DataType, Float64Type};
-use datafusion_expr::{BinaryExpr, Expr, Operator, cast};
+use datafusion_expr::{BinaryExpr, Case, Expr, Operator};
 use tidejoin_columnar::{conform, with_one_zero};
 use tidejoin_operators::Side;
 
@@ -31,9 +31,10 @@ fn compared<'a>(condition: &'a Expr, columns: &[Column], split: usize) -> Option
     }
 }
 
-fn rank(value: &Expr, columns: &[Column]) -> Expr {
-    if type_of(value, columns).is_ok_and(|of| is_whole(&of)) {
-        return cast(value.clone(), DataType::Int64);
+/// A value's rank, and the type of that. A whole number is its own.
+fn rank(value: &Expr, columns: &[Column]) -> (Expr, DataType) {
+    if let Some(whole) = type_of(value, columns).ok().filter(is_whole) {
+        return (value.clone(), whole);
     }
     let kernel = Kernel::giving("rank", DataType::Int64, |call| {
         let doubles = with_one_zero(&conform(&call.array(0)?, &DataType::Float64)?)?;
@@ -43,7 +44,14 @@ fn rank(value: &Expr, columns: &[Column]) -> Expr {
         });
         Ok(Arc::new(ranks))
     });
-    kernel.call(vec![value.clone()])
+    (kernel.call(vec![value.clone()]), DataType::Int64)
+}
+
+/// A value where each of `filters` holds in turn, and else null. They may be there to keep it from failing.
+fn guarded(value: Expr, filters: &[Expr]) -> Expr {
+    filters.iter().rev().fold(value, |value, filter| {
+        Expr::Case(Case::new(None, vec![(filter.clone().into(), value.into())], None))
+    })
 }
 
 /// Whether the join would test far more pairs than it gives, though it might search.
@@ -88,8 +96,10 @@ fn by_ranks(node: &Node) -> Option<Node> {
     let searched = pairs.iter().map(|[lesser, greater]| ranked(lesser).lt_eq(ranked(greater)));
     let sides = [0, 1].map(|side| {
         let ranks = values[side].iter().map(|value| {
-            let own = substituted(&rank(value, &columns), |index| column_at(index - side * split));
-            (own, Column { name: show(value, &columns), data_type: DataType::Int64 })
+            let (own, data_type) = rank(value, &columns);
+            let own = guarded(own, &join.strategy.sides[side].filters);
+            let own = substituted(&own, |index| column_at(index - side * split));
+            (own, Column { name: show(value, &columns), data_type })
         });
         node.inputs[side].clone().extended(ranks.collect())
     });

@@ -49,8 +49,10 @@ pub(super) fn to_strftime(java: &str, is_read: bool) -> Result<String> {
     let parts = Vec::from_iter(java.split('\''));
     for (index, part) in parts.iter().enumerate() {
         // Two quotes in a row stand for one, inside quotes or not.
-        let is_between = (1..parts.len() - 1).contains(&index);
-        if part.is_empty() && is_between && !strftime.ends_with('\'') {
+        let has_text =
+            |at: Option<usize>| at.and_then(|at| parts.get(at)).is_some_and(|own| !own.is_empty());
+        let is_in_text = has_text(index.checked_sub(1)) && has_text(Some(index + 1));
+        if part.is_empty() && (index % 2 == 1 || is_in_text) {
             strftime.push('\'');
         }
         if index % 2 == 1 {

@@ -71,7 +71,13 @@ fn of_comparison(
     let is_cut = |text, date| {
         is_computed_text(text, schema) && is_a(date, |of| *of == DataType::Date32, schema)
     };
+    let is_blank = |text: &Expr, time| {
+        literal_text(text) == Some("") && is_a(time, DataType::is_temporal, schema)
+    };
     match op {
+        Eq | NotEq | Gt if is_blank(left, right) || is_blank(right, left) => Some(
+            "empty text is a null time, so a comparison of a time with '' is never true. Write IS NULL or IS NOT NULL",
+        ),
         Eq | NotEq if is_inexact(left) || is_inexact(right) => Some(
             "arithmetic on a DOUBLE is not exact, so 0.3 - 0.1 does not equal 0.2. To compare amounts, write round(a - b, 2) = c",
         ),
