@@ -3,8 +3,8 @@
 use tidejoin_formats::Pattern;
 use tidejoin_operators::{Error, Result};
 
-/// Enough for eight optional sections.
-const MOST_READINGS: usize = 256;
+/// Each optional section doubles the readings of a pattern.
+const MOST_SECTIONS: usize = 8;
 
 fn directive(letters: &str, is_read: bool) -> Option<&'static str> {
     Some(match letters {
@@ -80,6 +80,9 @@ pub(super) fn to_strftime(java: &str, is_read: bool) -> Result<String> {
 /// What a pattern may stand for: first itself, with brackets as text. Then, since Java has optional sections
 /// in brackets, each choice of those, from all of them to none.
 pub(super) fn readings(java: &str) -> Vec<String> {
+    if java.contains('%') || java.matches('[').count() > MOST_SECTIONS {
+        return vec![java.into()];
+    }
     // For each section that is open, the readings of what came before it.
     let (mut outer, mut own, mut is_quoted) = (Vec::new(), vec![String::new()], false);
     for letter in java.chars() {
@@ -89,13 +92,12 @@ pub(super) fn readings(java: &str) -> Vec<String> {
             ']' if !is_quoted && let Some(before) = outer.pop() => {
                 own.push(String::new());
                 let both = before.iter().flat_map(|a| own.iter().map(move |b| format!("{a}{b}")));
-                own = both.take(MOST_READINGS).collect();
+                own = both.collect();
             }
             _ => own.iter_mut().for_each(|reading| reading.push(letter)),
         }
     }
-    let has_sections = outer.is_empty() && !java.contains('%');
-    own.retain(|reading| has_sections && !reading.is_empty() && reading != java);
+    own.retain(|reading| outer.is_empty() && !reading.is_empty() && reading != java);
     own.insert(0, java.into());
     own
 }
