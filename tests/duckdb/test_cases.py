@@ -22,6 +22,7 @@ NOT_COMPARED = {
         "dialects: casts to text, as in Flink",
         "dialects: bad text, as in Flink",
         "dialects: means and spreads, as in Flink",
+        "dialects: nulls in frames and arrays, as in Flink",
         "dialects: rows exactly the gap apart, as in Flink",
         "dialects: whole numbers and long decimals, as in Flink",
     ],
@@ -73,6 +74,9 @@ NOT_COMPARED = {
     ],
     "DuckDB lacks these functions and spellings of Flink's": [
         "everyday: UNNEST of rows, twice, before a join",
+        "dialects: nulls in frames and arrays",
+        "dialects: optional sections and quotes in a pattern",
+        "times: a time of day that is rounded up past midnight",
         "everyday: CUMULATE",
         "everyday: maps",
         "everyday: the entries of maps",
