@@ -11,12 +11,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tidejoin_operators::{Batch, Error, Result};
 
+use crate::{PROCESS_LOG, Throttle};
+
 /// Whether a path stands for standard output. Opening that by its name would empty a file that it has been sent to.
 pub fn names_stdout(path: &Path) -> bool {
     ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name))
 }
-
-use crate::{PROCESS_LOG, Throttle};
 
 /// A sink's counts since the dataflow last started, and its policy for refused rows.
 #[derive(Debug, Default)]

@@ -12,13 +12,18 @@ use tidejoin_operators::{Error, Result};
 use super::pairs::LONG;
 
 /// For each key, its last long frame and the result of that.
-#[derive(Default)]
 pub(super) struct Repeats {
     results: HashMap<KeyId, (Range<usize>, ArrayRef)>,
     pub bytes: usize,
+    /// About how many rows have lately been read for a probe.
+    pub depth: usize,
 }
 
 impl Repeats {
+    pub fn new() -> Self {
+        Self { results: HashMap::new(), bytes: 0, depth: usize::MAX }
+    }
+
     /// It must be called when a key's rows move in its history.
     pub fn forget(&mut self, key: KeyId) {
         self.bytes -= self.results.remove(&key).map_or(0, |(_, own)| own.get_array_memory_size());
@@ -52,6 +57,8 @@ impl Repeats {
             }
             indices.push(index);
         }
+        let read: usize = wanted.iter().map(|span| span.end - span.start).sum();
+        self.depth = (read / wanted.len().max(1)).max(self.depth / 2).max(LONG);
         let computed = compute(&wanted)?;
         let parts = Vec::from_iter([&computed].into_iter().chain(&known).map(Arc::as_ref));
         for (key, (rows, index)) in latest.into_iter().filter(|(_, (_, (part, _)))| *part == 0) {

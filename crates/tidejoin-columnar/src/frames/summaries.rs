@@ -39,60 +39,6 @@ pub struct Summaries {
     pub counters: Option<Arc<JoinCounters>>,
 }
 
-fn lane(aggregate: &Aggregated, is_folded: bool) -> Result<Option<Box<dyn Lane>>> {
-    let measure = aggregate.measure.clone();
-    let argument = measure.arguments.first().map(|(_, data_type)| data_type);
-    Ok(Some(match (&aggregate.measure.function, argument) {
-        _ if aggregate.counts_runs => Panes::boxed(Runs, is_folded),
-        (function, _) if aggregate.is_on_pairs || !function.is_mergeable() => return Ok(None),
-        (Function::Count, _) => Panes::boxed(Count(measure), is_folded),
-        (&Function::Spread { is_sample, is_root }, _) => {
-            Panes::boxed(Spread { measure, is_sample, is_root }, is_folded)
-        }
-        (Function::First { order, takes_nulls: false, .. }, Some(only))
-            if order.len() == 1 && Extreme::takes(only) =>
-        {
-            Panes::boxed(Extreme { measure, is_greatest: order[0].descending }, is_folded)
-        }
-        (Function::First { .. }, _) => Panes::boxed(First::new(measure)?, is_folded),
-        (_, Some(DataType::Float64)) => Panes::boxed(FloatSum(measure), is_folded),
-        (_, Some(DataType::Int64)) => Panes::boxed(WholeSum(measure), is_folded),
-        _ => Panes::boxed(DecimalSum(measure), is_folded),
-    }))
-}
-
-/// The state of [`Summaries`] on one worker.
-pub(super) struct Summarizer {
-    plan: Summaries,
-    /// For each aggregate, its lane if it has one.
-    lanes: Vec<Option<Box<dyn Lane>>>,
-    /// For each answer, its last long frames, if its aggregate can move.
-    moving: Vec<Option<Moving>>,
-    /// For each answer, its last long frames' results, if its aggregate is computed anew for each frame.
-    repeats: Vec<Repeats>,
-    /// For each answer, about how many rows it has lately read for a probe.
-    depths: Vec<usize>,
-    /// The number of the next row to be appended.
-    number: u64,
-}
-
-impl Summarizer {
-    pub fn new(mut plan: Summaries) -> Result<Self> {
-        for Aggregated { measure, values, .. } in &mut plan.aggregates {
-            *measure = measure.clone().with_positions(values.1.len()..values.1.len() + 1);
-        }
-        let lanes = plan.aggregates.iter().map(|aggregate| lane(aggregate, plan.is_folded));
-        let moving = plan.answers.iter().map(|(_, answer)| {
-            let aggregate = answer.aggregate().map(|at| &plan.aggregates[at]);
-            aggregate.filter(|aggregate| aggregate.can_move()).map(Moving::new).transpose()
-        });
-        let (lanes, moving) = (lanes.collect::<Result<_>>()?, moving.collect::<Result<_>>()?);
-        let repeats = plan.answers.iter().map(|_| Repeats::default()).collect();
-        let depths = vec![usize::MAX; plan.answers.len()];
-        Ok(Self { plan, lanes, moving, repeats, depths, number: 1 })
-    }
-}
-
 impl Summaries {
     /// The results of some aggregates for these spans, from all their pairs, and how many probes
     /// have a match.
@@ -124,7 +70,56 @@ impl Summaries {
     }
 }
 
+fn lane(aggregate: &Aggregated, is_folded: bool) -> Result<Option<Box<dyn Lane>>> {
+    let measure = aggregate.measure.clone();
+    let argument = measure.arguments.first().map(|(_, data_type)| data_type);
+    Ok(Some(match (&aggregate.measure.function, argument) {
+        _ if aggregate.counts_runs => Panes::boxed(Runs, is_folded),
+        (function, _) if aggregate.is_on_pairs || !function.is_mergeable() => return Ok(None),
+        (Function::Count, _) => Panes::boxed(Count(measure), is_folded),
+        (&Function::Spread { is_sample, is_root }, _) => {
+            Panes::boxed(Spread { measure, is_sample, is_root }, is_folded)
+        }
+        (Function::First { order, takes_nulls: false, .. }, Some(only))
+            if order.len() == 1 && Extreme::takes(only) =>
+        {
+            Panes::boxed(Extreme { measure, is_greatest: order[0].descending }, is_folded)
+        }
+        (Function::First { .. }, _) => Panes::boxed(First::new(measure)?, is_folded),
+        (_, Some(DataType::Float64)) => Panes::boxed(FloatSum(measure), is_folded),
+        (_, Some(DataType::Int64)) => Panes::boxed(WholeSum(measure), is_folded),
+        _ => Panes::boxed(DecimalSum(measure), is_folded),
+    }))
+}
+
+/// The state of [`Summaries`] on one worker.
+pub(super) struct Summarizer {
+    plan: Summaries,
+    /// For each aggregate, its lane if it has one.
+    lanes: Vec<Option<Box<dyn Lane>>>,
+    /// For each answer, its last long frames, if its aggregate can move.
+    moving: Vec<Option<Moving>>,
+    /// For each answer, its last long frames' results, if its aggregate is computed anew for each frame.
+    repeats: Vec<Repeats>,
+    /// The number of the next row to be appended.
+    number: u64,
+}
+
 impl Summarizer {
+    pub fn new(mut plan: Summaries) -> Result<Self> {
+        for Aggregated { measure, values, .. } in &mut plan.aggregates {
+            *measure = measure.clone().with_positions(values.1.len()..values.1.len() + 1);
+        }
+        let lanes = plan.aggregates.iter().map(|aggregate| lane(aggregate, plan.is_folded));
+        let moving = plan.answers.iter().map(|(_, answer)| {
+            let aggregate = answer.aggregate().map(|at| &plan.aggregates[at]);
+            aggregate.filter(|aggregate| aggregate.can_move()).map(Moving::new).transpose()
+        });
+        let (lanes, moving) = (lanes.collect::<Result<_>>()?, moving.collect::<Result<_>>()?);
+        let repeats = plan.answers.iter().map(|_| Repeats::new()).collect();
+        Ok(Self { plan, lanes, moving, repeats, number: 1 })
+    }
+
     /// The results of an answer whose aggregate has no lane.
     fn without_lane(
         &mut self,
@@ -140,12 +135,7 @@ impl Summarizer {
             if aggregate.is_on_pairs {
                 return by_pairs(spans);
             }
-            let depth = &mut self.depths[answer];
-            return self.repeats[answer].evaluate(probes.keys, spans, |spans| {
-                let read: usize = spans.iter().map(|span| span.end - span.start).sum();
-                *depth = (read / spans.len().max(1)).max(*depth / 2).max(LONG);
-                by_pairs(spans)
-            });
+            return self.repeats[answer].evaluate(probes.keys, spans, by_pairs);
         };
         let is_long = |span: &Span| span.end - span.start > LONG;
         let short = spans.iter().map(|span| if is_long(span) { Span::default() } else { *span });
@@ -201,11 +191,11 @@ impl Summarize<Packed> for Summarizer {
     }
 
     fn cost(&self, rows: usize) -> usize {
-        let cost = |((_, answer), depth): (&(usize, Answer), &usize)| {
+        let cost = |((_, answer), repeats): (&(usize, Answer), &Repeats)| {
             let at = answer.aggregate().filter(|at| self.lanes[*at].is_none())?;
-            Some(rows.min(if self.plan.aggregates[at].can_move() { LONG } else { *depth }))
+            Some(rows.min(if self.plan.aggregates[at].can_move() { LONG } else { repeats.depth }))
         };
-        self.plan.answers.iter().zip(&self.depths).filter_map(cost).max().unwrap_or_default()
+        self.plan.answers.iter().zip(&self.repeats).filter_map(cost).max().unwrap_or_default()
     }
 
     fn evaluate(&mut self, probes: &Probes<'_, Packed>, out: &mut Output) -> Result<()> {

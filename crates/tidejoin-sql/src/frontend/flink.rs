@@ -247,7 +247,7 @@ fn call(name: &str, arguments: &[&Expr], catalog: &Catalog) -> Checked<Option<Ex
                 );
             }
             if let Some(text) = text_of(given)
-                && let [_, whole, ..] = &java_pattern::readings(&text)[..]
+                && let Some(whole) = java_pattern::expansions(&text).first()
                 && catalog.is_as_in_flink("brackets in the pattern of DATE_FORMAT")
             {
                 let whole = pattern(&string(whole), false)?;

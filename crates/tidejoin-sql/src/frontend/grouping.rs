@@ -23,9 +23,7 @@ pub(super) fn as_column(input: Node, value: &Expr) -> Result<(Node, usize)> {
     }
     let (width, name) = (input.columns.len(), show(value, &input.columns));
     let column = Column { name, data_type: type_of(value, &input.columns)? };
-    let kept = (0..width).map(column_at).zip(input.columns.clone());
-    let columns = kept.chain([(value.clone(), column)]).collect();
-    Ok((input.project(columns), width))
+    Ok((input.extended(vec![(value.clone(), column)]), width))
 }
 
 /// As [`as_column`], for a value that rows are grouped by.

@@ -77,11 +77,11 @@ pub(super) fn to_strftime(java: &str, is_read: bool) -> Result<String> {
     Ok(strftime)
 }
 
-/// What a pattern may stand for: first itself, with brackets as text. Then, since Java has optional sections
-/// in brackets, each choice of those, from all of them to none.
-pub(super) fn readings(java: &str) -> Vec<String> {
+/// The patterns that one with optional sections in brackets stands for: one for each choice of those, from
+/// all of them to none. Any other pattern has none.
+pub(super) fn expansions(java: &str) -> Vec<String> {
     if java.contains('%') || java.matches('[').count() > MOST_SECTIONS {
-        return vec![java.into()];
+        return Vec::new();
     }
     // For each section that is open, the readings of what came before it.
     let (mut outer, mut own, mut is_quoted) = (Vec::new(), vec![String::new()], false);
@@ -98,7 +98,6 @@ pub(super) fn readings(java: &str) -> Vec<String> {
         }
     }
     own.retain(|reading| outer.is_empty() && !reading.is_empty() && reading != java);
-    own.insert(0, java.into());
     own
 }
 

@@ -17,7 +17,7 @@ use tidejoin_columnar::sql_name;
 use tidejoin_operators::sequence::Prefix;
 use tidejoin_operators::sequence::{Edge, Frame};
 use tidejoin_plan::{
-    Column, Fate, FrameCall, Node, Op, Over, column_at, column_index, schema_of, show,
+    Column, Fate, FrameCall, Node, Op, Over, column_at, column_index, schema_of, show, type_of,
 };
 
 use super::catalog::Catalog;
@@ -275,8 +275,7 @@ impl Catalog {
             let mut sorted_by = order_by.clone();
             // The least unsigned number would be as far from all others as a null is.
             if let [only] = &mut sorted_by[..]
-                && only.expr.get_type(&schema_of(&input.columns, 0..input.columns.len()))?
-                    == DataType::UInt64
+                && type_of(&only.expr, &input.columns)? == DataType::UInt64
                 && rest.iter().any(|(_, call)| {
                     is_alike(call)
                         && frame_of(&call.params.window_frame).is_ok_and(|own| own.has_offset())

@@ -68,6 +68,9 @@ pub(super) fn by_panes(node: &Node) -> Option<Result<Node>> {
             columns.push(Column { data_type: DataType::Int64, ..columns[index].clone() });
         }
     }
+    if parts.calls.len() == aggregate.calls.len() {
+        return merged_by_panes(node);
+    }
     let merged = merged_by_panes(&Node::new(Op::Aggregate(parts), node.inputs.clone(), columns))?;
     Some(merged.map(|merged| merged.project(shown.into_iter().zip(node.columns.clone()).collect())))
 }

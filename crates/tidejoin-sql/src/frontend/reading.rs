@@ -30,7 +30,7 @@ impl Settings {
         let (values, mut readings) = (call.array(0)?, Vec::new());
         for text in patterns {
             readings.push(java_pattern::to_read_by(text)?);
-            let others = java_pattern::readings(text).into_iter().skip(1);
+            let others = java_pattern::expansions(text).into_iter();
             // Without one of its sections, a pattern may say too little to read a time by.
             readings.extend(others.flat_map(|text| java_pattern::to_read_by(&text)));
         }
