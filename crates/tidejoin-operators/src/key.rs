@@ -131,19 +131,25 @@ impl Keys {
 
     /// The keys that [`push`](Self::push) would give for the pieces of `bytes` between these `ends`.
     pub fn of_slices(bytes: &[u8], ends: &[i32]) -> Self {
-        let slices =
-            || ends.windows(2).map(|ends| (ends[0] as usize, (ends[1] - ends[0]) as usize));
-        let longest = slices().map(|(_, length)| length).fold(0, Ord::max);
+        let slices = || {
+            ends.array_windows()
+                .map(|[start, end]| (*start as u32 as usize, (end - start) as usize))
+        };
+        let are_short =
+            ends.array_windows().fold(true, |all, [start, end]| all & (end - start < 8));
         let span = ends
             .first()
             .zip(ends.last())
             .map_or(0..0, |(first, last)| *first as usize..*last as usize);
-        let word = |(start, length): (usize, usize)| match bytes[start..].first_chunk() {
+        let word = |(start, length): (usize, usize)| match bytes
+            .get(start..start + 8)
+            .and_then(<[u8]>::first_chunk)
+        {
             // Reads past the key, and shifts that out again.
             Some(chunk) => (1 << 63 | u64::from_be_bytes(*chunk) >> 1) >> (63 - 8 * length),
             None => short_word(&bytes[start..start + length]),
         };
-        if longest < 8 {
+        if are_short {
             return Self::of_words(slices().map(word));
         } else if slices().all(|(_, length)| length >= 8) {
             let hashes = slices().map(|(start, length)| xxh3_64(&bytes[start..start + length]));

@@ -116,12 +116,19 @@ impl Groups {
 
     /// The index of a time's peers, which are new if it has no group.
     fn peers_at(&mut self, time: EventTime) -> usize {
-        *self.by_time.entry(time).or_insert_with(|| {
-            self.unused_peers.pop().unwrap_or_else(|| {
-                self.peers.push(Peers::default());
-                self.peers.len() - 1
-            })
-        })
+        if let Some(home) = self.by_time.get(&time) {
+            return *home;
+        }
+        // The next window probably has as many groups as the last, and growing a table moves them all.
+        let last = self.by_time.last_key_value().filter(|(last, _)| **last < time);
+        let expected = last.map_or(0, |(_, home)| self.peers[*home].ids.len());
+        let home = self.unused_peers.pop().unwrap_or_else(|| {
+            self.peers.push(Peers::default());
+            self.peers.len() - 1
+        });
+        self.peers[home].table = HashTable::with_capacity(expected);
+        self.by_time.insert(time, home);
+        home
     }
 
     /// The group of each row, whose first columns are its keys.
