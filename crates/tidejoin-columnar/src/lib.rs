@@ -34,7 +34,7 @@ pub use expression::Expression;
 pub use frames::{Aggregated, Answer, Choice, Diagnosis, Direction, Summaries};
 pub use keying::{Keying, with_position_by};
 pub use nested::{map_leaves, map_parts};
-pub use order::{Order, Ties, is_sortable};
+pub use order::{Order, Ties, is_sortable, ranks_of_numbers};
 pub use packed::Packed;
 pub use time::{TimeExpression, event_times, for_each_second};
 pub use types::{computing_type, in_sql_terms, map_type, nanos_per, scale_of, sql_name, tick_of};

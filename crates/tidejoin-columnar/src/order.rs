@@ -2,7 +2,7 @@
 //!
 //! The words go into positions, which checkpoints store, so the encoding may never change.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{
     DataType, Decimal128Type, Decimal256Type, Float64Type, Int64Type, UInt64Type,
@@ -15,6 +15,18 @@ use crate::{Expression, conform, sql_name};
 const SIGN: u64 = 1 << 63;
 /// The word before a value. A null has the least or the greatest word there.
 const NOT_NULL: u64 = 1;
+
+/// Turns a double's bits into a number that sorts as it does, and back.
+#[inline]
+pub(crate) fn sortable(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
+}
+
+/// Whole numbers that sort as these numbers do, once they are doubles. Equal ones get the same.
+pub fn ranks_of_numbers(column: &ArrayRef) -> Result<Int64Array> {
+    let doubles = conform(column, &DataType::Float64)?;
+    Ok(doubles.as_primitive::<Float64Type>().unary(|own| sortable(canonical(own).to_bits() as i64)))
+}
 
 /// What settles the ties that an `ORDER BY` leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,11 +97,8 @@ fn encoder(column: &ArrayRef) -> Result<Encoder> {
             })
         }
         float if float.is_floating() => {
-            let values = conform(column, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
-            Box::new(move |row, out| {
-                let bits = canonical(values.value(row)).to_bits();
-                out.push(if bits & SIGN == 0 { bits | SIGN } else { !bits });
-            })
+            let ranks = ranks_of_numbers(column)?;
+            Box::new(move |row, out| out.push(ranks.value(row) as u64 ^ SIGN))
         }
         DataType::Utf8 | DataType::Binary | DataType::FixedSizeBinary(_) => {
             let values = conform(column, &DataType::Binary)?.as_binary::<i32>().clone();

@@ -13,18 +13,13 @@ use tidejoin_operators::{Error, Result};
 use super::numbers::saved_plain;
 use super::panes::Fold;
 use crate::aggregate::Codec;
+use crate::order::sortable;
 use crate::{Measure, conform};
 
 /// The least or the greatest of values that fit in a word.
 pub(super) struct Extreme {
     pub measure: Measure,
     pub is_greatest: bool,
-}
-
-/// Turns a double's bits into a number that sorts as it does, and back.
-#[inline]
-fn sortable(bits: i64) -> i64 {
-    bits ^ ((bits >> 63) as u64 >> 1) as i64
 }
 
 impl Extreme {

@@ -162,7 +162,7 @@ impl JoinCommand {
 
     /// Dates among times are not ordered as their text is. Dates alone are, but as text they would be read in
     /// the zone of whichever time they meet.
-    fn computing_type(&self, column: &InferredColumn) -> Option<DataType> {
+    fn time_type_of(&self, column: &InferredColumn) -> Option<DataType> {
         let has_two_zones = self.time_zone.as_ref().is_some_and(|[left, right]| left != right);
         Some(column.query_type.clone()).filter(|of| match of {
             DataType::Date32 => has_two_zones,
@@ -397,7 +397,7 @@ impl JoinCommand {
             has_wall_times,
             has_local_times,
             why_text: inferred.columns[..width].iter().map(why_text).collect(),
-            computing_types: inferred.columns.iter().map(|own| self.computing_type(own)).collect(),
+            computing_types: inferred.columns.iter().map(|own| self.time_type_of(own)).collect(),
         }
     }
 }

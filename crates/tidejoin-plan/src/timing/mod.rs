@@ -4,13 +4,14 @@
 //! dropping the rows that fail it cannot change the result, and the facts flow up once more.
 
 mod asof;
+mod comparison;
 mod grouping;
 mod join;
 mod lateral;
-mod number_ranges;
 mod one_to_one;
 mod over;
 mod projection;
+mod ranges;
 mod reach;
 mod scope;
 mod shared_subqueries;

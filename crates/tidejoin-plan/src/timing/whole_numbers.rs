@@ -36,17 +36,16 @@ pub(super) fn compares_times<'a>(
     node: &Node,
     conditions: impl IntoIterator<Item = &'a Expr>,
 ) -> bool {
-    let (columns, split) =
-        (node.input_columns(), node.inputs.first().map_or(0, |left| left.columns.len()));
+    let split = node.inputs.first().map_or(0, |left| left.columns.len());
     let across = conditions.into_iter().filter(|condition| side_of(condition, split).is_none());
-    // A stream may count its event time in whole numbers.
-    let of_streams = node.inputs.iter().flat_map(|input| {
-        input.timing.times.iter().map(|time| time.is_some() && !input.timing.is_static)
+    let are_times = node.inputs.iter().flat_map(|input| {
+        input.columns.iter().zip(&input.timing.times).map(|(column, time)| {
+            // A stream may count its event time in whole numbers.
+            (time.is_some() && !input.timing.is_static) || Time::of(&column.data_type).is_some()
+        })
     });
-    let of_streams = Vec::from_iter(of_streams);
-    let is_time =
-        |index: &usize| of_streams[*index] || Time::of(&columns[*index].data_type).is_some();
-    columns_in(across).iter().any(is_time)
+    let named = columns_in(across);
+    are_times.enumerate().any(|(index, is_time)| is_time && named.contains(&index))
 }
 
 /// The input columns that are to count as times.

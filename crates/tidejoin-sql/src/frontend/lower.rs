@@ -31,7 +31,7 @@ use super::catalog::{Catalog, Relation};
 use super::growth::PushDownSmallFilters;
 use super::lateral_node::LateralNode;
 use super::window_node::WindowNode;
-use super::{grouping, labels, order, subqueries};
+use super::{grouping, join_order, labels, order, subqueries};
 
 /// The expression with each column named by its index in `schema`.
 pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
@@ -76,8 +76,8 @@ fn has_months(expr: &Expr) -> bool {
 }
 
 impl Catalog {
-    /// Settles the types, turns subqueries into joins and moves filters down. Joins keep the order
-    /// in which they were written.
+    /// Settles the types, turns subqueries into joins and moves filters down. A job's joins keep the
+    /// order in which they were written.
     pub fn lower(&self, plan: LogicalPlan) -> Checked<Node> {
         let plan = map_expressions(plan, |expr, schema| self.mend(expr, schema))?;
         let plan = self.mend_columns(plan)?;
@@ -92,7 +92,11 @@ impl Catalog {
             Arc::new(PushDownSmallFilters::default()),
         ]);
         let context = OptimizerContext::new_with_config_options(Arc::clone(&self.config));
-        Ok(self.node(&optimizer.optimize(plan, &context, |_, _| {})?)?)
+        let mut node = self.node(&optimizer.optimize(plan, &context, |_, _| {})?)?;
+        if self.is_batch() {
+            join_order::avoid_products(&mut node);
+        }
+        Ok(node)
     }
 
     fn columns(&self, schema: &DFSchema) -> Vec<Column> {

@@ -25,6 +25,7 @@ mod inferred;
 mod insert;
 mod interval;
 mod java_pattern;
+mod join_order;
 mod labels;
 mod lateral_node;
 mod lower;
