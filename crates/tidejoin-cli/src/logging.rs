@@ -41,7 +41,9 @@ struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        progress::aside(&mut || io::stderr().write_all(line)).map(|()| line.len())
+        // The subscriber would report a failure on standard error too, and panic.
+        let _ = progress::aside(&mut || io::stderr().write_all(line));
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

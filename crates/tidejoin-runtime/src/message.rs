@@ -38,6 +38,8 @@ pub(crate) enum Message {
     Done { counts: Counts, has_finished: bool, is_whole: bool },
     /// To all: the replay is over and its checkpoint is committed, so start again from that.
     Upgraded,
+    /// To all: the sender was stopped while it waited, so the run ends at its last checkpoint.
+    Interrupted,
     /// To the leader: the sender knows that the run is over.
     Leaving,
     /// To all: the sender has lost this process, and is about to close its own connections.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 
 use crate::Folder;
-use crate::running::Running;
+use crate::running::{Running, wait_until};
 
 const HEADER: &str = "id,k,s\n";
 
@@ -226,6 +226,61 @@ fn a_monitored_name_that_is_used_again_is_read_again() {
     let running = start();
     running.expect(&["n", "5"]);
     running.expect_silence();
+}
+
+/// A job that prints the seconds in the files of the directory `in`.
+fn monitoring() -> Folder {
+    let columns = "s INT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts";
+    let options = ", 'format' = 'csv', 'source.monitor-interval' = '10ms'";
+    let job = crate::table("t", columns, "in", options) + "SELECT s FROM t";
+    Folder::with(&[("in/0.csv", "s\n0\n"), ("job.sql", &job)])
+}
+
+#[test]
+fn files_that_come_in_order_are_not_late_whichever_process_opens_them_first() {
+    const FILES: usize = 30;
+    let folder = monitoring();
+    let running = folder.start("run job.sql --processes 3 --workers 1");
+    running.expect(&["s", "0"]);
+    for burst in 0..10 {
+        let seconds = Vec::from_iter((1..=FILES).map(|file| (burst * FILES + file).to_string()));
+        seconds
+            .iter()
+            .for_each(|s| folder.write(&format!("next/{s:0>4}.csv"), format!("s\n{s}\n")));
+        folder.output(&format!("mv next in/{burst}"));
+        running.expect(&Vec::from_iter(seconds.iter().map(String::as_str)));
+    }
+}
+
+#[test]
+fn a_file_that_is_found_during_a_stop_costs_no_checkpoint() {
+    let folder = monitoring();
+    folder.write(
+        "job.sql",
+        folder.read("job.sql").replace(
+            "SELECT",
+            &(crate::table("o", "s INT", "out", ", 'format' = 'csv'") + "INSERT INTO o SELECT"),
+        ),
+    );
+    folder.write_cluster(2);
+    let run = "run job.sql --checkpoint-interval 1h --verbose";
+    let mut members = [0, 1].map(|process| folder.member(run, process));
+    wait_until("the first row", || folder.shell("ls -A out").stdout.contains("part"));
+    members[1].signal("STOP");
+    members[0].signal("TERM");
+    folder.output("mkdir next; for s in 1 2 3 4; do printf \"s\\n$s\\n\" > next/$s.csv; done; mv next in; sleep 0.5");
+    members[1].signal("CONT");
+    members.iter_mut().for_each(|member| member.assert_exits(0, ""));
+    assert!(folder.committed("out").contains(&"0".to_owned()));
+}
+
+#[test]
+fn a_log_that_cannot_be_written_stops_nothing() {
+    let folder = Folder::with(&[("t.csv", "n\n1\nNA\n")]);
+    assert_eq!(
+        folder.output("tidejoin sql \"SELECT min(n) AS n FROM 't.csv'\" 2>/dev/full"),
+        "n\n1\n"
+    );
 }
 
 #[test]

@@ -138,6 +138,19 @@ fn a_cluster_waits_for_a_dead_or_frozen_process_and_turns_strangers_away() {
 }
 
 #[test]
+fn a_cluster_does_not_start_over_if_its_state_is_lost_while_it_waits() {
+    let (folder, _) = paced();
+    folder.write_cluster(2);
+    let mut members = [0, 1].map(|process| folder.member(RUN, process));
+    folder.wait_for_more_rows();
+    members[1].signal("KILL");
+    members[0].wait_for_log("will resume");
+    folder.output("sleep 1; rm -r state/*");
+    members[1] = folder.member(RUN, 1);
+    members[0].assert_exits(1, "state has lost checkpoint");
+}
+
+#[test]
 fn processes_that_would_read_a_file_differently_do_not_form_a_cluster() {
     let job = "CREATE TABLE t WITH ('path' = 't', 'format' = 'csv', 'encoding' = '${E}'); SELECT * FROM t";
     let rows = "id,n\n1,2\n";

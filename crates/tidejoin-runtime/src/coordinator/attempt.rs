@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use tidejoin_graph::Stats;
-use tidejoin_operators::{Error, Result};
+use tidejoin_operators::{Error, ErrorKind, Result};
 
 use super::Job;
 use super::leader::Leader;
@@ -22,19 +22,27 @@ pub(super) enum Ending {
     Done(Stats),
     /// State has been rebuilt, and the job itself is still to run.
     Upgraded,
+    /// A stop has cut a wait short, and there is no new checkpoint.
+    Interrupted,
     Lost {
         who: String,
         had_started: bool,
     },
 }
 
-pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs) -> Result<Ending> {
+/// `reached` is the latest checkpoint that this process has seen in the store.
+pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs, reached: u64) -> Result<Ending> {
     let (sender, events) = crossbeam_channel::unbounded();
     let links = Links::new(job.shape, pairs, sender.clone())?;
     let (mut leader, mut member) =
-        ((job.shape.process == 0).then(|| Leader::new(job, &links, sender.clone())), None);
+        ((job.shape.process == 0).then(|| Leader::new(job, &links, sender.clone(), reached)), None);
     let start = |manifest, replay| Member::start(job, &links, manifest, replay, sender.clone());
-    let ending = serve(job, &links, &events, &mut leader, &mut member, start);
+    let ending = match serve(job, &links, &events, &mut leader, &mut member, start) {
+        Err(Failure::Own(error) | Failure::Told(error)) if is_interruption(job, &error) => {
+            Ok(Ending::Interrupted)
+        }
+        other => other,
+    };
     match &ending {
         Err(Failure::Own(error)) => {
             let (process, kind, message) = (job.shape.process, error.kind(), error.to_string());
@@ -46,12 +54,17 @@ pub(super) fn attempt(job: &Arc<Job>, pairs: Pairs) -> Result<Ending> {
             links.send(0, Message::Leaving)?;
             while !matches!(events.recv(), Ok(Event::Lost(_)) | Err(_)) {}
         }
+        Ok(Ending::Interrupted) => links.broadcast(&Message::Interrupted)?,
         Ok(Ending::Lost { who, .. }) => links.broadcast(&Message::Lost(who.clone()))?,
         _ => {}
     }
     member.iter().for_each(|member| member.shared.halt());
     links.close();
     ending.map_err(|(Failure::Own(error) | Failure::Told(error))| error)
+}
+
+fn is_interruption(job: &Job, error: &Error) -> bool {
+    error.kind() == ErrorKind::Closed && job.is_stopping()
 }
 
 enum Failure {
@@ -108,8 +121,13 @@ fn serve<'a>(
                 watcher.set_committed(counts);
                 *member = Some(start(*manifest, replay.map(|replay| *replay))?)
             }
+            // The next run finds these again. This one must still come to its last checkpoint.
+            (Event::Message(Message::Found { .. }), ..) if job.is_stopping() => {}
             (Event::Message(Message::Found { source, partitions, cleared }), _, Some(member)) => {
-                member.take(source, partitions, true, cleared)?
+                match member.take(source, partitions, true, cleared) {
+                    Err(error) if is_interruption(job, &error) => {}
+                    outcome => outcome?,
+                }
             }
             (Event::Message(Message::Gauges(process, gauges)), ..) => {
                 watcher.take(process, *gauges, links)?
@@ -136,6 +154,7 @@ fn serve<'a>(
                 links.send(0, Message::Abandoned(member.shared.counts()))?
             }
             (Event::Message(Message::Upgraded), ..) => return Ok(Ending::Upgraded),
+            (Event::Message(Message::Interrupted), ..) => return Ok(Ending::Interrupted),
             (event, Some(leader), _) => leader.handle(event)?,
             _ => {}
         }

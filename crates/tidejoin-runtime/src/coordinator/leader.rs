@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use tidejoin_graph::Graph;
 use tidejoin_graph::{Counts, wall_time};
-use tidejoin_operators::{EventTime, Result};
+use tidejoin_operators::{Error, EventTime, Result};
 use tracing::{debug, info, warn};
 
 use super::Job;
@@ -28,6 +28,8 @@ pub(super) struct Leader<'a> {
     links: &'a Links,
     events: Sender<Event>,
     manifest: Manifest,
+    /// The latest checkpoint that was in the store before this start.
+    reached: u64,
     /// The counts before this start.
     earlier: Counts,
     known: Vec<Known>,
@@ -52,12 +54,13 @@ pub(super) struct Leader<'a> {
 }
 
 impl<'a> Leader<'a> {
-    pub fn new(job: &'a Job, links: &'a Links, events: Sender<Event>) -> Self {
+    pub fn new(job: &'a Job, links: &'a Links, events: Sender<Event>, reached: u64) -> Self {
         Self {
             job,
             links,
             events,
             manifest: Manifest::default(),
+            reached,
             earlier: Counts::default(),
             known: Vec::new(),
             turn: 0,
@@ -195,6 +198,13 @@ impl<'a> Leader<'a> {
 
     fn start_from_latest(&mut self) -> Result<()> {
         let (manifest, upgrade) = self.job.latest()?;
+        if let Some(store) = self.job.store.as_ref().filter(|_| manifest.checkpoint < self.reached)
+        {
+            return Err(Error::failed(format!(
+                "{} has lost checkpoint {} while the job waited. Put it back, or the next run will write rows again that this one wrote",
+                store.name, self.reached
+            )));
+        }
         let Some(mut upgrade) = upgrade else {
             return self.resume(manifest);
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use tidejoin_graph::{Counts, Opening, Receipt, Start};
-use tidejoin_operators::{Error, EventTime, Result};
+use tidejoin_operators::{Error, ErrorKind, EventTime, Result};
 
 use super::Job;
 use crate::checkpoint::{Drained, Manifest, PartitionState, Replay, Snapshot, Store, Writer};
@@ -40,10 +40,16 @@ impl<'a> Member<'a> {
                 .latest()?
                 .is_none_or(|own| (own.job, own.number) != (manifest.job.clone(), manifest.number))
         {
-            return Err(Error::invalid(format!(
-                "{} does not have the checkpoints of process 0. All processes need one --state: a shared directory, or S3",
-                store.name
-            )));
+            // Once the job has run, its arguments are right, and a mount is more likely to be missing.
+            let kind =
+                if manifest.checkpoint == 0 { ErrorKind::Invalid } else { ErrorKind::Failed };
+            return Err(Error::new(
+                kind,
+                format!(
+                    "{} does not have the checkpoints of process 0. All processes need one --state: a shared directory, or S3",
+                    store.name
+                ),
+            ));
         }
         let (checkpoint, shared) =
             (manifest.checkpoint, Arc::new(Shared::new(Arc::clone(job), manifest, replay, events)));
@@ -98,6 +104,7 @@ impl<'a> Member<'a> {
         let was_suspended = stored.watermark < EventTime::END
             && partitions.iter().all(|(_, own)| own.has_ended || is_new(own));
         let wants_more = was_suspended || job.graph.sources[source].search_interval.is_some();
+        let has_found = !partitions.is_empty();
         partitions.retain(|(worker, _)| job.shape.has(*worker));
         let wanted = partitions.iter().map(|(_, saved)| {
             let start = match saved.cursor.clone() {
@@ -122,6 +129,7 @@ impl<'a> Member<'a> {
             inbox.assigned.push(Assignment { source, worker, saved, partition });
         }
         inbox.cleared[source] = inbox.cleared[source].max(cleared);
+        inbox.listings[source] += u64::from(has_found);
         drop(inbox);
         self.shared.wake();
         Ok(())

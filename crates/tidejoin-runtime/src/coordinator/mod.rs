@@ -84,12 +84,13 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
         }
         Membership::Alone | Membership::Parent => None,
     };
-    let (mut checkpoints, mut waits_until) = (Vec::new(), Instant::now());
+    let (mut checkpoints, mut waits_until, mut reached) = (Vec::new(), Instant::now(), 0);
     if job.shape.processes > 1 {
         job.announce(Phase::Connecting(None));
     }
     loop {
         let (latest, upgrade) = job.latest()?;
+        reached = latest.checkpoint.max(reached);
         let stored = job.graph.stats(&latest.snapshot.counts, latest.is_finished());
         if latest.is_finished()
             && latest.snapshot.receipts.is_empty()
@@ -118,13 +119,8 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
         // A child has sent its error to the parent, which reports it.
         let quietly =
             |error: Error| if is_child { Error::new(ErrorKind::Closed, error) } else { error };
-        let ending = match attempt(job, pairs) {
-            Err(error) if error.kind() == ErrorKind::Closed && job.is_stopping() => {
-                return Ok(stored);
-            }
-            other => other.map_err(quietly)?,
-        };
-        let (lost, had_started) = match ending {
+        let (lost, had_started) = match attempt(job, pairs, reached).map_err(quietly)? {
+            Ending::Interrupted => return Ok(stored),
             Ending::Done(stats) => {
                 children.into_iter().for_each(Children::finish);
                 return Ok(stats);

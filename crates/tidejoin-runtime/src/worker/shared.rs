@@ -37,6 +37,8 @@ pub(crate) struct Inbox {
     /// For each source, how far its watermark may advance. All partitions with earlier rows have
     /// been assigned.
     pub cleared: Vec<EventTime>,
+    /// For each source, how many listings have brought new partitions, for any process.
+    pub listings: Vec<u64>,
 }
 
 pub(crate) struct Shared {
@@ -94,7 +96,11 @@ impl Shared {
             may_pause: AtomicBool::new(
                 replay.is_none() && (job.store.is_some() || job.is_endless()),
             ),
-            inbox: Mutex::new(Inbox { assigned: Vec::new(), cleared }),
+            inbox: Mutex::new(Inbox {
+                assigned: Vec::new(),
+                cleared,
+                listings: vec![0; sources.len()],
+            }),
             losses: sources.clone().map(|_| Losses::new(job.is_endless()).into()).collect(),
             proposed: sources.map(|_| Arc::new(EventTime::START.0.into())).collect(),
             gauges: (0..job.shape.threads).map(|_| Mutex::default()).collect(),

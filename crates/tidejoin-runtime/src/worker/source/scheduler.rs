@@ -148,10 +148,10 @@ impl Scheduler {
         let mut inbox = self.local.shared.inbox.lock();
         let assigned =
             Vec::from_iter(inbox.assigned.extract_if(.., |assigned| assigned.worker == worker));
-        self.tables
-            .iter_mut()
-            .zip(&inbox.cleared)
-            .for_each(|(table, to)| table.table_watermark.cleared = *to);
+        for (index, table) in self.tables.iter_mut().enumerate() {
+            table.table_watermark.cleared = inbox.cleared[index];
+            table.listings = inbox.listings[index];
+        }
         drop(inbox);
         assigned
             .into_iter()

@@ -51,6 +51,8 @@ pub(crate) struct Table {
     /// The greatest watermark that the rows of any partition have set.
     newest: EventTime,
     pub(super) table_watermark: TableWatermark,
+    /// As in [`Watermarks`].
+    pub(super) listings: u64,
     /// The watermarks at which batches were read that are still ahead of the others.
     ahead: VecDeque<EventTime>,
     /// Those of the last [`MARGIN`] batches.
@@ -86,6 +88,7 @@ impl Table {
             ended,
             newest: EventTime::START,
             table_watermark,
+            listings: 0,
             ahead,
             recent,
             lead: None,
@@ -163,6 +166,7 @@ impl Table {
             newest: self.newest,
             table_watermark: self.table_watermark.time,
             has_more: !self.active.is_empty() || !self.quiet.is_empty(),
+            listings: self.listings,
         }
     }
 

@@ -4,6 +4,9 @@
 //! Usually a worker uses the least watermark of its own partitions. But if a partition may still
 //! appear or stop being idle, on any worker, every worker stays at the watermark of the whole
 //! table. Such a partition's watermark is then raised to match.
+//!
+//! The processes get the new partitions of one listing at different times. A worker that hears of a
+//! listing before it has taken its own share keeps its watermark, since that share may be the older one.
 
 use std::time::Instant;
 
@@ -23,6 +26,8 @@ pub(crate) struct Watermarks {
     pub table_watermark: EventTime,
     /// Whether any partition has not ended.
     pub has_more: bool,
+    /// How many of the listings that brought new partitions have been taken in.
+    pub listings: u64,
 }
 
 impl Watermarks {
@@ -32,6 +37,7 @@ impl Watermarks {
         newest: EventTime::START,
         table_watermark: EventTime::START,
         has_more: true,
+        listings: 0,
     };
 
     /// Combines the summaries of two workers, keeping the `table_watermark` of `self`.
@@ -40,6 +46,7 @@ impl Watermarks {
             least: self.least.min(other.least),
             newest: self.newest.max(other.newest),
             has_more: self.has_more || other.has_more,
+            listings: self.listings.max(other.listings),
             ..self
         }
     }
@@ -86,6 +93,9 @@ impl TableWatermark {
         all: Watermarks,
         newest_anywhere: Option<EventTime>,
     ) -> EventTime {
+        if own.listings < all.listings {
+            return self.time;
+        }
         let (was_idle, ticks) = (self.idle_since.take(), self.idle_delay.zip(newest_anywhere));
         let wanted = if !self.may_grow && self.idle_delay.is_none() {
             own.least
