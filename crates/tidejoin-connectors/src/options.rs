@@ -9,6 +9,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use tidejoin_formats::DataFrame;
 use tidejoin_formats::EventFact;
+use tidejoin_formats::text::csv::Quoting;
 use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
 use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
@@ -48,6 +49,9 @@ pub struct TableOptions {
     /// Limits the warning that the table's files differ to one.
     pub differences: Arc<Once>,
     pub separator: Option<u8>,
+    pub quoting: Quoting,
+    /// As in [`Layout`].
+    pub rows_above: Arc<Once>,
     pub null_literal: Option<String>,
     pub on_error: OnError,
     pub measure: bool,
@@ -90,6 +94,8 @@ impl TableOptions {
             encoding: None,
             differences: Arc::new(Once::new()),
             separator: None,
+            quoting: Quoting::default(),
+            rows_above: Arc::new(Once::new()),
             null_literal: None,
             on_error: OnError::Fail,
             measure: false,
@@ -206,6 +212,8 @@ impl TableOptions {
             primary_key: Vec::new(),
             event_facts: self.event_facts.clone(),
             separator: self.separator,
+            quoting: self.quoting,
+            rows_above: Arc::clone(&self.rows_above),
             null_literal: self.null_literal.clone(),
             remedies,
             encoding: self.encoding,

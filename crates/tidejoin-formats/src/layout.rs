@@ -8,6 +8,7 @@ use encoding_rs::Encoding;
 use tidejoin_graph::Cancel;
 
 use crate::DataFrame;
+use crate::text::csv::{Dialect, Quoting};
 use crate::{Format, Remedies, TimeSpelling};
 
 /// What a bad record does to the job.
@@ -50,6 +51,10 @@ pub struct Layout {
     pub encoding: Option<&'static Encoding>,
     /// The CSV separator, or `None` to detect it.
     pub separator: Option<u8>,
+    /// Whether a CSV value can be quoted.
+    pub quoting: Quoting,
+    /// Limits the warning about rows above a CSV header to one.
+    pub rows_above: Arc<Once>,
     /// A CSV value that means null, beside the empty one.
     pub null_literal: Option<String>,
     /// What to tell someone whose values cannot be read.
@@ -64,6 +69,13 @@ pub struct Layout {
     pub data_frame: Option<Arc<DataFrame>>,
     /// Ends the reading.
     pub cancel: Cancel,
+}
+
+impl Layout {
+    /// The dialect of CSV with this separator.
+    pub fn dialect(&self, separator: u8) -> Dialect {
+        Dialect { quoting: self.quoting, ..Dialect::new(separator) }
+    }
 }
 
 /// A column that is read from the files.

@@ -62,6 +62,9 @@ fn likeness(value: &[u8]) -> &'static str {
         Ok(19_000_101.0..21_000_101.0) => {
             ". If it is a date, its pattern is %Y%m%d, and it has no unit"
         }
+        Ok(19e12..21e12) => {
+            ". If it is a date and a time, its pattern is %Y%m%d%H%M%S, and it has no unit"
+        }
         _ => "",
     }
 }

@@ -37,6 +37,7 @@ fn a_type_is_one_that_loses_no_value() {
         ("1", "inf", "Float64"),
         ("1", "007", "Utf8"),
         ("1", "+4420", "Utf8"),
+        ("1", "12e4567", "Utf8"),
         ("1", "123456789012345678901", "Utf8"),
         ("0.5", "9007199254740993", "Utf8"),
         ("true", "False", "Boolean"),
@@ -87,6 +88,12 @@ fn the_cast_in_a_warning_reads_every_value() {
         ("9.00 USD|10.50 USD", "9.0", "10.5"),
         ("100,00\u{a0}kr|9,50 kr", "9.5", "100.0"),
         ("R$ 1.200,00|R$ -9,50", "-9.5", "1200.0"),
+        ("R$ 1.200,00|-R$ 5,00", "-5.0", "1200.0"),
+        ("900|1.234|1.234.567", "900.0", "1234567.0"),
+        ("1.234.567|9.000.000", "1234567.0", "9000000.0"),
+        ("1,234|1,234,567", "1234.0", "1234567.0"),
+        ("1,200.00 CR|5.00 DR", "-5.0", "1200.0"),
+        ("Rs. 500|Rs. 90", "90.0", "500.0"),
         ("9,50 zł|10,00 zł", "9.5", "10.0"),
         ("CHF 1'200.00|CHF -3", "-3.0", "1200.0"),
         ("NA|NA|2026-03-02 10:00:00", "2026-03-02T10:00:00", "2026-03-02T10:00:00"),
@@ -297,6 +304,75 @@ fn a_decimal_comma_is_named_and_is_no_separator() {
     let outcome = folder.shell("tidejoin sql \"$(cat query.sql)\"");
     assert_eq!(outcome.stdout, "x\n100.25\n");
     assert!(outcome.stderr.contains(cast), "{}", outcome.stderr);
+}
+
+#[test]
+fn points_that_may_group_digits_are_named_beside_a_decimal_comma() {
+    let folder = Folder::with(&[
+        ("t.csv", "ts;units;lat;price\n1;1.200;52.520;9,50\n2;7;13.4;1,00\n"),
+        ("plain.csv", "units,price\n1.200,9.50\n"),
+    ]);
+    let said = |line: &str| folder.shell(line).stderr;
+    let joined =
+        said("tidejoin join t.csv t.csv --time ts --time-unit s --after 1s --agg 'sum(units)'");
+    let warning = said("tidejoin sql \"SELECT sum(units) FROM 't.csv'\"");
+    assert!(warning.contains("'1.200'") && joined.contains(&warning), "{joined}");
+    let cast = &warning[warning.find("CAST").unwrap()..];
+    let query = format!(
+        "CREATE TABLE t (units STRING) WITH ('path' = 't.csv'); SELECT sum({cast}) AS n FROM t"
+    );
+    assert_eq!(folder.sql(&query, ""), "n\n1207\n");
+    assert_eq!(said("tidejoin sql \"SELECT sum(lat) FROM 't.csv'\""), "");
+    assert_eq!(said("tidejoin sql \"SELECT sum(units) FROM 'plain.csv'\""), "");
+}
+
+#[test]
+fn rows_above_a_wider_header_are_named_once() {
+    let (old, new) = ("ts,temp\n1,20\n2,21\n", "ts,temp,hum\n3,22,40\n4,23,41\n5,23,42\n6,23,42\n");
+    let folder = Folder::with(&[
+        ("log.csv", &format!("{old}{new}")),
+        ("parts/1.csv", old),
+        ("parts/2.csv", new),
+        ("titled.csv", &format!("Temp\n\nRoom,4\n{new}")),
+    ]);
+    let job =
+        "CREATE TABLE t (ts INT, hum INT) WITH ('path' = '-', 'format' = 'csv'); SELECT * FROM t";
+    folder.write("job.sql", job);
+    for line in [
+        "tidejoin sql \"FROM 'log.csv'\"",
+        "tidejoin join log.csv titled.csv --time ts --time-unit s --on hum",
+        "cat log.csv | tidejoin run job.sql",
+    ] {
+        let said = folder.shell(line).stderr;
+        let words =
+            "line 4 is read as the header, so the rows below the header on line 1 are left out";
+        assert_eq!(
+            (said.matches(words).count(), said.matches("left out").count()),
+            (1, 1),
+            "{said}"
+        );
+    }
+    assert_eq!(folder.sql("SELECT count(*) AS n FROM 'parts'", ""), "n\n6\n");
+}
+
+#[test]
+fn a_quote_swallows_no_rows_of_tab_separated_values_that_are_never_quoted() {
+    let folder = Folder::with(&[
+        ("t.tsv", "id\ttitle\n1\t\"Weird\n2\tPlain\n3\tDisc 12\"\n"),
+        ("open.tsv", "id\ttitle\n1\t\"Weird\" Al\n2\t\"Plain\n3\tx\n"),
+        ("quoted.tsv", "id\tcode\n1\t\"if x:\n\ty\"\n2\t\"two\nlines\"\n"),
+    ]);
+    let count = |path: &str, is_disabled: bool| {
+        let options = format!("'path' = '{path}', 'csv.disable-quote-character' = '{is_disabled}'");
+        folder.sql(&format!("CREATE TABLE t WITH ({options}); SELECT count(id) AS n FROM t"), "")
+    };
+    for path in ["t.tsv", "open.tsv"] {
+        let line = format!("tidejoin sql \"FROM '{path}'\"");
+        folder.assert_fails(&line, 2, &["line 2", "'csv.disable-quote-character' = 'true'"]);
+        assert_eq!(count(path, true), "n\n3\n");
+    }
+    assert_eq!(count("t.tsv", false), "n\n1\n");
+    assert_eq!(folder.sql("SELECT count(*) AS n FROM 'quoted.tsv'", ""), "n\n2\n");
 }
 
 #[test]

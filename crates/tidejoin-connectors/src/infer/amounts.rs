@@ -2,9 +2,9 @@
 //! reads them.
 
 /// The most traded currencies. Any three capitals would also take in flights and part numbers.
-const CURRENCIES: [&str; 25] = [
+const CURRENCIES: [&str; 27] = [
     "USD", "EUR", "JPY", "GBP", "CNY", "CHF", "AUD", "CAD", "HKD", "SGD", "INR", "KRW", "SEK",
-    "MXN", "NZD", "NOK", "BRL", "ZAR", "PLN", "DKK", "kr", "kr.", "zł", "Kč", "R",
+    "MXN", "NZD", "NOK", "BRL", "ZAR", "PLN", "DKK", "kr", "kr.", "zł", "Kč", "R", "Rs", "Rs.",
 ];
 const UNITS: [char; 11] = ['$', '€', '£', '¥', '₹', '₽', '₩', '₺', '₪', '₴', '%'];
 /// The other marks that no cast reads: those between groups of digits, and those of a negative number.
@@ -21,12 +21,22 @@ fn has_cents(number: &str) -> bool {
     )
 }
 
+/// How many times `mark` parts a whole number into groups of three digits, or 0 if it is no such number.
+pub(super) fn groups(number: &[u8], mark: u8) -> usize {
+    let mut parts = number.strip_prefix(b"-").unwrap_or(number).split(|byte| *byte == mark);
+    let is_digits = |part: &[u8]| part.iter().all(u8::is_ascii_digit);
+    let first = parts.next().filter(|first| matches!(first, [b'1'..=b'9', ..]) && first.len() <= 3);
+    let are_groups = parts.clone().all(|part| part.len() == 3 && is_digits(part));
+    if first.is_some_and(is_digits) && are_groups { parts.count() } else { 0 }
+}
+
 /// A value without the name of its unit. Beside a number with cents, any word of up to three letters is one.
 fn without_name(value: &str) -> &str {
     let is_name = |(word, number): &(&str, &str)| {
+        let word = word.strip_prefix('-').unwrap_or(word);
         let letters = word.strip_suffix('.').unwrap_or(word).chars();
         let is_short = (1..=3).contains(&letters.clone().count());
-        CURRENCIES.contains(word)
+        CURRENCIES.contains(&word)
             || (has_cents(number) && is_short && { letters }.all(char::is_alphabetic))
     };
     let last = || value.rsplit_once(GAPS).map(|(number, word)| (word, number)).filter(is_name);
@@ -49,11 +59,13 @@ fn number_in(value: &[u8]) -> Option<&str> {
     str::from_utf8(value).ok().map(without_name).filter(|text| text.chars().all(is_part))
 }
 
-/// Whether a value is surely an amount, and no version or telephone number: it has a unit, or cents and another mark.
+/// Whether a value is surely an amount, and no version or telephone number: it has a unit, cents and another mark,
+/// or millions.
 pub(super) fn is_like_amount(value: &[u8]) -> bool {
     number_in(value).is_some_and(|number| {
         number.len() < value.len()
             || number.contains(UNITS)
+            || groups(value, b'.') == 2
             || (has_cents(number) && (number.contains(OTHERS) || number.ends_with('-')))
     })
 }
@@ -62,12 +74,16 @@ pub(super) fn is_like_amount(value: &[u8]) -> bool {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Marks {
     commas: bool,
-    /// A comma after a point, or before one, which tells which of the two is decimal.
-    last_commas: bool,
-    last_points: bool,
+    /// A comma that is surely decimal.
+    decimal_commas: bool,
+    /// A mark that comes twice, or before the other, and so is not decimal.
+    grouping_points: bool,
+    grouping_commas: bool,
     /// Units and any of [`OTHERS`].
     others: bool,
     last_minuses: bool,
+    /// A bank's `DR` after a number.
+    debits: bool,
 }
 
 impl Marks {
@@ -75,19 +91,29 @@ impl Marks {
         let Some(number) = number_in(value) else { return };
         let (comma, point) = (number.rfind(','), number.rfind('.'));
         self.commas |= comma.is_some();
-        self.last_commas |= point.is_some() && comma > point;
-        self.last_points |= comma.is_some() && point > comma;
+        self.decimal_commas |= comma > point && has_cents(number);
+        let bare = number.trim_matches(|c: char| !c.is_ascii_digit()).as_bytes();
+        self.grouping_points |= (point.is_some() && comma > point) || groups(bare, b'.') > 1;
+        self.grouping_commas |= (comma.is_some() && point > comma) || groups(bare, b',') > 1;
+        self.debits |= matches!(value, [.., b' ', b'D', b'R' | b'r']);
         self.others |=
             number.len() < value.len() || number.contains(UNITS) || number.contains(OTHERS);
         self.last_minuses |= number.ends_with('-');
     }
 
+    pub fn has_decimal_commas(self) -> bool {
+        self.decimal_commas
+    }
+
     /// How to read the column with this name.
     pub fn remedy(self, name: &str) -> String {
         let mut text = format!("\"{name}\"");
+        if self.debits {
+            text = format!("regexp_replace({text}, '(.+) D[Rr]$', '-\\1')");
+        }
         if self.others {
             text = format!(
-                "regexp_replace(translate({text}, '(\u{2212}\u{2013}', '---'), '^\\pL{{1,3}}\\.?[\\s$]|\\s\\pL{{1,3}}\\.?$|[\\s\\p{{Sc}}%)''’]', '', 'g')"
+                "regexp_replace(translate({text}, '(\u{2212}\u{2013}', '---'), '^(-?)\\pL{{1,3}}\\.?[\\s$]|\\s\\pL{{1,3}}\\.?$|[\\s\\p{{Sc}}%)''’]', '\\1', 'g')"
             );
         }
         if self.last_minuses {
@@ -101,11 +127,11 @@ impl Marks {
             cast(format!("replace({text}, ',', '')")),
         );
         match self {
-            Self { commas: false, .. } => format!("If its points are decimal, {}", cast(text)),
-            Self { last_commas: true, last_points: false, .. } => {
+            Self { grouping_points: true, grouping_commas: false, .. } => {
                 format!("If all its points group digits, {decimal}")
             }
-            Self { last_commas: false, last_points: true, .. } => {
+            Self { commas: false, .. } => format!("If its points are decimal, {}", cast(text)),
+            Self { grouping_points: false, grouping_commas: true, .. } => {
                 format!("If all its commas group digits, {grouping}")
             }
             _ => format!(

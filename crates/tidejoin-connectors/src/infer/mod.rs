@@ -20,7 +20,6 @@ use std::path::{Path, PathBuf};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use seen::{Seen, Times};
 use tidejoin_formats::text::blocks::last_break;
-use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::time::Unfit;
 use tidejoin_formats::{DataFrame, Form, Format, Layout, TimeSpelling, find_name};
 use tidejoin_operators::{Error, Result};
@@ -41,7 +40,7 @@ pub struct InferredColumn {
     pub value_type: DataType,
     /// The type that SQL gives it. In a text file, that also takes dates, and numbers such as `.50`.
     pub query_type: DataType,
-    /// If it is text that looks like numbers or times, a warning for whoever computes with it.
+    /// If it is text that looks like numbers or times, or numbers that may be misread, a warning for whoever computes with it.
     pub why_text: Option<String>,
     /// Whether that warning is of times that only a pattern can read.
     pub needs_pattern: bool,
@@ -196,7 +195,7 @@ impl Inference<'_> {
         let length = if pipe.has_ended {
             pipe.sample.len()
         } else {
-            last_break((!is_json).then_some(Dialect::new(b',')), &pipe.sample)
+            last_break((!is_json).then_some(self.layout.dialect(b',')), &pipe.sample)
                 .map_or(0, |at| at + 1)
         };
         let file = tempfile::NamedTempFile::new().map_err(Error::failed)?;

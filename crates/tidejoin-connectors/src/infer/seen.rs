@@ -9,7 +9,7 @@ use tidejoin_formats::time::{Anchor, Time};
 use tidejoin_formats::{TimeSpelling, excerpt};
 
 use super::InferredColumn;
-use super::amounts::Marks;
+use super::amounts::{Marks, groups};
 use super::why_text::{Cause, Likeness};
 
 /// Once this many more strings were not ISO times than were, the column is not one of times.
@@ -33,10 +33,13 @@ pub(super) struct Seen {
     long_numbers: bool,
     /// Numbers that are not JSON, such as `007`.
     odd_numbers: bool,
-    /// Digits that would lose something as a number, such as `007`, `+4420` or thirty in a row.
+    /// Digits that would lose something as a number, such as `007`, `+4420`, `12e4567` or thirty in a row.
     codes: bool,
     /// Numbers with a point or an exponent.
     fractions: bool,
+    /// Whether any of those cannot be a whole number in groups, as `1.200` can. And the first that can.
+    sure_fractions: bool,
+    first_grouped: Option<String>,
     /// Numbers such as `4.11111E+15`.
     rounded_numbers: bool,
     /// `NaN` and `inf`, in any case.
@@ -142,8 +145,13 @@ impl Seen {
             let digits = bare.strip_prefix(b"-").unwrap_or(bare);
             let is_whole = digits.iter().all(|byte| byte.is_ascii_digit() || *byte == b'+');
             self.fractions |= !is_whole;
+            if !is_whole && !self.sure_fractions {
+                self.sure_fractions = groups(bare, b'.') == 0;
+                self.first_grouped.get_or_insert_with(|| excerpt(bare));
+            }
             self.rounded_numbers |= matches!(value, [.., b'E', b'+', _, _]);
             self.codes |= matches!(digits, [b'0', b'0'..=b'9', ..])
+                || double.is_infinite()
                 || (is_whole && digits != b"0" && plain_integer(bare).is_none());
         } else if is_any(value, &["true", "false"]) {
             self.odd_booleans = true;
@@ -251,6 +259,20 @@ impl Seen {
     /// Whether a query would read the values as anything but text.
     pub fn has_type(&self) -> bool {
         self.query_type() != DataType::Utf8
+    }
+
+    pub fn has_decimal_commas(&self) -> bool {
+        self.marks.has_decimal_commas()
+    }
+
+    /// For a file that has decimal commas elsewhere, a warning if the points of this column may group digits.
+    pub fn doubt_points(&self, name: &str) -> Option<String> {
+        let example =
+            self.first_grouped.as_ref().filter(|_| !self.sure_fractions && self.has_type())?;
+        Some(format!(
+            "the column {name} has numbers such as {example}, which are read as fractions, though another column has decimal commas. \
+             If its points group digits, declare it as a STRING, and read it with CAST(replace(\"{name}\", '.', '') AS BIGINT)"
+        ))
     }
 
     fn why_text(&self, has_numbers: bool) -> Option<Cause<'_>> {

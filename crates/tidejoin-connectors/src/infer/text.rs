@@ -177,8 +177,13 @@ impl Inference<'_> {
             has_rows: false,
         };
         files.iter().filter(|_| !is_empty).try_for_each(|path| survey.read(path))?;
+        let has_decimal_commas =
+            layout.format != Format::Json && survey.seen.iter().any(Seen::has_decimal_commas);
         let column = |(at, part): (usize, &Part)| {
-            let column = survey.seen[at].column(&part.0, survey.is_json(at));
+            let mut column = survey.seen[at].column(&part.0, survey.is_json(at));
+            if has_decimal_commas && column.why_text.is_none() {
+                column.why_text = survey.seen[at].doubt_points(&part.0);
+            }
             match survey.has_rows && !part.1.is_empty() && column.value_type == DataType::Null {
                 true => Err(no_member(part).at(self.path.display())),
                 false => Ok(InferredColumn { path: part.1.clone(), ..column }),

@@ -15,9 +15,10 @@ static DATE: LazyLock<Regex> = LazyLock::new(|| {
         r"\d\d?[-/.]\d\d?[-/.]\d{4}",
         r"\d\d?/\d\d?/\d\d",
         r"\d{4}[-/.]\d\d?[-/.]\d\d?",
-        &format!(r"\d\d?[-/ ]?{month}[-/ ]?\d\d(\d\d)?"),
+        r"\d{4}(?u:[年년]) ?\d\d?(?u:[月월]) ?\d\d?(?u:[日일])",
+        &format!(r"\d\d?(st|nd|rd|th)?[-/ ]?{month}[-/ ]?\d\d(\d\d)?"),
         &format!(r"{month} +\d\d? \d\d:\d\d"),
-        &format!(r"{month}\.? \d\d?,? \d{{4}}"),
+        &format!(r"{month}\.? \d\d?(st|nd|rd|th)?,? \d{{4}}"),
     ];
     let pattern = format!("(?i-u)^([a-z]{{3}},? )?({})([ T,:]|$)", spellings.join("|"));
     Regex::new(&pattern).expect("the pattern is valid")
@@ -155,6 +156,9 @@ fn dates_are_told_from_versions_and_addresses() {
     let dates =
         ["31/01/2026 10:00", "1/2/26", "31.01.2026", "2026/1/31", "31-JAN-26", "March 2, 2026"];
     let logged = [
+        "2026年9月2日",
+        "March 2nd, 2026",
+        "1st March 2026",
         "Mon, 02 Mar 2026 10:00:00 GMT",
         "02/Mar/2026:10:00:00",
         "02MAR2026:10:00:00",

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use tidejoin_formats::text::blocks::{Blocks, FilePosition};
-use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::text::header::read_header;
 use tidejoin_formats::text::splitter::Splitter;
 use tidejoin_formats::{Format, Layout, Piece};
@@ -16,18 +15,25 @@ use super::columns::{folder_value, for_header, locate};
 use super::row_groups::RowGroups;
 use crate::open::{bytes_from, open_blocks};
 
+/// For `blocks` whose header has been read. There is none for an empty file.
 pub(super) fn csv_splitter(
     path: &Path,
-    dialect: Dialect,
+    blocks: &Blocks,
     header: &[String],
     layout: &Layout,
     names: &[String],
-) -> Result<Splitter> {
-    Ok(Splitter::Csv {
-        dialect,
-        width: header.len(),
-        origins: locate(layout, path, header, names)?,
-    })
+) -> Result<Option<Splitter>> {
+    let Some(dialect) = blocks.dialect else { return Ok(None) };
+    if let Some([earlier, own]) = blocks.earlier_header {
+        let file = if path.as_os_str().is_empty() { Path::new("a pipe") } else { path };
+        layout.rows_above.call_once(|| tracing::warn!(
+            "{}: line {own} is read as the header, so the rows below the header on line {earlier} are left out. \
+             To read both parts, save them as two files in one directory",
+            file.display()
+        ));
+    }
+    let origins = locate(layout, path, header, names)?;
+    Ok(Some(Splitter::Csv { dialect, width: header.len(), origins }))
 }
 
 pub(super) fn json_splitter(path: &Path, layout: &Layout, names: Vec<String>) -> Splitter {
@@ -102,13 +108,8 @@ impl Contents {
             Format::Csv(_) | Format::Table => {
                 let mut blocks = open_blocks(path, layout)?;
                 let header = read_header(&mut blocks, &for_header(layout, path))?;
-                let Some(dialect) = blocks.dialect else {
-                    return Ok(Self::Empty);
-                };
-                Ok(Self::Text(
-                    blocks,
-                    Arc::new(csv_splitter(path, dialect, &header, layout, &names)?),
-                ))
+                let splitter = csv_splitter(path, &blocks, &header, layout, &names)?;
+                Ok(splitter.map_or(Self::Empty, |splitter| Self::Text(blocks, Arc::new(splitter))))
             }
         }
     }

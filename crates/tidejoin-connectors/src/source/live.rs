@@ -229,16 +229,10 @@ impl LiveReader {
                 if let Input::Followed(file) = &self.input { &file.path } else { Path::new("") };
             let splitter = match decoder.layout.format {
                 Format::Csv(_) => {
-                    match find_header(blocks, &for_header(&decoder.layout, path), true)?
-                        .zip(blocks.dialect)
-                    {
-                        Some((header, dialect)) => Some(csv_splitter(
-                            path,
-                            dialect,
-                            &header,
-                            &decoder.layout,
-                            &decoder.names(),
-                        )?),
+                    match find_header(blocks, &for_header(&decoder.layout, path), true)? {
+                        Some(header) => {
+                            csv_splitter(path, blocks, &header, &decoder.layout, &decoder.names())?
+                        }
                         None => None,
                     }
                 }

@@ -64,6 +64,8 @@ pub struct Blocks {
     pub dialect: Option<Dialect>,
     /// Whether the line just above a CSV file's header has text, and no separator.
     pub has_title: bool,
+    /// If there are rows above that header, the line of their own header, and its line.
+    pub earlier_header: Option<[u64; 2]>,
     /// The size of the next block. Blocks grow up to `full_size`.
     size: usize,
     full_size: usize,
@@ -93,6 +95,7 @@ impl Blocks {
             tail: Vec::new(),
             dialect: None,
             has_title: false,
+            earlier_header: None,
             size: FIRST_BLOCK_BYTES.min(full_size),
             full_size,
             most_lines: layout.block_rows,

@@ -18,6 +18,26 @@ pub struct Dialect {
     pub newline: u8,
     /// Whether spaces after a separator belong to it, as they do in the header.
     pub is_spaced: bool,
+    pub quoting: Quoting,
+}
+
+/// Whether a field can be quoted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Quoting {
+    /// It can, but not across lines of tab-separated values that are whole rows. Many programs write those with no quoting.
+    #[default]
+    Assumed,
+    On,
+    Off,
+}
+
+macro_rules! of_a_quote {
+    ($problem:literal) => {
+        concat!(
+            $problem,
+            ". If no value is quoted, read the file as a table with 'csv.disable-quote-character' = 'true'"
+        )
+    };
 }
 
 /// The index of the quote that closes the one at `open`.
@@ -34,12 +54,24 @@ fn closing_quote(text: &[u8], open: usize) -> Option<usize> {
 
 impl Dialect {
     pub const fn new(separator: u8) -> Self {
-        Self { separator, newline: b'\n', is_spaced: false }
+        Self { separator, newline: b'\n', is_spaced: false, quoting: Quoting::Assumed }
     }
 
     fn opens_field(self, text: &[u8], quote: usize) -> bool {
         let before = text[..quote].iter().rev().find(|byte| **byte != b' ');
-        before.is_none_or(|byte| *byte == self.separator || *byte == self.newline)
+        self.quoting != Quoting::Off
+            && before.is_none_or(|byte| *byte == self.separator || *byte == self.newline)
+    }
+
+    /// Whether a record of several lines is more likely that many rows of `width` fields.
+    #[cold]
+    fn has_swallowed_rows(self, record: &[u8], width: usize) -> bool {
+        let is_row = |line: &[u8]| {
+            !line.starts_with(b"\t") && memchr::memchr_iter(b'\t', line).count() + 1 == width
+        };
+        (self.separator, self.quoting) == (b'\t', Quoting::Assumed)
+            && width > 1
+            && record.split(|byte| *byte == self.newline).all(is_row)
     }
 
     /// The last line break that ends a record. `text` must begin at the start of a record.
@@ -142,8 +174,9 @@ impl<'a> Records<'a> {
             return (None, self.next_unquoted_mark());
         }
         let Some(close) = closing_quote(self.text, quote) else {
-            record.problem =
-                Some("a quote is never closed. Close it, or double it if it is part of the text");
+            record.problem = Some(of_a_quote!(
+                "a quote is never closed. Close it, or double it if it is part of the text"
+            ));
             return (None, self.text.len());
         };
         let mut has_doubled_quotes = false;
@@ -153,9 +186,9 @@ impl<'a> Records<'a> {
         }
         let end = self.next_unquoted_mark();
         if !self.text[close + 1..end].trim_ascii().is_empty() {
-            record.problem = Some(
-                "there is text after a closing quote. Double a quote that is part of the text",
-            );
+            record.problem = Some(of_a_quote!(
+                "there is text after a closing quote. Double a quote that is part of the text"
+            ));
         }
         if !has_doubled_quotes {
             return (Some(Span::new(quote + 1, close)), end);
@@ -240,6 +273,11 @@ pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usiz
         let (span, fields) = (Span::new(record.span.0, record.span.1), &record.fields);
         if let Some(problem) = record.problem {
             cells.push_fault(span, line, problem.to_owned());
+        } else if record.inner_lines > 0
+            && dialect.has_swallowed_rows(&block.text[record.span.0..record.span.1], width)
+        {
+            let problem = of_a_quote!("a quoted value spans lines that look like whole rows");
+            cells.push_fault(span, line, format!("{problem}. If it is one value, give 'false'"));
         } else if records.are_blank(fields) {
             // A blank record is not a row.
         } else if fields.get(width..).is_some_and(|extra| records.are_blank(extra)) {

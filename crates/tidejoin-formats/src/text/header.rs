@@ -48,24 +48,23 @@ pub fn find_header(
     let (text, wanted) = (&blocks.pending[..length], &layout.required);
     let has_enough_lines = is_live && memchr::memchr_iter(b'\n', text).nth(MOST_LINES).is_some();
     let is_last_try = blocks.has_ended || length >= MOST_BYTES || has_enough_lines;
-    let (dialect, end, fields) =
-        match best_candidate(text, blocks.has_ended || is_live, wanted, layout.separator) {
-            Some((found, candidate)) if found == wanted.len() || is_last_try => candidate,
-            Some((found, candidate))
-                if is_live && 2 * found >= wanted.len() && candidate.1 < length =>
-            {
-                candidate
-            }
-            None if blocks.has_ended && text.trim_ascii().is_empty() => {
-                return Ok(Some(Vec::new()));
-            }
-            None if is_last_try => {
-                return Err(Error::failed(
-                    "no header was found. A CSV file starts with a row of column names",
-                ));
-            }
-            _ => return Ok(None),
-        };
+    let (dialect, end, fields) = match best_candidate(text, blocks.has_ended || is_live, layout) {
+        Some((found, candidate)) if found == wanted.len() || is_last_try => candidate,
+        Some((found, candidate))
+            if is_live && 2 * found >= wanted.len() && candidate.1 < length =>
+        {
+            candidate
+        }
+        None if blocks.has_ended && text.trim_ascii().is_empty() => {
+            return Ok(Some(Vec::new()));
+        }
+        None if is_last_try => {
+            return Err(Error::failed(
+                "no header was found. A CSV file starts with a row of column names",
+            ));
+        }
+        _ => return Ok(None),
+    };
     if fields.len() > MOST_COLUMNS {
         return Err(Error::failed(format!(
             "the header has more than {MOST_COLUMNS} columns, the limit. Check the file's format"
@@ -74,6 +73,7 @@ pub fn find_header(
     let above = text[..end].trim_ascii_end().rsplit(|byte| *byte == dialect.newline).nth(1);
     blocks.has_title = above
         .is_some_and(|line| !line.trim_ascii().is_empty() && !line.contains(&dialect.separator));
+    blocks.earlier_header = earlier_header(&text[..end], dialect, &fields);
     blocks.dialect = Some(dialect);
     blocks.cut(end);
     let (mut taken, mut spelled) = (HashSet::new(), HashSet::new());
@@ -100,20 +100,37 @@ pub fn find_header(
     names.collect::<Result<_>>().map(Some)
 }
 
+/// The lines of another header with a row below it, and of the one with these `names`, which ends `text`.
+/// More than half of the other's fields are among the names.
+fn earlier_header(text: &[u8], dialect: Dialect, names: &[Vec<u8>]) -> Option<[u64; 2]> {
+    let names = HashSet::<_>::from_iter(names.iter().map(|name| name.to_ascii_lowercase()));
+    let (mut records, mut record) = (Records::new(text, dialect), Record::default());
+    let (mut line, mut last, mut found) = (1, None, None);
+    while records.read(&mut record) && records.at < text.len() {
+        let values = record.fields.iter().map(|field| records.value(*field).trim_ascii());
+        let filled = Vec::from_iter(values.filter(|value| !value.is_empty()));
+        let shared = filled.iter().filter(|value| names.contains(&value.to_ascii_lowercase()));
+        let (width, is_names) = (record.fields.len(), 2 * shared.count() > filled.len());
+        if is_names {
+            last = Some((line, width));
+        } else if !filled.is_empty() {
+            found = found.or(last.take().filter(|(_, own)| *own == width).map(|(line, _)| line));
+        }
+        line += 1 + record.inner_lines;
+    }
+    Some([found?, line])
+}
+
 /// A possible header: its dialect, the offset of its end, and its fields.
 type Candidate = (Dialect, usize, Vec<Vec<u8>>);
 
 /// The first record that has the most of the wanted names, and how many that is.
-fn best_candidate(
-    text: &[u8],
-    is_whole: bool,
-    wanted: &[String],
-    separator: Option<u8>,
-) -> Option<(usize, Candidate)> {
+fn best_candidate(text: &[u8], is_whole: bool, layout: &Layout) -> Option<(usize, Candidate)> {
+    let Layout { required: wanted, separator, .. } = layout;
     let newline = if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' };
     let separators = separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref);
     let dialects =
-        separators.iter().map(|separator| Dialect { newline, ..Dialect::new(*separator) });
+        separators.iter().map(|separator| Dialect { newline, ..layout.dialect(*separator) });
     let starts = match wanted.is_empty().then(|| by_shape(text, dialects.clone())).flatten() {
         Some(start) => vec![start],
         None => dialects.map(|dialect| (dialect, 0)).collect(),

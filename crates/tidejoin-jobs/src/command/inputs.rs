@@ -75,8 +75,8 @@ impl Input {
         let own = used.into_iter().filter_map(|at| {
             let index = at.checked_sub(first)?;
             // The event time is read by its own spelling, and stays text only if it has no date.
-            let is_text = self.table.columns.get(index)?.field.data_type().is_string();
-            self.why_text.get(index).filter(|_| is_text)
+            let own = self.table.columns.get(index)?.field.data_type();
+            self.why_text.get(index).filter(|_| own.is_string() || own.is_floating())
         });
         for why in own.flatten() {
             tracing::warn!("{}: {why}", self.options.path.clone().unwrap_or_default().display());

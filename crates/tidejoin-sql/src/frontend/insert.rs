@@ -10,6 +10,7 @@ use datafusion_sql::sqlparser::ast::Ident;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::{Destination, Kafka, MessageFormat};
+use tidejoin_formats::text::csv::Quoting;
 use tidejoin_formats::{DIFF, OnMisfit, find_name, suggestion};
 use tidejoin_plan::{
     Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, column_index, type_of,
@@ -72,6 +73,12 @@ impl Planner {
             return Err(Mistake::new(
                 name.span,
                 "output is always UTF-8. Leave out the table's 'encoding'",
+            ));
+        }
+        if options.quoting == Quoting::Off {
+            return Err(Mistake::new(
+                name.span,
+                "output is quoted where it must be, so that it can be read back. Leave out the table's 'csv.disable-quote-character'",
             ));
         }
         if options.null_literal.is_some() {

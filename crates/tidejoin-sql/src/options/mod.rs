@@ -14,6 +14,7 @@ pub(crate) use kafka::{idle_positions, metadata};
 use tidejoin_connectors::{
     Destination, MessageFormat, Postgres, Secret, TableOptions, is_endless, is_on_s3, list_files,
 };
+use tidejoin_formats::text::csv::Quoting;
 use tidejoin_formats::{Changelog, Format, OnError, find_encoding, suggestion};
 use tidejoin_graph::parse_duration;
 use tidejoin_plan::{Checked, Mistake};
@@ -28,6 +29,7 @@ const ANY_SOURCE: &[&str] = &[
     "scan.watermark.idle-timeout",
     "scan.watermark.max-ahead",
     "csv.field-delimiter",
+    "csv.disable-quote-character",
     "csv.null-literal",
 ];
 /// The driver's name is accepted, and has no use.
@@ -244,6 +246,9 @@ fn apply(options: &mut TableOptions, setting: &Setting) -> Checked<()> {
                 find_encoding(&setting.value).map_err(|error| setting.wrong(error))?
         }
         "csv.field-delimiter" => options.separator = Some(setting.separator()?),
+        "csv.disable-quote-character" => {
+            options.quoting = if setting.flag()? { Quoting::Off } else { Quoting::On }
+        }
         "csv.null-literal" => options.null_literal = Some(setting.value.clone()),
         "on-error" => {
             options.on_error =
@@ -278,9 +283,8 @@ fn check_keys(settings: &[Setting], connector: Option<&str>) -> Checked<()> {
     let of_formats = message_format::keys()
         .into_iter()
         .flat_map(|key| ["", "key.", "value."].map(|part| format!("{part}{key}")));
-    let of_formats = Vec::from_iter(
-        of_formats.chain(["value.csv.field-delimiter".into(), "value.csv.null-literal".into()]),
-    );
+    let of_csv = ANY_SOURCE.iter().filter(|key| key.starts_with("csv."));
+    let of_formats = Vec::from_iter(of_formats.chain(of_csv.map(|key| format!("value.{key}"))));
     let known = match connector {
         Some("kafka" | "upsert-kafka") => [
             &["connector"],
