@@ -41,15 +41,18 @@ QUERIES = [
     "FROM (VALUES ('NaN'), ('inf'), ('-inf'), ('-0.0'), ('0'), ('-1e-300')) u(t)) "
     "SELECT count(*), count(*) FILTER (WHERE a.x < 0) FROM v a JOIN v b ON a.x >= b.x AND a.x <= -b.x * -1",
     "WITH p AS (SELECT *, lead(ts) OVER (PARTITION BY k ORDER BY ts, id) AS stop FROM {b}) "
-    "SELECT a.id, p.id FROM {a} a FULL JOIN p ON a.k = p.k AND a.ts >= p.ts AND (a.ts < stop OR stop IS NULL)",
+    "SELECT a.id, p.id FROM {a} a FULL JOIN p ON a.k = p.k AND a.ts >= p.ts "
+    "AND (a.ts < stop OR stop IS NULL)",
     "WITH p AS (SELECT id, k, day, CASE WHEN n > 0 THEN day + 1 END AS stop FROM {b}) "
     "SELECT a.id, p.id FROM {a} a LEFT JOIN p ON a.k = p.k AND a.ts BETWEEN p.day AND coalesce(stop, a.ts)",
     "WITH p AS (SELECT id, ts, CASE WHEN n > 0 THEN day + 1 END AS stop FROM {b}) SELECT a.id, p.id "
     "FROM p RIGHT JOIN {a} a ON (p.ts IS NULL OR p.ts <= a.ts) AND (stop IS NULL OR a.day < stop)",
     "SELECT a.id, b.id FROM {a} a JOIN {b} b ON a.k = b.k AND (a.n >= b.n OR b.n IS NULL) "
     "AND (a.n < b.n + b.id % 7 OR b.n + b.id % 7 IS NULL)",
-    "SELECT a.id, b.id FROM {a} a LEFT JOIN {b} b ON a.n / 4.0 >= b.x - 60 AND (a.n / 4.0 < b.n OR b.n IS NULL)",
-    "SELECT a.id, b.id FROM {a} a JOIN {b} b ON (a.n <= b.n OR a.n IS NULL) AND a.n >= coalesce(b.n - 1, a.id)",
+    "SELECT a.id, b.id FROM {a} a LEFT JOIN {b} b ON a.n / 4.0 >= b.x - 60 "
+    "AND (a.n / 4.0 < b.n OR b.n IS NULL)",
+    "SELECT a.id, b.id FROM {a} a JOIN {b} b ON (a.n <= b.n OR a.n IS NULL) "
+    "AND a.n >= coalesce(b.n - 1, a.id)",
     "SELECT id FROM {a} a WHERE EXISTS (FROM {b} b WHERE a.id = b.id AND (a.ts > b.ts OR a.n IS NULL))",
     "SELECT a.id, c.*, b.x FROM {a} a, {a} c, {b} d, {b} b "
     "WHERE a.id = b.n AND b.id = c.n AND d.id = c.id AND a.k <> d.k AND c.x > 9",

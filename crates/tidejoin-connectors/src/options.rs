@@ -7,10 +7,9 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use tidejoin_formats::DataFrame;
-use tidejoin_formats::EventFact;
-use tidejoin_formats::text::csv::Quoting;
-use tidejoin_formats::{Changelog, Encoding, Format, Layout, OnError, Remedies};
+use tidejoin_formats::{
+    Changelog, DataFrame, Encoding, EventFact, Format, Layout, OnError, Quoting, Remedies,
+};
 use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
 

@@ -7,9 +7,7 @@ use arrow::datatypes::{DataType, Field};
 use encoding_rs::Encoding;
 use tidejoin_graph::Cancel;
 
-use crate::DataFrame;
-use crate::text::csv::{Dialect, Quoting};
-use crate::{Format, Remedies, TimeSpelling};
+use crate::{DataFrame, Format, Remedies, TimeSpelling};
 
 /// What a bad record does to the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +16,17 @@ pub enum OnError {
     Fail,
     /// The record is counted and set aside.
     Reject,
+}
+
+/// Whether a field of CSV can be quoted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Quoting {
+    /// It can, but not across lines of tab-separated values that are whole rows.
+    /// Many programs write those with no quoting.
+    #[default]
+    Assumed,
+    On,
+    Off,
 }
 
 /// How change events are read.
@@ -69,13 +78,6 @@ pub struct Layout {
     pub data_frame: Option<Arc<DataFrame>>,
     /// Ends the reading.
     pub cancel: Cancel,
-}
-
-impl Layout {
-    /// The dialect of CSV with this separator.
-    pub fn dialect(&self, separator: u8) -> Dialect {
-        Dialect { quoting: self.quoting, ..Dialect::new(separator) }
-    }
 }
 
 /// A column that is read from the files.

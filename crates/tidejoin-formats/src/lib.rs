@@ -30,7 +30,7 @@ pub use data_frame::DataFrame;
 pub use decode::{Decoded, Decoder, Deferred, Derive, Piece, Watermark};
 pub use encoding_rs::Encoding;
 pub use format::{Format, find_encoding};
-pub use layout::{Changelog, EventFact, Layout, OnError, SourceColumn};
+pub use layout::{Changelog, EventFact, Layout, OnError, Quoting, SourceColumn};
 pub use marks::is_uuid;
 pub use misfit::Remedies;
 pub use names::{column_suggestion, excerpt, find_name, nearest, numbered_name, suggestion};

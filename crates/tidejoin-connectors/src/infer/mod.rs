@@ -20,6 +20,7 @@ use std::path::{Path, PathBuf};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use seen::{Seen, Times};
 use tidejoin_formats::text::blocks::last_break;
+use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::time::Unfit;
 use tidejoin_formats::{DataFrame, Form, Format, Layout, TimeSpelling, find_name};
 use tidejoin_operators::{Error, Result};
@@ -195,7 +196,7 @@ impl Inference<'_> {
         let length = if pipe.has_ended {
             pipe.sample.len()
         } else {
-            last_break((!is_json).then_some(self.layout.dialect(b',')), &pipe.sample)
+            last_break((!is_json).then_some(Dialect::of(self.layout, b',')), &pipe.sample)
                 .map_or(0, |at| at + 1)
         };
         let file = tempfile::NamedTempFile::new().map_err(Error::failed)?;

@@ -11,6 +11,7 @@ use arrow::array::{
 use arrow::datatypes::{DataType, Field};
 use rdkafka::Timestamp;
 use tidejoin_formats::Decoder;
+use tidejoin_formats::text::csv::Dialect;
 use tidejoin_formats::text::debezium::Images;
 use tidejoin_formats::text::split::{Raw, Split};
 use tidejoin_formats::text::{Fault, Span};
@@ -187,7 +188,7 @@ impl TableReader {
                 ),
                 false => (wanted.collect(), Vec::new()),
             };
-            let dialect = layout.dialect(layout.separator.unwrap_or(b','));
+            let dialect = Dialect::of(layout, layout.separator.unwrap_or(b','));
             let key = layout.primary_key.iter().filter(|_| layout.changelog.is_some());
             let key =
                 key.map(|name| if origin == Origin::Key { kafka.key_field(name) } else { name });

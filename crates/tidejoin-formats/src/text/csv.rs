@@ -7,6 +7,7 @@
 
 use super::blocks::Block;
 use super::{Cells, Span};
+use crate::{Layout, Quoting};
 
 /// The most fields in a record. This exceeds the limit on columns, since a spreadsheet can save
 /// 16,384 fields with most of them empty.
@@ -19,16 +20,6 @@ pub struct Dialect {
     /// Whether spaces after a separator belong to it, as they do in the header.
     pub is_spaced: bool,
     pub quoting: Quoting,
-}
-
-/// Whether a field can be quoted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Quoting {
-    /// It can, but not across lines of tab-separated values that are whole rows. Many programs write those with no quoting.
-    #[default]
-    Assumed,
-    On,
-    Off,
 }
 
 macro_rules! of_a_quote {
@@ -55,6 +46,11 @@ fn closing_quote(text: &[u8], open: usize) -> Option<usize> {
 impl Dialect {
     pub const fn new(separator: u8) -> Self {
         Self { separator, newline: b'\n', is_spaced: false, quoting: Quoting::Assumed }
+    }
+
+    /// That of a table, with this separator.
+    pub fn of(layout: &Layout, separator: u8) -> Self {
+        Self { quoting: layout.quoting, ..Self::new(separator) }
     }
 
     fn opens_field(self, text: &[u8], quote: usize) -> bool {

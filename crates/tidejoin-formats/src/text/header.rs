@@ -130,7 +130,7 @@ fn best_candidate(text: &[u8], is_whole: bool, layout: &Layout) -> Option<(usize
     let newline = if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' };
     let separators = separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref);
     let dialects =
-        separators.iter().map(|separator| Dialect { newline, ..layout.dialect(*separator) });
+        separators.iter().map(|separator| Dialect { newline, ..Dialect::of(layout, *separator) });
     let starts = match wanted.is_empty().then(|| by_shape(text, dialects.clone())).flatten() {
         Some(start) => vec![start],
         None => dialects.map(|dialect| (dialect, 0)).collect(),

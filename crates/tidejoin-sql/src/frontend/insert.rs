@@ -10,8 +10,7 @@ use datafusion_sql::sqlparser::ast::Ident;
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_columnar::sql_name;
 use tidejoin_connectors::{Destination, Kafka, MessageFormat};
-use tidejoin_formats::text::csv::Quoting;
-use tidejoin_formats::{DIFF, OnMisfit, find_name, suggestion};
+use tidejoin_formats::{DIFF, OnMisfit, Quoting, find_name, suggestion};
 use tidejoin_plan::{
     Checked, Column, Diff, Mistake, Node, SinkInput, SinkPlan, column_at, column_index, type_of,
 };

@@ -14,8 +14,7 @@ pub(crate) use kafka::{idle_positions, metadata};
 use tidejoin_connectors::{
     Destination, MessageFormat, Postgres, Secret, TableOptions, is_endless, is_on_s3, list_files,
 };
-use tidejoin_formats::text::csv::Quoting;
-use tidejoin_formats::{Changelog, Format, OnError, find_encoding, suggestion};
+use tidejoin_formats::{Changelog, Format, OnError, Quoting, find_encoding, suggestion};
 use tidejoin_graph::parse_duration;
 use tidejoin_plan::{Checked, Mistake};
 
