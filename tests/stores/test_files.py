@@ -147,6 +147,31 @@ def test_arrow_goes_through_pipes():
     assert query(table("t", "n INT", path="saved.arrow") + "SELECT n FROM t") == [(1,), (2,), (3,)]
 
 
+def write_batches(path, batches):
+    with pa.ipc.new_stream(path, batches[0].schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def test_the_sizes_of_batches_change_no_row_and_no_number_of_a_row():
+    rng, ids = random.Random(1), iter(range(10**6))
+    sizes = [rng.choice([0, 1, 1, 7, 700, 1_024]) for _ in range(60)] + [1_025, 1, 9_000, 2]
+    parts = [[next(ids) for _ in range(size)] for size in sizes]
+    schema = pa.schema({"id": pa.int64(), "tags": pa.list_(pa.string_view())})
+    write_batches("t.arrows", [pa.record_batch([own, [[str(n)] for n in own]], schema) for own in parts])
+    found = query(table("t", "id BIGINT, tags ARRAY<STRING>", path="t.arrows") + "SELECT * FROM t")
+    assert found == unordered((n, [str(n)]) for n in range(sum(sizes)))
+    narrow = table("t", "id TINYINT", path="t.arrows") + "SELECT * FROM t"
+    assert "row 129" in run(narrow, "--workers", 1, status=1).stderr
+
+
+def test_small_batches_may_together_have_more_values_than_their_keys_can_number():
+    kind = pa.list_(pa.dictionary(pa.int8(), pa.string()))
+    write_batches("t.arrows", [pa.record_batch({"v": pa.array([[str(n)]], kind)}) for n in range(300)])
+    found = query(table("t", "v ARRAY<STRING>", path="t.arrows") + "SELECT * FROM t")
+    assert found == unordered(([str(n)],) for n in range(300))
+
+
 def test_the_records_of_a_union_are_told_apart():
     schema = record("Event", what=[record("Paid", id="int"), record("Refunded", id="int"), "string"])
     write_avro(

@@ -1,12 +1,14 @@
 //! Reads a table that comes as one batch after another: in memory, in Avro or in Arrow IPC. A large batch
-//! is cut into slices, which copy nothing.
+//! is cut into slices, which copy nothing, and small ones are coalesced.
 
 use std::io::{BufRead, BufReader, Read, Seek};
+use std::iter::Peekable;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::compute::concat_batches;
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use tidejoin_columnar::Columns;
@@ -36,12 +38,38 @@ fn names_of(schema: &SchemaRef) -> Vec<String> {
     schema.fields().iter().map(|field| field.name().clone()).collect()
 }
 
+/// The next batch, with those after it if they are all small. A batch costs as much as hundreds of rows.
+fn coalesce(
+    batches: &mut Peekable<impl Iterator<Item = Result<RecordBatch>>>,
+) -> Option<Result<RecordBatch>> {
+    let (mut rows, mut bytes) = (0, 0);
+    let mut fits = |batch: &Result<RecordBatch>| match batch {
+        Ok(batch) if batch.num_rows() <= BATCH_ROWS / 8 => {
+            rows += batch.num_rows().max(1);
+            bytes += Columns(batch.clone()).bytes();
+            rows <= BATCH_ROWS && bytes <= BATCH_BYTES
+        }
+        _ => false,
+    };
+    let parts = Vec::from_iter(std::iter::from_fn(|| batches.next_if(&mut fits)?.ok()));
+    match parts.first() {
+        Some(first) => Some(concat_batches(first.schema_ref(), &parts).map_err(Error::failed)),
+        None => batches.next(),
+    }
+}
+
 impl Unread {
     fn of_batches(
         schema: SchemaRef,
         mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
     ) -> Self {
         let next = move || unless_damaged(Format::Arrow, || batches.next().transpose()).transpose();
+        let mut batches = std::iter::from_fn(next).peekable();
+        // Together, batches of these types may have more values than their keys or ends can number.
+        let stay_apart = schema.flattened_fields().iter().any(|field| {
+            matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..))
+        });
+        let next = move || if stay_apart { batches.next() } else { coalesce(&mut batches) };
         let runs = std::iter::from_fn(next)
             .map(|batch| batch.map(|batch| (batch.num_rows(), Box::new(|| Ok(batch)) as Deferred)));
         Self { names: names_of(&schema), schema, runs: Box::new(runs) }
