@@ -566,10 +566,11 @@ def test_a_job_can_go_on_without_a_deleted_topic_of_its_pattern(kafka, registry)
         source = kept.table("t", "id INT", "csv", topic="", topic__pattern=f"{start}.*", **options)
         return f"{source} {table('o', 'id INT', path='o', format='csv')} INSERT INTO o SELECT * FROM t"
 
+    admin = AdminClient(kept.broker)
     with started(job(scan_bounded_mode=""), "--state", "state"):
         wait_until(lambda: list(Path("o").glob("part-*")))
-    admin = AdminClient(kept.broker)
-    admin.delete_topics([deleted.name])[deleted.name].result()
+        admin.delete_topics([deleted.name])[deleted.name].result()
+        wait_until(lambda: "has been deleted" in Path("log").read_text())
     wait_until(lambda: deleted.name not in admin.list_topics().topics)
     kept.send("2")
     assert "'skip'" in run(job(), "--state", "state", status=1).stderr
