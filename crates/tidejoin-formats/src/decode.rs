@@ -18,7 +18,7 @@ use crate::text::splitter::Splitter;
 use crate::text::values::Values;
 use crate::text::{Fault, Span, json};
 use crate::write::as_text;
-use crate::{Layout, OnError, SourceColumn, TimeSpelling, marks};
+use crate::{Format, Layout, OnError, SourceColumn, TimeSpelling, marks};
 
 /// Computes a table's rows from the columns that were read, row by row.
 pub type Derive = Arc<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync>;
@@ -226,6 +226,12 @@ impl Decoder {
         let problem = match (self.layout.format, str::from_utf8(value)) {
             (format, Err(_)) if format.is_typed() => {
                 format!("{} is not UTF-8. Declare it as BYTES", excerpt(value))
+            }
+            (Format::Csv(_), _)
+                if self.layout.null_literal.is_none()
+                    && let Some(problem) = self.layout.remedies.null_word(&column.field, value) =>
+            {
+                problem
             }
             _ => self.layout.remedies.misfit(&column.field, value, &column.spelling),
         };

@@ -32,7 +32,7 @@ pub use encoding_rs::Encoding;
 pub use format::{Format, find_encoding};
 pub use layout::{Changelog, EventFact, Layout, OnError, Quoting, SourceColumn};
 pub use marks::is_uuid;
-pub use misfit::Remedies;
+pub use misfit::{Remedies, is_null_word};
 pub use names::{column_suggestion, excerpt, find_name, nearest, numbered_name, suggestion};
 pub use text::debezium::DIFF;
 pub use time::{Ambiguous, Clock, Form, Pattern, TimeSpelling, find_zone};

@@ -29,10 +29,18 @@ pub struct Remedies {
     pub ambiguous: &'static str,
     /// For a row with no event time.
     pub no_time: &'static str,
+    /// For a word such as `NA` in a CSV file, if it can be read as null. The word follows, in quotes.
+    pub null_word: Option<&'static str>,
     /// For any other value.
     pub value: &'static str,
     /// What is added when a bad record stops the job.
     pub go_on: &'static str,
+}
+
+/// Whether programs write this word for a missing value.
+pub fn is_null_word(word: &[u8]) -> bool {
+    let words = ["na", "n/a", "#n/a", "null", "none", "nil", "nat", "\\n", "-", ".", "?"];
+    words.iter().any(|null| word.eq_ignore_ascii_case(null.as_bytes()))
 }
 
 /// What a value of this field is called in a message.
@@ -86,6 +94,13 @@ impl Remedies {
     /// Says that the event time in `column` is missing.
     pub fn missing_time(&self, column: &str) -> String {
         format!("column {column}: the event time is missing. {}", self.no_time)
+    }
+
+    /// Says how to read `value` as null, if it seems to stand for that.
+    pub(crate) fn null_word(&self, field: &Field, value: &[u8]) -> Option<String> {
+        let remedy = self.null_word.filter(|_| is_null_word(value))?;
+        let word = String::from_utf8_lossy(value);
+        Some(format!("'{word}' is not {}. {remedy} '{word}'", noun(field)))
     }
 
     /// Why `value` cannot be read as `field`, and what to do about it.

@@ -11,6 +11,8 @@ fn folder() -> Folder {
         ("paris.csv", "k,ts\n1,2026-03-04 10:00+01:00\n"),
         ("twice.csv", "k,ts\n1,2026-11-01 01:30\n"),
         ("gap.csv", "k,ts\n1,\n"),
+        ("r.csv", "k,ts\nNA,NA\n"),
+        ("mysql.csv", "k,ts\n1,\\N\n"),
         ("late.csv", "k,ts\n1,2026-03-04 10:00\n2,2026-03-04 09:00\n"),
     ]);
     folder.write("latin.csv", b"k,ts\nZo\xeb,2026-03-04 10:00\n");
@@ -50,6 +52,8 @@ fn those_of_jobs() {
         "SELECT a.k FROM t a ASOF JOIN t b ON b.ts >= a.ts - INTERVAL '1' HOUR AND a.ts >= b.ts";
     // Each job, the remedy in its message, and an edit in which `{}` stands for that.
     let cases = [
+        (all("k INT", "r.csv"), "'csv.null-literal' = 'NA'", "'path'", "{}, 'path'"),
+        (all("ts TIMESTAMP", "mysql.csv"), "'csv.null-literal' = '\\N'", "'path'", "{}, 'path'"),
         (
             all("ts BIGINT, WATERMARK FOR ts AS ts", "millis.csv"),
             "ts_time AS TO_TIMESTAMP_LTZ(ts, 3)",

@@ -116,8 +116,7 @@ pub(super) fn is_any(value: &[u8], words: &[&str]) -> bool {
 
 /// How much a word speaks for a column being text. One that stands for a missing value does not.
 fn weight(word: &[u8]) -> i64 {
-    let missing = ["na", "n/a", "#n/a", "null", "none", "nil", "nat", "\\n", "-", ".", "?"];
-    i64::from(word.len() > 4 || !is_any(word, &missing))
+    i64::from(word.len() > 4 || !tidejoin_formats::is_null_word(word))
 }
 
 impl Seen {

@@ -38,6 +38,7 @@ static FLAG_REMEDIES: Remedies = Remedies {
            --time-zone America/Chicago",
     ambiguous: "Say which is meant with --ambiguous earlier or --ambiguous later",
     no_time: "Give the row one, or keep it as a row that matches nothing with --null-time unmatched",
+    null_word: None,
     value: "Correct the value, or write a job that declares the column's type",
     go_on: "",
 };
@@ -59,6 +60,7 @@ static ARGUMENT_REMEDIES: Remedies = Remedies {
     zone: "Write an offset in its place, or name the zone that it is short for, as in tz='America/Chicago'",
     ambiguous: "Give the column its zone first, as with pandas' tz_localize or Polars' replace_time_zone",
     no_time: "Give the row one",
+    null_word: None,
     value: "Correct the value",
     go_on: "",
 };

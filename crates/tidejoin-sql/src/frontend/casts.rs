@@ -18,6 +18,7 @@ pub(super) static REMEDIES: Remedies = Remedies {
     word: None,
     pattern: "Correct the value or the pattern, or get a null with SET 'sql.dialect' = 'flink'",
     ambiguous: "Say which is meant with SET 'table.ambiguous-time' = 'earlier', or 'later'. In tidejoin join, that is --ambiguous",
+    null_word: None,
     value: "Correct the value, or get a null with TRY_CAST",
     go_on: "",
     ..super::declare::REMEDIES

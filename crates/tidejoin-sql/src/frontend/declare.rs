@@ -36,6 +36,7 @@ pub(super) const REMEDIES: Remedies = Remedies {
            SET 'table.local-time-zone' = 'America/Chicago'",
     ambiguous: "Say which is meant with SET 'table.ambiguous-time' = 'earlier', or 'later'",
     no_time: "Give the row one",
+    null_word: Some("If it stands for a missing value, give the table 'csv.null-literal' ="),
     value: "Correct the value, or declare another type",
     go_on: "To set such rows aside, give the table 'on-error' = 'reject'",
 };
