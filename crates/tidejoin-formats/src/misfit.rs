@@ -61,7 +61,8 @@ fn noun(field: &Field) -> String {
     }
 }
 
-/// What a number may be, if taking it for seconds since 1970 would be wrong in silence.
+/// Where the time may be in a JSON object. Or what a number may be, if taking it for seconds since 1970 would be
+/// wrong in silence.
 fn likeness(value: &[u8]) -> &'static str {
     match lexical_core::parse::<f64>(value.trim_ascii()) {
         Ok(30_000.0..60_000.0) => {
@@ -72,6 +73,9 @@ fn likeness(value: &[u8]) -> &'static str {
         }
         Ok(19e12..21e12) => {
             ". If it is a date and a time, its pattern is %Y%m%d%H%M%S, and it has no unit"
+        }
+        _ if value.starts_with(b"{") => {
+            ". If a member holds the time, name it as column.member, in a job from a column of the type ROW"
         }
         _ => "",
     }

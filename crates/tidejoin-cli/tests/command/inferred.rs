@@ -271,8 +271,8 @@ fn lines_around_a_table_are_passed_over_or_named() {
             format!("CREATE TABLE a WITH ('path' = '{path}', {option}); SELECT sum(v) AS v FROM a");
         assert_eq!(folder.sql(&query, ""), "v\n13\n");
     }
-    folder.assert_fails("tidejoin sql \"FROM 'row_names.csv'\"", 2, &["the header has 2"]);
-    folder.assert_fails("tidejoin sql \"FROM 'unnamed.csv'\"", 2, &["the header has 2"]);
+    folder.assert_fails("tidejoin sql \"FROM 'row_names.csv'\"", 2, &["the header names 2"]);
+    folder.assert_fails("tidejoin sql \"FROM 'unnamed.csv'\"", 2, &["the header names 2"]);
     let joined = "tidejoin sql \"SELECT a.ts FROM 'two.csv' a JOIN 't.csv' b ON true\"";
     folder.assert_fails(joined, 2, &["'b.ts'?", "There are: 'order', 'column2', 'money'"]);
     let log = folder.shell("tidejoin join again.csv t.csv --time ts --after 1m").stderr;

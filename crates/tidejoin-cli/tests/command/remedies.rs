@@ -129,6 +129,14 @@ fn json_may_have_pythons_numbers_and_a_member_that_it_lacks_is_named() {
 }
 
 #[test]
+fn a_time_within_an_object_is_named_as_its_member() {
+    let folder = Folder::with(&[("t.jsonl", r#"{"ts": {"$date": "2026-01-01T00:00:00Z"}}"#)]);
+    let join = |time: &str| format!("tidejoin join t.jsonl t.jsonl --after 1s --time '{time}'");
+    folder.assert_fails(&join("ts"), 1, &["column.member"]);
+    assert_eq!(folder.output(&join("ts.$date")).lines().count(), 2);
+}
+
+#[test]
 fn only_a_near_name_is_proposed() {
     let folder = Folder::with(&[("job.sql", "SELECT mad(7, 2)")]);
     let said = folder.shell("tidejoin run job.sql").stderr;

@@ -286,8 +286,9 @@ pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usiz
             let text = crate::names::excerpt(&block.text[record.span.0..record.span.1]);
             let remedy =
                 if count < width { "Give every row all its fields" } else { "Name every column" };
+            let fields = if count == 1 { "field" } else { "fields" };
             let problem = format!(
-                "{text} has {count} fields, but the header has {width}. {remedy}, and quote a value that holds {separator:?}"
+                "{text} has {count} {fields}, but the header names {width}. {remedy}, and quote a value that holds {separator:?}"
             );
             cells.push_fault(span, line, problem);
         }
