@@ -38,9 +38,10 @@ pub struct Remedies {
 }
 
 /// Whether programs write this word for a missing value.
+#[inline]
 pub fn is_null_word(word: &[u8]) -> bool {
     let words = ["na", "n/a", "#n/a", "null", "none", "nil", "nat", "\\n", "-", ".", "?"];
-    words.iter().any(|null| word.eq_ignore_ascii_case(null.as_bytes()))
+    word.len() <= 4 && words.iter().any(|null| word.eq_ignore_ascii_case(null.as_bytes()))
 }
 
 /// What a value of this field is called in a message.

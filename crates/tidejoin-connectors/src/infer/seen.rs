@@ -116,7 +116,7 @@ pub(super) fn is_any(value: &[u8], words: &[&str]) -> bool {
 
 /// How much a word speaks for a column being text. One that stands for a missing value does not.
 fn weight(word: &[u8]) -> i64 {
-    i64::from(word.len() > 4 || !tidejoin_formats::is_null_word(word))
+    i64::from(!tidejoin_formats::is_null_word(word))
 }
 
 impl Seen {

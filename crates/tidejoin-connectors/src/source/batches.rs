@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
@@ -40,22 +39,19 @@ fn names_of(schema: &SchemaRef) -> Vec<String> {
 
 /// The next batch, with those after it if they are all small. A batch costs as much as hundreds of rows.
 fn coalesce(
-    batches: &mut Peekable<impl Iterator<Item = Result<RecordBatch>>>,
-) -> Option<Result<RecordBatch>> {
+    batches: &mut Peekable<impl Iterator<Item = Result<Columns>>>,
+) -> Option<Result<Columns>> {
     let (mut rows, mut bytes) = (0, 0);
-    let mut fits = |batch: &Result<RecordBatch>| match batch {
-        Ok(batch) if batch.num_rows() <= BATCH_ROWS / 8 => {
-            rows += batch.num_rows().max(1);
-            bytes += Columns(batch.clone()).bytes();
+    let mut fits = |batch: &Result<Columns>| match batch {
+        Ok(batch) if batch.count() <= BATCH_ROWS / 8 => {
+            rows += batch.count().max(1);
+            bytes += batch.bytes();
             rows <= BATCH_ROWS && bytes <= BATCH_BYTES
         }
         _ => false,
     };
     let parts = Vec::from_iter(std::iter::from_fn(|| batches.next_if(&mut fits)?.ok()));
-    match parts.first() {
-        Some(first) => Some(concat_batches(first.schema_ref(), &parts).map_err(Error::failed)),
-        None => batches.next(),
-    }
+    if parts.is_empty() { batches.next() } else { Some(Columns::concat(parts)) }
 }
 
 impl Unread {
@@ -64,14 +60,14 @@ impl Unread {
         mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
     ) -> Self {
         let next = move || unless_damaged(Format::Arrow, || batches.next().transpose()).transpose();
-        let mut batches = std::iter::from_fn(next).peekable();
+        let mut batches = std::iter::from_fn(next).map(|batch| batch.map(Columns)).peekable();
         // Together, batches of these types may have more values than their keys or ends can number.
         let stay_apart = schema.flattened_fields().iter().any(|field| {
             matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..))
         });
         let next = move || if stay_apart { batches.next() } else { coalesce(&mut batches) };
         let runs = std::iter::from_fn(next)
-            .map(|batch| batch.map(|batch| (batch.num_rows(), Box::new(|| Ok(batch)) as Deferred)));
+            .map(|batch| batch.map(|batch| (batch.count(), Box::new(|| Ok(batch.0)) as Deferred)));
         Self { names: names_of(&schema), schema, runs: Box::new(runs) }
     }
 
