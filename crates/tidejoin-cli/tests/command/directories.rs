@@ -132,7 +132,7 @@ fn a_partitioned_directory_has_each_row_once_in_its_folder_through_kills() {
                   CREATE TABLE parts (_key STRING, n INT) PARTITIONED BY (_key) WITH ('path' = 'out', 'format' = 'csv');";
     folder.write("write.sql", format!("{tables} INSERT INTO parts SELECT _key, n FROM given"));
     let run = "\"$TIDEJOIN\" run write.sql --state state --checkpoint-interval 200ms";
-    folder.output(&format!("for n in 1 2; do timeout -s KILL 0.8 {run} --var RATE=1000 --workers $n || true; done; {run} --var RATE=1e9"));
+    folder.output(&format!("for n in 1 2; do timeout --foreground -s KILL 0.8 {run} --var RATE=1000 --workers $n || true; done; {run} --var RATE=1e9"));
     let read = |name: &str| {
         folder
             .job(&format!(
