@@ -128,6 +128,9 @@ impl TimeSpelling {
         match (given, wanted) {
             _ if given == wanted => return Ok((Arc::clone(array), Vec::new())),
             (DataType::Null, _) => return Ok((new_null_array(wanted, array.len()), Vec::new())),
+            (DataType::Dictionary(_, own), DataType::Dictionary(_, values)) if own == values => {
+                return Ok((conform(array, wanted)?, Vec::new()));
+            }
             (DataType::Dictionary(_, values), _) => {
                 let from = from.clone().with_data_type(DataType::clone(values));
                 return self.convert(&from, &conform(array, values)?, to);

@@ -291,4 +291,8 @@ for rows in pq.read_table('o.parquet'), pa.ipc.open_stream('o.arrows').read_all(
     print(len({(row['c'], *row['l']) for row in rows.to_pylist()}))";
         assert_eq!(folder.python(count), "200\n200\n", "{input}");
     }
+    // A sort always puts the rows of both batches together.
+    let sorted = folder.sql("FROM 'a.arrows' ORDER BY substr(c, 2), c", "");
+    assert_eq!(sorted.lines().count(), 201);
+    assert!(sorted.lines().nth(2).is_some_and(|row| row.matches("y0").count() == 2), "{sorted}");
 }
