@@ -43,12 +43,15 @@ fn annotated(
     }))
 }
 
-/// A dictionary type with keys of 32 bits, if this one has narrower keys. A file can have more values than
-/// each batch that went into it, as when pandas wrote it from frames with other categories.
-pub fn with_wide_keys(data_type: &DataType) -> Option<DataType> {
-    let DataType::Dictionary(keys, values) = data_type else { return None };
-    (keys.primitive_width() < Some(4))
-        .then(|| DataType::Dictionary(DataType::Int32.into(), values.clone()))
+/// The field with keys of at least 32 bits in all its dictionaries. Together, batches can have more values than
+/// the keys of each can number, as when pandas wrote them from frames with other categories.
+pub fn with_wide_keys(field: &Field) -> Field {
+    map_leaves(field, &mut |leaf| match leaf.data_type() {
+        DataType::Dictionary(keys, values) if keys.primitive_width() < Some(4) => leaf
+            .clone()
+            .with_data_type(DataType::Dictionary(DataType::Int32.into(), values.clone())),
+        _ => leaf.clone(),
+    })
 }
 
 /// Reads the footer of a Parquet file, working around two faults of the Arrow reader. It drops the months of an
@@ -90,14 +93,7 @@ pub fn parquet_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> 
                     let unit = if is_int96 { TimeUnit::Microsecond } else { *unit };
                     field.clone().with_data_type(DataType::Timestamp(unit, zone))
                 }
-                // Within a nested value, a checkpoint may hold the keys as they are in the file.
-                (_, own)
-                    if own == root.data_type()
-                        && let Some(wider) = with_wide_keys(own) =>
-                {
-                    field.clone().with_data_type(wider)
-                }
-                _ => field.clone(),
+                _ => with_wide_keys(field),
             })
         });
         let schema = Schema::new(fields.collect::<Vec<_>>());

@@ -275,12 +275,11 @@ fn a_parquet_file_may_have_more_categories_than_its_keys_can_number() {
         "import pyarrow as pa, pyarrow.parquet as pq
 kind = pa.dictionary(pa.int8(), pa.string())
 schema = pa.schema({'s': pa.int64(), 'c': kind, 'l': pa.list_(kind)})
-flat = schema.set(2, pa.field('l', pa.list_(pa.string())))
-with pq.ParquetWriter('a.parquet', flat) as file, pa.ipc.new_stream('a.arrows', schema) as stream:
+with pq.ParquetWriter('a.parquet', schema) as file, pa.ipc.new_stream('a.arrows', schema) as stream:
     for part in 'xy':
         names = [f'{part}{n}' for n in range(100)]
         rows = pa.table({'s': [1] * 100, 'c': names, 'l': [[name] for name in names]}, schema)
-        file.write_table(rows.cast(flat))
+        file.write_table(rows)
         stream.write_table(rows)",
     );
     for input in ["a.parquet", "a.arrows"] {
@@ -290,9 +289,12 @@ with pq.ParquetWriter('a.parquet', flat) as file, pa.ipc.new_stream('a.arrows', 
 for rows in pq.read_table('o.parquet'), pa.ipc.open_stream('o.arrows').read_all():
     print(len({(row['c'], *row['l']) for row in rows.to_pylist()}))";
         assert_eq!(folder.python(count), "200\n200\n", "{input}");
+        // A sort always puts the rows of both batches together.
+        let sorted = folder.sql(&format!("FROM '{input}' ORDER BY substr(c, 2), c"), "");
+        assert_eq!(sorted.lines().count(), 201);
+        assert!(
+            sorted.lines().nth(2).is_some_and(|row| row.matches("y0").count() == 2),
+            "{sorted}"
+        );
     }
-    // A sort always puts the rows of both batches together.
-    let sorted = folder.sql("FROM 'a.arrows' ORDER BY substr(c, 2), c", "");
-    assert_eq!(sorted.lines().count(), 201);
-    assert!(sorted.lines().nth(2).is_some_and(|row| row.matches("y0").count() == 2), "{sorted}");
 }

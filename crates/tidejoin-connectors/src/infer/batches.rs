@@ -5,7 +5,7 @@ use std::path::Path;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Int64Type};
-use tidejoin_columnar::{conform, map_leaves, tick_of};
+use tidejoin_columnar::{conform, tick_of};
 use tidejoin_formats::parquet_schema::with_wide_keys;
 use tidejoin_formats::{DataFrame, Layout};
 use tidejoin_operators::{EventTime, Result};
@@ -26,11 +26,7 @@ fn each_count(column: &ArrayRef, see: impl FnMut(i64)) -> Result<()> {
 pub(super) fn columns_of(path: &Path, layout: &Layout) -> Result<Vec<InferredColumn>> {
     let schema = Unread::open(path, layout, None)?.schema;
     let mut columns = Vec::from_iter(schema.fields().iter().map(|field| {
-        // Rows of many batches are put together, and may then have more values than narrow keys can number.
-        let column = column_of(&map_leaves(field, &mut |leaf| {
-            let wider = with_wide_keys(leaf.data_type());
-            wider.map_or_else(|| leaf.clone(), |wider| leaf.clone().with_data_type(wider))
-        }));
+        let column = column_of(&with_wide_keys(field));
         InferredColumn {
             has_wide_integers: matches!(column.value_type, DataType::Int64 | DataType::UInt64),
             ..column

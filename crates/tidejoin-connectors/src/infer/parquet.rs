@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use arrow::datatypes::{DataType, TimeUnit};
+use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use tidejoin_columnar::{map_leaves, nanos_per};
-use tidejoin_operators::Result;
+use tidejoin_operators::{Error, Result};
 
 use super::InferredColumn;
 use super::typed::column_of;
@@ -34,6 +35,19 @@ pub(super) fn columns_of(
     let (file, leaves) = (footer.metadata(), footer.parquet_schema().columns());
     let mut pairs = file.file_metadata().key_value_metadata().into_iter().flatten();
     let (has_arrow_schema, mut next) = (pairs.any(|pair| pair.key == "ARROW:schema"), 0);
+    // The first release's checkpoints hold nested dictionaries with the keys that they have in the file.
+    let mut types_in_file = Vec::new();
+    if is_as_first_released {
+        let pairs = file.file_metadata().key_value_metadata();
+        let schema =
+            parquet_to_arrow_schema(footer.parquet_schema(), pairs).map_err(Error::failed)?;
+        for field in schema.fields() {
+            map_leaves(field, &mut |leaf| {
+                types_in_file.push(leaf.data_type().clone());
+                leaf.clone()
+            });
+        }
+    }
     let columns = footer.schema().fields().iter().map(|field| {
         let (first, is_nested) = (next, field.data_type().is_nested());
         let mut has_wide_integers = false;
@@ -50,6 +64,9 @@ pub(super) fn columns_of(
             match leaf.data_type().clone() {
                 DataType::Timestamp(_, zone) if is_int96 && is_nested && !has_arrow_schema => {
                     leaf.with_data_type(DataType::Timestamp(TimeUnit::Nanosecond, zone))
+                }
+                DataType::Dictionary(..) if let Some(own) = types_in_file.get(next - 1) => {
+                    leaf.with_data_type(own.clone())
                 }
                 _ => leaf,
             }
@@ -75,4 +92,22 @@ pub(super) fn columns_of(
         column
     });
     Ok((columns.collect(), file.file_metadata().num_rows() == 0))
+}
+
+#[test]
+fn only_a_job_of_the_first_release_keeps_narrow_keys_in_a_list() -> Result<()> {
+    use arrow::array::{RecordBatch, new_null_array};
+
+    let list_of = |keys: DataType| {
+        DataType::new_list(DataType::Dictionary(keys.into(), DataType::Utf8.into()), true)
+    };
+    let rows = RecordBatch::try_from_iter([("l", new_null_array(&list_of(DataType::Int8), 1))]);
+    let (rows, file) = (rows.map_err(Error::failed)?, tempfile::NamedTempFile::new());
+    let file = file.map_err(Error::failed)?;
+    let writer = parquet::arrow::ArrowWriter::try_new(&file, rows.schema(), None);
+    writer.and_then(|mut writer| writer.write(&rows).and(writer.close())).map_err(Error::failed)?;
+    for (is_released, keys) in [(true, DataType::Int8), (false, DataType::Int32)] {
+        assert_eq!(columns_of(file.path(), is_released)?.0[0].value_type, list_of(keys));
+    }
+    Ok(())
 }

@@ -67,7 +67,7 @@ fn store(given: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
             }
             DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
             DataType::Date64 => DataType::Date32,
-            other if let Some(wider) = with_wide_keys(other) => wider,
+            DataType::Dictionary(..) => with_wide_keys(field).data_type().clone(),
             DataType::Union(..) => {
                 return Err(Error::invalid(
                     "it holds a union, which Parquet lacks. Leave it out, or write Arrow",

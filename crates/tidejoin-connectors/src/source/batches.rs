@@ -7,11 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
-use tidejoin_columnar::Columns;
+use tidejoin_columnar::{Columns, batch_of, conform};
 use tidejoin_formats::avro::Container;
+use tidejoin_formats::parquet_schema::with_wide_keys;
 use tidejoin_formats::text::blocks::FilePosition;
 use tidejoin_formats::text::splitter::Origin;
 use tidejoin_formats::{Deferred, Format, Layout, Piece, find_name, unless_damaged};
@@ -38,8 +39,10 @@ fn names_of(schema: &SchemaRef) -> Vec<String> {
 }
 
 /// The next batch, with those after it if they are all small. A batch costs as much as hundreds of rows.
+/// Small batches get the `wide` schema, whose keys can number the values of them all.
 fn coalesce(
     batches: &mut Peekable<impl Iterator<Item = Result<Columns>>>,
+    wide: &SchemaRef,
 ) -> Option<Result<Columns>> {
     let (mut rows, mut bytes) = (0, 0);
     let mut fits = |batch: &Result<Columns>| match batch {
@@ -51,7 +54,18 @@ fn coalesce(
         _ => false,
     };
     let parts = Vec::from_iter(std::iter::from_fn(|| batches.next_if(&mut fits)?.ok()));
-    if parts.is_empty() { batches.next() } else { Some(Columns::concat(parts)) }
+    if parts.is_empty() {
+        return batches.next();
+    }
+    let widen = |Columns(batch): Columns| {
+        if batch.schema_ref() == wide {
+            return Ok(Columns(batch));
+        }
+        let columns = batch.columns().iter().zip(wide.fields());
+        let columns = columns.map(|(column, field)| conform(column, field.data_type()));
+        batch_of(wide, columns.collect::<Result<_>>()?, batch.num_rows()).map(Columns)
+    };
+    Some(parts.into_iter().map(widen).collect::<Result<_>>().and_then(Columns::concat))
 }
 
 impl Unread {
@@ -61,11 +75,12 @@ impl Unread {
     ) -> Self {
         let next = move || unless_damaged(Format::Arrow, || batches.next().transpose()).transpose();
         let mut batches = std::iter::from_fn(next).map(|batch| batch.map(Columns)).peekable();
-        // Together, batches of these types may have more values than their keys or ends can number.
-        let stay_apart = schema.flattened_fields().iter().any(|field| {
-            matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..))
-        });
-        let next = move || if stay_apart { batches.next() } else { coalesce(&mut batches) };
+        // Together, batches may have more rows than the ends of their runs can number.
+        let has_runs = |field: &&Field| matches!(field.data_type(), DataType::RunEndEncoded(..));
+        let stay_apart = schema.flattened_fields().iter().any(has_runs);
+        let wide = Fields::from_iter(schema.fields().iter().map(|field| with_wide_keys(field)));
+        let wide = Arc::new(Schema::new_with_metadata(wide, schema.metadata().clone()));
+        let next = move || if stay_apart { batches.next() } else { coalesce(&mut batches, &wide) };
         let runs = std::iter::from_fn(next)
             .map(|batch| batch.map(|batch| (batch.count(), Box::new(|| Ok(batch.0)) as Deferred)));
         Self { names: names_of(&schema), schema, runs: Box::new(runs) }
