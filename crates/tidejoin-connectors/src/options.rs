@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use tidejoin_formats::{
-    Changelog, DataFrame, Encoding, EventFact, Format, Layout, OnError, Quoting, Remedies,
+    Changelog, DataFrame, Encoding, EventFact, Format, Layout, OnError, Quoting, Remedies, Warned,
 };
 use tidejoin_graph::Cancel;
 use tidejoin_operators::{Error, Result};
@@ -50,7 +50,7 @@ pub struct TableOptions {
     pub separator: Option<u8>,
     pub quoting: Quoting,
     /// As in [`Layout`].
-    pub rows_above: Arc<Once>,
+    pub warned: Arc<Warned>,
     pub null_literal: Option<String>,
     pub on_error: OnError,
     pub measure: bool,
@@ -94,7 +94,7 @@ impl TableOptions {
             differences: Arc::new(Once::new()),
             separator: None,
             quoting: Quoting::default(),
-            rows_above: Arc::new(Once::new()),
+            warned: Arc::default(),
             null_literal: None,
             on_error: OnError::Fail,
             measure: false,
@@ -212,7 +212,7 @@ impl TableOptions {
             event_facts: self.event_facts.clone(),
             separator: self.separator,
             quoting: self.quoting,
-            rows_above: Arc::clone(&self.rows_above),
+            warned: Arc::clone(&self.warned),
             null_literal: self.null_literal.clone(),
             remedies,
             encoding: self.encoding,

@@ -18,7 +18,7 @@ use crate::text::splitter::Splitter;
 use crate::text::values::Values;
 use crate::text::{Fault, Span, json};
 use crate::write::as_text;
-use crate::{Format, Layout, OnError, SourceColumn, TimeSpelling, marks};
+use crate::{Doubt, Format, Layout, OnError, SourceColumn, TimeSpelling, marks};
 
 /// Computes a table's rows from the columns that were read, row by row.
 pub type Derive = Arc<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync>;
@@ -94,6 +94,7 @@ pub struct Decoded {
     /// The offsets of the records that move no watermark.
     pub snapshots: Vec<u64>,
     /// As in [`Split`].
+    pub doubts: Vec<(u64, Doubt)>,
     pub written: Vec<(u64, i64)>,
     pub updates: Vec<u64>,
     /// Returns the original text of the record at an index.
@@ -102,7 +103,7 @@ pub struct Decoded {
 
 impl Decoder {
     pub fn decode(&self, piece: Piece) -> Result<Decoded> {
-        let (mut faults, mut snapshots, mut written, mut updates) = Default::default();
+        let (mut faults, mut snapshots, mut written, mut updates, mut doubts) = Default::default();
         let in_files = self.columns.iter().map(SourceColumn::as_in_files);
         let (columns, offsets, raw): (Result<Vec<_>>, _, Box<dyn Fn(usize) -> String>) = match piece
         {
@@ -117,12 +118,14 @@ impl Decoder {
                 is_binary,
                 offsets,
                 faults: broken,
+                doubts: doubtful,
                 snapshots: found,
                 written: times,
                 updates: amended,
                 schemas,
             }) => {
                 (snapshots, faults, written, updates) = (found, broken, times, amended);
+                doubts = doubtful;
                 let logical_types = LogicalTypes::of(&text, &schemas);
                 let columns = in_files.zip(columns).map(|(ref column, raw)| match raw {
                     Raw::Array(array) => {
@@ -191,6 +194,7 @@ impl Decoder {
             offsets,
             faults,
             snapshots,
+            doubts,
             written,
             updates,
             raw,

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field};
 use encoding_rs::Encoding;
 use tidejoin_graph::Cancel;
 
-use crate::{DataFrame, Format, Remedies, TimeSpelling};
+use crate::{DataFrame, Format, Remedies, TimeSpelling, Warned};
 
 /// What a bad record does to the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +62,8 @@ pub struct Layout {
     pub separator: Option<u8>,
     /// Whether a CSV value can be quoted.
     pub quoting: Quoting,
-    /// Limits the warning about rows above a CSV header to one.
-    pub rows_above: Arc<Once>,
+    /// The doubts about its CSV files that the table has been warned of.
+    pub warned: Arc<Warned>,
     /// A CSV value that means null, beside the empty one.
     pub null_literal: Option<String>,
     /// What to tell someone whose values cannot be read.

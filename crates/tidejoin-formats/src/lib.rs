@@ -11,6 +11,7 @@ pub mod convert;
 mod damage;
 mod data_frame;
 mod decode;
+mod doubt;
 mod format;
 mod layout;
 pub mod marks;
@@ -28,12 +29,15 @@ pub use convert::OnMisfit;
 pub use damage::unless_damaged;
 pub use data_frame::DataFrame;
 pub use decode::{Decoded, Decoder, Deferred, Derive, Piece, Watermark};
+pub use doubt::{Doubt, Warned};
 pub use encoding_rs::Encoding;
 pub use format::{Format, find_encoding};
 pub use layout::{Changelog, EventFact, Layout, OnError, Quoting, SourceColumn};
 pub use marks::is_uuid;
 pub use misfit::{Remedies, is_null_word};
-pub use names::{column_suggestion, excerpt, find_name, nearest, numbered_name, suggestion};
+pub use names::{
+    column_suggestion, excerpt, find_name, is_any, nearest, numbered_name, suggestion,
+};
 pub use text::debezium::DIFF;
 pub use time::{Ambiguous, Clock, Form, Pattern, TimeSpelling, find_zone};
 pub use write::describe_row;

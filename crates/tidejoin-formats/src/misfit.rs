@@ -41,7 +41,7 @@ pub struct Remedies {
 #[inline]
 pub fn is_null_word(word: &[u8]) -> bool {
     let words = ["na", "n/a", "#n/a", "null", "none", "nil", "nat", "\\n", "-", ".", "?"];
-    word.len() <= 4 && words.iter().any(|null| word.eq_ignore_ascii_case(null.as_bytes()))
+    word.len() <= 4 && crate::is_any(word, &words)
 }
 
 /// What a value of this field is called in a message.

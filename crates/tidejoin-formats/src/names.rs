@@ -12,6 +12,12 @@ pub fn find_name<S: AsRef<str>>(names: &[S], wanted: &str) -> Option<usize> {
         .or_else(|| names.position(|name| folded(name).eq(folded(wanted))))
 }
 
+/// Whether a value is one of these words, in any letter case.
+#[inline]
+pub fn is_any(value: &[u8], words: &[&str]) -> bool {
+    words.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
+}
+
 /// The first of `name`, `name_1`, `name_2` and so on that is free.
 pub fn numbered_name(name: &str, mut is_free: impl FnMut(&str) -> bool) -> String {
     let mut names =

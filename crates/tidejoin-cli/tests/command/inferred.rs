@@ -327,6 +327,34 @@ fn points_that_may_group_digits_are_named_beside_a_decimal_comma() {
 }
 
 #[test]
+fn a_row_of_totals_and_a_row_that_may_be_shifted_are_named_once() {
+    let (totals, shifted) = ("this looks like a row of totals", "this row has more fields");
+    for (rows, warning) in [
+        ("tea,1,x\ncake,2,y\nTotal,3,\n", Some((4, totals))),
+        ("tea,1,x\ncake,2,y\n,,\n,3,\n,\" Grand total: \",3\n,,\n", Some((6, totals))),
+        ("tea,1,\ncake, iced,2,\nbun,3,\n", Some((3, shifted))),
+        ("tea,1,,\nbun,3,,\ncake, iced,2,,\n", Some((4, shifted))),
+        ("tea,1,x,\nbun,3,,\n,,,,,\n", None),
+        ("tea,1,x\nTotal Energies,3,total\n", None),
+    ] {
+        let text = format!("item,n,note\n{rows}");
+        let folder = Folder::with(&[("t/1.csv", &text), ("t/2.csv", &text)]);
+        let declared =
+            "CREATE TABLE t (item STRING, n STRING) WITH ('path' = 't', 'format' = 'csv')";
+        folder.write("job.sql", format!("{declared}; SELECT * FROM t"));
+        for line in ["tidejoin sql \"FROM 't'\"", "tidejoin run job.sql --workers 3"] {
+            let said = folder.shell(line).stderr;
+            let found =
+                Vec::from_iter(said.lines().filter_map(|own| own.split_once(".csv, line ")));
+            assert_eq!(found.len(), usize::from(warning.is_some()), "{rows}: {said}");
+            if let Some((line, words)) = warning {
+                assert!(found[0].1.starts_with(&format!("{line}: {words}")), "{rows}: {said}");
+            }
+        }
+    }
+}
+
+#[test]
 fn rows_above_a_wider_header_are_named_once() {
     let (old, new) = ("ts,temp\n1,20\n2,21\n", "ts,temp,hum\n3,22,40\n4,23,41\n5,23,42\n6,23,42\n");
     let folder = Folder::with(&[

@@ -2,9 +2,10 @@
 //! certain, since names can be numbers and a row's values can all be missing. So the file is read as usual, with a
 //! warning.
 
+use tidejoin_formats::is_null_word;
 use tidejoin_formats::text::Span;
 
-use super::seen::{Seen, is_any};
+use super::seen::Seen;
 
 /// How many rows the header and the first row are compared with.
 const SAMPLE_ROWS: usize = 100;
@@ -48,7 +49,7 @@ fn are_numbered(names: &[(&[u8], bool)]) -> bool {
 fn is_word(value: &[u8]) -> bool {
     let value = value.trim_ascii();
     value.first().is_some_and(|byte| !byte.is_ascii_digit() && !b"+-.?".contains(byte))
-        && !is_any(value, &["na", "n/a", "#n/a", "null", "none", "\\n"])
+        && !is_null_word(value)
 }
 
 /// A warning about the first row of a file, whose first block has these `columns`.

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_formats::marks::{FITS, HOLDS_JSON};
 use tidejoin_formats::time::{Anchor, Time};
-use tidejoin_formats::{TimeSpelling, excerpt};
+use tidejoin_formats::{TimeSpelling, excerpt, is_any};
 
 use super::InferredColumn;
 use super::amounts::{Marks, groups};
@@ -108,10 +108,6 @@ fn plain_integer(value: &[u8]) -> Option<i64> {
     let digits = value.strip_prefix(b"-").unwrap_or(value);
     let is_plain = matches!(digits, [b'1'..=b'9', ..]) || value == b"0";
     is_plain.then(|| lexical_core::parse(value).ok()).flatten()
-}
-
-pub(super) fn is_any(value: &[u8], words: &[&str]) -> bool {
-    words.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 /// How much a word speaks for a column being text. One that stands for a missing value does not.

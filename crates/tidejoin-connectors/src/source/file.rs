@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use tidejoin_formats::text::blocks::{Blocks, FilePosition};
 use tidejoin_formats::text::header::read_header;
 use tidejoin_formats::text::splitter::Splitter;
-use tidejoin_formats::{Format, Layout, Piece};
+use tidejoin_formats::{Doubt, Format, Layout, Piece};
 use tidejoin_operators::{Error, Result};
 
 use super::batches::Batches;
@@ -26,11 +26,7 @@ pub(super) fn csv_splitter(
     let Some(dialect) = blocks.dialect else { return Ok(None) };
     if let Some([earlier, own]) = blocks.earlier_header {
         let file = if path.as_os_str().is_empty() { Path::new("a pipe") } else { path };
-        layout.rows_above.call_once(|| tracing::warn!(
-            "{}: line {own} is read as the header, so the rows below the header on line {earlier} are left out. \
-             To read both parts, save them as two files in one directory",
-            file.display()
-        ));
+        layout.warned.warn(file.display(), own, Doubt::RowsAbove(earlier));
     }
     let origins = locate(layout, path, header, names)?;
     Ok(Some(Splitter::Csv { dialect, width: header.len(), origins }))

@@ -120,7 +120,10 @@ fn offsets_at(offsets: &[u64], rows: &[u32]) -> ScalarBuffer<u64> {
 
 impl Rowset {
     fn new(info: Arc<PartitionInfo>, decoded: Decoded) -> Result<Self> {
-        let Decoded { batch, offsets, faults, snapshots, written, updates, raw } = decoded;
+        let Decoded { batch, offsets, faults, snapshots, doubts, written, updates, raw } = decoded;
+        for (line, doubt) in doubts {
+            info.decoder.layout.warned.warn(&info.name, line, doubt);
+        }
         let (source, offsets) = (Arc::clone(&info.decoder), ScalarBuffer::from(offsets));
         let all_offsets = offsets.clone();
         let raw_at = |offset: u64| raw(all_offsets.partition_point(|other| *other < offset));

@@ -7,7 +7,8 @@
 
 use super::blocks::Block;
 use super::{Cells, Span};
-use crate::{Layout, Quoting};
+use crate::doubt::is_label_of_totals;
+use crate::{Doubt, Layout, Quoting};
 
 /// The most fields in a record. This exceeds the limit on columns, since a spreadsheet can save
 /// 16,384 fields with most of them empty.
@@ -259,12 +260,22 @@ fn skip_spaces(text: &[u8], dialect: Dialect, cell: &mut Span) {
     }
 }
 
+/// Whether the first value of a record is a label such as `Total`.
+fn starts_with_totals(text: &[u8], dialect: Dialect) -> bool {
+    let (mut records, mut record) = (Records::new(text, dialect), Record::default());
+    records.read(&mut record);
+    let mut values = record.fields.iter().map(|field| records.value(*field).trim_ascii());
+    values.find(|value| !value.is_empty()).is_some_and(is_label_of_totals)
+}
+
 /// The cells of the fields at the indices `picked`, in a file whose header has `width` fields.
 pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usize]) -> Cells {
     let mut cells =
         Cells::new(picked.len(), (block.newlines + 1).min(block.text.len() / width.max(1)));
     let (mut records, mut record) = (Records::new(&block.text, dialect), Record::default());
     let mut line = block.first_line;
+    // The fewest fields in a row, and the most with the first line that has them.
+    let (mut fewest, mut most) = (usize::MAX, (0, line));
     while records.read(&mut record) {
         let (span, fields) = (Span::new(record.span.0, record.span.1), &record.fields);
         if let Some(problem) = record.problem {
@@ -277,6 +288,10 @@ pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usiz
         } else if records.are_blank(fields) {
             // A blank record is not a row.
         } else if fields.get(width..).is_some_and(|extra| records.are_blank(extra)) {
+            fewest = fewest.min(fields.len());
+            if fields.len() > most.0 {
+                most = (fields.len(), line);
+            }
             cells.push(span, line, |column| {
                 let field = fields[picked[column]];
                 if field.start == field.end { Span::NULL } else { field }
@@ -293,6 +308,13 @@ pub(crate) fn split(block: Block, dialect: Dialect, width: usize, picked: &[usiz
             cells.push_fault(span, line, problem);
         }
         line += 1 + record.inner_lines;
+    }
+    cells.doubts.extend((most.0 > fewest).then_some((most.1, Doubt::LongRow)));
+    // Totals end a file, so they end a block.
+    if let Some((last, line)) = cells.records.last().zip(cells.lines.last())
+        && starts_with_totals(last.of(&block.text).unwrap_or_default(), dialect)
+    {
+        cells.doubts.push((*line, Doubt::Totals));
     }
     let unescaped = records.unescaped;
     if dialect.is_spaced {

@@ -75,6 +75,8 @@ pub struct Cells {
     /// The line on which each record starts.
     pub lines: Vec<u64>,
     pub faults: Vec<Fault>,
+    /// The lines of records that are read, though perhaps not as they were meant.
+    pub doubts: Vec<(u64, crate::Doubt)>,
 }
 
 impl Cells {

@@ -6,6 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
 
 use super::{Cells, Fault, Span};
+use crate::Doubt;
 
 /// A column's values, before they are read as its type.
 pub enum Raw {
@@ -35,6 +36,8 @@ pub struct Split {
     pub is_binary: bool,
     pub offsets: Vec<u64>,
     pub faults: Vec<Fault>,
+    /// As in [`Cells`].
+    pub doubts: Vec<(u64, Doubt)>,
     /// The offsets of the records that move no watermark.
     pub snapshots: Vec<u64>,
     /// Of change events that say when they were written: the offset, and that time in milliseconds.
@@ -46,8 +49,9 @@ pub struct Split {
 }
 
 impl Split {
-    pub fn of(Cells { text, columns, records, lines, faults }: Cells, is_json: bool) -> Self {
+    pub fn of(cells: Cells, is_json: bool) -> Self {
+        let Cells { text, columns, records, lines, faults, doubts } = cells;
         let columns = columns.into_iter().map(|cells| Raw::Text { cells, is_json }).collect();
-        Self { text, columns, records, offsets: lines, faults, ..Self::default() }
+        Self { text, columns, records, offsets: lines, faults, doubts, ..Self::default() }
     }
 }
