@@ -269,6 +269,15 @@ fn an_insert_does_not_change_a_value_in_silence() {
 }
 
 #[test]
+fn a_sink_says_that_it_does_not_write_its_null_literal() {
+    let folder = Folder::with(&[]);
+    let sink = crate::table("o", "n INT, v STRING", "o.csv", ", 'csv.null-literal' = 'NA'");
+    let said = folder.job(&format!("{sink} INSERT INTO o VALUES (1, NULL)")).stderr;
+    assert!(said.contains("null literal of o is only for reading"), "{said}");
+    assert_eq!(folder.read("o.csv"), "n,v\n1,\n");
+}
+
+#[test]
 fn a_parquet_file_may_have_more_categories_than_its_keys_can_number() {
     let folder = Folder::with(&[("b.csv", "s\n1\n")]);
     folder.python(

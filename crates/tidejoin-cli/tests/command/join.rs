@@ -165,3 +165,17 @@ fn keys_and_amounts_that_may_match_the_wrong_rows_get_a_warning() {
     assert_eq!(join("1 NULL", "1 NULL", "--where \"id <> 'NULL'\"").stdout, "ts,id\n1,1\n");
     assert!(join("0.3", "0.3", "--where 'id - 0.1 = 0.2'").stderr.contains("round(a - b, 2)"));
 }
+
+#[test]
+fn a_key_that_is_a_json_object_gets_a_warning_whose_remedy_matches_it() {
+    let folder = Folder::with(&[
+        ("l.jsonl", r#"{"ts":1,"user":{"id":7,"land":"PE"}}"#),
+        ("r.jsonl", r#"{"ts": 1, "user": {"land": "PE", "id": 7}}"#),
+    ]);
+    let join = |key: &str| {
+        folder.shell(&format!("tidejoin join l.jsonl r.jsonl --time ts --time-unit s --on {key}"))
+    };
+    let (whole, member) = (join("user"), join("user.id"));
+    assert!(whole.stderr.contains("name it in --on, as in user.id"), "{}", whole.stderr);
+    assert_eq!((member.stdout.lines().count(), &*member.stderr), (2, ""));
+}

@@ -57,6 +57,8 @@ pub struct InferredColumn {
     pub has_huge_integers: bool,
     /// Whether any value is a number such as `4.11111E+15`, which a spreadsheet makes of a long one.
     pub has_rounded_numbers: bool,
+    /// Whether any value is a JSON object or array, which is kept as text.
+    pub has_nested_json: bool,
     /// The first of its values that some tools write for null, such as `NULL` or `\N`.
     pub null_word: Option<String>,
 }

@@ -343,6 +343,7 @@ impl Seen {
             has_wide_integers: self.wide_integers,
             has_huge_integers: false,
             has_rounded_numbers: self.rounded_numbers,
+            has_nested_json: self.nested,
             null_word: self.null_word.clone(),
         }
     }

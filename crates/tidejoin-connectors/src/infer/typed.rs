@@ -43,6 +43,7 @@ pub(super) fn column_of(field: &Field) -> InferredColumn {
         has_wide_integers: false,
         has_huge_integers: value_type == DataType::UInt64,
         has_rounded_numbers: false,
+        has_nested_json: false,
         null_word: None,
         has_event_times: matches!(value_type, DataType::Timestamp(TimeUnit::Nanosecond, _)),
         query_type: computing_type(&value_type),

@@ -45,8 +45,8 @@ fn plain(data_type: &DataType) -> DataType {
     }
 }
 
-/// Warns of keys that are equal, though what they stand for is not.
-fn warn_of_false_matches(columns: &[(&Path, &InferredColumn)], argument: &str) {
+/// Warns of keys that may be equal though what they stand for is not, or the other way round.
+fn warn_of_doubtful_keys(columns: &[(&Path, &InferredColumn)], argument: &str) {
     let [(_, left), rights @ ..] = columns else { return };
     if let Some(word) = &left.null_word
         && rights.iter().any(|(_, right)| right.null_word == left.null_word)
@@ -63,6 +63,14 @@ fn warn_of_false_matches(columns: &[(&Path, &InferredColumn)], argument: &str) {
              Export the column again, as text",
             path.display(),
             column.field.name()
+        );
+    }
+    if let Some((path, column)) = columns.iter().find(|(_, column)| column.has_nested_json) {
+        let name = [std::slice::from_ref(column.field.name()), &column.path].concat().join(".");
+        tracing::warn!(
+            "{}: the key {name} has JSON objects or arrays. They are compared as text, so their spaces and the order of \
+             their members count. To compare a member, name it in {argument}, as in {name}.id",
+            path.display()
         );
     }
 }
@@ -90,7 +98,7 @@ pub(super) fn common_reading(
     is_as_first_released: bool,
     &Terms { keys: argument, casting, zone, .. }: &Terms,
 ) -> Result<KeyReading> {
-    warn_of_false_matches(columns, argument);
+    warn_of_doubtful_keys(columns, argument);
     let filled: Vec<_> =
         columns.iter().filter(|(_, column)| column.value_type != DataType::Null).collect();
     let first = filled.first().map_or(columns[0].1, |(_, column)| column);
