@@ -209,6 +209,32 @@ fn a_first_row_that_may_be_more_of_the_header_gets_a_warning() {
 }
 
 #[test]
+fn text_with_no_warning_is_explained_if_it_cannot_be_summed() {
+    for (rows, cause, sum) in [
+        ("", "no values", "1,"),
+        ("1,\n", "no values", "1,"),
+        ("1,007\n1,+5\n", "numbers that may be codes", "1,12.0"),
+        ("1,9.5 kg\n1,-2kg\n", "values such as '9.5 kg'", "1,7.5"),
+    ] {
+        let folder = Folder::with(&[("l.csv", "s\n1\n"), ("r.csv", &format!("s,n\n{rows}"))]);
+        for line in [
+            "tidejoin sql \"SELECT 1, $(cat total) FROM 'r.csv'\"",
+            "tidejoin join l.csv r.csv --time s --time-unit s --agg \"$(cat total)\"",
+        ] {
+            let with = |total: &str| {
+                folder.write("total", total);
+                folder.shell(line)
+            };
+            let said = with("sum(n)").stderr;
+            assert!(said.contains(&format!("the column n has {cause}")), "{said}");
+            let (_, cast) = said.lines().find_map(|own| own.split_once("write ")).unwrap();
+            assert_eq!(with(&format!("sum({cast})")).stdout.lines().nth(1), Some(sum), "{cast}");
+            assert_eq!(with("count(n)").stderr, "");
+        }
+    }
+}
+
+#[test]
 fn a_header_that_may_be_a_row_gets_a_warning() {
     for (rows, is_doubtful) in [
         ("7,tea,2026-03-02\n8,cake,2026-03-03\n", true),

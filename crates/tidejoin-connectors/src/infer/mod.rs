@@ -43,7 +43,10 @@ pub struct InferredColumn {
     pub query_type: DataType,
     /// If it is text that looks like numbers or times, or numbers that may be misread, a warning for whoever computes with it.
     pub why_text: Option<String>,
-    /// Whether that warning is of times that only a pattern can read.
+    /// If it has no such warning, but is text that someone could take for numbers, why. That is only said if a query
+    /// cannot be planned.
+    pub why_no_number: Option<String>,
+    /// Whether `why_text` is of times that only a pattern can read.
     pub needs_pattern: bool,
     /// Whether its values are timestamps that all fit in 64 bits of nanoseconds.
     pub has_event_times: bool,

@@ -297,6 +297,27 @@ impl Seen {
         })
     }
 
+    fn why_no_number(&self, name: &str, value_type: &DataType) -> Option<String> {
+        let has_unit = |text: &str| {
+            let number = text.trim_matches('\'').trim_end_matches(char::is_alphabetic);
+            number.trim_end().parse::<f64>().is_ok()
+        };
+        let column = format!("\"{name}\"");
+        let (cause, value) = match &self.first_text {
+            _ if self.has_type() => return None,
+            _ if value_type.is_null() => ("no values".into(), column),
+            None if self.codes => ("numbers that may be codes, as 007 and +44 are".into(), column),
+            Some(text) if has_unit(text) => (
+                format!("values such as {text}"),
+                format!(r"regexp_replace({column}, ' *\pL+$', '')"),
+            ),
+            _ => return None,
+        };
+        Some(format!(
+            "the column {name} has {cause}, so it is text. For numbers, write CAST({value} AS DOUBLE)"
+        ))
+    }
+
     pub fn column(&self, name: &str, is_json: bool) -> InferredColumn {
         let text = self.text || self.dates || self.infinities || self.odd_booleans;
         let fractions = self.doubles || self.long_numbers;
@@ -335,6 +356,7 @@ impl Seen {
             path: Vec::new(),
             query_type: self.query_type(),
             needs_pattern: matches!(cause, Some(Cause::Spelling { like: Likeness::Date, .. })),
+            why_no_number: self.why_no_number(name, &value_type).filter(|_| cause.is_none()),
             why_text: cause.map(|cause| cause.warning(name)),
             has_event_times: matches!(value_type, DataType::Timestamp(..)),
             value_type,

@@ -45,6 +45,8 @@ pub(super) struct Input {
     pub has_local_times: bool,
     /// For each of the file's own columns that is text but looks like numbers or times, a warning.
     why_text: Vec<Option<String>>,
+    /// As in [`InferredColumn`].
+    why_no_number: Vec<Option<String>>,
     /// For each of those columns that is written as text, the type that it is computed with, if that is another.
     computing_types: Vec<Option<DataType>>,
 }
@@ -67,7 +69,10 @@ impl Input {
     pub fn warn_of_text_in(&self, sql: &str) {
         let sql = sql.to_lowercase();
         let named = self.shown().filter(|(_, field)| sql.contains(&field.name().to_lowercase()));
-        self.warn_of_text(0, named.map(|(index, _)| index));
+        for (index, _) in named {
+            self.warn_of_text(0, [index]);
+            self.why_no_number[index].iter().for_each(|why| self.warn(why));
+        }
     }
 
     /// Warns of each such text that is computed with. This input's columns start at `first`.
@@ -78,9 +83,11 @@ impl Input {
             let own = self.table.columns.get(index)?.field.data_type();
             self.why_text.get(index).filter(|_| own.is_string() || own.is_floating())
         });
-        for why in own.flatten() {
-            tracing::warn!("{}: {why}", self.options.path.clone().unwrap_or_default().display());
-        }
+        own.flatten().for_each(|why| self.warn(why));
+    }
+
+    fn warn(&self, why: &str) {
+        tracing::warn!("{}: {why}", self.options.path.clone().unwrap_or_default().display());
     }
 }
 
@@ -397,6 +404,10 @@ impl JoinCommand {
             has_wall_times,
             has_local_times,
             why_text: inferred.columns[..width].iter().map(why_text).collect(),
+            why_no_number: inferred.columns[..width]
+                .iter()
+                .map(|own| own.why_no_number.clone())
+                .collect(),
             computing_types: inferred.columns.iter().map(|own| self.time_type_of(own)).collect(),
         }
     }

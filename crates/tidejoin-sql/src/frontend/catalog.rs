@@ -120,10 +120,12 @@ impl Catalog {
         }
     }
 
-    /// Adds the warnings so far to a mistake about text, since they may say why a column is text.
+    /// Adds to a mistake about text what may say why a column is text: the warnings so far, and what
+    /// inference has noted.
     pub fn explained(&self, mut mistake: Mistake) -> Mistake {
         if mistake.message.contains("STRING") {
-            mistake.message.extend(self.warnings.take().iter().map(|own| format!("\n    {own}")));
+            let causes = self.warnings.take().into_iter().chain(self.why_no_numbers());
+            mistake.message.extend(causes.map(|own| format!("\n    {own}")));
         }
         mistake
     }

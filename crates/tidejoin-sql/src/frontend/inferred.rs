@@ -106,6 +106,18 @@ impl Catalog {
         }
     }
 
+    /// Why the inferred columns that the job names are text, as far as they could be taken for numbers.
+    pub(super) fn why_no_numbers(&self) -> Vec<String> {
+        let surveys = self.surveys.lock().unwrap_or_else(PoisonError::into_inner);
+        let causes = surveys.iter().flat_map(|(table, columns)| {
+            let named = columns.iter().filter(|column| self.spellings.has(column.field.name()));
+            named.filter_map(move |column| {
+                Some(format!("{table}: {}", column.why_no_number.as_ref()?))
+            })
+        });
+        causes.collect()
+    }
+
     /// Puts the columns of the table's files before any that it computes, and returns them.
     pub fn infer_columns(
         &self,
