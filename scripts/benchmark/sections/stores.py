@@ -42,7 +42,7 @@ def rates(title: str, results: Mapping[str, Measurement]) -> Report:
         {
             "": name,
             "s": f"{result.seconds:.2f}",
-            "rows/s": per_second(result.rows / result.seconds),
+            "rows out/s": per_second(result.rows / result.seconds),
             f"speed / {peer}": f"{first.seconds / result.seconds:.2f}",
             "peak MiB": f"{result.peak_mib:,.0f}",
         }
