@@ -26,9 +26,9 @@ def table(name, columns, **options):
     return f"CREATE TABLE {name} {f'({columns})' if columns else ''} WITH ({listed});\n"
 
 
-def run(job, *flags, status=0):
+def run(job, *flags, **options):
     Path("job.sql").write_text(job)
-    return tidejoin("run", "job.sql", *flags, status=status)
+    return tidejoin("run", "job.sql", *flags, **options)
 
 
 def unordered(rows):

@@ -159,10 +159,13 @@ def test_the_sizes_of_batches_change_no_row_and_no_number_of_a_row():
     parts = [[next(ids) for _ in range(size)] for size in sizes]
     schema = pa.schema({"id": pa.int64(), "tags": pa.list_(pa.string_view())})
     write_batches("t.arrows", [pa.record_batch([own, [[str(n)] for n in own]], schema) for own in parts])
-    found = query(table("t", "id BIGINT, tags ARRAY<STRING>", path="t.arrows") + "SELECT * FROM t")
-    assert found == unordered((n, [str(n)]) for n in range(sum(sizes)))
-    narrow = table("t", "id TINYINT", path="t.arrows") + "SELECT * FROM t"
-    assert "row 129" in run(narrow, "--workers", 1, status=1).stderr
+    given = Path("t.arrows").read_bytes()
+    for path in "t.arrows", "-":
+        both = table("t", "id BIGINT, tags ARRAY<STRING>", path=path, format="arrow")
+        found = printed(run(both + "SELECT * FROM t", "--format", "json", input=given))
+        assert found == unordered((n, [str(n)]) for n in range(sum(sizes)))
+        narrow = table("t", "id TINYINT", path=path, format="arrow") + "SELECT * FROM t"
+        assert "row 129" in run(narrow, "--workers", 1, input=given, status=1).stderr
 
 
 def test_small_batches_may_together_have_more_values_than_their_keys_can_number():
@@ -170,6 +173,12 @@ def test_small_batches_may_together_have_more_values_than_their_keys_can_number(
     write_batches("t.arrows", [pa.record_batch({"v": pa.array([[str(n)]], kind)}) for n in range(300)])
     found = query(table("t", "v ARRAY<STRING>", path="t.arrows") + "SELECT * FROM t")
     assert found == unordered(([str(n)],) for n in range(300))
+
+
+def test_small_batches_may_together_have_more_rows_than_their_runs_can_number():
+    runs = pa.RunEndEncodedArray.from_arrays(pa.array([100], pa.int16()), ["x"])
+    write_batches("t.arrows", [pa.record_batch({"v": runs})] * 400)
+    assert query(table("t", "v STRING", path="t.arrows") + "SELECT v FROM t") == [("x",)] * 40_000
 
 
 def test_the_records_of_a_union_are_told_apart():

@@ -13,6 +13,7 @@ use tidejoin_operators::{Error, EventTime, Result};
 
 use super::Pipe;
 use super::batches::Slicer;
+use super::coalesce::Coalescer;
 use super::records::PartitionInfo;
 
 pub(super) struct ArrowPipe {
@@ -22,6 +23,7 @@ pub(super) struct ArrowPipe {
     /// What has been read and not yet decoded.
     pending: Buffer,
     has_ended: bool,
+    coalescer: Coalescer,
     /// Made once the first batch has come.
     slicer: Option<Slicer>,
 }
@@ -29,16 +31,18 @@ pub(super) struct ArrowPipe {
 impl ArrowPipe {
     pub fn new(info: Arc<PartitionInfo>, pipe: Arc<Pipe>) -> Self {
         let (pending, has_ended) = (Buffer::from(&pipe.sample[..]), pipe.has_ended);
-        Self { info, pipe, decoder: StreamDecoder::new(), pending, has_ended, slicer: None }
+        let (decoder, coalescer) = Default::default();
+        Self { info, pipe, decoder, pending, has_ended, coalescer, slicer: None }
     }
 
     fn next_piece(&mut self, deadline: Instant) -> Result<Result<Piece, Next>> {
         loop {
             if let Some(piece) = self.slicer.as_mut().map(Slicer::next).transpose()?.flatten() {
                 return Ok(Ok(piece));
-            } else if let Some(batch) =
-                unless_damaged(Format::Arrow, || self.decoder.decode(&mut self.pending))?
-            {
+            }
+            let decode =
+                || unless_damaged(Format::Arrow, || self.decoder.decode(&mut self.pending));
+            if let Some(batch) = self.coalescer.next(decode)? {
                 let table = &self.info.decoder;
                 let slicer = self.slicer.take().map_or_else(
                     || Slicer::new(Path::new(""), &table.layout, batch.schema_ref(), table.names()),

@@ -2,22 +2,21 @@
 //! is cut into slices, which copy nothing, and small ones are coalesced.
 
 use std::io::{BufRead, BufReader, Read, Seek};
-use std::iter::Peekable;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
-use tidejoin_columnar::{Columns, batch_of, conform};
+use tidejoin_columnar::Columns;
 use tidejoin_formats::avro::Container;
-use tidejoin_formats::parquet_schema::with_wide_keys;
 use tidejoin_formats::text::blocks::FilePosition;
 use tidejoin_formats::text::splitter::Origin;
 use tidejoin_formats::{Deferred, Format, Layout, Piece, find_name, unless_damaged};
 use tidejoin_operators::{BATCH_BYTES, BATCH_ROWS, Error, Result, Rows};
 
+use super::coalesce::Coalescer;
 use super::columns::locate;
 use super::row_groups::arrange;
 use crate::handle::Handle;
@@ -38,51 +37,15 @@ fn names_of(schema: &SchemaRef) -> Vec<String> {
     schema.fields().iter().map(|field| field.name().clone()).collect()
 }
 
-/// The next batch, with those after it if they are all small. A batch costs as much as hundreds of rows.
-/// Small batches get the `wide` schema, whose keys can number the values of them all.
-fn coalesce(
-    batches: &mut Peekable<impl Iterator<Item = Result<Columns>>>,
-    wide: &SchemaRef,
-) -> Option<Result<Columns>> {
-    let (mut rows, mut bytes) = (0, 0);
-    let mut fits = |batch: &Result<Columns>| match batch {
-        Ok(batch) if batch.count() <= BATCH_ROWS / 8 => {
-            rows += batch.count().max(1);
-            bytes += batch.bytes();
-            rows <= BATCH_ROWS && bytes <= BATCH_BYTES
-        }
-        _ => false,
-    };
-    let parts = Vec::from_iter(std::iter::from_fn(|| batches.next_if(&mut fits)?.ok()));
-    if parts.is_empty() {
-        return batches.next();
-    }
-    let widen = |Columns(batch): Columns| {
-        if batch.schema_ref() == wide {
-            return Ok(Columns(batch));
-        }
-        let columns = batch.columns().iter().zip(wide.fields());
-        let columns = columns.map(|(column, field)| conform(column, field.data_type()));
-        batch_of(wide, columns.collect::<Result<_>>()?, batch.num_rows()).map(Columns)
-    };
-    Some(parts.into_iter().map(widen).collect::<Result<_>>().and_then(Columns::concat))
-}
-
 impl Unread {
     fn of_batches(
         schema: SchemaRef,
         mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
     ) -> Self {
-        let next = move || unless_damaged(Format::Arrow, || batches.next().transpose()).transpose();
-        let mut batches = std::iter::from_fn(next).map(|batch| batch.map(Columns)).peekable();
-        // Together, batches may have more rows than the ends of their runs can number.
-        let has_runs = |field: &&Field| matches!(field.data_type(), DataType::RunEndEncoded(..));
-        let stay_apart = schema.flattened_fields().iter().any(has_runs);
-        let wide = Fields::from_iter(schema.fields().iter().map(|field| with_wide_keys(field)));
-        let wide = Arc::new(Schema::new_with_metadata(wide, schema.metadata().clone()));
-        let next = move || if stay_apart { batches.next() } else { coalesce(&mut batches, &wide) };
-        let runs = std::iter::from_fn(next)
-            .map(|batch| batch.map(|batch| (batch.count(), Box::new(|| Ok(batch.0)) as Deferred)));
+        let mut read = move || unless_damaged(Format::Arrow, || batches.next().transpose());
+        let mut coalescer = Coalescer::default();
+        let runs = std::iter::from_fn(move || coalescer.next(&mut read).transpose())
+            .map(|batch| batch.map(|batch| (batch.num_rows(), Box::new(|| Ok(batch)) as Deferred)));
         Self { names: names_of(&schema), schema, runs: Box::new(runs) }
     }
 

@@ -2,6 +2,7 @@
 
 mod arrow_pipe;
 mod batches;
+mod coalesce;
 pub(crate) mod columns;
 mod file;
 mod files;
@@ -14,7 +15,6 @@ mod reader;
 mod records;
 mod row_groups;
 mod runs;
-
 mod sorted;
 mod survey;
 mod tasks;
