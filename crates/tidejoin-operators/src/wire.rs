@@ -8,30 +8,41 @@ use std::cell::RefCell;
 
 use crate::{Result, decode, encode};
 
-/// Each attachment's kind and where it ends, and then the bytes of all.
-type Attachments = (Vec<(u64, usize)>, Vec<u8>);
-
-thread_local! {
-    static CURRENT: RefCell<Option<Attachments>> = const { RefCell::new(None) };
+/// The attachments of one kind, which all have one size.
+struct Attachments {
+    kind: u64,
+    size: usize,
+    bytes: Vec<u8>,
 }
 
-/// Adds the attachment that `write` appends, and returns its number. It is `None` unless a batch is
-/// being encoded for another process.
-pub fn attach(kind: u64, write: impl FnOnce(&mut Vec<u8>)) -> Option<usize> {
+thread_local! {
+    static CURRENT: RefCell<Option<Vec<Attachments>>> = const { RefCell::new(None) };
+}
+
+/// Adds the attachment that `write` appends, and returns its number among those of its kind. It is `None` unless
+/// a batch is being encoded for another process, and the attachment has the `size` that all of its kind have.
+pub fn attach(kind: u64, size: usize, write: impl FnOnce(&mut Vec<u8>)) -> Option<usize> {
     CURRENT.with_borrow_mut(|current| {
-        let (ends, bytes) = current.as_mut()?;
-        write(bytes);
-        ends.push((kind, bytes.len()));
-        Some(ends.len() - 1)
+        let all = current.as_mut()?;
+        let own = match all.iter().position(|own| own.kind == kind) {
+            Some(index) => &mut all[index],
+            None => all.push_mut(Attachments { kind, size, bytes: Vec::new() }),
+        };
+        let start = own.bytes.len();
+        write(&mut own.bytes);
+        if (own.size, own.bytes.len()) != (size, start + size) {
+            own.bytes.truncate(start);
+            return None;
+        }
+        start.checked_div(size)
     })
 }
 
 /// Reads an attachment of the batch that is being decoded, if it has one of this number and kind.
 pub fn read_attachment<T>(number: usize, kind: u64, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
     CURRENT.with_borrow(|current| {
-        let (ends, bytes) = current.as_ref()?;
-        let (_, end) = ends.get(number).filter(|(own, _)| *own == kind)?;
-        bytes.get(number.checked_sub(1).map_or(0, |before| ends[before].1)..*end).map(read)
+        let own = current.as_ref()?.iter().find(|own| own.kind == kind && own.size > 0)?;
+        own.bytes.chunks_exact(own.size).nth(number).map(read)
     })
 }
 
@@ -44,7 +55,7 @@ pub fn is_on_wire() -> bool {
 struct Scope;
 
 impl Scope {
-    fn enter(attachments: Attachments) -> Self {
+    fn enter(attachments: Vec<Attachments>) -> Self {
         CURRENT.set(Some(attachments));
         Self
     }
@@ -58,11 +69,14 @@ impl Drop for Scope {
 
 /// The rows that `write` gives, then the attachments, then the length of the rows.
 pub(crate) fn send(write: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-    let _scope = Scope::enter(Attachments::default());
+    let _scope = Scope::enter(Vec::new());
     let mut message = write()?;
-    let (length, (ends, bytes)) = (message.len() as u64, CURRENT.take().unwrap_or_default());
-    encode(&ends, &mut message)?;
-    message.extend(bytes);
+    let (length, all) = (message.len() as u64, CURRENT.take().unwrap_or_default());
+    encode(
+        &Vec::from_iter(all.iter().map(|own| (own.kind, own.size, own.bytes.len()))),
+        &mut message,
+    )?;
+    all.iter().for_each(|own| message.extend(&own.bytes));
     message.extend(length.to_le_bytes());
     Ok(message)
 }
@@ -71,6 +85,12 @@ pub(crate) fn receive<T>(message: Vec<u8>, read: fn(&mut &[u8]) -> Result<T>) ->
     let (message, length) = message.split_last_chunk().unwrap_or((&[], &[0; 8]));
     let (mut rows, mut rest) =
         message.split_at(message.len().min(u64::from_le_bytes(*length) as usize));
-    let _scope = Scope::enter((decode(&mut rest)?, rest.to_vec()));
+    let kinds: Vec<(u64, usize, usize)> = decode(&mut rest)?;
+    let all = kinds.into_iter().map(|(kind, size, length)| Attachments {
+        kind,
+        size,
+        bytes: rest.split_off(..length).unwrap_or_default().to_vec(),
+    });
+    let _scope = Scope::enter(all.collect());
     read(&mut rows)
 }

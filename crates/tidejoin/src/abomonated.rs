@@ -68,8 +68,9 @@ fn kind_of<T>() -> u64 {
     hasher.finish()
 }
 
-/// On the wire it is the number of the attachment that has its memory, or else the value itself.
-type OnWire<T> = Result<usize, T>;
+/// On the wire it is the number of the attachment that has its memory, or else the value itself. An enum would
+/// be written with the name of its variant, and `Option<T>` would lose a `T` that is written as null.
+type OnWire<T> = (usize, Option<(T,)>);
 
 impl<T: Abomonation + Copy + Serialize> Serialize for Abomonated<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -78,8 +79,9 @@ impl<T: Abomonation + Copy + Serialize> Serialize for Abomonated<T> {
         }
         // SAFETY: whoever vouched for the type promised that it has no padding. A `Vec` takes any write.
         let write = |bytes: &mut Vec<u8>| drop(unsafe { abomonation::encode(&self.value, bytes) });
-        let number = self.is_vouched_for.then(|| attach(kind_of::<T>(), write)).flatten();
-        number.ok_or(&self.value).serialize(serializer)
+        let number =
+            self.is_vouched_for.then(|| attach(kind_of::<T>(), size_of::<T>(), write)).flatten();
+        number.map_or((0, Some((&self.value,))), |number| (number, None)).serialize(serializer)
     }
 }
 
@@ -102,15 +104,15 @@ impl<'de, T: Abomonation + Copy + Deserialize<'de>> Deserialize<'de> for Abomona
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let read = match is_on_wire() {
             true => OnWire::deserialize(deserializer)?,
-            false => Err(T::deserialize(deserializer)?),
+            false => (0, Some((T::deserialize(deserializer)?,))),
         };
         match read {
-            Ok(number) => {
+            (number, None) => {
                 attached(number).map(|value| Self { value, is_vouched_for: true }).ok_or_else(
                     || de::Error::custom("an Abomonated value did not come with its batch"),
                 )
             }
-            Err(value) => Ok(Self { value, is_vouched_for: false }),
+            (_, Some((value,))) => Ok(Self { value, is_vouched_for: false }),
         }
     }
 }
@@ -138,17 +140,30 @@ mod tests {
     }
 
     #[test]
+    fn values_of_several_types_and_of_no_size_share_a_batch() {
+        // SAFETY: none of these types has padding or a pointer.
+        let row = |n: u8| unsafe {
+            let wide = Abomonated::new([u64::from(n); 3]);
+            (Abomonated::new(n), wide, Abomonated::new(()), Abomonated::new(n + 1))
+        };
+        let rows = Vec::from_iter((0..200).map(row));
+        let wire = Batch::new(rows.clone()).to_wire().unwrap();
+        assert_eq!(Batch::from_wire(200, wire).into_rows().ok(), Some(rows));
+    }
+
+    #[test]
     fn safe_code_cannot_make_memory_of_its_own_bytes() {
         // SAFETY: a `u8` has no padding and no pointer.
         let byte = Batch::new(vec![unsafe { Abomonated::new(7u8) }]).to_wire().unwrap();
         assert!(Batch::from_wire(1, byte).into_rows::<Vec<Abomonated<bool>>>().is_err());
-        let forged = Batch::new(vec![OnWire::<bool>::Ok(0)]).to_wire().unwrap();
+        let forged = Batch::new(Vec::<OnWire<bool>>::from([(0, None)])).to_wire().unwrap();
         assert!(Batch::from_wire(1, forged).into_rows::<Vec<Abomonated<bool>>>().is_err());
 
         // Nobody vouched for this type, which has padding, so it goes by serde.
         let stored = Batch::new(vec![(1u8, 2u64)]).encode().unwrap();
         let padded: Vec<Abomonated<(u8, u64)>> = Batch::encoded(1, stored).into_rows().unwrap();
-        let by_serde = Batch::new(vec![OnWire::Err((1u8, 2u64))]).to_wire().unwrap();
+        let by_serde =
+            Batch::new(Vec::<OnWire<_>>::from([(0, Some(((1u8, 2u64),)))])).to_wire().unwrap();
         assert_eq!(Batch::new(padded).to_wire().unwrap(), by_serde);
     }
 }
