@@ -14,7 +14,7 @@ mod secret;
 mod sink;
 mod source;
 
-pub use infer::{Inference, Inferred, InferredColumn};
+pub use infer::{Inference, Inferred, InferredColumn, WhyText};
 pub use kafka::{Kafka, MessageFormat, Metadata, Position, Properties, Registry};
 pub use options::{Endpoints, Source, TableOptions};
 pub use paths::{identity, is_directory, is_endless, list_files, would_read};

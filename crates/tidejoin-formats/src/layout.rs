@@ -109,8 +109,13 @@ impl SourceColumn {
 
     /// The column's name followed by its `path`, joined with dots.
     pub fn full_name(&self) -> String {
-        self.path.iter().fold(self.field.name().clone(), |name, member| format!("{name}.{member}"))
+        dotted_name(self.field.name(), &self.path)
     }
+}
+
+/// The name of a column's nested member, such as `order.customer.id`.
+pub fn dotted_name(column: &str, path: &[String]) -> String {
+    path.iter().fold(column.into(), |name, member| format!("{name}.{member}"))
 }
 
 /// What `METADATA FROM` can take from an event.

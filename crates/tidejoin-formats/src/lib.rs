@@ -32,7 +32,7 @@ pub use decode::{Decoded, Decoder, Deferred, Derive, Piece, Watermark};
 pub use doubt::{Doubt, Warned};
 pub use encoding_rs::Encoding;
 pub use format::{Format, find_encoding};
-pub use layout::{Changelog, EventFact, Layout, OnError, Quoting, SourceColumn};
+pub use layout::{Changelog, EventFact, Layout, OnError, Quoting, SourceColumn, dotted_name};
 pub use marks::is_uuid;
 pub use misfit::{Remedies, is_null_word};
 pub use names::{

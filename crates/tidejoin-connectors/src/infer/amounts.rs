@@ -70,6 +70,12 @@ pub(super) fn is_like_amount(value: &[u8]) -> bool {
     })
 }
 
+/// Whether the excerpt of a value is a number before a word, as `'12 kg'` is, and also the flat `'12b'`.
+pub(super) fn has_unit(excerpt: &str) -> bool {
+    let number = excerpt.trim_matches('\'').trim_end_matches(char::is_alphabetic);
+    number.trim_end().parse::<f64>().is_ok()
+}
+
 /// What a column's numbers have had that a cast does not read.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Marks {

@@ -26,6 +26,7 @@ use tidejoin_formats::{DataFrame, Form, Format, Layout, TimeSpelling, find_name}
 use tidejoin_operators::{Error, Result};
 
 use self::why_text::Cause;
+pub use self::why_text::WhyText;
 use crate::Pipe;
 use crate::paths::{below_root, folder_columns, root_of};
 use crate::source::no_column;
@@ -41,11 +42,8 @@ pub struct InferredColumn {
     pub value_type: DataType,
     /// The type that SQL gives it. In a text file, that also takes dates, and numbers such as `.50`.
     pub query_type: DataType,
-    /// If it is text that looks like numbers or times, or numbers that may be misread, a warning for whoever computes with it.
-    pub why_text: Option<String>,
-    /// If it has no such warning, but is text that someone could take for numbers, why. That is only said if a query
-    /// cannot be planned.
-    pub why_no_number: Option<String>,
+    /// If it is text that looks like numbers or times, or numbers that may be misread, what to tell whoever computes with it.
+    pub why_text: Option<WhyText>,
     /// Whether `why_text` is of times that only a pattern can read.
     pub needs_pattern: bool,
     /// Whether its values are timestamps that all fit in 64 bits of nanoseconds.
@@ -216,7 +214,7 @@ impl Inference<'_> {
             for (at, column) in inferred.columns.iter_mut().enumerate() {
                 if !inferred.required.contains(&at) {
                     let (name, own) = (column.field.name(), &column.query_type);
-                    let why_text = own.is_numeric().then(|| Cause::Unseen.warning(name));
+                    let why_text = own.is_numeric().then(|| Cause::Unseen.explain(name));
                     *column = InferredColumn {
                         why_text,
                         ..Seen::anything(is_json).column(name, is_json)

@@ -9,7 +9,7 @@ use tidejoin_formats::time::{Anchor, Time};
 use tidejoin_formats::{TimeSpelling, excerpt, is_any};
 
 use super::InferredColumn;
-use super::amounts::{Marks, groups};
+use super::amounts::{Marks, groups, has_unit};
 use super::why_text::{Cause, Likeness};
 
 /// Once this many more strings were not ISO times than were, the column is not one of times.
@@ -297,25 +297,14 @@ impl Seen {
         })
     }
 
-    fn why_no_number(&self, name: &str, value_type: &DataType) -> Option<String> {
-        let has_unit = |text: &str| {
-            let number = text.trim_matches('\'').trim_end_matches(char::is_alphabetic);
-            number.trim_end().parse::<f64>().is_ok()
-        };
-        let column = format!("\"{name}\"");
-        let (cause, value) = match &self.first_text {
-            _ if self.has_type() => return None,
-            _ if value_type.is_null() => ("no values".into(), column),
-            None if self.codes => ("numbers that may be codes, as 007 and +44 are".into(), column),
-            Some(text) if has_unit(text) => (
-                format!("values such as {text}"),
-                format!(r"regexp_replace({column}, ' *\pL+$', '')"),
-            ),
-            _ => return None,
-        };
-        Some(format!(
-            "the column {name} has {cause}, so it is text. For numbers, write CAST({value} AS DOUBLE)"
-        ))
+    /// The causes that are too common to warn of.
+    fn why_no_number(&self, value_type: &DataType) -> Option<Cause<'_>> {
+        match &self.first_text {
+            _ if self.has_type() => None,
+            _ if value_type.is_null() => Some(Cause::NoValues),
+            None => self.codes.then_some(Cause::Codes),
+            Some(example) => has_unit(example).then_some(Cause::Units { example }),
+        }
     }
 
     pub fn column(&self, name: &str, is_json: bool) -> InferredColumn {
@@ -350,14 +339,13 @@ impl Seen {
             DataType::Utf8
         };
         let field = Field::new(name, read_as, true).with_metadata(notes);
-        let cause = self.why_text(numbers);
+        let cause = self.why_text(numbers).or_else(|| self.why_no_number(&value_type));
         InferredColumn {
             field,
             path: Vec::new(),
             query_type: self.query_type(),
             needs_pattern: matches!(cause, Some(Cause::Spelling { like: Likeness::Date, .. })),
-            why_no_number: self.why_no_number(name, &value_type).filter(|_| cause.is_none()),
-            why_text: cause.map(|cause| cause.warning(name)),
+            why_text: cause.map(|cause| cause.explain(name)),
             has_event_times: matches!(value_type, DataType::Timestamp(..)),
             value_type,
             has_integers: self.integers || self.quoted_integers,

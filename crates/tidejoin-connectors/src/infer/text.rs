@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_formats::text::split::Raw;
 use tidejoin_formats::text::{MOST_COLUMNS, Span, json};
-use tidejoin_formats::{Format, Layout, Piece};
+use tidejoin_formats::{Format, Layout, Piece, dotted_name};
 use tidejoin_operators::{Error, EventTime, Result};
 
 use super::doubtful_header::doubt;
 use super::seen::Seen;
-use super::{EventTimes, Inference, Inferred, InferredColumn, Part, no_member};
+use super::{EventTimes, Inference, Inferred, InferredColumn, Part, WhyText, no_member};
 use crate::open::{open_blocks, unit_of};
 use crate::source::{Contents, Disorder, column_names};
 
@@ -63,7 +63,7 @@ impl Survey {
     /// The instant of an event time, or what is wrong with it.
     fn time(&mut self, column: usize, value: &[u8]) -> Result<Option<i64>, String> {
         let (whole, path) = &self.parts[column];
-        let name = || path.iter().fold(whole.clone(), |name, member| format!("{name}.{member}"));
+        let name = || dotted_name(whole, path);
         if value.is_empty() {
             return if self.takes_null_times {
                 Ok(None)
@@ -182,7 +182,7 @@ impl Inference<'_> {
         let column = |(at, part): (usize, &Part)| {
             let mut column = survey.seen[at].column(&part.0, survey.is_json(at));
             if has_decimal_commas && column.why_text.is_none() {
-                column.why_text = survey.seen[at].doubt_points(&part.0);
+                column.why_text = survey.seen[at].doubt_points(&part.0).map(WhyText::warning);
             }
             match survey.has_rows && !part.1.is_empty() && column.value_type == DataType::Null {
                 true => Err(no_member(part).at(self.path.display())),

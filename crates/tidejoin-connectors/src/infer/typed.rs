@@ -48,7 +48,6 @@ pub(super) fn column_of(field: &Field) -> InferredColumn {
         has_event_times: matches!(value_type, DataType::Timestamp(TimeUnit::Nanosecond, _)),
         query_type: computing_type(&value_type),
         why_text: None,
-        why_no_number: None,
         needs_pattern: false,
         value_type,
     }

@@ -94,11 +94,34 @@ pub(super) enum Cause<'a> {
         like: Likeness,
         marks: Marks,
     },
+    NoValues,
+    Codes,
+    Units {
+        example: &'a str,
+    },
+}
+
+/// A cause in words, with its remedy.
+#[derive(Clone, Debug)]
+pub struct WhyText {
+    /// What the user is told.
+    pub message: String,
+    /// If not, the column is likely to be meant as text, so this is only said if a query cannot be planned.
+    pub is_warning: bool,
+}
+
+impl WhyText {
+    /// One that is said to whoever computes with the column.
+    pub fn warning(message: String) -> Self {
+        Self { message, is_warning: true }
+    }
 }
 
 impl Cause<'_> {
-    pub fn warning(&self, name: &str) -> String {
+    pub fn explain(&self, name: &str) -> WhyText {
         let cause = match self {
+            Self::NoValues => "no values".into(),
+            Self::Codes => "numbers that may be codes, as 007 and +44 are".into(),
             Self::QuotedNumbers => "numbers in quotes".into(),
             Self::Unseen => "values that are yet to come".into(),
             Self::AmongNumbers { stray, .. } => format!("{stray} among its numbers"),
@@ -114,12 +137,24 @@ impl Cause<'_> {
             Self::Spelling { example, like: Likeness::Date, .. } => {
                 format!("times such as {example}, which is not ISO 8601")
             }
-            Self::Spelling { example, .. } => format!("values such as {example}"),
+            Self::Spelling { example, .. } | Self::Units { example } => {
+                format!("values such as {example}")
+            }
         };
         let try_cast = |to: &str, values: &str| {
             format!("TRY_CAST(\"{name}\" AS {to}) gives the {values}, with null for the rest")
         };
+        let on_failure = |value: String| WhyText {
+            message: format!(
+                "the column {name} has {cause}, so it is text. For numbers, write CAST({value} AS DOUBLE)"
+            ),
+            is_warning: false,
+        };
         let remedy = match self {
+            Self::NoValues | Self::Codes => return on_failure(format!("\"{name}\"")),
+            Self::Units { .. } => {
+                return on_failure(format!(r#"regexp_replace("{name}", ' *\pL+$', '')"#));
+            }
             Self::AmongNumbers { marks, .. }
             | Self::Spelling { like: Likeness::Amount, marks, .. }
                 if *marks != Marks::default() =>
@@ -147,7 +182,9 @@ impl Cause<'_> {
                 )
             }
         };
-        format!("the column {name} has {cause}, so it is text, and is ordered as text. {remedy}")
+        WhyText::warning(format!(
+            "the column {name} has {cause}, so it is text, and is ordered as text. {remedy}"
+        ))
     }
 }
 

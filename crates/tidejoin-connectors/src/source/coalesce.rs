@@ -25,7 +25,7 @@ fn has_runs(batch: &RecordBatch) -> bool {
 fn concat(mut parts: Vec<Columns>) -> Result<RecordBatch> {
     let own = parts[0].0.schema();
     let wide = Fields::from_iter(own.fields().iter().map(|field| with_wide_keys(field)));
-    if wide != *own.fields() {
+    if parts.len() > 1 && wide != *own.fields() {
         let wide = Arc::new(Schema::new(wide));
         for Columns(part) in &mut parts {
             let columns = part.columns().iter().zip(wide.fields());
@@ -46,11 +46,11 @@ impl Coalescer {
         let mut fits = |batch: &RecordBatch| {
             let is_first = rows == 0;
             rows += batch.num_rows().max(1);
+            if batch.num_rows() > BATCH_ROWS / 8 || rows > BATCH_ROWS {
+                return false;
+            }
             bytes += Columns(batch.clone()).bytes();
-            batch.num_rows() <= BATCH_ROWS / 8
-                && rows <= BATCH_ROWS
-                && bytes <= BATCH_BYTES
-                && !(is_first && has_runs(batch))
+            bytes <= BATCH_BYTES && !(is_first && has_runs(batch))
         };
         while let Some(next) = self.held.take().or_else(|| read().transpose()) {
             match next {

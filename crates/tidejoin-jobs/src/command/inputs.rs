@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_connectors::Source;
 use tidejoin_connectors::{
-    Inference, Inferred, InferredColumn, Pipe, TableOptions, is_endless, list_files,
+    Inference, Inferred, InferredColumn, Pipe, TableOptions, WhyText, is_endless, list_files,
 };
 use tidejoin_formats::marks::FITS;
 use tidejoin_formats::{
@@ -43,10 +43,8 @@ pub(super) struct Input {
     /// Whether some times have no zone, and whether some have one other than UTC.
     pub has_wall_times: bool,
     pub has_local_times: bool,
-    /// For each of the file's own columns that is text but looks like numbers or times, a warning.
-    why_text: Vec<Option<String>>,
-    /// As in [`InferredColumn`].
-    why_no_number: Vec<Option<String>>,
+    /// For each of the file's own columns that is text but looks like numbers or times, why.
+    why_text: Vec<Option<WhyText>>,
     /// For each of those columns that is written as text, the type that it is computed with, if that is another.
     computing_types: Vec<Option<DataType>>,
 }
@@ -71,7 +69,10 @@ impl Input {
         let named = self.shown().filter(|(_, field)| sql.contains(&field.name().to_lowercase()));
         for (index, _) in named {
             self.warn_of_text(0, [index]);
-            self.why_no_number[index].iter().for_each(|why| self.warn(why));
+            self.why_text[index]
+                .iter()
+                .filter(|why| !why.is_warning)
+                .for_each(|why| self.warn(why));
         }
     }
 
@@ -83,23 +84,27 @@ impl Input {
             let own = self.table.columns.get(index)?.field.data_type();
             self.why_text.get(index).filter(|_| own.is_string() || own.is_floating())
         });
-        own.flatten().for_each(|why| self.warn(why));
+        own.flatten().filter(|why| why.is_warning).for_each(|why| self.warn(why));
     }
 
-    fn warn(&self, why: &str) {
-        tracing::warn!("{}: {why}", self.options.path.clone().unwrap_or_default().display());
+    fn warn(&self, why: &WhyText) {
+        tracing::warn!(
+            "{}: {}",
+            self.options.path.clone().unwrap_or_default().display(),
+            why.message
+        );
     }
 }
 
-fn why_text(column: &InferredColumn) -> Option<String> {
+fn why_text(column: &InferredColumn) -> Option<WhyText> {
     let is_kept_as_text = column.value_type == DataType::Utf8 && column.query_type.is_numeric();
     let name = column.field.name();
     column.why_text.clone().or_else(|| {
-        is_kept_as_text.then(|| format!(
+        is_kept_as_text.then(|| WhyText::warning(format!(
             "the column {name} has numbers that would be written back in another way, as .5, +5, NaN or one of 17 digits would. \
              So it is kept as text, and is ordered as text. \
              CAST(\"{name}\" AS DOUBLE) gives the numbers"
-        ))
+        )))
     })
 }
 
@@ -404,10 +409,6 @@ impl JoinCommand {
             has_wall_times,
             has_local_times,
             why_text: inferred.columns[..width].iter().map(why_text).collect(),
-            why_no_number: inferred.columns[..width]
-                .iter()
-                .map(|own| own.why_no_number.clone())
-                .collect(),
             computing_types: inferred.columns.iter().map(|own| self.time_type_of(own)).collect(),
         }
     }

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Field, TimeUnit};
 use tidejoin_columnar::{scale_of, sql_name};
 use tidejoin_connectors::{Inferred, InferredColumn};
 use tidejoin_formats::convert::item_of;
-use tidejoin_formats::{Form, is_uuid};
+use tidejoin_formats::{Form, dotted_name, is_uuid};
 use tidejoin_operators::{Error, Result};
 
 use super::caller::Terms;
@@ -66,7 +66,7 @@ fn warn_of_doubtful_keys(columns: &[(&Path, &InferredColumn)], argument: &str) {
         );
     }
     if let Some((path, column)) = columns.iter().find(|(_, column)| column.has_nested_json) {
-        let name = [std::slice::from_ref(column.field.name()), &column.path].concat().join(".");
+        let name = dotted_name(column.field.name(), &column.path);
         tracing::warn!(
             "{}: the key {name} has JSON objects or arrays. They are compared as text, so their spaces and the order of \
              their members count. To compare a member, name it in {argument}, as in {name}.id",

@@ -11,7 +11,9 @@ use datafusion_sql::sqlparser::ast::{
 };
 use datafusion_sql::sqlparser::tokenizer::Span;
 use tidejoin_connectors::Source;
-use tidejoin_connectors::{Inference, InferredColumn, TableOptions, is_endless, list_files};
+use tidejoin_connectors::{
+    Inference, InferredColumn, TableOptions, WhyText, is_endless, list_files,
+};
 use tidejoin_formats::names::printable;
 use tidejoin_formats::{Format, OnError, TimeSpelling, numbered_name};
 use tidejoin_graph::Fingerprint;
@@ -112,7 +114,8 @@ impl Catalog {
         let causes = surveys.iter().flat_map(|(table, columns)| {
             let named = columns.iter().filter(|column| self.spellings.has(column.field.name()));
             named.filter_map(move |column| {
-                Some(format!("{table}: {}", column.why_no_number.as_ref()?))
+                let why = column.why_text.as_ref().filter(|why| !why.is_warning)?;
+                Some(format!("{table}: {}", why.message))
             })
         });
         causes.collect()
@@ -140,7 +143,9 @@ impl Catalog {
         let has_pattern = PATTERN_READERS.iter().any(|name| self.spellings.has(name));
         for InferredColumn { field, why_text, needs_pattern, .. } in &found {
             let is_due = || self.spellings.has(field.name()) && !(*needs_pattern && has_pattern);
-            if let Some(why) = why_text.as_ref().filter(|_| is_due()) {
+            if let Some(WhyText { message: why, is_warning: true }) = why_text
+                && is_due()
+            {
                 self.warn(format!("{}: {why}", options.path.clone().unwrap_or_default().display()));
             }
         }
