@@ -156,6 +156,41 @@ fn a_resumed_join_tells_of_a_line_that_went_on_and_of_rows_that_a_measured_delay
 }
 
 #[test]
+fn a_file_that_was_a_header_with_no_line_break_may_grow() {
+    for line_break in ["\n", "\r\n"] {
+        let folder = Folder::with(&[("t.csv", "k,ts")]);
+        let columns = "k INT, ts TIMESTAMP(0), WATERMARK FOR ts AS ts";
+        folder.write("job.sql", &(table("t", columns, "t.csv", "") + " SELECT k FROM t"));
+        let run = "tidejoin run job.sql --state state --at-end suspend";
+        assert_eq!(folder.output(run), "k\n");
+        folder.write("t.csv", ["ts,k", "2026-03-04 10:00,1"].join(line_break));
+        folder.assert_fails(run, 1, &["truncated or replaced"]);
+        folder.write("t.csv", ["k,ts", "1,2026-03-04 10:00"].join(line_break));
+        assert_eq!(folder.output(run), "k\n1\n");
+    }
+}
+
+#[test]
+fn a_new_encoding_is_not_taken_for_a_new_file() {
+    let rows = "k,ts\né,2026-03-04 10:00\n";
+    let folder = Folder::with(&[("t/a.csv", rows)]);
+    let write = |options: &str| {
+        let columns = "k STRING, ts TIMESTAMP(0), WATERMARK FOR ts AS ts";
+        folder.write("job.sql", table("t", columns, "t", options) + " SELECT k FROM t");
+    };
+    let run = "tidejoin run job.sql --state state --at-end suspend";
+    write("");
+    folder.output(run);
+    folder.write("t/a.csv", format!("{rows}b,2026-03-04 10:01\n"));
+    for watching in ["", ", 'source.monitor-interval' = '1s'"] {
+        write(&format!(", 'encoding' = 'windows-1252'{watching}"));
+        folder.assert_fails(run, 1, &["was read as UTF-8"]);
+    }
+    write("");
+    assert_eq!(folder.output(run), "k\nb\n");
+}
+
+#[test]
 fn bytes_name_no_folder() {
     let job = "CREATE TABLE o (k BYTES, n INT) PARTITIONED BY (k) WITH ('path' = 'o', 'format' = 'csv'); \
                INSERT INTO o SELECT CAST('a' AS BYTES), 1";

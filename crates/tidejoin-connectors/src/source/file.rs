@@ -56,6 +56,21 @@ pub(super) fn changed() -> Error {
     )
 }
 
+/// Fails if the text before a cursor is the same only as UTF-8, since the table has named an encoding since.
+pub(super) fn check_encoding(path: &Path, layout: &Layout, cursor: FilePosition) -> Result<()> {
+    let resumes = |layout: &Layout| {
+        open_blocks(path, layout)
+            .and_then(|mut blocks| blocks.resume(cursor, |offset| bytes_from(path, offset)))
+            .unwrap_or_default()
+    };
+    if layout.encoding.is_some() && resumes(&Layout { encoding: None, ..layout.clone() }) {
+        return Err(Error::failed(
+            "it was read as UTF-8, and has letters that the new encoding would change. Name no encoding, and convert the text that is not UTF-8, as with iconv",
+        ));
+    }
+    Ok(())
+}
+
 impl Contents {
     /// Opens a file to read the columns with these names, from its start or from a cursor.
     pub fn open(
@@ -71,7 +86,9 @@ impl Contents {
             (_, None) => true,
             (Self::Text(blocks, _), Some(cursor)) => {
                 let is_same = blocks.resume(cursor, |offset| bytes_from(path, offset))?;
-                if is_same && matches!(layout.format, Format::Csv(_)) && blocks.continues_line()? {
+                if !is_same {
+                    check_encoding(path, layout, cursor)?;
+                } else if matches!(layout.format, Format::Csv(_)) && blocks.continues_line()? {
                     tracing::warn!(
                         "{}, line {}: it was read before its writer had finished it, so its row may be wrong. Read a file that is being written with 'source.follow' = 'true'",
                         path.display(),

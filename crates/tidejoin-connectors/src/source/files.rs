@@ -19,6 +19,7 @@ use super::FolderFilter;
 use super::Pipe;
 use super::arrow_pipe::ArrowPipe;
 use super::columns::check_required;
+use super::file::check_encoding;
 use super::kept::KeptReader;
 use super::live::LiveReader;
 use super::prefetch::Prefetcher;
@@ -314,6 +315,10 @@ impl Connector for Files {
         let is_replaced = matches!(&start, Start::Past(end) if self.is_monitored
             && self.has_changed(id, end)
             && FileReader::open(Arc::clone(&info), &path, from.map(Position::in_file)).is_err());
+        if let (true, Some(from)) = (is_replaced, from) {
+            check_encoding(&path, &self.decoder.layout, from.in_file())
+                .map_err(|error| error.at(&name))?;
+        }
         if is_replaced {
             tracing::info!(
                 "{name} is another file than the one that was read under that name, so it is read too"

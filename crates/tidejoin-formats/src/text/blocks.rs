@@ -39,6 +39,10 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
+fn checksum(head: &[u8], tail: &[u8]) -> u64 {
+    xxh3_64_with_seed(tail, xxh3_64(head))
+}
+
 pub struct Block {
     pub text: Vec<u8>,
     pub first_line: u64,
@@ -203,7 +207,7 @@ impl Blocks {
 
     /// The position of the next block, with a hash of the first and last bytes before it.
     pub fn position(&self) -> FilePosition {
-        let checksum = xxh3_64_with_seed(&self.tail, xxh3_64(&self.head));
+        let checksum = checksum(&self.head, &self.tail);
         // A replay stops before this record, so it must be past every row that was read.
         let record = self.line + self.open_lines();
         FilePosition { record, bytes: self.consumed, checksum, ..Default::default() }
@@ -227,6 +231,12 @@ impl Blocks {
         bytes_from: impl Fn(u64) -> io::Result<Box<dyn Read + Send>>,
     ) -> Result<bool> {
         let end = position.bytes;
+        // A header that was the whole file has since got its line break.
+        if let Some((header, b"\n" | b"\r\n" | b"\r")) = self.head.split_at_checked(end as usize)
+            && self.consumed == self.head.len() as u64
+        {
+            return Ok(checksum(header, header) == position.checksum);
+        }
         self.drop_until(end.min(EDGE_BYTES as u64))?;
         let start = end.saturating_sub(EDGE_BYTES as u64);
         if !self.is_transcoded && start > self.consumed + self.pending.len() as u64 {
