@@ -169,21 +169,26 @@ fn a_join_resumes_though_a_new_file_has_its_columns_in_another_order() {
 
 #[test]
 fn an_older_copy_of_the_state_replaces_no_part() {
-    let folder = Folder::with(&[(
-        "job.sql",
+    for (sink, values) in
+        [("(id INT)", "id"), ("(id INT, a INT, b INT) PARTITIONED BY (a, b)", "id, id, 1")]
+    {
+        let job = format!(
         "CREATE TABLE t (id INT, ts AS TO_TIMESTAMP_LTZ(id, 0), WATERMARK FOR ts AS ts) WITH ('path' = 't');
-         CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS SELECT id FROM t",
-    )]);
-    let read = |id: u8, state: &str| {
-        folder.write(&format!("t/{id}.csv"), format!("id\n{id}\n"));
-        let run = format!("tidejoin run job.sql --state {state} --at-end suspend --workers 1");
-        folder.output(&format!("{run} 2>&1; rm t/*"))
-    };
-    read(1, "state");
-    folder.output("cp -r state copy");
-    assert!(!read(2, "state").contains("older copy"));
-    assert!(read(3, "copy").contains("older copy"));
-    assert_eq!(folder.output("grep -hv id o/part-* | sort"), "1\n2\n3\n");
+         CREATE TABLE o {sink} WITH ('path' = 'o', 'format' = 'csv');
+         INSERT INTO o SELECT {values} FROM t",
+    );
+        let folder = Folder::with(&[("job.sql", &job)]);
+        let read = |id: u8, state: &str| {
+            folder.write(&format!("t/{id}.csv"), format!("id\n{id}\n"));
+            let run = format!("tidejoin run job.sql --state {state} --at-end suspend --workers 1");
+            folder.output(&format!("{run} 2>&1; rm t/*"))
+        };
+        read(1, "state");
+        folder.output("cp -r state copy");
+        assert!(!read(2, "state").contains("older copy"));
+        assert!(read(3, "copy").contains("older copy"));
+        assert_eq!(folder.output("grep -rhv id o | sort"), "1\n2\n3\n");
+    }
 }
 
 #[test]

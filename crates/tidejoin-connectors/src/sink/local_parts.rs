@@ -37,6 +37,22 @@ impl LocalParts {
         self.path.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
     }
 
+    /// A part of a later checkpoint than the run starts from, here or in the folders of partitions.
+    fn later_part(&self, opening: &Opening<'_>) -> io::Result<Option<PathBuf>> {
+        for name in self.names()? {
+            let path = self.path.join(&name);
+            if numbers_in(&name, opening.job).is_some_and(|[own, _]| own > opening.checkpoint) {
+                return Ok(Some(path));
+            } else if name.contains('=')
+                // A folder that cannot be listed is no reason to stop.
+                && let Ok(Some(part)) = (Self { path }).later_part(opening)
+            {
+                return Ok(Some(part));
+            }
+        }
+        Ok(None)
+    }
+
     /// Deletes the job's hidden parts from before `generation`.
     fn sweep(&self, job: &str, generation: u64) -> io::Result<()> {
         let is_old = |name: &&String| {
@@ -98,13 +114,10 @@ impl Parts for LocalParts {
     }
 
     fn recover(&self, opening: &Opening<'_>) -> Result<()> {
-        let is_later = |name: &&String| {
-            numbers_in(name, opening.job).is_some_and(|[own, _]| own > opening.checkpoint)
-        };
-        if let Some(part) = self.names().map_err(|error| self.error(error))?.iter().find(is_later) {
+        if let Some(part) = self.later_part(opening).map_err(|error| self.error(error))? {
             tracing::warn!(
                 "{} is of a later checkpoint than this run starts from, so the state is an older copy, and rows may be written twice",
-                self.path.join(part).display()
+                part.display()
             );
         }
         self.rename(&opening.receipts()?, unless_gone)?;
