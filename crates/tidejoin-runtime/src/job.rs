@@ -144,7 +144,8 @@ impl Job {
         let problem = match difference(&self.graph, &stored) {
             Some(difference) => Some(format!("is that of another job: {difference}. Undo the change")),
             None => match_state(&self.graph, &mut manifest).err().map(|problem| {
-                format!("does not fit this job: {problem}. Run the job as it was written then, with the release that ran it")
+                format!("does not fit this job: {problem}. If new files have changed the type that is inferred for a column, declare the column \
+                         and give --upgrade. Otherwise run the job as it was written then, with the release that ran it")
             }),
         };
         let upgrade = match problem.map(|problem| (problem, Upgrade::new(&self.graph, &stored))) {

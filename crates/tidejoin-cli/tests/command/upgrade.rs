@@ -359,3 +359,51 @@ fn a_lookup_that_has_changed_under_rows_that_change_is_warned_of() {
     let net = "SELECT rate, n, sum(_diff) AS d FROM 'p' GROUP BY ALL HAVING sum(_diff) <> 0";
     assert_eq!(folder.sql(net, ""), "rate,n,d\n2,15,1\n");
 }
+
+#[test]
+fn a_new_path_with_another_file_of_an_old_name_is_refused_in_time() {
+    let folder = suspended("");
+    let upgrade = "tidejoin run job.sql --state state --upgrade";
+    folder.write("c/0.csv", "k,v,s\n4,40,300\n");
+    folder.write("job.sql", job("'path' = 'c'", "'path' = 'b'", "SELECT a.k, b.v"));
+    folder.assert_fails(upgrade, 2, &["c/0.csv", "rename it"]);
+    folder.output("mv c/0.csv c/1.csv");
+    assert_eq!(sorted(&folder.output(upgrade)), ["k,v", "2,21", "3,", "4,"]);
+}
+
+#[test]
+fn a_rebuild_with_a_lookup_table_warns() {
+    let folder = suspended("");
+    folder.write("known.csv", "k\n1\n2\n3\n");
+    let run = |values: &str| {
+        let job = job("'path' = 'a'", "'path' = 'b'", &format!("SELECT {values}"))
+            .replace("FROM a", "FROM (SELECT a.* FROM a JOIN known ON a.k = known.k) a");
+        folder.write(
+            "job.sql",
+            format!("CREATE TABLE known (k INT) WITH ('path' = 'known.csv'); {job}"),
+        );
+        folder.output("tidejoin run job.sql --state other --at-end suspend --upgrade 2>&1")
+    };
+    run("a.k");
+    assert!(!run("a.k + 1").contains("warning"));
+    assert!(run("a.k, a.v").contains("rebuilt with today's rows of known"));
+}
+
+#[test]
+fn an_old_row_that_a_new_column_cannot_read_has_a_remedy() {
+    let folder = Folder::with(&[("t.csv", "v,ts\n5x,2026-03-01 10:00\n")]);
+    let write = |kind: &str, values: &str| {
+        let job = format!(
+            "CREATE TABLE t (v {kind}, ts TIMESTAMP(0), WATERMARK FOR ts AS ts) WITH ('path' = 't.csv');
+             SELECT {values} FROM t GROUP BY date_trunc('day', ts)"
+        );
+        folder.write("job.sql", job);
+    };
+    write("INT", "count(*) AS n");
+    folder.output("tidejoin run job.sql --state state --at-end suspend");
+    let upgrade = "tidejoin run job.sql --state state --upgrade";
+    write("INT", "count(*) AS n, sum(v) AS v");
+    folder.assert_fails(upgrade, 1, &["line 2", "as STRING"]);
+    write("STRING", "count(*) AS n, sum(TRY_CAST(v AS INT)) AS v");
+    assert_eq!(folder.output(upgrade), "n,v\n1,\n");
+}

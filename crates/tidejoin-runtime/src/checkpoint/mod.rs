@@ -20,7 +20,7 @@ pub use inspect::{Checkpoint, HeldRows};
 pub(crate) use manifest::{Manifest, PartitionState, Snapshot, SourceState};
 pub(crate) use matching::{difference, match_state};
 pub(crate) use pieces::{Drained, Writer};
-pub(crate) use replay::{Replay, Route};
+pub(crate) use replay::{READ_AS_TEXT, Replay, Route};
 pub(crate) use store::Store;
 pub(crate) use upgrade::Upgrade;
 pub use upgrade::{Forecast, Judged, Verdict};

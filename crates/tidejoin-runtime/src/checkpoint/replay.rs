@@ -15,6 +15,11 @@ use super::{History, Manifest, Mark, PartitionState, Snapshot, SourceState, Upgr
 
 /// The remedy for input that a job has no way back to.
 const WAIT: &str = "Run the job as it was until it no longer needs those rows";
+/// The remedy if it will always need them.
+const START_OVER: &str = "Start over with a new --state";
+/// The remedy for old rows that the new job cannot read.
+pub(crate) const READ_AS_TEXT: &str =
+    "Declare the new or changed columns as STRING, and convert them with TRY_CAST";
 
 /// The part of a partition that is read again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -108,15 +113,16 @@ impl Upgrade {
                     source.name
                 ))
             };
+            let wait = if *cutoff == EventTime::START { START_OVER } else { WAIT };
             if let Some((_, id)) =
                 state.gone.as_ref().filter(|(latest, _)| !History::is_before(*latest, *cutoff))
             {
-                return Err(missing(&format_args!("{id} was gone at an earlier start"), WAIT));
+                return Err(missing(&format_args!("{id} was gone at an earlier start"), wait));
             }
             let (mut count, mut rejected) = (0, 0);
             for saved in &state.partitions {
                 let remedy =
-                    || saved.history().since(*cutoff).map_or(WAIT, |_| "Put that input back");
+                    || saved.history().since(*cutoff).map_or(wait, |_| "Put that input back");
                 let Some((route, rows, bad)) =
                     route(source, saved, *cutoff).map_err(|error| missing(&error, remedy()))?
                 else {
@@ -134,7 +140,7 @@ impl Upgrade {
             if count > 0 && graph.outline.iter().any(|outline| outline.sources[index].is_clocked) {
                 return Err(missing(
                     &"its rows would now get other times from PROCTIME()",
-                    "Start over with a new --state",
+                    START_OVER,
                 ));
             }
             self.forecast.replayed.extend((count > 0).then(|| (source.name.clone(), count)));
@@ -151,8 +157,7 @@ impl Upgrade {
                 .map_or(0, |own| SourceStats::from(own.clone()).rejected);
             if now > *before {
                 return Err(Error::invalid(format!(
-                    "cannot upgrade: {} of the rows that were read from {name} would now be rejected, and so lost. Declare the \
-                     new or changed columns as STRING, and convert them with TRY_CAST",
+                    "cannot upgrade: {} of the rows that were read from {name} would now be rejected, and so lost. {READ_AS_TEXT}",
                     now - before
                 )));
             } else if now < *before {

@@ -20,7 +20,7 @@ use tidejoin_graph::{Fingerprint, Graph, Stats, names_stdout};
 use tidejoin_operators::{Error, ErrorKind, Result};
 use tracing::{info, warn};
 
-use crate::checkpoint::Store;
+use crate::checkpoint::{READ_AS_TEXT, Store};
 use crate::cluster::{Children, Membership, Mesh};
 use crate::job::Job;
 use crate::status::Gauges;
@@ -92,10 +92,8 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
         let (latest, upgrade) = job.latest()?;
         reached = latest.checkpoint.max(reached);
         let stored = job.graph.stats(&latest.snapshot.counts, latest.is_finished());
-        if latest.is_finished()
-            && latest.snapshot.receipts.is_empty()
-            && !upgrade.is_some_and(|own| own.needs_replay())
-        {
+        let is_replay = upgrade.is_some_and(|own| own.needs_replay());
+        if latest.is_finished() && latest.snapshot.receipts.is_empty() && !is_replay {
             info!(
                 "the job has finished already, so nothing is read. To run it anew, give it a new --state"
             );
@@ -116,10 +114,15 @@ fn supervise(job: &Arc<Job>, membership: Membership, turn: &cluster::Turn) -> Re
             return Ok(stored);
         };
         job.announce(Phase::Starting);
-        // A child has sent its error to the parent, which reports it.
-        let quietly =
-            |error: Error| if is_child { Error::new(ErrorKind::Closed, error) } else { error };
-        let (lost, had_started) = match attempt(job, pairs, reached).map_err(quietly)? {
+        let reported = |error: Error| match error.kind() {
+            // A child has sent its error to the parent, which reports it.
+            _ if is_child => Error::new(ErrorKind::Closed, error),
+            ErrorKind::Failed if is_replay => Error::failed(format!(
+                "{error}\nThe upgrade was reading old rows again. If a value is at fault, it can neither be corrected nor rejected. {READ_AS_TEXT}"
+            )),
+            _ => error,
+        };
+        let (lost, had_started) = match attempt(job, pairs, reached).map_err(reported)? {
             Ending::Interrupted => return Ok(stored),
             Ending::Done(stats) => {
                 children.into_iter().for_each(Children::finish);

@@ -332,6 +332,7 @@ impl<'a> Comparison<'a> {
                 format!("the rows from {} before the watermark", format_duration(reach.into()))
             });
         self.upgrade.rebuilt[step.number] = Some(kept_slots);
+        self.warn_of_lookups(step);
         self.need(step.node, step.lineage.reach, format!("the {}", step.name.name));
         self.note(
             &step.name.name,

@@ -2,7 +2,7 @@
 
 use tidejoin_graph::{Role, SinkOutline};
 
-use super::{Comparison, SETTLE, Step};
+use super::{Comparison, SETTLE, SIDE_BY_SIDE, Step};
 
 impl<'a> Comparison<'a> {
     /// The index of each sink among the nodes, and among the sinks.
@@ -89,14 +89,34 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    fn lookups_of(&self, step: &Step<'_>) -> impl Iterator<Item = usize> {
+        self.graph.upstream(step.node).1.into_iter().filter(|index| {
+            self.graph.sources[*index].is_reloaded && !self.is.sources[*index].name.is_empty()
+        })
+    }
+
+    /// Warns if a rebuilt step may hold other rows than those from which an old sink's output was made.
+    pub(super) fn warn_of_lookups(&mut self, step: &Step<'_>) {
+        let has_written = self.sink_nodes().any(|(sink, number)| {
+            self.sinks[number].is_some() && self.graph.upstream(sink).0.contains(&step.node)
+        });
+        let old = self.lookups_of(step).filter(|index| self.sources[*index].is_some());
+        let names = Vec::from_iter(old.map(|index| &*self.is.sources[index].name));
+        if has_written && !names.is_empty() {
+            self.upgrade.forecast.warnings.push(format!(
+                "the {} is rebuilt with today's rows of {}. If an old row now finds something else there, it may be lost \
+                 or written twice. To avoid that: {SIDE_BY_SIDE}",
+                step.name.name,
+                names.join(" and ")
+            ));
+        }
+    }
+
     /// Whether a step must be rebuilt for a new sink. That gets its result so far from a replay, with lookup
     /// tables that may have changed, and the step will take rows of that result back. If an old sink has a
     /// result of the step too, it can agree with only one of them.
     pub(super) fn follows_lookups(&mut self, step: &Step<'_>) -> bool {
-        let is_lookup = |index: &usize| {
-            self.graph.sources[*index].is_reloaded && !self.is.sources[*index].name.is_empty()
-        };
-        let Some(lookup) = self.graph.upstream(step.node).1.into_iter().find(is_lookup) else {
+        let Some(lookup) = self.lookups_of(step).next() else {
             return false;
         };
         let fed = self.sink_nodes().filter(|(sink, number)| {

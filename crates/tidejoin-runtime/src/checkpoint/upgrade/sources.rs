@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use tidejoin_graph::{Cursor, SourceOutline};
-use tidejoin_operators::EventTime;
+use tidejoin_graph::{Cursor, Source, SourceOutline};
+use tidejoin_operators::{Error, EventTime};
 
 use super::Comparison;
 use crate::checkpoint::{PartitionState, SourceState};
@@ -28,6 +28,18 @@ fn overlap(a: &SourceOutline, b: &SourceOutline) -> bool {
 fn gains_watermark(old: &SourceOutline, new: &SourceOutline) -> bool {
     let [old, new] = [old, new].map(|own| own.definition.text_of("the event time") == Some(""));
     old && !new
+}
+
+/// What is wrong with the first file that would stop the run, because another was read under its name.
+fn namesake(source: &Source, state: &SourceState) -> Option<Error> {
+    let (connector, goes_on) = (&source.connector, state.watermark != EventTime::END);
+    let compared = state.partitions.iter().filter(|_| goes_on && !source.is_endless);
+    { compared }.find_map(|PartitionState { id, cursor, .. }| {
+        let cursor = cursor
+            .as_ref()
+            .filter(|own| connector.offset_of(own).is_some() && connector.has_changed(id, own))?;
+        connector.check_history(id, None, cursor).err()
+    })
 }
 
 impl<'a> Comparison<'a> {
@@ -64,6 +76,16 @@ impl<'a> Comparison<'a> {
                 Some(at) if !own.is_reloaded && is_nested(&self.was.sources[*at], source) => {
                     return Err(format!(
                         "the path of {} is now above or below its old one, so files that it has read would be read again. Keep its path, and read any other files as a new table",
+                        source.name
+                    ));
+                }
+                Some(at)
+                    if self.was.sources[*at].root != source.root
+                        && let Some(problem) = namesake(own, state) =>
+                {
+                    return Err(format!(
+                        "{} has a new path, and its files are known by their names below that, but {problem}. \
+                         If it is another file, rename it, or read the new path as a new table",
                         source.name
                     ));
                 }
