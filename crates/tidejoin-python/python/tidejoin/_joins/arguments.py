@@ -142,6 +142,8 @@ class Lengths:
             return [("", self.limit(argument, lengths))]
         if not lengths:
             raise Error(f"{argument} is an empty list. Give it as in {argument}=['1s', '5s']")
+        if argument == "before" and any(length is None for length in lengths):
+            raise Error("a list of lengths cannot have None. Make another call, with before=None")
         counts = [self.read(argument, length) for length in lengths]
         labels = [
             str(length).replace(" ", "")
