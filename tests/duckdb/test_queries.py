@@ -106,6 +106,18 @@ QUERIES = [
     "SELECT id, (SELECT max(n) FROM {b} b JOIN {b} c USING (n)) FROM {a}",
     "SELECT id FROM {a} WHERE n IN (SELECT n FROM {b} b LEFT JOIN {b} c USING (n) WHERE b.id < 9)",
     "SELECT id, m FROM {a}, LATERAL (SELECT max(n) AS m FROM {b} b JOIN {b} c USING (n))",
+    "SELECT a.id FROM {a} a ASOF LEFT JOIN {b} b USING (k, ts) WHERE k = 'p' AND ts > DATE '2026-03-01'",
+    "SELECT id, (SELECT count(*) FROM {b} b ASOF JOIN {a} c USING (k, ts) WHERE k = a.k) FROM {a} a",
+    "SELECT id, (SELECT b.id FROM {b} b JOIN {a} c USING (n) WHERE b.k = a.k "
+    "ORDER BY n DESC, b.id LIMIT 1) FROM {a} a",
+    "SELECT id, (SELECT n FROM {b} b JOIN {a} c USING (n) WHERE b.k = a.k ORDER BY n LIMIT 1) FROM {a} a",
+    "SELECT id, (SELECT max(b.id) + a.n FROM {b} b JOIN {a} c ON b.n = c.n WHERE b.n < a.n) FROM {a} a",
+    "SELECT a.id, b.id FROM {a} a FULL JOIN {b} b USING (n) ORDER BY n, a.id, b.id LIMIT 20",
+    "SELECT id, (SELECT count(*) FROM {b} b WHERE b.k = a.k AND b.n IN (SELECT n FROM {a})) FROM {a} a",
+    "SELECT id, (SELECT b.id FROM {b} b WHERE b.ts < a.ts AND NOT EXISTS (FROM {a} c WHERE c.n = b.n) "
+    "ORDER BY b.ts DESC, b.id LIMIT 1) FROM {a} a",
+    "SELECT a.id, b.id FROM {a} a FULL JOIN {b} b ON a.n = b.n AND (a.ts >= b.ts OR a.ts < b.ts)",
+    "SELECT id, (SELECT sum(x) FROM {b} b WHERE b.k = a.k AND (b.n > a.n OR b.n <= a.n)) FROM {a} a",
     "SELECT id FROM {a} WHERE (n, k, id) <= (3, 'q', 30)",
     "SELECT id FROM {a} WHERE (ts - TIMESTAMP '2026-01-01') > INTERVAL 2 MONTH "
     "AND n * INTERVAL 1 MONTH < INTERVAL 100 DAY",

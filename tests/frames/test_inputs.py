@@ -73,6 +73,29 @@ def test_categories_in_an_order_of_their_own_get_a_warning():
             assert len(tj.sql("FROM t WHERE level <> 'low'", t=frame)) == 2
 
 
+def test_the_chunks_of_a_categorical_share_their_categories():
+    def chunk(names):
+        return pa.DictionaryArray.from_arrays(pa.array([0, None, 1] * 99, pa.int8()), names, ordered=True)
+
+    many = [str(own) for own in range(200)]
+    for lists in [(["z", "y", "unused"], ["y", "z"]), (many[:100], many[100:])]:
+        values = pa.chunked_array(map(chunk, lists))
+        right = pa.table({"time": range(len(values)), "v": values})
+        left = pd.DataFrame({"time": range(-1, len(values))})
+        got = tj.asof(pa.table(left), right, on="time")["v"]
+        assert got.to_pylist() == [None, *values.to_pylist()] and got.type.ordered
+        categories = tj.asof(left, right, on="time")["v"].cat.categories
+        assert list(categories) == list(dict.fromkeys(lists[0] + lists[1]))
+
+
+def test_times_of_day_in_two_units_meet():
+    frame = pa.table({"time": [1, 2, 3], "ends": [datetime.time(17), datetime.time(19), None]})
+    got = tj.join(frame, frame, on="time", where="ends_right < TIME '18:00:00'")
+    assert got["time"].to_pylist() == [1]
+    got = tj.sql("SELECT coalesce(ends, TIME '09:00:00') AS ends FROM t ORDER BY time", t=frame)
+    assert [own.hour for own in got["ends"].cast(pa.time64("us")).to_pylist()] == [17, 19, 9]
+
+
 def test_keys_that_are_times_or_lengths():
     def frame(key):
         return pa.table({"time": [1], "key": key, "v": [7]})

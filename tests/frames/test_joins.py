@@ -164,6 +164,20 @@ def test_match(seed):
     ]
 
 
+@pytest.mark.parametrize("by", ["key", "day"])
+@pytest.mark.parametrize("where", [None, "time_right < until"])
+def test_with_no_limits_rows_still_go_by_their_time(by, where):
+    left, right = (own.with_columns(day=pl.col("v").cast(pl.Date)) for own in sample(7))
+    unlimited, wide = (
+        {"on": "time", "by": by, "where": where, "before": length, "after": length} for length in (None, "1d")
+    )
+    agg = {"open": "first(r)", "close": "last(r)", "n": "count(*)"}
+    assert tj.window(left, right, agg=agg, **unlimited).equals(tj.window(left, right, agg=agg, **wide))
+    got, want = tj.match(left, right, **unlimited), tj.match(left, right, **wide)
+    assert len(want.pairs) > 9
+    assert got.pairs.equals(want.pairs) and got.left_only.equals(want.left_only)
+
+
 def test_match_names_conditions_and_similar_keys():
     left = pd.DataFrame({"n": [1, 1, 1], "ref": ["a", "b", "c"], "reason": [1, 2, 3]})
     pd.DataFrame({"n": [1, 1], "ref": ["a", " B"], "due": [9, 2]}).to_csv("right.csv", index=False)

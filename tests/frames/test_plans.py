@@ -32,6 +32,8 @@ CALLS = [
         },
     ),
     (tj.match, {"before": 1, "after": 1, "where": "v <= v_right"}),
+    (tj.match, {"before": None, "after": None, "where": "time_right < until"}),
+    (tj.window, {"before": None, "after": None, "agg": {"open": "first(r)", "close": "last(r)"}}),
 ]
 TIMES = {
     "naive": lambda time: time,

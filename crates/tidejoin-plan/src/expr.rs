@@ -4,6 +4,7 @@
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::DFSchema;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_expr::utils::split_binary;
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, ident};
 use datafusion_sql::sqlparser::tokenizer::{Location, Span};
 use std::collections::BTreeSet;
@@ -90,6 +91,23 @@ pub fn side_of(expr: &Expr, split: usize) -> Option<Side> {
     match (*indices.first()? < split, *indices.last()? < split) {
         (true, true) => Some(Side::Left),
         (false, false) => Some(Side::Right),
+        _ => None,
+    }
+}
+
+/// The values in `a >= b OR a < b`, if each is of one side, the left one first. That holds unless one is null,
+/// and names the times that give a join its order without limiting how far apart they are.
+pub(crate) fn compared_either_way(condition: &Expr, split: usize) -> Option<[&Expr; 2]> {
+    let [Expr::BinaryExpr(BinaryExpr { left, op, right }), Expr::BinaryExpr(other)] =
+        split_binary(condition, Operator::Or)[..]
+    else {
+        return None;
+    };
+    let is_opposite = matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq)
+        && (left, op.negate(), right) == (&other.left, Some(other.op), &other.right);
+    match [side_of(left, split)?, side_of(right, split)?] {
+        [Side::Left, Side::Right] if is_opposite => Some([left, right]),
+        [Side::Right, Side::Left] if is_opposite => Some([right, left]),
         _ => None,
     }
 }

@@ -213,7 +213,9 @@ impl Node {
         let join = match &self.op {
             Op::Join(join) | Op::Diagnosis(join) => join,
             Op::Over(over) => return format!("{:?} {}", over.prefix, over.is_top_n),
-            Op::Aggregate(aggregate) => return aggregate.is_distinct.to_string(),
+            Op::Aggregate(aggregate) => {
+                return (aggregate.is_distinct || aggregate.wants_no_sign).to_string();
+            }
             _ => return String::new(),
         };
         format!("{:?} {}", join.strategy.range, self.describe_tests(join, &join.strategy.residual))

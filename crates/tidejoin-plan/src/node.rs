@@ -152,6 +152,8 @@ pub struct Aggregate {
     pub is_batch: bool,
     /// Whether it is a `DISTINCT`, whose rows have a sign only if its input's do.
     pub is_distinct: bool,
+    /// Whether its reader cannot take a row back. Its rows then have no sign if each comes out once anyway.
+    pub wants_no_sign: bool,
     /// The key whose watermark ends a group, and its lag. Filled in by `timing::analyse`, as is the next.
     pub closing: Option<(usize, i64)>,
     /// Whether it has no window, so that its rows have a sign.

@@ -211,6 +211,13 @@ pub struct Strategy {
 }
 
 impl Strategy {
+    /// Lets a row match only if its side's value is not null.
+    pub(crate) fn require(&mut self, values: [&Expr; 2]) {
+        for (own, value) in self.sides.iter_mut().zip(values) {
+            own.filters.push(value.clone().is_not_null());
+        }
+    }
+
     /// Counts times in the finest unit that any of them has, if none has a watermark. They then need not be
     /// nanoseconds, which would not hold every date.
     pub fn use_own_units(&mut self) {

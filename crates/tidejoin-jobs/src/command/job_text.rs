@@ -255,6 +255,14 @@ impl Writer<'_> {
         let mut parts =
             Vec::from_iter(keys.chain(interval.lower.map(|bound| self.lower(alias, bound))));
         parts.extend(interval.upper.map(|bound| self.upper(alias, bound)));
+        let has_order = matches!(
+            self.call.shape,
+            Shape::Window { .. } | Shape::Pairs { is_one_to_one: true, .. }
+        );
+        if let (None, None, true) = (interval.lower, interval.upper, has_order) {
+            let (left, right) = (self.left.time("l"), self.right.time(alias));
+            parts.push(format!("({right} >= {left} OR {right} < {left})"));
+        }
         if let Some(text) = &self.call.condition {
             let tables = Vec::from_iter(self.inputs.iter().map(|input| input.table.clone()));
             let first = tables[0].columns.len() + 2;

@@ -84,8 +84,11 @@ impl Matching<'_> {
     pub fn conditions(&self, Interval { lower, upper }: Interval) -> Vec<Expr> {
         let bounds = [lower.map(|bound| self.lower(bound)), upper.map(|bound| self.upper(bound))];
         match bounds {
-            // No comparison then keeps a null time from matching.
-            [None, None] => self.conditions_with([0, 1].map(|side| self.time(side).is_not_null())),
+            // The times still give the order, and a null one matches nothing.
+            [None, None] => {
+                let [left, right] = [0, 1].map(|side| self.time(side));
+                self.conditions_with([right.clone().gt_eq(left.clone()).or(right.lt(left))])
+            }
             _ => self.conditions_with(bounds.into_iter().flatten()),
         }
     }

@@ -122,8 +122,6 @@ pub(super) fn aggregate(
         .iter()
         .filter_map(|fact| fact.moved(|index| keys.iter().position(|key| *key == index)))
         .collect();
-    timing.changes =
-        window.is_none() && !aggregate.is_batch && (given.changes || !aggregate.is_distinct);
     timing.is_table = window.is_none();
     let lost = Mark::Lost(format!("the GROUP BY of {}", input.label));
     for time in timing.times.iter_mut().flatten().filter(|_| !given.is_static) {
@@ -153,6 +151,10 @@ pub(super) fn aggregate(
     for (key, time) in Vec::from_iter(marked) {
         timing.times[key] = Some(time);
     }
+    aggregate.wants_no_sign &= window.is_none() && !aggregate.is_batch;
+    let is_unsigned =
+        aggregate.is_distinct || (aggregate.wants_no_sign && (waits || given.is_static));
+    timing.changes = window.is_none() && !aggregate.is_batch && (given.changes || !is_unsigned);
     let is_whole = given.is_static || aggregate.is_batch;
     aggregate.emits = if waits || is_whole || (given.is_piped && window.is_some()) {
         Emits::Once

@@ -7,7 +7,7 @@ use tidejoin_operators::{Range, Side};
 
 use super::scope::Scope;
 use super::{asof, one_to_one};
-use crate::expr::{Key, side_of};
+use crate::expr::{Key, compared_either_way, side_of};
 use crate::times::{Keep, Mark, Strategy, Timing};
 use crate::{Checked, Join, Node, TimeValue, columns_in, show};
 
@@ -252,6 +252,8 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
             strategy.keys.push(key);
         } else if let Some(side) = side_of(condition, scope.split) {
             strategy.sides[side].filters.push(condition.clone());
+        } else if let Some(values) = compared_either_way(condition, scope.split) {
+            strategy.require(values);
         } else if !times.is_some_and(|times| solved.range_proves(times, strategy.range, condition))
         {
             strategy.residual.push(condition.clone());

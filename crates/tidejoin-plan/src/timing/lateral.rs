@@ -11,12 +11,12 @@ use tidejoin_operators::sequence::Lookback;
 
 use super::join::Solved;
 use super::scope::Scope;
-use crate::expr::{Key, side_of};
+use crate::expr::{Key, compared_either_way, side_of};
 use crate::times::{Keep, Mark, Strategy, Timing};
 use crate::{Gives, Node, Subquery, aggregate_function, columns_in};
 
 /// Ties go by the right time. So where they matter, its choice must not depend on the order of the conditions.
-fn settling_ties(bounds: Bounds, scope: &Scope, gives: &Gives) -> Bounds {
+fn settling_ties(bounds: Bounds, scope: &Scope, Subquery { gives, join }: &Subquery) -> Bounds {
     let has_ties =
         |call| aggregate_function(call, &scope.columns).is_ok_and(|(own, _)| own.needs_positions());
     let first = match gives {
@@ -27,7 +27,7 @@ fn settling_ties(bounds: Bounds, scope: &Scope, gives: &Gives) -> Bounds {
     let rank = |[left, right]: &[Column; 2]| {
         (Some(&scope.value(*right).value) != first, scope.index_of(*right), scope.index_of(*left))
     };
-    let best = bounds.rival_times().min_by_key(rank);
+    let best = scope.order_in(&join.conditions).or_else(|| bounds.rival_times().min_by_key(rank));
     best.into_iter().fold(bounds, Bounds::with_times)
 }
 
@@ -35,7 +35,7 @@ fn settling_ties(bounds: Bounds, scope: &Scope, gives: &Gives) -> Bounds {
 pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'a> {
     let conditions = subquery.join.conditions.clone();
     let mut scope = Scope::naming(inputs, &columns_in(&conditions));
-    let bounds = settling_ties(scope.solve(&conditions, &[]), &scope, &subquery.gives);
+    let bounds = settling_ties(scope.solve(&conditions, &[]), &scope, subquery);
     let bounds = scope.finest(bounds);
     let solved = Solved { scope, bounds, conditions, inputs };
     // A range on another column would not prove the conditions, so they would be tested on every pair.
@@ -63,6 +63,8 @@ pub(super) fn solve<'a>(subquery: &mut Subquery, inputs: &'a [Node]) -> Solved<'
             side_of(condition, split).or(columns_in([condition]).is_empty().then_some(Side::Left))
         {
             strategy.sides[side].filters.push(condition.clone());
+        } else if let Some(values) = compared_either_way(condition, split) {
+            strategy.require(values);
         } else if !enforced
             .iter()
             .any(|(times, range)| solved.range_proves(*times, *range, condition))

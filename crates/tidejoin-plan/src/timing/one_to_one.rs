@@ -13,6 +13,9 @@ use crate::{Checked, Join, Mistake, Node, TimeValue, column_at, column_index};
 /// The bounds by the times in whose order the rows choose. That order decides the pairs, so it depends neither on
 /// how the conditions are spelled nor on what is known of other columns.
 pub(super) fn in_order(bounds: Bounds, scope: &Scope, conditions: &[Expr]) -> Bounds {
+    if let Some(times) = scope.order_in(conditions) {
+        return bounds.with_times(times);
+    }
     let across = conditions.iter().filter(|own| side_of(own, scope.split).is_none());
     let named = across.flat_map(|condition| {
         let is_key = Key::of(condition, scope.split).is_some();

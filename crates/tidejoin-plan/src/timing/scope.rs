@@ -7,7 +7,7 @@ use datafusion_common::tree_node::TreeNode;
 use datafusion_expr::Expr;
 use tidejoin_bounds::{Bounds, Column, Predicate, Range, Side, Solver, Term};
 
-use crate::expr::side_of;
+use crate::expr::{compared_either_way, side_of};
 use crate::functions::DAY;
 use crate::times::{Fact, Time, Timing};
 use crate::{Node, TimeValue, column_at, column_index, columns_in, expr, schema_of, show};
@@ -146,6 +146,13 @@ impl Scope {
         let occurs = |value: &Expr| expr.exists(|part| Ok(part == value)).unwrap_or_default();
         let named = self.declared.iter().filter(move |(_, time, _)| occurs(&time.value));
         named.map(|(column, ..)| *column)
+    }
+
+    /// The times that a condition [compares either way](compared_either_way).
+    pub fn order_in(&self, conditions: &[Expr]) -> Option<[Column; 2]> {
+        let values = conditions.iter().find_map(|own| compared_either_way(own, self.split))?;
+        let [left, right] = values.map(|value| self.named_in(value).next());
+        Some([left?, right?])
     }
 
     /// The index of the first input column that one of the solver's is made of.

@@ -253,10 +253,9 @@ impl Catalog {
 
     pub fn logical_plan(&mut self, mut query: Query, is_view: bool) -> Checked<LogicalPlan> {
         rewrite::query(&mut query, self, is_view)?;
-        let qualified = ambiguity::qualified_names(&query);
-        let plan = labels::plan(query, self)?;
+        let plan = labels::plan(&query, self)?;
         self.views.count_steps(&plan)?;
-        ambiguity::check(&plan, &qualified)?;
+        ambiguity::check(&plan, query, self)?;
         let plan = subqueries::decorrelate(
             window_node::protect(asof::protect(plan, self)?)?,
             &self.subqueries,

@@ -9,6 +9,8 @@ use datafusion_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
+use super::coercion::finer_time_of_day;
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Coalesce(Arc<ScalarUDF>);
 
@@ -31,7 +33,8 @@ impl ScalarUDFImpl for Coalesce {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        self.0.coerce_types(types).or_else(|error| {
+        let finest = |of: &DataType| finer_time_of_day(of, types).unwrap_or(of.clone());
+        self.0.coerce_types(&Vec::from_iter(types.iter().map(finest))).or_else(|error| {
             let time =
                 types.iter().find(|of| tidejoin_plan::functions::is_time(of)).ok_or(error)?;
             let as_time = |of: &DataType| if of.is_string() { time.clone() } else { of.clone() };

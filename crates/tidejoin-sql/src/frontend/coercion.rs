@@ -53,6 +53,16 @@ fn is_fine(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
 }
 
+/// If `own` is a time of day, a finer one of its width among `peers`. DataFusion finds no type for the two.
+pub(super) fn finer_time_of_day(own: &DataType, peers: &[DataType]) -> Option<DataType> {
+    let is_finer = |of: &&DataType| {
+        matches!(own, DataType::Time32(_) | DataType::Time64(_))
+            && discriminant(*of) == discriminant(own)
+            && tick_of(of) < tick_of(own)
+    };
+    peers.iter().find(is_finer).cloned()
+}
+
 /// A type with a double for each decimal in it where `peer` has a float.
 fn with_floats(own: DataType, peer: &DataType) -> DataType {
     let met = |own: &FieldRef, peer: &FieldRef| {
@@ -137,13 +147,7 @@ impl Catalog {
                 let is_plain = self.settings.clock.zone.is_utc() && !peers.iter().any(is_foreign);
                 (!is_plain).then_some(DataType::Timestamp(*unit, Some(local)))
             }
-            // DataFusion finds no type for two precisions of one width.
-            DataType::Time32(_) | DataType::Time64(_) => {
-                let is_finer = |of: &&DataType| {
-                    discriminant(*of) == discriminant(own) && tick_of(of) < tick_of(own)
-                };
-                peers.iter().find(is_finer).cloned()
-            }
+            DataType::Time32(_) | DataType::Time64(_) => finer_time_of_day(own, peers),
             // Both would become nanoseconds, which end in 2262.
             DataType::Utf8 | DataType::Date32
                 if own.is_temporal() || operand.as_literal().is_some() =>

@@ -82,11 +82,23 @@ pub(super) fn aggregate(
         calls: calls.collect::<Result<_>>()?,
         is_batch,
         is_distinct: false,
+        wants_no_sign: false,
         closing: None,
         is_updating: true,
         emits: Emits::Changes,
     };
     Ok(Node::new(Op::Aggregate(aggregate), vec![input], columns))
+}
+
+/// Tells the groupings that give a node its rows that those cannot be taken back.
+pub(super) fn ask_for_no_sign(node: &mut Node) {
+    match &mut node.op {
+        Op::Aggregate(aggregate) => aggregate.wants_no_sign = true,
+        Op::Project(_) | Op::Filter(_) | Op::Union => {
+            node.inputs.iter_mut().for_each(ask_for_no_sign)
+        }
+        _ => {}
+    }
 }
 
 /// Each different row once.
@@ -97,6 +109,7 @@ pub(super) fn distinct(input: Node, is_batch: bool) -> Node {
         calls: Vec::new(),
         is_batch,
         is_distinct: true,
+        wants_no_sign: false,
         closing: None,
         is_updating: true,
         emits: Emits::Changes,

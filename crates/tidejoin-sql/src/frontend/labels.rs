@@ -82,7 +82,7 @@ fn label_all(query: &mut Query) -> Checked<()> {
 
 /// Plans a query, with labels if two of its expressions would otherwise have one name. Other queries
 /// get none, since their names show in errors, and their plans must fit their checkpoints.
-pub(super) fn plan(mut query: Query, catalog: &Catalog) -> Checked<LogicalPlan> {
+pub(super) fn plan(query: &Query, catalog: &Catalog) -> Checked<LogicalPlan> {
     let plan = |query| SqlToRel::new(catalog).sql_statement_to_plan(Statement::Query(query));
     let is_clash = |message: String| {
         ["Schema contains duplicate", "require unique expression names"]
@@ -93,6 +93,7 @@ pub(super) fn plan(mut query: Query, catalog: &Catalog) -> Checked<LogicalPlan> 
         Err(error) if is_clash(error.to_string()) => error,
         other => return Ok(other?),
     };
+    let mut query = query.clone();
     label_all(&mut query)?;
     let labelled = plan(query.into()).map_err(|_| clash)?;
     Ok(map_expressions(labelled, |expr, _| expr.transform_up(|part| Ok(without_label(part))))?)

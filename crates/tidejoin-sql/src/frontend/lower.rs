@@ -41,7 +41,7 @@ pub(super) fn by_index(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
             Ok(Transformed::yes(placed.with_spans(column.spans.clone()).into()))
         }
         Expr::ScalarSubquery(_) => plan_err!("a subquery cannot be a value here. Give it a name in the SELECT or in a view, or move it into the WHERE"),
-        Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::OuterReferenceColumn(..) => {
+        Expr::Exists(_) | Expr::InSubquery(_) | Expr::OuterReferenceColumn(..) => {
             plan_err!("[NOT] EXISTS and IN must be joined to the rest of a WHERE by AND, and have their conditions in their own WHERE")
         }
         Expr::Placeholder(placeholder) => plan_err!("{} has no value. Variables are written ${{NAME}}", placeholder.id),
@@ -92,7 +92,10 @@ impl Catalog {
             Arc::new(PushDownSmallFilters::default()),
         ]);
         let context = OptimizerContext::new_with_config_options(Arc::clone(&self.config));
-        let mut node = self.node(&optimizer.optimize(plan, &context, |_, _| {})?)?;
+        let optimized = optimizer.optimize(plan.clone(), &context, |_, _| {});
+        let mut node = optimized
+            .and_then(|optimized| self.node(&optimized))
+            .map_err(|error| subqueries::check_reach(&plan).err().unwrap_or(error))?;
         if self.is_batch() {
             join_order::avoid_products(&mut node);
         }
@@ -214,13 +217,14 @@ impl Catalog {
                 if let Some(asof) = extension.node.as_any().downcast_ref::<AsofNode>() =>
             {
                 let order = (&asof.exprs[0], &asof.exprs[2..]);
-                self.join(
+                let mut join = self.join(
                     [&asof.sides[0], &asof.sides[1]],
                     asof.join_type,
                     &asof.exprs[1..2],
                     Some(order).filter(|_| !asof.is_one_to_one),
-                )
-                .map(|join| join.one_to_one(asof.is_one_to_one))
+                )?;
+                join.inputs.iter_mut().for_each(grouping::ask_for_no_sign);
+                Ok(join.one_to_one(asof.is_one_to_one))
             }
             LogicalPlan::Extension(extension)
                 if let Some(window) = extension.node.as_any().downcast_ref::<WindowNode>() =>

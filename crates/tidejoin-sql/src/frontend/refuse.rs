@@ -221,9 +221,7 @@ fn arguments(name: &str, span: Span, list: &FunctionArgumentList) -> Checked<()>
 fn quantifiers_in(expr: &Expr) -> usize {
     let mut count = 0;
     let _ = visit_expressions(expr, |part| {
-        if let Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } = part {
-            count += usize::from(!matches!(**right, Expr::Subquery(_)));
-        }
+        count += usize::from(matches!(part, Expr::AnyOp { .. } | Expr::AllOp { .. }));
         ControlFlow::<()>::Continue(())
     });
     count
@@ -236,6 +234,15 @@ pub(super) fn expression(expr: &Expr, catalog: &Catalog) -> Checked<()> {
             "NOT IN with a subquery",
             "Write NOT EXISTS, to which a null is just no match",
         ),
+        Expr::AnyOp { left, right, .. } | Expr::AllOp { left, right, .. }
+            if matches!(**right, Expr::Subquery(_)) =>
+        {
+            refuse(
+                left.span(),
+                "ANY or ALL with a subquery",
+                "Write IN for = ANY, and EXISTS or NOT EXISTS for the others",
+            )
+        }
         // DataFusion copies the operands up to seven times.
         Expr::AnyOp { left, .. } | Expr::AllOp { left, .. }
             if quantifiers_in(expr) > MAX_QUANTIFIERS =>

@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
     Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectFlavor,
-    SelectItem, Spanned, TableAlias, TableFactor, TableVersion, TableWithJoins, Value, VisitMut,
-    VisitorMut,
+    SelectItem, SetExpr, Spanned, TableAlias, TableFactor, TableVersion, TableWithJoins, Value,
+    VisitMut, VisitorMut,
 };
 use tidejoin_formats::Changelog;
 use tidejoin_formats::numbered_name;
@@ -59,6 +59,10 @@ impl VisitorMut for Rewrite<'_> {
         self.queries += 1;
         self.catalog.settings.place_nulls_in_query(query);
         repeat_casts_in_values(&mut query.body);
+        if let (SetExpr::Select(select), Some(order)) = (&mut *query.body, &mut query.order_by) {
+            flow(self.declare_inputs(select))?;
+            super::using::spell_out_order(order, select, self.catalog, self.is_correlated());
+        }
         flow(refuse::query(query))
     }
 
@@ -80,13 +84,9 @@ impl VisitorMut for Rewrite<'_> {
             select.projection = vec![SelectItem::Wildcard(Default::default())];
         }
         select.flavor = SelectFlavor::Standard;
-        if self.catalog.is_batch() {
-            // Before `*` is spelled out, which needs each input's name.
-            flow(select.from.iter_mut().try_for_each(|from| self.declare_paths(from)))?;
-        }
+        flow(self.declare_inputs(select))?;
         select.projection.iter_mut().for_each(require_replaced_columns);
-        let is_correlated = self.subqueries + self.laterals > 0;
-        flow(super::using::spell_out(select, self.catalog, is_correlated))?;
+        flow(super::using::spell_out(select, self.catalog, self.is_correlated()))?;
         flow(windows::group_by(select))?;
         self.catalog.settings.place_nulls_in_windows(select);
         let mut named = HashSet::new();
@@ -224,12 +224,12 @@ impl VisitorMut for Rewrite<'_> {
                 labels::labelled(own.as_ref().unwrap_or(expr), label).map(Some)
             }
             // DataFusion does not look for the items of a list in the outer query.
-            Expr::Array(list) if self.subqueries + self.laterals > 0 => {
+            Expr::Array(list) if self.is_correlated() => {
                 let items = Vec::from_iter((1..=list.elem.len()).map(|number| format!("${number}")));
                 template(&format!("make_array({})", items.join(", ")), &Vec::from_iter(&list.elem)).map(Some)
             }
             // DataFusion passes over a null in the list, with which false is not certain. With an empty list, it is.
-            Expr::AnyOp { right, .. } if !is_subquery(right) => {
+            Expr::AnyOp { right, .. } => {
                 let has_null = "array_length($2) > array_length(array_compact($2))";
                 template(&format!("($1 OR ({has_null} AND NULL)) AND array_length($2) > 0"), &[expr, right]).map(Some)
             }
@@ -262,7 +262,7 @@ fn unquoted(column: &Expr) -> String {
 }
 
 /// The names by which a query knows its inputs.
-fn input_names<'a>(from: &'a TableWithJoins, names: &mut Vec<&'a str>) {
+pub(super) fn input_names<'a>(from: &'a TableWithJoins, names: &mut Vec<&'a str>) {
     for relation in [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
     {
         match relation {
@@ -280,7 +280,7 @@ fn input_names<'a>(from: &'a TableWithJoins, names: &mut Vec<&'a str>) {
     }
 }
 
-fn name_of(item: &SelectItem) -> Option<String> {
+pub(super) fn name_of(item: &SelectItem) -> Option<String> {
     match item {
         SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
         SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name.value.clone()),
@@ -351,6 +351,17 @@ fn balance(expr: &mut Expr) {
 impl<'a> Rewrite<'a> {
     fn new(catalog: &'a mut Catalog) -> Self {
         Self { catalog, depth: 0, aggregates: 0, subqueries: 0, laterals: 0, queries: 0 }
+    }
+
+    /// Whether the visit is where an outer row can be named.
+    fn is_correlated(&self) -> bool {
+        self.subqueries + self.laterals > 0
+    }
+
+    /// Gives each file that is an input its name, which spelling out `USING` needs.
+    fn declare_inputs(&mut self, select: &mut Select) -> Checked<()> {
+        let is_batch = self.catalog.is_batch();
+        select.from.iter_mut().filter(|_| is_batch).try_for_each(|from| self.declare_paths(from))
     }
 
     fn declare_paths(&mut self, from: &mut TableWithJoins) -> Checked<()> {

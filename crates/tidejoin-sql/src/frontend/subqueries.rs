@@ -7,10 +7,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion_common::UnnestOptions;
-use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{Column, DFSchema, JoinType, Result, plan_err};
 use datafusion_expr::expr_rewriter::NamePreserver;
-use datafusion_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
 use datafusion_expr::{
     Expr, Filter, Join, LogicalPlan, LogicalPlanBuilder, Projection, SortExpr, ident, lit, when,
 };
@@ -48,6 +48,32 @@ fn unsupported<T>(what: &str) -> Result<T> {
     )
 }
 
+fn too_far_out<T>(column: &Column) -> Result<T> {
+    plan_err!(
+        "{column} is not a column of the rows just outside this subquery. Join its table with JOIN, before the subquery"
+    )
+}
+
+/// Fails if an `EXISTS` or an `IN` names a row that is further out than those of the step that it is in.
+pub(super) fn check_reach(plan: &LogicalPlan) -> Result<()> {
+    let check = |step: &LogicalPlan| {
+        step.apply_subqueries(|inner| {
+            let LogicalPlan::Subquery(inner) = inner else {
+                return Ok(TreeNodeRecursion::Continue);
+            };
+            let near = merge_schema(&step.inputs());
+            inner.outer_ref_columns.iter().try_for_each(|value| match value {
+                Expr::OuterReferenceColumn(_, column) if !near.has_column(column) => {
+                    too_far_out(column)
+                }
+                _ => Ok(()),
+            })?;
+            Ok(TreeNodeRecursion::Continue)
+        })
+    };
+    plan.apply_with_subqueries(check).map(drop)
+}
+
 fn project(values: Vec<Expr>, input: LogicalPlan) -> Result<LogicalPlan> {
     Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection)
 }
@@ -71,11 +97,7 @@ fn substitute(expr: &Expr, schema: &DFSchema, values: &[Expr], outer: &DFSchema)
         Expr::OuterReferenceColumn(_, column) if outer.has_column(column) => {
             Ok(Transformed::yes(column.clone().into()))
         }
-        Expr::OuterReferenceColumn(_, column) => {
-            plan_err!(
-                "{column} is not a column of the rows just outside this subquery. Join its table with JOIN, before the subquery"
-            )
-        }
+        Expr::OuterReferenceColumn(_, column) => too_far_out(column),
         _ => Ok(Transformed::no(part)),
     };
     Ok(expr.clone().unalias_nested().data.transform_up(replace)?.data)
@@ -95,6 +117,11 @@ impl Flat {
             let (conditions, order, having) = Default::default();
             return Ok(Self { name, inner, conditions, order, stage: Stage::Rows, having, values });
         }
+        if let LogicalPlan::Filter(filter) = plan
+            && let Some(split) = with_own_tests_first(filter)?
+        {
+            return Self::of(&split, outer, name);
+        }
         let [input] = plan.inputs()[..] else { return unsupported("that in a join or a union") };
         let mut flat = Self::of(input, outer, name)?;
         let given = flat.values.clone();
@@ -103,6 +130,11 @@ impl Flat {
             (LogicalPlan::SubqueryAlias(_), _) | (LogicalPlan::Sort(_), Stage::Aggregates(_)) => {}
             (LogicalPlan::Projection(projection), _) => {
                 flat.values = projection.expr.iter().map(own).collect::<Result<_>>()?
+            }
+            (LogicalPlan::Filter(filter), Stage::Rows) if has_exists_or_in(&filter.predicate) => {
+                return plan_err!(
+                    "in this subquery, EXISTS and IN cannot be part of a condition on the outer row. Test that in the outer query"
+                );
             }
             (LogicalPlan::Filter(filter), Stage::Rows) => {
                 flat.conditions.push(own(&filter.predicate)?)
@@ -219,6 +251,22 @@ fn is_correlated(plan: &LogicalPlan) -> bool {
         || plan.inputs().into_iter().any(is_correlated)
 }
 
+fn has_exists_or_in(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(matches!(part, Expr::Exists(_) | Expr::InSubquery(_)))).unwrap_or(true)
+}
+
+/// A filter as two, if it has an `EXISTS` or an `IN` that is not about the outer row. Those are joins, so they
+/// go with the rows of the subquery, and not with its conditions.
+fn with_own_tests_first(filter: &Filter) -> Result<Option<LogicalPlan>> {
+    let (own, others): (Vec<_>, _) = split_conjunction_owned(filter.predicate.clone())
+        .into_iter()
+        .partition(|part| has_exists_or_in(part) && !part.contains_outer());
+    if own.is_empty() || is_correlated(&filter.input) {
+        return Ok(None);
+    }
+    filtered(filtered(LogicalPlan::clone(&filter.input), own)?, others).map(Some)
+}
+
 fn has_value_subquery(expr: &Expr) -> bool {
     expr.exists(|part| Ok(matches!(part, Expr::ScalarSubquery(_)))).unwrap_or_default()
 }
@@ -231,9 +279,7 @@ fn filtered(plan: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
         let is_on_outer = |condition: &mut Expr| {
             !condition.contains_outer()
                 && condition.column_refs().into_iter().all(|column| outer.has_column(column))
-                && !condition
-                    .exists(|part| Ok(matches!(part, Expr::Exists(_) | Expr::InSubquery(_))))
-                    .unwrap_or(true)
+                && !has_exists_or_in(condition)
         };
         Vec::from_iter(conditions.extract_if(.., is_on_outer))
     };

@@ -100,10 +100,21 @@ fn refine(time: Expr, data_type: &DataType, interval: &Expr) -> Expr {
 impl ExprPlanner for TimeArithmetic {
     fn plan_binary_op(
         &self,
-        expr: RawBinaryExpr,
+        mut expr: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        use BinaryOperator::{Divide, Minus, Multiply, Plus};
+        use BinaryOperator::{Divide, Eq, Gt, GtEq, Lt, LtEq, Minus, Multiply, NotEq, Plus};
+        // A `SELECT` needs the types of its values before `Catalog::meet` has seen them.
+        if matches!(expr.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) {
+            let operands = [&mut expr.left, &mut expr.right];
+            let types =
+                operands.each_ref().map(|own| own.get_type(schema).unwrap_or(DataType::Null));
+            for (operand, own) in operands.into_iter().zip(&types) {
+                if let Some(finer) = super::coercion::finer_time_of_day(own, &types) {
+                    *operand = cast(operand.clone(), finer);
+                }
+            }
+        }
         if !matches!(expr.op, Plus | Minus | Multiply | Divide) {
             return Ok(PlannerResult::Original(expr));
         }

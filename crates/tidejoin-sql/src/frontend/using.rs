@@ -8,7 +8,7 @@ use datafusion_sql::sqlparser::ast::{
     VisitMut, VisitorMut,
 };
 use datafusion_sql::sqlparser::ast::{
-    ExcludeSelectItem, Join, JoinConstraint, JoinOperator, ObjectName, Select, SelectItem,
+    ExcludeSelectItem, Join, JoinConstraint, JoinOperator, ObjectName, OrderBy, Select, SelectItem,
     SelectItemQualifiedWildcardKind, Spanned, TableFactor, WildcardAdditionalOptions,
 };
 use std::ops::ControlFlow;
@@ -54,10 +54,21 @@ fn may_lack_left(operator: &JoinOperator) -> bool {
     )
 }
 
+fn shares_columns(from: &TableWithJoins) -> bool {
+    from.joins.iter().any(|join| shared_columns(join).is_some())
+}
+
+/// Whether a shared column may have to come from a right input. Only then do the joins stay spelled out.
+fn needs_coalescing(from: &TableWithJoins) -> bool {
+    from.joins
+        .iter()
+        .any(|join| may_lack_left(&join.join_operator) && shared_columns(join).is_some())
+}
+
 /// Writes each `USING` as `ON`.
 fn spell_out_joins(from: &mut TableWithJoins, catalog: &Catalog) -> Checked<Merged> {
     use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
-    let mut merged = Merged::new();
+    let (mut merged, takes_asof) = (Merged::new(), !needs_coalescing(from));
     let mut before = vec![from.relation.clone()];
     for join in &mut from.joins {
         let (span, mut conditions) = (join.relation.span(), Vec::new());
@@ -73,7 +84,9 @@ fn spell_out_joins(from: &mut TableWithJoins, catalog: &Catalog) -> Checked<Merg
             .filter_map(|column| column.0.last()?.as_ident())
         {
             let right = column_of(
-                &name_of(&join.relation).filter(|_| !join.global).ok_or_else(wrong)?,
+                &name_of(&join.relation)
+                    .filter(|_| takes_asof || !join.global)
+                    .ok_or_else(wrong)?,
                 column,
             );
             if !merged.iter().any(|(own, ..)| own.value == column.value) {
@@ -147,13 +160,9 @@ pub(super) fn spell_out(
 ) -> Checked<()> {
     let (mut from, mut merged) = (select.from.clone(), Merged::new());
     for own in &mut from {
-        if own
-            .joins
-            .iter()
-            .any(|join| may_lack_left(&join.join_operator) && shared_columns(join).is_some())
-        {
+        if needs_coalescing(own) {
             merged.extend(spell_out_joins(own, catalog)?);
-        } else if own.joins.iter().any(|join| shared_columns(join).is_some())
+        } else if shares_columns(own)
             && let Ok(shared) = spell_out_joins(&mut own.clone(), catalog)
         {
             // DataFusion resolves the shared columns of other joins, except in `WHERE`.
@@ -181,6 +190,33 @@ pub(super) fn spell_out(
     let _ = select.visit(&mut Merging { merged: &merged, subqueries: 0 });
     select.from = from;
     Ok(())
+}
+
+/// Does for the `ORDER BY` of a `SELECT` what [`spell_out`] does for its values. A name of the result means that column.
+pub(super) fn spell_out_order(
+    order: &mut OrderBy,
+    select: &Select,
+    catalog: &Catalog,
+    is_correlated: bool,
+) {
+    let joins = select
+        .from
+        .iter()
+        .filter(|own| needs_coalescing(own) || (is_correlated && shares_columns(own)));
+    let merged =
+        joins.flat_map(|own| spell_out_joins(&mut own.clone(), catalog).unwrap_or_default());
+    // The result's own column is left to DataFusion, unless it is just the shared column of one input.
+    let is_in_result = |(name, value, _): &(Ident, Expr, _)| {
+        let is_computed = !matches!(value, Expr::CompoundIdentifier(_));
+        select.projection.iter().any(|item| match item {
+            SelectItem::Wildcard(_) => is_computed,
+            SelectItem::QualifiedWildcard(..) => true,
+            SelectItem::UnnamedExpr(Expr::Identifier(_)) if !is_computed => false,
+            item => super::rewrite::name_of(item).as_ref() == Some(&name.value),
+        })
+    };
+    let merged = merged.filter(|own| !is_in_result(own)).collect();
+    let _ = order.visit(&mut Merging { merged: &merged, subqueries: 0 });
 }
 
 /// Makes `name` in `expr` mean the column of an input of `select`, if it is known which has it. A lone input
