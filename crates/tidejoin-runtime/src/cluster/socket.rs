@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rustls::Connection;
 
 /// How much is encrypted, or received, at a time.
-const CHUNK_BYTES: usize = 64 << 10;
+const CHUNK_BYTES: usize = 4 * super::tls::RECORD_BYTES;
 
 struct Encryption {
     session: Mutex<Connection>,

@@ -20,6 +20,11 @@ use rustls::{
     ServerConfig, ServerConnection, SignatureScheme,
 };
 
+/// The most that a record holds. With the usual 16 KiB, one record after another is copied to a few bytes past the
+/// same offset in a page. On Zen 3, glibc 2.36 makes such a copy 30 times as slowly as any other.
+pub(super) const RECORD_BYTES: usize = 16_000;
+const HEADER_BYTES: usize = 5;
+
 #[derive(Debug)]
 struct AnyKey(WebPkiSupportedAlgorithms);
 
@@ -78,8 +83,9 @@ pub(super) fn session(has_dialled: bool) -> Result<Connection, Error> {
         let verifier = Arc::new(AnyKey(provider.signature_verification_algorithms));
         let builder =
             ClientConfig::builder_with_provider(provider).with_protocol_versions(&[&TLS13])?;
-        let config =
+        let mut config =
             builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+        config.max_fragment_size = Some(HEADER_BYTES + RECORD_BYTES);
         return Ok(
             ClientConnection::new(config.into(), std::net::Ipv4Addr::UNSPECIFIED.into())?.into()
         );
@@ -94,6 +100,7 @@ pub(super) fn session(has_dialled: bool) -> Result<Connection, Error> {
         ServerConfig::builder_with_provider(provider).with_protocol_versions(&[&TLS13])?;
     let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(keys));
     config.send_tls13_tickets = 0;
+    config.max_fragment_size = Some(HEADER_BYTES + RECORD_BYTES);
     Ok(ServerConnection::new(config.into())?.into())
 }
 
