@@ -16,8 +16,8 @@ use rustls::server::AlwaysResolvesServerRawPublicKeys;
 use rustls::sign::CertifiedKey;
 use rustls::version::TLS13;
 use rustls::{
-    ClientConfig, ClientConnection, Connection, DigitallySignedStruct, Error, PeerIncompatible,
-    ServerConfig, ServerConnection, SignatureScheme,
+    CipherSuite, ClientConfig, ClientConnection, Connection, DigitallySignedStruct, Error,
+    PeerIncompatible, ServerConfig, ServerConnection, SignatureScheme,
 };
 
 /// The most that a record holds. With the usual 16 KiB, one record after another is copied to a few bytes past the
@@ -78,7 +78,10 @@ pub(super) fn session(has_dialled: bool) -> Result<Connection, Error> {
         deprecated,
         reason = "the provider with post-quantum algorithms adds minutes to a build"
     )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The cipher that every TLS 1.3 has, and the quickest.
+    provider.cipher_suites.retain(|own| own.suite() == CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let provider = Arc::new(provider);
     if has_dialled {
         let verifier = Arc::new(AnyKey(provider.signature_verification_algorithms));
         let builder =

@@ -29,9 +29,10 @@ use crate::job::Job;
 
 /// How many batches may be in flight to one worker.
 const CREDITS: usize = 4;
-/// Batches that go back to their decoder are in memory already, and come in runs. With less room than a run takes,
-/// the reader would wait for one worker while the others are idle.
-const DECODER_CREDITS: usize = 8;
+/// How many may be on two kinds of edge, where a sender would otherwise wait while workers are idle. Batches that go
+/// back to their decoder are in memory already, and come in runs. And a credit from another process is slow to
+/// return, since it and its batch each pass through two network threads.
+const MORE_CREDITS: usize = 8;
 /// Batches are merged until each worker's share has this many rows, or all have this many bytes.
 const MERGED: (usize, usize) = (512, 4 << 20);
 const HEADER_BYTES: usize = 32;
@@ -175,8 +176,10 @@ impl Outlet {
         while let Some(credit) = self.credits.recv() {
             self.in_flight[credit.payload] -= 1;
         }
-        let credits = if self.route == Route::Decoder { DECODER_CREDITS } else { CREDITS };
-        self.in_flight.iter().all(|batches| *batches < credits)
+        self.in_flight.iter().enumerate().all(|(to, batches)| {
+            let is_slow = self.route == Route::Decoder || !self.shape.has(to);
+            *batches < if is_slow { MORE_CREDITS } else { CREDITS }
+        })
     }
 
     fn give(&mut self, batch: Batch, arrival: Option<EventTime>) -> Result<()> {
