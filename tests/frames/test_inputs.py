@@ -79,7 +79,7 @@ def test_the_chunks_of_a_categorical_share_their_categories():
 
     many = [str(own) for own in range(200)]
     for lists in [(["z", "y", "unused"], ["y", "z"]), (many[:100], many[100:])]:
-        values = pa.chunked_array(map(chunk, lists))
+        values = pa.chunked_array(part for own in map(chunk, lists) for part in (own[:50], own[50:]))
         right = pa.table({"time": range(len(values)), "v": values})
         left = pd.DataFrame({"time": range(-1, len(values))})
         got = tj.asof(pa.table(left), right, on="time")["v"]

@@ -23,19 +23,21 @@ fn unify(chunks: &mut [ArrayRef]) -> Result<ArrayRef, ArrowError> {
         Vec::from_iter(chunks.iter().map(|chunk| Arc::clone(chunk.as_any_dictionary().values())));
     let converter = RowConverter::new(vec![SortField::new(lists[0].data_type().clone())])?;
     let (mut codes, mut firsts) = (HashMap::new(), Vec::new());
+    let mut own = Int64Array::new_null(0);
     for (part, (chunk, list)) in chunks.iter_mut().zip(&lists).enumerate() {
-        let categories = converter.convert_columns(std::slice::from_ref(list))?;
-        let own = categories.iter().enumerate().map(|(at, category)| {
-            *codes.entry(category.owned()).or_insert_with(|| {
-                firsts.push((part, at));
-                firsts.len() as i64 - 1
-            })
-        });
-        *chunk = arrow::compute::take(
-            &Int64Array::from_iter_values(own),
-            chunk.as_any_dictionary().keys(),
-            None,
-        )?;
+        // The slices of one array share their list, which may be far longer than they are.
+        if part == 0 || !list.to_data().ptr_eq(&lists[part - 1].to_data()) {
+            let categories = converter.convert_columns(std::slice::from_ref(list))?;
+            own = Int64Array::from_iter_values(categories.iter().enumerate().map(
+                |(at, category)| {
+                    *codes.entry(category.owned()).or_insert_with(|| {
+                        firsts.push((part, at));
+                        firsts.len() as i64 - 1
+                    })
+                },
+            ));
+        }
+        *chunk = arrow::compute::take(&own, chunk.as_any_dictionary().keys(), None)?;
     }
     interleave(&Vec::from_iter(lists.iter().map(AsRef::as_ref)), &firsts)
 }
