@@ -118,6 +118,10 @@ QUERIES = [
     "ORDER BY b.ts DESC, b.id LIMIT 1) FROM {a} a",
     "SELECT a.id, b.id FROM {a} a FULL JOIN {b} b ON a.n = b.n AND (a.ts >= b.ts OR a.ts < b.ts)",
     "SELECT id, (SELECT sum(x) FROM {b} b WHERE b.k = a.k AND (b.n > a.n OR b.n <= a.n)) FROM {a} a",
+    "SELECT id FROM (SELECT id, [n] AS n FROM {a}) a "
+    "WHERE EXISTS (FROM {b} b JOIN {b} c ON b.id = c.id WHERE c.n = a.n[1])",
+    "SELECT id FROM {a} a WHERE EXISTS (FROM (SELECT id FROM {b}) a JOIN {b} b ON a.id = b.id "
+    "JOIN {b} c ON b.id = c.id WHERE b.n = a.n)",
     "SELECT id FROM {a} WHERE (n, k, id) <= (3, 'q', 30)",
     "SELECT id FROM {a} WHERE (ts - TIMESTAMP '2026-01-01') > INTERVAL 2 MONTH "
     "AND n * INTERVAL 1 MONTH < INTERVAL 100 DAY",

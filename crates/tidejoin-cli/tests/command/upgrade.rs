@@ -366,7 +366,7 @@ fn a_new_path_with_another_file_of_an_old_name_is_refused_in_time() {
     let upgrade = "tidejoin run job.sql --state state --upgrade";
     folder.write("c/0.csv", "k,v,s\n4,40,300\n");
     folder.write("job.sql", job("'path' = 'c'", "'path' = 'b'", "SELECT a.k, b.v"));
-    folder.assert_fails(upgrade, 2, &["c/0.csv", "rename it"]);
+    folder.assert_fails(upgrade, 2, &["c/0.csv", "as a new table"]);
     folder.output("mv c/0.csv c/1.csv");
     assert_eq!(sorted(&folder.output(upgrade)), ["k,v", "2,21", "3,", "4,"]);
 }

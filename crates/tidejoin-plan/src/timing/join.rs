@@ -252,7 +252,9 @@ pub(super) fn infer(join: &mut Join, inputs: &[Node], timing: &mut Timing) -> Ch
             strategy.keys.push(key);
         } else if let Some(side) = side_of(condition, scope.split) {
             strategy.sides[side].filters.push(condition.clone());
-        } else if let Some(values) = compared_either_way(condition, scope.split) {
+        } else if let Some(values) = compared_either_way(condition, scope.split)
+            && !scope.is_as_first_released
+        {
             strategy.require(values);
         } else if !times.is_some_and(|times| solved.range_proves(times, strategy.range, condition))
         {

@@ -20,23 +20,23 @@ use super::rewrite::input_names;
 
 const MARK: &str = "__qualified";
 
-/// The first of several columns with this name, among those that the expressions of a step can name. These go down
+/// The columns with this name, if there are several, among those that the expressions of a step can name. These go down
 /// to its query's `FROM`. Only `ORDER BY` is above the query's own projection.
-fn first_namesake(step: &LogicalPlan, name: &str, is_order: bool) -> Option<Column> {
+fn namesakes(step: &LogicalPlan, name: &str, is_order: bool) -> Option<Vec<Column>> {
     use LogicalPlan::{Aggregate, Distinct, Filter, Projection, Window};
     let inputs = step.inputs();
     match (&merge_schema(&inputs).columns_with_unqualified_name(name)[..], &inputs[..]) {
-        ([first, _, ..], _) => Some(first.clone()),
+        (all @ [_, _, ..], _) => Some(all.to_vec()),
         (_, [input @ (Aggregate(_) | Distinct(_) | Filter(_) | Window(_))]) => {
-            first_namesake(input, name, is_order)
+            namesakes(input, name, is_order)
         }
-        (_, [input @ Projection(_)]) if is_order => first_namesake(input, name, false),
+        (_, [input @ Projection(_)]) if is_order => namesakes(input, name, false),
         _ => None,
     }
 }
 
-/// For each use of an outer column that is not marked, the first of several in the subquery that have its name.
-fn doubts(plan: &LogicalPlan) -> Result<Vec<Column>> {
+/// For each use of an outer column that is not marked, its namesakes in the subquery.
+fn doubts(plan: &LogicalPlan) -> Result<Vec<Vec<Column>>> {
     let mut doubts = Vec::new();
     let mut visit = |step: &LogicalPlan, part: &Expr| {
         match part {
@@ -44,11 +44,7 @@ fn doubts(plan: &LogicalPlan) -> Result<Vec<Column>> {
                 return Ok(TreeNodeRecursion::Jump);
             }
             Expr::OuterReferenceColumn(_, outer) => {
-                doubts.extend(first_namesake(
-                    step,
-                    &outer.name,
-                    matches!(step, LogicalPlan::Sort(_)),
-                ));
+                doubts.extend(namesakes(step, &outer.name, matches!(step, LogicalPlan::Sort(_))));
             }
             _ => {}
         }
@@ -62,12 +58,41 @@ fn doubts(plan: &LogicalPlan) -> Result<Vec<Column>> {
 }
 
 struct Marking {
-    doubts: Vec<Column>,
+    doubts: Vec<Vec<Column>>,
     /// The names of the inputs of each query and each `SELECT` that the visit is inside.
     scopes: Vec<Vec<String>>,
 }
 
+/// The table and the column in `t.c`, or at the start of `t.c[1]`.
+fn qualified_name(expr: &ast::Expr) -> Option<[&String; 2]> {
+    use ast::Expr::{CompoundFieldAccess, CompoundIdentifier, Identifier};
+    match expr {
+        CompoundIdentifier(parts) if let [table, column] = &parts[..] => {
+            Some([&table.value, &column.value])
+        }
+        CompoundFieldAccess { root, access_chain }
+            if let (Identifier(table), [ast::AccessExpr::Dot(Identifier(column)), ..]) =
+                (&**root, &access_chain[..]) =>
+        {
+            Some([&table.value, &column.value])
+        }
+        _ => None,
+    }
+}
+
 impl Marking {
+    /// Whether a name that is in doubt is of an outer table here. An input may have that table's name, and lack the column.
+    fn is_outer(&self, table: &str, column: &str) -> bool {
+        let is_input =
+            |name: &str| self.scopes.last().is_some_and(|own| own.iter().any(|own| own == name));
+        let is_of_other_input = |inner: &Column| {
+            inner.relation.as_ref().is_some_and(|own| is_input(own.table()) && own.table() != table)
+        };
+        self.doubts.iter().any(|inner| {
+            inner[0].name == column && (!is_input(table) || inner.iter().all(is_of_other_input))
+        })
+    }
+
     fn enter(&mut self, select: Option<&Select>) -> ControlFlow<Mistake> {
         let mut names = Vec::new();
         select.iter().flat_map(|own| &own.from).for_each(|from| input_names(from, &mut names));
@@ -101,11 +126,7 @@ impl VisitorMut for Marking {
     }
 
     fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Mistake> {
-        if let ast::Expr::CompoundIdentifier(parts) = &*expr
-            && let [table, column] = &parts[..]
-            && self.doubts.iter().any(|doubt| doubt.name == column.value)
-            && self.scopes.last().is_some_and(|own| !own.contains(&table.value))
-        {
+        if qualified_name(expr).is_some_and(|[table, column]| self.is_outer(table, column)) {
             match template(&format!("CASE '{MARK}' WHEN '' THEN $1 END"), &[expr]) {
                 Ok(marked) => *expr = marked,
                 Err(mistake) => return ControlFlow::Break(mistake),
@@ -122,7 +143,7 @@ pub(super) fn check(plan: &LogicalPlan, mut query: Query, catalog: &Catalog) -> 
         return Ok(());
     }
     query.visit(&mut marking).break_value().map_or(Ok(()), Err)?;
-    let Some(inner) = doubts(&labels::plan(&query, catalog)?)?.into_iter().next() else {
+    let Some(inner) = doubts(&labels::plan(&query, catalog)?)?.into_iter().flatten().next() else {
         return Ok(());
     };
     let problem = format!(

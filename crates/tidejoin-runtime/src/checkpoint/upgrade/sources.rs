@@ -84,8 +84,7 @@ impl<'a> Comparison<'a> {
                         && let Some(problem) = namesake(own, state) =>
                 {
                     return Err(format!(
-                        "{} has a new path, and its files are known by their names below that, but {problem}. \
-                         If it is another file, rename it, or read the new path as a new table",
+                        "{} would go on in its new path from where it was, but {problem}. If that is another file, read the new path as a new table",
                         source.name
                     ));
                 }
