@@ -114,7 +114,10 @@ impl Parts for LocalParts {
     }
 
     fn recover(&self, opening: &Opening<'_>) -> Result<()> {
-        if let Some(part) = self.later_part(opening).map_err(|error| self.error(error))? {
+        // A run with no state is a new job, so it need not search the folders for its own parts.
+        if opening.is_durable
+            && let Some(part) = self.later_part(opening).map_err(|error| self.error(error))?
+        {
             tracing::warn!(
                 "{} is of a later checkpoint than this run starts from, so the state is an older copy, and rows may be written twice",
                 part.display()

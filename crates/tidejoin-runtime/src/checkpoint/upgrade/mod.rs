@@ -371,9 +371,7 @@ impl<'a> Comparison<'a> {
                 .stored()
                 .zip(&self.is.states)
                 .any(|((node, _), own)| own.is_some() && reads_it(node));
-            let has_written = self
-                .sink_nodes()
-                .any(|(node, number)| self.sinks[number].is_some() && reads_it(node));
+            let has_written = self.feeds_old_sink(step);
             let (answers, has_spilled) =
                 (is.is_answered.contains(&true), state.pieces.iter().any(|piece| piece.slot > 1));
             // The steps after it are rebuilt as if the interval had always been so, and it must agree.

@@ -89,6 +89,13 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    /// Whether a step leads to a sink that the old job wrote to as well.
+    pub(super) fn feeds_old_sink(&self, step: &Step<'_>) -> bool {
+        self.sink_nodes().any(|(sink, number)| {
+            self.sinks[number].is_some() && self.graph.upstream(sink).0.contains(&step.node)
+        })
+    }
+
     fn lookups_of(&self, step: &Step<'_>) -> impl Iterator<Item = usize> {
         self.graph.upstream(step.node).1.into_iter().filter(|index| {
             self.graph.sources[*index].is_reloaded && !self.is.sources[*index].name.is_empty()
@@ -97,12 +104,9 @@ impl<'a> Comparison<'a> {
 
     /// Warns if a rebuilt step may hold other rows than those from which an old sink's output was made.
     pub(super) fn warn_of_lookups(&mut self, step: &Step<'_>) {
-        let has_written = self.sink_nodes().any(|(sink, number)| {
-            self.sinks[number].is_some() && self.graph.upstream(sink).0.contains(&step.node)
-        });
         let old = self.lookups_of(step).filter(|index| self.sources[*index].is_some());
         let names = Vec::from_iter(old.map(|index| &*self.is.sources[index].name));
-        if has_written && !names.is_empty() {
+        if !names.is_empty() && self.feeds_old_sink(step) {
             self.upgrade.forecast.warnings.push(format!(
                 "the {} is rebuilt with today's rows of {}. If an old row now finds something else there, it may be lost \
                  or written twice. To avoid that: {SIDE_BY_SIDE}",

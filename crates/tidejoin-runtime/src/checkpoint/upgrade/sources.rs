@@ -32,9 +32,11 @@ fn gains_watermark(old: &SourceOutline, new: &SourceOutline) -> bool {
 
 /// What is wrong with the first file that would stop the run, because another was read under its name.
 fn namesake(source: &Source, state: &SourceState) -> Option<Error> {
-    let (connector, goes_on) = (&source.connector, state.watermark != EventTime::END);
-    let compared = state.partitions.iter().filter(|_| goes_on && !source.is_endless);
-    { compared }.find_map(|PartitionState { id, cursor, .. }| {
+    if state.watermark == EventTime::END || source.is_endless {
+        return None;
+    }
+    let connector = &source.connector;
+    state.partitions.iter().find_map(|PartitionState { id, cursor, .. }| {
         let cursor = cursor
             .as_ref()
             .filter(|own| connector.offset_of(own).is_some() && connector.has_changed(id, own))?;
