@@ -1,16 +1,19 @@
 //! One pass over a query's syntax tree, which leaves only what DataFusion plans as we mean it.
 
-use std::collections::HashSet;
+mod columns;
+mod inputs;
+mod joins;
+
 use std::ops::ControlFlow;
 
+pub(super) use columns::name_of;
+use columns::{name_columns, name_fields};
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    Interval, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectFlavor,
-    SelectItem, SetExpr, Spanned, TableAlias, TableFactor, TableVersion, TableWithJoins, Value,
+    Interval, Query, Select, SelectFlavor, SelectItem, SetExpr, Spanned, TableFactor, Value,
     VisitMut, VisitorMut,
 };
-use tidejoin_formats::Changelog;
-use tidejoin_formats::numbered_name;
+pub(super) use inputs::input_names;
 use tidejoin_plan::{Checked, Mistake};
 
 use super::catalog::Catalog;
@@ -18,7 +21,6 @@ use super::coercion::repeat_casts_in_values;
 use super::flink::{template, translate};
 use super::respell::{require_replaced_columns, respell_call};
 use super::{constant_keys, interval, labels, refuse, windows};
-use crate::parse::ASOF_MARKER;
 
 /// Expressions are planned and evaluated by recursion.
 const MAX_DEPTH: usize = 128;
@@ -89,37 +91,7 @@ impl VisitorMut for Rewrite<'_> {
         flow(super::using::spell_out(select, self.catalog, self.is_correlated()))?;
         flow(windows::group_by(select))?;
         self.catalog.settings.place_nulls_in_windows(select);
-        let mut named = HashSet::new();
-        let mut taken =
-            HashSet::<_>::from_iter(select.projection.iter().filter_map(|item| match item {
-                SelectItem::UnnamedExpr(expr) if !is_column(expr) => None,
-                item => name_of(item),
-            }));
-        for (item, number) in select.projection.iter_mut().zip(1..) {
-            match item {
-                SelectItem::ExprWithAlias { alias, .. } => self.catalog.note_spelling(alias),
-                SelectItem::UnnamedExpr(column)
-                    if is_column(column) && named.insert(unquoted(column)) => {}
-                SelectItem::UnnamedExpr(expr) => {
-                    let expr = std::mem::replace(expr, Expr::Tuple(Vec::new()));
-                    let name = match &expr {
-                        column if is_column(column) => format!(
-                            "{}_{number}",
-                            column.to_string().rsplit('.').next().unwrap_or_default()
-                        ),
-                        Expr::CompoundIdentifier(parts) => {
-                            numbered_name(&parts[parts.len() - 1].value, |name| {
-                                taken.insert(name.into())
-                            })
-                        }
-                        Expr::Function(function) => format!("{}_{number}", function.name),
-                        _ => format!("column_{number}"),
-                    };
-                    *item = SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', name) };
-                }
-                _ => {}
-            }
-        }
+        name_columns(select, self.catalog);
         flow(constant_keys::hide_numbers(select))?;
         constant_keys::drop_from_all(select, self.catalog);
         flow(
@@ -252,63 +224,6 @@ fn is_subquery(expr: &Expr) -> bool {
     matches!(expr, Expr::Exists { .. } | Expr::InSubquery { .. } | Expr::Subquery(_))
 }
 
-fn is_column(expr: &Expr) -> bool {
-    matches!(expr, Expr::Identifier(_))
-        || matches!(expr, Expr::CompoundIdentifier(parts) if parts.len() < 3)
-}
-
-fn unquoted(column: &Expr) -> String {
-    column.to_string().replace(['"', '`'], "")
-}
-
-/// The names by which a query knows its inputs.
-pub(super) fn input_names<'a>(from: &'a TableWithJoins, names: &mut Vec<&'a str>) {
-    for relation in [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
-    {
-        match relation {
-            TableFactor::Table { alias: Some(alias), .. }
-            | TableFactor::Derived { alias: Some(alias), .. }
-            | TableFactor::NestedJoin { alias: Some(alias), .. } => names.push(&alias.name.value),
-            TableFactor::Table { name, .. } => {
-                names.extend(name.0.iter().filter_map(|part| Some(&*part.as_ident()?.value)))
-            }
-            TableFactor::NestedJoin { table_with_joins, .. } => {
-                input_names(table_with_joins, names)
-            }
-            _ => {}
-        }
-    }
-}
-
-pub(super) fn name_of(item: &SelectItem) -> Option<String> {
-    match item {
-        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
-        SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name.value.clone()),
-        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
-            Some(parts.last()?.value.clone())
-        }
-        _ => None,
-    }
-}
-
-/// Names `bid.auction` after its field, where `bid` is no input and that name is free.
-fn name_fields(select: &mut Select) {
-    let mut inputs = Vec::new();
-    select.from.iter().for_each(|from| input_names(from, &mut inputs));
-    // What `*` stands for is not known yet.
-    let names: Option<Vec<_>> = select.projection.iter().map(name_of).collect();
-    let columns = |own: &Ident| names.iter().flatten().filter(|name| **name == own.value).count();
-    for item in &mut select.projection {
-        if let SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(parts)) = &*item
-            && let [row, field] = &parts[..]
-            && !inputs.contains(&row.value.as_str())
-            && columns(field) == 1
-        {
-            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: field.clone() };
-        }
-    }
-}
-
 /// Regroups a long chain of `AND` or of `OR`, so that its depth is the logarithm of its length.
 fn balance(expr: &mut Expr) {
     const LONG: usize = 16;
@@ -357,159 +272,4 @@ impl<'a> Rewrite<'a> {
     fn is_correlated(&self) -> bool {
         self.subqueries + self.laterals > 0
     }
-
-    /// Gives each file that is an input its name, which spelling out `USING` needs.
-    fn declare_inputs(&mut self, select: &mut Select) -> Checked<()> {
-        let is_batch = self.catalog.is_batch();
-        select.from.iter_mut().filter(|_| is_batch).try_for_each(|from| self.declare_paths(from))
-    }
-
-    fn declare_paths(&mut self, from: &mut TableWithJoins) -> Checked<()> {
-        let joined = from.joins.iter_mut().map(|join| &mut join.relation);
-        [&mut from.relation].into_iter().chain(joined).try_for_each(|relation| match relation {
-            TableFactor::NestedJoin { table_with_joins, .. } => {
-                self.declare_paths(table_with_joins)
-            }
-            other => self.catalog.declare_path(other),
-        })
-    }
-
-    /// Turns `late(t)` and `rejected(t)` into the names under which the catalog has them.
-    fn set_aside_rows(&self, relation: &mut TableFactor) -> Checked<()> {
-        let TableFactor::Table { name, args: args @ Some(_), alias, .. } = relation else {
-            return Ok(());
-        };
-        let function = name.to_string();
-        if function != "late" && function != "rejected" {
-            return Ok(());
-        }
-        let arguments = args.take().map(|arguments| arguments.args).unwrap_or_default();
-        let [FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(table)))] = &arguments[..]
-        else {
-            return Err(Mistake::new(
-                name.span(),
-                format!("{function} takes the name of a table, as in {function}(orders)"),
-            ));
-        };
-        self.catalog.table_named(table)?;
-        *name = ObjectName::from(vec![Ident::with_quote_and_span(
-            '"',
-            table.span,
-            format!("{function}({})", table.value),
-        )]);
-        alias.get_or_insert_with(|| TableAlias {
-            explicit: true,
-            name: table.clone(),
-            columns: Vec::new(),
-            at: None,
-        });
-        Ok(())
-    }
-
-    /// Puts a marker into the condition of an ASOF join or of one `FOR SYSTEM_TIME AS OF`.
-    fn join(&mut self, join: &mut Join) -> Checked<()> {
-        super::using::check(join)?;
-        let span = join.relation.span();
-        let is_asof = std::mem::take(&mut join.global);
-        if super::using::mark_asof(join, is_asof) {
-            return Ok(());
-        }
-        let (what, marker) = if is_asof {
-            ("an ASOF join", Some(template(&format!("{ASOF_MARKER}(true)"), &[])?))
-        } else if let TableFactor::Table {
-            name,
-            alias,
-            version: version @ Some(TableVersion::ForSystemTimeAsOf(_)),
-            ..
-        } = &mut join.relation
-            && let Some(TableVersion::ForSystemTimeAsOf(time)) = version.take()
-        {
-            ("a join FOR SYSTEM_TIME AS OF", self.version_marker(name, alias.as_ref(), &time)?)
-        } else {
-            return plain_join(join);
-        };
-        let (JoinOperator::Join(constraint)
-        | JoinOperator::Inner(constraint)
-        | JoinOperator::Left(constraint)
-        | JoinOperator::LeftOuter(constraint)) = &mut join.join_operator
-        else {
-            return Err(Mistake::new(span, format!("{what} must be an inner or a left join")));
-        };
-        let JoinConstraint::On(condition) = constraint else {
-            return Err(Mistake::new(
-                span,
-                format!("{what} needs its condition written out after ON"),
-            ));
-        };
-        if let Some(marker) = marker {
-            let left = Box::new(std::mem::replace(condition, Expr::Tuple(Vec::new())));
-            *condition = Expr::BinaryOp { left, op: BinaryOperator::And, right: Box::new(marker) };
-        }
-        Ok(())
-    }
-
-    /// There is none for a static table, whose only version holds at all times.
-    fn version_marker(
-        &mut self,
-        name: &ObjectName,
-        alias: Option<&TableAlias>,
-        time: &Expr,
-    ) -> Checked<Option<Expr>> {
-        let name = name
-            .0
-            .last()
-            .and_then(|part| part.as_ident())
-            .cloned()
-            .unwrap_or_else(|| Ident::new(name.to_string()));
-        let index = self.catalog.table_named(&name).map_err(|mut mistake| {
-            if self.catalog.has(&name.value) {
-                mistake.message += ". To get each row's latest version from a view, write ASOF JOIN ... ON a.k = b.k AND a.ts >= b.ts. \
-                    A table with a PRIMARY KEY needs no view that keeps the last row of each key";
-            }
-            mistake
-        })?;
-        let table = &mut self.catalog.tables[index];
-        if table.primary_key.is_empty() {
-            let problem = format!(
-                "FOR SYSTEM_TIME AS OF needs to know what a version of {name} is a version of. Add PRIMARY KEY (...) NOT ENFORCED to the table, and a WATERMARK if a key has several versions"
-            );
-            return Err(Mistake::new(name.span, problem));
-        }
-        let Some((event_time, _)) = table.watermark else {
-            return Ok(None);
-        };
-        table.changelog = table.changelog.map(|_| Changelog::Versions);
-        let qualifier = alias.map_or(&name, |alias| &alias.name);
-        let indices = [event_time].into_iter().chain(table.primary_key.iter().copied());
-        let column = |at: usize| {
-            Expr::CompoundIdentifier(vec![
-                qualifier.clone(),
-                Ident::new(table.columns[at].field.name().to_lowercase()),
-            ])
-        };
-        let arguments: Vec<_> = [time.clone()].into_iter().chain(indices.map(column)).collect();
-        let key: String = (3..=arguments.len()).map(|number| format!(", ${number}")).collect();
-        template(&format!("{ASOF_MARKER}($1 >= $2{key})"), &arguments.iter().collect::<Vec<_>>())
-            .map(Some)
-    }
-}
-
-fn plain_join(join: &mut Join) -> Checked<()> {
-    let refused = |problem: &str| Err(Mistake::new(join.relation.span(), problem));
-    match &join.join_operator {
-        JoinOperator::Semi(constraint) => {
-            join.join_operator = JoinOperator::LeftSemi(constraint.clone())
-        }
-        JoinOperator::Anti(constraint) => {
-            join.join_operator = JoinOperator::LeftAnti(constraint.clone())
-        }
-        JoinOperator::RightSemi(_) | JoinOperator::RightAnti(_) => {
-            return refused("RIGHT SEMI and RIGHT ANTI joins are not supported. Swap the sides");
-        }
-        JoinOperator::CrossApply | JoinOperator::OuterApply => {
-            return refused("APPLY is not supported");
-        }
-        _ => {}
-    }
-    Ok(())
 }
