@@ -194,7 +194,7 @@ pub(crate) fn find_files(path: &Path) -> Result<Vec<PathBuf>> {
     };
     let mut files = Vec::new();
     for root in roots {
-        collect(root, &mut files).map_err(|error| Error::failed(error).at(path.display()))?;
+        collect(root, &mut files)?;
     }
     files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     files.dedup();
@@ -300,13 +300,14 @@ pub(crate) fn folder_columns(file: &Path) -> Vec<(String, Option<String>)> {
         .collect()
 }
 
-fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
-    let found = path.metadata()?;
+fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<()> {
+    let failed = |error| Error::failed(error).at(path.display());
+    let found = path.metadata().map_err(failed)?;
     if found.is_file() {
         files.push(path);
     } else if found.is_dir() {
-        for entry in path.read_dir()? {
-            let entry = entry?;
+        for entry in path.read_dir().map_err(failed)? {
+            let entry = entry.map_err(failed)?;
             if !matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..]) {
                 collect(entry.path(), files)?;
             }

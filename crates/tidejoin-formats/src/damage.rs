@@ -13,9 +13,11 @@ pub fn unless_damaged<T, E: ToString>(
 ) -> Result<T> {
     let damaged = |how: String| {
         let (name, how) = (format.name(), in_sql_terms(how));
-        Error::failed(format!(
-            "it is damaged, or is not plain {name} ({how}). Get a new copy of it"
-        ))
+        let remedy = match how.contains("not supported") {
+            true => "If another program reads it, save it again without what is not supported",
+            false => "Get a new copy of it",
+        };
+        Error::failed(format!("it is damaged, or is not plain {name} ({how}). {remedy}"))
     };
     contain_panic(read).map_err(damaged)?.map_err(|how| damaged(how.to_string()))
 }

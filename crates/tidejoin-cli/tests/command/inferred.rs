@@ -94,6 +94,10 @@ fn the_cast_in_a_warning_reads_every_value() {
         ("1,234|1,234,567", "1234.0", "1234567.0"),
         ("1,200.00 CR|5.00 DR", "-5.0", "1200.0"),
         ("Rs. 500|Rs. 90", "90.0", "500.0"),
+        ("Rs.500|Rs.90", "90.0", "500.0"),
+        ("100.00CR|5.00DR", "-5.0", "100.0"),
+        ("100USD|-20USD|3USD", "-20.0", "100.0"),
+        ("USD1,200.50|USD3", "3.0", "1200.5"),
         ("9,50 zł|10,00 zł", "9.5", "10.0"),
         ("CHF 1'200.00|CHF -3", "-3.0", "1200.0"),
         ("NA|NA|2026-03-02 10:00:00", "2026-03-02T10:00:00", "2026-03-02T10:00:00"),
@@ -135,6 +139,24 @@ fn names_that_differ_only_in_case_are_kept_apart() {
     assert!(log("T FROM 'r.csv'").contains("T is the column t. The other one is T_2"));
     assert!(log("b, \\\"B\\\" FROM 'r.json'").contains("B is the column b. The other one is B_1"));
     assert_eq!(log("t, T_2 FROM 'r.csv'"), "");
+    folder.write("d/a.csv", "t,T\n5,6\n");
+    folder.write("d/b.csv", "t,T\n5,6\n");
+    assert_eq!(log("t FROM 'd'"), "");
+    folder.write("d/c.csv", "T,t\n6,5\n");
+    assert!(
+        log("t FROM 'd'").contains("c.csv: columns with one name are told apart by their places")
+    );
+}
+
+#[test]
+fn json_keys_whose_case_changes_between_objects_are_one_column() {
+    let folder = Folder::with(&[
+        ("l.json", "{\"id\":1,\"ts\":\"10:00\",\"n\":5}\n{\"ID\":2,\"Ts\":\"10:00\",\"N\":6}\n"),
+        ("r.csv", "id,ts\n2,10:00\n"),
+    ]);
+    assert_eq!(folder.sql("SELECT sum(n) AS n FROM 'l.json'", ""), "n\n11\n");
+    let join = "tidejoin join l.json r.csv --on id --time ts --mode semi";
+    assert_eq!(folder.output(join), "id,ts,n\n2,10:00,6\n");
 }
 
 #[test]
@@ -245,6 +267,18 @@ fn a_header_that_may_be_a_row_gets_a_warning() {
     ] {
         let log = Folder::with(&[("t.csv", rows)]).shell("tidejoin sql \"FROM 't.csv'\"").stderr;
         assert_eq!(log.contains("put a line of names above it"), is_doubtful, "{rows}: {log}");
+    }
+}
+
+#[test]
+fn a_header_with_few_names_is_not_passed_over_in_silence() {
+    for (rows, is_doubtful) in [
+        ("id,name,,\nA1,ann,ok,n\nA2,bob,ok,m\n", true),
+        ("id,amount,,\n1,20,,check\n", true),
+        ("Sales,March,,\nid,name,note,n\n1,ann,ok,2\n", false),
+    ] {
+        let log = Folder::with(&[("t.csv", rows)]).shell("tidejoin sql \"FROM 't.csv'\"").stderr;
+        assert_eq!(log.contains("give every column a name"), is_doubtful, "{rows}: {log}");
     }
 }
 

@@ -11,6 +11,7 @@ mod join;
 mod kafka;
 #[cfg(feature = "kafka")]
 mod kafka_faults;
+mod keys;
 mod live;
 mod lookups;
 mod memory;

@@ -40,15 +40,28 @@ fn without_name(value: &str) -> &str {
             || (has_cents(number) && is_short && { letters }.all(char::is_alphabetic))
     };
     let last = || value.rsplit_once(GAPS).map(|(number, word)| (word, number)).filter(is_name);
-    value.split_once(GAPS).filter(is_name).or_else(last).map_or(value, |(_, number)| number)
+    let apart = value.split_once(GAPS).filter(is_name).or_else(last).map(|(_, number)| number);
+    apart.or_else(|| without_attached_name(value)).unwrap_or(value)
+}
+
+/// A value without the name of a unit that touches its number, as in `100USD`, `Rs.90` or `5.00DR`.
+fn without_attached_name(value: &str) -> Option<&str> {
+    let (name, rest) =
+        value.split_at(value.bytes().take(4).position(|byte| byte.is_ascii_digit())?);
+    let is_name = |name: &str| name.len() > 1 && CURRENCIES.contains(&name);
+    if !name.is_empty() && name != "-" {
+        return is_name(name).then_some(rest);
+    }
+    let (number, name) = value.split_at(value.trim_end_matches(char::is_alphabetic).len());
+    (is_name(name) || (has_cents(number) && matches!(name, "CR" | "DR" | "Cr" | "Dr")))
+        .then_some(number)
 }
 
 /// A value without the name of its unit, if that leaves only digits and marks.
 fn number_in(value: &[u8]) -> Option<&str> {
-    // Most text is long, or is one word.
-    let may_be_gap = |byte: &u8| matches!(byte, b' ' | b'$' | 0x80..);
+    // Most text is long, or has more letters than a unit does.
     if value.len() > MOST_BYTES
-        || (value.iter().any(u8::is_ascii_alphabetic) && !value.iter().any(may_be_gap))
+        || value.iter().filter(|byte| byte.is_ascii_alphabetic()).count() > 3
         || !value.iter().any(u8::is_ascii_digit)
     {
         return None;
@@ -87,6 +100,8 @@ pub(super) struct Marks {
     grouping_commas: bool,
     /// Units and any of [`OTHERS`].
     others: bool,
+    /// The name of a unit with no space between it and the number.
+    attached_names: bool,
     last_minuses: bool,
     /// A bank's `DR` after a number.
     debits: bool,
@@ -101,7 +116,9 @@ impl Marks {
         let bare = number.trim_matches(|c: char| !c.is_ascii_digit()).as_bytes();
         self.grouping_points |= (point.is_some() && comma > point) || groups(bare, b'.') > 1;
         self.grouping_commas |= (comma.is_some() && point > comma) || groups(bare, b',') > 1;
-        self.debits |= matches!(value, [.., b' ', b'D', b'R' | b'r']);
+        self.debits |= matches!(value, [.., b'D', b'R' | b'r']);
+        self.attached_names |=
+            str::from_utf8(value).ok().and_then(without_attached_name) == Some(number);
         self.others |=
             number.len() < value.len() || number.contains(UNITS) || number.contains(OTHERS);
         self.last_minuses |= number.ends_with('-');
@@ -115,7 +132,10 @@ impl Marks {
     pub fn remedy(self, name: &str) -> String {
         let mut text = format!("\"{name}\"");
         if self.debits {
-            text = format!("regexp_replace({text}, '(.+) D[Rr]$', '-\\1')");
+            text = format!("regexp_replace({text}, '(.+?) ?D[Rr]$', '-\\1')");
+        }
+        if self.attached_names {
+            text = format!("regexp_replace({text}, '^\\pL{{2,3}}\\.?|\\pL{{2,3}}$', '')");
         }
         if self.others {
             text = format!(
@@ -156,8 +176,18 @@ fn amounts_are_told_from_codes() {
     {
         assert!(is_like_amount(amount.as_bytes()), "{amount}");
     }
-    for other in ["(555) 123-4567", "01.23.45.67.89", "1.2.30", "BAW 123", "USD", "06 12 34 56 78"]
-    {
+    for other in [
+        "R100",
+        "A12",
+        "12b",
+        "100CR",
+        "(555) 123-4567",
+        "01.23.45.67.89",
+        "1.2.30",
+        "BAW 123",
+        "USD",
+        "06 12 34 56 78",
+    ] {
         assert!(!is_like_amount(other.as_bytes()), "{other}");
     }
 }

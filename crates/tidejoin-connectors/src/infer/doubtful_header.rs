@@ -4,6 +4,7 @@
 
 use tidejoin_formats::is_null_word;
 use tidejoin_formats::text::Span;
+use tidejoin_formats::text::header::Above;
 
 use super::seen::Seen;
 
@@ -17,6 +18,8 @@ const TWO_LINES: &str = "this is read as a row, but it has words where the next 
 const ONE_COLUMN: &str = "the line above this is read as the header, and the one above that as a title. \
     If it is a row, put a line of names above it. If the file has just one column, name a separator that no value has, as in \
     CREATE TABLE t WITH ('path' = ..., 'csv.field-delimiter' = '~')";
+pub(super) const SHORT_HEADER: &str = "a line with few names is taken for a title, and the next as the header. \
+    If that one is a row, give every column a name in the first";
 
 /// For each column to which `rows` give a type, whether its value in `line` is of a type too.
 fn fits<'a>(
@@ -57,15 +60,15 @@ pub(super) fn doubt<'a>(
     names: impl Iterator<Item = &'a str>,
     columns: &'a [Vec<Span>],
     text: &'a [u8],
-    has_title: bool,
+    above: Option<Above>,
 ) -> Option<&'static str> {
     let names = names.map(|name| Some(name.as_bytes()));
     let header = fits(names, columns.iter().map(Vec::as_slice), text);
     let is_like_row = 2 * header.iter().filter(|(_, fits)| *fits).count() > header.len();
     if is_like_row && are_numbered(&header) {
         return None;
-    } else if has_title && (is_like_row || header.is_empty()) {
-        return Some(ONE_COLUMN);
+    } else if let Some(above) = above.filter(|_| is_like_row || header.is_empty()) {
+        return Some(if above == Above::Title { ONE_COLUMN } else { SHORT_HEADER });
     } else if is_like_row {
         return Some(NO_HEADER);
     }

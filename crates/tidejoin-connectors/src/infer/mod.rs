@@ -8,6 +8,7 @@
 mod amounts;
 mod batches;
 mod doubtful_header;
+mod names;
 mod parquet;
 mod seen;
 mod text;
@@ -52,6 +53,8 @@ pub struct InferredColumn {
     pub has_integers: bool,
     /// Whether any value is a number spelled in another way, such as `007` or `7.0`.
     pub has_other_numbers: bool,
+    /// Whether it is text, though its values look like numbers that may have fractions, as `19,90` does.
+    pub has_amounts_as_text: bool,
     /// Whether any value is a whole number that a double cannot hold.
     pub has_wide_integers: bool,
     /// Whether any value may be a whole number that a `BIGINT` cannot hold.

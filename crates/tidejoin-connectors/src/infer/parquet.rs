@@ -3,15 +3,17 @@
 use std::path::Path;
 
 use arrow::datatypes::{DataType, TimeUnit};
+use num_bigint::{BigInt, BigUint};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
-use tidejoin_columnar::{map_leaves, nanos_per};
+use tidejoin_columnar::{map_leaves, nanos_per, scale_of};
 use tidejoin_operators::{Error, Result};
 
 use super::InferredColumn;
 use super::typed::column_of;
+use super::widen::may_outgrow_double;
 use crate::open::open_parquet;
 
 /// Each row group's minimum and maximum of a 64-bit column, as signed numbers, if all have them.
@@ -24,6 +26,24 @@ fn extremes(file: &ParquetMetaData, leaf: usize) -> Option<Vec<i64>> {
             _ => None,
         });
     Some(groups.collect::<Option<Vec<_>>>()?.into_flattened())
+}
+
+/// Whether the statistics of a column of decimals leave room for one whose whole part a double cannot hold.
+fn has_wide_decimals(file: &ParquetMetaData, leaf: usize, scale: i8) -> bool {
+    let of_bytes = |bytes: &[u8]| BigInt::from_signed_bytes_be(bytes);
+    let limit = BigUint::from(10_u8).pow(scale.max(0) as u32) << 53;
+    let chunks = file.row_groups().iter().map(|group| group.column(leaf));
+    chunks.filter(|chunk| chunk.num_values() > 0).any(|chunk| {
+        let ends = match chunk.statistics() {
+            Some(all) if all.null_count_opt() == Some(chunk.num_values() as u64) => return false,
+            Some(Statistics::Int64(values)) => {
+                [values.min_opt(), values.max_opt()].map(|end| end.copied().map(BigInt::from))
+            }
+            Some(all) => [all.min_bytes_opt(), all.max_bytes_opt()].map(|end| end.map(of_bytes)),
+            None => return true,
+        };
+        ends.iter().any(|end| end.as_ref().is_none_or(|end| end.magnitude() > &limit))
+    })
 }
 
 /// The columns stored in a file, not counting those from its folders, and whether it has no rows.
@@ -52,9 +72,12 @@ pub(super) fn columns_of(
         let (first, is_nested) = (next, field.data_type().is_nested());
         let mut has_wide_integers = false;
         let as_released = map_leaves(field, &mut |leaf| {
-            has_wide_integers |= matches!(leaf.data_type(), DataType::Int64 | DataType::UInt64)
-                && extremes(file, next)
-                    .is_none_or(|all| all.iter().any(|value| value.unsigned_abs() > 1 << 53));
+            has_wide_integers |= match leaf.data_type() {
+                narrow if !may_outgrow_double(narrow) => false,
+                of if of.is_decimal() => has_wide_decimals(file, next, scale_of(of)),
+                _ => extremes(file, next)
+                    .is_none_or(|all| all.iter().any(|value| value.unsigned_abs() > 1 << 53)),
+            };
             let (mut leaf, is_int96) = (
                 leaf.clone(),
                 leaves.get(next).is_some_and(|own| own.physical_type() == Type::INT96),

@@ -345,6 +345,10 @@ impl Seen {
             path: Vec::new(),
             query_type: self.query_type(),
             needs_pattern: matches!(cause, Some(Cause::Spelling { like: Likeness::Date, .. })),
+            has_amounts_as_text: match cause {
+                Some(Cause::AmongNumbers { .. }) => self.fractions || self.commas,
+                _ => matches!(cause, Some(Cause::Spelling { like: Likeness::Amount, .. })),
+            },
             why_text: cause.map(|cause| cause.explain(name)),
             has_event_times: matches!(value_type, DataType::Timestamp(..)),
             value_type,

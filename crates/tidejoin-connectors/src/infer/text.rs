@@ -4,41 +4,18 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use tidejoin_formats::text::header::Above;
 use tidejoin_formats::text::split::Raw;
-use tidejoin_formats::text::{MOST_COLUMNS, Span, json};
+use tidejoin_formats::text::{Span, json};
 use tidejoin_formats::{Format, Layout, Piece, dotted_name};
 use tidejoin_operators::{Error, EventTime, Result};
 
-use super::doubtful_header::doubt;
+use super::doubtful_header::{SHORT_HEADER, doubt};
+use super::names::{Twins, folded, json_keys};
 use super::seen::Seen;
 use super::{EventTimes, Inference, Inferred, InferredColumn, Part, WhyText, no_member};
-use crate::open::{open_blocks, unit_of};
+use crate::open::unit_of;
 use crate::source::{Contents, Disorder, column_names};
-
-/// The keys of the objects in a JSON file.
-fn keys(path: &Path, layout: &Layout) -> Result<Vec<String>> {
-    let mut blocks = open_blocks(path, layout)?;
-    let (mut names, mut known) = (Vec::new(), HashSet::new());
-    while let Some(block) = blocks.next_block()? {
-        for (_, _, line) in json::lines(&block) {
-            // A line that is not an object is reported by the pass after this one.
-            let _ = json::members(line, |_, key, _| {
-                if names.len() <= MOST_COLUMNS
-                    && !known.contains(key)
-                    && known.insert(key.to_owned())
-                {
-                    names.push(key.to_owned());
-                }
-            });
-        }
-        if names.len() > MOST_COLUMNS {
-            return Err(Error::failed(format!(
-                "there are more than {MOST_COLUMNS} different keys, the limit on columns"
-            )));
-        }
-    }
-    Ok(names)
-}
 
 /// What the files of a table have shown so far.
 struct Survey {
@@ -87,7 +64,8 @@ impl Survey {
         let mut contents = Contents::open(path, &self.layout, names, None)
             .map_err(|error| error.at(path.display()))?;
         let (mut disorder, format) = (Disorder::default(), self.layout.format);
-        let has_title = matches!(&contents, Contents::Text(blocks, _) if blocks.has_title);
+        let above =
+            if let Contents::Text(blocks, _) = &contents { blocks.above_header } else { None };
         let mut is_start = true;
         while let Some(Piece::Text(block, splitter)) =
             contents.next().map_err(|error| error.at(path.display()))?
@@ -106,7 +84,7 @@ impl Survey {
             if std::mem::take(&mut is_start)
                 && self.doubts_headers
                 && let names = self.parts.iter().map(|(name, _)| name.as_str())
-                && let Some(warning) = doubt(names, &columns, &cells.text, has_title)
+                && let Some(warning) = doubt(names, &columns, &cells.text, above)
             {
                 tracing::warn!("{}: {warning}", location(0));
                 self.doubts_headers = false;
@@ -132,6 +110,9 @@ impl Survey {
                 time.into_iter().for_each(|nanos| disorder.see(EventTime(nanos)));
             }
         }
+        if is_start && self.doubts_headers && above == Some(Above::Words) {
+            tracing::warn!("{}: {SHORT_HEADER}", path.display());
+        }
         self.disorder = self.disorder.max(disorder.worst);
         Ok(())
     }
@@ -140,20 +121,21 @@ impl Survey {
 impl Inference<'_> {
     pub(super) fn of_text(&self, files: &[PathBuf]) -> Result<Inferred> {
         let (mut names, mut folders, layout) = (Vec::new(), Vec::new(), self.layout);
-        let (folded, mut known) = (|name: &String| name.trim().to_lowercase(), HashSet::new());
+        let (mut known, mut twins) = (HashSet::new(), Twins::default());
         for path in files {
             let found = if layout.format == Format::Json {
-                keys(path, layout)
+                json_keys(path, layout, self.is_as_first_released)
             } else {
                 column_names(path, layout)
             };
             let found = found.map_err(|error| error.at(path.display()))?;
+            twins.see(&found, path);
             folders.extend(
                 self.folders(path).into_iter().map(|(name, _)| name).filter(|_| !found.is_empty()),
             );
             let new =
                 Vec::from_iter(found.into_iter().filter(|name| !known.contains(&folded(name))));
-            known.extend(new.iter().map(folded));
+            known.extend(new.iter().map(|name| folded(name)));
             names.extend(new);
         }
         names.extend(folders.into_iter().filter(|name| known.insert(folded(name))));

@@ -15,7 +15,7 @@ use tidejoin_formats::{Form, Format, Layout, TimeSpelling, find_name, is_uuid};
 use tidejoin_operators::{Error, Result};
 
 use super::seen::Seen;
-use super::widen::widen;
+use super::widen::{may_outgrow_double, widen};
 use super::{Inference, Inferred, InferredColumn, Part, no_member};
 use super::{batches, parquet};
 use crate::paths::for_each_file;
@@ -40,6 +40,7 @@ pub(super) fn column_of(field: &Field) -> InferredColumn {
         path: Vec::new(),
         has_integers: true,
         has_other_numbers: false,
+        has_amounts_as_text: false,
         has_wide_integers: false,
         has_huge_integers: value_type == DataType::UInt64,
         has_rounded_numbers: false,
@@ -191,7 +192,8 @@ impl Inference<'_> {
             let whole = &columns[find_name(&names, &part.0).unwrap_or_default()];
             let column = match typed_part(&whole.field, part).map_err(at_table)? {
                 Some(field) => InferredColumn {
-                    has_wide_integers: whole.has_wide_integers && field.data_type().is_integer(),
+                    has_wide_integers: whole.has_wide_integers
+                        && may_outgrow_double(field.data_type()),
                     ..column_of(&field)
                 },
                 None => {

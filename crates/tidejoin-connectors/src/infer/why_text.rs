@@ -14,6 +14,7 @@ static DATE: LazyLock<Regex> = LazyLock::new(|| {
     let spellings = [
         r"\d\d?[-/.]\d\d?[-/.]\d{4}",
         r"\d\d?/\d\d?/\d\d",
+        r"[0-3]\d\.[01]\d\.\d\d",
         r"\d{4}[-/.]\d\d?[-/.]\d\d?",
         r"\d{4}(?u:[年년]) ?\d\d?(?u:[月월]) ?\d\d?(?u:[日일])",
         &format!(r"\d\d?(st|nd|rd|th)?[-/ ]?{month}[-/ ]?\d\d(\d\d)?"),
@@ -193,6 +194,7 @@ fn dates_are_told_from_versions_and_addresses() {
     let dates =
         ["31/01/2026 10:00", "1/2/26", "31.01.2026", "2026/1/31", "31-JAN-26", "March 2, 2026"];
     let logged = [
+        "31.01.26 10:00",
         "2026年9月2日",
         "March 2nd, 2026",
         "1st March 2026",

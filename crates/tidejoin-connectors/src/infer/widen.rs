@@ -21,6 +21,11 @@ fn digits(data_type: &DataType) -> Option<(i16, i16)> {
     }
 }
 
+/// Whether a type has room for a whole number that a double cannot hold.
+pub(super) fn may_outgrow_double(data_type: &DataType) -> bool {
+    digits(data_type).is_some_and(|(whole, _)| whole > 15)
+}
+
 fn numbers(a: &DataType, b: &DataType, has_wide_integers: bool) -> Option<DataType> {
     let wider = if a.primitive_width() > b.primitive_width() { a } else { b };
     if a.is_floating() && b.is_floating() {

@@ -66,8 +66,8 @@ pub struct Blocks {
     tail: Vec<u8>,
     /// Set for CSV, in which a quoted line break does not end a record.
     pub dialect: Option<Dialect>,
-    /// Whether the line just above a CSV file's header has text, and no separator.
-    pub has_title: bool,
+    /// The line just above a CSV file's header, if it could be the header itself.
+    pub above_header: Option<super::header::Above>,
     /// If there are rows above that header, the line of their own header, and its line.
     pub earlier_header: Option<[u64; 2]>,
     /// The size of the next block. Blocks grow up to `full_size`.
@@ -98,7 +98,7 @@ impl Blocks {
             head: Vec::new(),
             tail: Vec::new(),
             dialect: None,
-            has_title: false,
+            above_header: None,
             earlier_header: None,
             size: FIRST_BLOCK_BYTES.min(full_size),
             full_size,

@@ -183,9 +183,14 @@ impl<'a> Records<'a> {
         }
         let end = self.next_unquoted_mark();
         if !self.text[close + 1..end].trim_ascii().is_empty() {
-            record.problem = Some(of_a_quote!(
-                "there is text after a closing quote. Double a quote that is part of the text"
-            ));
+            record.problem = Some(match self.text[close - 1] {
+                b'\\' => {
+                    "a quote has a backslash before it, as Spark writes one by default. Double it instead, as Spark does with the option escape='\"'"
+                }
+                _ => of_a_quote!(
+                    "there is text after a closing quote. Double a quote that is part of the text"
+                ),
+            });
         }
         if !has_doubled_quotes {
             return (Some(Span::new(quote + 1, close)), end);

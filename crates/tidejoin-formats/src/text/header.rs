@@ -16,6 +16,29 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 const MOST_LINES: usize = 100;
 const MOST_BYTES: usize = 4 << 20;
 
+/// A line that was taken for a title, but could be a header.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Above {
+    /// It has text, and no separator.
+    Title,
+    /// It has several words, no number, and then empty fields.
+    Words,
+}
+
+impl Above {
+    fn of(line: &[u8], dialect: Dialect) -> Option<Self> {
+        let fields = line.split(|byte| *byte == dialect.separator).map(<[u8]>::trim_ascii);
+        let filled = Vec::from_iter(fields.clone().filter(|field| !field.is_empty()));
+        match (filled.len(), fields.count()) {
+            (1, 1) => Some(Self::Title),
+            (count @ 2.., all) if count < all => {
+                (!filled.iter().any(|field| field[0].is_ascii_digit())).then_some(Self::Words)
+            }
+            _ => None,
+        }
+    }
+}
+
 /// Reads up to the end of the header, and returns its names. There are none in an empty file.
 pub fn read_header(blocks: &mut Blocks, layout: &Layout) -> Result<Vec<String>> {
     let mut size = 16 << 10;
@@ -71,8 +94,7 @@ pub fn find_header(
         )));
     }
     let above = text[..end].trim_ascii_end().rsplit(|byte| *byte == dialect.newline).nth(1);
-    blocks.has_title = above
-        .is_some_and(|line| !line.trim_ascii().is_empty() && !line.contains(&dialect.separator));
+    blocks.above_header = above.and_then(|line| Above::of(line, dialect));
     blocks.earlier_header = earlier_header(&text[..end], dialect, &fields);
     blocks.dialect = Some(dialect);
     blocks.cut(end);

@@ -126,15 +126,15 @@ impl<'a> Scanner<'a> {
             if has_colons { self.skip(b":").is_some() } else { has_minutes && has_digit(self) };
         let second = if has_seconds { part(self)? } else { 0 };
         let nanos = if has_seconds && self.skip(b".,").is_some() { self.fraction()? } else { 0 };
+        let is_followed = matches!(self.0.trim_ascii_start(), [b'a' | b'A' | b'p' | b'P', ..]);
         let is_word = |scanner: &Self| !scanner.0.first().is_some_and(u8::is_ascii_alphabetic);
-        let half = [b"am", b"pm"].iter().position(|word| {
+        let mut is_next = |word: &&str| {
             let mut after = Scanner(self.0);
-            (!self.0.is_empty() && after.word(*word) && is_word(&after))
-                .then(|| self.0 = after.0)
-                .is_some()
-        });
+            (after.word(word.as_bytes()) && is_word(&after)).then(|| self.0 = after.0).is_some()
+        };
+        let half = is_followed.then(|| HALVES.iter().position(&mut is_next)).flatten();
         if let Some(half) = half {
-            hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * half as u32;
+            hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * (half as u32 % 2);
         }
         let of_day = hour * 3_600 + minute * 60 + second;
         let is_valid = minute < 60 && second <= 60 && (hour < 24 || (of_day, nanos) == (86_400, 0));
@@ -202,10 +202,14 @@ fn with_month_name(text: &[u8]) -> Option<(Time, &[u8])> {
     })
 }
 
+/// The two halves of the day, in each spelling.
+const HALVES: [&str; 6] = ["am", "pm", "a.m.", "p.m.", "a. m.", "p. m."];
+
 /// Whether a word after an offset can be passed over. An era or a half of the day would change the time.
 fn may_name_zone(word: &[u8]) -> bool {
     word[0].is_ascii_alphabetic()
-        && !["bc", "bce", "am", "pm"].iter().any(|own| word.eq_ignore_ascii_case(own.as_bytes()))
+        && !crate::is_any(word, &["bc", "bce"])
+        && !crate::is_any(word, &HALVES)
 }
 
 #[inline]

@@ -20,7 +20,13 @@ pub(super) struct KeyReading {
 fn describe((path, column): &(&Path, &InferredColumn)) -> String {
     let kind = match &column.value_type {
         whole if whole.is_integer() => "whole numbers".into(),
+        number if number.is_decimal() && column.has_wide_integers => {
+            "decimals that may be too long for a DOUBLE".into()
+        }
         number if number.is_numeric() => "numbers".into(),
+        DataType::Utf8 if column.has_amounts_as_text => {
+            "amounts that are not all plain numbers, so 19.9 is not 19.90".into()
+        }
         DataType::Utf8 if column.has_other_numbers => {
             "text with numbers such as 007 or 7.0, or with spaces around them".into()
         }
@@ -138,6 +144,7 @@ pub(super) fn common_reading(
     } else if all(&|column| column.value_type == first.value_type) && !has_times_as_text {
         if first.value_type == DataType::Utf8
             && ((any(&|column| column.has_integers) && any(&|column| column.has_other_numbers))
+                || any(&|column| column.has_amounts_as_text)
                 || (any(&|column| column.needs_pattern) && any(&|own| is_time(&own.query_type))))
         {
             tracing::warn!("the keys of {argument} are compared as text, because {}", described());
@@ -152,6 +159,17 @@ pub(super) fn common_reading(
             false => DataType::Decimal256(76, scales.fold(0, Ord::max)),
         }
     } else if all(&|column| column.value_type.is_numeric() && !column.has_wide_integers) {
+        let is_narrow = |of: &DataType| matches!(of, DataType::Float16 | DataType::Float32);
+        if let Some((path, column)) = filled.iter().find(|(_, own)| is_narrow(&own.value_type))
+            && any(&|column| !column.value_type.is_integer() && !is_narrow(&column.value_type))
+        {
+            tracing::warn!(
+                "{}: the key {} is a FLOAT, which keeps about 7 digits, so its 19.9 does not equal the other side's. \
+                 Round both in a query, or save it as a DOUBLE or a DECIMAL",
+                path.display(),
+                column.field.name()
+            );
+        }
         DataType::Float64
     } else if has_times_as_text || all(&|column| is_time(&column.value_type)) {
         let is_zoned =

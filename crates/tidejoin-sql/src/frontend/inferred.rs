@@ -121,6 +121,12 @@ impl Catalog {
         causes.collect()
     }
 
+    /// Whether the files of any table have a column of this name that passes the test.
+    pub(super) fn has_inferred(&self, name: &str, test: fn(&InferredColumn) -> bool) -> bool {
+        let surveys = self.surveys.lock().unwrap_or_else(PoisonError::into_inner);
+        surveys.values().flatten().any(|own| test(own) && own.field.name().to_lowercase() == name)
+    }
+
     /// Puts the columns of the table's files before any that it computes, and returns them.
     pub fn infer_columns(
         &self,
