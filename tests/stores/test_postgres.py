@@ -128,8 +128,18 @@ def test_upserts_and_deletions_leave_the_latest_rows(database, seed):
     )
     job += "INSERT INTO copy SELECT n, id FROM t WHERE n > 1;"
     job += "INSERT INTO totals SELECT shop, sum(n) FROM t GROUP BY shop;"
+    # A key passes from one insert to the other, and in the last table several keys become one.
+    database.execute("CREATE TABLE sizes (id int PRIMARY KEY, n int8); CREATE TABLE tens (id numeric UNIQUE)")
+    job += database.table("sizes", "id INT PRIMARY KEY, n BIGINT")
+    job += database.table("tens", "id DECIMAL(2, 0) PRIMARY KEY")
+    job += "INSERT INTO sizes SELECT id, n FROM t WHERE n < 5;"
+    job += "INSERT INTO sizes SELECT id, CAST(-n AS BIGINT) FROM t WHERE n >= 5;"
+    job += "INSERT INTO tens SELECT id * 0.1 FROM t GROUP BY 1;"
     kill_and_finish(job, lambda: database.rows("copy"))
     rows = [row for row in latest.values() if row]
+    sizes = ((row["id"], row["n"] if row["n"] < 5 else -row["n"]) for row in rows)
+    assert database.rows("sizes") == unordered(sizes)
+    assert database.rows("tens") == unordered({((row["id"] + 5) // 10,) for row in rows})
     assert database.rows("copy") == unordered((row["n"], row["id"]) for row in rows if row["n"] > 1)
     totals = {(row["shop"], sum(own["n"] for own in rows if own["shop"] == row["shop"])) for row in rows}
     assert database.rows("totals") == unordered(totals)
@@ -252,6 +262,28 @@ def test_an_upgrade_refuses_another_key_for_the_same_table(database):
     run(job, *flags)
     refused = run(job.replace("KEY (k)", "KEY (k, n)"), *flags, "--upgrade", status=2)
     assert "another key" in refused.stderr
+
+
+def test_an_upgrade_does_not_add_a_result_to_itself_under_another_spelling(database):
+    database.execute("CREATE TABLE o (n int8, _diff int8)")
+    job = paced(2) + database.table("o", "n BIGINT") + "INSERT INTO o SELECT count(*) FROM t"
+    flags = ["--state", "state", "--at-end", "suspend"]
+    run(job, *flags)
+    assert "the same place" in run(job.replace("'o'", "'public.O'"), *flags, "--upgrade", status=2).stderr
+
+
+def test_rows_go_into_an_array_of_json(database):
+    database.execute("CREATE TABLE o (docs jsonb[])")
+    job = database.table("o", "docs ARRAY<ROW<a STRING>>")
+    run(job + "INSERT INTO o SELECT ARRAY[named_struct('a', 'x,\"y')]")
+    assert database.rows("o") == [([{"a": 'x,"y'}],)]
+
+
+def test_instants_as_keys_with_no_zone_are_warned_of(database):
+    database.execute("CREATE TABLE o (ts timestamp PRIMARY KEY)")
+    job = database.table("o", "ts TIMESTAMP_LTZ(0) PRIMARY KEY") + "INSERT INTO o VALUES ('2026-11-01')"
+    assert "the clocks repeat" in run("SET 'table.local-time-zone' = 'America/New_York';" + job).stderr
+    assert "the clocks repeat" not in run(job).stderr
 
 
 def test_upserts_can_pass_on_a_value_of_another_unique_column(database):

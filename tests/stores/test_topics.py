@@ -450,6 +450,23 @@ def test_a_pattern_finds_topics_that_are_made_later(topic):
     assert Path("out").read_text() == "v,topic\na,shop-1\nb,shop-22\n"
 
 
+def test_a_pattern_that_matches_a_sink_is_warned_of(topic):
+    own = topic("loop-1")
+    source = own.table("t", "v STRING", "raw", topic="", topic__pattern="loop-.*")
+    job = source + own.table("o", "v STRING", "raw") + "INSERT INTO o SELECT * FROM t"
+    assert "may read its own output" in run(job).stderr
+
+
+def test_a_value_of_spaces_comes_back_and_a_header_is_not_cut(topic):
+    own = topic()
+    plain = own.table("t", "v STRING", "csv")
+    run(plain + "INSERT INTO t VALUES (' ')")
+    assert query(plain + "SELECT * FROM t") == [(" ",)]
+    job = own.table("o", "v STRING, headers MAP<STRING, BYTES> METADATA", "csv")
+    job += "INSERT INTO o SELECT 'a', MAP['a' || chr(0), CAST('b' AS BYTES)]"
+    assert "zero byte" in run(job, status=1).stderr
+
+
 def test_a_token_is_fetched_by_oidc(topic, kafka):
     logins = []
 

@@ -6,7 +6,7 @@ use tidejoin_operators::Side;
 
 use crate::expr::span_of;
 use crate::times::Keep;
-use crate::unique::{is_unique, one_of_each_key};
+use crate::unique::made_unique;
 use crate::{Checked, Diff, Join, Mistake, Node, Op, Plan, SinkInput, SinkPlan, timing};
 
 /// The part of a fingerprint that the checkpoints of the first release lack. A job that resumes from
@@ -28,20 +28,18 @@ pub fn analysed(mut plan: Plan) -> Checked<Plan> {
             .map_err(|mistake| mistake.or_at(operator.span))?;
     }
     let tables = &plan.tables;
-    let checks = plan.sinks.iter_mut().flat_map(|SinkPlan { name, diff, inputs, .. }| {
-        inputs.iter_mut().map(move |input| {
-            timing::analyse(&mut input.node, tables)
-                .map_err(|mistake| mistake.or_at(input.span))?;
-            if let Diff::Upserts(key) = diff
-                && input.node.timing.changes
-                && !is_unique(&input.node, key, tables)
-            {
-                input.node = one_of_each_key(input.node.clone(), key);
-                timing::analyse(&mut input.node, tables)
-                    .map_err(|mistake| mistake.or_at(input.span))?;
-            }
-            check_diff(name, diff, input)
-        })
+    let checks = plan.sinks.iter_mut().map(|SinkPlan { name, diff, inputs, .. }| {
+        let analyse = |input: &mut SinkInput| {
+            timing::analyse(&mut input.node, tables).map_err(|mistake| mistake.or_at(input.span))
+        };
+        Mistake::all(inputs.iter_mut().map(analyse))?;
+        if let Diff::Upserts(key) = diff
+            && let Some(mut merged) = made_unique(inputs, key, tables)
+        {
+            analyse(&mut merged)?;
+            *inputs = vec![merged];
+        }
+        Mistake::all(inputs.iter().map(|input| check_diff(name, diff, input)))
     });
     Mistake::all(checks)?;
     Ok(plan)

@@ -213,6 +213,12 @@ impl From<DataFusionError> for Mistake {
                          values. Convert it, with TRY_CAST or as in TO_TIMESTAMP(ts, 'dd/MM/yyyy HH:mm:ss')",
                         in_sql_terms(message).replace('\n', " ")
                     ),
+                    None if let Some((problem, _)) = message.split_once(", currently only \"__window_") => {
+                        format!("{}. The likes of TUMBLE_START need the same arguments as the window in GROUP BY", in_sql_terms(problem))
+                    }
+                    None if message.contains("subquery can only be used in") => {
+                        "EXISTS and IN with a subquery cannot be here. Filter the rows in a view, or in the WHERE".into()
+                    }
                     None if message.starts_with("Cannot access field") && message.contains("Utf8") => {
                         "a column of text has no members, and nested JSON is text unless its table declares it as a ROW. \
                          Write JSON_VALUE(column, '$.member')".into()

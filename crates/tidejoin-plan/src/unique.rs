@@ -2,13 +2,62 @@
 //! Otherwise the deletion of its old row could overtake its new one.
 
 use arrow::datatypes::DataType;
-use datafusion_expr::lit;
+use datafusion_expr::{lit, try_cast, when};
 use tidejoin_operators::sequence::{Edge, Frame, Prefix};
 
-use crate::{Column, FrameCall, Node, Op, Over, Table, column_at, column_index};
+use crate::functions::checked_cast;
+use crate::{Column, FrameCall, Node, Op, Over, SinkInput, Table, column_at, column_index};
+
+/// The one input to put in the place of a sink's `inputs`, unless those are like that already.
+pub(crate) fn made_unique(
+    inputs: &[SinkInput],
+    key: &[usize],
+    tables: &[Table],
+) -> Option<SinkInput> {
+    let first = inputs.first().filter(|_| inputs.iter().any(|input| input.node.timing.changes))?;
+    let mut node = if inputs.len() == 1 { first.node.clone() } else { united(inputs) };
+    let (shown, mut written_key) = (node.columns.clone(), Vec::new());
+    // Two keys may become one when the sink converts them.
+    for &index in key {
+        let (own, wanted) = (&shown[index], first.schema.field(index).data_type());
+        if own.data_type == *wanted || (own.data_type.is_integer() && wanted.is_integer()) {
+            written_key.push(index);
+            continue;
+        }
+        let converted = try_cast(column_at(index), wanted.clone());
+        // Those that do not fit stay apart, for the sink to refuse each.
+        let misfit = when(converted.clone().is_null(), column_at(index)).end().ok()?;
+        written_key.extend([0, 1].map(|at| node.columns.len() + at));
+        let column = Column { data_type: wanted.clone(), ..own.clone() };
+        node = node.extended(vec![(converted, column), (misfit, own.clone())]);
+    }
+    (!is_unique(&node, &written_key, tables))
+        .then(|| SinkInput { node: one_of_each_key(node, &written_key, shown), ..first.clone() })
+}
+
+/// The rows of all the inputs. A column on whose type they disagree gets the sink's.
+fn united(inputs: &[SinkInput]) -> Node {
+    let mut columns = inputs[0].node.columns.clone();
+    for (index, column) in columns.iter_mut().enumerate() {
+        if inputs.iter().any(|input| input.node.columns[index].data_type != column.data_type) {
+            column.data_type = inputs[0].schema.field(index).data_type().clone();
+        }
+    }
+    let fitted = inputs.iter().map(|SinkInput { node, .. }| {
+        let values = columns.iter().zip(&node.columns).enumerate().map(|(index, (wanted, own))| {
+            let value = match own.data_type == wanted.data_type {
+                true => column_at(index),
+                false => checked_cast(column_at(index), &wanted.data_type),
+            };
+            (value, wanted.clone())
+        });
+        node.clone().project(values.collect())
+    });
+    Node::new(Op::Union, fitted.collect(), columns)
+}
 
 /// Whether the changes of a node are like that already, for a key of these columns.
-pub(crate) fn is_unique(node: &Node, key: &[usize], tables: &[Table]) -> bool {
+fn is_unique(node: &Node, key: &[usize], tables: &[Table]) -> bool {
     match &node.op {
         Op::Project(values) => {
             let below =
@@ -25,9 +74,9 @@ pub(crate) fn is_unique(node: &Node, key: &[usize], tables: &[Table]) -> bool {
     }
 }
 
-/// One of the rows that each key has at any time.
-pub(crate) fn one_of_each_key(node: Node, key: &[usize]) -> Node {
-    let (shown, rank) =
+/// The first columns, which are `shown`, of one of the rows that each key has at any time.
+fn one_of_each_key(node: Node, key: &[usize], shown: Vec<Column>) -> Node {
+    let (given, rank) =
         (node.columns.clone(), Column { name: "row_number()".into(), data_type: DataType::Int64 });
     let over = Over {
         keys: key.into(),
@@ -39,8 +88,8 @@ pub(crate) fn one_of_each_key(node: Node, key: &[usize]) -> Node {
         revises: false,
         sequencing: Default::default(),
     };
-    let ranked = Node::new(Op::Over(over), vec![node], [&shown[..], &[rank]].concat());
+    let ranked = Node::new(Op::Over(over), vec![node], [&given[..], &[rank]].concat());
     ranked
-        .filter(column_at(shown.len()).eq(lit(1i64)))
+        .filter(column_at(given.len()).eq(lit(1i64)))
         .project((0..).map(column_at).zip(shown).collect())
 }

@@ -116,3 +116,21 @@ fn a_null_key_is_warned_of_and_a_time_of_writing_may_be_in_quotes() {
     assert!(outcome.stdout.ends_with("2,1\n"), "{}", outcome.stdout);
     assert!(outcome.stderr.contains("null in their PRIMARY KEY"), "{}", outcome.stderr);
 }
+
+#[test]
+fn a_temporal_join_warns_if_it_has_no_versions_or_merges_their_keys() {
+    let event = r#"{"op": "c", "after": {"k": 1.5, "ts": "2026-01-01"}}"#;
+    let folder = Folder::with(&[("a.csv", "k,ts\n1,2026-01-02\n"), ("z.json", event)]);
+    for (watermark, key, warning) in [
+        ("", "z.k", "z has no WATERMARK"),
+        (", WATERMARK FOR ts AS ts", "CAST(z.k AS INT)", "cast to a coarser type"),
+        (", WATERMARK FOR ts AS ts", "z.k", ""),
+    ] {
+        let log = folder.job(&format!(
+            "CREATE TABLE a (k INT, ts TIMESTAMP(0), WATERMARK FOR ts AS ts) WITH ('path' = 'a.csv');
+             CREATE TABLE z (k DECIMAL(2, 1) PRIMARY KEY, ts TIMESTAMP(0){watermark}) WITH ('path' = 'z.json', 'format' = 'debezium-json');
+             SELECT z.k FROM a JOIN z FOR SYSTEM_TIME AS OF a.ts ON a.k = {key}"
+        )).stderr;
+        assert!(log.contains(warning) && log.contains("warning") != warning.is_empty(), "{log}");
+    }
+}

@@ -107,6 +107,15 @@ fn take_part<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     bytes.split_off(..usize::try_from(length).ok()?)
 }
 
+/// The client would end a header's name at a zero byte.
+fn check_headers(maps: &MapArray) -> Result<()> {
+    let (names, ends) = (maps.keys().as_string::<i32>(), maps.offsets());
+    match (ends[0]..ends[maps.len()]).any(|index| names.value(index as usize).contains('\0')) {
+        true => Err(Error::failed("the name of a header has a zero byte, which cannot be sent")),
+        false => Ok(()),
+    }
+}
+
 fn push_headers(maps: &MapArray, row: usize, out: &mut Vec<u8>) {
     let (names, values, mut headers) =
         (maps.keys().as_string::<i32>(), maps.values().as_binary::<i32>(), Vec::new());
@@ -241,6 +250,7 @@ impl Encoder {
             .headers
             .map(|index| conform(rows.column(index), &map_type(DataType::Utf8, DataType::Binary)))
             .transpose()?;
+        headers.iter().try_for_each(|maps| check_headers(maps.as_map()))?;
         for row in 0..rows.num_rows() {
             headers
                 .iter()

@@ -260,6 +260,15 @@ impl Relation {
                     field.name()
                 );
             }
+            if column.type_name == "timestamp"
+                && matches!(field.data_type(), DataType::Timestamp(_, Some(_)))
+                && find_name(&postgres.key, field.name()).is_some()
+                && !postgres.zone.is_utc()
+            {
+                tracing::warn!(
+                    "the key {table}.{quoted} has no zone, so two times become one key in an hour that the clocks repeat. Make it a timestamptz"
+                );
+            }
             given.push(&column.name);
         }
         if let Some(Column { quoted, .. }) =

@@ -12,8 +12,10 @@ pub(super) fn literals(field: &Field, values: &ArrayRef, is_array: bool) -> Resu
     match values.data_type() {
         DataType::List(item) if is_array => {
             let lists = values.as_list::<i32>();
-            let (items, is_nested) =
-                (literals(item, lists.values(), true)?, item.data_type().is_nested());
+            let (items, is_nested) = (
+                literals(item, lists.values(), true)?,
+                matches!(item.data_type(), DataType::List(_)),
+            );
             let literal = |index: usize| match items.value(index) {
                 _ if items.is_null(index) => "NULL".into(),
                 inner if is_nested => inner.into(),

@@ -142,6 +142,15 @@ impl Postgres {
         }
         Ok(Self { encryption: mode.unwrap_or(own.encryption), ..own })
     }
+
+    /// Where the table is, in one spelling, as far as that can be told without the server.
+    pub fn address(&self) -> String {
+        let Self { host, port, database, table, search_path, .. } = self;
+        let schema =
+            search_path.as_ref().and_then(|path| path.split(',').next()).unwrap_or("public");
+        let table = if table.contains('.') { table.clone() } else { format!("{schema}.{table}") };
+        format!("{} at {host}:{port}/{database}", table.replace('"', "").to_lowercase())
+    }
 }
 
 #[cfg(not(feature = "postgres"))]

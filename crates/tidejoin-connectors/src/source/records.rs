@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{Field, Int64Type, Schema, UInt64Type};
-use tidejoin_columnar::{Columns, batch_of, event_times, tick_of, unnamed};
+use tidejoin_columnar::{Columns, Zone, batch_of, event_times, tick_of, unnamed};
 use tidejoin_formats::text::Fault;
 use tidejoin_formats::write::as_text;
 use tidejoin_formats::{Changelog, Decoded, Decoder, OnError, Piece};
@@ -315,12 +315,14 @@ impl Rowset {
         let spread = TimeSpread::of(&self.times);
         let is_in_range =
             |own: TimeSpread| range.contains(&own.earliest) && range.contains(&own.latest);
-        // A deletion by key has no time, or a zero where PostgreSQL's column is NOT NULL.
         let is_by_key =
             self.info.decoder.layout.changelog.is_some_and(|own| own != Changelog::Changes);
         let rows = 0..if is_by_key { self.times.len() } else { 0 };
+        // A deletion by key has no time, or a zero where PostgreSQL's column is NOT NULL. That may be a local time.
+        let zone = if is_by_key { Zone::of(column.data_type()) } else { Zone::default() };
+        let zeros = [0, -zone.offset_at(0) * 1_000_000_000];
         let undated = Vec::from_iter(rows.filter(|row| {
-            self.is_deletion(*row) && (column.is_null(*row) || self.times[*row].0 == 0)
+            self.is_deletion(*row) && (column.is_null(*row) || zeros.contains(&self.times[*row].0))
         }));
         if column.null_count() == 0 && spread.is_none_or(is_in_range) && undated.is_empty() {
             self.spread = spread.filter(|_| self.snapshots.is_empty());

@@ -71,8 +71,12 @@ pub(super) fn write(
             out.extend((column > 0).then_some(separator));
             write_cell(column, out);
         }
-        // Most readers would skip a line with nothing on it.
-        out.extend_from_slice(if out.len() == start { b"\"\"\n" } else { b"\n" });
+        // Most readers would skip a blank line.
+        if fields.len() <= 1 && out[start..].trim_ascii_start().is_empty() {
+            out.insert(start, b'"');
+            out.push(b'"');
+        }
+        out.push(b'\n');
     };
     if with_header {
         line(&|column, out| write_text(fields[column].name().as_bytes(), separator, out));

@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion_expr::ExprSchemable;
 use tidejoin_columnar::{
     Combiner, Expression, Grouping, Keying, Measure, TimeExpression, WindowColumns, add_columns,
-    tick_of,
+    check_window_times, tick_of,
 };
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Error, Result};
@@ -64,7 +64,9 @@ impl Builder<'_> {
                 Some(time_at(index, &data_type)),
                 (0..own.len() + tail.width()).collect(),
             );
-            let keyed = pipe.finish(&mut self.graph, move |rows, out| keying.apply(rows, out));
+            let keyed = pipe.finish(&mut self.graph, move |rows, out| {
+                check_window_times(rows.column(index)).and_then(|()| keying.apply(rows, out))
+            });
             add_columns(
                 &mut self.graph,
                 format!("sessions of {}", input.label),

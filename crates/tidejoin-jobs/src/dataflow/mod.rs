@@ -4,6 +4,7 @@
 //! exchanged or stored. Steps that work row by row are fused into one operator.
 
 mod build_side;
+mod decoder;
 mod folders;
 mod grouping;
 mod join;

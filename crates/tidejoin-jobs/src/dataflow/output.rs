@@ -99,7 +99,7 @@ pub(super) fn make(
     Ok(make_sink(&destination, written, schema, keys))
 }
 
-/// The directory or the topic that a sink adds rows to.
+/// The directory, the topic or the table that a sink adds rows to.
 pub(super) fn appends_to(sink: &TableOptions) -> Option<String> {
     match (&sink.kafka, &sink.destination) {
         (Some(kafka), _) => {
@@ -107,7 +107,10 @@ pub(super) fn appends_to(sink: &TableOptions) -> Option<String> {
                 kafka.properties.0.get("bootstrap.servers").filter(|_| !kafka.is_upsert)?;
             Some(format!("{} at {servers}", kafka.topic_names()))
         }
-        (_, Destination::Directory(path)) if sink.postgres.is_none() => {
+        _ if let Some(postgres) = &sink.postgres => {
+            postgres.key.is_empty().then(|| postgres.address())
+        }
+        (_, Destination::Directory(path)) => {
             Some(identity(path).to_string_lossy().trim_end_matches('/').into())
         }
         _ => None,

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use tidejoin_connectors::{
-    Destination, Endpoints, TableOptions, identity, is_directory, is_endless, is_on_s3, list_files,
-    would_read,
+    Destination, Endpoints, Kafka, TableOptions, identity, is_directory, is_endless, is_on_s3,
+    list_files, would_read,
 };
 use tidejoin_formats::Format;
 use tidejoin_operators::{Error, Result};
@@ -51,6 +51,23 @@ fn check_directory(
     })
 }
 
+fn warn_of_topic_patterns(Endpoints { tables, sinks }: &Endpoints) {
+    let servers = |kafka: &Kafka| kafka.properties.0.get("bootstrap.servers").cloned();
+    for sink in sinks.iter().filter_map(|sink| sink.kafka.as_ref()) {
+        let sources = tables.iter().filter_map(|table| table.kafka.as_ref());
+        let mut patterns = sources
+            .filter(|own| servers(own) == servers(sink))
+            .filter_map(|own| own.pattern.as_ref());
+        if let Some(topic) = sink.topics.first()
+            && patterns.any(|pattern| pattern.is_match(topic))
+        {
+            tracing::warn!(
+                "a 'topic-pattern' matches the sink's topic {topic}, so the job may read its own output without end. Narrow the pattern"
+            );
+        }
+    }
+}
+
 /// `inputs` are the paths of the tables that the job reads. A sink with no format has the `printed` one.
 pub(super) fn check(
     endpoints: &Endpoints,
@@ -92,6 +109,7 @@ pub(super) fn check(
             input.display()
         );
     }
+    warn_of_topic_patterns(endpoints);
     let stats = options.stats.clone().filter(|path| path != Path::new("-"));
     let stats = stats.map(|path| TableOptions::written(Destination::File(path), None));
     let of_files =

@@ -4,28 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt64Array};
-use arrow::datatypes::Int64Type;
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema};
-use tidejoin_columnar::{Columns, batch_of, conform, with_position_by};
+use tidejoin_columnar::{Columns, batch_of, with_position_by};
 use tidejoin_connectors::{Files, FolderFilter, Kafka, TableOptions, is_endless, is_on_s3};
-use tidejoin_formats::Changelog;
-use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
+use tidejoin_formats::Decoder;
 use tidejoin_graph::{Graph, Source, SourceStreams, Stream};
 use tidejoin_operators::{Batch, Error, Result};
-use tidejoin_plan::{Column, Fate, Node, Plan, Table, columns_in, type_text};
+use tidejoin_plan::{Fate, Node, Plan, Table, type_text};
 use tidejoin_runtime::{AtEnd, Run};
 
 use super::build_side::Scans;
+use super::decoder::decoder;
 use super::unordered::Unordered;
-use super::{Pipe, Tail, Wanted, build_side, compile, folders, reloaded};
+use super::{Pipe, Tail, Wanted, build_side, folders, reloaded};
 
-struct Reading {
+pub(super) struct Reading {
     streams: SourceStreams,
-    columns: BTreeSet<usize>,
-    with_origin: [bool; 2],
-    with_positions: bool,
+    pub columns: BTreeSet<usize>,
+    pub with_origin: [bool; 2],
+    pub with_positions: bool,
     /// For the output of an operator, its rows with its window markers among them.
     marked: Option<Stream>,
 }
@@ -246,94 +244,6 @@ fn source(table: &Table, options: &TableOptions, is_reloaded: bool) -> Source {
         is_reloaded,
         ..Source::new(&table.name, Graph::unconnected(), table.watermark.map(|(_, delay)| delay))
     }
-}
-
-fn decoder(
-    table: &Table,
-    options: &TableOptions,
-    number: u32,
-    reading: &Reading,
-) -> Result<Decoder> {
-    // Which rows are set aside must not depend on the columns that a query happens to use.
-    let is_needed = |index: usize| {
-        let is_checked = options.on_error == OnError::Reject || table.columns[index].not_null;
-        is_checked
-            || reading.columns.contains(&index)
-            || table.watermark.is_some_and(|(time, _)| time == index)
-    };
-    let needed = (0..table.columns.len()).filter(|index| is_needed(*index));
-    let used = columns_in(needed.map(|index| &table.columns[index].value));
-    // A column would take the JSON members of its namesake in another letter case, if that were not read.
-    let folded = |index: &usize| table.stored[*index].field.name().trim().to_lowercase();
-    let names = BTreeSet::from_iter(used.iter().map(folded));
-    let stored = Vec::from_iter((0..table.stored.len()).filter(|at| names.contains(&folded(at))));
-    let stored_columns: Vec<_> =
-        table.stored.iter().map(|stored| Column::from(&stored.field)).collect();
-    let (mut fields, mut values) = (Vec::new(), Vec::new());
-    for (index, column) in table.columns.iter().enumerate() {
-        let data_type =
-            if is_needed(index) { column.field.data_type().clone() } else { DataType::Null };
-        fields.push(Field::new(column.field.name(), data_type, true));
-        let value = is_needed(index).then(|| compile(&column.value, &stored_columns, &stored));
-        values.push((value.transpose()?, column.not_null));
-    }
-    let schema = Arc::new(Schema::new(fields));
-    let derived = Arc::clone(&schema);
-    // A deletion by key has no other values.
-    let is_by_key = table.changelog.is_some_and(|own| own != Changelog::Changes);
-    let lacks_values = move |array: &ArrayRef, rows: &RecordBatch| match rows.columns().last() {
-        Some(signs) if is_by_key && array.null_count() > 0 => signs
-            .as_primitive::<Int64Type>()
-            .values()
-            .iter()
-            .enumerate()
-            .any(|(row, sign)| *sign > 0 && array.is_null(row)),
-        _ => array.null_count() > 0,
-    };
-    let derive: Derive = Arc::new(move |rows| {
-        let columns = values.iter().zip(derived.fields()).map(
-            |((value, not_null), field)| -> Result<ArrayRef> {
-                let Some(value) = value else {
-                    return Ok(Arc::new(NullArray::new(rows.num_rows())));
-                };
-                let array = value.evaluate(rows).and_then(|array| {
-                    match *not_null && lacks_values(&array, rows) {
-                        true => {
-                            Err(Error::failed("the value is missing, and the column is NOT NULL"))
-                        }
-                        false => conform(&array, field.data_type()),
-                    }
-                });
-                array.map_err(|error| error.at(format_args!("column {}", field.name())))
-            },
-        );
-        batch_of(&derived, columns.collect::<Result<_>>()?, rows.num_rows())
-    });
-    let watermark = |(column, _)| Watermark {
-        column,
-        measure: options.measure,
-        max_ahead: options.max_ahead,
-        takes_nulls: table.takes_null_times,
-        is_clock: table.pace.is_clocked,
-    };
-    let key = columns_in(table.primary_key.iter().map(|index| &table.columns[*index].value));
-    Ok(Decoder {
-        layout: Layout {
-            changelog: table.changelog,
-            primary_key: key
-                .iter()
-                .map(|index| table.stored[*index].field.name().clone())
-                .collect(),
-            ..options.layout(table.required.clone(), table.remedies)
-        },
-        columns: stored.iter().map(|index| table.stored[*index].clone()).collect(),
-        derive,
-        schema,
-        watermark: table.watermark.map(watermark),
-        on_error: options.on_error,
-        with_origin: reading.with_origin,
-        position: reading.with_positions.then_some(number),
-    })
 }
 
 /// Rows that the query itself gives.

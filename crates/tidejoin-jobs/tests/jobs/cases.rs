@@ -82,6 +82,11 @@ fn over() {
 }
 
 #[test]
+fn versions() {
+    check("versions.txt");
+}
+
+#[test]
 fn windows() {
     check("windows.txt");
 }

@@ -94,7 +94,7 @@ pub(super) fn aggregate(
 pub(super) fn ask_for_no_sign(node: &mut Node) {
     match &mut node.op {
         Op::Aggregate(aggregate) => aggregate.wants_no_sign = true,
-        Op::Project(_) | Op::Filter(_) | Op::Union => {
+        Op::Project(_) | Op::Filter(_) | Op::Union | Op::Join(_) => {
             node.inputs.iter_mut().for_each(ask_for_no_sign)
         }
         _ => {}
@@ -146,7 +146,10 @@ impl Catalog {
         } else {
             Windowing::Regular { size, period, offset }
         };
-        let (width, (input, time)) = (input.columns.len(), as_column(input, &exprs[0])?);
+        let (width, (mut input, time)) = (input.columns.len(), as_column(input, &exprs[0])?);
+        if period == 0 {
+            ask_for_no_sign(&mut input);
+        }
         let added = super::windows::COLUMNS
             .map(|name| Column { name: name.into(), data_type: data_type.clone() });
         let all = [&input.columns[..], &added].concat();

@@ -223,7 +223,9 @@ impl Catalog {
                     &asof.exprs[1..2],
                     Some(order).filter(|_| !asof.is_one_to_one),
                 )?;
-                join.inputs.iter_mut().for_each(grouping::ask_for_no_sign);
+                if asof.is_one_to_one {
+                    join.inputs.iter_mut().for_each(grouping::ask_for_no_sign);
+                }
                 Ok(join.one_to_one(asof.is_one_to_one))
             }
             LogicalPlan::Extension(extension)
@@ -301,31 +303,16 @@ impl Catalog {
                 primary_key: key.iter().filter_map(column_index).collect(),
             })
         });
-        let (left, mut right, asof) =
-            (self.node(sides[0])?, self.node(sides[1])?, asof.transpose()?);
-        let Some(sign) = self
-            .sign_of_versions(&right)
-            .filter(|_| asof.as_ref().is_some_and(|asof| !asof.primary_key.is_empty()))
-        else {
-            return Ok(Node::join([left, right], kind, placed, asof));
-        };
-        // A deletion is a version like any other, and matches nothing.
-        let width = left.columns.len() + right.columns.len();
-        if let Op::Project(values) = &mut right.op {
-            values.push(column_at(sign));
-        }
-        right.columns.push(right.inputs[0].columns[sign].clone());
-        placed.push(column_at(width).gt(lit(0i64)));
-        let join = Node::join([left, right], kind, placed, asof);
-        let shown = (0..width).map(column_at).zip(join.columns.clone()).collect();
-        Ok(join.project(shown))
-    }
-
-    /// If the node just reads a changelog, the index of the sign among that table's columns.
-    fn sign_of_versions(&self, node: &Node) -> Option<usize> {
-        match (&node.op, &node.inputs.first()?.op) {
-            (Op::Project(_), Op::Scan { table, fate }) => self.tables[*table].sign(*fate),
-            _ => None,
+        let mut sides = [self.node(sides[0])?, self.node(sides[1])?];
+        match asof.transpose()? {
+            Some(asof) => {
+                sides.iter_mut().for_each(grouping::ask_for_no_sign);
+                match asof.primary_key.is_empty() {
+                    true => Ok(Node::join(sides, kind, placed, Some(asof))),
+                    false => self.temporal_join(sides, kind, placed, asof),
+                }
+            }
+            None => Ok(Node::join(sides, kind, placed, None)),
         }
     }
 }

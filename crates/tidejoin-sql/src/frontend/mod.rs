@@ -44,6 +44,7 @@ mod settings;
 mod strings;
 mod subqueries;
 mod surprises;
+mod temporal;
 mod time_functions;
 mod top_n;
 mod unnest;

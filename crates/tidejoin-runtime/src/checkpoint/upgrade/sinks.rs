@@ -51,7 +51,7 @@ impl<'a> Comparison<'a> {
                 None if let Some(old) = self.was.sinks.iter().find(would_double) => {
                     return Err(format!(
                         "{} would add its whole result to what {} has written to the same place. Spell the table's name and \
-                         its 'path' or 'topic' as they were, or give it a new place",
+                         its 'path', 'topic' or 'table-name' as they were, or give it a new place",
                         sink.name, old.name
                     ));
                 }

@@ -9,8 +9,9 @@ use tidejoin_plan::{Checked, Mistake};
 
 use super::Rewrite;
 use crate::frontend::flink::template;
+use crate::frontend::functions::CLOCK_NAMES;
 use crate::frontend::using;
-use crate::parse::ASOF_MARKER;
+use crate::parse::{ASOF_MARKER, ONE_TO_ONE_MARKER};
 
 impl Rewrite<'_> {
     /// Puts a marker into the condition of an ASOF join or of one `FOR SYSTEM_TIME AS OF`.
@@ -48,6 +49,12 @@ impl Rewrite<'_> {
                 format!("{what} needs its condition written out after ON"),
             ));
         };
+        if condition.to_string().starts_with(ONE_TO_ONE_MARKER) {
+            return Err(Mistake::new(
+                span,
+                format!("{what} cannot be ONE TO ONE too. Leave out one of the two"),
+            ));
+        }
         if let Some(marker) = marker {
             let left = Box::new(std::mem::replace(condition, Expr::Tuple(Vec::new())));
             *condition = Expr::BinaryOp { left, op: BinaryOperator::And, right: Box::new(marker) };
@@ -83,15 +90,31 @@ impl Rewrite<'_> {
             return Err(Mistake::new(name.span, problem));
         }
         let Some((event_time, _)) = table.watermark else {
+            if table.changelog.is_some() {
+                self.catalog.warn(format!(
+                    "{name} has no WATERMARK, so FOR SYSTEM_TIME AS OF is a plain join, in which each change revises all earlier matches. \
+                     For the version of each row's time, give it a WATERMARK"
+                ));
+            }
             return Ok(None);
         };
+        if let Expr::Function(call) = time
+            && CLOCK_NAMES.contains(&&*call.name.to_string())
+        {
+            return Err(Mistake::new(
+                call.name.span(),
+                "FOR SYSTEM_TIME AS OF takes a time of the left rows. Name their event time, or declare a column AS PROCTIME() in their table",
+            ));
+        }
         table.changelog = table.changelog.map(|_| Changelog::Versions);
         let qualifier = alias.map_or(&name, |alias| &alias.name);
         let indices = [event_time].into_iter().chain(table.primary_key.iter().copied());
         let column = |at: usize| {
+            let own = || Ident::new(table.columns[at].field.name().to_lowercase());
+            let renamed = alias.and_then(|alias| alias.columns.get(at));
             Expr::CompoundIdentifier(vec![
                 qualifier.clone(),
-                Ident::new(table.columns[at].field.name().to_lowercase()),
+                renamed.map_or_else(own, |new| new.name.clone()),
             ])
         };
         let arguments: Vec<_> = [time.clone()].into_iter().chain(indices.map(column)).collect();
