@@ -61,7 +61,8 @@ impl<R: Rows> Contents for Keyed<R> {
 #[derive(Clone)]
 struct Encoded {
     bytes: Vec<u8>,
-    is_from_wire: bool,
+    /// If it is from another process, about how large it was there.
+    sent_size: Option<usize>,
 }
 
 impl Contents for Encoded {
@@ -134,7 +135,7 @@ impl Batch {
 
     /// Wraps what [`encode`](Self::encode) gave. It is decoded when it is unwrapped.
     pub fn encoded(count: usize, bytes: Vec<u8>) -> Self {
-        Self { count, contents: Box::new(Encoded { bytes, is_from_wire: false }) }
+        Self { count, contents: Box::new(Encoded { bytes, sent_size: None }) }
     }
 
     /// As [`encoded`](Self::encoded), with `length` bytes that are fetched when they are needed.
@@ -163,13 +164,17 @@ impl Batch {
     }
 
     /// Wraps what [`to_wire`](Self::to_wire) gave in another process of this run.
-    pub fn from_wire(count: usize, bytes: Vec<u8>) -> Self {
-        Self { count, contents: Box::new(Encoded { bytes, is_from_wire: true }) }
+    pub fn from_wire(count: usize, mut bytes: Vec<u8>) -> Self {
+        let size = bytes.last_chunk().map_or(0, |size| u64::from_le_bytes(*size) as usize);
+        bytes.truncate(bytes.len().saturating_sub(size_of::<u64>()));
+        Self { count, contents: Box::new(Encoded { bytes, sent_size: Some(size) }) }
     }
 
-    /// The bytes for another process of this run.
+    /// The bytes for another process of this run. They end in the batch's size here, which may be more than theirs.
     pub fn to_wire(&self) -> Result<Vec<u8>> {
-        wire::send(|| self.encode())
+        let mut bytes = wire::send(|| self.encode())?;
+        bytes.extend((self.keyed_bytes().unwrap_or_default() as u64).to_le_bytes());
+        Ok(bytes)
     }
 
     /// The number of rows.
@@ -194,9 +199,9 @@ impl Batch {
         self.contents.bytes_to_exchange()
     }
 
-    /// About how large it is, if it is encoded or has keyed rows that can match.
+    /// About how large it is, if it has keyed rows that can match. That is the same in every process.
     pub fn keyed_bytes(&self) -> Option<usize> {
-        self.encoded_length().or_else(|| self.bytes_to_exchange())
+        self.peek::<Encoded>().and_then(|own| own.sent_size).or_else(|| self.bytes_to_exchange())
     }
 
     /// Makes one batch of several that have [`bytes_to_exchange`](Self::bytes_to_exchange).
@@ -221,7 +226,7 @@ impl Batch {
         let contents: Box<dyn Any> = self.contents;
         match contents.downcast::<T>().map_err(|other| other.downcast::<Encoded>()) {
             Ok(rows) => Ok(*rows),
-            Err(Ok(encoded)) if encoded.is_from_wire => wire::receive(encoded.bytes, decode),
+            Err(Ok(encoded)) if encoded.sent_size.is_some() => wire::receive(encoded.bytes, decode),
             Err(Ok(encoded)) => decode(&mut &encoded.bytes[..]),
             Err(Err(other)) => match other.downcast::<Stored>() {
                 Ok(stored) => decode(&mut &(stored.fetch)()?[..]),

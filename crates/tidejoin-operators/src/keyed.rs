@@ -1,5 +1,6 @@
 //! Rows made ready for a keyed operator: each with its key, its time and its index in the input.
 
+use crate::derivation::Derivation;
 use crate::rows::rows_in_batch;
 use crate::words::{put_words, take_words};
 use crate::{EventTime, Keys, Lists, Range, Result, Rows, Share};
@@ -244,13 +245,23 @@ impl<R: Rows> Keyed<R> {
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         let Body { rows, key_bytes, positions, limits } = &self.body;
+        let (hashes, times) =
+            (self.hashes.iter().copied(), self.times.iter().map(|time| time.0 as u64));
+        let mut derivations = [None; 2];
         if crate::is_on_wire() {
             // With room for a schema and the ends of four lists, so that the bytes are not moved as they grow.
             out.reserve(self.bytes() + 4_096 + 16 * self.count());
+            derivations =
+                [Derivation::find(rows, hashes.clone()), Derivation::find(rows, times.clone())];
+            crate::encode(&derivations, out)?;
         }
         crate::encode(&(self.count(), self.matchable), out)?;
-        put_words(self.hashes.iter().copied(), out);
-        put_words(self.times.iter().map(|time| time.0 as u64), out);
+        if derivations[0].is_none() {
+            put_words(hashes, out);
+        }
+        if derivations[1].is_none() {
+            put_words(times, out);
+        }
         key_bytes.encode(out)?;
         positions.encode(out)?;
         limits.encode(out)?;
@@ -258,12 +269,17 @@ impl<R: Rows> Keyed<R> {
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Result<Self> {
+        let [of_hashes, of_times]: [Option<Derivation>; 2] =
+            if crate::is_on_wire() { crate::decode(bytes)? } else { [None; 2] };
         let (count, matchable) = crate::decode(bytes)?;
-        let hashes = take_words(bytes, count)?;
-        let times = take_words::<i64>(bytes, count)?.into_iter().map(EventTime).collect();
+        let hashes = take_words(bytes, if of_hashes.is_some() { 0 } else { count })?;
+        let times = take_words(bytes, if of_times.is_some() { 0 } else { count })?;
         let (key_bytes, positions, limits) =
             (Rows::decode(bytes)?, Rows::decode(bytes)?, Rows::decode(bytes)?);
         let body = Body { rows: R::decode(bytes)?, key_bytes, positions, limits };
+        let hashes = of_hashes.map_or(Ok(hashes), |own| own.apply(&body.rows))?;
+        let times = of_times.map_or(Ok(times), |own| own.apply(&body.rows))?;
+        let times = times.into_iter().map(|time| EventTime(time as i64)).collect();
         Ok(Self { hashes, times, body, matchable })
     }
 }

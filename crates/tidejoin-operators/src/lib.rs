@@ -4,6 +4,7 @@
 //! to tidejoin and has no stable API.
 
 mod batch;
+mod derivation;
 mod error;
 pub mod interval;
 pub mod join;

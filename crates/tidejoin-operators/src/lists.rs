@@ -16,6 +16,11 @@ pub struct Lists<T> {
     values: Vec<T>,
 }
 
+/// How lists on the wire say where they end: not at all, by a byte for each length, or by their ends.
+const EVEN: u8 = 0;
+const SHORT: u8 = 1;
+const ENDS: u8 = 2;
+
 fn with_room<T>(length: usize) -> Result<Vec<T>> {
     let too_large = |_| Error::failed("a batch of rows is larger than 4 GiB. Select fewer columns");
     u32::try_from(length).map(|_| Vec::with_capacity(length)).map_err(too_large)
@@ -157,6 +162,25 @@ fn copy_short<'a, T: Word, const END: usize>(
     values
 }
 
+impl Lists<u8> {
+    /// What `map` makes of the word that each list has at this offset.
+    #[inline(never)]
+    pub(crate) fn map_words(&self, at: usize, map: impl Fn(u64) -> u64) -> Vec<u64> {
+        let word = |bytes: &[u8]| map(u64::from_ne_bytes(bytes.try_into().unwrap_or_default()));
+        let values = &self.values[..];
+        match self.bounds.split_last() {
+            Some((_, starts)) => starts
+                .iter()
+                .map(|start| *start as usize + at)
+                .map(|at| word(&values[at..at + 8]))
+                .collect(),
+            None => {
+                values.chunks_exact(self.width.max(1)).map(|list| word(&list[at..at + 8])).collect()
+            }
+        }
+    }
+}
+
 impl<T: Copy + Ord> Lists<T> {
     /// Whether no list is less than the one before it.
     pub(crate) fn is_sorted(&self) -> bool {
@@ -240,14 +264,23 @@ impl<T: Word> Rows for Lists<T> {
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         crate::encode(&(self.count, self.values.len()), out)?;
-        if !self.is_blank() {
-            // Stored lists always have their ends, as in the first format.
-            let is_even = is_on_wire() && self.bounds.is_empty();
-            out.extend(is_on_wire().then_some(u8::from(is_even)));
-            let rows = 0..if is_even { 0 } else { self.count };
-            put_words(rows.map(|row| self.index(row).end as u32), out);
-            put_words(self.values.iter().copied(), out);
+        if self.is_blank() {
+            return Ok(());
         }
+        let lengths = self.bounds.windows(2).map(|ends| ends[1] - ends[0]);
+        // Stored lists always have their ends, as in the first format.
+        let form = is_on_wire().then(|| match self.bounds.is_empty() {
+            true => EVEN,
+            false if lengths.clone().fold(0, |bits, length| bits | length) < 256 => SHORT,
+            false => ENDS,
+        });
+        out.extend(form);
+        match form {
+            Some(EVEN) => {}
+            Some(SHORT) => out.extend(lengths.map(|length| length as u8)),
+            _ => put_words((0..self.count).map(|row| self.index(row).end as u32), out),
+        }
+        T::put_all(&self.values, out);
         Ok(())
     }
 
@@ -255,10 +288,19 @@ impl<T: Word> Rows for Lists<T> {
         let (count, length) = crate::decode(bytes)?;
         if length == 0 {
             return Ok(Self::empty(count));
-        } else if is_on_wire() && bytes.split_off_first() == Some(&1) {
-            return Ok(Self::even(count, take_words(bytes, length)?));
         }
-        let bounds = [vec![0], take_words::<u32>(bytes, count)?].concat();
+        let mut bounds = vec![0];
+        match is_on_wire().then(|| bytes.split_off_first()).flatten() {
+            Some(&EVEN) => return Ok(Self::even(count, take_words(bytes, length)?)),
+            Some(&SHORT) => {
+                let mut end = 0_u32;
+                bounds.extend(take_words::<u8>(bytes, count)?.into_iter().map(|length| {
+                    end = end.wrapping_add(length.into());
+                    end
+                }));
+            }
+            _ => bounds.extend(take_words::<u32>(bytes, count)?),
+        }
         if !bounds.is_sorted() || bounds[count] as usize != length {
             return Err(Error::failed("encoded lists do not add up"));
         }
@@ -280,7 +322,7 @@ mod tests {
         for _ in 0..2_000 {
             let parts = [(); 3].map(|()| {
                 let (least, spread, mut lists) = (
-                    [rng.usize(..4), rng.usize(..70)][rng.usize(..2)],
+                    [rng.usize(..4), rng.usize(..70), rng.usize(254..257)][rng.usize(..3)],
                     rng.usize(..2),
                     Lists::empty(0),
                 );

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Result};
+use crate::{Error, Lists, Result};
 
 /// The most rows in a batch of output.
 pub const BATCH_ROWS: usize = if cfg!(test) { 8 } else { 8_192 };
@@ -44,6 +44,11 @@ pub trait Rows: Clone + Send + 'static {
 
     /// Puts one or more batches end to end.
     fn concat(parts: Vec<Self>) -> Result<Self>;
+
+    /// If each row is a string of bytes: those, and the offsets at which every one has a number of 8 bytes.
+    fn packed_words(&self) -> Option<(&Lists<u8>, &[usize])> {
+        None
+    }
 
     /// Appends the bytes that go to another process or into a checkpoint.
     fn encode(&self, out: &mut Vec<u8>) -> Result<()>;

@@ -9,6 +9,9 @@ pub trait Word: Copy + Default + Send + 'static {
 
     /// The number with these bytes, which are as many as its size.
     fn from_bytes(bytes: &[u8]) -> Self;
+
+    /// Appends the bytes of all these.
+    fn put_all(words: &[Self], out: &mut Vec<u8>);
 }
 
 macro_rules! words {
@@ -22,6 +25,10 @@ macro_rules! words {
             #[inline]
             fn from_bytes(bytes: &[u8]) -> Self {
                 Self::from_le_bytes(bytes.try_into().unwrap_or_default())
+            }
+
+            fn put_all(words: &[Self], out: &mut Vec<u8>) {
+                out.extend(words.iter().flat_map(|word| word.to_le_bytes()));
             }
         }
     )*};

@@ -37,6 +37,8 @@ pub(super) struct Layout {
     pub schema: SchemaRef,
     /// The flag with a column's number says that it is null.
     pub slots: Vec<Slot>,
+    /// The offsets of the values of 8 bytes.
+    pub words: Vec<usize>,
     pub strings: usize,
     /// Where the ends of the strings are.
     pub ends: usize,
@@ -60,9 +62,21 @@ impl Layout {
             }
             _ => Slot::Apart(next(&mut apart, 1)),
         });
-        let slots = slots.collect();
+        let slots = Vec::from_iter(slots);
+        let words = slots.iter().filter_map(|slot| match slot {
+            Slot::Fixed { at, width: 8 } => Some(*at),
+            _ => None,
+        });
         let head = at + END * strings.saturating_sub(1);
-        Self { slots, strings, ends: at, head, schema, encoded: OnceLock::new() }
+        Self {
+            words: words.collect(),
+            slots,
+            strings,
+            ends: at,
+            head,
+            schema,
+            encoded: OnceLock::new(),
+        }
     }
 
     /// Its schema, for another process.

@@ -86,6 +86,10 @@ impl Rows for Packed {
         Ok(Self { layout, rows: Lists::concat(rows)?, apart, may_have_nulls })
     }
 
+    fn packed_words(&self) -> Option<(&Lists<u8>, &[usize])> {
+        Some((&self.rows, &self.layout.words))
+    }
+
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         if !is_on_wire() {
             return Columns(self.to_batch()?).encode(out);

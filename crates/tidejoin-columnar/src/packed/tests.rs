@@ -67,3 +67,48 @@ fn rows_come_back_as_they_went_in() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn keys_and_times_that_the_rows_hold_are_not_sent_again() -> Result<()> {
+    use tidejoin_operators::{Batch, EventTime, Keyed, Keys};
+
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let count = rng.usize(20..60);
+        let [keys, counts] = [(); 2].map(|()| Vec::from_iter((0..count).map(|_| rng.i64(-3..900))));
+        let mut columns = Vec::from_iter(
+            [&keys, &counts].map(|own| Arc::new(Int64Array::from(own.clone())) as ArrayRef),
+        );
+        columns.push(column(
+            &mut rng,
+            &[DataType::Utf8, DataType::Int64][seed as usize % 2],
+            count,
+        ));
+        rng.shuffle(&mut columns);
+        let (packed, scale) = (Packed::of(&unnamed(columns, count)?)?, 1_000_i64.pow(rng.u32(..4)));
+        // The bytes that are sent if the key or the time of one row is not what its columns say.
+        let mut send = |[other_key, other_time]: [bool; 2]| {
+            let (mut keys, mut counts) = (keys.clone(), counts.clone());
+            keys[rng.usize(..count)] += 1_000 * i64::from(other_key);
+            counts[rng.usize(..count)] += 1_000 * i64::from(other_time);
+            let times = counts.iter().map(|own| EventTime(own * scale)).collect();
+            let keyed = Keyed::new(
+                packed.clone(),
+                Keys::of_words(keys.iter().map(|key| *key as u64)),
+                times,
+            );
+            let sent = Batch::keyed(keyed.clone()).to_wire()?;
+            let received = Batch::from_wire(count, sent.clone());
+            assert_eq!(received.keyed_bytes(), Batch::keyed(keyed.clone()).keyed_bytes());
+            let received = received.into_keyed::<Packed>()?;
+            assert_eq!(received.times(), keyed.times(), "{seed}");
+            assert!((0..count).all(|row| received.key(row) == keyed.key(row)), "{seed}");
+            Result::Ok(sent.len())
+        };
+        let (least, most) = (send([false; 2])?, send([true; 2])?);
+        for some in [send([true, false])?, send([false, true])?] {
+            assert!(least + 6 * count < some && some + 6 * count < most, "{seed}");
+        }
+    }
+    Ok(())
+}

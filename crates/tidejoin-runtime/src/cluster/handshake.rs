@@ -32,6 +32,9 @@ pub(crate) fn nonce() -> Result<Nonce> {
         .map_err(|_| Error::failed("the system gives no random numbers"))
 }
 
+/// Raised with each change to what processes send, so that two builds of one version cannot misread each other.
+const PROTOCOL: u32 = 2;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Greeting {
     version: String,
@@ -49,7 +52,8 @@ pub(super) struct Greeting {
 impl Greeting {
     pub fn new(shape: Shape, job: u64) -> Self {
         let Shape { process, processes, threads } = shape;
-        let (version, none) = (env!("CARGO_PKG_VERSION").into(), Nonce::default());
+        let (version, none) =
+            (format!("{}+{PROTOCOL}", env!("CARGO_PKG_VERSION")), Nonce::default());
         Self {
             version,
             job,
