@@ -39,6 +39,6 @@ pub use packed::Packed;
 pub use time::{TimeExpression, event_times, for_each_second};
 pub use types::{computing_type, in_sql_terms, map_type, nanos_per, scale_of, sql_name, tick_of};
 pub use unnest::unnest;
-pub use windows::{WindowColumns, check_window_times};
+pub use windows::WindowColumns;
 pub use wrappers::{add_columns, add_packed, partitioned};
 pub use zone::{Shown, Zone, parse_offset};

@@ -24,16 +24,6 @@ pub struct WindowColumns {
     pub tick: i64,
 }
 
-/// Fails if a row has no time, since it would be in no window.
-pub fn check_window_times(times: &ArrayRef) -> Result<()> {
-    if times.logical_null_count() > 0 {
-        return Err(Error::failed(
-            "a window's time is null. Leave such rows out with a WHERE in a view, before the window",
-        ));
-    }
-    Ok(())
-}
-
 impl WindowColumns {
     /// `runs` has the windows of the rows, each with the number of consecutive rows that are in it.
     fn label(&self, mut columns: Vec<ArrayRef>, runs: &[(Window, usize)]) -> Result<Batch> {
@@ -179,7 +169,11 @@ impl Operator for Regular {
         let count = rows.count().min((most / overlap as usize).max(1));
         self.rest = Some(rows.split_off(count).0).filter(|rest| rest.num_rows() > 0);
         let times = self.time.value.evaluate(&rows.0)?;
-        check_window_times(&times)?;
+        if times.logical_null_count() > 0 {
+            return Err(Error::failed(
+                "a window's time is null. Leave such rows out with a WHERE in a view, before the window",
+            ));
+        }
         let (mut indices, mut runs, mut windows) = (Vec::new(), Vec::new(), Vec::<Window>::new());
         let times = event_times(&times, self.time.scale)?;
         let mut row = 0;

@@ -157,6 +157,9 @@ fn json_keys_whose_case_changes_between_objects_are_one_column() {
     assert_eq!(folder.sql("SELECT sum(n) AS n FROM 'l.json'", ""), "n\n11\n");
     let join = "tidejoin join l.json r.csv --on id --time ts --mode semi";
     assert_eq!(folder.output(join), "id,ts,n\n2,10:00,6\n");
+    folder.write("d/a.json", r#"{"b": 1}"#);
+    folder.write("d/b.json", r#"{"b": 2, "B": 30}"#);
+    assert_eq!(folder.sql("SELECT sum(b) AS x, sum(B_1) AS y FROM 'd'", ""), "x,y\n3,30\n");
 }
 
 #[test]
@@ -275,6 +278,7 @@ fn a_header_with_few_names_is_not_passed_over_in_silence() {
     for (rows, is_doubtful) in [
         ("id,name,,\nA1,ann,ok,n\nA2,bob,ok,m\n", true),
         ("id,amount,,\n1,20,,check\n", true),
+        ("\"Acme, Inc.\",,,\nid,name,note,n\nA1,ann,ok,n\n", false),
         ("Sales,March,,\nid,name,note,n\n1,ann,ok,2\n", false),
     ] {
         let log = Folder::with(&[("t.csv", rows)]).shell("tidejoin sql \"FROM 't.csv'\"").stderr;

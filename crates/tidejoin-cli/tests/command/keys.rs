@@ -12,13 +12,14 @@ fn a_decimal_is_never_rounded_to_meet_a_double() {
          pq.write_table(rows(-2**53 - 1, 18, 0), 'packed.parquet', store_decimal_as_integer=True)\n\
          feather.write_feather(rows(2**53 + 1, 38, 0), 'long.arrow')\n\
          pq.write_table(rows('2.5', 38, 18), 'short.parquet')\n\
-         feather.write_feather(rows('2.5', 12, 2), 'short.arrow')",
+         feather.write_feather(rows('2.5', 38, 2), 'short.arrow')\n\
+         pq.write_table(rows('2.5', 38, 2), 'plain.parquet', write_statistics=False)",
     );
     let join = |left: &str| format!("tidejoin join {left} r.csv --on k --time ts");
     for left in ["long.parquet", "packed.parquet", "long.arrow"] {
-        folder.assert_fails(&join(left), 2, &["decimals that may be too long for a DOUBLE"]);
+        folder.assert_fails(&join(left), 2, &["decimals that are too long for a DOUBLE"]);
     }
-    for left in ["short.parquet", "short.arrow"] {
+    for left in ["short.parquet", "short.arrow", "plain.parquet"] {
         assert!(folder.output(&join(left)).contains("\n2.5"), "{left}");
     }
 }
@@ -53,7 +54,13 @@ fn a_query_warns_if_different_ids_become_one_number() {
         let folder = Folder::with(&[]);
         folder.write("l.csv", format!("id\n{left}\n"));
         folder.write("r.csv", format!("id\n{right}\n"));
-        let log = folder.shell("tidejoin sql \"FROM 'l.csv' JOIN 'r.csv' ON r.id = l.id\"").stderr;
-        assert!(log.contains(warning) && log.is_empty() == warning.is_empty(), "{left}: {log}");
+        for test in [
+            "JOIN 'r.csv' ON r.id = l.id",
+            "JOIN 'r.csv' USING (id)",
+            "WHERE id IN (SELECT id FROM 'r.csv')",
+        ] {
+            let log = folder.shell(&format!("tidejoin sql \"FROM 'l.csv' {test}\"")).stderr;
+            assert!(log.contains(warning) && log.is_empty() == warning.is_empty(), "{test}: {log}");
+        }
     }
 }

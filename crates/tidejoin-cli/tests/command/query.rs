@@ -318,3 +318,13 @@ fn text_that_is_made_of_a_date_can_be_sorted() {
     let query = "SELECT left(day, 7) AS m, count(*) AS n FROM 't.csv' GROUP BY 1 ORDER BY 1 DESC";
     assert_eq!(folder.sql(query, ""), "m,n\n2026-03,2\n2026-01,1\n");
 }
+
+#[test]
+fn a_row_with_no_time_is_not_left_out_of_sessions_in_silence() {
+    let outcome = Folder::with(&[("t.csv", "id,ts\n1,2026-01-01 10:00\n2,\n")]).job(
+        "CREATE TABLE t (id INT, ts TIMESTAMP(3)) WITH ('path' = 't.csv');
+         SELECT count(*) AS n FROM t GROUP BY SESSION(ts, INTERVAL '3' SECOND)",
+    );
+    assert_eq!(outcome.stdout, "n\n1\n");
+    assert!(outcome.stderr.contains("they are in no session"), "{}", outcome.stderr);
+}

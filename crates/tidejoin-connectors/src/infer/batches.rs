@@ -12,7 +12,6 @@ use tidejoin_operators::{EventTime, Result};
 
 use super::InferredColumn;
 use super::typed::column_of;
-use super::widen::may_outgrow_double;
 use crate::source::{Contents, Disorder, Unread};
 
 /// Calls `see` with each value of a column of times or whole numbers, in its own unit.
@@ -28,7 +27,10 @@ pub(super) fn columns_of(path: &Path, layout: &Layout) -> Result<Vec<InferredCol
     let schema = Unread::open(path, layout, None)?.schema;
     let mut columns = Vec::from_iter(schema.fields().iter().map(|field| {
         let column = column_of(&with_wide_keys(field));
-        InferredColumn { has_wide_integers: may_outgrow_double(&column.value_type), ..column }
+        InferredColumn {
+            has_wide_integers: matches!(column.value_type, DataType::Int64 | DataType::UInt64),
+            ..column
+        }
     }));
     // Unless the event time is known, any timestamp may yet become it.
     let is_candidate = |column: &&mut InferredColumn| {

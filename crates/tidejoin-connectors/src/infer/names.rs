@@ -1,7 +1,7 @@
 //! The names of the columns of text files. Two spellings that differ only in letter case are one column, unless a
 //! header or an object has both.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use tidejoin_formats::Layout;
@@ -12,6 +12,12 @@ use crate::open::open_blocks;
 
 pub(super) fn folded(name: &str) -> String {
     name.trim().to_lowercase()
+}
+
+/// The folded names that several of these share.
+pub(super) fn repeated(names: &[String]) -> HashSet<String> {
+    let mut seen = HashSet::new();
+    names.iter().filter_map(|name| seen.replace(folded(name))).collect()
 }
 
 /// The spellings of one key.
@@ -87,7 +93,11 @@ impl Twins {
         }
         for (base, twins) in own {
             let earlier = self.0.entry(base).or_insert(Some(twins.clone()));
-            if let Some(earlier) = earlier.take_if(|earlier| *earlier != twins) {
+            let has_moved = |earlier: &mut Vec<String>| {
+                let is_swapped = earlier[0] != twins[0] && earlier[1].starts_with(&twins[0]);
+                is_swapped || folded(&earlier.concat()) != folded(&twins.concat())
+            };
+            if let Some(earlier) = earlier.take_if(has_moved) {
                 tracing::warn!(
                     "{}: columns with one name are told apart by their places, so it has {} where an earlier file has {}. \
                      Their values may end up in the wrong columns. Give each a name of its own",

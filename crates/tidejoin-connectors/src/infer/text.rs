@@ -11,7 +11,7 @@ use tidejoin_formats::{Format, Layout, Piece, dotted_name};
 use tidejoin_operators::{Error, EventTime, Result};
 
 use super::doubtful_header::{SHORT_HEADER, doubt};
-use super::names::{Twins, folded, json_keys};
+use super::names::{Twins, folded, json_keys, repeated};
 use super::seen::Seen;
 use super::{EventTimes, Inference, Inferred, InferredColumn, Part, WhyText, no_member};
 use crate::open::unit_of;
@@ -129,12 +129,22 @@ impl Inference<'_> {
                 column_names(path, layout)
             };
             let found = found.map_err(|error| error.at(path.display()))?;
-            twins.see(&found, path);
+            let is_json = layout.format == Format::Json;
+            if !is_json {
+                twins.see(&found, path);
+            }
             folders.extend(
                 self.folders(path).into_iter().map(|(name, _)| name).filter(|_| !found.is_empty()),
             );
-            let new =
-                Vec::from_iter(found.into_iter().filter(|name| !known.contains(&folded(name))));
+            let are_apart = if is_json && !self.is_as_first_released {
+                repeated(&found)
+            } else {
+                HashSet::new()
+            };
+            let new = Vec::from_iter(found.into_iter().filter(|name| {
+                !known.contains(&folded(name))
+                    || (are_apart.contains(&folded(name)) && !names.contains(name))
+            }));
             known.extend(new.iter().map(|name| folded(name)));
             names.extend(new);
         }

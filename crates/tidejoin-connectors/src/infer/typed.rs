@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{DataType, Field, Float64Type, TimeUnit};
 
-use tidejoin_columnar::{computing_type, sql_name};
+use tidejoin_columnar::{computing_type, conform, sql_name};
 use tidejoin_formats::convert::member;
 use tidejoin_formats::marks::is_interval;
 use tidejoin_formats::text::{Span, json};
@@ -89,6 +89,27 @@ fn each_value(
         }
     }
     Ok(())
+}
+
+/// Whether a column of numbers has one whose whole part a double may not hold.
+fn has_wide_values(files: &[PathBuf], layout: &Layout, name: &str) -> Result<bool> {
+    for file in files {
+        let at_file = |error: Error| error.at(file.display());
+        let mut contents =
+            Contents::open(file, layout, vec![name.into()], None).map_err(at_file)?;
+        while let Some(rows) = contents.next_batch().map_err(at_file)? {
+            let numbers = conform(rows.column(0), &DataType::Float64).map_err(at_file)?;
+            if numbers
+                .as_primitive::<Float64Type>()
+                .iter()
+                .flatten()
+                .any(|own| own.abs() >= 2f64.powi(53))
+            {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 /// The field of a part, if structs lead all the way to it. It is an error if they have no such
@@ -208,6 +229,19 @@ impl Inference<'_> {
                 }
             };
             columns.push(InferredColumn { path: part.1.clone(), ..column });
+        }
+        for at in &required {
+            let column = &mut columns[*at];
+            // Without statistics, only the values can tell.
+            if column.value_type.is_decimal()
+                && may_outgrow_double(&column.value_type)
+                && column.path.is_empty()
+                && (column.has_wide_integers
+                    || self.layout.format != Format::Parquet
+                    || self.layout.data_frame.is_some())
+            {
+                column.has_wide_integers = has_wide_values(files, &layout, column.field.name())?;
+            }
         }
         let (mut times, mut time_type) =
             (self.event_times(), DataType::Timestamp(TimeUnit::Nanosecond, None));

@@ -7,7 +7,7 @@ use arrow::array::{
 };
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{Field, Int64Type, Schema, UInt64Type};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, UInt64Type};
 use tidejoin_columnar::{Columns, Zone, batch_of, event_times, tick_of, unnamed};
 use tidejoin_formats::text::Fault;
 use tidejoin_formats::write::as_text;
@@ -303,6 +303,15 @@ impl Rowset {
         self.postpone(&deletions)
     }
 
+    /// The times that a zero can become in a column of this type, with and without a change of zone on the way.
+    fn zeros(&self, data_type: &DataType) -> [i64; 2] {
+        let offset = match (data_type, self.info.decoder.columns.first()) {
+            (DataType::Timestamp(_, None), Some(any)) => any.spelling.clock.zone.offset_at(0),
+            _ => -Zone::of(data_type).offset_at(0),
+        };
+        [0, offset * 1_000_000_000]
+    }
+
     fn read_times(&mut self) -> Result<Vec<Fault>> {
         let Some(watermark) = &self.info.decoder.watermark else {
             return Ok(Vec::new());
@@ -318,9 +327,8 @@ impl Rowset {
         let is_by_key =
             self.info.decoder.layout.changelog.is_some_and(|own| own != Changelog::Changes);
         let rows = 0..if is_by_key { self.times.len() } else { 0 };
-        // A deletion by key has no time, or a zero where PostgreSQL's column is NOT NULL. That may be a local time.
-        let zone = if is_by_key { Zone::of(column.data_type()) } else { Zone::default() };
-        let zeros = [0, -zone.offset_at(0) * 1_000_000_000];
+        // A deletion by key has no time, or a zero where PostgreSQL's column is NOT NULL.
+        let zeros = if is_by_key { self.zeros(column.data_type()) } else { [0; 2] };
         let undated = Vec::from_iter(rows.filter(|row| {
             self.is_deletion(*row) && (column.is_null(*row) || zeros.contains(&self.times[*row].0))
         }));

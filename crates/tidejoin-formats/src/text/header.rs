@@ -29,9 +29,11 @@ impl Above {
     fn of(line: &[u8], dialect: Dialect) -> Option<Self> {
         let fields = line.split(|byte| *byte == dialect.separator).map(<[u8]>::trim_ascii);
         let filled = Vec::from_iter(fields.clone().filter(|field| !field.is_empty()));
+        let is_one_quoted =
+            filled.first().is_some_and(|own| own.starts_with(b"\"") && !own.ends_with(b"\""));
         match (filled.len(), fields.count()) {
             (1, 1) => Some(Self::Title),
-            (count @ 2.., all) if count < all => {
+            (count @ 2.., all) if count < all && !is_one_quoted => {
                 (!filled.iter().any(|field| field[0].is_ascii_digit())).then_some(Self::Words)
             }
             _ => None,

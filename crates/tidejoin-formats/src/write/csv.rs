@@ -119,9 +119,12 @@ mod tests {
                 * if seed % 9 == 0 && unit == Second { 100 } else { 1 };
             let (whole, times, floats) = (numbers(i64::MAX / 1_000), numbers(most), numbers(99));
             let text = |rng: &mut fastrand::Rng| {
-                (0..rng.usize(..4))
-                    .map(|_| ['a', 'é', ',', '"', '\n', '\r', ' '][rng.usize(..7)])
-                    .collect::<String>()
+                let own = (0..rng.usize(..4))
+                    .map(|_| ['a', 'é', ',', '"', '\n', '\r', ' '][rng.usize(..7)]);
+                // Arrow does not quote a line of spaces.
+                Some(String::from_iter(own))
+                    .filter(|own| !own.trim_matches(' ').is_empty())
+                    .unwrap_or_default()
             };
             let columns: [(&str, ArrayRef); 4] = [
                 (

@@ -21,7 +21,7 @@ fn describe((path, column): &(&Path, &InferredColumn)) -> String {
     let kind = match &column.value_type {
         whole if whole.is_integer() => "whole numbers".into(),
         number if number.is_decimal() && column.has_wide_integers => {
-            "decimals that may be too long for a DOUBLE".into()
+            "decimals that are too long for a DOUBLE".into()
         }
         number if number.is_numeric() => "numbers".into(),
         DataType::Utf8 if column.has_amounts_as_text => {

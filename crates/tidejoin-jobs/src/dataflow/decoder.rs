@@ -19,25 +19,20 @@ use super::sources::Reading;
 struct Value {
     expression: Expression,
     not_null: bool,
-    /// Set if the table's rows are deleted by key. The other values of a deletion may then be nulls or zeros.
-    changelog: Option<Changelog>,
+    /// Whether the table's rows are deleted by key. The other values of a deletion may then be nulls or zeros.
+    is_by_key: bool,
     is_needed_to_delete: bool,
 }
 
 impl Value {
     /// `records` are the stored columns, and last the sign of a changelog.
     fn of(&self, records: &RecordBatch) -> Result<ArrayRef> {
-        let signs = records.columns().last().filter(|_| self.changelog.is_some());
+        let signs = records.columns().last().filter(|_| self.is_by_key);
         let signs = signs.map_or(&[][..], |signs| signs.as_primitive::<Int64Type>().values());
         let may_lack = !self.is_needed_to_delete && signs.contains(&-1);
-        let array = match self.changelog {
-            // A join computes with a version before it sees that it is a deletion.
-            Some(Changelog::Versions) if may_lack => self.of_insertions(records, signs),
-            // A deletion that comes late is shown whole, as far as that can be done.
-            _ if may_lack => {
-                self.expression.evaluate(records).or_else(|_| self.of_insertions(records, signs))
-            }
-            _ => self.expression.evaluate(records),
+        let array = match self.expression.evaluate(records) {
+            Err(_) if may_lack => self.of_insertions(records, signs),
+            array => array,
         }?;
         let is_missing =
             |row: usize| array.is_null(row) && signs.get(row).is_none_or(|sign| *sign > 0);
@@ -93,7 +88,7 @@ pub(super) fn decoder(
         values.push(value.transpose()?.map(|expression| Value {
             expression,
             not_null: column.not_null,
-            changelog: table.changelog.filter(|own| *own != Changelog::Changes),
+            is_by_key: table.changelog.is_some_and(|own| own != Changelog::Changes),
             is_needed_to_delete,
         }));
     }

@@ -1,13 +1,13 @@
 //! The windows and the groupings of a plan.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion_expr::ExprSchemable;
 use tidejoin_columnar::{
     Combiner, Expression, Grouping, Keying, Measure, TimeExpression, WindowColumns, add_columns,
-    check_window_times, tick_of,
+    tick_of,
 };
 use tidejoin_operators::window::Windowing;
 use tidejoin_operators::{Error, Result};
@@ -64,8 +64,16 @@ impl Builder<'_> {
                 Some(time_at(index, &data_type)),
                 (0..own.len() + tail.width()).collect(),
             );
+            let (warning, name) = (Once::new(), input.columns[windows.time].name.clone());
             let keyed = pipe.finish(&mut self.graph, move |rows, out| {
-                check_window_times(rows.column(index)).and_then(|()| keying.apply(rows, out))
+                if rows.column(index).logical_null_count() > 0 {
+                    warning.call_once(|| {
+                        tracing::warn!(
+                            "some rows have no {name}, so they are in no session and are left out"
+                        )
+                    });
+                }
+                keying.apply(rows, out)
             });
             add_columns(
                 &mut self.graph,

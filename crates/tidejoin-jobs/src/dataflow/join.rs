@@ -286,9 +286,7 @@ impl Builder<'_> {
             &(&wanted.indices | &columns_in(&strategy.residual)),
             positioned,
         )?;
-        let test = conjunction(strategy.residual.clone())
-            .map(|condition| inputs.test(condition))
-            .transpose()?;
+        let test = residual_of(&join).map(|condition| inputs.test(condition)).transpose()?;
         let mode = join
             .asof
             .as_ref()
@@ -402,6 +400,18 @@ impl Builder<'_> {
         let (range, have_signs) = (strategy.range, node.inputs[1].timing.changes);
         let build = move || Ok(diagnosis.clone().lateral(range, have_signs));
         Ok(self.machine(node, "why", range, inputs, wanted, build))
+    }
+}
+
+/// What a join tests on each pair. A temporal join's last condition may be that the version is no deletion, whose
+/// values can be anything. So the others are computed only where that holds.
+fn residual_of(join: &Join) -> Option<Expr> {
+    let is_temporal = join.asof.as_ref().is_some_and(|asof| !asof.primary_key.is_empty());
+    match &join.strategy.residual[..] {
+        [others @ .., last] if is_temporal && !others.is_empty() => {
+            datafusion_expr::when(last.clone(), conjunction(others.to_vec())?).end().ok()
+        }
+        all => conjunction(all.to_vec()),
     }
 }
 

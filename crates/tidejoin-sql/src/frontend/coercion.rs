@@ -228,6 +228,7 @@ impl Catalog {
         let rows = Arc::clone(&lookup.subquery.subquery);
         if let [column] = &rows.schema().columns()[..] {
             let mut item = Expr::from(column.clone());
+            self.warn_of_merged_ids([(&lookup.expr, schema), (&item, rows.schema())]);
             self.meet_in_column(
                 [(&mut *lookup.expr, schema), (&mut item, &**rows.schema())].into_iter(),
             );
@@ -246,6 +247,7 @@ impl Catalog {
         let mend = |mut node: LogicalPlan| {
             if let LogicalPlan::Join(Join { on, left, right, .. }) = &mut node {
                 for (own, other) in on {
+                    self.warn_of_merged_ids([(own, left.schema()), (other, right.schema())]);
                     self.meet_in_column(
                         [(own, &**left.schema()), (other, &**right.schema())].into_iter(),
                     );

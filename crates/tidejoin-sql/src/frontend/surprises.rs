@@ -129,29 +129,32 @@ fn of_call(name: &str, arguments: &[Expr], schema: &DFSchema) -> Option<&'static
 }
 
 impl Catalog {
-    /// For an equality of two columns, in which different ids of a file would become one number.
-    fn of_ids(
-        &self,
-        BinaryExpr { left, op, right }: &BinaryExpr,
-        schema: &DFSchema,
-    ) -> Option<&'static str> {
-        let are_compared = matches!(op, Operator::Eq | Operator::IsNotDistinctFrom);
-        [(left, right), (right, left)].into_iter().filter(|_| are_compared).find_map(|(own, other)| {
-            let name = &own.try_as_col().filter(|_| other.try_as_col().is_some())?.name;
-            let (own, other) = (own.get_type(schema).ok()?, other.get_type(schema).ok()?);
-            if own.is_string() && other.is_numeric() {
-                self.has_inferred(name, |found| found.has_other_numbers).then_some(
+    /// Warns of two columns that are tested for equality, if different ids of a file would become one number.
+    pub(super) fn warn_of_merged_ids(&self, operands: [(&Expr, &DFSchema); 2]) {
+        let [Some(first), Some(second)] =
+            operands.map(|(own, schema)| own.try_as_col().zip(own.get_type(schema).ok()))
+        else {
+            return;
+        };
+        for ((column, own), (_, other)) in [(&first, &second), (&second, &first)] {
+            let has = |test| self.has_inferred(&column.name, test);
+            if own.is_string() && other.is_numeric() && has(|found| found.has_other_numbers) {
+                self.warn(
                     "text that is compared with a number is read as one, so '007' equals 7. \
-                     To compare them as text, CAST the number to STRING",
-                )
-            } else {
-                let is_rounded = own.is_numeric() && !own.is_floating() && other.is_floating();
-                (is_rounded && self.has_inferred(name, |found| found.has_wide_integers)).then_some(
+                     To compare them as text, CAST the number to STRING"
+                        .into(),
+                );
+            } else if own.is_numeric()
+                && !own.is_floating()
+                && other.is_floating()
+                && has(|found| found.has_wide_integers)
+            {
+                self.warn(
                     "a whole number that is compared with a DOUBLE is rounded to about 16 digits, so longer ids can match the wrong rows. \
-                     Save both columns as whole numbers or as text",
-                )
+                     Save both columns as whole numbers or as text".into(),
+                );
             }
-        })
+        }
     }
 
     /// Warns of the outermost step of an expression, if it is such a one.
@@ -161,8 +164,11 @@ impl Catalog {
                 expr.get_type(schema).ok().and_then(|from| of_cast(&from, field.data_type()))
             }
             Expr::ScalarFunction(call) => of_call(call.name(), &call.args, schema),
-            Expr::BinaryExpr(binary) => {
-                of_comparison(binary, schema).or_else(|| self.of_ids(binary, schema))
+            Expr::BinaryExpr(binary @ BinaryExpr { left, op, right }) => {
+                if matches!(op, Operator::Eq | Operator::IsNotDistinctFrom) {
+                    self.warn_of_merged_ids([(left, schema), (right, schema)]);
+                }
+                of_comparison(binary, schema)
             }
             Expr::Case(case) => {
                 let results = case.when_then_expr.iter().map(|(_, result)| result);

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion_common::{Result, plan_err};
-use datafusion_expr::{BinaryExpr, Expr, Operator, lit};
+use datafusion_expr::{BinaryExpr, Expr, Operator, lit, when};
 use tidejoin_columnar::{scale_of, tick_of};
 use tidejoin_formats::Changelog;
 use tidejoin_operators::join::Kind;
@@ -37,7 +37,14 @@ impl Catalog {
         let columns = [&left.columns[..], &right.columns].concat();
         conditions.iter().for_each(|own| self.warn_of_merged_keys(own, &asof, &columns));
         let is_changelog = |table: usize| self.tables[table].changelog == Some(Changelog::Versions);
+        let is_direct = matches!(right.inputs[..], [Node { op: Op::Scan { .. }, .. }]);
         if !right.tables().into_iter().any(is_changelog) {
+            return Ok(Node::join([left, right], kind, conditions, Some(asof)));
+        } else if self.settings.job.is_as_first_released && !is_direct {
+            self.warn(format!(
+                "this job's checkpoint does not say which versions of {} are deletions, so they match. To mend that, start with a new --state",
+                right.label
+            ));
             return Ok(Node::join([left, right], kind, conditions, Some(asof)));
         } else if self.add_sign(&mut right).is_none() {
             return plan_err!(
@@ -51,7 +58,7 @@ impl Catalog {
         Ok(join.project(shown))
     }
 
-    /// If a node only picks and computes columns of a changelog, it gets the sign too. Returns its index.
+    /// If a node only filters and computes on a changelog, it gets the sign too, and keeps all deletions. Returns its index.
     fn add_sign(&self, node: &mut Node) -> Option<usize> {
         match &mut node.op {
             Op::Scan { table, fate } => self.tables[*table].sign(*fate),
@@ -60,6 +67,14 @@ impl Catalog {
                 values.push(column_at(sign));
                 node.columns.push(node.inputs[0].columns[sign].clone());
                 Some(node.columns.len() - 1)
+            }
+            Op::Filter(predicate) => {
+                let sign = self.add_sign(&mut node.inputs[0])?;
+                *predicate = when(column_at(sign).gt(lit(0i64)), predicate.clone())
+                    .otherwise(lit(true))
+                    .ok()?;
+                node.columns.clone_from(&node.inputs[0].columns);
+                Some(sign)
             }
             _ => None,
         }
