@@ -50,9 +50,10 @@ fn check_diff(sink: &str, diff: &Diff, input: &SinkInput) -> Checked<()> {
     let has_own = input.schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(DIFF));
     let (reason, remedy) = match diff {
         _ if !input.node.timing.changes => return Ok(()),
-        _ if has_own => {
-            ("it has another column of that name", ", with no value for it in the query")
-        }
+        _ if has_own => (
+            "it has another column of that name",
+            ", with no value for it in the query, or rename that column",
+        ),
         Diff::Impossible(reason) => (*reason, ""),
         _ => return Ok(()),
     };

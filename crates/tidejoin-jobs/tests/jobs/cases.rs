@@ -82,6 +82,11 @@ fn over() {
 }
 
 #[test]
+fn scopes() {
+    check("scopes.txt");
+}
+
+#[test]
 fn versions() {
     check("versions.txt");
 }

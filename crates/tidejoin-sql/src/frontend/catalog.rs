@@ -19,6 +19,7 @@ use tidejoin_graph::Cancel;
 use tidejoin_plan::{Checked, Fate, Mistake, Table};
 
 use super::inferred::{EventTimes, Surveys};
+use super::scope::NamedQuery;
 use super::views::Views;
 use super::{Settings, ambiguity, asof, functions, labels, rewrite, subqueries, window_node};
 use crate::parse::Spellings;
@@ -62,6 +63,8 @@ pub(super) struct Catalog {
     pub broken: HashSet<String>,
     pub has_used_broken: Cell<bool>,
     pub views: Views,
+    /// The `WITH` queries around the part of a query that is being rewritten, the innermost last.
+    pub named_queries: Vec<NamedQuery>,
     pub surveys: Surveys,
     /// The fingerprint of the checkpoint that the job resumes from, or an empty one.
     pub saved: tidejoin_graph::Fingerprint,
@@ -104,6 +107,7 @@ impl Catalog {
             has_used_broken: Cell::default(),
             subqueries: Cell::default(),
             views: Views::new(shared_views),
+            named_queries: Vec::new(),
             surveys: Surveys::default(),
             saved: Default::default(),
             cancel: Cancel::default(),
@@ -167,9 +171,17 @@ impl Catalog {
         self.relations.contains_key(name)
     }
 
-    /// Whether a table or a view has this column, if there is one of that name.
-    pub fn has_column(&self, relation: &str, column: &str) -> Option<bool> {
-        Some(self.relations.get(relation)?.schema().index_of(column).is_ok())
+    /// The columns of the table or the view of this name.
+    pub fn column_names(&self, relation: &str) -> Option<Vec<String>> {
+        Some(
+            self.relations
+                .get(relation)?
+                .schema()
+                .fields()
+                .iter()
+                .map(|own| own.name().clone())
+                .collect(),
+        )
     }
 
     pub fn add(&mut self, name: &Ident, relation: Relation) -> Checked<()> {

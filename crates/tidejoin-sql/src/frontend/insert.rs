@@ -238,6 +238,13 @@ impl Planner {
         let input =
             SinkInput { node: node.project(values), schema: Arc::new(Schema::new(fields)), span };
         match self.sinks.iter_mut().find(|sink| sink.name == table.name) {
+            Some(sink) if sink.inputs[0].schema.fields().len() != input.schema.fields().len() => {
+                let problem = format!(
+                    "only some inserts into {} give its {DIFF}. Give it in all of them, or in none",
+                    table.name
+                );
+                return Err(Mistake::new(name.span, problem));
+            }
             Some(sink) => sink.inputs.push(input),
             None => {
                 let (name, on_error) = (table.name, options.on_error);

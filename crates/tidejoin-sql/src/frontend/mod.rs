@@ -40,6 +40,7 @@ mod reading;
 mod refuse;
 mod respell;
 mod rewrite;
+mod scope;
 mod settings;
 mod strings;
 mod subqueries;

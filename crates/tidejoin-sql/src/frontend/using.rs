@@ -3,6 +3,7 @@
 
 use super::catalog::Catalog;
 use super::flink::template;
+use super::scope::{gives_columns, inputs_of};
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Ident, Query, ReplaceSelectElement, ReplaceSelectItem, TableWithJoins,
     VisitMut, VisitorMut,
@@ -65,12 +66,24 @@ fn needs_coalescing(from: &TableWithJoins) -> bool {
         .any(|join| may_lack_left(&join.join_operator) && shared_columns(join).is_some())
 }
 
-/// Writes each `USING` as `ON`.
+/// Whether several joins share a column, and no value of the `SELECT` is given its name.
+fn is_shared_again(name: &Ident, from: &TableWithJoins, select: &Select) -> bool {
+    let columns = from.joins.iter().filter_map(shared_columns);
+    let is_it = |column: &ObjectName| {
+        column.0.last().and_then(|own| own.as_ident()).is_some_and(|own| own.value == name.value)
+    };
+    let is_alias = |item: &SelectItem| matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.value == name.value);
+    columns.filter(|own| own.iter().any(is_it)).count() > 1
+        && !select.projection.iter().any(is_alias)
+}
+
+/// Writes each `USING` as `ON`, and puts in the values of shared columns where a later join names them.
 fn spell_out_joins(from: &mut TableWithJoins, catalog: &Catalog) -> Checked<Merged> {
     use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
     let (mut merged, takes_asof) = (Merged::new(), !needs_coalescing(from));
     let mut before = vec![from.relation.clone()];
     for join in &mut from.joins {
+        let _ = join.visit(&mut Merging { merged: &merged, subqueries: 0 });
         let (span, mut conditions) = (join.relation.span(), Vec::new());
         let wrong = || {
             Mistake::new(
@@ -90,10 +103,11 @@ fn spell_out_joins(from: &mut TableWithJoins, catalog: &Catalog) -> Checked<Merg
                 column,
             );
             if !merged.iter().any(|(own, ..)| own.value == column.value) {
-                let owner = before
-                    .iter()
-                    .find(|input| has_column(input, &column.value, catalog) == Some(true));
-                let owner = name_of(owner.unwrap_or(&before[0])).ok_or_else(wrong)?;
+                let with = |answer| {
+                    before.iter().find(|input| catalog.has_column(input, &column.value) == answer)
+                };
+                let owner = with(Some(true)).or(with(None)).unwrap_or(&before[0]);
+                let owner = name_of(owner).ok_or_else(wrong)?;
                 merged.push((column.clone(), column_of(&owner, column), owner));
             }
             for (_, value, _) in merged.iter_mut().filter(|(own, ..)| own.value == column.value) {
@@ -116,7 +130,7 @@ fn spell_out_joins(from: &mut TableWithJoins, catalog: &Catalog) -> Checked<Merg
         {
             *own = JoinConstraint::On(all);
         }
-        before.push(join.relation.clone());
+        before.extend(gives_columns(join).then(|| join.relation.clone()));
     }
     Ok(merged)
 }
@@ -159,21 +173,27 @@ pub(super) fn spell_out(
     is_correlated: bool,
 ) -> Checked<()> {
     let (mut from, mut merged) = (select.from.clone(), Merged::new());
-    for own in &mut from {
+    for (at, own) in from.iter_mut().enumerate() {
+        let mut spelled = own.clone();
         if needs_coalescing(own) {
             merged.extend(spell_out_joins(own, catalog)?);
         } else if shares_columns(own)
-            && let Ok(shared) = spell_out_joins(&mut own.clone(), catalog)
+            && let Ok(mut shared) = spell_out_joins(&mut spelled, catalog)
         {
-            // DataFusion resolves the shared columns of other joins, except in `WHERE`.
+            let later = own.joins.iter_mut().zip(spelled.joins);
+            later
+                .filter(|(own, _)| shared_columns(own).is_none())
+                .for_each(|(own, new)| *own = new);
+            select.from[at].clone_from(own);
+            // DataFusion resolves a column that one such join shares, except in `WHERE`.
+            let _ = select.selection.visit(&mut Merging { merged: &shared, subqueries: 0 });
+            shared.retain(|(name, ..)| is_correlated || is_shared_again(name, own, select));
             let mut merging = Merging { merged: &shared, subqueries: 0 };
-            let _ = select.selection.visit(&mut merging);
-            if is_correlated {
-                let _ = select.projection.visit(&mut merging);
-                let _ = select.group_by.visit(&mut merging);
-                let _ = select.having.visit(&mut merging);
-                let _ = select.qualify.visit(&mut merging);
-            }
+            let _ = select.projection.visit(&mut merging);
+            let _ = select.group_by.visit(&mut merging);
+            let _ = select.having.visit(&mut merging);
+            let _ = select.qualify.visit(&mut merging);
+            let _ = select.named_window.visit(&mut merging);
         }
     }
     spell_out_star(select, &merged, catalog)?;
@@ -199,12 +219,13 @@ pub(super) fn spell_out_order(
     catalog: &Catalog,
     is_correlated: bool,
 ) {
-    let joins = select
-        .from
-        .iter()
-        .filter(|own| needs_coalescing(own) || (is_correlated && shares_columns(own)));
-    let merged =
-        joins.flat_map(|own| spell_out_joins(&mut own.clone(), catalog).unwrap_or_default());
+    let merged = select.from.iter().filter(|own| shares_columns(own)).flat_map(|own| {
+        let mut shared = spell_out_joins(&mut own.clone(), catalog).unwrap_or_default();
+        shared.retain(|(name, ..)| {
+            needs_coalescing(own) || is_correlated || is_shared_again(name, own, select)
+        });
+        shared
+    });
     // The result's own column is left to DataFusion, unless it is just the shared column of one input.
     let is_in_result = |(name, value, _): &(Ident, Expr, _)| {
         let is_computed = !matches!(value, Expr::CompoundIdentifier(_));
@@ -227,11 +248,9 @@ pub(super) fn qualify(
     select: &Select,
     catalog: &Catalog,
 ) {
-    let inputs = Vec::from_iter(select.from.iter().flat_map(|from| {
-        [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
-    }));
+    let inputs = Vec::from_iter(inputs_of(select));
     let owners = Vec::from_iter(inputs.iter().filter(|input| {
-        has_column(input, &name.value, catalog).unwrap_or(is_column && inputs.len() == 1)
+        catalog.has_column(input, &name.value).unwrap_or(is_column && inputs.len() == 1)
     }));
     if let [owner] = owners[..]
         && let Some(owner) = name_of(owner)
@@ -239,11 +258,6 @@ pub(super) fn qualify(
         let merged = vec![(name.clone(), column_of(&owner, name), owner)];
         let _ = expr.visit(&mut Merging { merged: &merged, subqueries: 0 });
     }
-}
-
-fn has_column(relation: &TableFactor, column: &str, catalog: &Catalog) -> Option<bool> {
-    let TableFactor::Table { name, .. } = relation else { return None };
-    catalog.has_column(&name.0.last()?.as_ident()?.value, column)
 }
 
 /// Marks an ASOF join with `USING` by naming its last column twice, and returns whether it is one.
@@ -292,20 +306,11 @@ fn has_using(relation: &TableFactor) -> bool {
 fn spell_out_star(select: &mut Select, merged: &Merged, catalog: &Catalog) -> Checked<()> {
     let mut inputs = Vec::new();
     for from in &select.from {
-        let gives_columns = |join: &&Join| {
-            !matches!(
-                join.join_operator,
-                JoinOperator::Semi(_)
-                    | JoinOperator::LeftSemi(_)
-                    | JoinOperator::Anti(_)
-                    | JoinOperator::LeftAnti(_)
-            )
-        };
         inputs.push((&from.relation, None));
         inputs.extend(
             from.joins
                 .iter()
-                .filter(gives_columns)
+                .filter(|join| gives_columns(join))
                 .map(|join| (&join.relation, shared_columns(join))),
         );
     }
@@ -324,7 +329,7 @@ fn spell_out_star(select: &mut Select, merged: &Merged, catalog: &Catalog) -> Ch
             None => Vec::new(),
         };
         let has = |relation: &TableFactor, column: &ObjectName| match &column.0[..] {
-            [only] => has_column(relation, &only.as_ident()?.value, catalog),
+            [only] => catalog.has_column(relation, &only.as_ident()?.value),
             _ => None,
         };
         for column in &excluded {

@@ -75,6 +75,13 @@ impl Rewrite<'_> {
             .and_then(|part| part.as_ident())
             .cloned()
             .unwrap_or_else(|| Ident::new(name.to_string()));
+        if self.catalog.named_query(&name.value).is_some_and(|own| !own.is_of_namesake) {
+            let problem = format!(
+                "{name} is a WITH query, and FOR SYSTEM_TIME AS OF needs a table. To get each row's latest version from a query, \
+                 write ASOF JOIN ... ON a.k = b.k AND a.ts >= b.ts"
+            );
+            return Err(Mistake::new(name.span, problem));
+        }
         let index = self.catalog.table_named(&name).map_err(|mut mistake| {
             if self.catalog.has(&name.value) {
                 mistake.message += ". To get each row's latest version from a view, write ASOF JOIN ... ON a.k = b.k AND a.ts >= b.ts. \

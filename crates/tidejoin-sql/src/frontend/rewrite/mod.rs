@@ -11,7 +11,7 @@ use columns::{name_columns, name_fields};
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
     Interval, Query, Select, SelectFlavor, SelectItem, SetExpr, Spanned, TableFactor, Value,
-    VisitMut, VisitorMut,
+    VisitMut, VisitorMut, With,
 };
 pub(super) use inputs::input_names;
 use tidejoin_plan::{Checked, Mistake};
@@ -48,6 +48,8 @@ struct Rewrite<'a> {
     laterals: usize,
     /// How many queries it is inside. A view counts as inside those that will use it.
     queries: usize,
+    /// The `WITH` of each, which is out of its query until that has been visited.
+    withs: Vec<Option<With>>,
 }
 
 fn flow(outcome: Checked<()>) -> ControlFlow<Mistake> {
@@ -59,18 +61,30 @@ impl VisitorMut for Rewrite<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Mistake> {
         self.queries += 1;
+        flow(refuse::query(query))?;
+        // They are visited here, so that each is known before whatever may name it.
+        let mut with = query.with.take();
+        for named in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            named.query.visit(self)?;
+            self.catalog.add_named_query(named);
+        }
+        self.withs.push(with);
         self.catalog.settings.place_nulls_in_query(query);
         repeat_casts_in_values(&mut query.body);
         if let (SetExpr::Select(select), Some(order)) = (&mut *query.body, &mut query.order_by) {
             flow(self.declare_inputs(select))?;
             super::using::spell_out_order(order, select, self.catalog, self.is_correlated());
         }
-        flow(refuse::query(query))
+        ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Mistake> {
         self.queries -= 1;
         super::order::see_past_aliases(query, self.catalog);
+        query.with = self.withs.pop().flatten();
+        let (named, own) =
+            (&mut self.catalog.named_queries, query.with.iter().flat_map(|with| &with.cte_tables));
+        named.truncate(named.len() - own.count());
         ControlFlow::Continue(())
     }
 
@@ -265,7 +279,17 @@ fn balance(expr: &mut Expr) {
 
 impl<'a> Rewrite<'a> {
     fn new(catalog: &'a mut Catalog) -> Self {
-        Self { catalog, depth: 0, aggregates: 0, subqueries: 0, laterals: 0, queries: 0 }
+        // A query with a mistake may have left some.
+        catalog.named_queries.clear();
+        Self {
+            catalog,
+            depth: 0,
+            aggregates: 0,
+            subqueries: 0,
+            laterals: 0,
+            queries: 0,
+            withs: Vec::new(),
+        }
     }
 
     /// Whether the visit is where an outer row can be named.
