@@ -272,6 +272,14 @@ def test_an_upgrade_does_not_add_a_result_to_itself_under_another_spelling(datab
     assert "the same place" in run(job.replace("'o'", "'public.O'"), *flags, "--upgrade", status=2).stderr
 
 
+def test_a_sink_of_several_inserts_refuses_rows_and_takes_the_latest_of_those_that_stay(database):
+    database.execute("CREATE TABLE o (id int PRIMARY KEY, n int)")
+    job = paced(30, rate=1000) + database.table("o", "id INT PRIMARY KEY, n INT", on__error="reject")
+    job += "INSERT INTO o SELECT 1, max(id) FROM t; INSERT INTO o SELECT 2, count(*) * 5000000000 FROM t;"
+    run(job + "INSERT INTO o SELECT 3, id FROM t", "--workers", 1)
+    assert database.rows("o") == [(1, 29), (3, 29)]
+
+
 def test_rows_go_into_an_array_of_json(database):
     database.execute("CREATE TABLE o (docs jsonb[])")
     job = database.table("o", "docs ARRAY<ROW<a STRING>>")

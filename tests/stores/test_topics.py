@@ -217,6 +217,28 @@ def test_debezium_in_avro_changes_a_keyed_table_and_goes_out_as_upserts(topic):
     ]
 
 
+def test_upserts_that_a_killed_job_had_made_do_not_outlive_it(topic):
+    events, out = topic(), topic()
+    columns, upserts = "id INT PRIMARY KEY, v INT", {"connector": "upsert-kafka", "key_format": "json"}
+    sink = out.table("o", columns, "json", **upserts)
+    job = events.table("t", columns, "debezium-json", scan_bounded_mode="") + sink
+    job += "INSERT INTO o SELECT * FROM t; SELECT * FROM t"
+
+    def send(op, **row):
+        events.send(json.dumps({"op": op, "before" if op == "d" else "after": row}))
+
+    send("c", id=1, v=1)
+    with started(job, "--state", "state", "--checkpoint-interval", "1h"):
+        wait_until(lambda: "1,1,1" in Path("out").read_text())
+        time.sleep(1)
+    send("d", id=1)
+    send("c", id=2, v=2)
+    with started(job, "--state", "state", "--checkpoint-interval", "50ms"):
+        wait_until(lambda: "2,2,1" in Path("out").read_text())
+        wait_until(lambda: (2, 2, 1) in query(sink + "SELECT * FROM o"))
+    assert query(sink + "SELECT * FROM o") == [(2, 2, 1)]
+
+
 def test_an_update_in_avro_that_changes_the_key_ends_the_old_version(topic):
     events, row = topic(), ["null", record("Value", id="int", name="string")]
     schema = record("Envelope", before=row, after=["null", "Value"], op="string", ts_ms="long")

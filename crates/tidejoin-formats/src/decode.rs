@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StructArray, new_null_array};
 use arrow::compute::interleave;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use tidejoin_columnar::{batch_of, conform, tick_of};
 use tidejoin_operators::{Error, Result};
 
@@ -127,12 +127,18 @@ impl Decoder {
                 (snapshots, faults, written, updates) = (found, broken, times, amended);
                 doubts = doubtful;
                 let logical_types = LogicalTypes::of(&text, &schemas);
-                let columns = in_files.zip(columns).map(|(ref column, raw)| match raw {
+                let signs = match columns.last() {
+                    Some(Raw::Array(signs)) if self.layout.deletes_by_key() => {
+                        signs.as_primitive::<Int64Type>().values().clone()
+                    }
+                    _ => Default::default(),
+                };
+                let mut read = |column: &SourceColumn, raw, faults: &mut Vec<Fault>| match raw {
                     Raw::Array(array) => {
                         let field = Field::new("", array.data_type().clone(), true);
-                        self.convert(column, &field, &array, &column.path, &mut faults)
+                        self.convert(column, &field, &array, &column.path, faults)
                     }
-                    Raw::Parts(parts) => self.unite(column, &parts, records.len(), &mut faults),
+                    Raw::Parts(parts) => self.unite(column, &parts, records.len(), faults),
                     Raw::Text { mut cells, is_json } => {
                         if let Some(literal) =
                             self.layout.null_literal.as_ref().filter(|_| !is_json)
@@ -155,8 +161,17 @@ impl Decoder {
                         json::descend(&text, &mut cells, &column.path);
                         let is_json = is_json || !column.path.is_empty();
                         let is_quoted = is_json && !marks::holds_json(&column.field);
-                        self.read_cells(column, &mut text, &cells, is_quoted, &mut faults)
+                        self.read_cells(column, &mut text, &cells, is_quoted, faults)
                     }
+                };
+                let columns = in_files.zip(columns).map(|(column, raw)| {
+                    let mut own = Vec::new();
+                    let array = read(&column, raw, &mut own);
+                    if !self.layout.primary_key.contains(column.field.name()) {
+                        own.retain(|fault| signs.get(fault.row).is_none_or(|sign| *sign > 0));
+                    }
+                    faults.extend(own);
+                    array
                 });
                 let columns = columns.collect();
                 let raw = move |row: usize| {

@@ -80,6 +80,13 @@ pub struct Layout {
     pub cancel: Cancel,
 }
 
+impl Layout {
+    /// Whether it is a changelog whose deletions need only their key.
+    pub fn deletes_by_key(&self) -> bool {
+        self.changelog.is_some_and(|own| own != Changelog::Changes)
+    }
+}
+
 /// A column that is read from the files.
 #[derive(Clone, Debug)]
 pub struct SourceColumn {

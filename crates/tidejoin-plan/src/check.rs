@@ -33,11 +33,13 @@ pub fn analysed(mut plan: Plan) -> Checked<Plan> {
             timing::analyse(&mut input.node, tables).map_err(|mistake| mistake.or_at(input.span))
         };
         Mistake::all(inputs.iter_mut().map(analyse))?;
+        let changing = Vec::from_iter(inputs.iter().filter(|input| input.node.timing.changes));
         if let Diff::Upserts(key) = diff
-            && let Some(mut merged) = made_unique(inputs, key, tables)
+            && let Some(mut merged) = made_unique(&changing, key, tables)
         {
             analyse(&mut merged)?;
-            *inputs = vec![merged];
+            inputs.retain(|input| !input.node.timing.changes);
+            inputs.push(merged);
         }
         Mistake::all(inputs.iter().map(|input| check_diff(name, diff, input)))
     });

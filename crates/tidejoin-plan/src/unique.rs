@@ -2,19 +2,20 @@
 //! Otherwise the deletion of its old row could overtake its new one.
 
 use arrow::datatypes::DataType;
+use datafusion_expr::type_coercion::binary::type_union_resolution;
 use datafusion_expr::{lit, try_cast, when};
 use tidejoin_operators::sequence::{Edge, Frame, Prefix};
 
 use crate::functions::checked_cast;
 use crate::{Column, FrameCall, Node, Op, Over, SinkInput, Table, column_at, column_index};
 
-/// The one input to put in the place of a sink's `inputs`, unless those are like that already.
+/// The one input to put in the place of a sink's `inputs` that change, unless those are like that already.
 pub(crate) fn made_unique(
-    inputs: &[SinkInput],
+    inputs: &[&SinkInput],
     key: &[usize],
     tables: &[Table],
 ) -> Option<SinkInput> {
-    let first = inputs.first().filter(|_| inputs.iter().any(|input| input.node.timing.changes))?;
+    let first = *inputs.first()?;
     let mut node = if inputs.len() == 1 { first.node.clone() } else { united(inputs) };
     let (shown, mut written_key) = (node.columns.clone(), Vec::new());
     // Two keys may become one when the sink converts them.
@@ -35,12 +36,18 @@ pub(crate) fn made_unique(
         .then(|| SinkInput { node: one_of_each_key(node, &written_key, shown), ..first.clone() })
 }
 
-/// The rows of all the inputs. A column on whose type they disagree gets the sink's.
-fn united(inputs: &[SinkInput]) -> Node {
+/// The rows of all the inputs. A column on whose type they disagree gets the sink's, unless it has exact numbers.
+/// Those get a type that holds them all, so that it is still the sink that refuses one.
+fn united(inputs: &[&SinkInput]) -> Node {
     let mut columns = inputs[0].node.columns.clone();
     for (index, column) in columns.iter_mut().enumerate() {
-        if inputs.iter().any(|input| input.node.columns[index].data_type != column.data_type) {
-            column.data_type = inputs[0].schema.field(index).data_type().clone();
+        let types =
+            Vec::from_iter(inputs.iter().map(|input| input.node.columns[index].data_type.clone()));
+        if types.iter().any(|own| *own != column.data_type) {
+            let are_exact = types.iter().all(|own| own.is_integer() || own.is_decimal());
+            let wider = type_union_resolution(&types).filter(|_| are_exact);
+            column.data_type =
+                wider.unwrap_or_else(|| inputs[0].schema.field(index).data_type().clone());
         }
     }
     let fitted = inputs.iter().map(|SinkInput { node, .. }| {

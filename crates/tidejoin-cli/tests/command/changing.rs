@@ -134,3 +134,25 @@ fn a_temporal_join_warns_if_it_has_no_versions_or_merges_their_keys() {
         assert!(log.contains(warning) && log.contains("warning") != warning.is_empty(), "{log}");
     }
 }
+
+#[test]
+fn an_upgrade_cannot_give_some_steps_the_rows_that_others_never_had() {
+    let folder = Folder::with(&[("t.csv", "v,w,ts\n1,1,2026-01-01\n20,bad,2026-01-02\n")]);
+    let run = |column: &str, more: &str| {
+        let job = format!(
+            "CREATE TABLE t (v INT, {column} ts TIMESTAMP(0), WATERMARK FOR ts AS ts) WITH ('path' = 't.csv', 'on-error' = 'reject');
+             CREATE TABLE o WITH ('path' = 'o', 'format' = 'csv') AS SELECT sum(v) AS v FROM t; {more}"
+        );
+        folder.write("job.sql", job);
+        folder.shell("tidejoin run job.sql --state state --at-end suspend --upgrade")
+    };
+    let more = "SELECT v, count(*) AS n FROM t GROUP BY v";
+    assert_eq!(run("w INT,", "").status, 0);
+    let refused = run("", more);
+    assert!(
+        refused.status == 2 && refused.stderr.contains("would now be good"),
+        "{}",
+        refused.stderr
+    );
+    assert_eq!(run("w INT,", more).stdout, "v,n,_diff\n1,1,1\n");
+}

@@ -70,8 +70,10 @@ pub struct Kafka {
     pub metadata: Vec<(String, Metadata)>,
     /// What makes an instant of a `timestamp` that is written from a wall time.
     pub clock: tidejoin_formats::Clock,
-    /// For an exactly-once sink, the prefix of its transactional id.
-    pub transactions: Option<String>,
+    /// Whether a sink is exactly once, if the table says.
+    pub is_exactly_once: Option<bool>,
+    /// The prefix of the transactional id of such a sink.
+    pub transaction_prefix: String,
 }
 
 impl Kafka {

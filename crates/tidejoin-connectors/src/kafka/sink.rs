@@ -30,11 +30,11 @@ impl Kafka {
             Encoder::new(self, format, &schema, Arc::clone(&counters))
                 .map_err(|error| error.at(format_args!("cannot write {name}")))?,
         );
-        if let Some(prefix) = &self.transactions {
+        if self.is_exactly_once == Some(true) {
             return Ok(Arc::new(Transactional::new(
                 kafka,
                 encoder,
-                format!("{prefix}-{name}"),
+                format!("{}-{name}", self.transaction_prefix),
                 counters,
             )));
         }

@@ -238,8 +238,8 @@ impl Rowset {
         faults.sort_by_key(|fault| fault.row);
         faults.dedup_by_key(|fault| fault.row);
         let mut kept = others(self.offsets.len(), faults.iter().map(|fault| fault.row));
-        if self.info.decoder.layout.changelog == Some(Changelog::Versions) {
-            // The two rows of an update that changes a key stand or fall together.
+        if self.info.decoder.layout.deletes_by_key() {
+            // The two rows of an update stand or fall together.
             faults.dedup_by_key(|fault| self.offsets[fault.row]);
             let offset_of = |fault: &Fault| self.offsets[fault.row];
             kept.retain(|row| {
@@ -324,8 +324,7 @@ impl Rowset {
         let spread = TimeSpread::of(&self.times);
         let is_in_range =
             |own: TimeSpread| range.contains(&own.earliest) && range.contains(&own.latest);
-        let is_by_key =
-            self.info.decoder.layout.changelog.is_some_and(|own| own != Changelog::Changes);
+        let is_by_key = self.info.decoder.layout.deletes_by_key();
         let rows = 0..if is_by_key { self.times.len() } else { 0 };
         // A deletion by key has no time, or a zero where PostgreSQL's column is NOT NULL.
         let zeros = if is_by_key { self.zeros(column.data_type()) } else { [0; 2] };

@@ -62,8 +62,20 @@ pub(super) fn make(
     let (format, schema) = (target.format.unwrap_or(printed.1), sink.schema(&sink.inputs[0]));
     if let Some(receiver) = &target.receiver {
         return Ok(Arc::new(receiver.clone()));
-    } else if let Some(kafka) = &target.kafka {
-        return check_brokers(&sink.name, kafka)
+    } else if let Some(mut kafka) = target.kafka.clone() {
+        // After a crash, changes that were sent one by one may cancel, and then nothing takes back the first.
+        if kafka.is_upsert
+            && sink.diff_column().is_some()
+            && options.state.is_some()
+            && !*kafka.is_exactly_once.get_or_insert(true)
+        {
+            tracing::warn!(
+                "{} is at least once, so after a crash a key may keep a row that should have been replaced or deleted. \
+                 Leave out 'sink.delivery-guarantee' to prevent that",
+                sink.name
+            );
+        }
+        return check_brokers(&sink.name, &kafka)
             .and_then(|()| kafka.sink(&sink.name, format, schema, Arc::clone(counters)));
     } else if let Some(postgres) = &target.postgres {
         return postgres.sink(

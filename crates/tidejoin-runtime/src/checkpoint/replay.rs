@@ -160,6 +160,12 @@ impl Upgrade {
                     "cannot upgrade: {} of the rows that were read from {name} would now be rejected, and so lost. {READ_AS_TEXT}",
                     now - before
                 )));
+            } else if now < *before && self.has_changing_sink {
+                return Err(Error::invalid(format!(
+                    "cannot upgrade: {} of the rows that were rejected from {name} would now be good, so a result that changes \
+                     could take back what it never wrote. Keep the columns that made them bad as they were",
+                    before - now
+                )));
             } else if now < *before {
                 tracing::warn!(
                     "{} of the rows that were rejected from {name} are in the rebuilt state. They move its watermark, so rows \

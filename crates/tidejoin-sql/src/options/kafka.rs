@@ -234,13 +234,13 @@ impl Settings<'_> {
             kafka.key_prefix = prefix;
         }
         self.check_fields(&kafka)?;
-        if self.choice("sink.delivery-guarantee", &["at-least-once", "none", "exactly-once"])? == 2
-        {
-            kafka.transactions = Some(
-                self.get("sink.transactional-id-prefix")
-                    .map_or("tidejoin".into(), |prefix| prefix.value.clone()),
-            );
-        }
+        let guarantee = "sink.delivery-guarantee";
+        let is_exactly_once =
+            self.choice(guarantee, &["at-least-once", "none", "exactly-once"])? == 2;
+        kafka.is_exactly_once = self.get(guarantee).map(|_| is_exactly_once);
+        kafka.transaction_prefix = self
+            .get("sink.transactional-id-prefix")
+            .map_or("tidejoin".into(), |prefix| prefix.value.clone());
         Ok(kafka)
     }
 

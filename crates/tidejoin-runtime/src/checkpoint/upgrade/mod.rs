@@ -95,6 +95,8 @@ pub(crate) struct Upgrade {
     pub(super) cutoffs: Vec<Option<(EventTime, String)>>,
     /// The index and the name of each source that is replayed, and how many of those records were bad.
     pub(super) rejected: Vec<(usize, String, u64)>,
+    /// Whether some sink's result can change, so that the kept state and the rebuilt must agree on every row.
+    pub(super) has_changing_sink: bool,
 }
 
 /// A name without the number that tells it from an equal one.
@@ -225,6 +227,7 @@ impl Upgrade {
             nodes: BTreeSet::new(),
             cutoffs: vec![None; graph.sources.len()],
             rejected: Vec::new(),
+            has_changing_sink: is.sinks.iter().any(|sink| sink.changes),
         };
         let retimed = Vec::new();
         let mut comparison =
