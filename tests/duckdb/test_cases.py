@@ -71,6 +71,16 @@ NOT_COMPARED = {
         "keyed: an update with a new key ends the old one at its time",
         "keyed: such an update is rejected whole",
         "keyed: the metadata of events",
+        "keyed: an update with a bad new row is set aside whole, and an old row needs only its key",
+        "keyed: the members of rows and maps are decoded",
+        "versions: a deletion matches nothing under new names for the columns",
+        "versions: a deletion matches nothing in a query that has the table's name",
+        "versions: such a query keeps the deletions when it drops versions",
+        "versions: a condition is not computed on the zeros of a deletion",
+        "versions: nor is a computed column",
+        "versions: a deletion's zero may be a local time",
+        "versions: or the local time of the instant zero",
+        "versions: groups that come out once can look up versions",
     ],
     "DuckDB lacks these functions and spellings of Flink's": [
         "everyday: UNNEST of rows, twice, before a join",
@@ -101,6 +111,7 @@ NOT_COMPARED = {
         "one_to_one: WHERE applies after the choice",
         "one_to_one: with no comparison of times, rows still choose in time order",
         "one_to_one: a static table",
+        "versions: they can be joined and then paired one to one",
         "one_to_one: the result can be joined and windowed",
     ],
     "DuckDB has no rule for ties": [
@@ -112,7 +123,10 @@ NOT_COMPARED = {
     "DuckDB cannot divide an interval while it divides integers as tidejoin does": [
         "functions: quotients, far dates and lengths of time"
     ],
-    "HOP and SESSION in GROUP BY are not translated": ["windows: the older spellings"],
+    "HOP and SESSION in GROUP BY are not translated": [
+        "windows: the older spellings",
+        "versions: and they can be put in sessions",
+    ],
     "DuckDB's time_bucket does not follow the local clocks over a change": [
         "zones: so has its window",
         "zones: an origin with no zone is a local time",

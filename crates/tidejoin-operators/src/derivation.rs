@@ -5,7 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::key::mix;
-use crate::{Error, Lists, Result, Rows};
+use crate::words::PackedWords;
+use crate::{Error, Result, Rows};
 
 /// A word is hashed, or multiplied by the nanoseconds in a unit of time.
 const SCALES: [Option<u64>; 5] = [None, Some(1), Some(1_000), Some(1_000_000), Some(1_000_000_000)];
@@ -20,29 +21,26 @@ pub(crate) struct Derivation {
 impl Derivation {
     /// One that gives just these numbers.
     pub fn find(rows: &impl Rows, numbers: impl Iterator<Item = u64> + Clone) -> Option<Self> {
-        let (bytes, offsets) = rows.packed_words()?;
-        let first = numbers.clone().next()?;
-        let all = offsets.iter().flat_map(|at| SCALES.map(|scale| Self { at: *at, scale }));
-        let first_row = bytes.take(&[0]).ok()?;
-        let mut likely = all.filter(|own| own.of_each(&first_row) == [first]);
+        let (words, first) = (rows.packed_words()?, numbers.clone().next()?);
+        let all = words.offsets.iter().flat_map(|at| SCALES.map(|scale| Self { at: *at, scale }));
+        let mut likely = all.filter(|own| own.of_each(words.first()) == [first]);
         likely.find(|own| {
-            let pairs = own.of_each(bytes).into_iter().zip(numbers.clone());
+            let pairs = own.of_each(words).into_iter().zip(numbers.clone());
             pairs.fold(0, |differences, (derived, given)| differences | (derived ^ given)) == 0
         })
     }
 
     /// The number of each row.
     pub fn apply(self, rows: &impl Rows) -> Result<Vec<u64>> {
-        let packed = rows.packed_words().filter(|(_, offsets)| offsets.contains(&self.at));
-        let (bytes, _) =
-            packed.ok_or_else(|| Error::failed("encoded rows lack their keys or times"))?;
-        Ok(self.of_each(bytes))
+        let words = rows.packed_words().filter(|words| words.offsets.contains(&self.at));
+        let words = words.ok_or_else(|| Error::failed("encoded rows lack their keys or times"))?;
+        Ok(self.of_each(words))
     }
 
-    fn of_each(self, rows: &Lists<u8>) -> Vec<u64> {
+    fn of_each(self, words: PackedWords<'_>) -> Vec<u64> {
         match self.scale {
-            Some(scale) => rows.map_words(self.at, |word| word.wrapping_mul(scale)),
-            None => rows.map_words(self.at, mix),
+            Some(scale) => words.map(self.at, |word| word.wrapping_mul(scale)),
+            None => words.map(self.at, mix),
         }
     }
 }

@@ -39,3 +39,4 @@ pub use state::{Contents, Deferred, Flags, Part, Redistribution, Saved, Size};
 pub use store::sort_by_time;
 pub use tidejoin_bounds::{EventTime, Range, Side, lag_after_waiting};
 pub use wire::{attach, is_on_wire, read_attachment};
+pub use words::PackedWords;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::words::{Word, put_words, take_words};
+use crate::words::{PackedWords, Word, put_words, take_words};
 use crate::{Error, Result, Rows, is_on_wire, prefetch};
 
 /// A list of values for each row. All together have fewer than 2^32.
@@ -163,21 +163,10 @@ fn copy_short<'a, T: Word, const END: usize>(
 }
 
 impl Lists<u8> {
-    /// What `map` makes of the word that each list has at this offset.
-    #[inline(never)]
-    pub(crate) fn map_words(&self, at: usize, map: impl Fn(u64) -> u64) -> Vec<u64> {
-        let word = |bytes: &[u8]| map(u64::from_ne_bytes(bytes.try_into().unwrap_or_default()));
-        let values = &self.values[..];
-        match self.bounds.split_last() {
-            Some((_, starts)) => starts
-                .iter()
-                .map(|start| *start as usize + at)
-                .map(|at| word(&values[at..at + 8]))
-                .collect(),
-            None => {
-                values.chunks_exact(self.width.max(1)).map(|list| word(&list[at..at + 8])).collect()
-            }
-        }
+    /// The numbers of 8 bytes that every list must have at these offsets.
+    pub fn words_at<'a>(&'a self, offsets: &'a [usize]) -> PackedWords<'a> {
+        let starts = self.bounds.split_last().map_or(&[][..], |(_, starts)| starts);
+        PackedWords { bytes: &self.values, starts, width: self.width, offsets }
     }
 }
 

@@ -3,7 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Lists, Result};
+use crate::words::PackedWords;
+use crate::{Error, Result};
 
 /// The most rows in a batch of output.
 pub const BATCH_ROWS: usize = if cfg!(test) { 8 } else { 8_192 };
@@ -45,8 +46,8 @@ pub trait Rows: Clone + Send + 'static {
     /// Puts one or more batches end to end.
     fn concat(parts: Vec<Self>) -> Result<Self>;
 
-    /// If each row is a string of bytes: those, and the offsets at which every one has a number of 8 bytes.
-    fn packed_words(&self) -> Option<(&Lists<u8>, &[usize])> {
+    /// The numbers of 8 bytes in the rows, if each row is a string of bytes.
+    fn packed_words(&self) -> Option<PackedWords<'_>> {
         None
     }
 

@@ -36,6 +36,38 @@ macro_rules! words {
 
 words!(u8, u32, u64, i64);
 
+/// The numbers of 8 bytes that some strings of bytes all have at the same offsets.
+#[derive(Clone, Copy)]
+pub struct PackedWords<'a> {
+    pub(crate) bytes: &'a [u8],
+    /// Where each string starts. If that is empty, they all have the `width`.
+    pub(crate) starts: &'a [u32],
+    pub(crate) width: usize,
+    pub(crate) offsets: &'a [usize],
+}
+
+impl PackedWords<'_> {
+    /// Those of the first string alone.
+    pub(crate) fn first(self) -> Self {
+        Self { starts: &[0], ..self }
+    }
+
+    /// What `map` makes of the number that each string has at this offset.
+    #[inline(never)]
+    pub(crate) fn map(self, at: usize, map: impl Fn(u64) -> u64) -> Vec<u64> {
+        let word = |bytes: &[u8]| map(u64::from_ne_bytes(bytes.try_into().unwrap_or_default()));
+        if self.starts.is_empty() {
+            return self
+                .bytes
+                .chunks_exact(self.width.max(1))
+                .map(|own| word(&own[at..at + 8]))
+                .collect();
+        }
+        let places = self.starts.iter().map(|start| *start as usize + at);
+        places.map(|at| word(&self.bytes[at..at + 8])).collect()
+    }
+}
+
 pub(crate) fn put_words<W: Word>(words: impl ExactSizeIterator<Item = W>, out: &mut Vec<u8>) {
     let start = out.len();
     out.resize(start + words.len() * size_of::<W>(), 0);

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use layout::Layout;
-use tidejoin_operators::{Lists, Picks, Result, Rows, decode, encode, is_on_wire};
+use tidejoin_operators::{Lists, PackedWords, Picks, Result, Rows, decode, encode, is_on_wire};
 pub(crate) use unpack::unpack;
 
 use crate::{Columns, batch_of};
@@ -86,8 +86,8 @@ impl Rows for Packed {
         Ok(Self { layout, rows: Lists::concat(rows)?, apart, may_have_nulls })
     }
 
-    fn packed_words(&self) -> Option<(&Lists<u8>, &[usize])> {
-        Some((&self.rows, &self.layout.words))
+    fn packed_words(&self) -> Option<PackedWords<'_>> {
+        Some(self.rows.words_at(&self.layout.words))
     }
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<()> {

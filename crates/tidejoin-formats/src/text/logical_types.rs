@@ -11,6 +11,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Span;
+use super::json::members_by_serde;
 use crate::find_name;
 
 pub(crate) const DAY: i64 = 86_400_000_000_000;
@@ -25,9 +26,8 @@ enum Encoding {
 
 const DATE: Encoding = Encoding::Count(DAY, "%F");
 
-/// That of a field, or of its items.
+/// That of a field of a schema.
 fn encoding(field: &Value) -> Option<Encoding> {
-    let field = field.get("items").unwrap_or(field);
     let name = field["name"].as_str()?;
     let name =
         name.strip_prefix("io.debezium.").or(name.strip_prefix("org.apache.kafka.connect."))?;
@@ -52,18 +52,85 @@ fn encoding(field: &Value) -> Option<Encoding> {
     })
 }
 
-/// The encoding of each field of the rows in an event, with its name.
-fn encodings(schema: &[u8]) -> Option<(Vec<String>, Vec<Option<Encoding>>)> {
-    let schema: Value = serde_json::from_slice(schema).ok()?;
-    let rows = schema["fields"]
-        .as_array()?
-        .iter()
-        .find(|field| field["field"] == "after" || field["field"] == "before")?;
-    rows["fields"]
-        .as_array()?
-        .iter()
-        .map(|field| Some((field["field"].as_str()?.to_owned(), encoding(field))))
-        .collect()
+/// The part of an event's schema that describes its rows.
+fn row_schema(schema: &[u8]) -> Option<Value> {
+    let mut schema: Value = serde_json::from_slice(schema).ok()?;
+    let mut fields = schema.get_mut("fields")?.as_array_mut()?.iter_mut();
+    fields.find(|field| field["field"] == "after" || field["field"] == "before").map(Value::take)
+}
+
+/// The schema of one field of a row.
+fn field_of<'a>(row: &'a Value, name: &str) -> Option<&'a Value> {
+    let fields = row["fields"].as_array()?;
+    let names =
+        Vec::from_iter(fields.iter().map(|field| field["field"].as_str().unwrap_or_default()));
+    find_name(&names, name).map(|at| &fields[at])
+}
+
+/// How the values of a column, or of a part of one, are decoded.
+enum Decoding {
+    Value(Encoding),
+    Items(Box<Decoding>),
+    Entries(Box<Decoding>),
+    Members(Vec<String>, Vec<Decoding>),
+}
+
+impl Decoding {
+    /// There is none if nothing in such a value is encoded. An event with no schema has no `field`.
+    fn of(field: Option<&Value>, data_type: &DataType) -> Option<Self> {
+        let inner = |part: &str, of| Self::of(field.map(|field| &field[part]), of).map(Box::new);
+        match data_type {
+            DataType::List(item) => inner("items", item.data_type()).map(Self::Items),
+            DataType::Map(entry, _) if let DataType::Struct(pair) = entry.data_type() => {
+                inner("values", pair[1].data_type()).map(Self::Entries)
+            }
+            DataType::Struct(members) => {
+                let encoded = members.iter().filter_map(|member| {
+                    let own = field.map(|row| field_of(row, member.name()).unwrap_or(&Value::Null));
+                    Some((member.name().clone(), Self::of(own, member.data_type())?))
+                });
+                let (names, parts): (Vec<_>, _) = encoded.unzip();
+                (!names.is_empty()).then_some(Self::Members(names, parts))
+            }
+            _ if data_type.is_temporal() || data_type.is_numeric() => {
+                // Only the unit of a date is known without a schema.
+                let own =
+                    field.map_or((*data_type == DataType::Date32).then_some(DATE), encoding)?;
+                (matches!(own, Encoding::Count(..)) == data_type.is_temporal())
+                    .then_some(Self::Value(own))
+            }
+            _ => None,
+        }
+    }
+
+    /// A value as bare text, or a nested one as JSON.
+    fn decode(&self, value: &[u8]) -> Option<String> {
+        let within = |own: Option<&Self>, value: &str| match own
+            .and_then(|own| own.decode(value.as_bytes()))
+        {
+            Some(text) if matches!(own, Some(Self::Value(_))) => format!("\"{text}\""),
+            decoded => decoded.unwrap_or_else(|| value.into()),
+        };
+        let object = |decoding_of: &dyn Fn(&str) -> Option<usize>, decodings: &[Self]| {
+            let mut members = Vec::new();
+            members_by_serde(value, |key, own| members.push((key.to_owned(), own))).ok()?;
+            let members = members.iter().map(|(key, own)| {
+                let own = within(decoding_of(key).map(|at| &decodings[at]), own);
+                format!("{}:{own}", Value::from(key.as_str()))
+            });
+            Some(format!("{{{}}}", Vec::from_iter(members).join(",")))
+        };
+        match self {
+            Self::Value(encoding) => encoding.decode(value),
+            Self::Items(item) => {
+                let items = serde_json::from_slice::<Vec<&RawValue>>(value).ok()?;
+                let items = items.into_iter().map(|own| within(Some(item), own.get()));
+                Some(format!("[{}]", Vec::from_iter(items).join(",")))
+            }
+            Self::Entries(entry) => object(&|_| Some(0), std::slice::from_ref(entry)),
+            Self::Members(names, parts) => object(&|key| find_name(names, key), parts),
+        }
+    }
 }
 
 /// Writes out a decimal whose digits are in big-endian two's complement.
@@ -74,14 +141,6 @@ pub(crate) fn decimal_text(bytes: &[u8], scale: i8) -> Option<String> {
 }
 
 impl Encoding {
-    fn decode_items(self, list: &[u8]) -> Option<String> {
-        let items = serde_json::from_slice::<Vec<&RawValue>>(list).ok()?.into_iter().map(|item| {
-            self.decode(item.get().as_bytes())
-                .map_or_else(|| item.get().into(), |own| format!("\"{own}\""))
-        });
-        Some(format!("[{}]", Vec::from_iter(items).join(",")))
-    }
-
     fn decode(self, value: &[u8]) -> Option<String> {
         match self {
             Self::Count(tick, pattern) => {
@@ -108,7 +167,7 @@ impl Encoding {
 /// The schemas of a block's events. Usually all have the same.
 #[derive(Default)]
 pub(crate) struct LogicalTypes {
-    known: Vec<(Vec<String>, Vec<Option<Encoding>>)>,
+    known: Vec<Value>,
     /// For each record, the index of its schema.
     indices: Vec<Option<usize>>,
 }
@@ -118,7 +177,7 @@ impl LogicalTypes {
         let (mut types, mut last) = (Self::default(), None);
         for schema in schemas.iter().map(|schema| schema.of(text)) {
             if let Some(new) = schema.filter(|_| schema != last) {
-                types.known.push(encodings(new).unwrap_or_default());
+                types.known.push(row_schema(new).unwrap_or_default());
                 last = schema;
             }
             types.indices.push(schema.map(|_| types.known.len() - 1));
@@ -128,23 +187,13 @@ impl LogicalTypes {
 
     /// Writes out the encoded values of a column. One that cannot be decoded stays, and will not fit.
     pub fn decode(&self, name: &str, data_type: &DataType, text: &mut Vec<u8>, cells: &mut [Span]) {
-        let (data_type, decode): (_, fn(Encoding, &[u8]) -> _) = match data_type {
-            DataType::List(item) => (item.data_type(), Encoding::decode_items),
-            other => (other, Encoding::decode),
-        };
-        if !data_type.is_temporal() && !data_type.is_numeric() {
-            return;
-        }
         let own = Vec::from_iter(
-            self.known.iter().map(|(names, encodings)| encodings[find_name(names, name)?]),
+            self.known.iter().map(|row| Decoding::of(Some(field_of(row, name)?), data_type)),
         );
+        let unknown = Decoding::of(None, data_type);
         for (cell, schema) in cells.iter_mut().zip(&self.indices) {
-            // Only the unit of a date is known without a schema.
-            let encoding =
-                schema.map_or((*data_type == DataType::Date32).then_some(DATE), |index| own[index]);
-            let encoding = encoding
-                .filter(|own| matches!(own, Encoding::Count(..)) == data_type.is_temporal());
-            if let Some(value) = encoding.and_then(|encoding| decode(encoding, cell.of(text)?)) {
+            let decoding = schema.map_or(&unknown, |index| &own[index]);
+            if let Some(value) = decoding.as_ref().and_then(|own| own.decode(cell.of(text)?)) {
                 *cell = Span::append(text, value.as_bytes());
             }
         }
