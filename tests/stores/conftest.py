@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from topics import Topic
 
 SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
 sys.path.append(str(SCRIPTS))
@@ -44,3 +45,8 @@ kafka, registry, s3, postgres = map(server_fixture, ["kafka", "registry", "s3", 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def topic(kafka, registry):
+    return lambda name="": Topic(kafka, registry, name)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from command import started, table, wait_until
 from confluent_kafka import Producer
-from test_topics import Topic
+from topics import Topic
 
 RATE, KEYS = 1_000, 20_000
 EVENT = "id BIGINT, k BIGINT, ms BIGINT, ts AS TO_TIMESTAMP_LTZ(ms, 3)"

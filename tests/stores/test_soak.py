@@ -22,7 +22,7 @@ import pyarrow.dataset as ds
 from command import BINARY, PATIENCE, table
 from test_postgres import Database
 from test_s3 import prefix  # noqa: F401
-from test_topics import Topic
+from topics import Topic
 
 ROWS, RATE = 3_000, 1_000
 RESULT = "x BIGINT, y BIGINT, z BIGINT, _diff BIGINT"
