@@ -8,7 +8,7 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use tidejoin_columnar::{Columns, Expression, batch_of, conform};
 use tidejoin_connectors::TableOptions;
-use tidejoin_formats::{Changelog, Decoder, Derive, Layout, OnError, Watermark};
+use tidejoin_formats::{Decoder, Derive, Layout, OnError, Watermark};
 use tidejoin_operators::{Error, Result, Rows};
 use tidejoin_plan::{Column, Fate, Table, columns_in};
 
@@ -29,9 +29,10 @@ impl Value {
     fn of(&self, records: &RecordBatch) -> Result<ArrayRef> {
         let signs = records.columns().last().filter(|_| self.is_by_key);
         let signs = signs.map_or(&[][..], |signs| signs.as_primitive::<Int64Type>().values());
-        let may_lack = !self.is_needed_to_delete && signs.contains(&-1);
         let array = match self.expression.evaluate(records) {
-            Err(_) if may_lack => self.of_insertions(records, signs),
+            Err(_) if !self.is_needed_to_delete && signs.contains(&-1) => {
+                self.of_insertions(records, signs)
+            }
             array => array,
         }?;
         let is_missing =
@@ -61,6 +62,12 @@ pub(super) fn decoder(
     number: u32,
     reading: &Reading,
 ) -> Result<Decoder> {
+    let key = columns_in(table.primary_key.iter().map(|index| &table.columns[*index].value));
+    let layout = Layout {
+        changelog: table.changelog,
+        primary_key: key.iter().map(|index| table.stored[*index].field.name().clone()).collect(),
+        ..options.layout(table.required.clone(), table.remedies)
+    };
     // Which rows are set aside must not depend on the columns that a query happens to use.
     let is_needed = |index: usize| {
         let is_checked = options.on_error == OnError::Reject || table.columns[index].not_null;
@@ -88,7 +95,7 @@ pub(super) fn decoder(
         values.push(value.transpose()?.map(|expression| Value {
             expression,
             not_null: column.not_null,
-            is_by_key: table.changelog.is_some_and(|own| own != Changelog::Changes),
+            is_by_key: layout.deletes_by_key(),
             is_needed_to_delete,
         }));
     }
@@ -111,16 +118,8 @@ pub(super) fn decoder(
         takes_nulls: table.takes_null_times,
         is_clock: table.pace.is_clocked,
     };
-    let key = columns_in(table.primary_key.iter().map(|index| &table.columns[*index].value));
     Ok(Decoder {
-        layout: Layout {
-            changelog: table.changelog,
-            primary_key: key
-                .iter()
-                .map(|index| table.stored[*index].field.name().clone())
-                .collect(),
-            ..options.layout(table.required.clone(), table.remedies)
-        },
+        layout,
         columns: stored.iter().map(|index| table.stored[*index].clone()).collect(),
         derive,
         schema,

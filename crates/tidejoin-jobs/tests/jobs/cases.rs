@@ -193,6 +193,10 @@ fn jobs_past_the_limits_are_refused() {
     let views = (0..10_000).map(|n| format!("CREATE VIEW v{} AS SELECT x FROM v{n};", n + 1));
     let more = [
         (format!("CREATE VIEW v0 AS SELECT 1 AS x; {}", views.collect::<String>()), "2000 steps"),
+        (
+            format!("SELECT 1 FROM a ASOF JOIN b ON a.ts >= b.ts{}", " + 1".repeat(40_000)),
+            "operators deep",
+        ),
         (nested("SELECT 1 WHERE 1 IN (@)", "SELECT 1"), "nested 10 deep"),
         (format!("SELECT {}true{}", "true = ANY(ARRAY[".repeat(8), "])".repeat(8)), "ANY or ALL"),
     ];

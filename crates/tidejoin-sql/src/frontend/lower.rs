@@ -223,9 +223,7 @@ impl Catalog {
                     &asof.exprs[1..2],
                     Some(order).filter(|_| !asof.is_one_to_one),
                 )?;
-                if asof.is_one_to_one {
-                    join.inputs.iter_mut().for_each(grouping::ask_for_no_sign);
-                }
+                grouping::ask_for_no_sign(&mut join);
                 Ok(join.one_to_one(asof.is_one_to_one))
             }
             LogicalPlan::Extension(extension)
@@ -303,16 +301,12 @@ impl Catalog {
                 primary_key: key.iter().filter_map(column_index).collect(),
             })
         });
-        let mut sides = [self.node(sides[0])?, self.node(sides[1])?];
+        let sides = [self.node(sides[0])?, self.node(sides[1])?];
         match asof.transpose()? {
-            Some(asof) => {
-                sides.iter_mut().for_each(grouping::ask_for_no_sign);
-                match asof.primary_key.is_empty() {
-                    true => Ok(Node::join(sides, kind, placed, Some(asof))),
-                    false => self.temporal_join(sides, kind, placed, asof),
-                }
+            Some(asof) if !asof.primary_key.is_empty() => {
+                self.temporal_join(sides, kind, placed, asof)
             }
-            None => Ok(Node::join(sides, kind, placed, None)),
+            asof => Ok(Node::join(sides, kind, placed, asof)),
         }
     }
 }

@@ -35,7 +35,16 @@ pub(super) fn inputs_of(select: &Select) -> impl Iterator<Item = &TableFactor> {
     })
 }
 
-fn last_part(name: &ObjectName) -> Option<&str> {
+/// The columns after a star's `EXCLUDE`.
+pub(super) fn excluded_by(options: &WildcardAdditionalOptions) -> &[ObjectName] {
+    match &options.opt_exclude {
+        Some(ExcludeSelectItem::Single(column)) => std::slice::from_ref(column),
+        Some(ExcludeSelectItem::Multiple(columns)) => columns,
+        None => &[],
+    }
+}
+
+pub(super) fn last_part(name: &ObjectName) -> Option<&str> {
     Some(&name.0.last()?.as_ident()?.value)
 }
 
@@ -100,11 +109,7 @@ impl Catalog {
             let inputs = inputs_of(select)
                 .filter(|input| only.is_none() || using::name_of(input).as_ref() == only);
             let all: Option<Vec<_>> = inputs.map(|input| self.columns_of(input)).collect();
-            let excluded = match &options.opt_exclude {
-                Some(ExcludeSelectItem::Single(column)) => std::slice::from_ref(column),
-                Some(ExcludeSelectItem::Multiple(columns)) => columns,
-                None => &[],
-            };
+            let excluded = excluded_by(options);
             let mut all = all.filter(|all| is_plain && !all.is_empty())?.concat();
             all.retain(|own| excluded.iter().all(|column| last_part(column) != Some(own)));
             Some(all)

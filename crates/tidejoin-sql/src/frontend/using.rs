@@ -3,7 +3,7 @@
 
 use super::catalog::Catalog;
 use super::flink::template;
-use super::scope::{gives_columns, inputs_of};
+use super::scope::{excluded_by, gives_columns, inputs_of, last_part};
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, Expr, Ident, Query, ReplaceSelectElement, ReplaceSelectItem, TableWithJoins,
     VisitMut, VisitorMut,
@@ -69,9 +69,7 @@ fn needs_coalescing(from: &TableWithJoins) -> bool {
 /// Whether several joins share a column, and no value of the `SELECT` is given its name.
 fn is_shared_again(name: &Ident, from: &TableWithJoins, select: &Select) -> bool {
     let columns = from.joins.iter().filter_map(shared_columns);
-    let is_it = |column: &ObjectName| {
-        column.0.last().and_then(|own| own.as_ident()).is_some_and(|own| own.value == name.value)
-    };
+    let is_it = |column: &ObjectName| last_part(column) == Some(&name.value);
     let is_alias = |item: &SelectItem| matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.value == name.value);
     columns.filter(|own| own.iter().any(is_it)).count() > 1
         && !select.projection.iter().any(is_alias)
@@ -172,12 +170,15 @@ pub(super) fn spell_out(
     catalog: &Catalog,
     is_correlated: bool,
 ) -> Checked<()> {
+    if !select.from.iter().any(shares_columns) {
+        return spell_out_star(select, &Merged::new(), catalog);
+    }
     let (mut from, mut merged) = (select.from.clone(), Merged::new());
     for (at, own) in from.iter_mut().enumerate() {
-        let mut spelled = own.clone();
         if needs_coalescing(own) {
             merged.extend(spell_out_joins(own, catalog)?);
         } else if shares_columns(own)
+            && let mut spelled = own.clone()
             && let Ok(mut shared) = spell_out_joins(&mut spelled, catalog)
         {
             let later = own.joins.iter_mut().zip(spelled.joins);
@@ -323,11 +324,8 @@ fn spell_out_star(select: &mut Select, merged: &Merged, catalog: &Catalog) -> Ch
             items.push(item);
             continue;
         };
-        let excluded = match options.opt_exclude.take() {
-            Some(ExcludeSelectItem::Single(column)) => vec![column],
-            Some(ExcludeSelectItem::Multiple(columns)) => columns,
-            None => Vec::new(),
-        };
+        let excluded = excluded_by(&options).to_vec();
+        options.opt_exclude = None;
         let has = |relation: &TableFactor, column: &ObjectName| match &column.0[..] {
             [only] => catalog.has_column(relation, &only.as_ident()?.value),
             _ => None,

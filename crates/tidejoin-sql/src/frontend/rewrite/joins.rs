@@ -49,7 +49,7 @@ impl Rewrite<'_> {
                 format!("{what} needs its condition written out after ON"),
             ));
         };
-        if condition.to_string().starts_with(ONE_TO_ONE_MARKER) {
+        if is_one_to_one(condition) {
             return Err(Mistake::new(
                 span,
                 format!("{what} cannot be ONE TO ONE too. Leave out one of the two"),
@@ -129,6 +129,14 @@ impl Rewrite<'_> {
         template(&format!("{ASOF_MARKER}($1 >= $2{key})"), &arguments.iter().collect::<Vec<_>>())
             .map(Some)
     }
+}
+
+/// Whether a condition starts with the marker. Its depth has not been checked yet, so this must not recurse.
+fn is_one_to_one(mut condition: &Expr) -> bool {
+    while let Expr::BinaryOp { left, .. } = condition {
+        condition = left;
+    }
+    matches!(condition, Expr::Function(call) if call.name.to_string() == ONE_TO_ONE_MARKER)
 }
 
 fn plain_join(join: &mut Join) -> Checked<()> {
